@@ -1,0 +1,113 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ibrelay/address.hpp"
+#include "log/log.hpp"
+#include "protocols/protocol.hpp"
+
+// The validated settings. docs/configuration.md explains each.
+namespace ibrelay::config {
+
+using Duration = std::chrono::nanoseconds;
+
+struct Endpoint {
+  /// As written: a number or a name.
+  std::string host;
+  std::uint16_t port = 0;
+  /// Absent for a name. resolve_local_names() fills it in for listeners and sources; the relay
+  /// looks up backends in the background.
+  std::optional<Address> address;
+
+  [[nodiscard]] std::string to_string() const {
+    const bool bracketed = host.find(':') != std::string::npos;
+    return (bracketed ? '[' + host + ']' : host) + ':' + std::to_string(port);
+  }
+  bool operator==(const Endpoint&) const = default;
+};
+
+struct Backend {
+  std::string name;
+  Endpoint endpoint;
+  /// Its own, or else the route's. Absent: by the routing table.
+  std::optional<Endpoint> source;
+  bool backup = false;
+
+  bool operator==(const Backend&) const = default;
+};
+
+struct Subnet {
+  Address address;
+  unsigned prefix_length = 0;
+
+  bool operator==(const Subnet&) const = default;
+};
+
+enum class Balance : std::uint8_t { round_robin, least_connections, client_address };
+
+struct Route {
+  std::string name;
+  Endpoint listen;
+  std::vector<Backend> backends;
+  Balance balance = Balance::round_robin;
+
+  /// Null in messages mode.
+  const protocols::Protocol* adapter = nullptr;
+  protocols::Settings staging;
+  std::uint32_t max_message_size = 64 * 1024;
+  std::uint32_t window = 64;
+
+  Duration rnr_delay = std::chrono::microseconds(60);
+  Duration connect_timeout = std::chrono::seconds(15);
+  Duration close_timeout = std::chrono::seconds(30);
+  /// Absent: off.
+  std::optional<Duration> keepalive = std::chrono::seconds(10);
+  std::optional<std::uint8_t> type_of_service;
+
+  /// Absent: what memory allows.
+  std::optional<std::uint32_t> max_connections;
+  std::optional<std::uint32_t> max_connections_per_client;
+  /// New connections a second, from all clients together.
+  std::optional<std::uint32_t> max_connect_rate;
+  /// A client must match no `deny` and, unless `allow` is empty, some `allow`.
+  std::vector<Subnet> allow;
+  std::vector<Subnet> deny;
+
+  [[nodiscard]] std::string_view protocol_name() const {
+    return adapter != nullptr ? adapter->name : "messages";
+  }
+  bool operator==(const Route&) const = default;
+};
+
+struct Workers {
+  /// An RDMA device or a network interface.
+  std::string device;
+  /// Absent: every port of the device.
+  std::optional<std::uint8_t> port;
+  /// One worker on each.
+  std::vector<unsigned> cpus;
+
+  bool operator==(const Workers&) const = default;
+};
+
+struct Config {
+  log::Settings log;
+  /// Absent: half of what the machine or cgroup has.
+  std::optional<std::uint64_t> memory_limit;
+  /// Absent: forever.
+  std::optional<Duration> spin = std::chrono::microseconds(200);
+  Duration stop_timeout = std::chrono::seconds(30);
+  /// Empty: the default for this user.
+  std::string admin_socket;
+  std::optional<Endpoint> http;
+  std::vector<Workers> workers;
+  std::vector<Route> routes;
+
+  bool operator==(const Config&) const = default;
+};
+
+}  // namespace ibrelay::config

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace ibrelay::log {
+
+enum class Level : std::uint8_t { debug, info, warning, error };
+enum class Format : std::uint8_t { text, json };
+
+struct Settings {
+  std::string prefix = "ibrelay";
+  Level level = Level::info;
+  Format format = Format::text;
+
+  bool operator==(const Settings&) const = default;
+};
+
+struct Field {
+  std::string_view name;
+  std::variant<std::string, std::uint64_t, double> value;
+};
+
+using Fields = std::vector<Field>;
+
+/// Writes one line for each entry, from any thread but a worker. Values are escaped, so no text
+/// can forge a line or a field.
+class Log {
+ public:
+  using Sink = std::function<void(std::string_view line)>;
+
+  /// Writes to standard error.
+  explicit Log(Settings settings);
+  Log(Settings settings, Sink sink) : settings_(std::move(settings)), sink_(std::move(sink)) {}
+
+  void configure(Settings settings);
+
+  void write(Level level, std::string_view message, const Fields& fields = {});
+  /// Ignores the configured level: for the lines that report lost messages.
+  void write_always(Level level, std::string_view message, const Fields& fields);
+
+  void debug(std::string_view message, const Fields& fields = {}) {
+    write(Level::debug, message, fields);
+  }
+  void info(std::string_view message, const Fields& fields = {}) {
+    write(Level::info, message, fields);
+  }
+  void warning(std::string_view message, const Fields& fields = {}) {
+    write(Level::warning, message, fields);
+  }
+  void error(std::string_view message, const Fields& fields = {}) {
+    write(Level::error, message, fields);
+  }
+
+ private:
+  void emit(Level level, std::string_view message, const Fields& fields);
+
+  std::mutex mutex_;
+  Settings settings_;
+  Sink sink_;
+};
+
+std::string_view name_of(Level level);
+
+}  // namespace ibrelay::log

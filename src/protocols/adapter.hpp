@@ -1,0 +1,103 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+// What the engine asks of a protocol that passes memory keys in its messages. An adapter works on
+// bytes and never calls verbs. The engine owns memory, ordering and request ids, and checks every
+// length again. A `fault` is a string literal; it closes the connection and is logged.
+namespace ibrelay::protocols {
+
+using Bytes = std::span<std::byte>;
+
+/// Memory named by a message.
+struct Region {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
+  std::uint32_t length = 0;
+  /// The server reads it, so the relay pulls it first. Otherwise the relay pushes it afterwards.
+  bool pull = false;
+};
+
+/// Each region's staged copy starts at a multiple of this, so it takes its length rounded up.
+inline constexpr std::uint32_t staging_alignment = 64;
+
+/// What an adapter remembers of a request until its reply.
+using Memo = std::array<std::uint64_t, 2>;
+
+struct Request {
+  enum class Action : std::uint8_t {
+    track,    ///< Stage its regions, if any, forward it and expect a reply with this id.
+    forward,  ///< Send it on at once; no reply belongs to it.
+    answer,   ///< The adapter wrote a reply of `answer_length` bytes over it: send that back.
+    fail,
+  };
+  Action action = Action::fail;
+  /// Reserve together with the next request, and forward the two back to back.
+  bool joins_next = false;
+  /// Zero the staged copies of the regions to push, because the server may not fill them.
+  bool clear_first = false;
+  std::uint32_t id = 0;
+  std::uint32_t region_count = 0;
+  /// At most the length of the request.
+  std::uint32_t answer_length = 0;
+  Memo memo{};
+  const char* fault = nullptr;
+};
+
+struct Reply {
+  enum class Action : std::uint8_t { finish, forward, fail };
+  Action action = Action::fail;
+  /// With `finish`: the tracked request that this answers.
+  std::uint32_t id = 0;
+  const char* fault = nullptr;
+};
+
+/// A request whose reply has come. The spans have one entry for each of its regions.
+struct Pending {
+  Memo memo{};
+  /// As the client offered them.
+  std::span<const Region> regions;
+  /// The relay's copies, which the adapter may patch before they are pushed.
+  std::span<const Bytes> staged;
+  /// For the adapter to fill: how much of each to push. Zero on entry.
+  std::span<std::uint32_t> push_lengths;
+};
+
+/// Rare news for the control thread. These calls may allocate.
+class Notices {
+ public:
+  /// The id by which later connections will ask to join the group that this one leads.
+  virtual void name_group(std::uint32_t id) = 0;
+  /// No connection will join, so the memory reserved for them can go back.
+  virtual void disband_group() = 0;
+  virtual void warn(std::string text) = 0;
+
+ protected:
+  ~Notices() = default;
+};
+
+/// One for each connection. After on_accept, only that connection's worker calls it.
+class Adapter {
+ public:
+  virtual ~Adapter() = default;
+
+  /// May patch the backend's private data, which goes to the client. Returns a fault or null.
+  virtual const char* on_accept(Bytes private_data) = 0;
+
+  /// Reads a client's message, and lists what it names in `regions`, which has
+  /// Shape::max_regions entries. It lists none of length zero.
+  virtual Request on_request(Bytes message, std::span<Region> regions) = 0;
+  /// Makes a tracked request name the staged copies instead. Not called if it has no region.
+  virtual void rewrite(Bytes message, std::span<const Region> staged) = 0;
+
+  /// Reads a server's message far enough to tell which request it answers.
+  virtual Reply on_reply(Bytes message) = 0;
+  /// Decides what to push, and patches the reply for the client. Returns a fault or null.
+  virtual const char* finish(Bytes message, const Pending& pending, Notices& notices) = 0;
+};
+
+}  // namespace ibrelay::protocols

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ibrelay/address.hpp"
+#include "protocols/adapter.hpp"
+
+namespace ibrelay::protocols {
+
+/// The limits that a route gives its adapter. Zero: the protocol has no use for this one.
+struct Settings {
+  std::uint64_t staging_size = 0;
+  std::uint32_t max_io_queues = 0;
+  std::uint32_t max_queue_depth = 0;
+  std::uint32_t max_io_size = 0;
+
+  bool operator==(const Settings&) const = default;
+};
+
+/// The buffers and queues of one staged connection.
+struct Shape {
+  std::uint32_t request_slots = 0;
+  std::uint32_t request_size = 0;
+  std::uint32_t reply_slots = 0;
+  std::uint32_t reply_size = 0;
+  /// Tracked requests that may await replies at once. One more closes the connection.
+  std::uint32_t max_requests = 0;
+  /// The most that one request may name.
+  std::uint32_t max_regions = 0;
+  std::uint64_t staging_size = 0;
+};
+
+/// The most that one client's mount, controller or session needs. Admission reserves all of it.
+struct Demand {
+  Shape first;
+  /// Connections that join the first one later, as I/O queues join an admin queue.
+  std::uint32_t followers = 0;
+  Shape follower;
+};
+
+/// How clients reach one backend address through the relay.
+struct Mapping {
+  Address backend;
+  /// A wildcard stands for the address that the client dialled.
+  Address listen;
+};
+
+/// What an adapter may know of its surroundings. It copies what it keeps.
+struct Surroundings {
+  Settings settings;
+  /// The relay's address as this client dialled it.
+  Address dialled;
+  /// Every backend of every route with this protocol, this connection's own route first.
+  std::shared_ptr<const std::vector<Mapping>> mappings;
+};
+
+/// An adapter's answer to a connect request.
+struct Opening {
+  /// Null to reject the client, with `fault` for the log and `rejection` as private data.
+  std::unique_ptr<Adapter> adapter;
+  const char* fault = nullptr;
+  std::vector<std::byte> rejection;
+
+  /// Within what Demand promised for its role.
+  Shape shape;
+  /// It joins a connection that this client made earlier, on the same backend.
+  bool follower = false;
+  /// For a follower, the name of that group, if the client gave it.
+  std::optional<std::uint32_t> group;
+};
+
+enum class Affinity : std::uint8_t {
+  none,       ///< Any backend will do.
+  preferred,  ///< A client stays on one backend, but a first connection may fail over.
+  strict,     ///< A client stays on one backend, even while that is down.
+};
+
+/// A staged protocol. Each is defined in one file and listed in registry.cpp.
+struct Protocol {
+  std::string_view name;
+  std::uint16_t default_port = 0;
+  Affinity affinity = Affinity::none;
+  Settings defaults;
+
+  /// Why these settings cannot work, naming the key and what would be right; empty if they can.
+  std::string (*check)(const Settings& settings) = nullptr;
+  Demand (*demand)(const Settings& settings) = nullptr;
+  /// May patch the client's private data, which goes to the backend.
+  Opening (*open)(const Surroundings& surroundings, Bytes private_data) = nullptr;
+  /// Whether a connect request is plainly this protocol's. Null if that cannot be told.
+  bool (*recognises)(std::span<const std::byte> private_data) = nullptr;
+  /// Private data with which the relay turns a client away for its own reasons.
+  std::span<const std::byte> refusal;
+};
+
+std::span<const Protocol* const> all();
+/// Null if no staged protocol has this name.
+const Protocol* find(std::string_view name);
+
+}  // namespace ibrelay::protocols

@@ -1,0 +1,13 @@
+# One program for each folder here, which tests the part of the same name.
+file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+list(REMOVE_ITEM folders CMakeLists.txt)
+foreach(part IN LISTS folders)
+  file(GLOB sources CONFIGURE_DEPENDS ${part}/*.cpp)
+  add_executable(${part}_tests ${sources})
+  target_link_libraries(${part}_tests PRIVATE ibrelay_${part} Catch2::Catch2WithMain)
+  target_compile_definitions(${part}_tests PRIVATE IBRELAY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  # Assertions are slow to optimise and gain nothing from it.
+  target_compile_options(${part}_tests PRIVATE -O0)
+  add_test(NAME unit.${part} COMMAND ${part}_tests)
+  set_tests_properties(unit.${part} PROPERTIES LABELS unit)
+endforeach()
