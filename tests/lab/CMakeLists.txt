@@ -1,0 +1,45 @@
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+set(LAB_BIN ${CMAKE_CURRENT_BINARY_DIR}/bin)
+
+# programs/NAME.cpp, or the folder programs/NAME, becomes a program on the guests' PATH.
+file(GLOB programs CONFIGURE_DEPENDS LIST_DIRECTORIES true programs/*)
+list(FILTER programs EXCLUDE REGEX "\\.hpp$")
+foreach(program IN LISTS programs)
+  get_filename_component(name ${program} NAME_WE)
+  file(GLOB sources CONFIGURE_DEPENDS programs/${name}.cpp programs/${name}/*.cpp)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE ibrelay::ibrelay fmt::fmt Threads::Threads)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${LAB_BIN})
+endforeach()
+
+# preload/NAME.cpp becomes NAME.so beside them, for LD_PRELOAD.
+file(GLOB shims CONFIGURE_DEPENDS preload/*.cpp)
+foreach(shim IN LISTS shims)
+  get_filename_component(name ${shim} NAME_WE)
+  add_library(${name} MODULE ${shim})
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${LAB_BIN})
+endforeach()
+
+# For programs that need more than the above.
+file(GLOB extras CONFIGURE_DEPENDS *.cmake)
+foreach(extra IN LISTS extras)
+  include(${extra})
+endforeach()
+
+file(GLOB suites CONFIGURE_DEPENDS suites/*.sh)
+foreach(suite IN LISTS suites)
+  get_filename_component(name ${suite} NAME_WE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suite})
+  # A suite of long cases alone exists only for `ctest -C Long`.
+  file(STRINGS ${suite} short_cases REGEX "^case_")
+  set(only_long CONFIGURATIONS Long)
+  if(short_cases)
+    set(only_long "")
+  endif()
+  add_test(NAME lab.${name} ${only_long}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run --build ${PROJECT_BINARY_DIR} ${name})
+  # tests/lab/run has its own limits, and explains itself when it reaches one.
+  set_tests_properties(lab.${name} PROPERTIES LABELS lab TIMEOUT 7500)
+endforeach()
