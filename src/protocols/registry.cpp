@@ -2,10 +2,21 @@
 
 #include "protocols/protocol.hpp"
 
+// To add a protocol, define NAME::protocol in a file of this folder and add its name here.
+#define IBRELAY_EACH_PROTOCOL(apply) apply(nfs) apply(nvme_of) apply(rping)
+
+#define IBRELAY_DECLARE(name)     \
+  namespace name {                \
+  extern const Protocol protocol; \
+  }
+#define IBRELAY_LIST(name) &name::protocol,  // NOLINT(bugprone-macro-parentheses): a namespace
+
 namespace ibrelay::protocols {
 
+IBRELAY_EACH_PROTOCOL(IBRELAY_DECLARE)
+
 std::span<const Protocol* const> all() {
-  static const std::array<const Protocol*, 0> registered{};
+  static constexpr std::array registered{IBRELAY_EACH_PROTOCOL(IBRELAY_LIST)};
   return registered;
 }
 

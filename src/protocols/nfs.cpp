@@ -1,0 +1,329 @@
+// NFS over RPC-over-RDMA version 1, as Linux speaks it in net/sunrpc/xprtrdma. Only the transport
+// header is read; the RPC message behind it passes untouched.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "protocols/protocol.hpp"
+#include "protocols/wire.hpp"
+
+namespace ibrelay::protocols::nfs {
+namespace {
+
+using Word = BigEndian<std::uint32_t>;
+
+/// The private data of a connect or an accept. A peer that sends none uses 1 KiB messages.
+namespace greeting {
+constexpr Word magic{0};
+constexpr BigEndian<std::uint8_t> version{4};
+constexpr BigEndian<std::uint8_t> flags{5};
+constexpr BigEndian<std::uint8_t> send_size{6};
+constexpr BigEndian<std::uint8_t> receive_size{7};
+
+constexpr std::uint32_t magic_value = 0xf6ab0e18;
+constexpr std::uint8_t remote_invalidation = 0x01;
+}  // namespace greeting
+
+namespace header {
+constexpr Word xid{0};
+constexpr Word version{4};
+constexpr Word credits{8};
+constexpr Word type{12};
+constexpr Word error_code{16};
+constexpr std::size_t lists_offset = 16;
+constexpr std::size_t size_without_chunks = 28;
+/// In the RPC message that follows a header without chunks.
+constexpr Word direction{32};
+
+enum Type : std::uint8_t { message = 0, no_message = 1, error = 4 };
+enum Direction : std::uint8_t { call = 0, reply = 1 };
+}  // namespace header
+
+namespace segment {
+constexpr Word key{0};
+constexpr Word length{4};
+constexpr BigEndian<std::uint64_t> address{8};
+constexpr std::size_t size = 16;
+}  // namespace segment
+
+constexpr std::uint32_t inline_size = 4096;
+constexpr std::uint32_t max_segments = 64;
+constexpr std::uint32_t max_credits = 1024;
+/// A Linux client takes this many callbacks at once, outside the credits for its own calls.
+constexpr std::uint32_t callback_slots = 16;
+/// A Linux client takes back the credit of an interrupted call without waiting for the reply.
+constexpr std::uint32_t abandoned_calls = 16;
+/// A call may bring a Read chunk and a Reply chunk, each of 1 MiB and a few pages.
+constexpr std::uint64_t largest_call = std::uint64_t{2 * 1024 + 64} * 1024;
+
+/// Write chunks are numbered from zero, and these two numbers follow them.
+constexpr std::uint32_t max_write_chunks = 7;
+constexpr std::uint32_t reply_chunk = max_write_chunks;
+constexpr std::uint32_t read_list = reply_chunk + 1;
+
+struct Segment {
+  std::uint32_t chunk = 0;
+  /// Its place in a Write or Reply chunk.
+  std::uint32_t index = 0;
+  Bytes fields;
+};
+
+/// Finds the segments in a header's Read list, Write list and Reply chunk, in that order.
+class ChunkLists {
+ public:
+  /// Returns a fault or null.
+  const char* parse(Bytes message) {
+    rest_ = message.subspan(header::lists_offset);
+    count_ = 0;
+    fault_ = nullptr;
+    while (take_marker()) {
+      if (take_word() % 4 != 0) fail("an RPC Read chunk's position is not a multiple of 4");
+      take_segment(read_list, 0);
+    }
+    for (std::uint32_t chunk = 0; take_marker(); ++chunk) {
+      if (chunk == max_write_chunks) fail("an RPC header has more than 7 Write chunks");
+      take_chunk(chunk);
+    }
+    if (take_marker()) take_chunk(reply_chunk);
+    return fault_;
+  }
+
+  [[nodiscard]] std::span<const Segment> segments() const { return {segments_.data(), count_}; }
+
+ private:
+  /// Keeps the first fault. From then on every word reads as zero, which ends every list.
+  void fail(const char* fault) {
+    if (fault_ == nullptr) fault_ = fault;
+  }
+
+  Bytes take(std::size_t size) {
+    if (rest_.size() < size) fail("an RPC header's chunk lists run past the end of the message");
+    if (fault_ != nullptr) return {};
+    const Bytes taken = rest_.first(size);
+    rest_ = rest_.subspan(size);
+    return taken;
+  }
+
+  std::uint32_t take_word() {
+    const Bytes word = take(4);
+    return word.empty() ? 0 : Word{0}.get(word);
+  }
+
+  bool take_marker() {
+    const std::uint32_t marker = take_word();
+    if (marker > 1) fail("an RPC header has a list marker that is neither 0 nor 1");
+    return marker == 1;
+  }
+
+  void take_segment(std::uint32_t chunk, std::uint32_t index) {
+    if (count_ == max_segments) fail("an RPC header has more than 64 segments");
+    const Bytes fields = take(segment::size);
+    if (!fields.empty()) segments_[count_++] = {chunk, index, fields};
+  }
+
+  void take_chunk(std::uint32_t chunk) {
+    const std::uint32_t count = take_word();
+    for (std::uint32_t i = 0; i < count && fault_ == nullptr; ++i) take_segment(chunk, i);
+  }
+
+  std::array<Segment, max_segments> segments_;
+  std::size_t count_ = 0;
+  Bytes rest_;
+  const char* fault_ = nullptr;
+};
+
+/// The layout of a call's chunks, by which each segment of its reply finds its region.
+struct Offer {
+  /// A bit for each segment of the Write and Reply chunks that has a length, and so a region.
+  std::uint64_t staged = 0;
+  std::array<std::uint8_t, reply_chunk + 1> segments_in_chunk{};
+
+  /// The bit of a segment in `staged`.
+  [[nodiscard]] std::uint64_t bit(const Segment& segment) const {
+    std::uint32_t place = segment.index;
+    for (std::uint32_t chunk = 0; chunk < segment.chunk; ++chunk) place += segments_in_chunk[chunk];
+    return std::uint64_t{1} << place;
+  }
+};
+
+bool recognises(std::span<const std::byte> private_data) {
+  return greeting::receive_size.within(private_data) &&
+         greeting::magic.get(private_data) == greeting::magic_value &&
+         greeting::version.get(private_data) == 1;
+}
+
+/// Keeps both ends to what the relay's buffers hold, and from invalidating the staging key.
+void patch_greeting(Bytes private_data) {
+  if (!recognises(private_data)) return;
+  constexpr std::uint8_t encoded_size = inline_size / 1024 - 1;
+  greeting::flags.clear_bits(private_data, greeting::remote_invalidation);
+  greeting::send_size.cap(private_data, encoded_size);
+  greeting::receive_size.cap(private_data, encoded_size);
+}
+
+bool is_error(Bytes message) { return header::type.get(message) == header::error; }
+
+bool has_no_chunks(Bytes message) {
+  constexpr std::size_t lists_size = header::size_without_chunks - header::lists_offset;
+  return message.size() >= header::size_without_chunks &&
+         std::ranges::all_of(message.subspan(header::lists_offset, lists_size),
+                             [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+const char* check_header(Bytes message) {
+  if (!header::error_code.within(message)) return "an RPC header is too short";
+  if (header::version.get(message) != 1) return "an RPC header's version is not 1";
+  switch (header::type.get(message)) {
+    case header::message:
+      if (header::direction.within(message)) return nullptr;
+      return "an RDMA_MSG is too short to hold an RPC message";
+    case header::no_message:
+      return has_no_chunks(message) ? "an RDMA_NOMSG has no chunk to hold its message" : nullptr;
+    case header::error: return nullptr;
+    default: return "an RPC header's type is not RDMA_MSG, RDMA_NOMSG or RDMA_ERROR";
+  }
+}
+
+/// Callbacks and their replies have ids of their own, which may equal those of the client's calls.
+bool is_callback_traffic(Bytes message, header::Direction direction) {
+  return has_no_chunks(message) && header::direction.get(message) == direction;
+}
+
+void name_region(const Segment& target, const Region& region) {
+  segment::key.set(target.fields, region.key);
+  segment::address.set(target.fields, region.address);
+}
+
+/// Notes how much the server wrote into one segment, and gives it back the client's key and
+/// address.
+const char* restore_segment(const Segment& echo, const Pending& pending) {
+  const auto offer = std::bit_cast<Offer>(pending.memo);
+  if (echo.chunk == read_list) return "an RPC reply has a Read chunk";
+  if (echo.index >= offer.segments_in_chunk[echo.chunk]) {
+    return "an RPC reply has a segment that the call did not offer";
+  }
+  constexpr const char* too_long = "an RPC reply claims more bytes than the call offered";
+  const std::uint32_t written = segment::length.get(echo.fields);
+  const std::uint64_t bit = offer.bit(echo);
+  if ((offer.staged & bit) == 0) return written == 0 ? nullptr : too_long;
+
+  // The regions to push come last, after those of the Read list.
+  const auto from_end = static_cast<std::size_t>(std::popcount(offer.staged & ~(bit - 1)));
+  const std::size_t index = pending.regions.size() - from_end;
+  if (written > pending.regions[index].length) return too_long;
+  pending.push_lengths[index] = written;
+  name_region(echo, pending.regions[index]);
+  return nullptr;
+}
+
+class NfsAdapter final : public Adapter {
+ public:
+  explicit NfsAdapter(std::uint32_t credits) : credits_(credits) {}
+
+  const char* on_accept(Bytes private_data) override {
+    patch_greeting(private_data);
+    return nullptr;
+  }
+
+  Request on_request(Bytes message, std::span<Region> regions) override {
+    if (const char* fault = check_header(message)) return {.fault = fault};
+    // From a client, an error can only answer a callback.
+    if (is_error(message) || is_callback_traffic(message, header::reply)) {
+      return {.action = Request::Action::forward};
+    }
+    if (const char* fault = lists_.parse(message)) return {.fault = fault};
+
+    Offer offer;
+    std::uint32_t count = 0;
+    for (const Segment& offered : lists_.segments()) {
+      const bool pull = offered.chunk == read_list;
+      if (!pull) ++offer.segments_in_chunk[offered.chunk];
+      const std::uint32_t length = segment::length.get(offered.fields);
+      if (length == 0) continue;
+      if (!pull) offer.staged |= offer.bit(offered);
+      regions[count++] = {segment::address.get(offered.fields), segment::key.get(offered.fields),
+                          length, pull};
+    }
+    return {.action = Request::Action::track,
+            .id = header::xid.get(message),
+            .region_count = count,
+            .memo = std::bit_cast<Memo>(offer)};
+  }
+
+  void rewrite(Bytes message, std::span<const Region> staged) override {
+    // Other messages may have been parsed while this one waited for staging.
+    lists_.parse(message);
+    auto copy = staged.begin();
+    for (const Segment& offered : lists_.segments()) {
+      if (segment::length.get(offered.fields) != 0) name_region(offered, *copy++);
+    }
+  }
+
+  Reply on_reply(Bytes message) override {
+    if (const char* fault = check_header(message)) return {.fault = fault};
+    if (!is_error(message) && is_callback_traffic(message, header::call)) {
+      return {.action = Reply::Action::forward};
+    }
+    return {.action = Reply::Action::finish, .id = header::xid.get(message)};
+  }
+
+  const char* finish(Bytes message, const Pending& pending, Notices& /*notices*/) override {
+    header::credits.cap(message, credits_);
+    if (is_error(message)) return nullptr;
+    if (const char* fault = lists_.parse(message)) return fault;
+    for (const Segment& echo : lists_.segments()) {
+      if (const char* fault = restore_segment(echo, pending)) return fault;
+    }
+    return nullptr;
+  }
+
+ private:
+  std::uint32_t credits_;
+  ChunkLists lists_;
+};
+
+std::string check(const Settings& settings) {
+  if (settings.max_queue_depth < 1 || settings.max_queue_depth > max_credits) {
+    return fmt::format("max_queue_depth must be from 1 to {} for nfs", max_credits);
+  }
+  if (settings.staging_size < largest_call) {
+    return fmt::format("staging_size must be at least {}KiB for nfs, to hold its largest call",
+                       largest_call / 1024);
+  }
+  return {};
+}
+
+Demand demand(const Settings& settings) {
+  const std::uint32_t calls = settings.max_queue_depth + abandoned_calls;
+  return {.first = {.request_slots = calls + callback_slots,
+                    .request_size = inline_size,
+                    .reply_slots = calls + callback_slots,
+                    .reply_size = inline_size,
+                    .max_requests = calls,
+                    .max_regions = max_segments,
+                    .staging_size = settings.staging_size}};
+}
+
+Opening open(const Surroundings& surroundings, Bytes private_data) {
+  patch_greeting(private_data);
+  return {.adapter = std::make_unique<NfsAdapter>(surroundings.settings.max_queue_depth),
+          .shape = demand(surroundings.settings).first};
+}
+
+}  // namespace
+
+extern constexpr Protocol protocol{
+    .name = "nfs",
+    .default_port = 20049,
+    // A reconnecting client brings file handles and locks that only its own server knows.
+    .affinity = Affinity::strict,
+    .defaults = {.staging_size = std::uint64_t{8} * 1024 * 1024, .max_queue_depth = 32},
+    .check = check,
+    .demand = demand,
+    .open = open,
+    .recognises = recognises,
+};
+
+}  // namespace ibrelay::protocols::nfs
