@@ -9,7 +9,7 @@ function(ibrelay_part name)
   target_link_libraries(ibrelay_${name} PUBLIC fmt::fmt ${ARGN})
 endfunction()
 
-foreach(part IN ITEMS os log protocols config engine cm control admin cli)
+foreach(part IN ITEMS os log protocols config engine cm control load doctor admin cli)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/task.hpp"
+
+namespace ibrelay::engine {
+
+/// One direction of a connection in messages mode. Its slots form a ring: each is received into,
+/// sent from, and reposted once that send is acknowledged. The CPU never touches their bytes.
+class Lane final : public Task {
+ public:
+  Lane(std::uint64_t connection, Queues queues, Side from, Leg ingress, Leg egress, Slots slots);
+
+  std::size_t complete(std::span<const ibv_wc> completions) override;
+  void flush() override;
+  void take(Step step, Side side) override;
+
+  [[nodiscard]] const Traffic& traffic() const { return traffic_; }
+
+ private:
+  enum class Mode : std::uint8_t {
+    holding,  ///< The far leg is not up yet.
+    forwarding,
+    blocked,     ///< The far leg has ended, but its QP may still read the slots.
+    discarding,  ///< Receive and count, so that the surviving peer cannot block.
+  };
+
+  /// What a held message needs of its completion.
+  struct Arrival {
+    std::uint32_t length;
+    std::uint32_t immediate;
+    std::uint16_t slot;
+    ibv_wr_opcode opcode;
+  };
+
+  static Arrival arrival_of(const ibv_wc& completion);
+  void fill(SendRequests::Entry& entry, Arrival arrival) const;
+  void enqueue(std::size_t count);
+
+  std::size_t forward(std::span<const ibv_wc> completions);
+  void set_aside(const ibv_wc& completion);
+  void confirm(std::uint32_t last_slot);
+  void fail(const ibv_wc& completion);
+
+  void post_sends();
+  void refuse_sends(const ibv_send_wr* refused, int code);
+  void repost();
+  void open();
+  void probe();
+  void discard();
+
+  Mode mode_ = Mode::holding;
+  bool reposting_ = true;
+  /// The ingress leg has ended, and control waits to hear that everything was delivered.
+  bool finishing_ = false;
+  bool probing_ = false;
+  Side from_;
+
+  /// The ring: `free_` slots from `oldest_free_` await reposting, and sends in flight follow them.
+  std::uint32_t oldest_free_ = 0;
+  std::uint32_t free_;
+  std::uint32_t oldest_in_flight_ = 0;
+
+  /// Sends made of this batch's arrivals.
+  std::uint32_t chain_length_ = 0;
+  ibv_send_wr* chain_first_ = nullptr;
+  ibv_send_wr* chain_last_ = nullptr;
+
+  Leg ingress_;
+  Leg egress_;
+  Slots slots_;
+  Traffic traffic_;
+  std::vector<Arrival> held_;
+};
+
+}  // namespace ibrelay::engine

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+#include "engine/side.hpp"
+
+// All that passes between the control thread and a worker.
+namespace ibrelay::engine {
+
+class Task;
+struct Queue;
+
+/// The steps of a task's life, in order. Those marked * are answered with Done.
+enum class Step : std::uint8_t {
+  start,       ///< * Post receives, and hold what arrives.
+  open,        ///< Both legs are up: forward.
+  probe,       ///< Find out whether the peers are alive.
+  wind_down,   ///< Grant no more credit.
+  leg_ending,  ///< * Post nothing more on that leg.
+  leg_ended,   ///< * Its QP is in error. Answered when all that it brought has been delivered.
+  release,     ///< * Count the last completions and forget the task.
+};
+
+struct Order {
+  Task* task;
+  Step step;
+  /// For leg_ending and leg_ended.
+  Side side;
+};
+struct AddQueue {
+  const Queue* queue;
+};
+/// Poll past the destruction of some QPs, so that their entries can be promised again.
+struct SweepQueue {
+  const Queue* queue;
+  std::uint32_t entries;
+};
+struct DropQueue {
+  const Queue* queue;
+};
+struct StopSpinning {};
+
+using Command = std::variant<Order, AddQueue, SweepQueue, DropQueue, StopSpinning>;
+
+struct Done {
+  Step step;
+};
+/// The client's first message came before the connection manager reported its leg up.
+struct Heard {};
+struct Fault {
+  enum class Kind : std::uint8_t { receive, send, probe, post, protocol };
+  Side side;
+  Kind kind;
+  /// An ibv_wc_status, or errno for a post.
+  int code = 0;
+  /// For a protocol fault: a string literal.
+  const char* detail = nullptr;
+
+  /// The QP had already failed, for a reason that this does not tell.
+  [[nodiscard]] bool is_flush() const { return kind != Kind::post && code == IBV_WC_WR_FLUSH_ERR; }
+};
+struct GroupNamed {
+  std::uint32_t id;
+};
+struct GroupDisbanded {};
+struct Warning {
+  std::string text;
+};
+
+using News = std::variant<Done, Heard, Fault, GroupNamed, GroupDisbanded, Warning>;
+
+struct Report {
+  std::uint64_t connection;
+  News news;
+};
+
+/// A queue command comes back unchanged once it has been carried out.
+using Response = std::variant<Report, SweepQueue, DropQueue>;
+
+}  // namespace ibrelay::engine

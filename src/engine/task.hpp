@@ -1,0 +1,94 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "engine/mail.hpp"
+#include "engine/requests.hpp"
+#include "engine/work_id.hpp"
+#include "os/mailbox.hpp"
+
+namespace ibrelay::engine {
+
+/// What a worker lends its tasks.
+struct Workbench {
+  /// Shared out among the lanes of one batch, from complete() until flush().
+  SendRequests batch_sends;
+  std::size_t batch_sends_used = 0;
+  /// Free again as soon as they are posted.
+  SendRequests sends;
+  ReceiveRequests receives;
+
+  WorkerCounters counters;
+  os::Mailbox<Response> responses;
+};
+
+/// What a worker runs: a lane, or a staged connection. The control thread makes and destroys it;
+/// from Step::start until Step::release is answered, it may only read the counters and cut().
+class alignas(os::cache_line) Task {
+ public:
+  /// The queues on which its receives and its sends complete, or each leg's.
+  using Queues = std::array<const Queue*, 2>;
+
+  Task(std::uint64_t connection, Queues queues) : connection_(connection), queues_(queues) {}
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  virtual ~Task() = default;
+
+  /// Takes in the first completion, which is its own, and any like it that follow. Returns how
+  /// many.
+  virtual std::size_t complete(std::span<const ibv_wc> completions) = 0;
+  /// Posts all that the last completions, or the last step, made ready.
+  virtual void flush() = 0;
+  virtual void take(Step step, Side side) = 0;
+  /// From any thread: post nothing more, where a late post could do harm.
+  virtual void cut() noexcept {}
+
+ protected:
+  [[nodiscard]] Workbench& bench() const { return *bench_; }
+  [[nodiscard]] WorkId id() const { return id_; }
+
+  void report(News news) const;
+  /// Reports a leg's first fault, and its first that says more than "flushed".
+  void report_fault(Fault fault);
+
+  /// Posts `count` receives in as few chains as possible, for the slots that `next_slot` yields.
+  /// Returns false after reporting a failure.
+  template <typename NextSlot>
+  bool post_receives(Side side, Leg leg, Slots slots, WorkKind kind, std::size_t count,
+                     NextSlot next_slot) {
+    const std::uint64_t first_id = id_.with(kind, 0);
+    while (count != 0) {
+      const std::size_t length = std::min(count, batch_size);
+      ReceiveRequests& receives = bench_->receives;
+      for (std::size_t index = 0; index < length; ++index) {
+        const std::uint32_t slot = next_slot();
+        receives[index].buffer = {slots.address(slot), slots.size, leg.lkey};
+        receives[index].request.wr_id = first_id | slot;
+      }
+      bench_->counters.receive_posts.add(1);
+      ibv_recv_wr* refused = nullptr;
+      if (const int code = receives.post(leg.qp, length, refused)) [[unlikely]] {
+        report_fault({side, Fault::Kind::post, code});
+        return false;
+      }
+      count -= length;
+    }
+    return true;
+  }
+
+ private:
+  friend class Worker;
+  enum class Reported : std::uint8_t { nothing, flush, cause };
+
+  Workbench* bench_ = nullptr;
+  WorkId id_;
+  bool touched_ = false;
+  PerSide<Reported> reported_{};
+  std::uint64_t connection_;
+  Queues queues_;
+};
+
+}  // namespace ibrelay::engine

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+
+namespace ibrelay::os {
+
+using Duration = std::chrono::nanoseconds;
+using TimePoint = std::chrono::steady_clock::time_point;
+
+inline constexpr TimePoint at_once = TimePoint::min();
+inline constexpr TimePoint never = TimePoint::max();
+
+class Clock {
+ public:
+  virtual ~Clock() = default;
+  [[nodiscard]] virtual TimePoint now() const = 0;
+};
+
+class SteadyClock final : public Clock {
+ public:
+  [[nodiscard]] TimePoint now() const override { return std::chrono::steady_clock::now(); }
+};
+
+inline double in_seconds(Duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+}  // namespace ibrelay::os

@@ -1,0 +1,49 @@
+#include "os/descriptor.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "ibrelay/error.hpp"
+
+namespace ibrelay::os {
+
+Descriptor::Descriptor(int descriptor, std::string_view call) : descriptor_(descriptor) {
+  if (descriptor < 0) throw Error(call, errno);
+}
+
+Descriptor::~Descriptor() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+Wakeup::Wakeup() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd") {}
+
+void Wakeup::ring() const noexcept { eventfd_write(fd(), 1); }
+
+void Wakeup::clear() const noexcept {
+  eventfd_t rings = 0;
+  eventfd_read(fd(), &rings);
+}
+
+Poller::Poller() : epoll_(epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {}
+
+void Poller::add(int descriptor) const {
+  epoll_event interest{.events = EPOLLIN, .data = {.fd = descriptor}};
+  if (epoll_ctl(fd(), EPOLL_CTL_ADD, descriptor, &interest) != 0) throw Error("epoll_ctl", errno);
+}
+
+void Poller::remove(int descriptor) const noexcept {
+  epoll_ctl(fd(), EPOLL_CTL_DEL, descriptor, nullptr);
+}
+
+std::span<const int> Poller::ready() {
+  std::array<epoll_event, most_ready> events;
+  const int result = epoll_wait(fd(), events.data(), most_ready, 0);
+  const std::size_t count = result > 0 ? static_cast<std::size_t>(result) : 0;
+  for (std::size_t index = 0; index < count; ++index) ready_[index] = events[index].data.fd;
+  return {ready_.data(), count};
+}
+
+}  // namespace ibrelay::os

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace ibrelay::os {
+
+/// What this process may use.
+struct Host {
+  /// The machine's memory, or its cgroup's limit if that is lower.
+  std::uint64_t memory = 0;
+  /// RLIMIT_MEMLOCK. Absent if it is unlimited, or waived by CAP_IPC_LOCK.
+  std::optional<std::uint64_t> memlock;
+  /// vm.max_map_count.
+  std::uint64_t mappings = 65530;
+  std::vector<unsigned> cpus;
+
+  /// Raises the soft memlock limit to the hard one, and reads them all.
+  static Host probe();
+};
+
+}  // namespace ibrelay::os
