@@ -31,4 +31,13 @@ class Handle {
   std::unique_ptr<Object, Destroy> object_;
 };
 
+/// The owner of an object that has no class of its own here:
+///   Owner<ibv_flow, ibv_destroy_flow> flow(ibv_create_flow(pair, &rule), "ibv_create_flow");
+template <typename Object, auto destroy>
+class Owner : public Handle<Object, destroy> {
+ public:
+  Owner() = default;
+  Owner(Object* object, std::string_view call) : Handle<Object, destroy>(object, call) {}
+};
+
 }  // namespace ibrelay

@@ -64,6 +64,16 @@ class QueuePair : public Handle<ibv_qp, ibv_destroy_qp> {
   void modify(ibv_qp_attr attributes, int mask) const;
   /// Moves it to the error state, which flushes its work. Returns whether the device obeyed.
   bool fail() const noexcept;
+
+ protected:
+  QueuePair(ibv_qp* pair, std::string_view call) : Handle(pair, call) {}
+};
+
+class SharedReceiveQueue : public Handle<ibv_srq, ibv_destroy_srq> {
+ public:
+  SharedReceiveQueue() = default;
+  SharedReceiveQueue(ibv_context* context, ibv_srq_init_attr_ex attributes)
+      : Handle(ibv_create_srq_ex(context, &attributes), "ibv_create_srq_ex") {}
 };
 
 class AddressHandle : public Handle<ibv_ah, ibv_destroy_ah> {

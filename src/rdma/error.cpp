@@ -15,6 +15,8 @@ struct Remedy {
 
 constexpr std::string_view raise_memlock =
     "raise the locked-memory limit (ulimit -l, or LimitMEMLOCK= under systemd)";
+constexpr std::string_view raise_open_files =
+    "raise the limit on open files (ulimit -n, or LimitNOFILE= under systemd)";
 constexpr std::string_view load_rdma_cm =
     "check that ibv_devices lists an RDMA device, and run modprobe rdma_ucm";
 constexpr std::string_view not_an_rdma_port =
@@ -38,6 +40,14 @@ constexpr std::array remedies{
     Remedy{"rdma_resolve_addr", ENODEV, not_an_rdma_port},
     Remedy{"rdma_resolve_addr", ENETUNREACH, "add a route to it through an RDMA port"},
     Remedy{"rdma_resolve_addr", ETIMEDOUT, "check that the host is up and answers ping"},
+    Remedy{"rdma_resolve_addr", EHOSTUNREACH, "check that the host is up and answers ping"},
+    Remedy{"rdma_resolve_addr", EADDRNOTAVAIL, not_an_rdma_port},
+    Remedy{"rdma_resolve_route", ETIMEDOUT, "check that a subnet manager runs (sminfo)"},
+    Remedy{"rdma_create_event_channel", EMFILE, raise_open_files},
+    Remedy{"ibv_create_comp_channel", EMFILE, raise_open_files},
+    Remedy{"epoll_create1", EMFILE, raise_open_files},
+    Remedy{"ibv_create_srq_ex", ENOMEM, raise_memlock},
+    Remedy{"ibv_open_qp", EINVAL, "name a live XRC receive QP, in a domain of the same file"},
 };
 
 std::string describe_failure(std::string_view call, int code, std::string_view advice) {

@@ -1,0 +1,112 @@
+#include "ibrelay/xrc.hpp"
+
+#include <fcntl.h>
+
+#include "ibrelay/connection.hpp"
+#include "ibrelay/descriptor.hpp"
+#include "reliability.hpp"
+
+namespace ibrelay {
+namespace {
+
+ibv_xrcd* open_xrc_domain(ibv_context* context, const std::string& path) {
+  // The kernel keeps hold of the inode, so the file need not stay open.
+  const std::string call = "open " + path;
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR),
+                        call);
+  ibv_xrcd_init_attr attributes{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+                                .fd = file.get(),
+                                .oflags = O_CREAT};
+  if (ibv_xrcd* domain = ibv_open_xrcd(context, &attributes)) return domain;
+  if (errno != EOPNOTSUPP && errno != ENOSYS) throw Error("ibv_open_xrcd", errno);
+  throw Error("ibv_open_xrcd", EOPNOTSUPP,
+              std::string(ibv_get_device_name(context->device)) +
+                  " has no XRC: use a Connection to each process, or a device for which "
+                  "ibv_devinfo -v lists XRC");
+}
+
+}  // namespace
+
+int detail::close_xrc_domain(ibv_xrcd* domain) { return ibv_close_xrcd(domain); }
+
+XrcDomain::XrcDomain(ibv_context* context, const std::string& path)
+    : Handle(open_xrc_domain(context, path), "ibv_open_xrcd") {}
+
+XrcReceivePair XrcReceivePair::create(const XrcDomain& domain) {
+  ibv_qp_init_attr_ex attributes{
+      .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain.get()};
+  return {ibv_create_qp_ex(domain->context, &attributes), "ibv_create_qp_ex"};
+}
+
+XrcReceivePair XrcReceivePair::open(const XrcDomain& domain, std::uint32_t number) {
+  ibv_qp_open_attr attributes{
+      .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+      .qp_num = number,
+      .xrcd = domain.get(),
+      .qp_type = IBV_QPT_XRC_RECV};
+  return {ibv_open_qp(domain->context, &attributes), "ibv_open_qp"};
+}
+
+XrcInbox::XrcInbox(const XrcDomain& domain, const ProtectionDomain& memory_domain,
+                   std::uint32_t depth)
+    : channel_(domain->context),
+      receives_(channel_, depth),
+      queue_(domain->context, {.attr = {.max_wr = depth, .max_sge = 1},
+                               .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                            IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                               .srq_type = IBV_SRQT_XRC,
+                               .pd = memory_domain.get(),
+                               .xrcd = domain.get(),
+                               .cq = receives_.get()}) {}
+
+std::uint32_t XrcInbox::number() const {
+  std::uint32_t result = 0;
+  if (const int code = ibv_get_srq_num(queue_.get(), &result)) throw Error("ibv_get_srq_num", code);
+  return result;
+}
+
+void XrcInbox::post_receive(RegisteredSpan memory, std::uint64_t id) {
+  ibv_recv_wr request{.wr_id = id};
+  ibv_sge element{};
+  detail::attach(request, element, memory);
+  ibv_recv_wr* failed = nullptr;
+  receives_.post("ibv_post_srq_recv",
+                 [&] { return ibv_post_srq_recv(queue_.get(), &request, &failed); });
+}
+
+void XrcInbox::arm() const {
+  channel_.clear();
+  receives_.arm();
+}
+
+void connect_xrc(const QueuePair& pair, const XrcPath& path) {
+  const bool receives = pair->qp_type == IBV_QPT_XRC_RECV;
+  constexpr unsigned remote_access =
+      IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  ibv_qp_attr attributes{.path_mtu = path.mtu,
+                         .rq_psn = path.first_packet_number,
+                         .sq_psn = path.first_packet_number,
+                         .dest_qp_num = path.peer_qp_number,
+                         .qp_access_flags = receives ? remote_access : 0,
+                         .ah_attr = path.address,
+                         .max_rd_atomic = 1,
+                         .max_dest_rd_atomic = 1,
+                         .min_rnr_timer = ConnectionOptions{}.min_rnr_timer,
+                         .port_num = path.address.port_num,
+                         .timeout = detail::ack_timeout,
+                         .retry_cnt = detail::transport_retries,
+                         .rnr_retry = detail::unlimited_rnr_retries};
+  const auto move_to = [&](ibv_qp_state state, int mask) {
+    attributes.qp_state = state;
+    pair.modify(attributes, IBV_QP_STATE | mask);
+  };
+  // Each end may be given only the attributes of its own half of a connection.
+  const int responder = receives ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0;
+  const int requester =
+      receives ? 0 : IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+  move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  move_to(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | responder);
+  move_to(IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_SQ_PSN | requester);
+}
+
+}  // namespace ibrelay
