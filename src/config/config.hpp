@@ -15,6 +15,25 @@ namespace ibrelay::config {
 
 using Duration = std::chrono::nanoseconds;
 
+/// Where a value was written, for messages. Moving a value does not change it, so all are equal.
+struct Origin {
+  /// Empty for a flag.
+  std::string file;
+  int line = 0;
+  /// The key or flag.
+  std::string key;
+
+  bool operator==(const Origin& /*other*/) const { return true; }
+};
+
+/// A key given on the command line, such as {"--log-level", "debug"}.
+struct Flag {
+  std::string name;
+  std::string value;
+
+  bool operator==(const Flag&) const = default;
+};
+
 struct Endpoint {
   /// As written: a number or a name.
   std::string host;
@@ -22,6 +41,7 @@ struct Endpoint {
   /// Absent for a name. resolve_local_names() fills it in for listeners and sources; the relay
   /// looks up backends in the background.
   std::optional<Address> address;
+  Origin origin;
 
   [[nodiscard]] std::string to_string() const {
     const bool bracketed = host.find(':') != std::string::npos;
@@ -106,6 +126,8 @@ struct Config {
   std::optional<Endpoint> http;
   std::vector<Workers> workers;
   std::vector<Route> routes;
+  /// The flags that were given beside a file. Pass them to load() again when reloading it.
+  std::vector<Flag> overrides;
 
   bool operator==(const Config&) const = default;
 };

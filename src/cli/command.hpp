@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "config/config.hpp"
+
+// A subcommand describes itself as data. main.cpp alone includes the parser, which is slow to
+// compile, and the same description gives --help and the shell's completions.
+namespace ibrelay::cli {
+
+constexpr int exit_success = 0;
+constexpr int exit_failure = 1;
+constexpr int exit_usage = 2;
+
+/// Ends the program with exit_usage, as config::Invalid does. Other exceptions give exit_failure.
+class UsageError : public std::runtime_error {
+ public:
+  explicit UsageError(const std::string& text) : std::runtime_error(text) {}
+};
+
+struct Option {
+  /// "--json", or a word such as "ID" for a positional argument.
+  std::string name;
+  /// What its value is called, such as "FILE". Empty for a switch or a positional argument.
+  std::string placeholder;
+  std::string help;
+  /// Another name, such as "-c".
+  std::string short_name;
+  bool required = false;
+  bool repeatable = false;
+  /// Its heading in --help.
+  std::string group;
+};
+
+/// What was given on the command line, by Option::name. Bad values throw UsageError.
+class Arguments {
+ public:
+  void set(const std::string& name, std::vector<std::string> values);
+
+  [[nodiscard]] bool has(const std::string& name) const { return values_.contains(name); }
+  [[nodiscard]] std::vector<std::string> all(const std::string& name) const;
+  [[nodiscard]] std::optional<std::string> text(const std::string& name) const;
+
+  // These read values as the configuration does: 64k, 1.5s.
+  [[nodiscard]] std::optional<std::uint64_t> number(const std::string& name, std::uint64_t least,
+                                                    std::uint64_t most) const;
+  [[nodiscard]] std::optional<std::uint64_t> size(const std::string& name, std::uint64_t least,
+                                                  std::uint64_t most) const;
+  [[nodiscard]] std::optional<config::Duration> duration(const std::string& name,
+                                                         config::Duration least,
+                                                         config::Duration most) const;
+
+ private:
+  std::map<std::string, std::vector<std::string>> values_;
+};
+
+struct Command {
+  std::string name;
+  /// One line.
+  std::string summary;
+  /// Whole command lines, shown at the end of --help.
+  std::vector<std::string> examples;
+  std::vector<Option> options;
+  /// Returns the exit status. Null if it only holds subcommands.
+  std::function<int(const Arguments&)> run;
+  std::vector<Command> subcommands;
+};
+
+/// Every subcommand, in the order of --help.
+std::vector<Command> all_commands();
+
+}  // namespace ibrelay::cli

@@ -1,0 +1,48 @@
+#include "cli/settings.hpp"
+
+#include "config/flags.hpp"
+#include "config/load.hpp"
+
+namespace ibrelay::cli {
+
+Option config_option() {
+  return {.name = "--config",
+          .placeholder = "FILE",
+          .help = "The YAML file of routes and settings",
+          .short_name = "-c"};
+}
+
+std::vector<Option> settings_options(const std::vector<Option>& extra) {
+  std::vector<Option> options{config_option()};
+  options.insert(options.end(), extra.begin(), extra.end());
+  for (const config::FlagInfo& flag : config::all_flags()) {
+    std::string help = flag.help;
+    if (flag.repeatable) help += "; may be repeated";
+    if (!flag.default_value.empty()) help += " [" + flag.default_value + ']';
+    options.push_back({.name = flag.name,
+                       .placeholder = flag.placeholder,
+                       .help = help,
+                       .repeatable = flag.repeatable,
+                       .group = flag.section == "routes" ? "One route, in place of a file"
+                                                         : "The whole relay, overriding the file"});
+  }
+  return options;
+}
+
+std::string config_path(const Arguments& arguments) {
+  return arguments.text("--config").value_or("");
+}
+
+config::Config read_settings(const Arguments& arguments) {
+  std::vector<config::Flag> flags;
+  for (const config::FlagInfo& flag : config::all_flags()) {
+    for (const std::string& value : arguments.all(flag.name)) flags.push_back({flag.name, value});
+  }
+  const std::string path = config_path(arguments);
+  if (path.empty() && flags.empty()) {
+    throw UsageError("give --config FILE, or --listen ADDRESS:PORT and --to ADDRESS:PORT");
+  }
+  return config::read(path, flags);
+}
+
+}  // namespace ibrelay::cli

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/config.hpp"
+#include "config/node.hpp"
+
+// Every key is also a flag: max_message_size is --max-message-size, and log.level is --log-level.
+namespace ibrelay::config {
+
+struct FlagInfo {
+  std::string name;
+  std::string placeholder;
+  std::string help;
+  /// Empty if there is none to show.
+  std::string default_value;
+  bool repeatable = false;
+  /// The map that holds its key: "routes", "log", or empty for the top level.
+  std::string section;
+  std::string key;
+};
+
+const std::vector<FlagInfo>& all_flags();
+
+/// Writes the flags into `root`, over the keys that it has. Without a file, a route's flags make
+/// the one route; beside a file they are a problem.
+void apply_flags(const std::vector<Flag>& flags, Node& root, Problems& problems);
+
+}  // namespace ibrelay::config

@@ -1,0 +1,68 @@
+#include "config/key.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "config/text.hpp"
+
+namespace ibrelay::config {
+namespace {
+
+/// Where a key that is unknown here would be at home.
+std::optional<std::string_view> home_of(std::string_view key) {
+  using Home = std::pair<std::vector<std::string_view>, std::string_view>;
+  static const std::array<Home, 5> homes{{
+      {names_of(top_level_keys()), "at the top level, with no indentation"},
+      {names_of(route_keys()), "in an entry of routes"},
+      {names_of(log_keys()), "under log"},
+      {names_of(worker_keys()), "in an entry of workers"},
+      {names_of(backend_keys()), "in an entry of to"},
+  }};
+  for (const auto& [names, place] : homes) {
+    if (std::ranges::find(names, key) != names.end()) return place;
+  }
+  return std::nullopt;
+}
+
+std::string advice_for(std::string_view key, std::span<const std::string_view> names) {
+  if (const auto home = home_of(key)) return fmt::format("misplaced key; it belongs {}", *home);
+  if (const auto guess = nearest(key, names)) {
+    return fmt::format("unknown key; did you mean {}?", *guess);
+  }
+  if (key.find_first_of(":=") != std::string_view::npos) {
+    return "unknown key; write \"key: value\", with a space after the colon";
+  }
+  return "unknown key; here a key is " + one_of(names);
+}
+
+}  // namespace
+
+void check_key_names(const Node& node, std::span<const std::string_view> names,
+                     Problems& problems) {
+  if (node.kind == Node::Kind::scalar || node.kind == Node::Kind::list) {
+    throw BadValue(fmt::format("expected \"key: value\" lines, not {}; here a key is {}",
+                               node.kind == Node::Kind::list ? "a list" : quote(node.text),
+                               one_of(names)));
+  }
+  for (const Node& child : node.children) {
+    if (std::ranges::find(names, child.key) != names.end()) continue;
+    // Past the limit it is only counted, and advice takes time.
+    const bool listed = problems.count() < 10 * Problems::max_listed;
+    problems.add(child.origin, listed ? advice_for(child.key, names) : "unknown key");
+  }
+}
+
+void report_missing(const Node& map, const KeyInfo& key, Problems& problems) {
+  const auto misspells = [&](const Node& child) {
+    return !home_of(child.key) && nearest(child.key, {&key.name, 1});
+  };
+  if (std::ranges::any_of(map.children, misspells)) return;
+  Origin origin = map.origin;
+  const bool flags_alone = origin.file.empty() && origin.key.empty();
+  origin.key = (flags_alone ? "--" : "") + std::string(key.name);
+  problems.add(origin, "missing; give " + key.expected);
+}
+
+}  // namespace ibrelay::config

@@ -1,0 +1,119 @@
+#include "config/load.hpp"
+
+#include <fmt/format.h>
+#include <ifaddrs.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <system_error>
+
+#include "config/flags.hpp"
+#include "config/key.hpp"
+#include "config/topology.hpp"
+#include "ibrelay/error.hpp"
+
+namespace ibrelay::config {
+namespace {
+
+/// Reads one byte past the limit at most, so that an endless file is refused too.
+std::string contents_of(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string bytes(max_file_size + 1, '\0');
+  if (file) file.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  if (!file && !file.eof()) {
+    refuse({.file = path}, fmt::format("cannot be read ({}); give the path of a YAML file",
+                                       std::generic_category().message(errno)));
+  }
+  bytes.resize(static_cast<std::size_t>(file.gcount()));
+  return bytes;
+}
+
+/// Drops the top-level keys that are there only to hold anchors.
+void drop_anchor_holders(Node& root) {
+  const auto names = names_of(top_level_keys());
+  std::erase_if(root.children, [&](const Node& child) {
+    return child.key.starts_with("x-") ||
+           (child.aliased && std::ranges::count(names, child.key) == 0);
+  });
+}
+
+Config interpret(Node root, const std::vector<Flag>& flags, Problems& problems) {
+  drop_anchor_holders(root);
+  apply_flags(flags, root, problems);
+  Config config;
+  problems.attempt(root.origin, [&] { read_map(root, top_level_keys(), config, problems); });
+  check_topology(config, {}, problems);
+  problems.throw_if_any();
+  return config;
+}
+
+std::vector<Address> interface_addresses() {
+  std::vector<Address> addresses;
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return addresses;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr != nullptr) addresses.emplace_back(entry->ifa_addr);
+  }
+  freeifaddrs(list);
+  return addresses;
+}
+
+/// Of several answers it takes the first of `family`, if there is one.
+void look_up_name(Endpoint& endpoint, int family, Problems& problems) {
+  if (endpoint.address) return;
+  try {
+    const auto answers = Address::resolve(endpoint.host, endpoint.port);
+    const auto match = std::ranges::find(answers, family, &Address::family);
+    endpoint.address = match != answers.end() ? *match : answers.front();
+  } catch (const Error&) {
+    const bool scoped = endpoint.host.find('%') != std::string::npos;
+    problems.add(
+        endpoint.origin,
+        endpoint.host + (scoped ? " names no interface of this machine; see ip link"
+                                : " cannot be resolved; check the name, or give an address"));
+  }
+}
+
+}  // namespace
+
+Config parse(std::string_view yaml, const std::string& file, const std::vector<Flag>& flags) {
+  Problems problems;
+  Node root = parse_yaml(yaml, {.file = file}, problems);
+  if (root.kind == Node::Kind::empty) root.origin = {.file = file, .line = 1};
+  Config config = interpret(std::move(root), flags, problems);
+  config.overrides = flags;
+  return config;
+}
+
+Config read(const std::string& path, const std::vector<Flag>& flags) {
+  if (!path.empty()) return parse(contents_of(path), path, flags);
+  Problems problems;
+  return interpret({}, flags, problems);
+}
+
+void resolve_local_names(Config& config) {
+  Problems problems;
+  if (config.http) look_up_name(*config.http, AF_INET, problems);
+  for (Route& route : config.routes) {
+    look_up_name(route.listen, AF_UNSPEC, problems);
+    for (Backend& backend : route.backends) {
+      const auto& target = backend.endpoint.address;
+      if (backend.source) {
+        look_up_name(*backend.source, target ? target->family() : AF_UNSPEC, problems);
+      }
+    }
+  }
+  check_topology(config, interface_addresses(), problems);
+  problems.throw_if_any();
+}
+
+Config load(const std::string& path, const std::vector<Flag>& flags) {
+  Config config = read(path, flags);
+  resolve_local_names(config);
+  return config;
+}
+
+std::string to_yaml(const Config& config) { return emit_yaml(show_map(top_level_keys(), config)); }
+
+}  // namespace ibrelay::config

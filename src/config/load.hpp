@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/config.hpp"
+#include "config/problems.hpp"
+
+// Files and flags to one validated Config. Bad input throws Invalid, which lists every problem.
+namespace ibrelay::config {
+
+/// Reads YAML that came from `file`. Flags replace its top-level keys.
+Config parse(std::string_view yaml, const std::string& file, const std::vector<Flag>& flags = {});
+
+/// Reads a file, or makes one route of the flags if `path` is empty. It looks up no name.
+Config read(const std::string& path, const std::vector<Flag>& flags = {});
+
+/// Looks up the names of listeners, sources and `http`, then repeats the checks that need their
+/// addresses or this machine's. It may block.
+void resolve_local_names(Config& config);
+
+/// read(), then resolve_local_names(). A reload is `load(path, running.overrides)`.
+Config load(const std::string& path, const std::vector<Flag>& flags = {});
+
+/// Every setting in effect, as YAML that reads back to the same Config.
+std::string to_yaml(const Config& config);
+
+}  // namespace ibrelay::config

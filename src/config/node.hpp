@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "config/problems.hpp"
+
+// The tree that files and flags both become before any key is understood.
+namespace ibrelay::config {
+
+/// Of a file, and of its text once aliases are expanded.
+constexpr std::size_t max_file_size = std::size_t{256} * 1024;
+constexpr std::size_t max_depth = 16;
+/// Keys and values, once aliases are expanded.
+constexpr std::size_t max_nodes = 50'000;
+
+struct Node {
+  enum class Kind : std::uint8_t { empty, scalar, list, map };
+
+  Kind kind = Kind::empty;
+  std::string text;
+  std::vector<Node> children;
+  /// Its key, if it is in a map.
+  std::string key;
+  Origin origin;
+  /// It is a top-level value that an alias repeats elsewhere.
+  bool aliased = false;
+
+  static Node scalar(std::string text) { return {.kind = Kind::scalar, .text = std::move(text)}; }
+
+  /// The child with this key, or null.
+  [[nodiscard]] const Node* find(std::string_view name) const {
+    for (const Node& child : children) {
+      if (child.key == name) return &child;
+    }
+    return nullptr;
+  }
+};
+
+/// Expands aliases and merge keys, and reports duplicate keys. Bad syntax or a broken limit ends
+/// the reading, and throws Invalid.
+Node parse_yaml(std::string_view yaml, const Origin& source, Problems& problems);
+
+std::string emit_yaml(const Node& root);
+
+}  // namespace ibrelay::config

@@ -1,0 +1,151 @@
+#include "config/topology.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "config/addresses.hpp"
+#include "config/text.hpp"
+
+namespace ibrelay::config {
+namespace {
+
+std::string place_of(const Endpoint& endpoint) {
+  return fmt::format("{} on line {}", endpoint.to_string(), endpoint.origin.line);
+}
+
+void check_listener(const Endpoint& listen, Problems& problems) {
+  if (is_loopback(listen)) {
+    problems.add(listen.origin,
+                 fmt::format("{} is a loopback address, which rdma_cm opens to every RDMA port; "
+                             "give a port's address, or 0.0.0.0 if you mean all",
+                             listen.host));
+  } else if (is_multicast(listen)) {
+    problems.add(listen.origin,
+                 fmt::format("{} is a multicast group; give an RDMA port's address", listen.host));
+  }
+}
+
+void check_backend(const Backend& backend, Problems& problems) {
+  const Endpoint& target = backend.endpoint;
+  if (is_wildcard(target) || is_multicast(target)) {
+    problems.add(target.origin,
+                 fmt::format("{} is not one host; give the server's address", target.host));
+  }
+  if (!backend.source) return;
+  const Endpoint& source = *backend.source;
+  if (is_wildcard(source) || is_loopback(source) || is_multicast(source)) {
+    problems.add(source.origin,
+                 fmt::format("{} is not the address of an RDMA port; give one, or remove the key",
+                             source.host));
+  } else if (source.address && target.address &&
+             source.address->family() != target.address->family()) {
+    problems.add(source.origin,
+                 fmt::format("{} cannot reach {}; give a source of the same address family",
+                             source.host, target.host));
+  }
+}
+
+/// The routes that listen on each port, by their index.
+using Listeners = std::multimap<std::uint16_t, std::size_t>;
+
+/// Leaves out each route that clashes with an earlier one.
+Listeners check_clashes(const std::vector<Route>& routes, Problems& problems) {
+  Listeners listeners;
+  std::map<std::string_view, const Endpoint*> names;
+  for (std::size_t index = 0; index < routes.size(); ++index) {
+    const Endpoint& listen = routes[index].listen;
+    if (listen.host.empty()) continue;
+    const auto [first, last] = listeners.equal_range(listen.port);
+    const auto rival = std::find_if(first, last, [&](const auto& entry) {
+      const Endpoint& other = routes[entry.second].listen;
+      return is_wildcard(listen) || is_wildcard(other) || same_host(listen, other);
+    });
+    if (rival != last) {
+      const Endpoint& other = routes[rival->second].listen;
+      problems.add(listen.origin,
+                   fmt::format("{} clashes with {}{}; give each route its own address or port",
+                               listen.to_string(), place_of(other),
+                               same_host(listen, other) ? "" : ", as a wildcard takes the port"));
+      continue;
+    }
+    listeners.emplace(listen.port, index);
+    if (const auto [namesake, fresh] = names.emplace(routes[index].name, &listen); !fresh) {
+      Origin origin = listen.origin;
+      origin.key = "name";
+      problems.add(origin, fmt::format("{} also names the route for {}; give each its own name",
+                                       quote(routes[index].name), place_of(*namesake->second)));
+    }
+  }
+  return listeners;
+}
+
+/// Follows backends that are the relay's own listeners. A chain is fine, but not a circle.
+class LoopFinder {
+ public:
+  LoopFinder(const std::vector<Route>& routes, Listeners listeners,
+             std::span<const Address> own_addresses, Problems& problems)
+      : routes_(routes),
+        listeners_(std::move(listeners)),
+        own_addresses_(own_addresses),
+        problems_(problems),
+        states_(routes.size(), State::unseen) {}
+
+  void visit(std::size_t index) {
+    if (states_[index] != State::unseen) return;
+    states_[index] = State::on_path;
+    for (const Backend& backend : routes_[index].backends) {
+      const auto next = route_at(backend.endpoint);
+      if (!next) continue;
+      if (states_[*next] == State::on_path) report(backend.endpoint, *next == index);
+      visit(*next);
+    }
+    states_[index] = State::done;
+  }
+
+ private:
+  enum class State : std::uint8_t { unseen, on_path, done };
+
+  [[nodiscard]] bool is_own(const Endpoint& target) const {
+    return is_loopback(target) ||
+           (target.address && std::ranges::count(own_addresses_, target.address->with_port(0)) > 0);
+  }
+
+  [[nodiscard]] std::optional<std::size_t> route_at(const Endpoint& target) const {
+    const auto [first, last] = listeners_.equal_range(target.port);
+    for (auto entry = first; entry != last; ++entry) {
+      const Endpoint& listen = routes_[entry->second].listen;
+      if (is_wildcard(listen) ? is_own(target) : same_host(listen, target)) return entry->second;
+    }
+    return std::nullopt;
+  }
+
+  void report(const Endpoint& target, bool directly) {
+    problems_.add(target.origin,
+                  fmt::format("{} {}, so the route points at itself; give the server's address",
+                              target.to_string(),
+                              directly ? "is where this route listens"
+                                       : "is another route, which leads back to this one"));
+  }
+
+  const std::vector<Route>& routes_;
+  Listeners listeners_;
+  std::span<const Address> own_addresses_;
+  Problems& problems_;
+  std::vector<State> states_;
+};
+
+}  // namespace
+
+void check_topology(const Config& config, std::span<const Address> own_addresses,
+                    Problems& problems) {
+  for (const Route& route : config.routes) {
+    check_listener(route.listen, problems);
+    for (const Backend& backend : route.backends) check_backend(backend, problems);
+  }
+  LoopFinder finder(config.routes, check_clashes(config.routes, problems), own_addresses, problems);
+  for (std::size_t index = 0; index < config.routes.size(); ++index) finder.visit(index);
+}
+
+}  // namespace ibrelay::config
