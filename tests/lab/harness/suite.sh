@@ -10,6 +10,8 @@ source "$SOURCE_DIR/tests/lab/harness/checks.sh"
 source "$SOURCE_DIR/tests/lab/harness/processes.sh"
 # shellcheck source=rdma.sh
 source "$SOURCE_DIR/tests/lab/harness/rdma.sh"
+# shellcheck source=peers.sh
+source "$SOURCE_DIR/tests/lab/harness/peers.sh"
 
 # A suite may change these.
 case_timeout=$((LAB_LONG ? 1800 : 400))
@@ -73,7 +75,8 @@ show_logs() {
   done
   for guest in $LAB_GUESTS; do
     echo "--- kernel of $guest"
-    on "$guest" dmesg --level=emerg,alert,crit,err,warn --since=-$((SECONDS + 1))sec | tail -n 10
+    on "$guest" dmesg --level=emerg,alert,crit,err,warn --since=-$((SECONDS + 1))sec |
+      grep -v 'speed is unknown' | tail -n 10
   done
   echo "--- the case's own output"
   tail -n 60 "$CASE_DIR/output"
