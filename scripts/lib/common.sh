@@ -59,3 +59,6 @@ merge_usr() {
 
 # Lets a command run from anywhere name the checkout.
 export IBRELAY_SOURCE_DIR=$source_dir
+
+# Prints the options of scripts/lab that a suite or demo asks for in its "# lab:" lines.
+lab_options_of() { sed -n 's/^# lab: //p' "$1" | xargs; }

@@ -2,16 +2,8 @@
 # suite.sh SUITE FUNCTION...: runs cases in the first guest. tests/lab/run starts it.
 set -uo pipefail
 
-export SOURCE_DIR=$IBRELAY_SOURCE_DIR
-PATH=$BUILD_DIR:$BUILD_DIR/tests/lab/bin:$SOURCE_DIR/tests/lab/bin:$PATH
-# shellcheck source=checks.sh
-source "$SOURCE_DIR/tests/lab/harness/checks.sh"
-# shellcheck source=processes.sh
-source "$SOURCE_DIR/tests/lab/harness/processes.sh"
-# shellcheck source=rdma.sh
-source "$SOURCE_DIR/tests/lab/harness/rdma.sh"
-# shellcheck source=peers.sh
-source "$SOURCE_DIR/tests/lab/harness/peers.sh"
+# shellcheck source=helpers.sh
+source "$IBRELAY_SOURCE_DIR/tests/lab/harness/helpers.sh"
 
 # A suite may change these.
 case_timeout=$((LAB_LONG ? 1800 : 400))
