@@ -50,7 +50,8 @@ void check_key_names(const Node& node, std::span<const std::string_view> names,
     if (std::ranges::find(names, child.key) != names.end()) continue;
     // Past the limit it is only counted, and advice takes time.
     const bool listed = problems.count() < 10 * Problems::max_listed;
-    problems.add(child.origin, listed ? advice_for(child.key, names) : "unknown key");
+    const std::string subject = child.origin.file.empty() ? quote(child.key) + ": " : "";
+    problems.add(child.origin, subject + (listed ? advice_for(child.key, names) : "unknown key"));
   }
 }
 

@@ -80,7 +80,10 @@ void look_up_name(Endpoint& endpoint, int family, Problems& problems) {
 Config parse(std::string_view yaml, const std::string& file, const std::vector<Flag>& flags) {
   Problems problems;
   Node root = parse_yaml(yaml, {.file = file}, problems);
-  if (root.kind == Node::Kind::empty) root.origin = {.file = file, .line = 1};
+  if (root.kind == Node::Kind::empty) {
+    refuse({.file = file, .line = 1, .key = "routes"},
+           "missing; the file is empty, or all comment (a line must end in LF or CRLF)");
+  }
   Config config = interpret(std::move(root), flags, problems);
   config.overrides = flags;
   return config;

@@ -37,7 +37,8 @@ class TreeBuilder final : public YAML::EventHandler {
 
   [[noreturn]] void refuse_syntax(const YAML::Exception& error) const {
     const std::string cause = is_printable(error.msg) ? error.msg : quote(error.msg);
-    std::string_view remedy = "check the indentation (spaces, not tabs), quotes and brackets";
+    std::string_view remedy =
+        "check the indentation (spaces, not tabs), the plain space after each colon, and quotes";
     if (error.mark.line == last_bracket_line_) {
       remedy = "check the brackets, and put an IPv6 address in quotes: \"[2001:db8::1]:7471\"";
     } else if (error.msg == YAML::ErrorMsg::UNKNOWN_ANCHOR) {
