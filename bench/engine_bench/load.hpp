@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/circuit.hpp"
+#include "engine_bench/options.hpp"
+
+namespace ibrelay::bench {
+
+/// One of the relay's connections, and the traffic that the null device brings it.
+class Load {
+ public:
+  virtual ~Load() = default;
+
+  virtual engine::Circuit& circuit() = 0;
+  virtual void start() = 0;
+  virtual void stop() = 0;
+  /// The messages or commands that have gone all the way.
+  [[nodiscard]] virtual std::uint64_t finished() const = 0;
+  /// Once stopped and drained: whether the device sent all that it brought, and nothing else.
+  [[nodiscard]] virtual bool adds_up() const = 0;
+};
+
+using Ends = engine::PerSide<engine::End>;
+
+std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, std::uint32_t size);
+std::unique_ptr<Load> make_nvme_load(std::uint64_t id, const Ends& ends, NvmeCommand command,
+                                     std::uint32_t size);
+
+}  // namespace ibrelay::bench
