@@ -100,3 +100,6 @@ class RemoteMemory {
 };
 
 }  // namespace ibrelay
+
+template <>
+inline constexpr bool std::ranges::enable_borrowed_range<ibrelay::RegisteredSpan> = true;

@@ -4,10 +4,12 @@ namespace ibrelay::cli {
 
 // Each is defined in the file of its name.
 Command check_command();
+Command bench_command();
 
 std::vector<Command> all_commands() {
   return {
       check_command(),
+      bench_command(),
   };
 }
 
