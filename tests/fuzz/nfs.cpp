@@ -1,0 +1,7 @@
+#include "adapter_script.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace ibrelay::protocols;
+  testing::AdapterScript("nfs", {.settings = find("nfs")->defaults}).play(data, size);
+  return 0;
+}

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <utility>
+
+#include "messages.hpp"
+#include "protocols/protocol.hpp"
+
+namespace ibrelay::protocols::testing {
+
+inline constexpr std::uint32_t staging_key = 0x5a5b5c5d;
+inline constexpr std::uint64_t staging_address = 0x00007f0000000000;
+
+/// A request and all that became of it.
+struct Exchange {
+  Request request;
+  /// As the server gets it.
+  Message forwarded;
+  std::vector<Region> regions;
+  /// What `forwarded` should name in place of `regions`. Empty if they would not fit.
+  std::vector<Region> copies;
+  std::vector<Message> staged;
+
+  /// As the client gets it.
+  Message reply;
+  std::vector<std::uint32_t> pushes;
+};
+
+/// Calls one adapter as the engine does. Each buffer is an allocation of its own, so that
+/// AddressSanitizer sees any access beyond it.
+class Conversation final : public Notices {
+ public:
+  Conversation(const Protocol& protocol, const Surroundings& surroundings, Message offered)
+      : private_data(std::move(offered)), opening(protocol.open(surroundings, private_data)) {}
+
+  Exchange ask(Message message) const {
+    Exchange exchange{.forwarded = std::move(message)};
+    exchange.regions.resize(opening.shape.max_regions);
+    exchange.request = opening.adapter->on_request(exchange.forwarded, exchange.regions);
+    exchange.regions.resize(exchange.request.region_count);
+
+    std::uint64_t used = 0;
+    for (const Region& region : exchange.regions) {
+      exchange.copies.push_back({staging_address + used, staging_key, region.length, region.pull});
+      used += (std::uint64_t{region.length} + staging_alignment - 1) / staging_alignment *
+              staging_alignment;
+    }
+    if (used > opening.shape.staging_size) exchange.copies.clear();
+    for (const Region& copy : exchange.copies) exchange.staged.emplace_back(copy.length);
+    if (!exchange.copies.empty()) opening.adapter->rewrite(exchange.forwarded, exchange.copies);
+    return exchange;
+  }
+
+  /// Returns the fault, which is empty if there is none.
+  std::string answer(Exchange& exchange, Message reply) {
+    exchange.reply = std::move(reply);
+    const Reply verdict = opening.adapter->on_reply(exchange.reply);
+    if (verdict.action == Reply::Action::fail) return verdict.fault;
+    if (verdict.action != Reply::Action::finish || verdict.id != exchange.request.id) {
+      return "it does not answer this request";
+    }
+    const std::vector<Bytes> staged(exchange.staged.begin(), exchange.staged.end());
+    exchange.pushes.assign(exchange.regions.size(), 0);
+    const char* fault = opening.adapter->finish(
+        exchange.reply, {exchange.request.memo, exchange.regions, staged, exchange.pushes}, *this);
+    return fault != nullptr ? fault : "";
+  }
+
+  /// Returns the fault for which the request closes the connection; empty if it does not.
+  [[nodiscard]] std::string fault_of(Message message) const {
+    const Request request = ask(std::move(message)).request;
+    return request.action == Request::Action::fail ? request.fault : "";
+  }
+
+  void name_group(std::uint32_t id) override { group_names.push_back(id); }
+  void disband_group() override { ++disbandings; }
+  void warn(std::string text) override { warnings.push_back(std::move(text)); }
+
+  /// As the server gets it.
+  Message private_data;
+  Opening opening;
+  std::vector<std::uint32_t> group_names;
+  int disbandings = 0;
+  std::vector<std::string> warnings;
+};
+
+}  // namespace ibrelay::protocols::testing
+
+namespace ibrelay::protocols {
+
+inline bool operator==(const Region& one, const Region& other) {
+  return one.address == other.address && one.key == other.key && one.length == other.length &&
+         one.pull == other.pull;
+}
+
+}  // namespace ibrelay::protocols
