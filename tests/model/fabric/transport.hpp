@@ -16,7 +16,7 @@ inline bool fetches(ibv_wr_opcode opcode) {
   return opcode == IBV_WR_RDMA_READ || is_atomic(opcode);
 }
 
-// Requesters, in reliable.cpp and datagram.cpp.
+// Requesters, in reliable_requester.cpp and datagram.cpp.
 void send_reliably(Qp& qp);
 void send_datagrams(Qp& qp);
 void wake_senders(ReceiveQueue& queue);

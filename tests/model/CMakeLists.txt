@@ -1,0 +1,47 @@
+# Objects, not an archive: every symbol of the fabric must win over the real libraries'.
+file(GLOB sources CONFIGURE_DEPENDS fabric/*.cpp)
+add_library(model_fabric OBJECT ${sources})
+target_include_directories(model_fabric PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(model_fabric PUBLIC PkgConfig::IBRELAY_RDMA_CORE)
+set_target_properties(model_fabric PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+add_custom_target(model_all)
+
+# A program on the model, with a test that none of its calls reaches a real library.
+function(model_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE model_fabric ibrelay::ibrelay)
+  add_dependencies(model_all ${name})
+  add_test(NAME model.symbols.${name}
+           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DPROGRAM=$<TARGET_FILE:${name}> -P
+                   ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake)
+  set_tests_properties(model.symbols.${name} PROPERTIES LABELS model)
+endfunction()
+
+function(model_test name)
+  add_test(NAME model.${name} COMMAND ${ARGN})
+  set_tests_properties(model.${name} PROPERTIES LABELS model TIMEOUT 900)
+endfunction()
+
+# Assertions are slow to optimise and gain nothing from it.
+function(model_suite name)
+  model_program(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE Catch2::Catch2WithMain)
+  target_compile_options(${name} PRIVATE -O0)
+endfunction()
+
+# The same cases twice: on the model here, and on Soft-RoCE in tests/lab/suites/verbs.sh.
+add_library(verbs_case_objects OBJECT verbs/cases.cpp verbs/pair.cpp)
+target_link_libraries(verbs_case_objects PUBLIC ibrelay::ibrelay Catch2::Catch2)
+target_compile_options(verbs_case_objects PRIVATE -O0)
+add_executable(verbs_cases verbs/on_device.cpp)
+target_link_libraries(verbs_cases PRIVATE verbs_case_objects Catch2::Catch2WithMain)
+model_suite(model_verbs_tests verbs/on_model.cpp verbs/strictness.cpp)
+target_link_libraries(model_verbs_tests PRIVATE verbs_case_objects)
+model_test(verbs model_verbs_tests)
+
+file(GLOB sources CONFIGURE_DEPENDS library/*.cpp)
+if(sources)
+  model_suite(model_library_tests ${sources})
+  model_test(library model_library_tests)
+endif()
