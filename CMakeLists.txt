@@ -13,6 +13,7 @@ add_subdirectory(src/rdma)
 
 if(IBRELAY_BUILD_RELAY)
   add_subdirectory(src)
+  add_subdirectory(packaging)
 endif()
 
 if(IBRELAY_BUILD_TESTS)

@@ -36,6 +36,8 @@ struct Option {
   bool repeatable = false;
   /// Its heading in --help.
   std::string group;
+  /// The words that it takes, for the shell to offer.
+  std::vector<std::string> choices;
 };
 
 /// What was given on the command line, by Option::name. Bad values throw UsageError.

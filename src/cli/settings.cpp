@@ -24,7 +24,8 @@ std::vector<Option> settings_options(const std::vector<Option>& extra) {
                        .help = help,
                        .repeatable = flag.repeatable,
                        .group = flag.section == "routes" ? "One route, in place of a file"
-                                                         : "The whole relay, overriding the file"});
+                                                         : "The whole relay, overriding the file",
+                       .choices = flag.choices});
   }
   return options;
 }

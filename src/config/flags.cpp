@@ -16,10 +16,10 @@ void add_flags(const Keys<Target>& keys, const std::string& section, std::vector
     std::string name = (section == "log" ? "--log-" : "--") + key;
     std::ranges::replace(name, '_', '-');
     std::string help(info.help);
-    if (info.placeholder == "WORD") help += ": " + info.expected;
+    if (!info.choices.empty()) help += ": " + info.expected;
     const bool has_default = !info.required && (!objection || objection(defaults).empty());
     flags.push_back({name, info.placeholder, help, has_default ? show(defaults).text : "",
-                     info.list, section, key});
+                     info.list, section, key, info.choices});
   }
 }
 

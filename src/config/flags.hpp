@@ -19,6 +19,7 @@ struct FlagInfo {
   /// The map that holds its key: "routes", "log", or empty for the top level.
   std::string section;
   std::string key;
+  std::vector<std::string> choices;
 };
 
 const std::vector<FlagInfo>& all_flags();

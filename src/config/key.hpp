@@ -21,6 +21,7 @@ struct KeyInfo {
   std::string expected;
   bool required = false;
   bool list = false;
+  std::vector<std::string> choices;
 };
 
 template <typename Target>
@@ -47,11 +48,16 @@ To convert(const From& from) {
   }
 }
 
+template <typename Value>
+KeyInfo describe_key(std::string_view name, const Syntax<Value>& syntax, std::string_view help) {
+  return {name, help, syntax.placeholder, syntax.expected, false, false, syntax.choices};
+}
+
 /// A key that holds one value. `member` is a pointer to a member, or a function that finds one.
 template <typename Target, typename Member, typename Value>
 Key<Target> field(std::string_view name, Member member, const Syntax<Value>& syntax,
                   std::string_view help) {
-  return {{name, help, syntax.placeholder, syntax.expected},
+  return {describe_key(name, syntax, help),
           [=](const Node& node, Target& target, Problems& /*problems*/) {
             auto& place = std::invoke(member, target);
             place = convert<std::remove_cvref_t<decltype(place)>>(read_value(node, syntax));

@@ -29,7 +29,7 @@ Key<Route> protocol_key() {
   std::vector<std::string_view> names{"messages"};
   for (const protocols::Protocol* protocol : protocols::all()) names.push_back(protocol->name);
   const auto syntax = word_among(names);
-  return {{"protocol", "What the route carries", "WORD", syntax.expected},
+  return {describe_key("protocol", syntax, "What the route carries"),
           [=](const Node& node, Route& route, Problems& /*problems*/) {
             route.adapter = &unknown_protocol;
             route.adapter = protocols::find(names[read_value(node, syntax)]);

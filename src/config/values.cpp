@@ -41,14 +41,16 @@ Syntax<Duration> duration_between(Duration least, Duration most) {
 }
 
 Syntax<std::size_t> word_among(const std::vector<std::string_view>& words) {
-  return {"WORD", one_of(words),
+  return {"WORD",
+          one_of(words),
           [words](std::string_view text) -> std::optional<std::size_t> {
             for (std::size_t index = 0; index < words.size(); ++index) {
               if (is_word(text, words[index])) return index;
             }
             return std::nullopt;
           },
-          [words](std::size_t index) { return std::string(words[index]); }};
+          [words](std::size_t index) { return std::string(words[index]); },
+          {words.begin(), words.end()}};
 }
 
 Syntax<bool> true_or_false() {

@@ -23,6 +23,8 @@ struct Syntax {
   std::string expected;
   std::function<std::optional<Value>(std::string_view)> parse;
   std::function<std::string(const Value&)> format;
+  /// Every value, if they are few words.
+  std::vector<std::string> choices;
 };
 
 Syntax<std::uint64_t> number_between(std::uint64_t least, std::uint64_t most);

@@ -1,0 +1,25 @@
+add_executable(describe_commands describe_commands.cpp)
+target_link_libraries(describe_commands PRIVATE ibrelay_cli)
+
+foreach(file IN ITEMS ibrelay.1 ibrelay.bash)
+  add_custom_command(OUTPUT ${file}
+                     COMMAND describe_commands ${CMAKE_CURRENT_SOURCE_DIR}/${file}.in ${file}
+                     DEPENDS describe_commands ${file}.in)
+endforeach()
+add_custom_target(ibrelay_manuals ALL DEPENDS ibrelay.1 ibrelay.bash)
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME relay)
+install(TARGETS ibrelay)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ibrelay.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ibrelay.bash RENAME ibrelay
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES ibrelay.sysusers RENAME ibrelay.conf DESTINATION lib/sysusers.d)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE RENAME copyright TYPE DOC)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/config/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
+configure_file(install_service.cmake.in install_service.cmake @ONLY)
+install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install_service.cmake)
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(debian/Package.cmake)
+endif()

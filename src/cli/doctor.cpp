@@ -1,0 +1,37 @@
+#include <fmt/format.h>
+
+#include "cli/command.hpp"
+#include "cli/settings.hpp"
+#include "config/load.hpp"
+#include "doctor/checks.hpp"
+
+namespace ibrelay::cli {
+namespace {
+
+int run_doctor(const Arguments& arguments) {
+  const std::string path = config_path(arguments);
+  const config::Config config = path.empty() ? config::Config() : config::load(path);
+
+  const auto machine = doctor::Machine::probe();
+  doctor::Report report;
+  doctor::check_devices(machine, report);
+  doctor::check_ports(machine, report);
+  doctor::check_memory(machine, report);
+  doctor::check_routes(config, report);
+  fmt::print("{}", report.to_string());
+  return report.count(doctor::Verdict::problem) == 0 ? exit_success : exit_failure;
+}
+
+}  // namespace
+
+Command doctor_command() {
+  Option file = config_option();
+  file.help = "Also try this file's listen addresses and backends";
+  return {.name = "doctor",
+          .summary = "Examine this machine's RDMA set-up, and say how to fix what is wrong",
+          .examples = {"ibrelay doctor", "ibrelay doctor --config relay.yaml"},
+          .options = {file},
+          .run = run_doctor};
+}
+
+}  // namespace ibrelay::cli

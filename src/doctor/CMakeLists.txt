@@ -1,0 +1,1 @@
+ibrelay_part(doctor ibrelay_config ibrelay_os)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/config.hpp"
+#include "doctor/machine.hpp"
+#include "doctor/report.hpp"
+
+// The checks of `ibrelay doctor`. None changes the machine, or connects to anything.
+namespace ibrelay::doctor {
+
+/// Devices, their nodes in /dev, and their place on PCIe and NUMA.
+void check_devices(const Machine& machine, Report& report);
+/// Each port's link, RoCE version and addresses, then how the ports answer ARP.
+void check_ports(const Machine& machine, Report& report);
+/// Memlock, huge pages and mappings.
+void check_memory(const Machine& machine, Report& report);
+
+/// Binds each listen address for a moment, and asks rdma_cm for a path to each backend.
+void check_routes(const config::Config& config, Report& report);
+
+}  // namespace ibrelay::doctor

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "config/config.hpp"
+#include "os/host.hpp"
+
+namespace ibrelay::doctor {
+
+/// What the checks read: the files under `root`, and what only system calls can tell.
+struct Machine {
+  /// Holds sys, proc and dev.
+  std::filesystem::path root = "/";
+  os::Host host;
+  /// By network interface.
+  std::map<std::string, std::vector<config::Subnet>> addresses;
+  /// The devices that libibverbs has a driver for.
+  std::vector<std::string> verbs_devices;
+  /// The active RDMA MTU in bytes, by "device:port".
+  std::map<std::string, unsigned> mtus;
+  /// The files in dev/infiniband that this user cannot read and write.
+  std::vector<std::string> forbidden_nodes;
+
+  static Machine probe();
+};
+
+/// The names in a folder, sorted; none if it cannot be read.
+std::vector<std::string> names_in(const std::filesystem::path& folder);
+/// False also if that cannot be told.
+bool is_there(const std::filesystem::path& path);
+
+}  // namespace ibrelay::doctor

@@ -1,0 +1,132 @@
+#include <fmt/format.h>
+#include <poll.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "doctor/checks.hpp"
+#include "ibrelay/cm.hpp"
+#include "ibrelay/error.hpp"
+
+namespace ibrelay::doctor {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::chrono::milliseconds resolve_timeout = 4s;
+
+std::string port_of(const CmId& id) {
+  if (id.get()->verbs == nullptr) return "every RDMA port";
+  return fmt::format("{}:{}", id.get()->verbs->device->name, id.get()->port_num);
+}
+
+std::string cause_of(const Error& error) { return std::generic_category().message(error.code()); }
+
+void report_bind_failure(const std::string& subject, const Address& address, const Error& error,
+                         Report& report) {
+  const std::string start = "cannot listen on " + address.to_string();
+  if (error.code() == EADDRINUSE) {
+    report.warning(subject, start + ": it is taken, which is right only if this relay is running",
+                   "rdma resource show cm_id  # then stop the other listener");
+  } else if (error.code() == EACCES) {
+    report.problem(subject, start + ": this user may not use ports below 1024",
+                   fmt::format("sudo sysctl -w net.ipv4.ip_unprivileged_port_start={}  # or grant "
+                               "CAP_NET_BIND_SERVICE",
+                               address.port()));
+  } else {
+    report.problem(subject,
+                   fmt::format("{}: no RDMA port has that address ({})", start, cause_of(error)),
+                   fmt::format("sudo ip address add {}/LENGTH dev INTERFACE  # one that rdma link "
+                               "shows; or listen on an address listed above",
+                               address.host()));
+  }
+}
+
+void check_listen(const std::string& subject, const Address& address, Report& report) {
+  const EventChannel channel;
+  const CmId id(channel, RDMA_PS_TCP);
+  try {
+    id.bind(address);
+    report.ok(subject, fmt::format("can listen on {}, on {}", address.to_string(), port_of(id)));
+  } catch (const Error& error) {
+    report_bind_failure(subject, address, error, report);
+  }
+}
+
+/// Throws Error unless the next event is `expected`.
+void await_event(const EventChannel& channel, rdma_cm_event_type expected, std::string_view call) {
+  pollfd readable{.fd = channel.get()->fd, .events = POLLIN};
+  ::poll(&readable, 1, static_cast<int>(2 * resolve_timeout.count()));
+  const auto event = channel.poll();
+  if (!event) throw Error(call, ETIMEDOUT);
+  if (event->get()->event != expected) throw Error(call, std::abs(event->get()->status));
+}
+
+/// Returns the way there, in words.
+std::string find_path(const Address& source, const Address& target) {
+  const EventChannel channel;
+  const CmId id(channel, RDMA_PS_TCP);
+  id.resolve_address(source, target, resolve_timeout);
+  await_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED, "rdma_resolve_addr");
+  id.resolve_route(resolve_timeout);
+  await_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED, "rdma_resolve_route");
+  return fmt::format("from {} on {}", id.local_address().host(), port_of(id));
+}
+
+void report_no_path(const std::string& subject, const Address& source, const Address& target,
+                    const Error& error, Report& report) {
+  const std::string text = fmt::format("has no path to {}: {}", target.to_string(), error.what());
+  if (error.code() == ETIMEDOUT || error.code() == EHOSTUNREACH) {
+    report.problem(subject, text, "ping -c 3 " + target.host() + "  # until the server answers");
+  } else if (error.code() == EADDRNOTAVAIL && source.family() != AF_UNSPEC) {
+    report.problem(subject, text,
+                   fmt::format("sudo ip address add {}/LENGTH dev INTERFACE  # or change source",
+                               source.host()));
+  } else {
+    report.problem(subject, text,
+                   fmt::format("sudo ip route add {} dev INTERFACE  # one that rdma link shows",
+                               target.host()));
+  }
+}
+
+void check_backend(const std::string& subject, const config::Backend& backend, Report& report) {
+  const config::Endpoint& endpoint = backend.endpoint;
+  const Address source = backend.source ? backend.source->address.value_or(Address()) : Address();
+  std::vector<Address> targets;
+  try {
+    targets = endpoint.address ? std::vector{*endpoint.address}
+                               : Address::resolve(endpoint.host, endpoint.port);
+  } catch (const Error&) {
+    report.problem(subject, "cannot resolve the name " + endpoint.host,
+                   fmt::format("echo 'ADDRESS {}' | sudo tee -a /etc/hosts  # or correct the name",
+                               endpoint.host));
+    return;
+  }
+  for (const Address& target : targets) {
+    try {
+      report.ok(subject,
+                fmt::format("has a path to {}, {}", target.to_string(), find_path(source, target)));
+      return;
+    } catch (const Error& error) {
+      if (&target == &targets.back()) report_no_path(subject, source, target, error, report);
+    }
+  }
+}
+
+}  // namespace
+
+void check_routes(const config::Config& config, Report& report) {
+  for (const config::Route& route : config.routes) {
+    const std::string subject = "route " + route.name;
+    try {
+      check_listen(subject, route.listen.address.value_or(Address()), report);
+    } catch (const Error&) {
+      report.problem(subject, "cannot be tried without an RDMA device and rdma_cm",
+                     "ibrelay doctor  # and apply its fixes first");
+      continue;
+    }
+    for (const config::Backend& backend : route.backends) check_backend(subject, backend, report);
+  }
+}
+
+}  // namespace ibrelay::doctor

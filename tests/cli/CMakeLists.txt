@@ -1,0 +1,11 @@
+# The program and its package as a user meets them, on this machine.
+foreach(name IN ITEMS commands install package)
+  add_test(NAME cli.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(cli.${name} PROPERTIES LABELS cli)
+endforeach()
+add_test(NAME cli.clone CONFIGURATIONS Long
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/clone.sh ${PROJECT_BINARY_DIR})
+
+# The lab's install suite runs what these two leave in the build folder.
+set_tests_properties(cli.package cli.clone PROPERTIES LABELS cli FIXTURES_SETUP installable
+                                                      TIMEOUT 3600)

@@ -1,0 +1,32 @@
+#!/bin/bash
+# Usage, exit statuses and `check`. Nothing here needs a device.
+# shellcheck source=common.sh
+source "${0%/*}/common.sh"
+PATH=$build:$PATH
+route=(--listen 192.0.2.1:7471 --to 198.51.100.2:7471)
+
+expect 0 '^ibrelay [0-9]+\.[0-9]+\.[0-9]+$' ibrelay --version
+expect 0 '^Examples:' ibrelay --help
+expect 2 '^Subcommands:' ibrelay
+expect 2 'did you mean check\?' ibrelay chekc
+expect 2 'did you mean --window\?' ibrelay check "${route[@]}" --windw=8
+expect 2 'give --config FILE, or --listen' ibrelay check
+expect 2 '^--to: missing' ibrelay check --listen 192.0.2.1:7471
+expect 2 'window' ibrelay check "${route[@]}" --window 1 --window 2
+expect 2 '^absent.yaml: cannot be read' ibrelay check -c absent.yaml
+
+printf 'routes:\n  - listen: 192.0.2.1:7471\n    to: 198.51.100.2:7471\n    windw: 8\n' >typo.yaml
+for command in check doctor; do
+  expect 2 '^typo.yaml:4: windw: unknown key; did you mean window\?$' ibrelay $command -c typo.yaml
+done
+
+expect 0 'address: "\[2001:db8::2\]:1"' ibrelay check "${route[@]}" --to '[2001:db8::2]:1'
+expect 0 'deny: \[192.0.2.8/32, 192.0.2.9/32\]' ibrelay check "${route[@]}" --deny 192.0.2.8,192.0.2.9
+expect 0 'max_message_size: 4KiB' ibrelay check "${route[@]}" --max-message-size='4 kb'
+expect 0 'level: debug' ibrelay check -c "$source_dir/config/minimal.yaml" --log-level debug
+
+# What it prints is a configuration with the same meaning.
+for example in "$source_dir"/config/*.yaml; do
+  ibrelay check --config "$example" >printed.yaml
+  expect_silence diff printed.yaml <(ibrelay check --config printed.yaml)
+done
