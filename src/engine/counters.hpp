@@ -34,11 +34,16 @@ struct Traffic {
   [[nodiscard]] std::uint64_t credits() const noexcept { return granted.get() - received.get(); }
 
   void count_arrivals(std::uint64_t messages, std::uint64_t their_bytes) noexcept {
-    received.add(messages);
+    const std::uint64_t total = received.get() + messages;
+    received.set(total);
     bytes.add(their_bytes);
-    const std::uint64_t left = credits();
-    if (left < fewest_credits.get()) fewest_credits.set(left);
-    if (left == 0) window_full.add(1);
+    const std::uint64_t left = granted.get() - total;
+    if (left < fewest_credits.get()) [[unlikely]] {
+      fewest_credits.set(left);
+    }
+    if (left == 0) [[unlikely]] {
+      window_full.add(1);
+    }
   }
 };
 

@@ -1,5 +1,7 @@
 #include "engine/lane.hpp"
 
+#include <cassert>
+
 namespace ibrelay::engine {
 
 Lane::Lane(std::uint64_t connection, Queues queues, Side from, Leg ingress, Leg egress, Slots slots)
@@ -16,100 +18,165 @@ Lane::Lane(std::uint64_t connection, Queues queues, Side from, Leg ingress, Leg 
 std::size_t Lane::complete(std::span<const ibv_wc> completions) {
   const ibv_wc& first = completions.front();
   const WorkId work(first.wr_id);
-  if (first.status != IBV_WC_SUCCESS) [[unlikely]] {
-    fail(first);
-  } else if (work.kind() == WorkKind::receive) {
-    if (mode_ == Mode::forwarding) [[likely]] {
-      return forward(completions);
+  if (first.status == IBV_WC_SUCCESS && mode_ == Mode::forwarding) [[likely]] {
+    if (work.kind() == WorkKind::receive) return forward(completions);
+    if (work.kind() == WorkKind::send && reposting_) [[likely]] {
+      return recycle(work.sequence());
     }
-    set_aside(first);
-  } else if (work.kind() == WorkKind::send) [[likely]] {
-    confirm(work.sequence());
-  } else {
-    probing_ = false;
   }
-  return 1;
+  return complete_slowly(first);
 }
 
 void Lane::flush() {
-  if (chain_length_ != 0) post_sends();
-  if (free_ != 0 && reposting_) repost();
+  if (chain_length_ != 0) post_sends(chain_first_, chain_last_, std::exchange(chain_length_, 0));
+  while (free_ != 0 && reposting_) {
+    const std::uint32_t count = std::min<std::uint32_t>(free_, batch_size);
+    free_ -= count;
+    repost(count);
+  }
   if (finishing_ && traffic_.confirmed.get() == traffic_.received.get()) [[unlikely]] {
     finishing_ = false;
     report(Done{Step::leg_ended});
   }
 }
 
-inline Lane::Arrival Lane::arrival_of(const ibv_wc& completion) {
-  Arrival arrival{completion.byte_len, completion.imm_data, WorkId(completion.wr_id).sequence(),
-                  IBV_WR_SEND};
-  if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
-    arrival.opcode = IBV_WR_SEND_WITH_IMM;
+/// Makes the send that passes on what a receive brought. Returns its length.
+inline std::uint32_t Lane::fill(SendRequests::Entry& entry, const ibv_wc& arrival) const {
+  const std::uint16_t slot = WorkId(arrival.wr_id).sequence();
+  entry.buffer = {slots_.address(slot), arrival.byte_len, egress_.lkey};
+  ibv_send_wr& request = entry.request;
+  static_assert(WorkId().with(WorkKind::receive, 0) == 0);
+  request.wr_id = arrival.wr_id | WorkId().with(WorkKind::send, 0);
+  request.next = &(&entry)[1].request;
+  request.opcode = IBV_WR_SEND;
+  // A completion does not show whether the sender solicited, and the receiver may depend on it.
+  request.send_flags = IBV_SEND_SOLICITED;
+  if ((arrival.wc_flags & IBV_WC_WITH_IMM) != 0) {
+    request.opcode = IBV_WR_SEND_WITH_IMM;
+    request.imm_data = arrival.imm_data;
     // No key of ours allows a write, so one that got here was empty.
-    if (completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM) [[unlikely]] {
-      arrival.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-      arrival.length = 0;
+    if (arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM) [[unlikely]] {
+      request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+      entry.buffer.length = 0;
     }
   }
-  return arrival;
+  request.num_sge = entry.buffer.length != 0 ? 1 : 0;
+  return entry.buffer.length;
 }
 
-inline void Lane::fill(SendRequests::Entry& entry, Arrival arrival) const {
-  entry.buffer = {slots_.address(arrival.slot), arrival.length, egress_.lkey};
-  entry.request.wr_id = id().with(WorkKind::send, arrival.slot);
-  entry.request.next = &(&entry)[1].request;
-  entry.request.num_sge = arrival.length != 0 ? 1 : 0;
-  entry.request.opcode = arrival.opcode;
-  // A completion does not show whether the sender solicited, and the receiver may depend on it.
-  entry.request.send_flags = IBV_SEND_SOLICITED;
-  entry.request.imm_data = arrival.immediate;
-}
-
-/// Adds the next `count` of the batch's requests, already filled, to this lane's chain.
-inline void Lane::enqueue(std::size_t count) {
-  Workbench& workbench = bench();
-  ibv_send_wr* const first = &workbench.batch_sends[workbench.batch_sends_used].request;
-  (chain_length_ == 0 ? chain_first_ : chain_last_->next) = first;
-  workbench.batch_sends_used += count;
-  chain_last_ = &workbench.batch_sends[workbench.batch_sends_used - 1].request;
-  chain_length_ += static_cast<std::uint32_t>(count);
-}
-
-inline std::size_t Lane::forward(std::span<const ibv_wc> completions) {
+[[gnu::noinline]] std::size_t Lane::forward(std::span<const ibv_wc> completions) {
   const WorkId run(completions.front().wr_id);
-  SendRequests::Entry* const entries = &bench().batch_sends[bench().batch_sends_used];
-  std::size_t count = 0;
-  std::uint64_t bytes = 0;
-  do {
-    const Arrival arrival = arrival_of(completions[count]);
-    fill(entries[count], arrival);
-    bytes += arrival.length;
-  } while (++count < completions.size() &&
-           run.same_task_and_kind(WorkId(completions[count].wr_id)) &&
-           completions[count].status == IBV_WC_SUCCESS);
-  enqueue(count);
+  SendRequests::Entry* const first = &bench().batch_sends[bench().batch_sends_used];
+  SendRequests::Entry* last = first;
+  std::uint64_t bytes = fill(*first, completions.front());
+  std::size_t count = 1;
+  for (; count != completions.size(); ++count) {
+    const ibv_wc& next = completions[count];
+    if (!run.same_task_and_kind(WorkId(next.wr_id)) || next.status != IBV_WC_SUCCESS) break;
+    bytes += fill(*++last, next);
+  }
   traffic_.count_arrivals(count, bytes);
+  // Only a later completion of this batch could lengthen the chain.
+  if (count == completions.size() && chain_length_ == 0) [[likely]] {
+    post_sends(&first->request, &last->request, count);
+  } else {
+    enqueue(&first->request, &last->request, count);
+  }
   return count;
 }
 
-void Lane::set_aside(const ibv_wc& completion) {
-  const Arrival arrival = arrival_of(completion);
-  traffic_.count_arrivals(1, arrival.length);
+inline void Lane::enqueue(ibv_send_wr* first, ibv_send_wr* last, std::size_t count) {
+  (chain_length_ == 0 ? chain_first_ : chain_last_->next) = first;
+  chain_last_ = last;
+  chain_length_ += static_cast<std::uint32_t>(count);
+  bench().batch_sends_used += count;
+  flush_later();
+}
+
+inline void Lane::post_sends(ibv_send_wr* first, ibv_send_wr* last, std::size_t count) {
+  last->next = nullptr;
+  last->send_flags = IBV_SEND_SOLICITED | IBV_SEND_SIGNALED;
+  bench().counters.send_posts.add(1);
+  ibv_send_wr* refused = nullptr;
+  if (const int code = ibv_post_send(egress_.qp, first, &refused)) [[unlikely]] {
+    refuse_sends(first, refused, code);
+  } else {
+    traffic_.sent.add(count);
+  }
+}
+
+[[gnu::cold]] void Lane::refuse_sends(const ibv_send_wr* first, const ibv_send_wr* refused, int code) {
+  // With no request named, any of them may have gone out.
+  for (const ibv_send_wr* request = first; request != refused && request != nullptr;
+       request = request->next) {
+    traffic_.sent.add(1);
+  }
+  mode_ = Mode::blocked;
+  report_fault({opposite(from_), Fault::Kind::post, code});
+}
+
+/// One chain was signalled once, so its slots go back as one chain.
+[[gnu::noinline]] std::size_t Lane::recycle(std::uint32_t last_slot) {
+  const std::uint32_t count = confirm(last_slot);
+  assert(count <= batch_size);
+  repost(count);
+  return 1;
+}
+
+/// Sends complete in order, so the one signalled speaks for all before it. Returns how many.
+inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
+  // Here slots count from 1, so that the last one needs no wrapping to 0.
+  const std::uint32_t before = std::exchange(last_confirmed_, last_slot + 1);
+  std::uint32_t count = last_confirmed_ - before;
+  if (last_confirmed_ <= before) [[unlikely]] {
+    count += slots_.count;
+  }
+  traffic_.confirmed.add(count);
+  return count;
+}
+
+inline void Lane::repost(std::uint32_t count) {
+  traffic_.granted.add(count);
+  const auto next_slot = [this, window = slots_.count] {
+    if (next_free_ == window) [[unlikely]] {
+      next_free_ = 0;
+    }
+    return next_free_++;
+  };
+  if (const int code = post_receive_chain(ingress_, slots_, WorkKind::receive, count, next_slot)) {
+    refuse_receives(code);
+  }
+}
+
+[[gnu::cold]] void Lane::refuse_receives(int code) {
+  reposting_ = false;
+  report_fault({from_, Fault::Kind::post, code});
+}
+
+/// All that is not a message or its acknowledgement on an open connection.
+[[gnu::noinline]] std::size_t Lane::complete_slowly(const ibv_wc& completion) {
+  flush_later();
+  const WorkId work(completion.wr_id);
+  if (completion.status != IBV_WC_SUCCESS) {
+    fail(completion);
+  } else if (work.kind() == WorkKind::receive) {
+    set_aside(completion);
+  } else if (work.kind() == WorkKind::send) {
+    const std::uint32_t count = confirm(work.sequence());
+    if (mode_ != Mode::discarding) free_ += count;
+  } else {
+    probing_ = false;
+  }
+  return 1;
+}
+
+void Lane::set_aside(const ibv_wc& arrival) {
+  traffic_.count_arrivals(1, arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : arrival.byte_len);
   if (mode_ == Mode::discarding) ++free_;
   if (mode_ == Mode::holding) {
     if (held_.empty() && from_ == Side::client) report(Heard{});
     held_.push_back(arrival);
   }
-}
-
-/// Sends complete in order, so the one signalled speaks for all before it.
-inline void Lane::confirm(std::uint32_t last_slot) {
-  const std::uint32_t end = last_slot + 1;
-  const std::uint32_t count =
-      end > oldest_in_flight_ ? end - oldest_in_flight_ : end + slots_.count - oldest_in_flight_;
-  oldest_in_flight_ = end == slots_.count ? 0 : end;
-  traffic_.confirmed.add(count);
-  if (mode_ != Mode::discarding) free_ += count;
 }
 
 void Lane::fail(const ibv_wc& completion) {
@@ -123,39 +190,6 @@ void Lane::fail(const ibv_wc& completion) {
   chain_length_ = 0;
   report_fault({opposite(from_), kind == WorkKind::probe ? Fault::Kind::probe : Fault::Kind::send,
                 completion.status});
-}
-
-inline void Lane::post_sends() {
-  chain_last_->next = nullptr;
-  chain_last_->send_flags |= IBV_SEND_SIGNALED;
-  bench().counters.send_posts.add(1);
-  ibv_send_wr* refused = nullptr;
-  if (const int code = ibv_post_send(egress_.qp, chain_first_, &refused)) [[unlikely]] {
-    refuse_sends(refused, code);
-  } else {
-    traffic_.sent.add(chain_length_);
-  }
-  chain_length_ = 0;
-}
-
-void Lane::refuse_sends(const ibv_send_wr* refused, int code) {
-  // With no request named, any of them may have gone out.
-  for (const ibv_send_wr* request = chain_first_; request != refused && request != nullptr;
-       request = request->next) {
-    traffic_.sent.add(1);
-  }
-  mode_ = Mode::blocked;
-  report_fault({opposite(from_), Fault::Kind::post, code});
-}
-
-inline void Lane::repost() {
-  traffic_.granted.add(free_);
-  std::uint32_t slot = oldest_free_;
-  reposting_ = post_receives(from_, ingress_, slots_, WorkKind::receive, std::exchange(free_, 0),
-                             [&slot, window = slots_.count] {
-                               return std::exchange(slot, slot + 1 == window ? 0 : slot + 1);
-                             });
-  oldest_free_ = slot;
 }
 
 void Lane::take(Step step, Side side) {
@@ -172,6 +206,7 @@ void Lane::take(Step step, Side side) {
       break;
     case Step::leg_ended:
       if (side == from_) {
+        reposting_ = false;
         finishing_ = true;
       } else {
         discard();
@@ -187,17 +222,14 @@ void Lane::take(Step step, Side side) {
 
 void Lane::open() {
   mode_ = Mode::forwarding;
-  for (std::span<const Arrival> rest = held_; !rest.empty() && mode_ == Mode::forwarding;) {
+  for (std::span<const ibv_wc> rest = held_; !rest.empty() && mode_ == Mode::forwarding;) {
     const std::size_t count = std::min(rest.size(), batch_size);
-    for (std::size_t index = 0; index < count; ++index) {
-      fill(bench().batch_sends[index], rest[index]);
-    }
-    enqueue(count);
-    post_sends();
-    bench().batch_sends_used = 0;
+    SendRequests& sends = bench().batch_sends;
+    for (std::size_t index = 0; index < count; ++index) fill(sends[index], rest[index]);
+    post_sends(&sends[0].request, &sends[count - 1].request, count);
     rest = rest.subspan(count);
   }
-  held_ = std::vector<Arrival>();
+  held_ = std::vector<ibv_wc>();
 }
 
 /// An empty write needs no key and consumes no receive, but a dead peer fails to acknowledge it.

@@ -26,26 +26,21 @@ class Lane final : public Task {
     discarding,  ///< Receive and count, so that the surviving peer cannot block.
   };
 
-  /// What a held message needs of its completion.
-  struct Arrival {
-    std::uint32_t length;
-    std::uint32_t immediate;
-    std::uint16_t slot;
-    ibv_wr_opcode opcode;
-  };
-
-  static Arrival arrival_of(const ibv_wc& completion);
-  void fill(SendRequests::Entry& entry, Arrival arrival) const;
-  void enqueue(std::size_t count);
-
   std::size_t forward(std::span<const ibv_wc> completions);
-  void set_aside(const ibv_wc& completion);
-  void confirm(std::uint32_t last_slot);
+  std::uint32_t fill(SendRequests::Entry& entry, const ibv_wc& arrival) const;
+  void enqueue(ibv_send_wr* first, ibv_send_wr* last, std::size_t count);
+  void post_sends(ibv_send_wr* first, ibv_send_wr* last, std::size_t count);
+  void refuse_sends(const ibv_send_wr* first, const ibv_send_wr* refused, int code);
+
+  std::size_t recycle(std::uint32_t last_slot);
+  std::uint32_t confirm(std::uint32_t last_slot);
+  void repost(std::uint32_t count);
+  void refuse_receives(int code);
+
+  std::size_t complete_slowly(const ibv_wc& completion);
+  void set_aside(const ibv_wc& arrival);
   void fail(const ibv_wc& completion);
 
-  void post_sends();
-  void refuse_sends(const ibv_send_wr* refused, int code);
-  void repost();
   void open();
   void probe();
   void discard();
@@ -57,10 +52,10 @@ class Lane final : public Task {
   bool probing_ = false;
   Side from_;
 
-  /// The ring: `free_` slots from `oldest_free_` await reposting, and sends in flight follow them.
-  std::uint32_t oldest_free_ = 0;
+  /// The ring: `free_` slots from `next_free_` await reposting, and sends in flight follow them.
+  std::uint32_t next_free_ = 0;
   std::uint32_t free_;
-  std::uint32_t oldest_in_flight_ = 0;
+  std::uint32_t last_confirmed_ = 0;
 
   /// Sends made of this batch's arrivals.
   std::uint32_t chain_length_ = 0;
@@ -71,7 +66,7 @@ class Lane final : public Task {
   Leg egress_;
   Slots slots_;
   Traffic traffic_;
-  std::vector<Arrival> held_;
+  std::vector<ibv_wc> held_;
 };
 
 }  // namespace ibrelay::engine

@@ -57,13 +57,15 @@ class Requests {
 
   Entry& operator[](std::size_t index) { return entries_[index]; }
 
-  /// Posts the first `count`, by cutting the chain there and mending it. Returns an errno value.
-  int post(ibv_qp* qp, std::size_t count, Request*& refused) {
-    Request& last = entries_[count - 1].request;
-    last.next = nullptr;
-    const int result = post_chain(qp, &entries_[0].request, &refused);
-    last.next = &entries_[count].request;
+  /// Posts a stretch, by cutting the chain after `last` and mending it. Returns an errno value.
+  static int post(ibv_qp* qp, Entry* first, Entry* last, Request*& refused) {
+    last->request.next = nullptr;
+    const int result = post_chain(qp, &first->request, &refused);
+    last->request.next = &last[1].request;
     return result;
+  }
+  int post(ibv_qp* qp, std::size_t count, Request*& refused) {
+    return post(qp, &entries_[0], &entries_[count - 1], refused);
   }
 
  private:

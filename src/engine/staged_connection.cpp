@@ -118,6 +118,7 @@ std::uint32_t StagedConnection::send_depth(const protocols::Shape& shape, Side s
 }
 
 std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
+  flush_later();
   const WorkId run(completions.front().wr_id);
   const Side side = side_of(run.kind());
   std::size_t count = 0;

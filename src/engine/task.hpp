@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "engine/mail.hpp"
 #include "engine/requests.hpp"
@@ -14,6 +15,9 @@ namespace ibrelay::engine {
 
 /// What a worker lends its tasks.
 struct Workbench {
+  /// The tasks to flush at the end of this batch.
+  std::size_t unflushed_count = 0;
+  std::array<Task*, batch_size> unflushed{};
   /// Shared out among the lanes of one batch, from complete() until flush().
   SendRequests batch_sends;
   std::size_t batch_sends_used = 0;
@@ -40,7 +44,7 @@ class alignas(os::cache_line) Task {
   /// Takes in the first completion, which is its own, and any like it that follow. Returns how
   /// many.
   virtual std::size_t complete(std::span<const ibv_wc> completions) = 0;
-  /// Posts all that the last completions, or the last step, made ready.
+  /// Posts all that is ready. It follows every step, and a batch in which flush_later() was called.
   virtual void flush() = 0;
   virtual void take(Step step, Side side) = 0;
   /// From any thread: post nothing more, where a late post could do harm.
@@ -49,6 +53,11 @@ class alignas(os::cache_line) Task {
  protected:
   [[nodiscard]] Workbench& bench() const { return *bench_; }
   [[nodiscard]] WorkId id() const { return id_; }
+
+  /// Only from complete().
+  void flush_later() {
+    if (!std::exchange(unflushed_, true)) bench_->unflushed[bench_->unflushed_count++] = this;
+  }
 
   void report(News news) const;
   /// Reports a leg's first fault, and its first that says more than "flushed".
@@ -59,24 +68,31 @@ class alignas(os::cache_line) Task {
   template <typename NextSlot>
   bool post_receives(Side side, Leg leg, Slots slots, WorkKind kind, std::size_t count,
                      NextSlot next_slot) {
-    const std::uint64_t first_id = id_.with(kind, 0);
-    while (count != 0) {
-      const std::size_t length = std::min(count, batch_size);
-      ReceiveRequests& receives = bench_->receives;
-      for (std::size_t index = 0; index < length; ++index) {
-        const std::uint32_t slot = next_slot();
-        receives[index].buffer = {slots.address(slot), slots.size, leg.lkey};
-        receives[index].request.wr_id = first_id | slot;
-      }
-      bench_->counters.receive_posts.add(1);
-      ibv_recv_wr* refused = nullptr;
-      if (const int code = receives.post(leg.qp, length, refused)) [[unlikely]] {
+    for (std::size_t length = 0; count != 0; count -= length) {
+      length = std::min(count, batch_size);
+      if (const int code = post_receive_chain(leg, slots, kind, length, next_slot)) [[unlikely]] {
         report_fault({side, Fault::Kind::post, code});
         return false;
       }
-      count -= length;
     }
     return true;
+  }
+
+  /// Posts one chain, of from 1 to batch_size receives. Returns an errno value.
+  template <typename NextSlot>
+  int post_receive_chain(const Leg& leg, const Slots& slots, WorkKind kind, std::size_t length,
+                         NextSlot&& next_slot) {
+    bench_->counters.receive_posts.add(1);
+    ReceiveRequests::Entry* const first = &bench_->receives[0];
+    ReceiveRequests::Entry* last = first;
+    for (;; ++last) {
+      const std::uint32_t slot = next_slot();
+      last->buffer = {slots.address(slot), slots.size, leg.lkey};
+      last->request.wr_id = id_.with(kind, 0) | slot;
+      if (--length == 0) break;
+    }
+    ibv_recv_wr* refused;
+    return ReceiveRequests::post(leg.qp, first, last, refused);
   }
 
  private:
@@ -85,7 +101,7 @@ class alignas(os::cache_line) Task {
 
   Workbench* bench_ = nullptr;
   WorkId id_;
-  bool touched_ = false;
+  bool unflushed_ = false;
   PerSide<Reported> reported_{};
   std::uint64_t connection_;
   Queues queues_;

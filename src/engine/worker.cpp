@@ -24,7 +24,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
   if (asleep_) [[unlikely]] {
     asleep_ = false;
     worked |= poll_quiet(queues_.size());
-  } else if (!worked || ++turns_ % busy_turns_per_quiet_poll == 0) {
+  } else if (active_ != queues_.size() && (!worked || ++turns_ % busy_turns_per_quiet_poll == 0)) {
     worked |= poll_quiet(1);
   }
   if (!worked) return rest(clock);
@@ -32,11 +32,11 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
   return os::at_once;
 }
 
-inline bool Worker::poll_active() {
+[[gnu::always_inline]] inline bool Worker::poll_active() {
   bool worked = false;
   for (std::size_t index = 0; index < active_; ++index) {
     Polled& polled = queues_[index];
-    if (poll(polled.cq) != 0) {
+    if (poll(polled.cq) != 0) [[likely]] {
       polled.empty_polls = 0;
       worked = true;
     } else if (++polled.empty_polls == empty_polls_until_quiet) [[unlikely]] {
@@ -63,7 +63,7 @@ bool Worker::poll_quiet(std::size_t count) {
 }
 
 /// A queue that cannot be polled also raises a device event, on which control ends its users.
-inline std::size_t Worker::poll(ibv_cq* cq) {
+[[gnu::always_inline]] inline std::size_t Worker::poll(ibv_cq* cq) {
   const int result = ibv_poll_cq(cq, batch_size, completions_.data());
   if (result <= 0) return 0;
   const auto count = static_cast<std::size_t>(result);
@@ -71,22 +71,23 @@ inline std::size_t Worker::poll(ibv_cq* cq) {
   return count;
 }
 
-inline void Worker::dispatch(std::span<const ibv_wc> completions) {
+[[gnu::always_inline]] inline void Worker::dispatch(std::span<const ibv_wc> completions) {
   bench_.counters.completions.add(completions.size());
-  std::size_t touched = 0;
   do {
     const WorkId work(completions.front().wr_id);
     const Seat& seat = seats_[work.index()];
     std::size_t taken = 1;
     if (seat.id.same_task(work)) [[likely]] {
-      if (!std::exchange(seat.task->touched_, true)) touched_[touched++] = seat.task;
       taken = seat.task->complete(completions);
     }
     completions = completions.subspan(taken);
   } while (!completions.empty());
+  if (bench_.unflushed_count != 0) flush_tasks();
+}
 
-  for (Task* task : std::span(touched_).first(touched)) {
-    task->touched_ = false;
+[[gnu::noinline]] void Worker::flush_tasks() {
+  for (Task* task : std::span(bench_.unflushed).first(std::exchange(bench_.unflushed_count, 0))) {
+    task->unflushed_ = false;
     task->flush();
   }
   bench_.batch_sends_used = 0;
@@ -101,7 +102,7 @@ void Worker::sweep(const Queue& queue) {
   }
 }
 
-os::TimePoint Worker::rest(const os::Clock& clock) {
+[[gnu::noinline]] os::TimePoint Worker::rest(const os::Clock& clock) {
   if (!spin_) return os::at_once;
   const os::TimePoint now = clock.now();
   idle_since_ = std::min(idle_since_, now);
@@ -137,7 +138,7 @@ bool Worker::arm() {
 }
 
 /// One command a turn, so that a storm of them cannot stall traffic.
-bool Worker::obey() {
+[[gnu::noinline]] bool Worker::obey() {
   const std::optional<Command> command = commands_.receive();
   std::visit([this](const auto& each) { carry_out(each); }, *command);
   // After a probe there is nothing to spin for.

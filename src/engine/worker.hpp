@@ -42,6 +42,7 @@ class Worker final : public os::Loop {
   bool poll_quiet(std::size_t count);
   std::size_t poll(ibv_cq* cq);
   void dispatch(std::span<const ibv_wc> completions);
+  void flush_tasks();
   void sweep(const Queue& queue);
 
   os::TimePoint rest(const os::Clock& clock);
@@ -70,7 +71,6 @@ class Worker final : public os::Loop {
   bool asleep_ = false;
 
   std::array<ibv_wc, batch_size> completions_{};
-  std::array<Task*, batch_size> touched_{};
   Workbench bench_;
   os::Mailbox<Command> commands_;
   os::Poller sleep_set_;
