@@ -5,6 +5,8 @@ find_package(Threads REQUIRED)
 add_library(ibrelay_null_device SHARED null_device/objects.cpp null_device/data_path.cpp)
 target_include_directories(ibrelay_null_device PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
                                                       ${IBRELAY_RDMA_CORE_INCLUDE_DIRS})
+# Packing its few scalar fields into vector registers only lengthens the path.
+target_compile_options(ibrelay_null_device PRIVATE -fno-tree-vectorize)
 target_link_options(ibrelay_null_device INTERFACE LINKER:--no-as-needed)
 
 # NAME_bench.cpp, or the folder NAME_bench, becomes a program that runs on the null device. That
@@ -18,6 +20,9 @@ foreach(program IN LISTS programs)
 endforeach()
 target_link_libraries(engine_bench PRIVATE ibrelay_engine)
 ibrelay_optimise_at_link_time(engine_bench)
+
+add_executable(textbook_relay textbook_relay.cpp)
+target_link_libraries(textbook_relay PRIVATE ibrelay::ibrelay fmt::fmt)
 
 # engine_bench prints nothing unless the relay's counts and the device's agree.
 function(ibrelay_count_test name doorbells completions)

@@ -15,8 +15,7 @@ namespace {
 class Rig {
  public:
   explicit Rig(const Options& options) {
-    null_device::Settings settings{.batch = options.batch,
-                                   .burst = options.interleave ? 1 : options.batch};
+    null_device::Settings settings{.batch = options.batch, .interleave = options.interleave};
     settings.max_cqe = options.max_cqe.value_or(settings.max_cqe);
     null_device::configure(settings);
     // The device raises no events, so a worker must never sleep.

@@ -18,8 +18,8 @@ struct Settings {
   int max_cqe = (1 << 22) - 1;
   /// The most receives that complete in one poll.
   std::uint32_t batch = 1;
-  /// The most that one QP adds to a poll. Then it waits until every other has had its turn.
-  std::uint32_t burst = 1;
+  /// QPs take turns. A turn brings one whole batch, or if this is set, one message of a batch.
+  bool interleave = false;
 };
 
 /// Applies to devices opened afterwards.

@@ -50,8 +50,11 @@ void ibv_free_device_list(ibv_device** /*list*/) {}
 const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
 ibv_context* ibv_open_device(ibv_device* device) {
-  return new null::NullContext{
-      {.device = device, .ops = null::data_path(), .cmd_fd = -1, .async_fd = -1}, configured};
+  return new null::NullContext{{.device = device,
+                                .ops = null::data_path(configured.interleave, /*with_peers=*/false),
+                                .cmd_fd = -1,
+                                .async_fd = -1},
+                               configured};
 }
 
 int ibv_close_device(ibv_context* context) {
@@ -124,7 +127,9 @@ ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
       {.posted = null::EntryRing<null::PostedReceive>(wanted->cap.max_recv_wr),
        .key = domain->handle,
        .qp_num = number},
-      {.queue = wanted->send_cq, .key = domain->handle, .qp_num = number}};
+      {.completions = static_cast<null::NullQueue*>(wanted->send_cq),
+       .key = domain->handle,
+       .qp_num = number}};
 }
 
 int ibv_modify_qp(ibv_qp* pair, ibv_qp_attr* attributes, int mask) {
