@@ -1,10 +1,9 @@
 #pragma once
 
-#include <poll.h>
-
 #include <cstdint>
-#include <vector>
+#include <list>
 
+#include "ibrelay/descriptor.hpp"
 #include "load/session.hpp"
 
 namespace ibrelay::load {
@@ -14,14 +13,13 @@ class Scheduler {
  public:
   struct Outcome {
     bool progressed = false;
-    bool other_is_readable = false;
+    bool listener_is_readable = false;
   };
 
-  /// `other` is one more descriptor to watch.
-  explicit Scheduler(bool sleeps, int other = -1);
+  explicit Scheduler(bool sleeps, const Listener* listener = nullptr);
 
   void add(Session& session);
-  void remove(const Session& session);
+  void remove(Session& session);
   /// For work that no completion announces.
   void wake_all();
 
@@ -35,13 +33,14 @@ class Scheduler {
     Rest rest = Rest::busy;
   };
 
+  void watch(int descriptor, Entry* entry) const;
   bool give_turn(Entry& entry) const;
   bool look_at_descriptors(bool may_wait);
 
   bool sleeps_;
-  std::vector<Entry> entries_;
-  /// One for each entry, and then the other.
-  std::vector<pollfd> descriptors_;
+  Descriptor epoll_;
+  std::list<Entry> entries_;
+  Clock::duration look_interval_{};
   Clock::time_point next_look_;
 };
 

@@ -127,17 +127,17 @@ class Server {
         free_memory_(resources.memory_limit),
         log_(log),
         listener_(address, resources.connection_options()),
-        scheduler_(resources.sleep, listener_.descriptor()) {
+        scheduler_(resources.sleep, &listener_) {
     log_.info("ready", {{"listen", listener_.id().local_address().to_string()}});
   }
 
   void turn() {
-    if (scheduler_.turn().other_is_readable) admit();
+    if (scheduler_.turn().listener_is_readable) admit();
     if (const auto now = Clock::now(); now >= next_idle_check_) {
       for (ServerSession& session : sessions_) session.end_if_idle();
       next_idle_check_ = now + idle_limit;
     }
-    sessions_.remove_if([this](const ServerSession& session) {
+    sessions_.remove_if([this](ServerSession& session) {
       if (session.is_over()) scheduler_.remove(session);
       return session.is_over();
     });

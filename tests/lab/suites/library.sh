@@ -134,3 +134,21 @@ case_bench_explains_a_missing_or_unable_server() {
     bench --direct 198.51.100.1:7500 --sizes 4M --window 1
   bench --direct 198.51.100.1:7500 --sizes 64 --count 1 --measure latency
 }
+
+# A client shows its progress only once messages flow.
+start_endless_client() {
+  local command='exec ibrelay bench run --direct 198.51.100.1:7500 --sleep --sizes 64 --duration 1h'
+  start "$1" script -qefc "$command" /dev/null
+  await_log "$1" '%.*%'
+}
+
+case_bench_ends_survive_each_other() {
+  start_bench_server
+  start_endless_client doomed
+  crash doomed
+  await_log server 'measurement failed'
+  start_endless_client survivor
+  crash server
+  finish survivor 1
+  expect_log survivor 'ibrelay: throughput at 64B?, direct '
+}

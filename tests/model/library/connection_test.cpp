@@ -32,8 +32,8 @@ bool becomes_readable(int descriptor, std::chrono::milliseconds patience = 60s) 
 struct OneDevice {
   OneDevice() { fabric.add_device(host, {.name = "dev0"}, "192.0.2.1"); }
   ~OneDevice() {
-    CHECK(fabric.take_violations() == std::vector<std::string>());
-    CHECK(fabric.leaks(host) == std::vector<std::string>());
+    CHECK_THAT(fabric.take_violations(), Catch::Equals(std::vector<std::string>()));
+    CHECK_THAT(fabric.leaks(host), Catch::Equals(std::vector<std::string>()));
   }
 
   model::Fabric fabric{1};

@@ -37,8 +37,8 @@ struct XrcFabric {
   ~XrcFabric() {
     std::error_code ignored;
     std::filesystem::remove_all(folder, ignored);
-    CHECK(fabric.take_violations() == std::vector<std::string>());
-    CHECK(fabric.leaks(host) == std::vector<std::string>());
+    CHECK_THAT(fabric.take_violations(), Catch::Equals(std::vector<std::string>()));
+    CHECK_THAT(fabric.leaks(host), Catch::Equals(std::vector<std::string>()));
   }
 
   static void join(const XrcSender& sender, const XrcReceivePair& receiver) {
