@@ -48,13 +48,16 @@ unpack_kernel() {
 }
 
 make_initrd() {
-  local kernel_dir=$1 module number=10
+  local kernel_dir=$1 module number=10 version
+  version=$(ls "$kernel_dir/lib/modules")
   mkdir -p root/{bin,modules}
   cp "$(command -v busybox)" root/bin/
   cp "$source_dir/scripts/guest/initrd-init" root/init
-  modprobe -C /dev/null -d "$kernel_dir" -S "$(ls "$kernel_dir/lib/modules")" --show-depends \
-    -a virtio_pci 9pnet_virtio 9p overlay | awk '$1 == "insmod" && !seen[$2]++ {print $2}' |
-    while read -r module; do cp "$module" "root/modules/$((number++))-${module##*/}"; done
+  modprobe -C /dev/null -d "$kernel_dir" -S "$version" --show-depends \
+    -a virtio_pci 9pnet_virtio 9p overlay | grep -o '/kernel/[^ ]*\.ko' | awk '!seen[$0]++' |
+    while read -r module; do
+      cp "$kernel_dir/lib/modules/$version$module" "root/modules/$((number++))-${module##*/}"
+    done
   (cd root && find . | cpio -o -H newc --quiet) >initrd
   rm -r root
 }
