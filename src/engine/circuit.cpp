@@ -59,9 +59,11 @@ Leg Circuit::make_qp(Side side, ibv_qp_type type, const Queue& sends, const Queu
                             .max_recv_wr = depths.receive,
                             .max_send_sge = 1,
                             .max_recv_sge = 1};
-  qps_[side] = QueuePair(
-      domain(side),
-      {.send_cq = sends.cq.get(), .recv_cq = receives.cq.get(), .cap = capacity, .qp_type = type});
+  qps_[side] = QueuePair(domain(side), {.qp_context = &connection_,
+                                        .send_cq = sends.cq.get(),
+                                        .recv_cq = receives.cq.get(),
+                                        .cap = capacity,
+                                        .qp_type = type});
   return {qps_[side].get(), lkeys_[side]};
 }
 

@@ -43,6 +43,11 @@ class Circuit {
   /// Destroys the tasks and QPs, and returns their completions.
   void dismantle();
 
+  /// The connection that owns a QP which a device event names.
+  static std::uint64_t connection_of(const ibv_qp* qp) {
+    return *static_cast<const std::uint64_t*>(qp->qp_context);
+  }
+
   /// Whether what an ended leg brought may still be forwarded.
   [[nodiscard]] virtual bool delivers_after_close() const { return false; }
   /// The rest need it assembled.

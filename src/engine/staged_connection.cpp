@@ -113,8 +113,7 @@ std::uint32_t StagedConnection::region_budget(const protocols::Shape& shape) {
 std::uint32_t StagedConnection::send_depth(const protocols::Shape& shape, Side side) {
   constexpr std::uint32_t probe = 1;
   if (side == Side::server) return shape.request_slots + probe;
-  const std::uint32_t local_answers = shape.request_slots;
-  return shape.reply_slots + local_answers + region_budget(shape) + probe;
+  return shape.reply_slots + region_budget(shape) + probe;
 }
 
 std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
@@ -155,10 +154,10 @@ void StagedConnection::take(Step step, Side /*side*/) {
   }
 }
 
-inline void StagedConnection::send_on(Side to, Side origin, std::uint32_t slot,
-                                      std::uint32_t length, Transaction* transaction) {
+inline void StagedConnection::send_on(Side to, std::uint32_t slot, std::uint32_t length,
+                                      Transaction* transaction) {
   sides_[to].errands.push(
-      {Errand::Kind::send, origin, static_cast<std::uint16_t>(slot), length, transaction});
+      {Errand::Kind::send, static_cast<std::uint16_t>(slot), length, transaction});
 }
 
 inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
@@ -184,10 +183,8 @@ inline void StagedConnection::on_request(std::uint16_t slot, std::uint32_t lengt
     track(request, slot, length);
   } else if (request.action == Action::fail) {
     halt(protocol_fault(Side::client, request.fault));
-  } else if (request.action == Action::forward) {
-    send_on(Side::server, Side::client, slot, length);
   } else {
-    send_on(Side::client, Side::client, slot, std::min(request.answer_length, length));
+    send_on(Side::server, slot, length);
   }
 }
 
@@ -287,7 +284,7 @@ inline bool StagedConnection::stage(Transaction& transaction) {
 inline void StagedConnection::forward(Transaction& first) {
   for (Transaction* each = &first; each != nullptr; each = each->partner) {
     each->at_server = true;
-    send_on(Side::server, Side::client, each->slot, each->length);
+    send_on(Side::server, each->slot, each->length);
   }
 }
 
@@ -308,7 +305,7 @@ inline void StagedConnection::on_reply(std::uint16_t slot, std::uint32_t length)
       return halt(protocol_fault(Side::server, fault));
     }
   }
-  send_on(Side::client, Side::server, slot, length, transaction);
+  send_on(Side::client, slot, length, transaction);
 }
 
 inline const char* StagedConnection::finish(Transaction& transaction, protocols::Bytes reply) {
@@ -337,8 +334,8 @@ inline void StagedConnection::conclude(Side side, std::uint16_t sequence) {
   for (std::uint32_t count = errands.count_through(sequence); count != 0; --count) {
     const Errand errand = errands.pop();
     if (errand.kind == Errand::Kind::send) {
-      sides_[errand.origin].traffic.confirmed.add(1);
-      sides_[errand.origin].free_slots.push(errand.slot);
+      sides_[opposite(side)].traffic.confirmed.add(1);
+      sides_[opposite(side)].free_slots.push(errand.slot);
       if (errand.transaction != nullptr) retire(*errand.transaction);
     } else if (errand.kind == Errand::Kind::pull && !halted()) {
       forward(*errand.transaction);
@@ -383,8 +380,8 @@ inline void StagedConnection::post_errands(Side side) {
     chain.begin_errand(state.posted);
     if (errand.kind == Errand::Kind::send) {
       if (errand.transaction != nullptr) add_transfers(chain, *errand.transaction, false);
-      chain.add(IBV_WR_SEND, sides_[errand.origin].slots.at(errand.slot), errand.length);
-      sides_[errand.origin].traffic.sent.add(1);
+      chain.add(IBV_WR_SEND, sides_[opposite(side)].slots.at(errand.slot), errand.length);
+      sides_[opposite(side)].traffic.sent.add(1);
     } else if (errand.kind == Errand::Kind::pull) {
       for (const Transaction* each = errand.transaction; each != nullptr; each = each->partner) {
         add_transfers(chain, *each, true);

@@ -43,8 +43,7 @@ class StagedConnection final : public Task, private protocols::Notices {
   struct Errand {
     enum class Kind : std::uint8_t { send, pull, probe };
     Kind kind;
-    /// For a send: whose slot holds the message.
-    Side origin;
+    /// For a send: the other leg's slot that holds the message.
     std::uint16_t slot;
     std::uint32_t length;
     /// What to pull, or what to push before the send and retire after it.
@@ -86,7 +85,7 @@ class StagedConnection final : public Task, private protocols::Notices {
   void repost(Side side);
 
   [[nodiscard]] bool halted() const { return halted_.load(std::memory_order_relaxed); }
-  void send_on(Side to, Side origin, std::uint32_t slot, std::uint32_t length,
+  void send_on(Side to, std::uint32_t slot, std::uint32_t length,
                Transaction* transaction = nullptr);
 
   void name_group(std::uint32_t group) override { report(GroupNamed{group}); }

@@ -2,21 +2,12 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include <cerrno>
 
 #include "ibrelay/error.hpp"
 
 namespace ibrelay::os {
-
-Descriptor::Descriptor(int descriptor, std::string_view call) : descriptor_(descriptor) {
-  if (descriptor < 0) throw Error(call, errno);
-}
-
-Descriptor::~Descriptor() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
 
 Wakeup::Wakeup() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd") {}
 

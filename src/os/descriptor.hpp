@@ -3,29 +3,12 @@
 #include <array>
 #include <cstdint>
 #include <span>
-#include <string_view>
-#include <utility>
+
+#include "ibrelay/descriptor.hpp"
 
 namespace ibrelay::os {
 
-/// Owns a file descriptor.
-class Descriptor {
- public:
-  Descriptor() = default;
-  /// Takes the result of `call`, and throws Error if that is negative.
-  Descriptor(int descriptor, std::string_view call);
-  Descriptor(Descriptor&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(descriptor_, other.descriptor_);
-    return *this;
-  }
-  ~Descriptor();
-
-  [[nodiscard]] int get() const noexcept { return descriptor_; }
-
- private:
-  int descriptor_ = -1;
-};
+using ibrelay::Descriptor;
 
 /// A descriptor that any thread can make readable.
 class Wakeup {

@@ -32,7 +32,6 @@ struct Request {
   enum class Action : std::uint8_t {
     track,    ///< Stage its regions, if any, forward it and expect a reply with this id.
     forward,  ///< Send it on at once; no reply belongs to it.
-    answer,   ///< The adapter wrote a reply of `answer_length` bytes over it: send that back.
     fail,
   };
   Action action = Action::fail;
@@ -42,8 +41,6 @@ struct Request {
   bool clear_first = false;
   std::uint32_t id = 0;
   std::uint32_t region_count = 0;
-  /// At most the length of the request.
-  std::uint32_t answer_length = 0;
   Memo memo{};
   const char* fault = nullptr;
 };

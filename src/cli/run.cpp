@@ -1,0 +1,28 @@
+#include "cli/command.hpp"
+#include "cli/serve.hpp"
+#include "cli/settings.hpp"
+#include "config/load.hpp"
+
+namespace ibrelay::cli {
+namespace {
+
+int run_relay(const Arguments& arguments) {
+  config::Config config = read_settings(arguments);
+  config::resolve_local_names(config);
+  return serve(std::move(config), config_path(arguments));
+}
+
+}  // namespace
+
+Command run_command() {
+  return {.name = "run",
+          .summary = "Relay connections until stopped",
+          .examples = {"ibrelay run --listen 192.0.2.1:7471 --to 198.51.100.2:7471",
+                       "ibrelay run --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of",
+                       "ibrelay run --listen 0.0.0.0:7471 --to one:7471 --to two:7471 --window 256",
+                       "ibrelay run --config relay.yaml --log-level debug"},
+          .options = settings_options(),
+          .run = run_relay};
+}
+
+}  // namespace ibrelay::cli

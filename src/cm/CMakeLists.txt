@@ -1,0 +1,1 @@
+ibrelay_part(cm ibrelay_os)

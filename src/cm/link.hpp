@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "cm/messages.hpp"
+#include "os/clock.hpp"
+
+namespace ibrelay::cm {
+
+/// The way to a connection manager, in this process or another. No call blocks.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  virtual void send(const Command& command) = 0;
+  virtual std::optional<Event> receive() = 0;
+
+  /// Call receive() when the descriptor is readable, or at this time, whichever is first.
+  [[nodiscard]] virtual int fd() const = 0;
+  [[nodiscard]] virtual os::TimePoint due() const = 0;
+};
+
+}  // namespace ibrelay::cm

@@ -1,0 +1,220 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "ibrelay/cm.hpp"
+
+// All that passes between `control` and the connection manager. Nothing here holds a pointer, so
+// the two can be different processes.
+namespace ibrelay::cm {
+
+/// Text, cut to a fixed room.
+template <std::size_t room>
+class Text {
+ public:
+  Text() = default;
+  explicit Text(std::string_view text) { text.copy(letters_.data(), room - 1); }
+
+  [[nodiscard]] std::string str() const {
+    return {letters_.begin(), std::ranges::find(letters_, '\0')};
+  }
+
+ private:
+  std::array<char, room> letters_{};
+};
+
+class PrivateData {
+ public:
+  PrivateData() = default;
+  explicit PrivateData(std::span<const std::byte> data)
+      : length_(static_cast<std::uint8_t>(std::min(data.size(), room))) {
+    std::copy_n(data.begin(), length_, bytes_.begin());
+  }
+
+  [[nodiscard]] std::span<std::byte> bytes() { return {bytes_.data(), length_}; }
+  [[nodiscard]] std::span<const std::byte> bytes() const { return {bytes_.data(), length_}; }
+
+ private:
+  static constexpr std::size_t room = 255;
+
+  std::array<std::byte, room> bytes_{};
+  std::uint8_t length_ = 0;
+};
+
+struct LegId {
+  std::uint64_t connection = 0;
+  /// Zero for the client's leg. Each backend tried has the next number.
+  std::uint32_t attempt = 0;
+
+  auto operator<=>(const LegId&) const = default;
+};
+
+/// Set in the numbers that `control` makes up for legs that no client asked for.
+inline constexpr std::uint64_t unrequested = std::uint64_t{1} << 52;
+
+enum class Transport : std::uint8_t { reliable, datagram };
+
+struct ListenPoint {
+  Address address;
+  Transport transport = Transport::reliable;
+
+  auto operator<=>(const ListenPoint&) const = default;
+};
+
+using DeviceName = Text<IBV_SYSFS_NAME_MAX>;
+
+struct Port {
+  DeviceName device;
+  /// Zero for a wildcard listener, which has no port of its own.
+  std::uint8_t number = 0;
+};
+
+/// RDMA reads and atomics that may be outstanding, from the relay's point of view.
+struct ReadDepths {
+  std::uint8_t served = 0;
+  std::uint8_t issued = 0;
+};
+
+struct Transitions {
+  QpTransition init;
+  QpTransition ready_to_receive;
+  QpTransition ready_to_send;
+};
+
+struct Failure {
+  int code = 0;
+  Text<224> text;
+};
+
+// The relay waits out a slow receiver for ever, but a dead peer only for about eight seconds.
+// Soft-RoCE takes a retry count of 7 to mean for ever too.
+inline constexpr std::uint8_t rnr_retry_forever = 7;
+inline constexpr std::uint8_t retry_count = 6;
+
+// Commands.
+
+struct Listen {
+  ListenPoint point;
+};
+struct Unlisten {
+  ListenPoint point;
+};
+struct Resolve {
+  LegId leg;
+  Transport transport = Transport::reliable;
+  Address source;
+  Address destination;
+  std::optional<std::uint8_t> type_of_service;
+  std::chrono::milliseconds timeout{};
+};
+struct Handshake {
+  std::uint32_t qp_number = 0;
+  ReadDepths depths;
+  PrivateData data;
+};
+struct Connect {
+  LegId leg;
+  Handshake handshake;
+};
+struct Accept {
+  LegId leg;
+  Handshake handshake;
+};
+struct Establish {
+  LegId leg;
+};
+/// Data has arrived on an accepted leg, so it is up even if the client's last word was lost.
+struct Notify {
+  LegId leg;
+};
+/// Rejects, cancels or disconnects, as the leg's state requires. Always answered with Closed.
+struct Close {
+  LegId leg;
+  PrivateData rejection;
+};
+
+using Command = std::variant<Listen, Unlisten, Resolve, Connect, Accept, Establish, Notify, Close>;
+
+// Events.
+
+struct Listening {
+  ListenPoint point;
+  Port port;
+};
+/// It could not start, or its device has gone.
+struct NotListening {
+  ListenPoint point;
+  Failure failure;
+};
+struct Requested {
+  LegId leg;
+  ListenPoint point;
+  Address local;
+  Address peer;
+  Port port;
+  ReadDepths depths;
+  PrivateData data;
+  Transitions transitions;
+};
+struct Resolved {
+  LegId leg;
+  Address local;
+  Port port;
+  QpTransition init;
+};
+struct Responded {
+  LegId leg;
+  ReadDepths depths;
+  PrivateData data;
+  Transitions transitions;
+};
+struct Established {
+  LegId leg;
+};
+/// The application at the other end said no.
+struct Rejected {
+  LegId leg;
+  PrivateData data;
+};
+struct Failed {
+  LegId leg;
+  Failure failure;
+};
+struct Disconnected {
+  LegId leg;
+};
+struct Closed {
+  LegId leg;
+};
+/// Every id on it is gone, with no event of its own.
+struct DeviceRemoved {
+  DeviceName device;
+  /// librdmacm cannot let go of the last device, so only an exit completes its removal.
+  bool last = false;
+};
+
+using Event = std::variant<Listening, NotListening, Requested, Resolved, Responded, Established,
+                           Rejected, Failed, Disconnected, Closed, DeviceRemoved>;
+
+static_assert(std::is_trivially_copyable_v<Command> && std::is_trivially_copyable_v<Event>);
+
+/// The leg that a command or an event is about, if any.
+template <typename... Kinds>
+std::optional<LegId> leg_of(const std::variant<Kinds...>& message) {
+  return std::visit(
+      [](const auto& each) -> std::optional<LegId> {
+        if constexpr (requires { each.leg; }) return each.leg;
+        return std::nullopt;
+      },
+      message);
+}
+
+}  // namespace ibrelay::cm

@@ -1,0 +1,1 @@
+ibrelay_part(control ibrelay_engine ibrelay_cm ibrelay_log)

@@ -1,0 +1,127 @@
+#include "control/circuit_keeper.hpp"
+
+namespace ibrelay::control {
+
+using engine::Side;
+using engine::Step;
+
+void CircuitKeeper::build(std::unique_ptr<engine::Circuit> circuit, Prepare prepare, Then then,
+                          std::function<void(const Error&)> otherwise) {
+  circuit_ = std::move(circuit);
+  stage_ = Stage::allocating;
+  retiring_ = false;
+  allocation_error_.reset();
+  then_ = std::move(then);
+  const auto allocate = [this] {
+    try {
+      circuit_->allocate();
+    } catch (const Error& error) {
+      allocation_error_ = error;
+    } catch (const std::bad_alloc&) {
+      allocation_error_ = Error("malloc", ENOMEM, "lower memory_limit");
+    }
+  };
+  helper_.run(allocate, [this, prepare = std::move(prepare), otherwise = std::move(otherwise)] {
+    assemble(prepare, otherwise);
+  });
+}
+
+void CircuitKeeper::assemble(const Prepare& prepare,
+                             const std::function<void(const Error&)>& otherwise) {
+  stage_ = Stage::assembling;
+  if (retiring_) return free();
+  if (allocation_error_) return otherwise(*allocation_error_);
+  try {
+    circuit_->assemble();
+    prepare(*circuit_);
+  } catch (const Error& error) {
+    return otherwise(error);
+  } catch (const std::bad_alloc&) {
+    return otherwise(Error("malloc", ENOMEM, "lower memory_limit"));
+  }
+  stage_ = Stage::running;
+  await(Step::start, Side::client);
+}
+
+void CircuitKeeper::order(Step step, Side side, Then then) {
+  then_ = std::move(then);
+  await(step, side);
+}
+
+void CircuitKeeper::await(Step step, Side side) {
+  awaited_step_ = step;
+  awaited_answers_ = circuit_->order(step, side);
+}
+
+void CircuitKeeper::on(engine::Done done) {
+  if (done.step != awaited_step_ || --awaited_answers_ != 0) return;
+  if (stage_ != Stage::releasing) return proceed();
+  settle();
+  free();
+}
+
+void CircuitKeeper::retire(Then then) {
+  then_ = std::move(then);
+  retiring_ = true;
+  if (stage_ == Stage::empty) {
+    proceed();
+  } else if (stage_ == Stage::assembling) {
+    free();
+  } else if (stage_ == Stage::running) {
+    stage_ = Stage::releasing;
+    circuit_->cut();
+    await(Step::release, Side::client);
+  }
+}
+
+void CircuitKeeper::settle() {
+  settled_ = totals();
+  for (const Side side : engine::both_sides) {
+    Counts& counts = settled_.from[side];
+    const std::uint64_t sent = circuit_->traffic(side).sent.get();
+    counts.unconfirmed = sent - counts.confirmed;
+    counts.discarded = counts.received - sent;
+  }
+}
+
+void CircuitKeeper::free() {
+  stage_ = Stage::freeing;
+  circuit_->dismantle();
+  helper_.run([this] { circuit_.reset(); },
+              [this] {
+                stage_ = Stage::empty;
+                proceed();
+              });
+}
+
+void CircuitKeeper::proceed() { std::exchange(then_, nullptr)(); }
+
+Totals CircuitKeeper::totals() const {
+  if (running() == nullptr) return settled_;
+  Totals totals;
+  for (const Side side : engine::both_sides) {
+    const engine::Traffic& traffic = circuit_->traffic(side);
+    totals.from[side] = {.received = traffic.received.get(),
+                         .bytes = traffic.bytes.get(),
+                         .confirmed = traffic.confirmed.get(),
+                         .window_full = traffic.window_full.get()};
+  }
+  if (const engine::StagingCounters* staging = circuit_->staging()) {
+    totals.pulled_bytes = staging->pulled_bytes.get();
+    totals.pushed_bytes = staging->pushed_bytes.get();
+    totals.staging_waits = staging->waits.get();
+  }
+  return totals;
+}
+
+Credits CircuitKeeper::credits(Side from) const {
+  if (running() == nullptr) return {};
+  const engine::Traffic& traffic = circuit_->traffic(from);
+  const std::uint64_t window = circuit_->window(from);
+  // The worker moves on between these reads, so their difference may be out of range.
+  const std::uint64_t received = traffic.received.get();
+  const std::uint64_t free = std::min(traffic.granted.get() - received, window);
+  return {window, window - free, traffic.fewest_credits.get()};
+}
+
+}  // namespace ibrelay::control

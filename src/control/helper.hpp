@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "control/watches.hpp"
+#include "os/loop.hpp"
+#include "os/mailbox.hpp"
+
+namespace ibrelay::control {
+
+/// A thread for calls too slow for the control thread.
+class Helper final : public os::Loop {
+ public:
+  Helper(const std::string& name, Watches& watches, const os::Launcher& launch) {
+    watches.add(finished_.fd(), [this] {
+      finished_.clear_wakeup();
+      while (const std::optional<Action> then = finished_.receive()) (*then)();
+    });
+    thread_ = launch(*this, name, std::nullopt);
+  }
+
+  /// Runs `work`, which must not throw, on the helper; and `then` back on the control thread.
+  void run(std::function<void()> work, std::function<void()> then) {
+    jobs_.send({std::move(work), std::move(then)});
+  }
+  /// Waits for the job in hand, and starts no other.
+  void stop() { thread_.reset(); }
+
+  os::TimePoint turn(const os::Clock& /*clock*/) override {
+    jobs_.clear_wakeup();
+    if (std::optional<Job> job = jobs_.receive()) {
+      job->work();
+      finished_.send(std::move(job->then));
+    }
+    return jobs_.empty() ? os::never : os::at_once;
+  }
+  [[nodiscard]] int wake_fd() const override { return jobs_.fd(); }
+
+ private:
+  using Action = std::function<void()>;
+  struct Job {
+    Action work;
+    Action then;
+  };
+
+  os::Mailbox<Job> jobs_;
+  os::Mailbox<Action> finished_;
+  std::unique_ptr<os::Thread> thread_;
+};
+
+}  // namespace ibrelay::control

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "control/services.hpp"
+
+namespace ibrelay::control {
+
+/// Keeps a set of listeners up, waiting for addresses and devices that are missing.
+class Listeners {
+ public:
+  struct Listener {
+    explicit Listener(Timers& timers) : retry(timers) {}
+
+    /// The connection manager has answered at least once.
+    bool answered = false;
+    bool up = false;
+    /// Its first answer was a failure that waiting will not mend.
+    bool hopeless = false;
+    std::string failure;
+    cm::Port port;
+    Timer retry;
+  };
+
+  explicit Listeners(Services& services) : services_(services) {}
+
+  /// Stops those not in the set, and starts those not running.
+  void keep(const std::set<cm::ListenPoint>& wanted);
+  /// Stops looking after them, but leaves them running for a successor.
+  void hand_over() { listeners_.clear(); }
+  void on(const cm::Listening& event);
+  void on(const cm::NotListening& event);
+
+  [[nodiscard]] const std::map<cm::ListenPoint, Listener>& all() const { return listeners_; }
+  [[nodiscard]] bool all_answered() const;
+  [[nodiscard]] bool all_up() const;
+  /// Why one of them cannot start, if so.
+  [[nodiscard]] std::optional<std::string> hopeless() const;
+
+ private:
+  Services& services_;
+  std::map<cm::ListenPoint, Listener> listeners_;
+};
+
+}  // namespace ibrelay::control

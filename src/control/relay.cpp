@@ -1,0 +1,297 @@
+#include "control/relay.hpp"
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+
+namespace ibrelay::control {
+namespace {
+
+config::Config require_room(config::Config config, const os::Host& host) {
+  const std::string shortage = explain_shortage(config, host);
+  if (!shortage.empty()) throw std::runtime_error(shortage);
+  return config;
+}
+
+std::set<cm::ListenPoint> listen_points(const config::Config& config) {
+  std::set<cm::ListenPoint> points;
+  for (const config::Route& route : config.routes) points.insert(listen_point(route));
+  return points;
+}
+
+/// Puts back the settings that only a restart can change, and names those that differed.
+std::vector<std::string> keep_fixed_settings(config::Config& next, const config::Config& current) {
+  std::vector<std::string> changed;
+  const auto keep = [&](const char* key, auto member) {
+    if (std::exchange(next.*member, current.*member) != current.*member) changed.emplace_back(key);
+  };
+  keep("spin", &config::Config::spin);
+  keep("workers", &config::Config::workers);
+  keep("admin_socket", &config::Config::admin_socket);
+  keep("http", &config::Config::http);
+  return changed;
+}
+
+}  // namespace
+
+Relay::Relay(config::Config config, Environment environment)
+    : config_(require_room(std::move(config), environment.host)),
+      environment_(std::move(environment)),
+      started_(environment_.clock.now()),
+      timers_(environment_.clock),
+      journal_(environment_.log, timers_),
+      devices_(watches_, [this](const auto& device, const auto& event) { on(device, event); }),
+      workers_(config_, environment_.host.cpus, watches_, environment_.launch,
+               [this](const engine::Report& report) { on(report); }),
+      memory_helper_("memory", watches_, environment_.launch),
+      names_(timers_, watches_, journal_, environment_.launch),
+      services_{timers_,  environment_.log, journal_,      environment_.cm,
+                devices_, workers_,         memory_helper_},
+      routes_(names_),
+      admission_(routes_, limits_of(config_, environment_.host)),
+      sessions_(services_, routes_, admission_),
+      listeners_(services_),
+      drains_(timers_, routes_, admission_, sessions_),
+      stop_deadline_(timers_) {
+  // Every turn reads the connection manager's events, so its descriptor need only wake the loop.
+  watches_.add(environment_.cm.fd(), [] {});
+  watches_.add(posted_wakeup_.fd(), [this] { run_posted(); });
+  routes_.configure(config_.routes);
+  listeners_.keep(listen_points(config_));
+  survey_.emplace(services_, routes_);
+}
+
+Relay::~Relay() {
+  // No thread may be using a circuit when the sessions destroy it.
+  workers_.stop();
+  memory_helper_.stop();
+  names_.stop();
+}
+
+os::TimePoint Relay::turn(const os::Clock& /*clock*/) {
+  watches_.serve();
+  const bool more_events = read_cm_events();
+  timers_.fire();
+  sessions_.tidy();
+  if (phase_ == Phase::starting) advance_start();
+  if (phase_ == Phase::stopping) advance_stop();
+  return more_events ? os::at_once : std::min(timers_.due(), environment_.cm.due());
+}
+
+void Relay::post(std::function<void()> action) {
+  const std::scoped_lock lock(posted_mutex_);
+  posted_.push_back(std::move(action));
+  posted_wakeup_.ring();
+}
+
+void Relay::run_posted() {
+  std::unique_lock lock(posted_mutex_);
+  posted_wakeup_.clear();
+  const std::vector<std::function<void()>> actions = std::exchange(posted_, {});
+  lock.unlock();
+  for (const auto& action : actions) {
+    // So that no action sees a session which is already counted as closed.
+    sessions_.tidy();
+    action();
+  }
+}
+
+bool Relay::read_cm_events() {
+  constexpr int most_in_one_turn = 64;
+  for (int count = 0; count < most_in_one_turn; ++count) {
+    const std::optional<cm::Event> event = environment_.cm.receive();
+    if (!event) return false;
+    on(*event);
+  }
+  return true;
+}
+
+void Relay::on(const cm::Event& event) {
+  if (const auto* request = std::get_if<cm::Requested>(&event)) {
+    if (phase_ >= Phase::stopping) return services_.close_leg(request->leg);
+    // What an adapter has learnt may decide which group this one joins.
+    workers_.collect();
+    sessions_.on(*request);
+  } else if (std::holds_alternative<cm::Closed>(event)) {
+    --services_.closing_legs;
+  } else if (const std::optional<cm::LegId> leg = cm::leg_of(event)) {
+    if (survey_ && survey_->on(event)) return;
+    if (Session* session = sessions_.find(leg->connection)) session->on(event);
+  } else if (const auto* removed = std::get_if<cm::DeviceRemoved>(&event)) {
+    environment_.log.warning("device removed", {{"device", removed->device.str()}});
+    lose_device(removed->device.str());
+    if (removed->last) fail("the last RDMA device is being removed; restart when one is back");
+  } else {
+    if (const auto* up = std::get_if<cm::Listening>(&event)) listeners_.on(*up);
+    if (const auto* down = std::get_if<cm::NotListening>(&event)) listeners_.on(*down);
+    advance_reload();
+  }
+}
+
+void Relay::on(const engine::Report& report) {
+  if (Session* session = sessions_.find(report.connection)) session->on(report.news);
+}
+
+void Relay::on(const std::string& device, const ibv_async_event& event) {
+  const auto port = [&] { return fmt::format("{}:{}", device, event.element.port_num); };
+  switch (event.event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+      if (Session* session = sessions_.find(engine::Circuit::connection_of(event.element.qp))) {
+        session->on(event);
+      }
+      break;
+    // Retries carry a connection over a short outage, and probes end it after a long one.
+    case IBV_EVENT_PORT_ERR: journal_.warning("port down", {{"port", port()}}); break;
+    case IBV_EVENT_PORT_ACTIVE: journal_.warning("port up", {{"port", port()}}); break;
+    case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_DEVICE_FATAL:
+      environment_.log.error(
+          "device failed", {{"device", device}, {"detail", ibv_event_type_str(event.event_type)}});
+      lose_device(device);
+      break;
+    default: break;
+  }
+}
+
+void Relay::lose_device(const std::string& device) {
+  sessions_.for_each([&](Session& session) { session.lose_device(device); });
+  devices_.forget(device);
+}
+
+void Relay::advance_start() {
+  const bool surveyed = survey_->advance();
+  if (const auto why = listeners_.hopeless(); why && !reload_) return fail(*why);
+  if (survey_->hopeless) return fail(*survey_->hopeless);
+  if (!surveyed || !listeners_.all_up()) return;
+
+  for (const auto& [point, listener] : listeners_.all()) {
+    const bool wildcard = listener.port.number == 0;
+    for (const PortName& port :
+         wildcard ? Devices::all_ports() : std::vector{name_of(listener.port)}) {
+      workers_.start(port);
+    }
+  }
+  survey_.reset();
+  phase_ = Phase::running;
+  announce();
+}
+
+void Relay::announce() {
+  std::vector<std::string> workers;
+  for (const WorkerStatus& worker : workers_.status()) {
+    workers.push_back(fmt::format("{}:{} on CPU {}", worker.device, worker.port, worker.cpu));
+  }
+  std::vector<std::string> routes;
+  for (const config::Route& route : config_.routes) {
+    std::vector<std::string> backends;
+    for (const config::Backend& backend : route.backends) {
+      backends.push_back(backend.endpoint.to_string());
+    }
+    const Fit room = fit(route, admission_.limits());
+    const std::string listen = route.listen.to_string();
+    routes.push_back(fmt::format("{}{} -> {} ({}, {} connections fit, limited by {})",
+                                 route.name == listen ? "" : route.name + ": ", listen,
+                                 fmt::join(backends, " "), route.protocol_name(), room.connections,
+                                 room.limited_by));
+  }
+  environment_.log.info("ready", {{"workers", fmt::format("{}", fmt::join(workers, ", "))},
+                                  {"routes", fmt::format("{}", fmt::join(routes, "; "))}});
+}
+
+void Relay::reload(config::Config config, std::function<void(ReloadResult)> done) {
+  if (phase_ >= Phase::stopping) return done({"the relay is stopping"});
+  if (reload_) return done({"another reload is under way; try again"});
+  if (std::string shortage = explain_shortage(config, environment_.host); !shortage.empty()) {
+    return done({std::move(shortage)});
+  }
+  // The old listeners stay until the new ones are known to work, unless they hold the same port.
+  const std::set<cm::ListenPoint> next = listen_points(config);
+  std::set<cm::ListenPoint> both = next;
+  for (const cm::ListenPoint& old : listen_points(config_)) {
+    const auto clashes = [&old](const cm::ListenPoint& point) {
+      return point.transport == old.transport && point.address.port() == old.address.port() &&
+             (point.address.is_wildcard() || old.address.is_wildcard());
+    };
+    if (std::ranges::none_of(next, clashes)) both.insert(old);
+  }
+  reload_ = {std::move(config), std::move(done)};
+  listeners_.keep(both);
+  advance_reload();
+}
+
+void Relay::advance_reload() {
+  if (!reload_ || !listeners_.all_answered()) return;
+  Reload reload = std::move(*reload_);
+  reload_.reset();
+  ReloadResult result{listeners_.hopeless().value_or("")};
+  if (result.error.empty()) {
+    result.needs_restart = keep_fixed_settings(reload.config, config_);
+    config_ = std::move(reload.config);
+    environment_.log.configure(config_.log);
+    admission_.set_limits(limits_of(config_, environment_.host));
+    routes_.configure(config_.routes);
+  }
+  listeners_.keep(listen_points(config_));
+  reload.done(std::move(result));
+}
+
+bool Relay::close(std::uint64_t id) {
+  Session* session = sessions_.find(id);
+  if (session != nullptr) session->end({Reason::closed_by_operator});
+  return session != nullptr;
+}
+
+void Relay::stop() {
+  if (phase_ >= Phase::stopping) return;
+  phase_ = Phase::stopping;
+  if (reload_) std::exchange(reload_, std::nullopt)->done({"the relay is stopping"});
+  listeners_.keep({});
+  sessions_.for_each([](Session& session) { session.end({Reason::stopped}); });
+  stop_deadline_.after(config_.stop_timeout, [this] {
+    sessions_.for_each([](Session& session) {
+      session.abort({Reason::stop_timeout, "it was still busy when stop_timeout ran out"});
+    });
+  });
+  // The caller may not be a turn, and the next one must not wait.
+  posted_wakeup_.ring();
+}
+
+void Relay::advance_stop() {
+  const bool out_of_time = !stop_deadline_.is_set();
+  if (!sessions_.empty() || (services_.closing_legs != 0 && !out_of_time)) return;
+  phase_ = Phase::stopped;
+  if (!failure_) environment_.log.info("stopped");
+}
+
+void Relay::fail(std::string why) {
+  if (!failure_) failure_ = std::move(why);
+  stop();
+}
+
+Status Relay::status(bool with_connections) const {
+  Status status{.ready = phase_ == Phase::running && listeners_.all_up() && !admission_.draining,
+                .draining = admission_.draining,
+                .stopping = phase_ >= Phase::stopping,
+                .uptime = timers_.now() - started_,
+                .limits = admission_.limits(),
+                .used = admission_.used(),
+                .workers = workers_.status()};
+  std::map<const Route*, Totals> open_totals;
+  sessions_.for_each([&](const Session& session) {
+    open_totals[&session.route()] += session.totals();
+    if (with_connections) status.connections.push_back(session.status());
+  });
+  for (const auto& route : routes_.all()) {
+    RouteStatus& entry = status.routes.emplace_back(status_of(*route, admission_.limits()));
+    entry.totals += open_totals[route.get()];
+    const auto listener = listeners_.all().find(listen_point(*route->settings));
+    if (route->removed || listener == listeners_.all().end()) continue;
+    entry.listening = listener->second.up;
+    entry.listen_failure = listener->second.failure;
+  }
+  return status;
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "control/drains.hpp"
+#include "control/listeners.hpp"
+#include "control/survey.hpp"
+
+namespace ibrelay::control {
+
+/// What a relay is given of the world. All of it must outlive the relay.
+struct Environment {
+  log::Log& log;
+  const os::Clock& clock;
+  cm::Link& cm;
+  os::Host host;
+  os::Launcher launch = os::launch_thread;
+};
+
+struct ReloadResult {
+  /// If not empty, why nothing changed.
+  std::string error;
+  /// Keys that changed in the file but keep their old values until a restart.
+  std::vector<std::string> needs_restart;
+};
+
+/// The control loop. Only post() may be called from another thread.
+class Relay final : public os::Loop {
+ public:
+  enum class Phase : std::uint8_t { starting, running, stopping, stopped };
+
+  /// Throws if it could serve no one: std::invalid_argument where the configuration is at fault.
+  Relay(config::Config config, Environment environment);
+  ~Relay() override;
+
+  os::TimePoint turn(const os::Clock& clock) override;
+  [[nodiscard]] int wake_fd() const override { return watches_.fd(); }
+
+  /// Runs `action` on the control thread, in a later turn.
+  void post(std::function<void()> action);
+  /// For descriptors of the caller's own, such as signals.
+  Watches& watches() { return watches_; }
+
+  /// Changes routes without touching established connections, or changes nothing. Listeners and
+  /// sources must have their addresses. `done` is called once, perhaps in a later turn.
+  void reload(config::Config config, std::function<void(ReloadResult)> done);
+  Drains& drains() { return drains_; }
+  /// Closes one connection in order. Returns whether there is one with this id.
+  bool close(std::uint64_t id);
+  /// Stops listening, and closes every connection in order within stop_timeout.
+  void stop();
+
+  [[nodiscard]] Status status(bool with_connections) const;
+  [[nodiscard]] Phase phase() const { return phase_; }
+  /// Why it stopped by itself, if it did.
+  [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
+
+ private:
+  struct Reload {
+    config::Config config;
+    std::function<void(ReloadResult)> done;
+  };
+
+  bool read_cm_events();
+  void on(const cm::Event& event);
+  void on(const engine::Report& report);
+  void on(const std::string& device, const ibv_async_event& event);
+  void lose_device(const std::string& device);
+  void run_posted();
+
+  void advance_start();
+  void announce();
+  void advance_reload();
+  void advance_stop();
+  void fail(std::string why);
+
+  config::Config config_;
+  Environment environment_;
+  os::TimePoint started_;
+  Phase phase_ = Phase::starting;
+  std::optional<std::string> failure_;
+
+  Timers timers_;
+  Watches watches_;
+  Journal journal_;
+  Devices devices_;
+  Workers workers_;
+  Helper memory_helper_;
+  Names names_;
+  Services services_;
+  Routes routes_;
+  Admission admission_;
+  Sessions sessions_;
+  Listeners listeners_;
+  Drains drains_;
+
+  std::optional<Survey> survey_;
+  std::optional<Reload> reload_;
+  Timer stop_deadline_;
+
+  std::mutex posted_mutex_;
+  std::vector<std::function<void()>> posted_;
+  os::Wakeup posted_wakeup_;
+};
+
+}  // namespace ibrelay::control

@@ -1,0 +1,94 @@
+#include "control/session.hpp"
+
+namespace ibrelay::control {
+
+using engine::Side;
+
+Session::Session(Origin origin, Ticket ticket)
+    : id_(origin.id),
+      services_(origin.services),
+      ticket_(std::move(ticket)),
+      keeper_(services_.memory_helper),
+      timer_(services_.timers),
+      finished_(origin.finished),
+      started_(now()) {
+  ++ticket_.route->connections;
+}
+
+Session::~Session() {
+  use_backend(nullptr);
+  --ticket_.route->connections;
+}
+
+void Session::on(const engine::News& news) {
+  if (const auto* done = std::get_if<engine::Done>(&news)) {
+    keeper_.on(*done);
+  } else if (const auto* fault = std::get_if<engine::Fault>(&news)) {
+    if (fault->is_flush() && failed_by_relay_[fault->side]) return;
+    on_fault(fault->side, Diagnosis{settings(), recognised_}.of(*fault));
+  } else if (const auto* warning = std::get_if<engine::Warning>(&news)) {
+    services_.journal.warning(warning->text, {{"id", id_}, {"route", settings().name}});
+  } else {
+    on_other(news);
+  }
+}
+
+void Session::on(const ibv_async_event& event) {
+  const engine::Circuit* circuit = keeper_.running();
+  if (circuit == nullptr) return;
+  const Side side =
+      circuit->qp(Side::client).get() == event.element.qp ? Side::client : Side::server;
+  on_fault(side, Diagnosis{settings(), recognised_}.of(side, event.event_type));
+}
+
+ConnectionStatus Session::status() const {
+  const engine::Circuit* circuit = keeper_.running();
+  const engine::StagingCounters* staging = circuit != nullptr ? circuit->staging() : nullptr;
+  return {id_,
+          settings().name,
+          backend_ ? backend_->settings.name : "",
+          state_name(),
+          now() - started_,
+          legs_,
+          keeper_.totals(),
+          {keeper_.credits(Side::client), keeper_.credits(Side::server)},
+          staging != nullptr ? staging->bytes_in_use.get() : 0};
+}
+
+engine::End Session::end_on(Side side, const cm::Port& port, bool needs_worker) {
+  leases_[side] = nullptr;
+  if (needs_worker) leases_[side] = services_.workers.lease(name_of(port), now());
+  return {services_.devices.open(port.device.str()), leases_[side].get()};
+}
+
+void Session::use_backend(std::shared_ptr<Backend> backend) {
+  if (backend_) --backend_->connections;
+  backend_ = std::move(backend);
+  if (backend_) ++backend_->connections;
+}
+
+void Session::note(Ending ending) {
+  if (!ending_ || ending.explains_more_than(*ending_)) ending_ = std::move(ending);
+}
+
+void Session::finish(bool was_accepted) {
+  timer_.cancel();
+  failed_by_relay_ = {true, true};
+  keeper_.retire([this, was_accepted] {
+    if (was_accepted) record_close();
+    finished_.push_back(id_);
+  });
+}
+
+void Session::record_close() const {
+  const ConnectionStatus last = status();
+  const Ending ending = ending_.value_or(Ending());
+  const bool abnormal = !is_orderly(ending.reason) || last.totals.undelivered() != 0;
+  Route& route = *ticket_.route;
+  ++route.closes[ending.reason];
+  if (abnormal) ++route.abnormal_closes;
+  route.closed_totals += last.totals;
+  services_.journal.closed(last, ending, abnormal);
+}
+
+}  // namespace ibrelay::control
