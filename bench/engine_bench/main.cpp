@@ -40,9 +40,10 @@ class Rig {
     std::this_thread::sleep_for(duration);
   }
 
-  void run_until(std::uint64_t messages) {
+  /// Out of line, so that callgrind can count this alone.
+  [[gnu::noinline]] void run_until(std::uint64_t messages) {
     // Counting reads every connection, so do it seldom enough that it costs nothing.
-    const std::size_t turns_per_count = 100 * busy_.size();
+    const std::size_t turns_per_count = 100 + busy_.size();
     while (finished() < messages) {
       turn(turns_per_count);
       throw_on_fault();

@@ -127,7 +127,7 @@ int poll_queue(ibv_cq* cq, int entries, ibv_wc* completions) {
   auto& device = *static_cast<NullContext*>(cq->context);
   if constexpr (interleave) {
     room = std::min(room, device.settings.batch);
-    for (; room != 0 && queue.round == device.round; --room) {
+    for (const std::uint64_t round = device.round; room != 0 && queue.round == round; --room) {
       next = deliver<with_peers>(take_turn(device, queue), next, 1);
     }
   } else if (queue.round == device.round) {
