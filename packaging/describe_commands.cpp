@@ -99,8 +99,8 @@ std::string completions(const Command& command, const std::string& path) {
 }
 
 void fill_in(const char* from, const char* to) {
-  const Command program{.options = {{.name = "--version"}},
-                        .subcommands = ibrelay::cli::all_commands()};
+  Command program{.options = {{.name = "--version"}}, .subcommands = ibrelay::cli::all_commands()};
+  std::erase_if(program.subcommands, [](const Command& command) { return command.hidden; });
   Manual manual;
   for (const Command& command : program.subcommands) manual.add(command, "ibrelay " + command.name);
   const std::map<std::string, std::string> parts{

@@ -72,6 +72,8 @@ struct Command {
   /// Returns the exit status. Null if it only holds subcommands.
   std::function<int(const Arguments&)> run;
   std::vector<Command> subcommands;
+  /// For the relay's own use: left out of --help, the manual page and the completions.
+  bool hidden = false;
 };
 
 /// Every subcommand, in the order of --help.

@@ -45,7 +45,9 @@ void declare_command(CLI::App& app, const Command& command) {
   app.allow_extras();
   for (const Option& option : command.options) declare_option(app, option);
   for (const Command& subcommand : command.subcommands) {
-    declare_command(*app.add_subcommand(subcommand.name, subcommand.summary), subcommand);
+    CLI::App& declared = *app.add_subcommand(subcommand.name, subcommand.summary);
+    if (subcommand.hidden) declared.group("");
+    declare_command(declared, subcommand);
   }
 }
 
@@ -55,7 +57,9 @@ void declare_command(CLI::App& app, const Command& command) {
   for (const Option& option : command.options) {
     if (option.name.starts_with('-')) known.emplace_back(option.name);
   }
-  for (const Command& subcommand : command.subcommands) known.emplace_back(subcommand.name);
+  for (const Command& subcommand : command.subcommands) {
+    if (!subcommand.hidden) known.emplace_back(subcommand.name);
+  }
   const auto guess = config::nearest(argument.substr(0, argument.find('=')), known);
   throw UsageError(fmt::format(
       "unexpected argument {}; {}", config::quote(argument),

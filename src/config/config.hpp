@@ -97,7 +97,21 @@ struct Route {
   std::vector<Subnet> allow;
   std::vector<Subnet> deny;
 
+  /// Unreliable datagrams, with no adapter. The rest of these are for that protocol alone.
+  bool datagrams = false;
+  Duration idle_timeout = std::chrono::seconds(60);
+  bool translate_immediate = false;
+  /// The path of a pcap file. Empty: off.
+  std::string capture;
+  std::uint64_t capture_size = std::uint64_t{64} << 20;
+  /// The relay's address on the fabric of `listen`. Present exactly when that is a multicast group.
+  std::optional<Endpoint> listen_source;
+  bool both_ways = false;
+
+  /// It joins two multicast groups: `listen`, and its one backend, which has a source.
+  [[nodiscard]] bool is_bridge() const { return listen_source.has_value(); }
   [[nodiscard]] std::string_view protocol_name() const {
+    if (datagrams) return "datagrams";
     return adapter != nullptr ? adapter->name : "messages";
   }
   bool operator==(const Route&) const = default;
