@@ -8,7 +8,7 @@ nfs_serve() {
   mount --mkdir -t tmpfs export "$1"
   mkdir -p /var/lib/nfs/v4recovery
   touch /etc/exports /var/lib/nfs/etab
-  exportfs -o rw,fsid=0,insecure,no_root_squash,no_subtree_check "$2:$1"
+  exportfs -o rw,fsid=0,no_root_squash,no_subtree_check "$2:$1"
   rpc.mountd --no-nfs-version 3
   rpc.nfsd --no-nfs-version 3 --grace-time 10 --rdma=20049 4
   # No client has anything to reclaim.

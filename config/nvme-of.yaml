@@ -1,0 +1,26 @@
+# An NVMe target with two ports. Hosts run:
+#
+#   nvme connect-all --transport rdma --traddr 192.0.2.1 --trsvcid 4420
+#
+# `ibrelay check --config nvme-of.yaml --clients 500` prints the memory that 500 hosts need.
+
+# These are the defaults. Together they reserve about 9 MiB for each controller.
+x-nvme: &nvme
+  protocol: nvme-of
+  max_io_queues: 4       # hosts would otherwise open one for each CPU
+  max_queue_depth: 64
+  max_io_size: 128KiB    # hosts split anything larger
+  staging_size: 2MiB     # data in flight on each I/O queue; further commands wait
+
+# One route for each target port, so that the discovery log keeps both paths. A list under one `to`
+# would make them one path.
+routes:
+  - <<: *nvme
+    name: port-1
+    listen: 192.0.2.1    # port 4420, unless another is given
+    to: 198.51.100.2
+
+  - <<: *nvme
+    name: port-2
+    listen: 192.0.2.1:4421
+    to: 198.51.100.4

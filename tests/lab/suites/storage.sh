@@ -1,0 +1,383 @@
+# shellcheck shell=bash
+# lab: --three --guest relay2=a:192.0.2.3,b:198.51.100.3 --cpus client=2
+# lab: --package nfs-kernel-server
+# The staged protocols, between stock clients and servers that have no route to each other.
+
+# shellcheck source=../lib/nfs.sh
+source "$SOURCE_DIR/tests/lab/lib/nfs.sh"
+# shellcheck source=../lib/nvme.sh
+source "$SOURCE_DIR/tests/lab/lib/nvme.sh"
+# shellcheck source=../lib/nvme_checks.sh
+source "$SOURCE_DIR/tests/lab/lib/nvme_checks.sh"
+
+front=192.0.2.1 back=198.51.100.2 second_back=198.51.100.4
+nqn=nqn.2014-08.org.example:disk
+export_folder=/srv/export
+
+set_up_server() {
+  ip address add $second_back/24 dev port_b
+  nvme_export $nqn "$(ram_disk 512M)"
+  nvme_listen 1 $back:4420 $nqn
+  nvme_listen 2 $second_back:4420 $nqn
+  nvme_refer 1 $second_back:4420
+  nvme_refer 2 $back:4420
+  nfs_serve $export_folder 198.51.100.0/24
+}
+
+suite_setup() {
+  start server on server set_up_server
+  on client modprobe -a nvme-rdma ext4 rpcrdma nfsv4
+  expect_failure on client ip route get $back
+  finish server
+}
+
+# relay_for PROTOCOL [OPTION]...: the ports are left to the protocol.
+relay_for() { start_relay --listen $front --to $back --protocol "$@"; }
+
+expect_no_fault() { expect_no_log relay 'abnormally|rejected'; }
+
+# rping
+
+check_rping() {
+  local smallest size
+  smallest=$(rping -S 1 2>&1 | sed -nE 's/.*valid range is ([0-9]+).*/\1/p' || true)
+  expect_match "$smallest" '^[0-9]+$'
+  for size in "$smallest" 64 65535; do
+    start server on server rping -s -a $back -S "$size"
+    on server await_listener 7174
+    start client on client rping -c -a $front -S "$size" -C "$(short_or_long 10 1000)" -V
+    finish client
+    expect_no_log client 'mismatch|error|fail'
+    finish server any
+  done
+  await_log relay 'connection closed' 3
+  expect_no_fault
+}
+
+case_rping_in_smallest_staging() {
+  relay_for rping --staging-size 64KiB
+  check_rping
+}
+
+long_case_rping() {
+  relay_for rping
+  check_rping
+}
+
+# NVMe
+
+# attach [OPTION]...: sets `disk` and `controller`.
+attach() {
+  defer on client nvme_detach $nqn
+  on client nvme_attach $front:4420 $nqn "$@"
+  disk=$(on client nvme_namespace $nqn)
+  controller=$(on client nvme_controller $front:4420 $nqn)
+}
+
+# expect_setting FILE VALUE: in the controller's folder on the host.
+expect_setting() { expect_equal "$(on client cat "$controller/$1")" "$2" "$1"; }
+
+stored_checksum() { head -c 3M "$(<"$nvmet/subsystems/$nqn/namespaces/1/device_path")" | cksum; }
+
+unmount_if_mounted() { ! mountpoint --quiet "$1" || umount "$1"; }
+
+# check_nvme_data MIB
+check_nvme_data() {
+  defer on client unmount_if_mounted /mnt
+  on client verify_with_fio "$disk" "$1"
+  # Large blocks soon find no room among the random small ones.
+  on client verify_with_fio "$disk" "$1" --bssplit=1m/100
+  on client check_filesystem "$disk" $(($1 / 4))
+  on client write_pattern "$disk"
+  on client check_discard "$disk"
+  # A fault that reading undoes would hide from the host.
+  expect_match "$(on client cksum /tmp/pattern)" "^$(on server stored_checksum) "
+  on client check_failing_command "$disk"
+  expect_no_log relay 'connection closed|rejected'
+}
+
+case_nvme_data_and_reset() {
+  relay_for nvme-of
+  attach
+  expect_setting queue_count 3
+  expect_setting sqsize 63
+  check_nvme_data "$(short_or_long 8 128)"
+
+  on client nvme reset "/dev/${controller##*/}"
+  await_log relay 'connection closed' 3
+  on client await is_live "$controller"
+  on client expect_pattern "$disk"
+  expect_no_log relay rejected
+}
+
+case_nvme_in_smallest_staging() {
+  relay_for nvme-of --staging-size 16KiB --max-io-size 8KiB
+  attach
+  check_nvme_data "$(short_or_long 4 32)"
+}
+
+long_case_nvme_in_smallest_staging_for_default_io_size() {
+  relay_for nvme-of --staging-size 256KiB
+  attach
+  check_nvme_data 64
+}
+
+case_nvme_lowered_queues_stay_up_while_idle() {
+  relay_for nvme-of --max-io-queues 1 --max-queue-depth 32
+  attach --keep-alive-tmo 8
+  # The host counts the admin queue, and gives the depth less one.
+  expect_setting queue_count 2
+  expect_setting sqsize 31
+  on client write_pattern "$disk"
+  # Also longer than the relay's own keepalive, so that the kernels' queues meet its probe.
+  pause "$(short_or_long 12 60)"
+  on client expect_pattern "$disk"
+  expect_no_log relay 'connection closed'
+}
+
+case_nvme_discovery_leads_through_the_relay() {
+  cat >relay.yaml <<EOT
+routes:
+  - {listen: $front, to: $back, protocol: nvme-of}
+  - {listen: "0.0.0.0:4421", to: $second_back, protocol: nvme-of}
+EOT
+  start_relay --config relay.yaml
+  expect_equal "$(on client discovered $front:4420)" "$front:4420 $front:4421"
+  expect_equal "$(on client discovered $front:4421)" "$front:4420 $front:4421"
+
+  defer on client nvme disconnect-all
+  on client nvme connect-all --transport rdma --traddr $front --trsvcid 4420 --keep-alive-tmo 60
+  on client is_live "$(on client nvme_controller $front:4420 $nqn)"
+  on client is_live "$(on client nvme_controller $front:4421 $nqn)"
+  expect_no_log relay 'no route|rejected'
+}
+
+case_nvme_discovery_reports_an_entry_without_a_route() {
+  relay_for nvme-of
+  expect_equal "$(on client discovered $front:4420)" "$front:4420 $second_back:4420"
+  await_log relay "$second_back:4420, which has no route"
+}
+
+use_both_paths() { echo round-robin >"/sys/block/${disk##*/}/device/iopolicy"; }
+
+# verify_until_told DISK: each round writes other data over the same blocks, and reads it back.
+verify_until_told() {
+  local round=0
+  until [[ -e /tmp/enough ]]; do
+    verify_with_fio "$1" 4 --bssplit=4k/40:16k/40:64k/20 --verify_backlog=32 \
+      --randseed=$((++round)) --loops=2
+  done
+  rm /tmp/enough
+}
+
+case_nvme_multipath_outlives_a_dead_relay_and_a_cut_link() {
+  local other
+  relay_for nvme-of
+  start relay2 on relay2 ibrelay run --listen 192.0.2.3 --to $second_back --protocol nvme-of
+  await_ready relay2
+  attach --keep-alive-tmo 5
+  on client nvme_attach 192.0.2.3:4420 $nqn --keep-alive-tmo 5
+  other=$(on client nvme_controller 192.0.2.3:4420 $nqn)
+  on client use_both_paths
+  on client dmesg --clear
+  start fio on client verify_until_told "$disk"
+
+  on client await_traffic_on "$controller"
+  crash relay
+  on client await is_down "$controller"
+  on client await_traffic_on "$other"
+  relay_for nvme-of
+  on client await_traffic_on "$controller"
+
+  on client await_traffic_on "$other"
+  defer on relay2 mend_link port_a
+  on relay2 cut_link port_a
+  on client await is_down "$other"
+  on client await_traffic_on "$controller"
+  on relay2 mend_link port_a
+  on client await is_live "$other"
+  on client await_traffic_on "$other"
+
+  on client touch /tmp/enough
+  finish fio
+  expect_log fio 'err= 0'
+  on client dmesg >kernel.log
+  expect_no_log kernel 'I/O error|failing I/O'
+}
+
+# NFS
+
+# mount_export OPTIONS
+mount_export() {
+  on server find $export_folder -mindepth 1 -delete
+  on client nfs_mount $front /mnt "$1"
+  defer on client umount --internal-only --force /mnt
+}
+
+# make_files FOLDER SIZE...
+make_files() {
+  local size
+  mkdir -p "$1"
+  for size in "${@:2}"; do head -c "$size" /dev/urandom >"$1/$size"; done
+}
+
+checksums() { cd "$1" && cksum -- *; }
+
+# make_names FOLDER COUNT
+make_names() {
+  local number
+  mkdir "$1"
+  for ((number = 0; number < $2; number++)); do : >"$1/a-file-with-the-number-$number"; done
+}
+
+upload() {
+  rm -rf /tmp/up
+  make_files /tmp/up "$@"
+  cp -r /tmp/up /mnt
+  checksums /tmp/up
+}
+
+# check_nfs_data LARGEST_SIZE: the sizes straddle the inline limit and that of one call.
+check_nfs_data() {
+  local sizes=(1 3001 4097 65537 1048577 "$1") sent
+  sent=$(on client upload "${sizes[@]}")
+  expect_equal "$(on server checksums $export_folder/up)" "$sent"
+  on server make_files $export_folder/down "${sizes[@]}"
+  expect_equal "$(on client checksums /mnt/down)" "$(on server checksums $export_folder/down)"
+
+  on server make_names $export_folder/many 2000
+  on client ls /mnt/many >listed
+  on server ls $export_folder/many | cmp - listed
+  expect_equal "$(wc -l <listed)" 2000
+  expect_no_log relay 'connection closed|rejected'
+}
+
+# hold_open FILE read|append
+hold_open() {
+  if [[ $2 == read ]]; then exec 3<"$1"; else exec 3>>"$1"; fi
+  echo open
+  exec sleep infinity
+}
+
+append_line() { echo "$2" >>"$1"; }
+
+server_holds() { grep -qE "$1" /proc/locks; }
+server_lacks() { ! server_holds "$1"; }
+
+check_nfs_locks() {
+  # A local writer keeps the server from delegating, and so the client from locking by itself.
+  start writer on server hold_open $export_folder/locked append
+  await_log writer open
+  start holder on client flock --no-fork /mnt/locked sleep infinity
+  on server await server_holds 'POSIX +ADVISORY +WRITE'
+  expect_status 1 on client flock --nonblock /mnt/locked true
+  stop holder any
+  on server await server_lacks 'POSIX +ADVISORY +WRITE'
+  on client flock --nonblock /mnt/locked true
+  stop writer any
+}
+
+check_nfs_recall() {
+  local inode returned
+  on server append_line $export_folder/delegated before
+  inode=$(on server stat --format %i $export_folder/delegated)
+  start reader on client hold_open /mnt/delegated read
+  on server await server_holds "DELEG .*:$inode "
+  returned=$(on client nfs_count DELEGRETURN)
+  # This waits until the server has called the client back and has got the delegation.
+  on server append_line $export_folder/delegated after
+  expect_equal "$(on client cat /mnt/delegated)" $'before\nafter'
+  (($(on client nfs_count DELEGRETURN) > returned)) || fail "the client returned no delegation"
+  on server grep -q 'callback state: UP' -r /proc/fs/nfsd/clients --include info
+  stop reader any
+  expect_no_log relay 'connection closed'
+}
+
+copy_until_told() {
+  local round=0
+  head -c "$1" /dev/urandom >/tmp/original
+  mkdir /mnt/copies
+  until [[ -e /tmp/enough ]]; do
+    cp /tmp/original /mnt/copies/$((++round))
+    echo copied
+  done
+  rm /tmp/enough
+}
+
+# check_nfs_restart [RELAY_OPTION]...
+check_nfs_restart() {
+  local original
+  start copier on client copy_until_told "$(short_or_long 2000003 20000003)"
+  await_log copier copied
+  # Frozen first, so that it surely dies with a call unanswered.
+  signal relay STOP
+  pause 1
+  on client touch /tmp/enough
+  crash relay
+  relay_for nfs "$@"
+  finish copier
+  expect_log copier copied 2
+  original=$(on client cksum /tmp/original)
+  expect_equal "$(on server checksums $export_folder/copies | cut -d' ' -f1,2 | sort -u)" \
+    "${original% *}"
+}
+
+# check_nfs VERSION [RELAY_OPTION]...
+check_nfs() {
+  relay_for nfs "${@:2}"
+  mount_export "vers=$1"
+  check_nfs_data "$(short_or_long 5000001 20000003)"
+  check_nfs_locks
+  check_nfs_recall
+}
+
+case_nfs_42_and_a_restart() {
+  check_nfs 4.2
+  check_nfs_restart
+}
+
+case_nfs_41_in_smallest_staging() { check_nfs 4.1 --staging-size 2112KiB; }
+
+long_case_nfs_41_and_a_restart() {
+  check_nfs 4.1
+  check_nfs_restart
+}
+
+long_case_nfs_42_in_smallest_staging() {
+  check_nfs 4.2 --staging-size 2112KiB
+  check_nfs_restart --staging-size 2112KiB
+}
+
+# One-sided traffic on a `messages` route
+
+case_hint_for_an_unknown_protocol() {
+  start_relay --listen $front:7174 --to $back:7174
+  start server on server rping -s -a $back
+  on server await_listener 7174
+  start client on client rping -c -a $front -C 1
+  await_log relay 'one-sided'
+}
+
+set_admin_timeout() { echo "$1" >/sys/module/nvme_core/parameters/admin_timeout; }
+
+case_hint_names_nvme_of() {
+  start_relay --listen $front:4420 --to $back:4420
+  # The host waits this long for the reply to its first command, even once it is disconnected.
+  defer on client set_admin_timeout 60
+  on client set_admin_timeout 3
+  expect_failure on client nvme discover --transport rdma --traddr $front --trsvcid 4420
+  await_log relay 'one-sided.*nvme-of'
+}
+
+long_case_hint_names_nfs() {
+  start_relay --listen $front:20049 --to $back:20049
+  mount_export vers=4.2,soft,timeo=50,retrans=1
+  on server make_files $export_folder/down 65537
+  start reader on client cksum /mnt/down/65537
+  await_log relay 'one-sided.*nfs'
+  # With the protocol that the log names, the client recovers.
+  crash relay
+  relay_for nfs
+  finish reader any
+  expect_equal "$(on client checksums /mnt/down)" "$(on server checksums $export_folder/down)"
+}
