@@ -45,3 +45,28 @@ if(sources)
   model_suite(model_library_tests ${sources})
   model_test(library model_library_tests)
 endif()
+
+# The relay between scripted peers.
+file(GLOB sources CONFIGURE_DEPENDS peers/*.cpp world/*.cpp)
+add_library(model_world STATIC ${sources})
+target_include_directories(model_world PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(model_world PUBLIC ibrelay_control)
+set_target_properties(model_world PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+file(GLOB sources CONFIGURE_DEPENDS simulation/*.cpp)
+model_program(model_simulate ${sources})
+target_link_libraries(model_simulate PRIVATE model_world)
+set_target_properties(model_simulate PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+model_test(simulation model_simulate --seeds 2000)
+add_test(NAME model.soak CONFIGURATIONS Long COMMAND model_simulate --seeds 200000)
+set_tests_properties(model.soak PROPERTIES LABELS soak TIMEOUT 14400)
+
+file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cpp)
+model_suite(model_scenario_tests ${sources})
+target_link_libraries(model_scenario_tests PRIVATE model_world)
+set_target_properties(model_scenario_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+model_test(scenarios model_scenario_tests)
+
+model_suite(model_thread_tests threads/threads_test.cpp)
+target_link_libraries(model_thread_tests PRIVATE model_world)
+model_test(threads model_thread_tests)

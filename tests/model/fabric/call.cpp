@@ -3,18 +3,17 @@
 namespace ibrelay::model {
 
 Call::Call(const char* name) : name_(name) {
-  State& fabric = state();
-  if (fabric.depth == 0) {
-    if (fabric.random.percent(fabric.timing.advance_in_call_percent)) {
-      const Time limit = fabric.now + fabric.timing.wire;
-      for (auto steps = fabric.random.between(1, 4); steps > 0; --steps) fabric.step(limit);
+  if (fabric_.depth == 0) {
+    if (fabric_.random.percent(fabric_.timing.advance_in_call_percent)) {
+      const Time limit = fabric_.now + fabric_.timing.wire;
+      for (auto steps = fabric_.random.between(1, 4); steps > 0; --steps) fabric_.step(limit);
     }
-    if (fabric.on_call) fabric.on_call();
+    if (fabric_.on_call) fabric_.on_call();
   }
-  ++fabric.depth;
+  ++fabric_.depth;
 }
 
-Call::~Call() { --state().depth; }
+Call::~Call() { --fabric_.depth; }
 
 bool Call::accepts(const Object& object) const {
   if (!object.alive) misuse(std::string("the ") + object.kind + " was already destroyed");
@@ -29,7 +28,7 @@ int Call::refusal(const Object& object, const ibv_qp* qp) const {
 
 bool Call::intercepted(const Host& host, const ibv_qp* qp) const {
   if (!host.intercept || !host.intercept(name_, qp)) return false;
-  state().trace(std::string("injected failure of ") + name_);
+  fabric_.trace(std::string("injected failure of ") + name_);
   return true;
 }
 
@@ -43,7 +42,7 @@ int Call::destroy(Object& object) const {
 }
 
 int Call::misuse(const std::string& what, int code) const {
-  state().violation(std::string(name_) + ": " + what);
+  fabric_.violation(std::string(name_) + ": " + what);
   return code;
 }
 

@@ -23,6 +23,7 @@ class Call {
 
  private:
   Lock lock_;
+  State& fabric_ = state();
   const char* name_;
 };
 

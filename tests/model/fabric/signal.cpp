@@ -9,9 +9,17 @@
 #include "fabric/state.hpp"
 
 namespace ibrelay::model {
+namespace {
+
+int open_signals = 0;
+
+}  // namespace
+
+int Signal::open_count() { return open_signals; }
 
 Signal::Signal() : fd_(eventfd(0, EFD_CLOEXEC)) {
   if (fd_ < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
+  ++open_signals;
 }
 
 void Signal::set(bool raised) {
@@ -31,7 +39,9 @@ void Signal::refuse_read(const char* call) {
 }
 
 void Signal::close() {
-  if (fd_ >= 0) ::close(fd_);
+  if (fd_ < 0) return;
+  ::close(fd_);
+  --open_signals;
   fd_ = -1;
 }
 

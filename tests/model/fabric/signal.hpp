@@ -9,6 +9,8 @@ class Signal {
   ~Signal() { close(); }
   Signal(const Signal&) = delete;
 
+  static int open_count();
+
   [[nodiscard]] int fd() const { return fd_; }
   void set(bool raised);
   /// For a read that finds no event: sets errno, and objects if a real read would block.

@@ -15,10 +15,11 @@ std::uint64_t pinned_bytes(const void* address, std::size_t length) {
   return (offset + length + page_size - 1) / page_size * page_size;
 }
 
-bool is_mapped(void* address) {
-  auto* byte = static_cast<std::byte*>(address);
+/// Only a mapping of its own can be told from outside. AddressSanitizer watches the heap.
+bool was_unmapped(void* address) {
   unsigned char resident = 0;
-  return mincore(byte - reinterpret_cast<std::uintptr_t>(address) % page_size, 1, &resident) == 0;
+  return reinterpret_cast<std::uintptr_t>(address) % page_size == 0 &&
+         mincore(address, 1, &resident) != 0;
 }
 
 }  // namespace
@@ -71,7 +72,7 @@ int ibv_dereg_mr(ibv_mr* mr) {
   auto& region = *static_cast<Mr*>(mr);
   if (const int code = call.destroy(region)) return code;
   if (region.posted_requests > 0) call.misuse("requests on this memory are still posted");
-  if (!is_mapped(region.addr)) call.misuse("the memory was freed while it was registered");
+  if (was_unmapped(region.addr)) call.misuse("the memory was freed while it was registered");
   region.host->registered_bytes -= pinned_bytes(region.addr, region.length);
   state().regions.erase(region.lkey);
   state().regions.erase(region.rkey);

@@ -1,0 +1,87 @@
+// Who may connect, and how much they may take.
+
+#include "scenarios/scenario.hpp"
+
+namespace ibrelay::model {
+namespace {
+
+/// The client is rejected for this reason, before the relay takes anything or asks a backend.
+void expect_refusal(World& world, std::size_t client, control::Reason reason) {
+  std::vector<std::string> costly_calls;
+  world.host.intercept = [&](std::string_view call, const ibv_qp*) {
+    if (call != "rdma_init_qp_attr" && call != "rdma_reject") costly_calls.emplace_back(call);
+    return false;
+  };
+  const std::uint64_t before = rejections(world, reason);
+  CHECK(try_connecting(world, {.client = client}).client->status() == Status::rejected);
+  world.host.intercept = nullptr;
+  CHECK(rejections(world, reason) == before + 1);
+  CHECK(costly_calls == std::vector<std::string>());
+}
+
+void let_connections_rest(World& world) { world.run_for(10ms); }
+
+}  // namespace
+
+TEST_CASE("allow and deny are checked before memory is committed") {
+  World world(each_seed(), {.clients = 4});
+  world.route().allow = {{address_of("198.18.1.2"), 31}};
+  world.route().deny = {{address_of("198.18.1.3"), 32}};
+  world.start();
+  for (const std::size_t client : {0U, 2U, 3U})
+    expect_refusal(world, client, control::Reason::denied);
+  CHECK(world.host.peak_registered_bytes == 0);
+  connected(world, {.client = 1});
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a limit for each client leaves room for the others, and a close makes room again") {
+  World world(each_seed(), {.clients = 2});
+  world.route().max_connections_per_client = 2;
+  world.start();
+  Conversation& first = connected(world);
+  connected(world);
+  let_connections_rest(world);
+  expect_refusal(world, 0, control::Reason::max_connections_per_client);
+  connected(world, {.client = 1});
+  first.client->leave();
+  await_close(world, first);
+  connected(world);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("connects beyond the allowed rate are refused until time has passed") {
+  World world(each_seed());
+  world.route().max_connect_rate = 2;
+  world.start();
+  connected(world);
+  connected(world);
+  let_connections_rest(world);
+  expect_refusal(world, 0, control::Reason::max_connect_rate);
+  world.run_for(600ms);
+  connected(world);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("with memory or memlock for two connections, the third is refused and two continue") {
+  World world(each_seed());
+  world.route().max_message_size = 16 * 1024;
+  const control::Cost two = control::cost_per_client(world.route()) * 2;
+  const bool by_memlock = GENERATE(true, false);
+  if (by_memlock) {
+    world.limits.memlock = world.host.memlock_limit = two.locked;
+  } else {
+    world.config.memory_limit = two.memory;
+  }
+  world.start();
+  Script later = sending(10);
+  later.first_pause = 1s;
+  Conversation& one = await_answer(world, world.converse(later, later));
+  Conversation& other = await_answer(world, world.converse(later, later));
+  expect_refusal(world, 0, by_memlock ? control::Reason::memlock : control::Reason::memory_limit);
+  await_whole(world, one);
+  await_whole(world, other);
+  CHECK(world.finish() == "");
+}
+
+}  // namespace ibrelay::model

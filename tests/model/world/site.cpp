@@ -1,0 +1,203 @@
+#include "world/site.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+
+#include <stdexcept>
+
+#include "fabric/signal.hpp"
+
+namespace ibrelay::model {
+namespace {
+
+constexpr std::size_t clients_per_machine = 200;
+/// The end of a client's private data names its conversation. No protocol uses these bytes.
+constexpr std::size_t tag_offset = 52;
+
+/// Descriptors are given out lowest first, so a leak shows among the low ones.
+std::ptrdiff_t descriptors_outside_fabric() {
+  std::array<pollfd, 512> all{};
+  for (int number = 0; pollfd & entry : all) entry.fd = number++;
+  poll(all.data(), all.size(), 0);
+  return std::ranges::count_if(all, [](pollfd entry) { return entry.revents != POLLNVAL; }) -
+         Signal::open_count();
+}
+
+Port& add_front(Fabric& fabric, Host& host, const Layout& layout) {
+  DeviceSpec spec = layout.device;
+  spec.name = "front";
+  spec.ports = layout.cabling == Layout::Cabling::two_ports ? 2 : 1;
+  Port& port = fabric.add_device(host, spec, front_address).port();
+  fabric.add_address(port, front_address_ipv6);
+  return port;
+}
+
+Port& add_back(Fabric& fabric, Port& front, const Layout& layout) {
+  DeviceSpec spec = layout.device;
+  spec.name = "back";
+  Port& port = layout.cabling == Layout::Cabling::two_devices
+                   ? fabric.add_device(*front.device->host, spec).port()
+                   : front.device->ports.back();
+  fabric.add_address(port, back_address);
+  return port;
+}
+
+}  // namespace
+
+Address address_of(std::string_view host, std::uint16_t port) {
+  const Gid gid = parse_gid(host);
+  sockaddr_storage storage{};
+  Endpoint{is_ipv4(gid) ? AF_INET : AF_INET6, gid, port}.store(storage, RDMA_PS_TCP);
+  return Address(reinterpret_cast<const sockaddr*>(&storage));
+}
+
+config::Endpoint endpoint_of(std::string_view host, std::uint16_t port) {
+  return {std::string(host), port, address_of(host, port)};
+}
+
+std::string server_address(std::size_t index) { return fmt::format("198.19.1.{}", index + 1); }
+
+std::string client_address(std::size_t index) {
+  return fmt::format("198.18.{}.{}", index / clients_per_machine + 1,
+                     index % clients_per_machine + 1);
+}
+
+config::Backend backend_of(std::size_t server) {
+  return {fmt::format("server{}", server), endpoint_of(server_address(server), server_port)};
+}
+
+Site::Site(std::uint64_t seed, const Layout& layout)
+    : fabric(seed),
+      host(fabric.add_host()),
+      front(add_front(fabric, host, layout)),
+      back(add_back(fabric, front, layout)),
+      descriptors_at_start_(descriptors_outside_fabric()) {
+  for (std::size_t index = 0; index < layout.clients; ++index) {
+    if (index % clients_per_machine == 0) clients.emplace_back(fabric, DeviceSpec{"client"}, "");
+    fabric.add_address(clients.back().port(), client_address(index));
+  }
+  fabric.add_address(clients.front().port(), "2001:db8::2");
+  for (std::size_t index = 0; index < layout.servers; ++index) {
+    servers.emplace_back(fabric, DeviceSpec{"server"}, server_address(index));
+    start_listening(index);
+  }
+  add_route();
+}
+
+config::Route& Site::add_route(std::string_view protocol) {
+  const auto port = static_cast<std::uint16_t>(first_route_port + config.routes.size());
+  config::Route route{.name = fmt::format("route{}", config.routes.size()),
+                      .listen = endpoint_of(front_address, port),
+                      .adapter = protocols::find(protocol),
+                      .max_message_size = 256,
+                      .window = 8};
+  for (std::size_t index = 0; index < servers.size(); ++index) {
+    route.backends.push_back(backend_of(index));
+  }
+  if (route.adapter != nullptr) route.staging = route.adapter->defaults;
+  if (protocol == "nvme-of") route.staging = {16 * 1024, 4, 8, 8 * 1024};
+  return config.routes.emplace_back(std::move(route));
+}
+
+void Site::start_listening(std::size_t server) {
+  Machine& machine = servers.at(server);
+  machine.listen(address_of("0.0.0.0", server_port),
+                 [this, &machine](std::span<const std::byte> greeting) -> Peer& {
+                   std::uint32_t tag = 0;
+                   std::memcpy(&tag, &greeting[tag_offset], sizeof(tag));
+                   Conversation& conversation = conversations.at(tag);
+                   return *conversation.servers.emplace_back(&conversation.make_server(machine));
+                 });
+}
+
+Conversation& Site::begin_conversation(Manners& client) {
+  const auto tag = static_cast<std::uint32_t>(conversations.size());
+  client.greeting.resize(tag_offset + sizeof(tag));
+  std::memcpy(&client.greeting[tag_offset], &tag, sizeof(tag));
+  return conversations.emplace_back(Conversation{.number = tag});
+}
+
+Machine& Site::machine_of(const Dialling& dialling) {
+  return clients.at(dialling.client / clients_per_machine);
+}
+
+void Site::dial(Conversation& conversation, Peer& client, const Dialling& dialling) {
+  conversation.client = &client;
+  const bool usual = dialling.host == front_address;
+  client.dial(address_of(dialling.host, dialling.port),
+              usual ? address_of(client_address(dialling.client)) : Address(), dialling.delay);
+}
+
+Conversation& Site::converse(Script client, Script server, const Dialling& dialling) {
+  const Lock lock;
+  Conversation& conversation = begin_conversation(client.manners);
+  client.sends.seed = fabric.random().next();
+  server.sends.seed = fabric.random().next();
+  conversation.client_messages = client.sends.count;
+  conversation.server_messages = server.sends.count;
+  conversation.make_server = [server, expected = client.sends](Machine& machine) -> Peer& {
+    return machine.add<StreamPeer>(server, expected);
+  };
+  dial(conversation, machine_of(dialling).add<StreamPeer>(client, server.sends), dialling);
+  return conversation;
+}
+
+Conversation& Site::store(Workload workload, Manners client, const Manners& server,
+                          const Dialling& dialling) {
+  const Lock lock;
+  Conversation& conversation = begin_conversation(client);
+  workload.seed = fabric.random().next();
+  conversation.client_messages = conversation.server_messages = workload.commands;
+  conversation.make_server = [server, workload](Machine& machine) -> Peer& {
+    return machine.add<StorageServer>(server, workload);
+  };
+  dial(conversation, machine_of(dialling).add<StorageClient>(client, workload), dialling);
+  return conversation;
+}
+
+std::vector<LogLine> Site::logged(std::string_view message) const {
+  std::vector<LogLine> found;
+  for (const LogLine& line : log_lines) {
+    if (line.message == message) found.push_back(line);
+  }
+  return found;
+}
+
+std::vector<const LogLine*> Site::closes_of(const Conversation& conversation) const {
+  const std::string client = conversation.client->local_address().to_string();
+  std::vector<const LogLine*> found;
+  for (const LogLine& line : log_lines) {
+    if (line.is_close() && line.field("client") == client) found.push_back(&line);
+  }
+  return found;
+}
+
+const LogLine& Site::close_of(const Conversation& conversation) const {
+  const std::vector<const LogLine*> found = closes_of(conversation);
+  if (found.size() == 1) return *found.front();
+  throw std::runtime_error(fmt::format("{} lines report the close", found.size()));
+}
+
+bool Site::is_closed(const Conversation& conversation) const {
+  return !closes_of(conversation).empty();
+}
+
+ibv_qp* Site::leg_to(const Peer& peer) const { return fabric.queue_pair(peer.remote_qp_number()); }
+
+std::vector<std::string> Site::audit() {
+  std::vector<std::string> faults = fabric.take_violations();
+  std::map<std::string, std::vector<const LogLine*>> closes;
+  for (const LogLine& line : log_lines) {
+    if (line.is_close()) closes[line.field("client")].push_back(&line);
+  }
+  for (const Conversation& conversation : conversations) {
+    const auto found = conversation.audit(closes[conversation.client->local_address().to_string()]);
+    faults.insert(faults.end(), found.begin(), found.end());
+  }
+  for (const std::string& leak : fabric.leaks(host)) faults.push_back("leaked: " + leak);
+  if (descriptors_outside_fabric() > descriptors_at_start_)
+    faults.emplace_back("leaked: descriptors");
+  return faults;
+}
+
+}  // namespace ibrelay::model

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <deque>
+
+#include "config/config.hpp"
+#include "os/host.hpp"
+#include "peers/machine.hpp"
+#include "world/conversation.hpp"
+
+namespace ibrelay::model {
+
+inline constexpr std::string_view front_address = "198.18.0.1";
+inline constexpr std::string_view front_address_ipv6 = "2001:db8::1";
+inline constexpr std::string_view back_address = "198.19.0.1";
+inline constexpr std::uint16_t first_route_port = 7471;
+inline constexpr std::uint16_t server_port = 7000;
+
+Address address_of(std::string_view host, std::uint16_t port = 0);
+config::Endpoint endpoint_of(std::string_view host, std::uint16_t port = 0);
+/// The host addresses of server and client number `index`, counting from zero.
+std::string server_address(std::size_t index);
+std::string client_address(std::size_t index);
+config::Backend backend_of(std::size_t server);
+
+struct Layout {
+  enum class Cabling : std::uint8_t { two_devices, two_ports, one_port };
+
+  Cabling cabling = Cabling::two_devices;
+  /// For the relay's devices, which are named "front" and "back".
+  DeviceSpec device;
+  std::size_t servers = 1;
+  /// Client addresses, up to 200 on each client machine.
+  std::size_t clients = 1;
+};
+
+struct Dialling {
+  /// Default: the first route.
+  std::uint16_t port = first_route_port;
+  std::string_view host = front_address;
+  std::size_t client = 0;
+  Duration delay{};
+};
+
+/// A fabric with the relay's host in the middle, and a configuration for it, but no relay yet.
+///
+///     clients 198.18.1.x -- front 198.18.0.1 [relay] back 198.19.0.1 -- servers 198.19.1.x
+class Site {
+ public:
+  Site(std::uint64_t seed, const Layout& layout);
+
+  /// Listens on the next port, and leads to every server. Its windows and slots are small.
+  config::Route& add_route(std::string_view protocol = "messages");
+  config::Route& route() { return config.routes.front(); }
+  void start_listening(std::size_t server);
+
+  /// Streams both ways. The streams' seeds are chosen here.
+  Conversation& converse(Script client, Script server = {}, const Dialling& dialling = {});
+  /// Staged traffic. For NVMe, the manners carry nvme_greeting() and nvme_welcome().
+  Conversation& store(Workload workload, Manners client = {}, const Manners& server = {},
+                      const Dialling& dialling = {});
+
+  [[nodiscard]] std::vector<LogLine> logged(std::string_view message) const;
+  /// Throws unless exactly one line reports its close.
+  [[nodiscard]] const LogLine& close_of(const Conversation& conversation) const;
+  [[nodiscard]] bool is_closed(const Conversation& conversation) const;
+  /// The relay's QP towards a peer, or null.
+  [[nodiscard]] ibv_qp* leg_to(const Peer& peer) const;
+
+  Fabric fabric;
+  Host& host;
+  Port& front;
+  Port& back;
+  std::deque<Machine> clients;
+  std::deque<Machine> servers;
+  /// Starts with one route in messages mode.
+  config::Config config{.spin = 2us};
+  os::Host limits{.memory = std::uint64_t{64} << 30, .cpus = {0, 1, 2, 3}};
+  std::deque<Conversation> conversations;
+  std::deque<LogLine> log_lines;
+
+ protected:
+  /// For when the relay is gone: all that it did wrong, or left behind.
+  std::vector<std::string> audit();
+
+ private:
+  [[nodiscard]] std::vector<const LogLine*> closes_of(const Conversation& conversation) const;
+  Conversation& begin_conversation(Manners& client);
+  Machine& machine_of(const Dialling& dialling);
+  void dial(Conversation& conversation, Peer& client, const Dialling& dialling);
+
+  std::ptrdiff_t descriptors_at_start_;
+};
+
+}  // namespace ibrelay::model

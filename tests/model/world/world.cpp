@@ -1,0 +1,121 @@
+#include "world/world.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <stdexcept>
+
+namespace ibrelay::model {
+namespace {
+
+bool is_tracing() { return std::getenv("IBRELAY_MODEL_TRACE") != nullptr; }
+
+/// What a relay with no connection still holds; empty if nothing.
+std::string held_by(const control::Status& status) {
+  std::string held;
+  if (status.used.memory + status.used.locked + status.used.connections != 0) {
+    held += "memory is still reserved\n";
+  }
+  for (const control::WorkerStatus& worker : status.workers) {
+    if (worker.completions_reserved != 0) held += "CQ credit is still reserved\n";
+    if (worker.legs != 0) held += "a worker still has legs\n";
+  }
+  for (const control::RouteStatus& route : status.routes) {
+    if (route.connections != 0) held += "a route still counts connections\n";
+    for (const control::Counts& from : {route.totals.from.client, route.totals.from.server}) {
+      if (from.received == from.confirmed + from.unconfirmed + from.discarded) continue;
+      held += "received is not confirmed + unconfirmed + discarded\n";
+    }
+    for (const control::BackendStatus& backend : route.backends) {
+      if (backend.connections != 0) held += "a backend still counts connections\n";
+    }
+  }
+  return held;
+}
+
+}  // namespace
+
+World::World(std::uint64_t seed, const Layout& layout)
+    : Site(seed, layout), scheduler(fabric), log_({}, [this](std::string_view line) {
+        log_lines.emplace_back(line);
+        if (is_tracing()) fmt::print(stderr, "{:.7f} {}", os::in_seconds(fabric.now()), line);
+      }) {
+  if (is_tracing()) fabric.enable_trace();
+}
+
+World::~World() { destroy_relay(); }
+
+void World::launch() {
+  log_.configure(config.log);
+  manager_.emplace(scheduler);
+  const auto collect = [this](os::Loop& loop, const std::string& name, std::optional<unsigned>) {
+    scheduler.add(loop, name);
+    return std::unique_ptr<os::Thread>();
+  };
+  relay_.emplace(config, control::Environment{log_, scheduler, *manager_, limits, collect});
+  scheduler.add(*relay_, "control");
+}
+
+void World::start() {
+  launch();
+  if (run_until([&] { return relay_->phase() == control::Relay::Phase::running; })) return;
+  throw std::runtime_error("the relay did not start: " + relay_->failure().value_or("no reason"));
+}
+
+control::Relay& World::relay() {
+  scheduler.wake(*relay_);
+  return *relay_;
+}
+
+bool World::has_stopped() const { return relay_->phase() == control::Relay::Phase::stopped; }
+
+control::ReloadResult World::reload() {
+  std::optional<control::ReloadResult> result;
+  relay().reload(config, [&](control::ReloadResult outcome) { result = std::move(outcome); });
+  if (!run_until([&] { return result.has_value(); })) throw std::runtime_error("reload hangs");
+  return *result;
+}
+
+bool World::run_until(const std::function<bool()>& done, Duration limit) {
+  return scheduler.run_until(done, limit);
+}
+
+bool World::eventually(const std::function<bool()>& done, Duration limit) {
+  for (Duration waited{}; !done();) {
+    if (waited >= limit) return false;
+    const Duration slice = std::min(waited / 2 + 200us, limit - waited);
+    run_for(slice);
+    waited += slice;
+  }
+  return true;
+}
+
+void World::run_for(Duration duration) {
+  scheduler.run_until([] { return false; }, duration);
+}
+
+std::string World::finish() {
+  host.intercept = nullptr;
+  relay().stop();
+  std::string faults;
+  if (!run_until([&] { return has_stopped(); }, config.stop_timeout + 1s)) {
+    faults += "the relay did not stop within stop_timeout\n";
+  }
+  std::ignore = eventually([&] { return held_by(status()).empty(); }, 1s);
+  faults += held_by(status());
+  destroy_relay();
+  // Peers count what waits in their CQs only when they next look.
+  fabric.advance_to(fabric.now() + 1s);
+  for (const std::string& fault : audit()) faults += fault + '\n';
+  return faults;
+}
+
+void World::destroy_relay() {
+  host.intercept = nullptr;
+  fabric.timing().advance_in_call_percent = 0;
+  scheduler.clear();
+  relay_.reset();
+  manager_.reset();
+}
+
+}  // namespace ibrelay::model
