@@ -6,14 +6,17 @@ namespace ibrelay::cli {
 Command run_command();
 Command check_command();
 Command doctor_command();
+Command status_command();
+Command reload_command();
+Command drain_command();
+Command resume_command();
+Command close_command();
 Command bench_command();
 
 std::vector<Command> all_commands() {
   return {
-      run_command(),
-      check_command(),
-      doctor_command(),
-      bench_command(),
+      run_command(),   check_command(),  doctor_command(), status_command(), reload_command(),
+      drain_command(), resume_command(), close_command(),  bench_command(),
   };
 }
 

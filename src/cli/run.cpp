@@ -9,7 +9,7 @@ namespace {
 int run_relay(const Arguments& arguments) {
   config::Config config = read_settings(arguments);
   config::resolve_local_names(config);
-  return serve(std::move(config), config_path(arguments));
+  return serve(config, config_path(arguments));
 }
 
 }  // namespace

@@ -1,0 +1,77 @@
+#include "admin/client.hpp"
+
+#include <fmt/core.h>
+#include <sys/socket.h>
+
+#include <nlohmann/json.hpp>
+
+#include "admin/stream.hpp"
+#include "os/descriptor.hpp"
+
+namespace ibrelay::admin {
+namespace {
+
+constexpr std::chrono::seconds reply_patience{120};
+constexpr std::size_t longest_reply = std::size_t{1} << 30;
+
+os::Descriptor connect_to_relay(const std::string& path) {
+  os::Descriptor stream(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
+  const int code = connect_unix(stream.get(), path);
+  if (code == ENOENT || code == ECONNREFUSED) {
+    throw NoRelay(fmt::format(
+        "no relay listens on {}; start one, or name its socket with --admin-socket", path));
+  }
+  if (code != 0) {
+    throw Error(path, code,
+                code == EACCES ? "only the relay's user and group may use it; try sudo"
+                               : "check --admin-socket, and that the relay is not suspended");
+  }
+  return stream;
+}
+
+Json request_about(std::string_view command, const Selection& what) {
+  return {{"command", command}, {"route", what.route}, {"backend", what.backend}};
+}
+
+}  // namespace
+
+Json Client::call(const Json& request) const {
+  const os::Descriptor stream = connect_to_relay(path_);
+  send_whole(stream.get(), to_line(request), reply_patience);
+  const Received line = receive_until(stream.get(), "\n", longest_reply, reply_patience);
+  Json reply = Json::parse(line.text, nullptr, /*allow_exceptions=*/false);
+  if (!reply.is_object()) {
+    throw std::runtime_error(fmt::format("no answer from a relay on {}; see its log", path_));
+  }
+  if (reply.value("bad_input", false)) throw std::invalid_argument(reply.value("error", ""));
+  if (reply.contains("error")) throw std::runtime_error(reply.value("error", ""));
+  return reply;
+}
+
+std::shared_ptr<const Json> Client::status() const {
+  return std::make_shared<const Json>(call({{"command", "status"}, {"connections", true}}));
+}
+
+std::vector<std::string> Client::reload() const {
+  return call({{"command", "reload"}}).at("needs_restart");
+}
+
+std::uint64_t Client::drain(const Selection& what, std::optional<os::Duration> deadline) const {
+  Json request = request_about("drain", what);
+  if (deadline) request["deadline_seconds"] = os::in_seconds(*deadline);
+  return call(request).at("remaining");
+}
+
+std::uint64_t Client::remaining(const Selection& what) const {
+  return call(request_about("remaining", what)).at("remaining");
+}
+
+bool Client::resume(const Selection& what) const {
+  return call(request_about("resume", what)).at("still_draining");
+}
+
+bool Client::close(std::uint64_t id) const {
+  return call({{"command", "close"}, {"id", id}}).at("found");
+}
+
+}  // namespace ibrelay::admin

@@ -1,0 +1,121 @@
+#include "admin/relay_service.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "admin/status_json.hpp"
+#include "config/load.hpp"
+#include "config/text.hpp"
+
+namespace ibrelay::admin {
+namespace {
+
+control::DrainTarget target_of(const Json& request) {
+  return {request.value("route", ""), request.value("backend", "")};
+}
+
+std::optional<os::Duration> deadline_of(const Json& request) {
+  if (!request.contains("deadline_seconds")) return std::nullopt;
+  const std::chrono::duration<double> deadline(request.at("deadline_seconds").get<double>());
+  if (deadline.count() < 0 || deadline > longest_drain) {
+    throw std::invalid_argument("the deadline must be from 0 to a week");
+  }
+  return std::chrono::duration_cast<os::Duration>(deadline);
+}
+
+}  // namespace
+
+template <typename Result, typename Start>
+Result RelayService::await(Start start) {
+  struct Outcome {
+    std::optional<Result> result;
+    std::exception_ptr failure;
+  };
+  // Shared, because the control thread may get to it after the wait has been given up.
+  const auto outcome = std::make_shared<Outcome>();
+  const auto settle = [this, outcome](Outcome settled) {
+    const std::scoped_lock lock(mutex_);
+    *outcome = std::move(settled);
+    changed_.notify_all();
+  };
+  relay_.post([start = std::move(start), settle]() mutable {
+    try {
+      start([settle](Result result) { settle({.result = std::move(result)}); });
+    } catch (const std::exception&) {
+      settle({.failure = std::current_exception()});
+    }
+  });
+
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, std::chrono::seconds(30),
+                    [&] { return outcome->result || outcome->failure || abandoned_; });
+  if (outcome->failure) std::rethrow_exception(std::exchange(outcome->failure, nullptr));
+  if (outcome->result) return std::move(*outcome->result);
+  throw std::runtime_error(abandoned_ ? "the relay has stopped"
+                                      : "the relay did not answer in 30 s, but may still act");
+}
+
+template <typename Action>
+auto RelayService::ask(Action action) {
+  return await<decltype(action())>([action](const auto& done) { done(action()); });
+}
+
+void RelayService::abandon() {
+  const std::scoped_lock lock(mutex_);
+  abandoned_ = true;
+  changed_.notify_all();
+}
+
+Json RelayService::handle(const Json& request) {
+  const std::string command = request.at("command");
+  if (command == "status") return status(request);
+  if (command == "reload") return reload();
+  if (command == "drain") return drain(request);
+  if (command == "resume") return resume(request);
+  if (command == "remaining") {
+    const control::DrainTarget target = target_of(request);
+    return {{"remaining", ask([this, target] { return relay_.drains().remaining(target); })}};
+  }
+  if (command == "close") {
+    const Json& id = request.at("id");
+    if (!id.is_number_unsigned()) throw std::invalid_argument("an id is a whole number");
+    return {{"found", ask([this, id = id.get<std::uint64_t>()] { return relay_.close(id); })}};
+  }
+  throw std::invalid_argument("this relay has no command " + config::quote(command));
+}
+
+Json RelayService::status(const Json& request) {
+  // A route's credits are the sum of its connections', whether or not they are listed.
+  return to_status_json(ask([this] { return relay_.status(/*with_connections=*/true); }),
+                        request.value("connections", false));
+}
+
+Json RelayService::reload() {
+  if (config_path_.empty()) {
+    throw std::invalid_argument("this relay was started without --config, so it has no file");
+  }
+  const auto result = await<control::ReloadResult>(
+      [this, config = config::load(config_path_, overrides_)](const auto& done) mutable {
+        relay_.reload(std::move(config), done);
+      });
+  if (!result.error.empty()) throw std::runtime_error(result.error);
+  return {{"needs_restart", result.needs_restart}};
+}
+
+Json RelayService::drain(const Json& request) {
+  return {{"remaining", ask([this, target = target_of(request), deadline = deadline_of(request)] {
+             relay_.drains().drain(target, deadline);
+             return relay_.drains().remaining(target);
+           })}};
+}
+
+Json RelayService::resume(const Json& request) {
+  return {{"still_draining", ask([this, target = target_of(request)] {
+             relay_.drains().resume(target);
+             const control::Status now = relay_.status(/*with_connections=*/false);
+             return now.draining || std::ranges::any_of(now.routes, [&](const auto& route) {
+                      return route.draining && route.name == target.route;
+                    });
+           })}};
+}
+
+}  // namespace ibrelay::admin

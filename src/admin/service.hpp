@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace ibrelay::admin {
+
+using Json = nlohmann::json;
+
+/// Rises only if a field of the status changes its meaning or goes away.
+inline constexpr int status_schema = 1;
+inline constexpr std::chrono::hours longest_drain{7 * 24};
+
+/// Whatever answers an operator. The admin socket and the HTTP server know nothing else.
+///
+///     "command"  its other fields                    reply
+///     status     connections (true to list them)     see docs/monitoring.md
+///     reload                                         needs_restart
+///     drain      route, backend, deadline_seconds    remaining
+///     remaining  route, backend                      remaining
+///     resume     route, backend                      still_draining
+///     close      id                                  found
+///
+/// A failure's reply has `error`, and `bad_input` if the request or the file is at fault.
+class Service {
+ public:
+  virtual ~Service() = default;
+
+  /// May block and throw. Several threads call it at once, but never the control thread.
+  virtual Json handle(const Json& request) = 0;
+};
+
+/// handle(), with exceptions turned into replies. std::invalid_argument is bad input.
+Json answer(Service& service, const Json& request);
+/// The same, from one line of JSON to another.
+std::string answer_line(Service& service, std::string_view request);
+
+/// One line, with its end. Bytes that are not UTF-8 are replaced.
+std::string to_line(const Json& value);
+
+}  // namespace ibrelay::admin

@@ -1,0 +1,205 @@
+#include "admin/status_json.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "admin/ports.hpp"
+
+namespace ibrelay::admin {
+namespace {
+
+using engine::Side;
+
+/// What some connections hold at this moment.
+struct Holdings {
+  engine::PerSide<control::Credits> credits{};
+  /// How many of them have a sender with no credit.
+  engine::PerSide<std::uint64_t> blocked{};
+  std::uint64_t staging = 0;
+
+  Holdings& operator+=(const control::ConnectionStatus& connection) {
+    for (const Side side : engine::both_sides) {
+      const control::Credits& more = connection.credits[side];
+      if (more.window == 0) continue;
+      control::Credits& sum = credits[side];
+      const std::uint64_t low_water = std::min(more.low_water, more.window);
+      sum.low_water = sum.window == 0 ? low_water : std::min(sum.low_water, low_water);
+      sum.window += more.window;
+      sum.in_use += more.in_use;
+      if (more.in_use == more.window && connection.state == "open") ++blocked[side];
+    }
+    staging += connection.staging_in_use;
+    return *this;
+  }
+};
+
+double seconds_json(os::Duration duration) {
+  return static_cast<double>(duration / std::chrono::milliseconds(1)) / 1000;
+}
+
+Json limit_json(std::uint64_t limit) {
+  return limit == std::numeric_limits<std::uint64_t>::max() ? Json() : Json(limit);
+}
+
+/// From a map whose keys have a name_of().
+template <typename Counts>
+Json named_counts_json(const Counts& counts) {
+  Json named = Json::object();
+  for (const auto& [key, count] : counts) named[std::string(name_of(key))] = count;
+  return named;
+}
+
+void add_traffic(Json& entry, const control::Totals& totals, const Holdings& held) {
+  for (const Side side : engine::both_sides) {
+    const control::Counts& counts = totals.from[side];
+    const control::Credits& credits = held.credits[side];
+    entry[fmt::format("from_{}", name_of(side))] = {
+        {"messages", counts.received},
+        {"bytes", counts.bytes},
+        {"confirmed", counts.confirmed},
+        {"unconfirmed", counts.unconfirmed},
+        {"discarded", counts.discarded},
+        {"window_full", counts.window_full},
+        {"credits", credits.window},
+        {"credits_in_use", credits.in_use},
+        {"credits_low_water", credits.window != 0 ? Json(credits.low_water) : Json()},
+        {"blocked", held.blocked[side]}};
+  }
+  entry["staging"] = {{"pulled_bytes", totals.pulled_bytes},
+                      {"pushed_bytes", totals.pushed_bytes},
+                      {"waits", totals.staging_waits},
+                      {"bytes_in_use", held.staging}};
+  entry["drops"] = Json::object();
+}
+
+Json backend_json(const control::BackendStatus& backend) {
+  return {{"name", backend.name},
+          {"address", backend.address},
+          {"backup", backend.backup},
+          {"draining", backend.draining},
+          {"up", backend.up},
+          {"last_failure", backend.last_failure},
+          {"connections", backend.connections},
+          {"accepted", backend.accepted},
+          {"failures", backend.failures}};
+}
+
+Json route_json(const control::RouteStatus& route, const Holdings& held) {
+  Json entry = {{"name", route.name},
+                {"listen", route.listen},
+                {"protocol", route.protocol},
+                {"listening", route.listening},
+                {"listen_failure", route.listen_failure},
+                {"draining", route.draining},
+                {"removed", route.removed},
+                {"connections", route.connections},
+                {"capacity", route.fit.connections},
+                {"limited_by", route.fit.limited_by},
+                {"accepted", route.accepted},
+                {"closes", named_counts_json(route.closes)},
+                {"abnormal_closes", route.abnormal_closes},
+                {"rejections", named_counts_json(route.rejections)},
+                {"backends", Json::array()}};
+  add_traffic(entry, route.totals, held);
+  for (const auto& backend : route.backends) entry["backends"].push_back(backend_json(backend));
+  return entry;
+}
+
+Json leg_json(const control::LegAddresses& leg) {
+  const auto text = [](const Address& address) {
+    return address.family() == AF_UNSPEC ? "" : address.to_string();
+  };
+  return {{"address", text(leg.peer)}, {"local", text(leg.local)}, {"device", leg.device}};
+}
+
+Json connection_json(const control::ConnectionStatus& connection) {
+  Json entry = {{"id", connection.id},
+                {"engine", getpid()},
+                {"route", connection.route},
+                {"backend", connection.backend},
+                {"state", connection.state},
+                {"age_seconds", seconds_json(connection.age)},
+                {"client", leg_json(connection.legs.client)},
+                {"server", leg_json(connection.legs.server)}};
+  add_traffic(entry, connection.totals, Holdings() += connection);
+  return entry;
+}
+
+Json workers_json(const std::vector<control::WorkerStatus>& workers) {
+  Json list = Json::array();
+  for (const control::WorkerStatus& worker : workers) {
+    list.push_back({{"id", list.size()},
+                    {"engine", getpid()},
+                    {"device", worker.device},
+                    {"port", worker.port},
+                    {"cpu", worker.cpu},
+                    {"legs", worker.legs},
+                    {"completions", worker.completions},
+                    {"send_posts", worker.send_posts},
+                    {"receive_posts", worker.receive_posts},
+                    {"sleeps", worker.sleeps},
+                    {"completion_queues", worker.completion_queues},
+                    {"completion_capacity", worker.completion_capacity},
+                    {"completions_reserved", worker.completions_reserved}});
+  }
+  return list;
+}
+
+Json ports_json(const std::vector<control::WorkerStatus>& workers) {
+  std::set<std::pair<std::string, unsigned>> in_use;
+  for (const control::WorkerStatus& worker : workers) in_use.emplace(worker.device, worker.port);
+  Json list = Json::array();
+  for (const auto& [device, number] : in_use) {
+    const PortHealth health =
+        read_port_health(fmt::format("/sys/class/infiniband/{}/ports/{}", device, number));
+    list.push_back({{"device", device},
+                    {"port", number},
+                    {"state", health.state},
+                    {"rate", health.rate},
+                    {"errors", health.errors},
+                    {"congestion", health.congestion}});
+  }
+  return list;
+}
+
+}  // namespace
+
+Json to_status_json(const control::Status& status, bool list_connections) {
+  const Json engine = {{"pid", getpid()},
+                       {"version", IBRELAY_VERSION},
+                       {"state", "current"},
+                       {"uptime_seconds", seconds_json(status.uptime)},
+                       {"connections", status.used.connections},
+                       {"memory_bytes", status.used.memory}};
+  Json whole = {{"schema", status_schema},
+                {"version", IBRELAY_VERSION},
+                {"ready", status.ready},
+                {"draining", status.draining},
+                {"stopping", status.stopping},
+                {"uptime_seconds", seconds_json(status.uptime)},
+                {"memory",
+                 {{"used_bytes", status.used.memory},
+                  {"limit_bytes", status.limits.memory},
+                  {"locked_bytes", status.used.locked},
+                  {"locked_limit_bytes", limit_json(status.limits.locked)}}},
+                {"engines", Json::array({engine})},
+                {"routes", Json::array()},
+                {"workers", workers_json(status.workers)},
+                {"ports", ports_json(status.workers)}};
+  std::map<std::string, Holdings> held;
+  for (const auto& connection : status.connections) held[connection.route] += connection;
+  for (const auto& route : status.routes) {
+    whole["routes"].push_back(route_json(route, held[route.name]));
+  }
+  if (list_connections) {
+    Json& list = whole["connections"] = Json::array();
+    for (const auto& connection : status.connections) list.push_back(connection_json(connection));
+  }
+  return whole;
+}
+
+}  // namespace ibrelay::admin

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "admin/service.hpp"
+
+namespace ibrelay::admin {
+
+/// The status for a terminal, with rates since `before`. Where there are more connections than
+/// `most_connections`, it lists those that are held up and then the busiest.
+std::string to_status_text(const Json& now, const Json& before, std::size_t most_connections);
+
+/// The JSON over several lines.
+std::string to_indented(const Json& value);
+
+}  // namespace ibrelay::admin

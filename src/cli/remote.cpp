@@ -1,0 +1,46 @@
+#include "cli/remote.hpp"
+
+#include "admin/socket_file.hpp"
+
+namespace ibrelay::cli {
+
+Command remote_command(Command command, RemoteRun run) {
+  command.options.push_back(
+      {.name = "--admin-socket",
+       .placeholder = "PATH",
+       .help = "The relay's socket [this user's own, or else /run/ibrelay/admin.sock]"});
+  command.run = [run = std::move(run)](const Arguments& arguments) {
+    const std::string path = arguments.text("--admin-socket").value_or("auto");
+    if (path.empty()) throw UsageError("--admin-socket is empty; give a path");
+    try {
+      return run(admin::Client(path == "auto" ? admin::find_default_socket() : path), arguments);
+    } catch (const std::invalid_argument& error) {
+      throw UsageError(error.what());
+    }
+  };
+  return command;
+}
+
+std::vector<Option> selection_options() {
+  return {{.name = "--route", .placeholder = "NAME", .help = "Only this route"},
+          {.name = "--backend",
+           .placeholder = "NAME",
+           .help = "Only this backend, in that route or in all"}};
+}
+
+admin::Selection read_selection(const Arguments& arguments) {
+  const auto name = [&](const std::string& option) {
+    // A script's unset variable must not select everything.
+    if (arguments.text(option) == "") throw UsageError(option + " is empty; give a name");
+    return arguments.text(option).value_or("");
+  };
+  return {name("--route"), name("--backend")};
+}
+
+std::string describe(const admin::Selection& selection) {
+  const std::string route = "route " + selection.route;
+  if (selection.backend.empty()) return selection.route.empty() ? "everything" : route;
+  return "backend " + selection.backend + (selection.route.empty() ? "" : " of " + route);
+}
+
+}  // namespace ibrelay::cli

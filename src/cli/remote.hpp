@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "admin/client.hpp"
+#include "cli/command.hpp"
+
+// What the subcommands that talk to a running relay share.
+namespace ibrelay::cli {
+
+using RemoteRun = std::function<int(const admin::Client&, const Arguments&)>;
+
+/// Adds the options that find the relay. What the relay calls bad input gives exit_usage.
+Command remote_command(Command command, RemoteRun run);
+
+/// --route and --backend.
+std::vector<Option> selection_options();
+admin::Selection read_selection(const Arguments& arguments);
+/// "backend one of route disks", or "everything".
+std::string describe(const admin::Selection& selection);
+
+}  // namespace ibrelay::cli

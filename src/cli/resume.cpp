@@ -1,0 +1,26 @@
+#include <fmt/core.h>
+
+#include "cli/remote.hpp"
+
+namespace ibrelay::cli {
+namespace {
+
+int run_resume(const admin::Client& relay, const Arguments& arguments) {
+  const admin::Selection selection = read_selection(arguments);
+  const bool still_draining = relay.resume(selection);
+  fmt::print("resumed {}{}\n", describe(selection),
+             still_draining ? ", but a wider drain still applies; ibrelay resume ends all" : "");
+  return exit_success;
+}
+
+}  // namespace
+
+Command resume_command() {
+  return remote_command({.name = "resume",
+                         .summary = "Undo a drain, and cancel its deadline",
+                         .examples = {"ibrelay resume --backend one", "ibrelay resume"},
+                         .options = selection_options()},
+                        run_resume);
+}
+
+}  // namespace ibrelay::cli
