@@ -1,0 +1,108 @@
+# shellcheck shell=bash
+# lab: --cpus 2
+# What the relay needs of its machine, and what it says when that is missing.
+# shellcheck source=../lib/relay.sh
+source "$SOURCE_DIR/tests/lab/lib/relay.sh"
+
+case_too_little_memlock_is_refused_at_start() {
+  start relay as_user prlimit --memlock=65536 ibrelay run --listen $front --to $back
+  finish relay 1
+  expect_log relay 'needs [0-9]{8} bytes .* limit is 65536 bytes.*ulimit -l'
+}
+
+case_memlock_for_two_connections_rejects_the_third() {
+  # Each takes 2 MiB of slots, charged once for each device.
+  start relay as_user prlimit --memlock=$((10 << 20)) \
+    ibrelay run --listen $front --to $back --window 16
+  await_ready relay
+  start_server server $back
+  start_client two $front --connections 2 --until-signal --pace 50
+  await_log two '^all-established'
+  expect_status 3 lab_peer connect $front
+  await_log relay 'connection rejected.*memlock'
+  await_traffic two
+  stop two
+  await relay_has_no_connection
+  lab_peer connect $front --connections 2
+}
+
+case_root_is_exempt_from_memlock() {
+  start relay prlimit --memlock=$((8 << 20)) ibrelay run --listen $front --to $back
+  await_ready relay
+  start_server server $back
+  start_client client $front --connections 3 --hold
+  await_log client '^all-established'
+  (($(status_of relay VmPin) > 8192)) || fail "the relay stayed under the limit"
+  stop client
+  expect_clean_end 3
+}
+
+allowed_cpus() { awk '/^Cpus_allowed_list/ {print $2}' "/proc/$(pid_of relay)"/task/*/status; }
+
+case_workers_are_pinned() {
+  start_route
+  start_server server $back
+  lab_peer connect $front
+  expect_equal "$(allowed_cpus | grep -cx '[01]')" 2 "the number of pinned threads"
+}
+
+case_pinning_stays_within_the_allowed_cpus() {
+  start relay taskset -c 1 ibrelay run --listen $front --to $back
+  await_ready relay
+  start_server server $back
+  lab_peer connect $front
+  expect_equal "$(allowed_cpus | sort -u)" 1 "the threads' CPUs"
+}
+
+case_configured_cpu_outside_the_allowed_is_refused() {
+  cat >relay.yaml <<END
+workers: [{device: rxe_a, cpus: [0]}]
+routes: [{listen: "$front", to: "$back"}]
+END
+  start relay taskset -c 1 ibrelay run --config relay.yaml
+  finish relay 2
+  expect_log relay 'CPU 0; the allowed CPUs are 1\b'
+}
+
+case_address_that_is_not_on_an_rdma_port_is_named() {
+  ip link add plain type dummy
+  defer ip link delete plain
+  ip address add 203.0.113.200/32 dev plain
+  ip link set plain up
+  start relay ibrelay run --listen 203.0.113.200:7471 --to $back
+  finish relay 1
+  expect_log relay '203.0.113.200.*RDMA'
+  start relay ibrelay run --listen $front --to $back --source 203.0.113.200
+  finish relay 1
+  expect_log relay 'source 203.0.113.200.*RDMA'
+}
+
+case_port_in_use_is_named() {
+  start_server squatter $front
+  start relay ibrelay run --listen $front --to $back
+  finish relay 1
+  expect_log relay "$front.*in use"
+}
+
+case_listener_waits_for_its_address() {
+  start_server server $back
+  start relay ibrelay run --listen 192.0.2.9:7471 --to $back
+  await_log relay 'waiting to listen address=192.0.2.9:7471'
+  pause "$(short_or_long 3 10)"
+  expect_no_log relay ': ready'
+  ip address add 192.0.2.9/24 dev port_a
+  defer ip address delete 192.0.2.9/24 dev port_a
+  await_ready relay
+  lab_peer connect 192.0.2.9:7471
+}
+
+case_no_device_is_explained() {
+  local wire
+  for wire in a b; do
+    rdma link delete rxe_$wire
+    defer rdma link add rxe_$wire type rxe netdev port_$wire
+  done
+  start relay ibrelay run --listen $front --to $back
+  finish relay 1
+  expect_log relay 'no RDMA device'
+}
