@@ -20,6 +20,7 @@ class Address {
   explicit Address(const sockaddr* address);
 
   /// Reads a numeric host such as "192.0.2.1" or "fe80::1%ib0". It never looks up a name.
+  /// "gid:fe80::2:c903:1:1" is a native InfiniBand address, and "/0x8001" after it a partition.
   static std::optional<Address> from_numeric(std::string_view host, std::uint16_t port);
   /// Looks up a name or a numeric host. It may block, and throws Error if there is no answer.
   static std::vector<Address> resolve(std::string_view host, std::uint16_t port);
@@ -30,6 +31,13 @@ class Address {
   /// The host part in network order: 4 or 16 bytes.
   [[nodiscard]] std::span<const std::uint8_t> host_bytes() const noexcept;
   [[nodiscard]] bool is_wildcard() const noexcept;
+  [[nodiscard]] bool is_multicast() const noexcept;
+
+  // These matter only to native addresses. An IP address is in the default partition, 0xffff.
+  [[nodiscard]] std::uint16_t partition_key() const noexcept;
+  [[nodiscard]] Address with_partition_of(const Address& other) const noexcept;
+  /// A service id names its rdma_port_space, which is RDMA_PS_TCP unless this changes it.
+  [[nodiscard]] Address in_port_space(unsigned port_space) const noexcept;
 
   /// "192.0.2.1" or "2001:db8::1".
   [[nodiscard]] std::string host() const;

@@ -44,12 +44,35 @@ rdma_port_space port_space(Transport transport) {
   return transport == Transport::reliable ? RDMA_PS_TCP : RDMA_PS_UDP;
 }
 
+template <typename Call>
+void explaining_gids(const Address& address, Call call) {
+  try {
+    call();
+  } catch (const Error& error) {
+    if (address.family() != AF_IB || error.code() != ENODEV) throw;
+    throw Error("native InfiniBand address", ENODEV,
+                "no port here has this GID, or its subnet and partition, or the device refuses "
+                "GIDs as Soft-RoCE does; check ibv_devinfo -v, or use an IP address");
+  }
+}
+
+void bind_to(const CmId& id, const Address& address) {
+  explaining_gids(address, [&] { id.bind(address.in_port_space(id->ps)); });
+}
+
+/// The kernel gives a listener the requests of every partition.
+bool is_in_partition(const Address& dialled, const Address& listener) {
+  constexpr unsigned partition_bits = 0x7fff;  // The top bit tells full members from limited ones.
+  const unsigned wanted = listener.partition_key() & partition_bits;
+  return wanted == partition_bits || wanted == (dialled.partition_key() & partition_bits);
+}
+
 Port port_of(const CmId& id) {
   if (id->verbs == nullptr) return {};
   return {DeviceName(ibv_get_device_name(id->verbs->device)), id->port_num};
 }
 
-Failure failure_of(const Error& error) { return {error.code(), Text<224>(error.what())}; }
+Failure failure_of(const Error& error) { return {error.code(), FailureText(error.what())}; }
 
 Transitions transitions_of(const CmId& id) {
   if (id->ps == RDMA_PS_UDP) return {.init = id.transition_to(IBV_QPS_INIT)};
@@ -108,11 +131,11 @@ void Manager::obey(const Listen& command) {
       // Without this, connections that came through an earlier listener would keep its port.
       int reuse = 1;
       rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &reuse, sizeof(reuse));
-      id.bind(command.point.address);
+      bind_to(id, command.point.address);
       id.listen(listen_backlog);
       listeners_.emplace(command.point, std::move(id));
     }
-    events_.emplace_back(Listening{command.point, port_of(listeners_.at(command.point))});
+    events_.emplace_back(Listening{command.point, use_port_of(listeners_.at(command.point))});
   } catch (const Error& error) {
     events_.emplace_back(NotListening{command.point, failure_of(error)});
   }
@@ -121,13 +144,33 @@ void Manager::obey(const Listen& command) {
 void Manager::obey(const Unlisten& command) { listeners_.erase(command.point); }
 
 void Manager::obey(const Resolve& command) {
+  bool bound = false;
   try {
     const Leg& leg =
         add_leg(command.leg, {CmId(channel_, port_space(command.transport)), Leg::State::dialling,
                               command.timeout, command.type_of_service});
     // Bound apart, so that a wrong source is not mistaken for an unreachable destination.
-    if (command.source.family() != AF_UNSPEC) leg.id.bind(command.source);
-    leg.id.resolve_address(command.source, command.destination, command.timeout);
+    if (command.source.family() != AF_UNSPEC) {
+      bind_to(leg.id, command.source.with_partition_of(command.destination));
+    }
+    bound = true;
+    explaining_gids(command.destination, [&] {
+      leg.id.resolve_address({}, command.destination.in_port_space(leg.id->ps), command.timeout);
+    });
+  } catch (const Error& error) {
+    events_.emplace_back(Failed{command.leg, failure_of(error), !bound});
+  }
+}
+
+void Manager::obey(const Join& command) {
+  try {
+    Leg& leg = add_leg(command.leg, {CmId(channel_, RDMA_PS_UDP), Leg::State::dialling});
+    leg.id.bind(command.source);
+    Address group = command.group;
+    if (rdma_join_multicast(leg.id.get(), group.get(), nullptr) != 0) {
+      throw Error("rdma_join_multicast", errno);
+    }
+    leg.group = group;
   } catch (const Error& error) {
     events_.emplace_back(Failed{command.leg, failure_of(error)});
   }
@@ -196,6 +239,7 @@ std::optional<Manager::Happening> Manager::fetch() {
                      event.id,
                      event.listen_id,
                      {event.param.conn.responder_resources, event.param.conn.initiator_depth},
+                     {event.param.ud.ah_attr, event.param.ud.qp_num, event.param.ud.qkey},
                      PrivateData(fetched->private_data())};
   } catch (const Error&) {
     // Whatever waits for an event has a deadline, which covers one that is lost.
@@ -227,9 +271,10 @@ void Manager::on_request(const Happening& happening) {
   CmId id(happening.id);
   const auto listener = std::ranges::find_if(
       listeners_, [&](const auto& each) { return each.second.get() == happening.listener; });
+  if (!is_in_partition(id.local_address(), listener->first.address)) return;
   try {
     const Requested request{{++last_connection_, 0}, listener->first,   id.local_address(),
-                            id.peer_address(),       port_of(id),       happening.depths,
+                            id.peer_address(),       use_port_of(id),   happening.depths,
                             happening.data,          transitions_of(id)};
     add_leg(request.leg, {std::move(id), Leg::State::requested});
     events_.emplace_back(request);
@@ -245,14 +290,22 @@ void Manager::on_leg_event(LegId name, Leg& leg, const Happening& happening) {
       leg.id.resolve_route(leg.timeout);
       break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-      events_.emplace_back(Resolved{name, leg.id.local_address(), port_of(leg.id),
+      events_.emplace_back(Resolved{name, leg.id.local_address(), use_port_of(leg.id),
                                     leg.id.transition_to(IBV_QPS_INIT)});
       break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
       events_.emplace_back(
           Responded{name, happening.depths, happening.data, transitions_of(leg.id)});
       break;
+    case RDMA_CM_EVENT_MULTICAST_JOIN:
+      events_.emplace_back(
+          Joined{name, happening.target, use_port_of(leg.id), leg.id.transition_to(IBV_QPS_INIT)});
+      break;
     case RDMA_CM_EVENT_ESTABLISHED:
+      if (leg.id->ps == RDMA_PS_UDP) {
+        events_.emplace_back(Located{name, happening.target, happening.data});
+        break;
+      }
       leg.state = Leg::State::connected;
       events_.emplace_back(Established{name});
       break;
@@ -262,6 +315,8 @@ void Manager::on_leg_event(LegId name, Leg& leg, const Happening& happening) {
       break;
     case RDMA_CM_EVENT_ADDR_ERROR: throw Error("rdma_resolve_addr", std::abs(happening.status));
     case RDMA_CM_EVENT_ROUTE_ERROR: throw Error("rdma_resolve_route", std::abs(happening.status));
+    case RDMA_CM_EVENT_MULTICAST_ERROR:
+      throw Error("rdma_join_multicast", std::abs(happening.status));
     case RDMA_CM_EVENT_CONNECT_ERROR: throw Error("rdma_connect", EPROTO);
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_UNREACHABLE: on_refusal(name, leg, happening); break;
@@ -294,8 +349,17 @@ Manager::Leg& Manager::add_leg(LegId name, Leg leg) {
 void Manager::drop_leg(LegId name) {
   const auto found = legs_.find(name);
   if (found->second.state == Leg::State::lingering) events_.emplace_back(Closed{name});
+  if (auto& group = found->second.group) rdma_leave_multicast(found->second.id.get(), group->get());
   names_.erase(found->second.id.get());
   legs_.erase(found);
+}
+
+Port Manager::use_port_of(const CmId& id) {
+  const Port port = port_of(id);
+  if (port.number != 0 && std::ranges::count(devices_, port.device.str()) == 0) {
+    devices_.push_back(port.device.str());
+  }
+  return port;
 }
 
 void Manager::check_devices() {
@@ -317,7 +381,7 @@ void Manager::forget_device(const std::string& device) {
   for (const LegId name : lost) drop_leg(name);
   std::erase_if(listeners_, [&](const auto& listener) {
     if (!is_on_it(listener.second)) return false;
-    events_.emplace_back(NotListening{listener.first, {ENODEV, Text<224>("its device is gone")}});
+    events_.emplace_back(NotListening{listener.first, {ENODEV, FailureText("its device is gone")}});
     return true;
   });
 

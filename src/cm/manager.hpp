@@ -28,6 +28,8 @@ class Manager final : public Link {
     State state;
     std::chrono::milliseconds timeout{};
     std::optional<std::uint8_t> type_of_service;
+    /// Set once it has asked to join one.
+    std::optional<Address> group;
   };
   /// What outlives an event's acknowledgement, which must come before any id is destroyed.
   struct Happening {
@@ -36,12 +38,14 @@ class Manager final : public Link {
     rdma_cm_id* id;
     rdma_cm_id* listener;
     ReadDepths depths;
+    DatagramTarget target;
     PrivateData data;
   };
 
   void obey(const Listen& command);
   void obey(const Unlisten& command);
   void obey(const Resolve& command);
+  void obey(const Join& command);
   void obey(const Close& command);
   template <typename LegCommand>
   void obey(const LegCommand& command);
@@ -58,6 +62,8 @@ class Manager final : public Link {
 
   Leg& add_leg(LegId name, Leg leg);
   void drop_leg(LegId name);
+  /// Also notes its device, which may come and go again between two checks.
+  Port use_port_of(const CmId& id);
   void check_devices();
   void forget_device(const std::string& device);
 

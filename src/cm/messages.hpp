@@ -89,9 +89,11 @@ struct Transitions {
   QpTransition ready_to_send;
 };
 
+using FailureText = Text<256>;
+
 struct Failure {
   int code = 0;
-  Text<224> text;
+  FailureText text;
 };
 
 // The relay waits out a slow receiver for ever, but a dead peer only for about eight seconds.
@@ -135,13 +137,19 @@ struct Establish {
 struct Notify {
   LegId leg;
 };
+struct Join {
+  LegId leg;
+  Address source;
+  Address group;
+};
 /// Rejects, cancels or disconnects, as the leg's state requires. Always answered with Closed.
 struct Close {
   LegId leg;
   PrivateData rejection;
 };
 
-using Command = std::variant<Listen, Unlisten, Resolve, Connect, Accept, Establish, Notify, Close>;
+using Command =
+    std::variant<Listen, Unlisten, Resolve, Connect, Accept, Establish, Notify, Join, Close>;
 
 // Events.
 
@@ -176,6 +184,23 @@ struct Responded {
   PrivateData data;
   Transitions transitions;
 };
+struct DatagramTarget {
+  ibv_ah_attr address{};
+  std::uint32_t qp_number = 0;
+  std::uint32_t qkey = 0;
+};
+/// The answer to a datagram Connect, which is only a lookup.
+struct Located {
+  LegId leg;
+  DatagramTarget target;
+  PrivateData data;
+};
+struct Joined {
+  LegId leg;
+  DatagramTarget target;
+  Port port;
+  QpTransition init;
+};
 struct Established {
   LegId leg;
 };
@@ -187,6 +212,8 @@ struct Rejected {
 struct Failed {
   LegId leg;
   Failure failure;
+  /// It got no further than its source address.
+  bool at_source = false;
 };
 struct Disconnected {
   LegId leg;
@@ -201,8 +228,8 @@ struct DeviceRemoved {
   bool last = false;
 };
 
-using Event = std::variant<Listening, NotListening, Requested, Resolved, Responded, Established,
-                           Rejected, Failed, Disconnected, Closed, DeviceRemoved>;
+using Event = std::variant<Listening, NotListening, Requested, Resolved, Responded, Located, Joined,
+                           Established, Rejected, Failed, Disconnected, Closed, DeviceRemoved>;
 
 static_assert(std::is_trivially_copyable_v<Command> && std::is_trivially_copyable_v<Event>);
 

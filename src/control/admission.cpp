@@ -95,6 +95,14 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   return ticket;
 }
 
+std::variant<Ticket, Refusal> Admission::admit_bridge(const std::shared_ptr<Route>& route) {
+  const Cost cost = cost_per_client(*route->settings);
+  if (const std::optional<Ending> obstacle = check_room(*route, {}, cost))
+    return Refusal{*obstacle};
+  return Ticket{route, route->settings,
+                std::make_unique<Reservation>(used_, route, Address(), cost)};
+}
+
 void Admission::open_adapter(Ticket& ticket, const cm::Requested& request) const {
   const protocols::Surroundings surroundings{
       ticket.settings->staging, request.local,
@@ -111,7 +119,9 @@ bool Admission::join_group(Ticket& ticket, const cm::Requested& request) const {
   for (auto listing = first; listing != last; ++listing) {
     Group& group = *listing->second;
     const bool has_room = group.backend && group.places_taken < group.places;
-    if (has_room && (!name || !group.name || name == group.name)) chosen = &group;
+    if (!has_room || (name && group.name && name != group.name)) continue;
+    const bool found_by_name = name && chosen != nullptr && chosen->name == name;
+    if (!found_by_name) chosen = &group;
   }
   if (chosen == nullptr) return false;
 

@@ -73,6 +73,9 @@ class Admission {
   std::variant<Ticket, Refusal> admit(const std::shared_ptr<Route>& route,
                                       const cm::Requested& request, os::TimePoint now);
 
+  /// A bridge has no client, so only room can stand in its way.
+  std::variant<Ticket, Refusal> admit_bridge(const std::shared_ptr<Route>& route);
+
   void set_limits(Cost limits) { limits_ = limits; }
   [[nodiscard]] Cost limits() const { return limits_; }
   [[nodiscard]] Cost used() const { return used_; }

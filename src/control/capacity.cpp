@@ -4,7 +4,7 @@
 
 #include <limits>
 
-#include "engine/lane_circuit.hpp"
+#include "engine/datagram_circuit.hpp"
 #include "engine/staged_circuit.hpp"
 
 namespace ibrelay::control {
@@ -28,8 +28,9 @@ Cost cost_of(const protocols::Shape& shape) {
 
 Cost cost_per_client(const config::Route& route) {
   if (route.adapter == nullptr) {
-    return cost_of_footprint(
-        engine::TwoLaneCircuit::footprint({route.window, route.max_message_size}));
+    const std::uint32_t slot_size =
+        route.datagrams ? engine::DatagramCircuit::slot_size : route.max_message_size;
+    return cost_of_footprint(engine::TwoLaneCircuit::footprint({route.window, slot_size}));
   }
   const protocols::Demand demand = route.adapter->demand(route.staging);
   return cost_of(demand.first) + cost_of(demand.follower) * demand.followers;
@@ -62,7 +63,8 @@ std::string explain_shortage(const config::Config& config, const os::Host& host)
   for (const config::Route& route : config.routes) {
     const Cost each = cost_per_client(route);
     const std::string_view smaller =
-        route.adapter != nullptr ? "staging_size" : "window or max_message_size";
+        route.adapter != nullptr ? "staging_size"
+                                 : (route.datagrams ? "window" : "window or max_message_size");
     if (each.locked > limits.locked) {
       return fmt::format(
           "route {} needs {} bytes of locked memory for one client, and the memlock limit is {} "

@@ -5,7 +5,7 @@ namespace ibrelay::control {
 using engine::Side;
 using engine::Step;
 
-void CircuitKeeper::build(std::unique_ptr<engine::Circuit> circuit, Prepare prepare, Then then,
+void CircuitKeeper::build(std::unique_ptr<engine::Circuit> circuit, Then then,
                           std::function<void(const Error&)> otherwise) {
   circuit_ = std::move(circuit);
   stage_ = Stage::allocating;
@@ -21,19 +21,15 @@ void CircuitKeeper::build(std::unique_ptr<engine::Circuit> circuit, Prepare prep
       allocation_error_ = Error("malloc", ENOMEM, "lower memory_limit");
     }
   };
-  helper_.run(allocate, [this, prepare = std::move(prepare), otherwise = std::move(otherwise)] {
-    assemble(prepare, otherwise);
-  });
+  helper_.run(allocate, [this, otherwise = std::move(otherwise)] { assemble(otherwise); });
 }
 
-void CircuitKeeper::assemble(const Prepare& prepare,
-                             const std::function<void(const Error&)>& otherwise) {
+void CircuitKeeper::assemble(const std::function<void(const Error&)>& otherwise) {
   stage_ = Stage::assembling;
   if (retiring_) return free();
   if (allocation_error_) return otherwise(*allocation_error_);
   try {
     circuit_->assemble();
-    prepare(*circuit_);
   } catch (const Error& error) {
     return otherwise(error);
   } catch (const std::bad_alloc&) {
@@ -80,7 +76,8 @@ void CircuitKeeper::settle() {
     Counts& counts = settled_.from[side];
     const std::uint64_t sent = circuit_->traffic(side).sent.get();
     counts.unconfirmed = sent - counts.confirmed;
-    counts.discarded = counts.received - sent;
+    const engine::Drops* drops = circuit_->drops(side);
+    counts.discarded = counts.received - sent - (drops != nullptr ? drops->total() : 0);
   }
 }
 
@@ -105,6 +102,11 @@ Totals CircuitKeeper::totals() const {
                          .bytes = traffic.bytes.get(),
                          .confirmed = traffic.confirmed.get(),
                          .window_full = traffic.window_full.get()};
+    if (const engine::Drops* drops = circuit_->drops(side)) {
+      totals.drops["too_large"] += drops->too_large.get();
+      totals.drops["stranger"] += drops->stranger.get();
+      totals.drops["looped"] += drops->looped.get();
+    }
   }
   if (const engine::StagingCounters* staging = circuit_->staging()) {
     totals.pulled_bytes = staging->pulled_bytes.get();

@@ -15,13 +15,11 @@ namespace ibrelay::control {
 class CircuitKeeper {
  public:
   using Then = std::function<void()>;
-  using Prepare = std::function<void(engine::Circuit&)>;
 
   explicit CircuitKeeper(Helper& memory_helper) : helper_(memory_helper) {}
 
-  /// Allocates and assembles it, lets `prepare` bring its QPs to a state that takes receives, and
-  /// starts its tasks.
-  void build(std::unique_ptr<engine::Circuit> circuit, Prepare prepare, Then then,
+  /// Allocates and assembles it, and starts its tasks.
+  void build(std::unique_ptr<engine::Circuit> circuit, Then then,
              std::function<void(const Error&)> otherwise);
   void order(engine::Step step) const { circuit_->order(step); }
   void order(engine::Step step, engine::Side side, Then then);
@@ -40,7 +38,7 @@ class CircuitKeeper {
  private:
   enum class Stage : std::uint8_t { empty, allocating, assembling, running, releasing, freeing };
 
-  void assemble(const Prepare& prepare, const std::function<void(const Error&)>& otherwise);
+  void assemble(const std::function<void(const Error&)>& otherwise);
   void await(engine::Step step, engine::Side side);
   void settle();
   void free();

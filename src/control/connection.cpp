@@ -20,22 +20,16 @@ Connection::Connection(Origin origin, Ticket ticket, const cm::Requested& reques
   }
 }
 
-std::unique_ptr<engine::Circuit> Connection::make_circuit(const cm::Port& server_port) {
+std::unique_ptr<engine::Circuit> Connection::make_circuit(const cm::Resolved& server) {
   const protocols::Opening& staged = ticket_.opening;
   engine::PerSide<engine::End> ends{
-      end_on(Side::client, request().port),
-      end_on(Side::server, server_port, /*needs_worker=*/!staged.adapter)};
+      end_on(Side::client, request().port, request().transitions.init),
+      end_on(Side::server, server.port, server.init, /*needs_worker=*/!staged.adapter)};
   if (staged.adapter) {
     return std::make_unique<engine::StagedCircuit>(id_, ends, staged.shape, *staged.adapter);
   }
   return std::make_unique<engine::MessageCircuit>(
       id_, ends, engine::MessageCircuit::Shape{settings().window, settings().max_message_size});
-}
-
-void Connection::prepare(engine::Circuit& circuit, engine::PerSide<QpTransition> init) {
-  for (const Side side : engine::both_sides) {
-    circuit.qp(side).modify(init[side].attributes, init[side].mask);
-  }
 }
 
 cm::ReadDepths Connection::device_depths() const {

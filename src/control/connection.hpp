@@ -12,8 +12,7 @@ class Connection final : public DialledSession {
  private:
   enum class State : std::uint8_t { accepting, open, winding_down, closing };
 
-  std::unique_ptr<engine::Circuit> make_circuit(const cm::Port& server_port) override;
-  void prepare(engine::Circuit& circuit, engine::PerSide<QpTransition> init) override;
+  std::unique_ptr<engine::Circuit> make_circuit(const cm::Resolved& server) override;
   [[nodiscard]] cm::ReadDepths depths_for_backend() const override;
   void on_answer(const cm::Event& event) override;
   void on_leg_event(engine::Side side, const cm::Event& event) override;

@@ -58,8 +58,14 @@ void DialledSession::dial_next() {
 }
 
 void DialledSession::limit_attempt() {
-  timer_.at(plan_.share_ends(now(), deadline_),
-            [this] { backend_failed("no answer within its share of connect_timeout"); });
+  const os::TimePoint share_ends = plan_.share_ends(now(), deadline_);
+  // A client that spent its time waiting for the relay proves nothing against a backend.
+  const bool fair = share_ends - now() >= std::min<os::Duration>(std::chrono::seconds(1),
+                                                                 settings().connect_timeout / 10);
+  timer_.at(share_ends, [this, fair] {
+    const std::string why = "no answer within its share of connect_timeout";
+    fair ? backend_failed(why) : abandon_attempt(why);
+  });
 }
 
 /// For waits that are no backend's fault.
@@ -99,11 +105,7 @@ void DialledSession::build(const cm::Resolved& resolved) {
   };
   try {
     keeper_.build(
-        make_circuit(resolved.port),
-        [this, init = resolved.init](engine::Circuit& circuit) {
-          prepare(circuit, {request_.transitions.init, init});
-        },
-        [this] { connect(); }, out_of_resources);
+        make_circuit(resolved), [this] { connect(); }, out_of_resources);
   } catch (const Error& error) {
     out_of_resources(error);
   }
@@ -210,7 +212,7 @@ void DialledSession::on_fault(Side side, Ending ending) {
 
 void DialledSession::lose_device(const std::string& device) {
   const engine::PerSide<bool> lost{legs_.client.device == device, legs_.server.device == device};
-  const Ending ending{Reason::device_removed, device + " has failed or been removed"};
+  const Ending ending = device_lost(device);
   if (lost.client && (lost.server || phase_ != Phase::committed)) {
     abort(ending);
   } else if (phase_ == Phase::committed && (lost.client || lost.server)) {

@@ -18,9 +18,7 @@ class DialledSession : public Session {
   void lose_device(const std::string& device) final;
 
  protected:
-  virtual std::unique_ptr<engine::Circuit> make_circuit(const cm::Port& server_port) = 0;
-  /// Brings new QPs to a state in which they take receives.
-  virtual void prepare(engine::Circuit& circuit, engine::PerSide<QpTransition> init) = 0;
+  virtual std::unique_ptr<engine::Circuit> make_circuit(const cm::Resolved& server) = 0;
   [[nodiscard]] virtual cm::ReadDepths depths_for_backend() const { return {}; }
   /// Any event while connecting that is not a refusal. It calls commit() if it takes it up.
   virtual void on_answer(const cm::Event& event) = 0;

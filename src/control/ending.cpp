@@ -48,6 +48,10 @@ Reason failure_of(Side side) {
   return side == Side::client ? Reason::client_failed : Reason::server_failed;
 }
 
+Ending device_lost(const std::string& device) {
+  return {Reason::device_removed, device + " has failed or been removed"};
+}
+
 Ending Diagnosis::of(const Fault& fault) const {
   if (fault.is_flush()) return of_one_sided(fault.side, /*is_guess=*/true);
   switch (fault.kind) {
@@ -112,6 +116,7 @@ Ending Diagnosis::of_send(const Fault& fault) const {
 }
 
 Ending Diagnosis::of_one_sided(Side side, bool is_guess) const {
+  if (route.datagrams) return {failure_of(side), "the device failed its QP", is_guess};
   const std::string did = fmt::format("the {} {}tried an RDMA read or write", name_of(side),
                                       is_guess ? "probably " : "");
   if (route.adapter != nullptr) {

@@ -65,6 +65,7 @@ struct Ending {
 };
 
 Reason failure_of(engine::Side side);
+Ending device_lost(const std::string& device);
 
 /// Puts faults into words for one connection.
 struct Diagnosis {

@@ -15,15 +15,20 @@ class Helper final : public os::Loop {
   Helper(const std::string& name, Watches& watches, const os::Launcher& launch) {
     watches.add(finished_.fd(), [this] {
       finished_.clear_wakeup();
-      while (const std::optional<Action> then = finished_.receive()) (*then)();
+      while (const std::optional<Action> then = finished_.receive()) {
+        --unfinished_;
+        (*then)();
+      }
     });
     thread_ = launch(*this, name, std::nullopt);
   }
 
   /// Runs `work`, which must not throw, on the helper; and `then` back on the control thread.
   void run(std::function<void()> work, std::function<void()> then) {
+    ++unfinished_;
     jobs_.send({std::move(work), std::move(then)});
   }
+  [[nodiscard]] bool is_idle() const { return unfinished_ == 0; }
   /// Waits for the job in hand, and starts no other.
   void stop() { thread_.reset(); }
 
@@ -46,6 +51,7 @@ class Helper final : public os::Loop {
 
   os::Mailbox<Job> jobs_;
   os::Mailbox<Action> finished_;
+  std::size_t unfinished_ = 0;
   std::unique_ptr<os::Thread> thread_;
 };
 

@@ -35,6 +35,7 @@ void Journal::closed(const ConnectionStatus& connection, const Ending& ending, b
     fields.insert(fields.end(),
                   {{"pulled_bytes", totals.pulled_bytes}, {"pushed_bytes", totals.pushed_bytes}});
   }
+  for (const auto& [cause, count] : totals.drops) fields.push_back({cause, count});
   if (abnormal) {
     fields.insert(fields.end(), {{"client_unconfirmed", totals.from.client.unconfirmed},
                                  {"client_discarded", totals.from.client.discarded},

@@ -15,7 +15,9 @@ config::Config require_room(config::Config config, const os::Host& host) {
 
 std::set<cm::ListenPoint> listen_points(const config::Config& config) {
   std::set<cm::ListenPoint> points;
-  for (const config::Route& route : config.routes) points.insert(listen_point(route));
+  for (const config::Route& route : config.routes) {
+    if (!route.is_bridge()) points.insert(listen_point(route));
+  }
   return points;
 }
 
@@ -44,10 +46,11 @@ Relay::Relay(config::Config config, Environment environment)
       workers_(config_, environment_.host.cpus, watches_, environment_.launch,
                [this](const engine::Report& report) { on(report); }),
       memory_helper_("memory", watches_, environment_.launch),
+      file_helper_("files", watches_, environment_.launch),
       names_(timers_, watches_, journal_, environment_.launch),
       services_{timers_,  environment_.log, journal_,      environment_.cm,
                 devices_, workers_,         memory_helper_},
-      routes_(names_),
+      routes_(names_, file_helper_, environment_.log),
       admission_(routes_, limits_of(config_, environment_.host)),
       sessions_(services_, routes_, admission_),
       listeners_(services_),
@@ -65,6 +68,7 @@ Relay::~Relay() {
   // No thread may be using a circuit when the sessions destroy it.
   workers_.stop();
   memory_helper_.stop();
+  file_helper_.stop();
   names_.stop();
 }
 
@@ -73,6 +77,7 @@ os::TimePoint Relay::turn(const os::Clock& /*clock*/) {
   const bool more_events = read_cm_events();
   timers_.fire();
   sessions_.tidy();
+  if (phase_ < Phase::stopping) sessions_.keep_bridges();
   if (phase_ == Phase::starting) advance_start();
   if (phase_ == Phase::stopping) advance_stop();
   return more_events ? os::at_once : std::min(timers_.due(), environment_.cm.due());
@@ -160,11 +165,17 @@ void Relay::lose_device(const std::string& device) {
   devices_.forget(device);
 }
 
+bool Relay::all_routes_up() const {
+  return listeners_.all_up() && std::ranges::all_of(routes_.all(), [](const auto& route) {
+           return route->removed || route->bridging || !route->settings->is_bridge();
+         });
+}
+
 void Relay::advance_start() {
   const bool surveyed = survey_->advance();
   if (const auto why = listeners_.hopeless(); why && !reload_) return fail(*why);
   if (survey_->hopeless) return fail(*survey_->hopeless);
-  if (!surveyed || !listeners_.all_up()) return;
+  if (!surveyed || !all_routes_up()) return;
 
   for (const auto& [point, listener] : listeners_.all()) {
     const bool wildcard = listener.port.number == 0;
@@ -260,7 +271,8 @@ void Relay::stop() {
 
 void Relay::advance_stop() {
   const bool out_of_time = !stop_deadline_.is_set();
-  if (!sessions_.empty() || (services_.closing_legs != 0 && !out_of_time)) return;
+  const bool settled = services_.closing_legs == 0 && file_helper_.is_idle();
+  if (!sessions_.empty() || !(settled || out_of_time)) return;
   phase_ = Phase::stopped;
   if (!failure_) environment_.log.info("stopped");
 }
@@ -271,7 +283,7 @@ void Relay::fail(std::string why) {
 }
 
 Status Relay::status(bool with_connections) const {
-  Status status{.ready = phase_ == Phase::running && listeners_.all_up() && !admission_.draining,
+  Status status{.ready = phase_ == Phase::running && all_routes_up() && !admission_.draining,
                 .draining = admission_.draining,
                 .stopping = phase_ >= Phase::stopping,
                 .uptime = timers_.now() - started_,

@@ -70,6 +70,7 @@ class Relay final : public os::Loop {
   void lose_device(const std::string& device);
   void run_posted();
 
+  [[nodiscard]] bool all_routes_up() const;
   void advance_start();
   void announce();
   void advance_reload();
@@ -88,6 +89,7 @@ class Relay final : public os::Loop {
   Devices devices_;
   Workers workers_;
   Helper memory_helper_;
+  Helper file_helper_;
   Names names_;
   Services services_;
   Routes routes_;

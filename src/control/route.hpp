@@ -6,6 +6,7 @@
 
 #include "cm/messages.hpp"
 #include "control/backend.hpp"
+#include "control/capture.hpp"
 #include "control/token_bucket.hpp"
 
 namespace ibrelay::control {
@@ -19,6 +20,13 @@ struct Route {
   Backends backends;
   bool draining = false;
   bool removed = false;
+
+  std::shared_ptr<Capture> capture;
+
+  // For a multicast route, which has one bridge in place of a listener.
+  bool bridging = false;
+  std::string bridge_failure;
+  os::TimePoint next_bridge_attempt = os::at_once;
 
   // Admission. These count reserved connections too.
   std::uint64_t admitted = 0;
@@ -41,7 +49,8 @@ struct Route {
 };
 
 inline cm::ListenPoint listen_point(const config::Route& route) {
-  return {route.listen.address.value_or(Address()), cm::Transport::reliable};
+  return {route.listen.address.value_or(Address()),
+          route.datagrams ? cm::Transport::datagram : cm::Transport::reliable};
 }
 
 }  // namespace ibrelay::control

@@ -15,6 +15,10 @@ void Routes::configure(const std::vector<config::Route>& configured) {
     route.removed = false;
     route.settings = std::make_shared<const config::Route>(settings);
     configure_backends(route);
+    route.capture = settings.capture.empty()
+                        ? nullptr
+                        : std::make_shared<Capture>(settings.capture, settings.capture_size,
+                                                    file_helper_, log_);
   }
   for (const std::shared_ptr<Route>& route : previous) {
     route->removed = true;
@@ -73,6 +77,8 @@ RouteStatus status_of(const Route& route, Cost limits) {
   RouteStatus status{.name = settings.name,
                      .listen = settings.listen.to_string(),
                      .protocol = std::string(settings.protocol_name()),
+                     .listening = route.bridging,
+                     .listen_failure = route.bridge_failure,
                      .draining = route.draining,
                      .removed = route.removed,
                      .connections = route.connections,

@@ -8,7 +8,8 @@ namespace ibrelay::control {
 /// The table of routes, in the order of the configuration.
 class Routes {
  public:
-  explicit Routes(Names& names) : names_(names) {}
+  Routes(Names& names, Helper& file_helper, log::Log& log)
+      : names_(names), file_helper_(file_helper), log_(log) {}
 
   /// Routes and backends that keep their names keep their counts, health and drains.
   void configure(const std::vector<config::Route>& configured);
@@ -24,6 +25,8 @@ class Routes {
   void configure_backends(Route& route);
 
   Names& names_;
+  Helper& file_helper_;
+  log::Log& log_;
   std::vector<std::shared_ptr<Route>> routes_;
 };
 

@@ -11,6 +11,7 @@ Session::Session(Origin origin, Ticket ticket)
       keeper_(services_.memory_helper),
       timer_(services_.timers),
       finished_(origin.finished),
+      capture_(ticket_.route->capture),
       started_(now()) {
   ++ticket_.route->connections;
 }
@@ -28,6 +29,8 @@ void Session::on(const engine::News& news) {
     on_fault(fault->side, Diagnosis{settings(), recognised_}.of(*fault));
   } else if (const auto* warning = std::get_if<engine::Warning>(&news)) {
     services_.journal.warning(warning->text, {{"id", id_}, {"route", settings().name}});
+  } else if (const auto* datagram = std::get_if<engine::Captured>(&news)) {
+    capture_->add(*datagram);
   } else {
     on_other(news);
   }
@@ -55,10 +58,11 @@ ConnectionStatus Session::status() const {
           staging != nullptr ? staging->bytes_in_use.get() : 0};
 }
 
-engine::End Session::end_on(Side side, const cm::Port& port, bool needs_worker) {
+engine::End Session::end_on(Side side, const cm::Port& port, const QpTransition& init,
+                            bool needs_worker) {
   leases_[side] = nullptr;
   if (needs_worker) leases_[side] = services_.workers.lease(name_of(port), now());
-  return {services_.devices.open(port.device.str()), leases_[side].get()};
+  return {services_.devices.open(port.device.str()), leases_[side].get(), init};
 }
 
 void Session::use_backend(std::shared_ptr<Backend> backend) {

@@ -35,6 +35,7 @@ class Session {
   virtual void lose_device(const std::string& device) = 0;
 
   [[nodiscard]] const Route& route() const { return *ticket_.route; }
+  [[nodiscard]] const config::Route& settings() const { return *ticket_.settings; }
   [[nodiscard]] const Backend* backend() const { return backend_.get(); }
   [[nodiscard]] Address client_host() const { return legs_.client.peer.with_port(0); }
   [[nodiscard]] Totals totals() const { return keeper_.totals(); }
@@ -46,10 +47,13 @@ class Session {
   /// News that only some kinds of task send.
   virtual void on_other(const engine::News& news) = 0;
 
-  [[nodiscard]] const config::Route& settings() const { return *ticket_.settings; }
   [[nodiscard]] os::TimePoint now() const { return services_.timers.now(); }
   /// Opens that leg's device, and chooses the worker for what arrives on it.
-  engine::End end_on(engine::Side side, const cm::Port& port, bool needs_worker = true);
+  engine::End end_on(engine::Side side, const cm::Port& port, const QpTransition& init,
+                     bool needs_worker = true);
+  [[nodiscard]] std::shared_ptr<std::atomic<std::int64_t>> capture_room() const {
+    return capture_ ? capture_->room() : nullptr;
+  }
   void use_backend(std::shared_ptr<Backend> backend);
   /// Keeps whichever explanation says most.
   void note(Ending ending);
@@ -72,6 +76,7 @@ class Session {
   void record_close() const;
 
   std::vector<std::uint64_t>& finished_;
+  std::shared_ptr<Capture> capture_;
   os::TimePoint started_;
   std::optional<Ending> ending_;
 };

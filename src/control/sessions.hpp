@@ -11,13 +11,19 @@ namespace ibrelay::control {
 class Sessions {
  public:
   Sessions(Services& services, Routes& routes, Admission& admission)
-      : services_(services), routes_(routes), admission_(admission) {}
+      : services_(services),
+        routes_(routes),
+        admission_(admission),
+        bridge_retry_(services.timers) {}
 
   void on(const cm::Requested& request);
   /// Null if it has gone, as it may have by the time that an event for it arrives.
   [[nodiscard]] Session* find(std::uint64_t id) const;
   /// Destroys the finished, and gives waiting ones their turn.
   void tidy();
+
+  /// Gives each multicast route a bridge, and ends those that a reload has outdated.
+  void keep_bridges();
 
   [[nodiscard]] bool empty() const { return sessions_.empty(); }
   /// Sessions stay in the table until tidy(), whatever `visit` does to them.
@@ -27,6 +33,7 @@ class Sessions {
   }
 
  private:
+  void start_bridge(const std::shared_ptr<Route>& route);
   void reap();
 
   Services& services_;
@@ -34,6 +41,7 @@ class Sessions {
   Admission& admission_;
   std::map<std::uint64_t, std::unique_ptr<Session>> sessions_;
   std::vector<std::uint64_t> finished_;
+  Timer bridge_retry_;
 };
 
 }  // namespace ibrelay::control

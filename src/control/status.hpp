@@ -42,6 +42,8 @@ struct Totals {
   std::uint64_t pulled_bytes = 0;
   std::uint64_t pushed_bytes = 0;
   std::uint64_t staging_waits = 0;
+  /// Datagrams received and not sent on, by cause. Empty for other protocols.
+  std::map<std::string_view, std::uint64_t> drops;
 
   [[nodiscard]] std::uint64_t undelivered() const {
     return from.client.unconfirmed + from.client.discarded + from.server.unconfirmed +
@@ -53,6 +55,7 @@ struct Totals {
     pulled_bytes += other.pulled_bytes;
     pushed_bytes += other.pushed_bytes;
     staging_waits += other.staging_waits;
+    for (const auto& [cause, count] : other.drops) drops[cause] += count;
     return *this;
   }
 };

@@ -13,6 +13,7 @@ constexpr auto survey_time = std::chrono::milliseconds(1500);
 Survey::Survey(Services& services, const Routes& routes)
     : services_(services), deadline_(services.timers) {
   for (const auto& route : routes.all()) {
+    if (route->settings->is_bridge()) continue;
     unasked_.insert(unasked_.end(), route->backends.begin(), route->backends.end());
   }
   deadline_.after(survey_time, [this] { give_up(); });
@@ -35,7 +36,7 @@ bool Survey::advance() {
 bool Survey::on(const cm::Event& event) {
   const cm::LegId leg = cm::leg_of(event).value_or(cm::LegId());
   if (!asked_.contains(leg)) return false;
-  if (const auto* failed = std::get_if<cm::Failed>(&event)) settle(leg, &failed->failure);
+  if (const auto* failed = std::get_if<cm::Failed>(&event)) settle(leg, failed);
   if (const auto* resolved = std::get_if<cm::Resolved>(&event)) {
     services_.workers.start(name_of(resolved->port));
     settle(leg, nullptr);
@@ -43,13 +44,13 @@ bool Survey::on(const cm::Event& event) {
   return true;
 }
 
-void Survey::settle(cm::LegId leg, const cm::Failure* failure) {
+void Survey::settle(cm::LegId leg, const cm::Failed* failed) {
   const std::shared_ptr<Backend> backend = asked_.at(leg);
   asked_.erase(leg);
   services_.close_leg(leg);
-  if (failure == nullptr) return;
-  const std::string text = failure->text.str();
-  if (failure->code == ENODEV && text.starts_with("rdma_bind_addr")) {
+  if (failed == nullptr) return;
+  const std::string text = failed->failure.text.str();
+  if (failed->at_source && failed->failure.code == ENODEV) {
     hopeless = fmt::format("cannot connect from source {}: {}", backend->source().host(), text);
   } else {
     services_.journal.warning("backend not reachable yet",
@@ -59,7 +60,8 @@ void Survey::settle(cm::LegId leg, const cm::Failure* failure) {
 
 void Survey::give_up() {
   unasked_.clear();
-  const cm::Failure silence{ETIMEDOUT, cm::Text<224>("no answer; check that its host is up")};
+  const cm::Failed silence{
+      .failure = {ETIMEDOUT, cm::FailureText("no answer; check that its host is up")}};
   while (!asked_.empty()) settle(asked_.begin()->first, &silence);
 }
 

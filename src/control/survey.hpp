@@ -22,7 +22,7 @@ class Survey {
   std::optional<std::string> hopeless;
 
  private:
-  void settle(cm::LegId leg, const cm::Failure* failure);
+  void settle(cm::LegId leg, const cm::Failed* failed);
   void give_up();
 
   Services& services_;

@@ -64,6 +64,7 @@ Leg Circuit::make_qp(Side side, ibv_qp_type type, const Queue& sends, const Queu
                                         .recv_cq = receives.cq.get(),
                                         .cap = capacity,
                                         .qp_type = type});
+  qps_[side].modify(ends_[side].init.attributes, ends_[side].init.mask);
   return {qps_[side].get(), lkeys_[side]};
 }
 

@@ -3,7 +3,9 @@
 #include <memory>
 #include <vector>
 
+#include "engine/drops.hpp"
 #include "engine/station.hpp"
+#include "ibrelay/cm.hpp"
 #include "os/pages.hpp"
 
 namespace ibrelay::engine {
@@ -12,6 +14,8 @@ namespace ibrelay::engine {
 struct End {
   std::shared_ptr<Device> device;
   Station* station = nullptr;
+  /// Takes a new QP to INIT, where it can be given receives.
+  QpTransition init;
 };
 
 /// What a circuit will take, for admission to count before any of it exists.
@@ -41,7 +45,7 @@ class Circuit {
   /// Stops both legs now, whatever is in flight.
   void cut() const;
   /// Destroys the tasks and QPs, and returns their completions.
-  void dismantle();
+  virtual void dismantle();
 
   /// The connection that owns a QP which a device event names.
   static std::uint64_t connection_of(const ibv_qp* qp) {
@@ -53,6 +57,7 @@ class Circuit {
   /// The rest need it assembled.
   [[nodiscard]] virtual const Traffic& traffic(Side from) const = 0;
   [[nodiscard]] virtual const StagingCounters* staging() const { return nullptr; }
+  [[nodiscard]] virtual const Drops* drops(Side /*from*/) const { return nullptr; }
   [[nodiscard]] virtual std::uint32_t window(Side from) const = 0;
   [[nodiscard]] const QueuePair& qp(Side side) const { return qps_[side]; }
   [[nodiscard]] const End& end(Side side) const { return ends_[side]; }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "engine/side.hpp"
 
@@ -71,7 +72,19 @@ struct Warning {
   std::string text;
 };
 
-using News = std::variant<Done, Heard, Fault, GroupNamed, GroupDisbanded, Warning>;
+/// Where a flow's replies must go.
+struct FirstSender {
+  ibv_wc completion;
+  ibv_grh grh{};
+};
+struct Captured {
+  ibv_wc completion;
+  /// The GRH, then the payload.
+  std::vector<std::byte> bytes;
+};
+
+using News =
+    std::variant<Done, Heard, Fault, GroupNamed, GroupDisbanded, Warning, FirstSender, Captured>;
 
 struct Report {
   std::uint64_t connection;

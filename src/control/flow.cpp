@@ -1,0 +1,81 @@
+#include "control/flow.hpp"
+
+namespace ibrelay::control {
+
+using engine::Side;
+
+std::unique_ptr<engine::Circuit> Flow::make_circuit(const cm::Resolved& server) {
+  const engine::DatagramLane::Rules rules{.translate_immediate = settings().translate_immediate,
+                                          .capture_room = capture_room()};
+  engine::PerSide<engine::DatagramLane::Rules> each_way{rules, rules};
+  each_way.client.first_sender_only = true;
+  auto circuit = std::make_unique<engine::DatagramCircuit>(
+      id_,
+      engine::PerSide<engine::End>{end_on(Side::client, request().port, request().transitions.init),
+                                   end_on(Side::server, server.port, server.init)},
+      settings().window, each_way);
+  circuit_ = circuit.get();
+  return circuit;
+}
+
+void Flow::on_answer(const cm::Event& event) {
+  const auto* server = std::get_if<cm::Located>(&event);
+  if (server == nullptr) return;
+  try {
+    circuit_->aim(Side::server, server->target.address, server->target.qp_number,
+                  server->target.qkey);
+  } catch (const Error& error) {
+    return abort({Reason::out_of_resources, error.what()});
+  }
+  commit();
+  services_.cm.send(
+      cm::Accept{leg_id(Side::client),
+                 {.qp_number = circuit_->qp(Side::client)->qp_num, .data = server->data}});
+  watch_idleness(0, now());
+}
+
+void Flow::on_leg_event(Side side, const cm::Event& event) {
+  if (const auto* failed = std::get_if<cm::Failed>(&event)) {
+    abort({failure_of(side), failed->failure.text.str()});
+  }
+}
+
+void Flow::on_leg_failure(Side /*side*/, Ending ending) { abort(std::move(ending)); }
+
+void Flow::on_other(const engine::News& news) {
+  const auto* sender = std::get_if<engine::FirstSender>(&news);
+  if (sender == nullptr) return;
+  if (is_committed()) return aim_at_client(*sender);
+  // No client has been told of this QP yet, and the lane would now take only that sender.
+  abort({Reason::protocol_error, "a datagram came before the lookup was answered"});
+}
+
+/// A lookup does not say which QP the client will use, but its first datagram does.
+void Flow::aim_at_client(engine::FirstSender sender) {
+  try {
+    ibv_ah_attr address{};
+    if (ibv_init_ah_from_wc(circuit_->end(Side::client).device->context.get(),
+                            request().port.number, &sender.completion, &sender.grh,
+                            &address) != 0) {
+      throw Error("ibv_init_ah_from_wc", errno);
+    }
+    address.grh.traffic_class = settings().type_of_service.value_or(address.grh.traffic_class);
+    circuit_->aim(Side::client, address, sender.completion.src_qp,
+                  request().transitions.init.attributes.qkey);
+  } catch (const Error& error) {
+    abort({Reason::client_failed, error.what()});
+  }
+}
+
+void Flow::watch_idleness(std::uint64_t last_count, os::TimePoint last_traffic) {
+  // What a stranger sends is never confirmed, so it keeps no flow alive.
+  const Totals so_far = totals();
+  const std::uint64_t count = so_far.from.client.confirmed + so_far.from.server.confirmed;
+  if (count != last_count) last_traffic = now();
+  if (now() - last_traffic >= settings().idle_timeout) return abort({Reason::idle});
+  constexpr int checks_per_timeout = 4;
+  timer_.after(settings().idle_timeout / checks_per_timeout,
+               [this, count, last_traffic] { watch_idleness(count, last_traffic); });
+}
+
+}  // namespace ibrelay::control
