@@ -1,14 +1,96 @@
 #include <fmt/format.h>
 
+#include <array>
+#include <cmath>
+
 #include "cli/command.hpp"
 #include "cli/settings.hpp"
 #include "config/load.hpp"
+#include "control/capacity.hpp"
 
 namespace ibrelay::cli {
 namespace {
 
+using control::Cost;
+
+constexpr std::uint64_t max_clients = 100'000;
+
+/// Rounded up, so that a limit set to this figure is enough.
+std::string rough_size(std::uint64_t bytes) {
+  constexpr std::array names{"KiB", "MiB", "GiB", "TiB"};
+  std::size_t unit = 0;
+  auto size = static_cast<double>(bytes) / 1024;
+  for (; size >= 1024 && unit + 1 < names.size(); ++unit) size /= 1024;
+  return fmt::format("{:.1f} {}", std::ceil(size * 10) / 10, names[unit]);
+}
+
+void print_fit(const config::Route& route, Cost limits) {
+  const Cost each = control::cost_per_client(route);
+  const std::string cost =
+      fmt::format("memory {}, memlock {}", rough_size(each.memory), rough_size(each.locked));
+  if (route.is_bridge()) {
+    fmt::print("# route {}: the bridge takes {}\n", route.name, cost);
+    return;
+  }
+  const control::Fit room = control::fit(route, limits);
+  fmt::print("# route {}: {} {} fit{}, limited by {}; a client takes {}\n", route.name,
+             room.connections, route.datagrams ? "flows" : "connections",
+             each.connections > 1 ? fmt::format(" ({} clients)", room.clients) : "",
+             room.limited_by, cost);
+}
+
+void print_needs(const config::Config& config, std::uint64_t clients, Cost limits) {
+  Cost total;
+  for (const config::Route& route : config.routes) {
+    total = total + control::cost_per_client(route) * (route.is_bridge() ? 1 : clients);
+    // Stopping here also keeps the sum from overflowing.
+    if (total.locked > std::uint64_t{1} << 60)
+      throw UsageError("--clients: no machine holds so many");
+  }
+  fmt::print("#\n# {} clients{} need: memory {}, memlock {}, {} connections\n", clients,
+             config.routes.size() > 1 ? " on every route" : "", rough_size(total.memory),
+             rough_size(total.locked), total.connections);
+  if (total.memory > limits.memory) {
+    fmt::print("#   memory_limit is {}, which is too little\n", rough_size(limits.memory));
+  }
+  if (total.locked > limits.locked) {
+    fmt::print("#   this user's memlock limit is {}, which is too little\n",
+               rough_size(limits.locked));
+  }
+  if (total.connections > limits.connections) {
+    fmt::print("#   vm.max_map_count allows {} connections, which is too few\n",
+               limits.connections);
+  }
+  for (const config::Route& route : config.routes) {
+    const std::uint64_t needed = control::cost_per_client(route).connections * clients;
+    if (route.max_connections && *route.max_connections < needed) {
+      fmt::print("#   route {} needs a max_connections of {}\n", route.name, needed);
+    }
+  }
+}
+
 int run_check(const Arguments& arguments) {
-  fmt::print("{}", config::to_yaml(read_settings(arguments)));
+  const auto clients = arguments.number("--clients", 1, max_clients);
+  const config::Config config = read_settings(arguments);
+  const os::Host host = os::Host::probe();
+  const Cost limits = control::limits_of(config, host);
+
+  fmt::print("{}\n# On this machine, memory_limit is {} and this user's memlock limit is {}.\n",
+             config::to_yaml(config), rough_size(limits.memory),
+             host.memlock ? rough_size(*host.memlock) : "none");
+  if (config.routes.size() > 1)
+    fmt::print("# The routes share these; each count is for one alone.\n");
+  for (const config::Route& route : config.routes) print_fit(route, limits);
+  if (clients) print_needs(config, *clients, limits);
+
+  // The file may be meant for another machine or user, so only its own limits can make it bad.
+  const os::Host boundless{.memory = UINT64_MAX, .mappings = UINT64_MAX};
+  if (const auto shortage = control::explain_shortage(config, boundless); !shortage.empty()) {
+    throw UsageError(shortage);
+  }
+  if (const auto shortage = control::explain_shortage(config, host); !shortage.empty()) {
+    fmt::print("#\n# It would not start here: {}\n", shortage);
+  }
   return exit_success;
 }
 
@@ -16,9 +98,14 @@ int run_check(const Arguments& arguments) {
 
 Command check_command() {
   return {.name = "check",
-          .summary = "Check a configuration and print the settings in effect; needs no device",
-          .examples = {"ibrelay check --config relay.yaml"},
-          .options = settings_options(),
+          .summary = "Check a configuration, and print its settings and how many connections fit",
+          .examples = {"ibrelay check --config relay.yaml",
+                       "ibrelay check --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of "
+                       "--clients 500"},
+          .options = settings_options({{.name = "--clients",
+                                        .placeholder = "N",
+                                        .help = "Also print the memory and memlock that N clients "
+                                                "of each route need"}}),
           .run = run_check};
 }
 

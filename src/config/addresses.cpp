@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::string_view decimal_digits = "0123456789";
 constexpr std::string_view name_letters = "abcdefghijklmnopqrstuvwxyz0123456789.-_";
+constexpr std::string_view gid_mark = "gid:";
 constexpr std::size_t max_host_name = 253;
 
 bool made_of(std::string_view text, std::string_view letters) {
@@ -25,6 +26,8 @@ bool made_of(std::string_view text, std::string_view letters) {
 [[noreturn]] void reject_text(std::string_view text, std::string_view complaint) {
   throw BadValue(fmt::format("{} {}", quote(text), complaint));
 }
+
+bool is_gid_text(std::string_view host) { return lower_case(host).starts_with(gid_mark); }
 
 struct HostAndPort {
   std::string_view host;
@@ -78,9 +81,21 @@ void check_ipv4_or_name(const std::string& host) {
   }
 }
 
+Endpoint make_gid_endpoint(const std::string& host, std::uint16_t port) {
+  const auto address = Address::from_numeric(lower_case(host), port);
+  if (!address) {
+    reject_text(host,
+                "is not a GID such as gid:fe80::2:c903:1:1, or with a partition key "
+                "gid:fe80::2:c903:1:1/0x8001");
+  }
+  if (address->host_bytes()[0] == 0xff) reject_text(host, "is a multicast GID; give an IP group");
+  return {.host = lower_case(host), .port = port, .address = address};
+}
+
 Endpoint make_endpoint(std::string_view written, std::uint16_t port) {
   const std::string host(written);
   if (!is_printable(host)) reject_text(host, "is neither an IP address nor a host name");
+  if (is_gid_text(host)) return make_gid_endpoint(host, port);
   if (host.find(':') != std::string::npos) {
     check_ipv6(host);
   } else {
@@ -104,7 +119,9 @@ std::string network_of(const Address& address, unsigned prefix_length) {
     bytes[bit / 8] &= static_cast<std::uint8_t>(~(0x80U >> (bit % 8)));
   }
   std::array<char, INET6_ADDRSTRLEN> text{};
-  return inet_ntop(address.family(), bytes.data(), text.data(), text.size());
+  inet_ntop(address.family() == AF_INET ? AF_INET : AF_INET6, bytes.data(), text.data(),
+            text.size());
+  return std::string(address.family() == AF_IB ? gid_mark : "") + text.data();
 }
 
 }  // namespace
@@ -117,12 +134,14 @@ Endpoint parse_endpoint(std::string_view text, std::uint16_t default_port) {
     reject_text(text,
                 "is not one address; write ADDRESS:PORT with no space, and several as a list");
   }
-  if (text.find('/') != std::string_view::npos) {
+  if (text.find('/') != std::string_view::npos &&
+      !is_gid_text(text.substr(text[0] == '[' ? 1 : 0))) {
     reject_text(text, "is not an address; write ADDRESS:PORT, with no scheme or prefix length");
   }
   auto [host, port] = split_port(text);
   if (host == "*" || (host.empty() && port)) host = "0.0.0.0";
   Endpoint endpoint = make_endpoint(host, port ? parse_port(*port) : default_port);
+  if (is_multicast(endpoint)) return make_endpoint(host, 0);
   if (endpoint.port == 0) {
     endpoint.port = 7471;
     reject_text(text, "needs a port, as in " + endpoint.to_string());
@@ -141,13 +160,14 @@ Endpoint parse_host(std::string_view text) {
 
 Subnet parse_subnet(std::string_view text) {
   const std::size_t slash = text.find('/');
-  const std::string host(text.substr(0, slash));
+  const std::string host = lower_case(text.substr(0, slash));
+  const std::string digits = host.substr(is_gid_text(host) ? gid_mark.size() : 0);
   const int family = host.find(':') == std::string::npos ? AF_INET : AF_INET6;
   in6_addr bytes{};
-  const bool valid = is_printable(host) && inet_pton(family, host.c_str(), &bytes) == 1;
+  const bool valid = is_printable(host) && inet_pton(family, digits.c_str(), &bytes) == 1;
   const auto address = valid ? Address::from_numeric(host, 0) : std::nullopt;
   if (!address) reject_text(text, "is not a subnet such as 192.0.2.0/24 or 2001:db8::/32");
-  if (family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&bytes)) {
+  if (address->family() == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&bytes)) {
     reject_text(text, "stands for an IPv4 subnet; write that");
   }
 
@@ -158,7 +178,7 @@ Subnet parse_subnet(std::string_view text) {
   }
   const Subnet subnet{*address, static_cast<unsigned>(*length)};
   const std::string network = network_of(*address, subnet.prefix_length);
-  if (network != address->host()) {
+  if (network != network_of(*address, static_cast<unsigned>(bits))) {
     reject_text(text, fmt::format("has bits set past its prefix; write {}/{} for the subnet, or {} "
                                   "for the one host",
                                   network, *length, host));
@@ -177,18 +197,25 @@ bool is_wildcard(const Endpoint& endpoint) {
 bool is_loopback(const Endpoint& endpoint) {
   if (!endpoint.address) return lower_case(endpoint.host) == "localhost";
   const Address& address = *endpoint.address;
-  return address.family() == AF_INET ? address.host_bytes()[0] == IN_LOOPBACKNET
-                                     : address.host() == "::1";
+  const auto bytes = address.host_bytes();
+  return address.family() == AF_INET ? bytes[0] == IN_LOOPBACKNET
+                                     : std::ranges::equal(bytes, in6addr_loopback.s6_addr);
 }
 
 bool is_multicast(const Endpoint& endpoint) {
-  if (!endpoint.address) return false;
-  const std::uint8_t first = endpoint.address->host_bytes()[0];
-  return endpoint.address->family() == AF_INET ? first >> 4 == 0xe : first == 0xff;
+  return endpoint.address && endpoint.address->is_multicast();
 }
 
+bool is_gid(const Endpoint& endpoint) { return is_gid_text(endpoint.host); }
+
 bool same_host(const Endpoint& one, const Endpoint& other) {
-  if (one.address && other.address) return one.address->with_port(0) == other.address->with_port(0);
+  if (one.address && other.address) {
+    if (one.address->family() != AF_IB || other.address->family() != AF_IB) {
+      return one.address->with_port(0) == other.address->with_port(0);
+    }
+    // rdma_cm does not tell listeners apart by partition.
+    return std::ranges::equal(one.address->host_bytes(), other.address->host_bytes());
+  }
   return std::ranges::equal(one.host, other.host, [](unsigned char left, unsigned char right) {
     return std::tolower(left) == std::tolower(right);
   });

@@ -37,6 +37,7 @@ struct Flag {
 struct Endpoint {
   /// As written: a number or a name.
   std::string host;
+  /// Zero for a source or a multicast group.
   std::uint16_t port = 0;
   /// Absent for a name. resolve_local_names() fills it in for listeners and sources; the relay
   /// looks up backends in the background.
@@ -44,6 +45,7 @@ struct Endpoint {
   Origin origin;
 
   [[nodiscard]] std::string to_string() const {
+    if (port == 0) return host;
     const bool bracketed = host.find(':') != std::string::npos;
     return (bracketed ? '[' + host + ']' : host) + ':' + std::to_string(port);
   }

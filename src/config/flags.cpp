@@ -17,9 +17,10 @@ void add_flags(const Keys<Target>& keys, const std::string& section, std::vector
     std::ranges::replace(name, '_', '-');
     std::string help(info.help);
     if (!info.choices.empty()) help += ": " + info.expected;
-    const bool has_default = !info.required && (!objection || objection(defaults).empty());
-    flags.push_back({name, info.placeholder, help, has_default ? show(defaults).text : "",
-                     info.list, section, key, info.choices});
+    // A staging limit is zero until a protocol sets it.
+    std::string usual = info.required ? "" : show(defaults).text;
+    if (usual == "0") usual.clear();
+    flags.push_back({name, info.placeholder, help, usual, info.list, section, key, info.choices});
   }
 }
 

@@ -55,15 +55,20 @@ void check_key_names(const Node& node, std::span<const std::string_view> names,
   }
 }
 
+std::string key_or_flag(const Node& map, std::string_view key) {
+  std::string name(key);
+  if (!map.origin.file.empty() || !map.origin.key.empty()) return name;
+  std::ranges::replace(name, '_', '-');
+  return "--" + name;
+}
+
 void report_missing(const Node& map, const KeyInfo& key, Problems& problems) {
   const auto misspells = [&](const Node& child) {
     return !home_of(child.key) && nearest(child.key, {&key.name, 1});
   };
   if (std::ranges::any_of(map.children, misspells)) return;
-  Origin origin = map.origin;
-  const bool flags_alone = origin.file.empty() && origin.key.empty();
-  origin.key = (flags_alone ? "--" : "") + std::string(key.name);
-  problems.add(origin, "missing; give " + key.expected);
+  problems.add({map.origin.file, map.origin.line, key_or_flag(map, key.name)},
+               "missing; give " + key.expected);
 }
 
 }  // namespace ibrelay::config

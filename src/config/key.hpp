@@ -77,6 +77,8 @@ std::vector<std::string_view> names_of(const Keys<Target>& keys) {
 
 /// Throws BadValue unless `node` is a map or empty, and reports each key that is not in `names`.
 void check_key_names(const Node& node, std::span<const std::string_view> names, Problems& problems);
+/// How the user would add `key` to this map.
+std::string key_or_flag(const Node& map, std::string_view key);
 /// Says nothing if a misspelling of the key has been reported.
 void report_missing(const Node& map, const KeyInfo& key, Problems& problems);
 

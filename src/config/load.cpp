@@ -59,6 +59,8 @@ std::vector<Address> interface_addresses() {
   return addresses;
 }
 
+int family_of(const Endpoint& endpoint) { return endpoint.address.value_or(Address()).family(); }
+
 /// Of several answers it takes the first of `family`, if there is one.
 void look_up_name(Endpoint& endpoint, int family, Problems& problems) {
   if (endpoint.address) return;
@@ -100,11 +102,11 @@ void resolve_local_names(Config& config) {
   if (config.http) look_up_name(*config.http, AF_INET, problems);
   for (Route& route : config.routes) {
     look_up_name(route.listen, AF_UNSPEC, problems);
+    if (route.listen_source) {
+      look_up_name(*route.listen_source, family_of(route.listen), problems);
+    }
     for (Backend& backend : route.backends) {
-      const auto& target = backend.endpoint.address;
-      if (backend.source) {
-        look_up_name(*backend.source, target ? target->family() : AF_UNSPEC, problems);
-      }
+      if (backend.source) look_up_name(*backend.source, family_of(backend.endpoint), problems);
     }
   }
   check_topology(config, interface_addresses(), problems);

@@ -1,9 +1,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 
 #include "config/addresses.hpp"
 #include "config/key.hpp"
+#include "config/route_kinds.hpp"
 #include "config/text.hpp"
 
 namespace ibrelay::config {
@@ -19,64 +21,6 @@ constexpr std::string_view endpoint_form =
     "an address such as 192.0.2.1:7471, or in quotes \"[2001:db8::1]:7471\"";
 constexpr std::string_view source_form = "an address of this machine with no port, or auto";
 constexpr std::string_view subnet_form = "a subnet such as 192.0.2.0/24";
-
-/// Stands in for a misspelt protocol and suits every key, so that one mistake makes one message.
-const protocols::Protocol unknown_protocol{.name = "unknown", .default_port = 1};
-
-// Protocols
-
-Key<Route> protocol_key() {
-  std::vector<std::string_view> names{"messages"};
-  for (const protocols::Protocol* protocol : protocols::all()) names.push_back(protocol->name);
-  const auto syntax = word_among(names);
-  return {describe_key("protocol", syntax, "What the route carries"),
-          [=](const Node& node, Route& route, Problems& /*problems*/) {
-            route.adapter = &unknown_protocol;
-            route.adapter = protocols::find(names[read_value(node, syntax)]);
-            if (route.adapter != nullptr) route.staging = route.adapter->defaults;
-          },
-          [](const Route& route) { return Node::scalar(std::string(route.protocol_name())); }};
-}
-
-/// Restricts a key to the protocols for which `uses` holds.
-Key<Route> only_where(const std::function<bool(const Route&)>& uses, Key<Route> key) {
-  std::vector<std::string_view> users;
-  if (const Route plain; uses(plain)) users.push_back(plain.protocol_name());
-  for (const protocols::Protocol* protocol : protocols::all()) {
-    if (uses({.adapter = protocol})) users.push_back(protocol->name);
-  }
-  key.objection = [=](const Route& route) -> std::string {
-    if (route.adapter == &unknown_protocol || uses(route)) return {};
-    return fmt::format("means nothing for protocol {}; remove it{}", route.protocol_name(),
-                       users.empty() ? "" : ", or use protocol " + one_of(users));
-  };
-  return key;
-}
-
-bool has_slots(const Route& route) { return route.adapter == nullptr; }
-
-template <typename Number>
-Key<Route> staging_key(std::string_view name, Number protocols::Settings::*member,
-                       const Syntax<std::uint64_t>& syntax, std::string_view help) {
-  return only_where(
-      [member](const Route& route) {
-        return route.adapter != nullptr && route.adapter->defaults.*member != 0;
-      },
-      field<Route>(
-          name, [member](auto& route) -> auto& { return route.staging.*member; }, syntax, help));
-}
-
-/// Asks the adapter about its settings, and blames the key that its answer names first.
-void check_staging(const Node& node, const Route& route, Problems& problems) {
-  if (route.adapter == nullptr || route.adapter->check == nullptr) return;
-  const std::string complaint = route.adapter->check(route.staging);
-  if (complaint.empty()) return;
-  const Node& culprit = *std::ranges::min_element(node.children, {}, [&](const Node& child) {
-    if (child.key == "protocol") return complaint.size();
-    return child.key.find('_') != std::string::npos ? complaint.find(child.key) : std::string::npos;
-  });
-  problems.add(culprit.origin, complaint);
-}
 
 // Addresses
 
@@ -154,6 +98,17 @@ Key<Route> source_key() {
           [](const Route& /*route*/) { return Node(); }};
 }
 
+Key<Route> listen_source_key() {
+  return {{"listen_source", "The address from which to join the multicast group of listen",
+           "ADDRESS", std::string(source_form)},
+          [](const Node& node, Route& route, Problems& /*problems*/) {
+            route.listen_source = read_source(node);
+          },
+          [](const Route& route) {
+            return route.listen_source ? Node::scalar(route.listen_source->host) : Node();
+          }};
+}
+
 Key<Route> subnets_key(std::string_view name, std::vector<Subnet> Route::*member,
                        std::string_view help) {
   return {{.name = name, .help = help, .placeholder = "SUBNET", .list = true},
@@ -177,6 +132,22 @@ Key<Route> subnets_key(std::string_view name, std::vector<Subnet> Route::*member
 
 // The table, in parts
 
+bool is_datagrams(const Route& route) { return route.datagrams; }
+bool is_reliable(const Route& route) { return !route.datagrams; }
+bool has_window(const Route& route) { return route.adapter == nullptr; }
+bool is_messages(const Route& route) { return has_window(route) && is_reliable(route); }
+
+template <typename Number>
+Key<Route> staging_key(std::string_view name, Number protocols::Settings::*member,
+                       const Syntax<std::uint64_t>& syntax, std::string_view help) {
+  return only_for(
+      [member](const Route& route) {
+        return route.adapter != nullptr && route.adapter->defaults.*member != 0;
+      },
+      field<Route>(
+          name, [member](auto& route) -> auto& { return route.staging.*member; }, syntax, help));
+}
+
 Keys<Route> path_keys() {
   return {
       field<Route>("name", &Route::name, text_up_to(max_name, "TEXT"),
@@ -188,9 +159,9 @@ Keys<Route> path_keys() {
        read_backends,
        show_backends},
       source_key(),
-      field<Route>("balance", &Route::balance,
-                   word_among({"round-robin", "least-connections", "client-address"}),
-                   "How a backend is chosen"),
+      unicast_only(field<Route>("balance", &Route::balance,
+                                word_among({"round-robin", "least-connections", "client-address"}),
+                                "How a backend is chosen")),
       field<Route>("type_of_service", &Route::type_of_service,
                    or_word("auto", number_between(0, UINT8_MAX)),
                    "The type-of-service byte, which selects a lossless class on RoCE"),
@@ -200,10 +171,10 @@ Keys<Route> path_keys() {
 Keys<Route> buffer_keys() {
   using protocols::Settings;
   return {
-      only_where(has_slots, field<Route>("max_message_size", &Route::max_message_size,
+      only_for(is_messages, field<Route>("max_message_size", &Route::max_message_size,
                                          size_between(1, 1U << 30), "The largest message")),
-      only_where(has_slots, field<Route>("window", &Route::window, number_between(1, 16384),
-                                         "Messages that the relay holds, each way")),
+      only_for(has_window, field<Route>("window", &Route::window, number_between(1, 16384),
+                                        "Messages that the relay holds, each way")),
       staging_key("staging_size", &Settings::staging_size, size_between(1, 1ULL << 36),
                   "Memory for one connection's reads and writes"),
       staging_key("max_io_queues", &Settings::max_io_queues, number_between(1, UINT16_MAX),
@@ -217,20 +188,23 @@ Keys<Route> buffer_keys() {
 
 Keys<Route> timer_keys() {
   return {
-      field<Route>("rnr_delay", &Route::rnr_delay, duration_between(10us, 655ms),
-                   "A sender's pause when the window is full"),
+      only_for(is_reliable,
+               field<Route>("rnr_delay", &Route::rnr_delay, duration_between(10us, 655ms),
+                            "A sender's pause when the window is full")),
       field<Route>("connect_timeout", &Route::connect_timeout, duration_between(1ms, 60s),
                    "How long a client waits, over all the backends tried"),
-      field<Route>("close_timeout", &Route::close_timeout, duration_between(1ms, 24h),
-                   "How long a closing connection may make no progress"),
-      field<Route>("keepalive", &Route::keepalive, or_word("off", duration_between(1ms, 24h)),
-                   "How long a peer may be silent before it is probed"),
+      only_for(is_reliable,
+               field<Route>("close_timeout", &Route::close_timeout, duration_between(1ms, 24h),
+                            "How long a closing connection may make no progress")),
+      only_for(is_reliable, field<Route>("keepalive", &Route::keepalive,
+                                         or_word("off", duration_between(1ms, 24h)),
+                                         "How long a peer may be silent before it is probed")),
   };
 }
 
 Keys<Route> admission_keys() {
   const auto count = number_between(1, max_count);
-  return {
+  Keys<Route> keys{
       field<Route>("max_connections", &Route::max_connections, or_word("auto", count),
                    "Connections at once; auto is what memory allows"),
       field<Route>("max_connections_per_client", &Route::max_connections_per_client,
@@ -240,6 +214,47 @@ Keys<Route> admission_keys() {
       subnets_key("allow", &Route::allow, "Admit only clients in these subnets"),
       subnets_key("deny", &Route::deny, "Reject clients in these subnets, even if allowed"),
   };
+  for (Key<Route>& key : keys) key = unicast_only(key);
+  return keys;
+}
+
+Keys<Route> datagram_keys() {
+  Keys<Route> keys{
+      unicast_only(field<Route>("idle_timeout", &Route::idle_timeout, duration_between(1s, 24h),
+                                "How long a datagram flow may be silent before it expires")),
+      unicast_only(field<Route>("translate_immediate", &Route::translate_immediate, true_or_false(),
+                                "Translate a QP number in a datagram's immediate data")),
+      multicast_only(listen_source_key()),
+      multicast_only(field<Route>("both_ways", &Route::both_ways, true_or_false(),
+                                  "Also bridge the multicast group back")),
+      field<Route>("capture", &Route::capture, path_or("off", PATH_MAX - 1),
+                   "A pcap file to which every datagram is written"),
+      field<Route>("capture_size", &Route::capture_size, size_between(8192, 1ULL << 40),
+                   "The most that the capture file may hold"),
+  };
+  for (Key<Route>& key : keys) key = only_for(is_datagrams, key);
+  return keys;
+}
+
+/// A group says nothing of which fabric it is on, so a bridge must name both its addresses.
+void check_bridge_keys(const Node& node, const Route& route, Problems& problems) {
+  if (!route.datagrams || !is_multicast(route.listen)) return;
+  const auto require = [&](bool present, const char* key, std::string_view side) {
+    if (present) return;
+    problems.add({node.origin.file, node.origin.line, key_or_flag(node, key)},
+                 fmt::format("missing; give this machine's address on the fabric of {}", side));
+  };
+  // A value that could not be read has been reported.
+  const auto unreadable = [&](const char* key) {
+    const Node* value = node.find(key);
+    return value != nullptr && !is_word(trim(value->text), "auto");
+  };
+  require(route.listen_source || unreadable("listen_source"), "listen_source", "listen");
+  if (route.backends.empty()) return;
+  require(route.backends.front().source || unreadable("source"), "source", "to");
+  if (route.backends.size() > 1) {
+    problems.add(route.backends[1].endpoint.origin, "a bridge leads to one group; remove the rest");
+  }
 }
 
 }  // namespace
@@ -268,7 +283,8 @@ const Keys<Backend>& backend_keys() {
 const Keys<Route>& route_keys() {
   static const Keys<Route> keys = [] {
     Keys<Route> all;
-    for (const auto& part : {path_keys(), buffer_keys(), timer_keys(), admission_keys()}) {
+    for (const auto& part :
+         {path_keys(), buffer_keys(), timer_keys(), admission_keys(), datagram_keys()}) {
       all.insert(all.end(), part.begin(), part.end());
     }
     return all;
@@ -280,9 +296,14 @@ Route read_route(const Node& node, Problems& problems) {
   Route route;
   read_map(node, route_keys(), route, problems);
   check_staging(node, route, problems);
-  if (route.name.empty() && !route.listen.host.empty()) route.name = route.listen.to_string();
+  check_bridge_keys(node, route, problems);
+  if (route.name.empty() && !route.listen.host.empty()) {
+    // A reliable route may have the same address.
+    const bool lookups = route.datagrams && !is_multicast(route.listen);
+    route.name = route.listen.to_string() + (lookups ? "/datagrams" : "");
+  }
   // Its ports are guesses, which must not be found to clash.
-  if (route.adapter == &unknown_protocol) return {};
+  if (has_unknown_protocol(route)) return {};
   return route;
 }
 

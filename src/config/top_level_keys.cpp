@@ -3,6 +3,7 @@
 #include <sys/un.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "config/addresses.hpp"
 #include "config/key.hpp"
@@ -99,11 +100,23 @@ Node show_workers(const Config& config) {
                    [](const Workers& workers) { return show_map(worker_keys(), workers); });
 }
 
+void add_route(const Node& node, Config& config, Problems& problems) {
+  const Route& route = config.routes.emplace_back(read_route(node, problems));
+  if (route.capture.empty()) return;
+  const auto file = std::filesystem::path(route.capture).lexically_normal();
+  const auto writes_there = [&](const Route& any) {
+    return std::filesystem::path(any.capture).lexically_normal() == file;
+  };
+  if (std::ranges::count_if(config.routes, writes_there) > 1) {
+    problems.add(node.find("capture")->origin, "another route writes this file; give each its own");
+  }
+}
+
 void read_routes(const Node& node, Config& config, Problems& problems) {
   const auto items = items_of(node, max_routes);
   if (items.empty()) throw BadValue("is empty; give at least one route, with listen and to");
   for (const Node& item : items) {
-    problems.attempt(item.origin, [&] { config.routes.push_back(read_route(item, problems)); });
+    problems.attempt(item.origin, [&] { add_route(item, config, problems); });
   }
 }
 
@@ -116,18 +129,13 @@ Key<Config> http_key() {
             if (is_word(text, "off")) return;
             config.http = parse_endpoint(text, 0);
             config.http->origin = node.origin;
+            if (is_gid(*config.http) || is_multicast(*config.http)) {
+              reject_value(text, "an IP address of this machine");
+            }
           },
           [](const Config& config) {
             return Node::scalar(config.http ? config.http->to_string() : "off");
           }};
-}
-
-/// A path, where "auto" is kept as the empty string.
-Syntax<std::string> socket_path() {
-  const auto path = text_up_to(sizeof(sockaddr_un::sun_path) - 1, "PATH");
-  return {path.placeholder, path.expected + ", or auto",
-          [path](std::string_view text) { return is_word(text, "auto") ? "" : path.parse(text); },
-          [](const std::string& text) { return text.empty() ? "auto" : text; }};
 }
 
 }  // namespace
@@ -171,7 +179,8 @@ const Keys<Config>& top_level_keys() {
                     "How long an idle worker polls before it sleeps"),
       field<Config>("stop_timeout", &Config::stop_timeout, duration_between(0s, 24h),
                     "How long a stop may take to close connections in order"),
-      field<Config>("admin_socket", &Config::admin_socket, socket_path(),
+      field<Config>("admin_socket", &Config::admin_socket,
+                    path_or("auto", sizeof(sockaddr_un::sun_path) - 1),
                     "The socket for status, reload and drain"),
       http_key(),
       {{.name = "workers",

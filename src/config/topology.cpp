@@ -15,67 +15,113 @@ std::string place_of(const Endpoint& endpoint) {
   return fmt::format("{} on line {}", endpoint.to_string(), endpoint.origin.line);
 }
 
-void check_listener(const Endpoint& listen, Problems& problems) {
-  if (is_loopback(listen)) {
-    problems.add(listen.origin,
-                 fmt::format("{} is a loopback address, which rdma_cm opens to every RDMA port; "
-                             "give a port's address, or 0.0.0.0 if you mean all",
-                             listen.host));
-  } else if (is_multicast(listen)) {
-    problems.add(listen.origin,
-                 fmt::format("{} is a multicast group; give an RDMA port's address", listen.host));
-  }
-}
-
-void check_backend(const Backend& backend, Problems& problems) {
-  const Endpoint& target = backend.endpoint;
-  if (is_wildcard(target) || is_multicast(target)) {
-    problems.add(target.origin,
-                 fmt::format("{} is not one host; give the server's address", target.host));
-  }
-  if (!backend.source) return;
-  const Endpoint& source = *backend.source;
+void check_source(const Endpoint& source, const Endpoint& target, Problems& problems) {
+  const bool other_family = source.address && target.address
+                                ? source.address->family() != target.address->family()
+                                : is_gid(source) != is_gid(target);
   if (is_wildcard(source) || is_loopback(source) || is_multicast(source)) {
     problems.add(source.origin,
-                 fmt::format("{} is not the address of an RDMA port; give one, or remove the key",
-                             source.host));
-  } else if (source.address && target.address &&
-             source.address->family() != target.address->family()) {
+                 fmt::format("{} is not the address of an RDMA port; give one", source.host));
+  } else if (other_family) {
     problems.add(source.origin,
                  fmt::format("{} cannot reach {}; give a source of the same address family",
                              source.host, target.host));
   }
 }
 
-/// The routes that listen on each port, by their index.
-using Listeners = std::multimap<std::uint16_t, std::size_t>;
+void check_listener(const Route& route, Problems& problems) {
+  const Endpoint& listen = route.listen;
+  if (is_loopback(listen)) {
+    problems.add(listen.origin,
+                 fmt::format("{} is a loopback address, which rdma_cm opens to every RDMA port; "
+                             "give a port's address, or 0.0.0.0 if you mean all",
+                             listen.host));
+  } else if (is_multicast(listen) && (!route.datagrams || listen.port != 0)) {
+    problems.add(listen.origin,
+                 fmt::format("{} is a multicast group; give an RDMA port's address, or bridge the "
+                             "group by its number with protocol datagrams",
+                             listen.host));
+  }
+  if (route.listen_source) check_source(*route.listen_source, listen, problems);
+}
 
-/// Leaves out each route that clashes with an earlier one.
+void check_backend(const Route& route, const Backend& backend, Problems& problems) {
+  const Endpoint& target = backend.endpoint;
+  if (is_wildcard(target)) {
+    problems.add(target.origin,
+                 fmt::format("{} is not one host; give the server's address", target.host));
+  } else if (!route.listen.host.empty() && is_multicast(target) != is_multicast(route.listen)) {
+    problems.add(target.origin, fmt::format("{} is {}a multicast group; listen and to must both be "
+                                            "groups, or neither",
+                                            target.host, is_multicast(target) ? "" : "not "));
+  }
+  if (backend.source) check_source(*backend.source, target, problems);
+}
+
+/// Two bridges that met in one group on one fabric would pass each other's traffic round.
+void check_bridges(const std::vector<Route>& routes, Problems& problems) {
+  std::vector<std::pair<const Endpoint*, const Endpoint*>> joined;
+  for (const Route& route : routes) {
+    if (!route.listen_source || route.backends.empty()) continue;
+    const Backend& far = route.backends.front();
+    if (!far.source) continue;
+    if (same_host(*route.listen_source, *far.source)) {
+      problems.add(far.source->origin,
+                   "is the same as listen_source; give this machine's address on the other fabric");
+      continue;
+    }
+    for (const auto& side : {std::pair{&route.listen, &*route.listen_source},
+                             std::pair{&far.endpoint, &*far.source}}) {
+      const auto rival = std::ranges::find_if(joined, [&](const auto& other) {
+        return same_host(*side.first, *other.first) && same_host(*side.second, *other.second);
+      });
+      if (rival != joined.end()) {
+        problems.add(side.first->origin,
+                     fmt::format("clashes with {}, which is also joined from {}; keep one bridge, "
+                                 "with both_ways if needed",
+                                 place_of(*rival->first), side.second->host));
+      }
+      joined.push_back(side);
+    }
+  }
+}
+
+/// Datagrams have ports of their own.
+using Port = std::pair<bool, std::uint16_t>;
+/// The routes that listen on each port, by their index.
+using Listeners = std::multimap<Port, std::size_t>;
+
+/// Returns whether the route's address is free.
+bool add_listener(const std::vector<Route>& routes, std::size_t index, Listeners& listeners,
+                  Problems& problems) {
+  const Endpoint& listen = routes[index].listen;
+  const Port port{routes[index].datagrams, listen.port};
+  const auto [first, last] = listeners.equal_range(port);
+  for (auto entry = first; entry != last; ++entry) {
+    const Endpoint& other = routes[entry->second].listen;
+    if (!is_wildcard(listen) && !is_wildcard(other) && !same_host(listen, other)) continue;
+    problems.add(listen.origin,
+                 fmt::format("{} clashes with {}{}; give each route its own address or port",
+                             listen.to_string(), place_of(other),
+                             same_host(listen, other) ? "" : ", as a wildcard takes the port"));
+    return false;
+  }
+  listeners.emplace(port, index);
+  return true;
+}
+
+/// Leaves out bridges, and each route that clashes with an earlier one.
 Listeners check_clashes(const std::vector<Route>& routes, Problems& problems) {
   Listeners listeners;
   std::map<std::string_view, const Endpoint*> names;
   for (std::size_t index = 0; index < routes.size(); ++index) {
     const Endpoint& listen = routes[index].listen;
     if (listen.host.empty()) continue;
-    const auto [first, last] = listeners.equal_range(listen.port);
-    const auto rival = std::find_if(first, last, [&](const auto& entry) {
-      const Endpoint& other = routes[entry.second].listen;
-      return is_wildcard(listen) || is_wildcard(other) || same_host(listen, other);
-    });
-    if (rival != last) {
-      const Endpoint& other = routes[rival->second].listen;
-      problems.add(listen.origin,
-                   fmt::format("{} clashes with {}{}; give each route its own address or port",
-                               listen.to_string(), place_of(other),
-                               same_host(listen, other) ? "" : ", as a wildcard takes the port"));
-      continue;
-    }
-    listeners.emplace(listen.port, index);
+    if (!is_multicast(listen) && !add_listener(routes, index, listeners, problems)) continue;
     if (const auto [namesake, fresh] = names.emplace(routes[index].name, &listen); !fresh) {
-      Origin origin = listen.origin;
-      origin.key = "name";
-      problems.add(origin, fmt::format("{} also names the route for {}; give each its own name",
-                                       quote(routes[index].name), place_of(*namesake->second)));
+      problems.add({listen.origin.file, listen.origin.line, "name"},
+                   fmt::format("{} also names the route for {}; give each its own name",
+                               quote(routes[index].name), place_of(*namesake->second)));
     }
   }
   return listeners;
@@ -96,7 +142,7 @@ class LoopFinder {
     if (states_[index] != State::unseen) return;
     states_[index] = State::on_path;
     for (const Backend& backend : routes_[index].backends) {
-      const auto next = route_at(backend.endpoint);
+      const auto next = route_at(backend.endpoint, routes_[index].datagrams);
       if (!next) continue;
       if (states_[*next] == State::on_path) report(backend.endpoint, *next == index);
       visit(*next);
@@ -112,8 +158,8 @@ class LoopFinder {
            (target.address && std::ranges::count(own_addresses_, target.address->with_port(0)) > 0);
   }
 
-  [[nodiscard]] std::optional<std::size_t> route_at(const Endpoint& target) const {
-    const auto [first, last] = listeners_.equal_range(target.port);
+  [[nodiscard]] std::optional<std::size_t> route_at(const Endpoint& target, bool datagrams) const {
+    const auto [first, last] = listeners_.equal_range({datagrams, target.port});
     for (auto entry = first; entry != last; ++entry) {
       const Endpoint& listen = routes_[entry->second].listen;
       if (is_wildcard(listen) ? is_own(target) : same_host(listen, target)) return entry->second;
@@ -141,9 +187,10 @@ class LoopFinder {
 void check_topology(const Config& config, std::span<const Address> own_addresses,
                     Problems& problems) {
   for (const Route& route : config.routes) {
-    check_listener(route.listen, problems);
-    for (const Backend& backend : route.backends) check_backend(backend, problems);
+    check_listener(route, problems);
+    for (const Backend& backend : route.backends) check_backend(route, backend, problems);
   }
+  check_bridges(config.routes, problems);
   LoopFinder finder(config.routes, check_clashes(config.routes, problems), own_addresses, problems);
   for (std::size_t index = 0; index < config.routes.size(); ++index) finder.visit(index);
 }

@@ -54,13 +54,15 @@ Syntax<std::size_t> word_among(const std::vector<std::string_view>& words) {
 }
 
 Syntax<bool> true_or_false() {
-  return {"BOOL", "true or false",
+  return {"BOOL",
+          "true or false",
           [](std::string_view text) -> std::optional<bool> {
             if (is_word(text, "true") || is_word(text, "yes") || is_word(text, "on")) return true;
             if (is_word(text, "off")) return false;
             return std::nullopt;
           },
-          [](bool value) { return value ? "true" : "false"; }};
+          [](bool value) { return value ? "true" : "false"; },
+          {"true", "false"}};
 }
 
 Syntax<std::string> text_up_to(std::size_t bytes, std::string placeholder) {
@@ -70,6 +72,13 @@ Syntax<std::string> text_up_to(std::size_t bytes, std::string placeholder) {
             return std::string(text);
           },
           [](const std::string& text) { return text; }};
+}
+
+Syntax<std::string> path_or(std::string_view word, std::size_t bytes) {
+  const auto path = text_up_to(bytes, "PATH");
+  return {path.placeholder, fmt::format("{}, or {}", path.expected, word),
+          [=](std::string_view text) { return is_word(text, word) ? "" : path.parse(text); },
+          [=](const std::string& text) { return text.empty() ? std::string(word) : text; }};
 }
 
 bool is_word(std::string_view text, std::string_view word) {

@@ -34,6 +34,8 @@ Syntax<Duration> duration_between(Duration least, Duration most);
 Syntax<std::size_t> word_among(const std::vector<std::string_view>& words);
 Syntax<bool> true_or_false();
 Syntax<std::string> text_up_to(std::size_t bytes, std::string placeholder);
+/// A path, or `word`, which is kept as the empty string.
+Syntax<std::string> path_or(std::string_view word, std::size_t bytes);
 
 /// Whether `text` is `word`. The usual synonyms stand for "off".
 bool is_word(std::string_view text, std::string_view word);

@@ -119,6 +119,7 @@ void check_addresses(const Machine& machine, const Port& port, Report& report) {
       listed.push_back(config::format_subnet(subnet) + " on " + interface);
     }
   }
+  if (port.infiniband) report.ok(port.name, "gid:" + os::read_line(port.folder / "gids/0"));
   if (!listed.empty()) {
     report.ok(port.name, fmt::format("{}", fmt::join(listed, ", ")));
   } else if (port.infiniband && port.interfaces.empty()) {

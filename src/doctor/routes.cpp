@@ -28,6 +28,9 @@ void report_bind_failure(const std::string& subject, const Address& address, con
   if (error.code() == EADDRINUSE) {
     report.warning(subject, start + ": it is taken, which is right only if this relay is running",
                    "rdma resource show cm_id  # then stop the other listener");
+  } else if (address.family() == AF_IB && error.code() != EACCES) {
+    report.problem(subject, start + ": no port has that GID, or its device takes only IP addresses",
+                   "ibv_devinfo -v | grep GID  # then listen on one of these, or on an IP address");
   } else if (error.code() == EACCES) {
     report.problem(subject, start + ": this user may not use ports below 1024",
                    fmt::format("sudo sysctl -w net.ipv4.ip_unprivileged_port_start={}  # or grant "
@@ -42,12 +45,18 @@ void report_bind_failure(const std::string& subject, const Address& address, con
   }
 }
 
-void check_listen(const std::string& subject, const Address& address, Report& report) {
+rdma_port_space space_of(const config::Route& route) {
+  return route.datagrams ? RDMA_PS_UDP : RDMA_PS_TCP;
+}
+
+void check_listen(const std::string& subject, const config::Route& route,
+                  const config::Endpoint& endpoint, Report& report) {
+  const Address address = endpoint.address.value_or(Address());
   const EventChannel channel;
-  const CmId id(channel, RDMA_PS_TCP);
+  const CmId id(channel, space_of(route));
   try {
-    id.bind(address);
-    report.ok(subject, fmt::format("can listen on {}, on {}", address.to_string(), port_of(id)));
+    id.bind(address.in_port_space(space_of(route)));
+    report.ok(subject, fmt::format("can listen on {}, on {}", endpoint.to_string(), port_of(id)));
   } catch (const Error& error) {
     report_bind_failure(subject, address, error, report);
   }
@@ -63,10 +72,11 @@ void await_event(const EventChannel& channel, rdma_cm_event_type expected, std::
 }
 
 /// Returns the way there, in words.
-std::string find_path(const Address& source, const Address& target) {
+std::string find_path(rdma_port_space space, const Address& source, const Address& target) {
   const EventChannel channel;
-  const CmId id(channel, RDMA_PS_TCP);
-  id.resolve_address(source, target, resolve_timeout);
+  const CmId id(channel, space);
+  id.resolve_address(source.with_partition_of(target).in_port_space(space),
+                     target.in_port_space(space), resolve_timeout);
   await_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED, "rdma_resolve_addr");
   id.resolve_route(resolve_timeout);
   await_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED, "rdma_resolve_route");
@@ -76,7 +86,9 @@ std::string find_path(const Address& source, const Address& target) {
 void report_no_path(const std::string& subject, const Address& source, const Address& target,
                     const Error& error, Report& report) {
   const std::string text = fmt::format("has no path to {}: {}", target.to_string(), error.what());
-  if (error.code() == ETIMEDOUT || error.code() == EHOSTUNREACH) {
+  if (target.family() == AF_IB) {
+    report.problem(subject, text, "ibv_devinfo -v | grep GID  # on the server, to check its GID");
+  } else if (error.code() == ETIMEDOUT || error.code() == EHOSTUNREACH) {
     report.problem(subject, text, "ping -c 3 " + target.host() + "  # until the server answers");
   } else if (error.code() == EADDRNOTAVAIL && source.family() != AF_UNSPEC) {
     report.problem(subject, text,
@@ -89,7 +101,8 @@ void report_no_path(const std::string& subject, const Address& source, const Add
   }
 }
 
-void check_backend(const std::string& subject, const config::Backend& backend, Report& report) {
+void check_backend(const std::string& subject, const config::Route& route,
+                   const config::Backend& backend, Report& report) {
   const config::Endpoint& endpoint = backend.endpoint;
   const Address source = backend.source ? backend.source->address.value_or(Address()) : Address();
   std::vector<Address> targets;
@@ -104,11 +117,22 @@ void check_backend(const std::string& subject, const config::Backend& backend, R
   }
   for (const Address& target : targets) {
     try {
-      report.ok(subject,
-                fmt::format("has a path to {}, {}", target.to_string(), find_path(source, target)));
+      report.ok(subject, fmt::format("has a path to {}, {}", target.to_string(),
+                                     find_path(space_of(route), source, target)));
       return;
     } catch (const Error& error) {
       if (&target == &targets.back()) report_no_path(subject, source, target, error, report);
+    }
+  }
+}
+
+void check_route(const std::string& subject, const config::Route& route, Report& report) {
+  check_listen(subject, route, route.listen_source.value_or(route.listen), report);
+  for (const config::Backend& backend : route.backends) {
+    if (route.is_bridge() && backend.source) {
+      check_listen(subject, route, *backend.source, report);
+    } else {
+      check_backend(subject, route, backend, report);
     }
   }
 }
@@ -119,13 +143,11 @@ void check_routes(const config::Config& config, Report& report) {
   for (const config::Route& route : config.routes) {
     const std::string subject = "route " + route.name;
     try {
-      check_listen(subject, route.listen.address.value_or(Address()), report);
+      check_route(subject, route, report);
     } catch (const Error&) {
       report.problem(subject, "cannot be tried without an RDMA device and rdma_cm",
                      "ibrelay doctor  # and apply its fixes first");
-      continue;
     }
-    for (const config::Backend& backend : route.backends) check_backend(subject, backend, report);
   }
 }
 

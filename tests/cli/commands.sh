@@ -16,7 +16,7 @@ expect 2 'window' ibrelay check "${route[@]}" --window 1 --window 2
 expect 2 '^absent.yaml: cannot be read' ibrelay check -c absent.yaml
 
 printf 'routes:\n  - listen: 192.0.2.1:7471\n    to: 198.51.100.2:7471\n    windw: 8\n' >typo.yaml
-for command in check doctor; do
+for command in run check doctor; do
   expect 2 '^typo.yaml:4: windw: unknown key; did you mean window\?$' ibrelay $command -c typo.yaml
 done
 
@@ -24,6 +24,21 @@ expect 0 'address: "\[2001:db8::2\]:1"' ibrelay check "${route[@]}" --to '[2001:
 expect 0 'deny: \[192.0.2.8/32, 192.0.2.9/32\]' ibrelay check "${route[@]}" --deny 192.0.2.8,192.0.2.9
 expect 0 'max_message_size: 4KiB' ibrelay check "${route[@]}" --max-message-size='4 kb'
 expect 0 'level: debug' ibrelay check -c "$source_dir/config/minimal.yaml" --log-level debug
+
+# One default connection has 8 MiB of buffers, registered twice, and some queues.
+expect 0 '^# .*: 7 connections fit, limited by max_connections' \
+  ibrelay check "${route[@]}" --window 1 --max-message-size 1k --max-connections 7
+expect 0 '^# .*: 3 connections fit, limited by memory_limit' \
+  ibrelay check "${route[@]}" --max-message-size 1k --memory-limit 1M
+expect 0 '^# 500 clients need: memory 4\.0 GiB, memlock 7\.9 GiB, 500 connections$' \
+  ibrelay check "${route[@]}" --clients 500
+expect 0 'memory_limit is 1\.0 GiB, which is too little' \
+  ibrelay check "${route[@]}" --clients 500 --memory-limit 1G
+expect 0 '^# 500 clients need: .*, 2500 connections$' \
+  ibrelay check "${route[@]}" --protocol nvme-of --clients 500
+expect 2 'clients: "0" is not a whole number' ibrelay check "${route[@]}" --clients 0
+expect 2 'memory_limit is 1048576 bytes' \
+  ibrelay check "${route[@]}" --memory-limit 1M
 
 # What it prints is a configuration with the same meaning.
 for example in "$source_dir"/config/*.yaml; do

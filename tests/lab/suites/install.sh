@@ -1,5 +1,9 @@
 # shellcheck shell=bash
+# lab: --guest relay=a:192.0.2.1,b:198.51.100.1 --guest relay2=a:192.0.2.3,b:198.51.100.3
+# lab: --guest peers=a:192.0.2.2,b:198.51.100.2 --package keepalived
 # What an operator installs. tests/cli/package.sh and clone.sh make the programs that this runs.
+
+package=$BUILD_DIR/package/ibrelay.deb
 
 case_doctor_describes_the_machine_and_its_fixes_work() {
   ip link set port_b mtu 1500
@@ -44,4 +48,120 @@ case_doctor_tries_each_route() {
   expect_log doctor '^warning +route taken: cannot listen on 192.0.2.1:7473: it is taken'
   expect_log doctor '^PROBLEM +route taken: cannot resolve the name server.invalid$'
   expect_equal "$(count_log doctor ' fix: ')" "$(count_log doctor '^(warning|PROBLEM)')" fixes
+}
+
+# relays_traffic COMMAND...: COMMAND is an ibrelay program, which must carry a verified stream.
+relays_traffic() {
+  start_server server on peers 198.51.100.2:7471
+  start relay "$@" run --listen 192.0.2.1:7471 --to 198.51.100.2:7471
+  await_ready relay
+  start_client client on peers 192.0.2.1:7471 --messages 50
+  finish client
+  finish server
+  expect_equal "$(total_of server received)" 50
+  expect_equal "$(total_of client received)" 50
+}
+
+case_the_unpacked_package_relays_as_a_user() {
+  dpkg-deb --extract "$package" /opt/unpacked
+  relays_traffic as_user /opt/unpacked/usr/bin/ibrelay
+  expect_equal "$(stat -c %U "/proc/$(pid_of relay)")" nobody "the relay's user"
+  stop relay
+}
+
+long_case_a_build_from_a_clone_relays() {
+  relays_traffic "$BUILD_DIR/clone/ibrelay"
+  stop relay
+}
+
+# The arguments are those that dpkg gives.
+case_only_removing_the_package_stops_the_service() {
+  dpkg-deb --control "$package" /run/control
+  mkdir -p /run/fake /run/systemd/system
+  defer rm -r /run/fake /run/systemd
+  printf '#!/bin/sh\necho "$*" >>/run/fake/calls\n' >/run/fake/systemctl
+  chmod +x /run/fake/systemctl
+  ln -s /bin/true /run/fake/systemd-sysusers
+  local PATH=/run/fake:$PATH
+  /run/control/prerm upgrade 2
+  /run/control/postrm upgrade 2
+  /run/control/postinst configure 1
+  expect_equal "$(</run/fake/calls)" daemon-reload "what an upgrade asks of systemd"
+  /run/control/prerm remove
+  expect_match "$(</run/fake/calls)" 'disable --now ibrelay.service'
+}
+
+in_systemd() { nsenter --target "$(pgrep -xo systemd)" --mount --pid --cgroup "$@"; }
+
+boot_systemd() {
+  mount -t cgroup2 cgroup2 /sys/fs/cgroup
+  # shellcheck disable=SC2016 # the inner shell expands nothing
+  start systemd env container=lab unshare --fork --kill-child --pid --mount-proc --cgroup sh -c \
+    'mount -t tmpfs run /run && exec /lib/systemd/systemd --unit=basic.target'
+  await pgrep -xo systemd
+  patience=400 await in_systemd systemctl is-active --quiet basic.target
+}
+
+long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
+  local before
+  cp "$package" /opt/ibrelay.deb
+  boot_systemd
+  defer in_systemd journalctl --no-pager --unit ibrelay
+  in_systemd dpkg --install /opt/ibrelay.deb
+  expect_status 3 in_systemd systemctl is-active ibrelay
+  in_systemd systemctl start ibrelay
+  before=$(in_systemd systemctl show --property MainPID --value ibrelay)
+  expect_equal "$(in_systemd stat -c %U "/proc/$before")" ibrelay "the service's user"
+
+  start_server server on peers 198.51.100.2:7471
+  start_client client on peers 192.0.2.1:7471 --until-signal --pace 20
+  await_traffic client
+  echo '# mine' >>/etc/ibrelay/ibrelay.yaml
+  in_systemd systemctl reload ibrelay
+  in_systemd dpkg --install /opt/ibrelay.deb
+  expect_equal "$(in_systemd systemctl show --property MainPID --value ibrelay)" "$before" "the pid"
+  expect_match "$(</etc/ibrelay/ibrelay.yaml)" '# mine'
+  expect_match "$(in_systemd /usr/bin/ibrelay status)" example
+  await_traffic client
+  stop client
+  finish server
+
+  in_systemd dpkg --purge ibrelay
+  expect_failure in_systemd test -e "/proc/$before"
+}
+
+# The example, as shipped, with the program where it expects it.
+run_keepalived() {
+  install "$BUILD_DIR/ibrelay" /usr/bin/ibrelay
+  install -m 644 "$SOURCE_DIR/config/keepalived.conf" /run/keepalived.conf
+  exec keepalived --dont-fork --log-console --no-syslog --vrrp --use-file /run/keepalived.conf
+}
+
+holds_floating_address() { [[ $(ip -brief address show port_a) == *192.0.2.10/* ]]; }
+
+case_a_floating_address_follows_the_living_relay() {
+  local guest
+  start_server server on peers 198.51.100.2:7471 --connections 2
+  for guest in relay relay2; do
+    start $guest on $guest ibrelay run --config "$SOURCE_DIR/config/floating.yaml"
+    await_ready $guest
+  done
+  defer rm -f /usr/bin/ibrelay
+  defer ip address flush dev port_a to 192.0.2.10
+  start keepalived run_keepalived
+  await holds_floating_address
+  start keepalived2 on relay2 run_keepalived
+  await_log keepalived2 'relay_answers\) succeeded'
+
+  start_client first on peers 192.0.2.10:7471 --until-signal --pace 20
+  await_traffic first
+  crash relay
+  finish first 3
+  await on relay2 holds_floating_address
+  expect_failure holds_floating_address
+
+  start_client second on peers 192.0.2.10:7471 --messages 50
+  finish second
+  expect_equal "$(total_of second received)" 50
+  await_log relay2 'connection closed'
 }

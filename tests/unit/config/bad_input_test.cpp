@@ -78,6 +78,9 @@ TEST_CASE("a bad route key is named with its line and what would be right") {
            {"source: 0.0.0.0", "not the address of an RDMA port"},
            {"source: 2001:db8::1", "same address family"},
            {"staging_size: 1M", "means nothing for protocol messages; remove it, or use protocol"},
+           {"source: gid:fe80::1", "same address family"},
+           {"allow: gid:fe80::1/64", "write gid:fe80::/64"},
+           {"capture: a.pcap", "or use protocol datagrams"},
            {"Window: 8", "did you mean window?"},
            {"max-message-size: 8", "did you mean max_message_size?"},
            {"widnow: 8", "did you mean window?"},
@@ -125,7 +128,11 @@ TEST_CASE("an address that cannot be listened on is explained") {
            {"127.0.0.1:1", "opens to every RDMA port"},
            {"[::1]:1", "opens to every RDMA port"},
            {"localhost:1", "opens to every RDMA port"},
-           {"239.1.1.1:1", "multicast"},
+           {"[gid:192.0.2.1]:1", "not a GID such as"},
+           {"[gid:fe80::1/0x10000]:1", "with a partition key"},
+           {"[gid:ff12::1]:1", "multicast GID"},
+           {"[gid:::1]:1", "opens to every RDMA port"},
+           {"gid:fe80::1", "as in [gid:fe80::1]:7471"},
        }) {
     check_one_problem("routes:\n" + route_between(address, "b:2"), "relay.yaml:2: listen: ", part);
   }
@@ -154,6 +161,46 @@ TEST_CASE("a staged protocol refuses keys and limits that it cannot use") {
                     "relay.yaml:2: to: ", "in brackets");
 }
 
+TEST_CASE("a datagram route refuses what it cannot use") {
+  for (const auto& [line, part] : Cases{
+           {"keepalive: 1s", "means nothing for protocol datagrams"},
+           {"max_message_size: 1k", "means nothing for protocol datagrams"},
+           {"both_ways: true", "only for a bridge"},
+           {"idle_timeout: 999ms", "from 1s to 24h"},
+           {"capture_size: 8191", "from 8KiB"},
+       }) {
+    check_one_problem(route_with({line, "protocol: datagrams"}), "relay.yaml:4: ", part);
+  }
+  check_one_problem(
+      "routes:\n- {protocol: datagrams, listen: 'a:1', to: 'b:1', capture: x/c}\n"
+      "- {protocol: datagrams, listen: 'a:2', to: 'b:1', capture: x/./c}",
+      "relay.yaml:3: capture: ", "another route");
+}
+
+TEST_CASE("a bridge needs two groups and two addresses") {
+  const std::string start = "routes:\n- {protocol: datagrams, listen: 239.1.1.1, ";
+  const std::string sources = "listen_source: 192.0.2.1, source: 198.51.100.1";
+  for (const auto& [keys, part] : Cases{
+           {"to: 239.1.1.1, source: a", "listen_source: missing"},
+           {"to: 239.1.1.1, listen_source: a, source: auto", " source: missing"},
+           {"to: 239.1.1.1, listen_source: 'a:1', source: b", "the address alone"},
+           {"to: 239.1.1.1, listen_source: a, source: a", "same as listen_source"},
+           {"to: 'ff0e::1', " + sources, "same address family"},
+           {"to: 'b:1', " + sources, "must both be groups, or neither"},
+           {"to: [239.1.1.1, 239.1.1.2], " + sources, "one group"},
+           {"to: 239.1.1.1, deny: 192.0.2.9, " + sources, "means nothing for a bridge"},
+           {"to: 239.1.1.2, " + sources + "}\n- {protocol: datagrams, listen: 239.1.1.3, " +
+                "to: 239.1.1.2, " + sources,
+            "clashes with 239.1.1.2 on line 2"},
+       }) {
+    check_one_problem(start + keys + '}', "relay.yaml:", part);
+  }
+  check_one_problem("routes:\n" + route_between("239.1.1.1:1", "239.1.1.1:1"),
+                    "relay.yaml:2: listen: ", "with protocol datagrams");
+  check_one_problem("routes:\n" + route_between("a:1", "239.1.1.1:1"),
+                    "relay.yaml:2: to: ", "or neither");
+}
+
 TEST_CASE("one mistake makes one message") {
   check_one_problem("routes:\n- {lisen: 'a:1', to: 'b:1'}",
                     "relay.yaml:2: lisen: ", "mean listen?");
@@ -170,6 +217,7 @@ TEST_CASE("listeners may not clash") {
                                            {"0.0.0.0:1", "192.0.2.1:1"},
                                            {"192.0.2.1:1", "[::]:1"},
                                            {"[2001:db8::1]:1", "[2001:DB8:0::1]:1"},
+                                           {"[gid:fe80::1]:1", "[gid:fe80::1/0x8001]:1"},
                                            {"relay:1", "RELAY:1"}}) {
     check_one_problem("routes:\n" + route_between(first, "b:2") + route_between(second, "b:2"),
                       "relay.yaml:3: listen: ", "clashes with " + first + " on line 2");

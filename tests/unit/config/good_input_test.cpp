@@ -207,6 +207,46 @@ TEST_CASE("the staging keys reach their fields") {
   CHECK(config.routes.at(0).staging == protocols::Settings{8U << 20, 2, 32, 65536});
 }
 
+TEST_CASE("datagram routes have their own keys and their own ports") {
+  const Config config = accepted(route_with({}) + R"(
+  - {protocol: Datagrams, listen: "192.0.2.1:7471", to: "b:1", idle_timeout: 5s,
+     translate_immediate: on, capture: a.pcap, capture_size: 1M}
+  - {protocol: datagrams, listen: "239.1.1.1:9", to: 239.1.1.1, listen_source: 192.0.2.1,
+     source: 198.51.100.1, both_ways: true, window: 8}
+)");
+  const Route& flows = config.routes.at(1);
+  CHECK(flows.name == "192.0.2.1:7471/datagrams");
+  CHECK(flows.protocol_name() == "datagrams");
+  CHECK_FALSE(flows.is_bridge());
+  CHECK(flows.window == 256);
+  CHECK(flows.idle_timeout == 5s);
+  CHECK(flows.translate_immediate);
+  CHECK(flows.capture == "a.pcap");
+  CHECK(flows.capture_size == 1U << 20);
+  const Route& bridge = config.routes.at(2);
+  CHECK(bridge.is_bridge());
+  CHECK(bridge.both_ways);
+  CHECK(bridge.window == 8);
+  CHECK(bridge.listen == Endpoint{"239.1.1.1", 0, Address::from_numeric("239.1.1.1", 0)});
+  CHECK(bridge.listen_source.value_or(Endpoint()).host == "192.0.2.1");
+  CHECK(accepted(to_yaml(config)) == config);
+}
+
+TEST_CASE("a GID may stand wherever an RDMA address does") {
+  const Config config = accepted(R"(
+routes:
+  - {listen: "[GID:FE80::2:C903:1:1/0x8001]:1", to: "192.0.2.1:1", allow: "gid:fe80::/64"}
+  - {listen: "[gid:::]:2", to: "[gid:fe80::7]:3", source: "gid:fe80::8"}
+)");
+  const Address listen = config.routes.at(0).listen.address.value_or(Address());
+  CHECK(listen.family() == AF_IB);
+  CHECK(listen.to_string() == "[gid:fe80::2:c903:1:1/0x8001]:1");
+  CHECK(config.routes.at(0).allow.at(0).address.family() == AF_IB);
+  CHECK(config.routes.at(1).backends.at(0).endpoint.address ==
+        Address::from_numeric("gid:fe80::7", 3));
+  CHECK(accepted(to_yaml(config)) == config);
+}
+
 TEST_CASE("local names are looked up, and a backend's is left to the relay") {
   Config config = accepted("http: localhost:9471\nroutes:\n" +
                            route_between("[fe80::1%lo]:1", "server.invalid:1"));

@@ -24,6 +24,7 @@ class FakeMachine {
     add_card("ib", "uverbs0", "InfiniBand");
     write_card("ib/device/net/ib0/type", "32");
     write_card("ib/device/net/ib0/dev_port", "0");
+    write_card("ib/ports/1/gids/0", "fe80:0000:0000:0000:0002:c903:0001:0001");
     give_address("ib0", "192.0.2.1");
 
     add_card("roce", "uverbs1", "Ethernet");
@@ -103,6 +104,7 @@ ok       roce: usable; on NUMA node 1, with CPUs 8-15
 ok       roce: PCIe x16 at 16 GT/s
 ok       rdma_cm: usable
 ok       ib:1: ACTIVE, InfiniBand, 100 Gb/sec (4X EDR), MTU 4096
+ok       ib:1: gid:fe80:0000:0000:0000:0002:c903:0001:0001
 ok       ib:1: 192.0.2.1/24 on ib0
 ok       roce:1: ACTIVE, RoCE v1 and v2, 100 Gb/sec (4X EDR), MTU 4096
 ok       roce:1: 198.51.100.1/24 on eth1
