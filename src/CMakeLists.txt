@@ -10,7 +10,5 @@ function(ibrelay_part name)
 endfunction()
 
 foreach(part IN ITEMS os log protocols config engine cm control load doctor admin cli)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+  add_subdirectory(${part})
 endforeach()

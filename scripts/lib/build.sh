@@ -10,9 +10,6 @@ configure() {
   CMAKE_GENERATOR=$generator cmake -S "$source_dir" -B "$@" --log-level=WARNING
 }
 
-# Compiles each target as one file, so that heavy headers are read once.
-configure_unity() { configure "$@" -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0; }
-
 # build FOLDER [TARGET]...
 build() { cmake --build "$1" --parallel "$jobs" ${2:+--target "${@:2}"}; }
 

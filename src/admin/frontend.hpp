@@ -1,9 +1,9 @@
 #pragma once
 
-#include <memory>
 #include <mutex>
 #include <optional>
 
+#include "admin/http_server.hpp"
 #include "admin/request_server.hpp"
 #include "admin/service.hpp"
 #include "admin/socket_file.hpp"
@@ -37,6 +37,7 @@ class Frontend final : private Service, private os::Loop {
   os::Wakeup reload_wanted_;
   std::optional<SocketFile> socket_;
   std::optional<RequestServer> socket_server_;
+  std::optional<HttpServer> http_;
   std::optional<os::Thread> reloader_;
 };
 

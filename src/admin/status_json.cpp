@@ -45,9 +45,7 @@ Json limit_json(std::uint64_t limit) {
   return limit == std::numeric_limits<std::uint64_t>::max() ? Json() : Json(limit);
 }
 
-/// From a map whose keys have a name_of().
-template <typename Counts>
-Json named_counts_json(const Counts& counts) {
+Json named_counts_json(const std::map<control::Reason, std::uint64_t>& counts) {
   Json named = Json::object();
   for (const auto& [key, count] : counts) named[std::string(name_of(key))] = count;
   return named;
@@ -74,6 +72,7 @@ void add_traffic(Json& entry, const control::Totals& totals, const Holdings& hel
                       {"waits", totals.staging_waits},
                       {"bytes_in_use", held.staging}};
   entry["drops"] = Json::object();
+  for (const auto& [cause, count] : totals.drops) entry["drops"][std::string(cause)] = count;
 }
 
 Json backend_json(const control::BackendStatus& backend) {

@@ -6,6 +6,8 @@ using engine::Side;
 
 namespace {
 
+constexpr auto address_check_interval = std::chrono::seconds(2);
+
 engine::Gid own_gid(const engine::Device& device, const ibv_ah_attr& group) {
   ibv_gid gid{};
   if (ibv_query_gid(device.context.get(), group.port_num, group.grh.sgid_index, &gid) != 0) {
@@ -50,13 +52,13 @@ void Bridge::build() {
   };
   try {
     engine::PerSide<engine::End> ends;
-    engine::PerSide<engine::Gid> own{};
     for (const Side side : engine::both_sides) {
       ends[side] = end_on(side, memberships_[side].port, memberships_[side].init);
-      own[side] = own_gid(*ends[side].device, memberships_[side].target.address);
+      own_gids_[side] = own_gid(*ends[side].device, memberships_[side].target.address);
     }
     // By address and not by QP, so that an old engine's traffic is not repeated by a new one.
-    const engine::DatagramLane::Rules rules{.own_addresses = own, .capture_room = capture_room()};
+    const engine::DatagramLane::Rules rules{.own_addresses = own_gids_,
+                                            .capture_room = capture_room()};
     auto circuit = std::make_unique<engine::DatagramCircuit>(
         id_, ends, settings().window, engine::PerSide<engine::DatagramLane::Rules>{rules, rules});
     engine::DatagramCircuit& built = *circuit;
@@ -81,13 +83,32 @@ void Bridge::open(engine::DatagramCircuit& circuit) {
     return abort({Reason::out_of_resources, error.what()});
   }
   state_ = State::open;
-  timer_.cancel();
+  watch_addresses(circuit);
   Route& route = *ticket_.route;
   ++route.accepted;
+  ++backend_->accepted;
   route.bridging = true;
   if (!std::exchange(route.bridge_failure, {}).empty()) {
     services_.log.info("bridging", {{"route", settings().name}});
   }
+}
+
+/// Nothing fails when an address goes, and it may return at another GID index. The bridge would
+/// then stay open and carry nothing.
+void Bridge::watch_addresses(const engine::Circuit& circuit) {
+  timer_.after(address_check_interval, [this, &circuit] {
+    for (const Side side : engine::both_sides) {
+      try {
+        if (own_gid(*circuit.end(side).device, memberships_[side].target.address) !=
+            own_gids_[side]) {
+          return abort({failure_of(side), legs_[side].local.host() + " has left its port"});
+        }
+      } catch (const Error& error) {
+        return abort({failure_of(side), error.what()});
+      }
+    }
+    watch_addresses(circuit);
+  });
 }
 
 void Bridge::abort(Ending ending) {

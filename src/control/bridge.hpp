@@ -28,9 +28,11 @@ class Bridge final : public Session {
   }
   void build();
   void open(engine::DatagramCircuit& circuit);
+  void watch_addresses(const engine::Circuit& circuit);
 
   State state_ = State::joining;
   engine::PerSide<cm::Joined> memberships_;
+  engine::PerSide<engine::Gid> own_gids_{};
 };
 
 /// Logs why a route has no bridge, unless that is what it logged last.

@@ -4,19 +4,29 @@
 #include <unistd.h>
 
 #include <system_error>
+#include <utility>
+
+#include "engine/datagram_lane.hpp"
 
 namespace ibrelay::control {
+namespace {
+
+/// Copies that wait for a slow disk, outside memory_limit.
+constexpr std::int64_t most_unwritten_bytes = 32 << 20;
+
+}  // namespace
 
 Capture::Capture(std::string path, std::uint64_t size, Helper& writer, log::Log& log)
-    : writer_(writer),
-      file_(new File{std::move(path), size, log, static_cast<std::int64_t>(size)}) {
+    : writer_(writer), file_(new File{std::move(path), size, log, most_unwritten_bytes}) {
   writer_.run([file = file_] { file->open(); }, [] {});
 }
 
 void Capture::add(const engine::Captured& datagram) {
   writer_.run(
-      [file = file_, record = pcap_record(datagram, std::chrono::system_clock::now())] {
+      [file = file_, record = pcap_record(datagram, std::chrono::system_clock::now()),
+       cost = engine::DatagramLane::capture_cost(datagram.completion)] {
         file->append(record);
+        file->give_back(cost);
       },
       [] {});
 }
@@ -49,6 +59,13 @@ void Capture::File::append(const PcapBytes& bytes) {
   const std::string cause = std::generic_category().message(errno);
   const bool whole = ftruncate(descriptor.get(), end) == 0;
   give_up("cannot write capture", whole ? cause : cause + "; its last record is cut short");
+}
+
+void Capture::File::give_back(std::int64_t cost) {
+  if (descriptor.get() < 0) return;
+  if (room.fetch_add(cost) > 0 || std::exchange(fell_behind, true)) return;
+  log.warning("capture incomplete",
+              {{"file", path}, {"detail", "datagrams come faster than they can be written"}});
 }
 
 void Capture::File::give_up(std::string_view message, const std::string& detail) {

@@ -16,7 +16,7 @@ class Capture {
   Capture(std::string path, std::uint64_t size, Helper& writer, log::Log& log);
 
   void add(const engine::Captured& datagram);
-  /// Workers copy datagrams out only while this is positive, which bounds the backlog too.
+  /// Workers copy datagrams out only while this is positive. Writing one gives its room back.
   [[nodiscard]] std::shared_ptr<std::atomic<std::int64_t>> room() const {
     return {file_, &file_->room};
   }
@@ -25,6 +25,7 @@ class Capture {
   struct File {
     void open();
     void append(const PcapBytes& bytes);
+    void give_back(std::int64_t cost);
     void give_up(std::string_view message, const std::string& detail);
 
     std::string path;
@@ -32,6 +33,7 @@ class Capture {
     log::Log& log;
     std::atomic<std::int64_t> room;
     os::Descriptor descriptor;
+    bool fell_behind = false;
   };
 
   Helper& writer_;

@@ -4,16 +4,30 @@ namespace ibrelay::control {
 
 using engine::Side;
 
+namespace {
+
+/// QP numbers are reused, so an expired flow's client could be the first to reach a new flow. Only
+/// on RoCE does a lookup tell the GID from which its datagrams will come.
+std::optional<engine::Gid> client_gid(const engine::Device& device, const cm::Requested& lookup) {
+  if (lookup.peer.family() == AF_IB ||
+      device.context.query_port(lookup.port.number).link_layer != IBV_LINK_LAYER_ETHERNET) {
+    return std::nullopt;
+  }
+  return engine::gid_of(lookup.peer.host_bytes());
+}
+
+}  // namespace
+
 std::unique_ptr<engine::Circuit> Flow::make_circuit(const cm::Resolved& server) {
   const engine::DatagramLane::Rules rules{.translate_immediate = settings().translate_immediate,
                                           .capture_room = capture_room()};
   engine::PerSide<engine::DatagramLane::Rules> each_way{rules, rules};
   each_way.client.first_sender_only = true;
-  auto circuit = std::make_unique<engine::DatagramCircuit>(
-      id_,
-      engine::PerSide<engine::End>{end_on(Side::client, request().port, request().transitions.init),
-                                   end_on(Side::server, server.port, server.init)},
-      settings().window, each_way);
+  const engine::PerSide<engine::End> ends{
+      end_on(Side::client, request().port, request().transitions.init),
+      end_on(Side::server, server.port, server.init)};
+  each_way.client.expected_sender = client_gid(*ends.client.device, request());
+  auto circuit = std::make_unique<engine::DatagramCircuit>(id_, ends, settings().window, each_way);
   circuit_ = circuit.get();
   return circuit;
 }

@@ -80,6 +80,7 @@ Counter* DatagramLane::objection_to(const ibv_wc& completion, Grh grh) {
     return sender.gid == own->client || sender.gid == own->server ? &drops_.looped : nullptr;
   }
   if (first_sender_) return sender == *first_sender_ ? nullptr : &drops_.stranger;
+  if (rules_.expected_sender && sender.gid != *rules_.expected_sender) return &drops_.stranger;
   first_sender_ = sender;
   FirstSender news{completion};
   std::ranges::copy(grh, reinterpret_cast<std::uint8_t*>(&news.grh));
@@ -88,10 +89,9 @@ Counter* DatagramLane::objection_to(const ibv_wc& completion, Grh grh) {
 }
 
 void DatagramLane::capture(const ibv_wc& completion, const std::byte* bytes) const {
-  // What the file takes is more than this, so the writer has the last word.
   std::atomic<std::int64_t>& room = *rules_.capture_room;
   if (room.load(std::memory_order_relaxed) <= 0) return;
-  room.fetch_sub(completion.byte_len, std::memory_order_relaxed);
+  room.fetch_sub(capture_cost(completion), std::memory_order_relaxed);
   report(Captured{completion, {bytes, bytes + completion.byte_len}});
 }
 

@@ -18,11 +18,13 @@ class DatagramLane final : public Task {
   struct Rules {
     /// Take only the first sender's datagrams, and report who that is.
     bool first_sender_only = false;
+    /// Where known, the address that the first sender must have.
+    std::optional<Gid> expected_sender;
     /// Never forward what came from these.
     std::optional<PerSide<Gid>> own_addresses;
     /// Immediate data that is the sender's QP number becomes ours.
     bool translate_immediate = false;
-    /// Bytes that may still be copied out for a capture. Null for none.
+    /// What may still be copied out for a capture, by capture_cost(). Null for no capture.
     std::shared_ptr<std::atomic<std::int64_t>> capture_room;
   };
   struct Destination {
@@ -34,6 +36,11 @@ class DatagramLane final : public Task {
 
   DatagramLane(std::uint64_t connection, Queues queues, Side from, Leg ingress, Leg egress,
                Slots slots, Rules rules);
+
+  /// The memory that a copy takes until it is written, with what carries it there.
+  static std::int64_t capture_cost(const ibv_wc& completion) {
+    return std::int64_t{completion.byte_len} + 512;
+  }
 
   /// The control thread calls this before it sends Step::open.
   void aim(Destination destination) { destination_ = destination; }

@@ -24,15 +24,16 @@ inline bool holds_ipv4(Grh grh) {
   return grh[ipv4_offset] == 0x45 && sum % 0xffff == 0;
 }
 
-inline Gid gid_at(Grh grh, std::size_t ipv4_offset, std::size_t offset) {
+/// From 16 bytes, or from the 4 of an IPv4 address, which RoCE maps into IPv6.
+inline Gid gid_of(std::span<const std::uint8_t> address) {
   Gid gid{};
-  if (holds_ipv4(grh)) {
-    gid[10] = gid[11] = 0xff;
-    std::copy_n(&grh[ipv4_offset], 4, &gid[12]);
-  } else {
-    std::copy_n(&grh[offset], gid.size(), gid.begin());
-  }
+  gid[10] = gid[11] = 0xff;
+  std::ranges::copy_backward(address, gid.end());
   return gid;
+}
+
+inline Gid gid_at(Grh grh, std::size_t ipv4_offset, std::size_t offset) {
+  return gid_of(holds_ipv4(grh) ? grh.subspan(ipv4_offset, 4) : grh.subspan(offset, sizeof(Gid)));
 }
 
 inline Gid source_of(Grh grh) { return gid_at(grh, 32, 8); }

@@ -10,6 +10,15 @@ constexpr std::uint32_t empty_polls_until_quiet = 256;
 /// While there is other work, one quiet queue is polled in this many turns.
 constexpr std::uint32_t busy_turns_per_quiet_poll = 8;
 
+/// An armed queue notifies once, so reading until its channel is empty would waste a system call.
+bool take_notification(const Queue& queue) {
+  ibv_cq* cq = nullptr;
+  void* unused = nullptr;
+  if (ibv_get_cq_event(queue.channel.get(), &cq, &unused) != 0) return false;
+  ibv_ack_cq_events(cq, 1);
+  return true;
+}
+
 }  // namespace
 
 Worker::Worker(std::optional<os::Duration> spin) : spin_(spin) { sleep_set_.add(commands_.fd()); }
@@ -124,7 +133,7 @@ bool Worker::arm() {
   for (const int descriptor : sleep_set_.ready()) {
     if (descriptor == commands_.fd()) commands_.clear_wakeup();
     for (Polled& polled : queues_) {
-      if (polled.queue->channel->fd == descriptor && polled.queue->channel.clear()) {
+      if (polled.queue->channel->fd == descriptor && take_notification(*polled.queue)) {
         polled.armed = false;
       }
     }

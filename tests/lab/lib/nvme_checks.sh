@@ -10,12 +10,12 @@ verify_with_fio() {
     --verify_state_save=0 --bssplit=512/20:4k/20:4608/15:64k/20:132k/15:1m/10 "${@:3}"
 }
 
-# check_filesystem DISK MIB
+# check_filesystem DISK KIB: the size of its largest file.
 check_filesystem() {
   local size
   rm -rf /tmp/tree
   mkdir /tmp/tree
-  for size in 1 4095 70001 $(($2 * 1048576 + 1)); do
+  for size in 1 4095 70001 $(($2 * 1024 + 1)); do
     head -c "$size" /dev/urandom >"/tmp/tree/$size"
   done
   mkfs.ext4 -q -F -b 4096 -E lazy_journal_init=1 "$1"

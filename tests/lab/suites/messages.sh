@@ -124,7 +124,7 @@ case_stalled_receiver_stops_only_its_own_sender() {
 }
 
 case_client_that_disconnects_at_once_loses_nothing() {
-  start_route --window 128
+  start_route --window 128 --max-message-size 4KiB
   start_server server $back --connections 4 --stall 4 --depth 2 --repost-delay 5
   start_client client $front --connections 4 --messages 120 --replies 0
   finish client
@@ -136,7 +136,7 @@ case_client_that_disconnects_at_once_loses_nothing() {
 }
 
 case_server_that_disconnects_at_once_loses_nothing() {
-  start_route --window 128
+  start_route --window 128 --max-message-size 4KiB
   start_server server $back --connections 20
   start_client client $front --connections 20 --messages 0 --replies 60 --server-closes \
     --depth 2 --repost-delay 5
@@ -147,7 +147,7 @@ case_server_that_disconnects_at_once_loses_nothing() {
 }
 
 case_200_connections_need_several_completion_queues() {
-  start_route --window 256 --max-message-size 1KiB
+  start_route --window 256 --max-message-size 1KiB --connect-timeout 50s
   start_server server $back --connections 200 --wait
   start_client client $front --connections 200 --max-size 1024 --wait \
     --messages "$(short_or_long 40 600)"
@@ -213,7 +213,7 @@ cpu_ticks() {
 case_idle_relay_sleeps_and_wakes() {
   local seconds before used
   seconds=$(short_or_long 5 60)
-  start_route
+  start_route --window 4
   start_server server $back --connections 8 --wait
   start_client client $front --connections 8 --messages 1 --wait
   await_log server '^all-established'

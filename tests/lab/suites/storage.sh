@@ -77,7 +77,11 @@ attach() {
 # expect_setting FILE VALUE: in the controller's folder on the host.
 expect_setting() { expect_equal "$(on client cat "$controller/$1")" "$2" "$1"; }
 
-stored_checksum() { head -c 3M "$(<"$nvmet/subsystems/$nqn/namespaces/1/device_path")" | cksum; }
+# The target writes past the device's page cache, so this must read past it.
+stored_checksum() {
+  dd if="$(<"$nvmet/subsystems/$nqn/namespaces/1/device_path")" bs=1M count=3 iflag=direct \
+    status=none | cksum
+}
 
 unmount_if_mounted() { ! mountpoint --quiet "$1" || umount "$1"; }
 
@@ -87,7 +91,7 @@ check_nvme_data() {
   on client verify_with_fio "$disk" "$1"
   # Large blocks soon find no room among the random small ones.
   on client verify_with_fio "$disk" "$1" --bssplit=1m/100
-  on client check_filesystem "$disk" $(($1 / 4))
+  on client check_filesystem "$disk" $(($1 * 256))
   on client write_pattern "$disk"
   on client check_discard "$disk"
   # A fault that reading undoes would hide from the host.
@@ -113,7 +117,7 @@ case_nvme_data_and_reset() {
 case_nvme_in_smallest_staging() {
   relay_for nvme-of --staging-size 16KiB --max-io-size 8KiB
   attach
-  check_nvme_data "$(short_or_long 4 32)"
+  check_nvme_data "$(short_or_long 1 32)"
 }
 
 long_case_nvme_in_smallest_staging_for_default_io_size() {

@@ -22,10 +22,15 @@ std::string held_by(const control::Status& status) {
   }
   for (const control::RouteStatus& route : status.routes) {
     if (route.connections != 0) held += "a route still counts connections\n";
+    // Drops are counted for both sides together.
+    std::uint64_t unexplained = 0;
     for (const control::Counts& from : {route.totals.from.client, route.totals.from.server}) {
-      if (from.received == from.confirmed + from.unconfirmed + from.discarded) continue;
-      held += "received is not confirmed + unconfirmed + discarded\n";
+      const std::uint64_t settled = from.confirmed + from.unconfirmed + from.discarded;
+      if (settled > from.received) held += "more is settled than was received\n";
+      unexplained += from.received - settled;
     }
+    for (const auto& [cause, count] : route.totals.drops) unexplained -= count;
+    if (unexplained != 0) held += "received is not confirmed + unconfirmed + discarded + drops\n";
     for (const control::BackendStatus& backend : route.backends) {
       if (backend.connections != 0) held += "a backend still counts connections\n";
     }

@@ -1,0 +1,18 @@
+# The input of these is one section of the results.
+
+def samples($name): .samples[$name] // error("the results have no samples of \($name)") | sort;
+
+def median($name): samples($name) | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
+
+def sizes: [["64", "64 B"], ["4096", "4 KiB"], ["65536", "64 KiB"]];
+
+def relays: [["ibrelay", "ibrelay"], ["textbook", "textbook"], ["copying", "textbook with a copy"]];
+
+def message_paths: [["direct", "direct"]] + relays;
+
+def fio_jobs: [
+  ["4096.read", "4 KiB reads"], ["4096.write", "4 KiB writes"],
+  ["131072.read", "128 KiB reads"], ["131072.write", "128 KiB writes"]
+];
+
+def nvme_paths: [["direct", "direct"], ["ibrelay", "ibrelay"], ["gateway", "kernel gateway"]];

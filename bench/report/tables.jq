@@ -1,0 +1,161 @@
+# The generated parts of performance.md. Every verdict follows from the medians.
+include "figures";
+
+def grouped: if length > 3 then (.[:-3] | grouped) + "," + .[-3:] else . end;
+
+def fixed($places):
+  pow(10; $places) as $scale
+  | (fabs * $scale | round) as $units
+  | (if . < 0 and $units > 0 then "-" else "" end)
+    + ($units / $scale | floor | tostring | grouped)
+    + (if $places == 0 then "" else "." + ($units % $scale + $scale | tostring | .[1:]) end);
+
+def spread($name; $places):
+  samples($name) as $all
+  | (median($name) | fixed($places))
+    + if $all[0] == $all[-1] then ""
+      else " (\($all[0] | fixed($places))–\($all[-1] | fixed($places)))" end;
+
+def row: "| " + join(" | ") + " |";
+
+def table($heads; rows): [($heads | row), "|" + "---|" * ($heads | length), (rows | row)] | join("\n");
+
+# A table of the samples named PREFIX.ROW.COLUMN.
+def grid($title; $prefix; $rows; $columns; $places):
+  table([$title, $columns[][1]];
+    $rows[] as [$row, $heading]
+    | [$heading, ($columns[][0] as $column | spread("\($prefix).\($row).\($column)"; $places))]);
+
+def verdict($met): if $met then "met" else "**missed**" end;
+
+# A figure is rounded away from its limit's side, so that a miss never prints as the limit itself.
+def at_least($what; $value; $limit; $unit):
+  [$what, "at least \($limit)\($unit)", "\($value * 100 | floor / 100 | fixed(2))\($unit)",
+   verdict($value >= $limit)];
+
+def at_most($what; $value; $limit; $unit):
+  [$what, "at most \($limit)\($unit)", "\($value * 100 | ceil / 100 | fixed(2))\($unit)",
+   verdict($value <= $limit)];
+
+def targets(rows): table(["target", "limit", "result", "verdict"]; rows);
+
+def ratio($name; $other): median($name) / median($other);
+
+def caption($section):
+  .machine as $machine
+  | "`bench/run \($section)` on \(.date), \(.runs) run\(if .runs == 1 then "" else "s" end). "
+    + "Machine: \($machine.cpus) CPUs of \($machine.cpu)"
+    + (if $machine.hypervisor == "" then "" else ", in a virtual machine" end)
+    + "; \($machine.compiler)."
+    + (if $machine.guest == "" then "" else " Guest: \($machine.guest)." end)
+    + (if .busy_percent_before <= 10 then ""
+       else " **Other work kept the CPUs \(.busy_percent_before)% busy, so the times mean little.**"
+       end);
+
+def engine_cases: [
+  ["testpmd_32", "DPDK, bursts of 32", "`dpdk-testpmd --burst=32`"],
+  ["testpmd_1", "DPDK, single packets", "`dpdk-testpmd --burst=1`"],
+  ["batch_32", "batches of 32", "`engine_bench --batch 32`"],
+  ["batch_1", "single messages", "`engine_bench --batch 1`"],
+  ["large_messages", "messages of 1 MiB", "`engine_bench --size 1048576`"],
+  ["busy", "1,024 busy connections", "`engine_bench --connections 1024`"],
+  ["busy_interleaved", "the same, one message each", "`engine_bench --connections 1024 --interleave`"],
+  ["idle", "10,000 idle connections", "`engine_bench --idle 10000`"],
+  ["idle_small_queues", "the same, Soft-RoCE's CQ limit", "`engine_bench --idle 10000 --max-cqe 32767`"],
+  ["two_workers", "two workers", "`engine_bench --workers 2`"],
+  ["two_processes", "two processes, summed", "`engine_bench`, on two CPUs at once"],
+  ["nvme_read", "NVMe reads", "`engine_bench --nvme read`"],
+  ["nvme_write", "NVMe writes", "`engine_bench --nvme write`"],
+  ["send_raw", "a send in raw verbs", "`library_bench raw`"],
+  ["send_library", "a send through the library", "`library_bench library`"]
+];
+
+def engine:
+  def rates($name; $other): ratio("rate.\($name)"; "rate.\($other)");
+  table(["case", "command", "millions a second", "instructions each"];
+    engine_cases[] as [$name, $heading, $command]
+    | [$heading, $command, spread("rate.\($name)"; 1),
+       if .samples["instructions.\($name)"] then spread("instructions.\($name)"; 0) else "" end]),
+  "![Rates of ibrelay and testpmd](plots/engine.svg)",
+  targets(
+    at_least("batches of 32, against DPDK"; rates("batch_32"; "testpmd_32"); 1.5; " ×"),
+    ["batches of 32, instructions", "at most 150", "above",
+     verdict(median("instructions.batch_32") <= 150)],
+    at_least("single messages, against DPDK"; rates("batch_1"; "testpmd_1"); 0.8; " ×"),
+    at_least("1 MiB messages, against 64 B"; rates("large_messages"; "batch_32"); 0.95; " ×"),
+    at_least("1,024 busy connections, against one"; rates("busy"; "batch_32"); 0.5; " ×"),
+    at_least("the same, one message each, against single messages on one";
+      rates("busy_interleaved"; "batch_1"); 0.5; " ×"),
+    at_least("10,000 idle connections, against none"; rates("idle"; "batch_32"); 0.95; " ×"),
+    at_least("the same, Soft-RoCE's CQ limit"; rates("idle_small_queues"; "batch_32"); 0.95; " ×"),
+    at_least("two workers, against one"; rates("two_workers"; "batch_32"); 1.8; " ×"),
+    ((["read", "write"][]) as $kind
+     | rates("nvme_\($kind)"; "testpmd_32") as $share
+     | ["NVMe \($kind)s, against DPDK", "at least 0.125 ×, or 5 million a second",
+        "\($share | fixed(3)) ×", verdict($share >= 0.125 or median("rate.nvme_\($kind)") >= 5)]),
+    at_most("time of a send through the library, against raw verbs";
+      rates("send_raw"; "send_library"); 1.1; " ×"));
+
+def messages:
+  grid("messages a second"; "messages_per_second"; sizes; message_paths; 0),
+  "![Throughput in the lab](plots/throughput.svg)",
+  grid("median round trip, µs"; "round_trip_us"; sizes; message_paths; 0),
+  "![Latency in the lab](plots/latency.svg)",
+  grid("doorbells a message"; "doorbells"; sizes; relays; 2),
+  grid("completions a message"; "completions"; sizes; relays; 2),
+  targets(
+    def against_textbook($prefix): ratio("\($prefix).ibrelay"; "\($prefix).textbook");
+    (sizes[] as [$size, $heading]
+     | at_least("throughput at \($heading), against the textbook relay";
+         against_textbook("messages_per_second.\($size)"); 1; " ×")),
+    (sizes[] as [$size, $heading]
+     | at_most("round trip at \($heading), against the textbook relay";
+         against_textbook("round_trip_us.\($size)"); 1.1; " ×")));
+
+def scale:
+  table(["connections", "set-up, ms each", "relay's CPU time, ms each", "own memory, KiB each"];
+    ("10", "100", "1000") as $count
+    | [($count | grouped),
+       (("set_up_ms", "set_up_cpu_ms", "own_kib") as $name | spread("\($name).\($count)"; 1))]),
+  table(["new connections", "a second", "round trip, µs: median", "p99", "longest"];
+    (["alone", "none"], ["direct", "straight to the server"], ["relayed", "through the relay"])
+      as [$name, $heading]
+    | [$heading, if $name == "alone" then "" else spread("connects_per_second.\($name)"; 1) end,
+       (("p50", "p99", "max") as $key | spread("round_trip_us.\($name).\($key)"; 0))]),
+  "A relay with 100 idle connections used \(spread("idle_percent"; 2)) per cent of a CPU.",
+  targets(
+    at_most("set-up time each, at 1,000 against 100"; ratio("set_up_ms.1000"; "set_up_ms.100");
+      1.5; " ×"),
+    at_most("memory each, at 1,000 against 100"; ratio("own_kib.1000"; "own_kib.100"); 1.5; " ×"),
+    ["own memory each, at 1,000", "at most 64 KiB", "above", verdict(median("own_kib.1000") <= 64)],
+    ["longest round trip beside new connections", "at most 100 ms", "above",
+     verdict(median("round_trip_us.relayed.max") <= 100000)],
+    ["an idle relay", "under 1% of a CPU", "above", verdict(median("idle_percent") < 1)]);
+
+def nvme:
+  grid("MiB a second"; "mib_per_second"; fio_jobs; nvme_paths; 1),
+  "![fio in the lab](plots/nvme.svg)",
+  targets(
+    fio_jobs[] as [$job, $heading]
+    | at_least("\($heading), against the gateway";
+        ratio("mib_per_second.\($job).ibrelay"; "mib_per_second.\($job).gateway"); 1; " ×"));
+
+# Payload alone: framing and headers only make the link easier to fill.
+def sizing:
+  def power_of_two: pow(2; log2 | ceil);
+  table(["message size", ((100, 200, 400) | "\(.) Gb/s")];
+    ([256, "256 B"], [1024, "1 KiB"], [4096, "4 KiB"], [65536, "64 KiB"]) as [$size, $heading]
+    | [$heading, ((100, 200, 400) * 1e9 / 8 / $size
+       | "\(. / 1e6 | fixed(1)) M/s, window \([(. * 10e-6 | power_of_two), 4] | max | fixed(0))")]);
+
+def block($name):
+  if $name == "sizing" then sizing
+  elif .sections[$name] == null then "Not measured yet: run `bench/run \($name)`."
+  else .sections[$name]
+    | [caption($name),
+       if $name == "engine" then engine
+       elif $name == "messages" then messages
+       elif $name == "scale" then scale
+       else nvme end]
+    | join("\n\n")
+  end;

@@ -1,0 +1,78 @@
+# Alert rules for Prometheus. List this file under rule_files, and scrape relays as job "ibrelay".
+groups:
+  - name: ibrelay
+    rules:
+      - alert: IbrelayDown
+        expr: up{job="ibrelay"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+
+      # A keepalived standby does not listen, so this asks that some relay does.
+      - alert: IbrelayRouteNotListening
+        expr: max by (job, route) (ibrelay_route_listening unless ibrelay_route_removed == 1) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No relay listens for {{ $labels.route }}; run ibrelay doctor"
+
+      - alert: IbrelayPortDown
+        expr: ibrelay_port_active == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Port {{ $labels.device }}:{{ $labels.port }} is not active"
+
+      - alert: IbrelayNoBackend
+        expr: max without (backend) (ibrelay_backend_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The last connect to every backend of {{ $labels.route }} failed"
+
+      - alert: IbrelayBackendDown
+        expr: ibrelay_backend_up == 0 unless ibrelay_backend_draining == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last connect to {{ $labels.backend }} of {{ $labels.route }} failed"
+
+      - alert: IbrelayMessagesLost
+        expr: increase(ibrelay_messages_unconfirmed_total[10m]) + increase(ibrelay_messages_discarded_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages from a {{ $labels.from }} of {{ $labels.route }} may be lost; see the log"
+
+      - alert: IbrelayOutOfRoom
+        # A reason's series begins with its first rejection, which increase() alone would miss.
+        expr: >
+          increase(ibrelay_connections_rejected_total{reason=~"max_connections|memory_limit|memlock|out_of_resources"}[10m]) > 0
+          or (ibrelay_connections_rejected_total{reason=~"max_connections|memory_limit|memlock|out_of_resources"}
+              unless ibrelay_connections_rejected_total offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.route }} turns clients away: {{ $labels.reason }}"
+
+      - alert: IbrelayMemoryNearlyFull
+        expr: >
+          ibrelay_memory_used_bytes / ibrelay_memory_limit_bytes > 0.9
+          or ibrelay_locked_memory_used_bytes / ibrelay_locked_memory_limit_bytes > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 90% of memory_limit or memlock is committed"
+
+      - alert: IbrelayReceiverStalled
+        expr: ibrelay_blocked_connections > 0 and rate(ibrelay_messages_total[2m]) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.from }} of {{ $labels.route }} waits for a peer that receives nothing"
+
+      - alert: IbrelayPortErrors
+        expr: rate(ibrelay_port_errors_total[5m]) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.counter }} keeps rising on {{ $labels.device }}:{{ $labels.port }}"

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# The status page in Chromium.
+# shellcheck source=server.sh
+source "${0%/*}/server.sh"
+
+serve
+browse 3 --dump-dom --enable-logging=stderr >page.html 2>browser.log || fail "$(<browser.log)"
+sed -i '/<script>/,$d' page.html
+
+expect 0 'badge good">ready<' cat page.html
+expect 0 '>1 Mb/s<' cat page.html
+expect 0 '>the server is slow<' cat page.html
+expect 0 'denied 5' cat page.html
+expect 0 'symbol_error 2' cat page.html
+expect 0 '<polyline points="[0-9.,]+ [0-9.,]+' cat page.html
+expect 0 '<h2>&lt;img src=x' cat page.html
+# A script's error, or anything that the page tried to load from elsewhere.
+expect 1 '^0$' grep -c CONSOLE browser.log

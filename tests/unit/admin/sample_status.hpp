@@ -1,0 +1,50 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "admin/status_json.hpp"
+
+namespace ibrelay::admin::samples {
+
+/// It would break a page or a label that took it for syntax.
+inline const std::string odd_name = "<img src=x onerror=\"document.title='run'\">\\é";
+
+/// One route with one connection, whose client has sent 1,000 messages of 125 bytes a second.
+inline control::Status status_after(std::uint64_t seconds, const std::string& route = "disks") {
+  control::Totals totals;
+  totals.from.client = {.received = 1000 * seconds, .bytes = 125'000 * seconds};
+  const Address client = Address::from_numeric("192.0.2.2", 40000).value();
+  return {.ready = true,
+          .uptime = std::chrono::seconds(seconds),
+          .limits = {.memory = 1U << 30, .locked = UINT64_MAX},
+          .used = {.memory = 1U << 23, .locked = 1U << 24, .connections = 1},
+          .routes = {{.name = route,
+                      .listen = "192.0.2.1:7471",
+                      .protocol = "messages",
+                      .listening = true,
+                      .connections = 1,
+                      .accepted = 3,
+                      .fit = {.connections = 128, .limited_by = "memory_limit"},
+                      .totals = totals,
+                      .closes = {{control::Reason::client_disconnected, 2}},
+                      .rejections = {{control::Reason::denied, 5}},
+                      .backends = {{.name = "one", .connections = 1, .accepted = 3}}}},
+          .workers = {{.device = "no_such_device", .port = 1, .cpu = 2}},
+          .connections = {{.id = 7,
+                           .route = route,
+                           .backend = "one",
+                           .state = "open",
+                           .legs = {{.peer = client}, {}},
+                           .totals = totals,
+                           .credits = {{64, 1, 60}, {64, 0, 64}}}}};
+}
+
+/// Answers every request with `reply`.
+class FixedService final : public Service {
+ public:
+  Json handle(const Json& /*request*/) override { return reply; }
+
+  Json reply = to_status_json(status_after(1), false);
+};
+
+}  // namespace ibrelay::admin::samples

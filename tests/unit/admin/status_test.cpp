@@ -1,0 +1,176 @@
+#include <catch2/catch.hpp>
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "admin/endpoints.hpp"
+#include "admin/merge.hpp"
+#include "admin/metrics.hpp"
+#include "admin/status_text.hpp"
+#include "admin/table.hpp"
+#include "sample_status.hpp"
+
+namespace ibrelay::admin {
+namespace {
+
+using Catch::Contains;
+using samples::status_after;
+
+std::string text_after_a_second(const control::Status& now, std::size_t most_connections = 20) {
+  return to_status_text(to_status_json(now, true), to_status_json(status_after(1), true),
+                        most_connections);
+}
+
+Json as_older_engine(const control::Status& status) {
+  Json older = to_status_json(status, true);
+  older["engines"][0].update({{"pid", 1}, {"state", "retiring"}});
+  older["workers"][0]["engine"] = 1;
+  return older;
+}
+
+std::string monitoring_manual() {
+  std::ostringstream text;
+  text << std::ifstream(IBRELAY_SOURCE_DIR "/docs/monitoring.md").rdbuf();
+  return text.str();
+}
+
+void collect_keys(const Json& part, std::vector<std::string>& keys) {
+  for (const auto& [key, value] : part.items()) {
+    if (part.is_object()) keys.push_back(key);
+    if (value.is_structured()) collect_keys(value, keys);
+  }
+}
+
+TEST_CASE("the text gives rates between two samples") {
+  const std::string text = text_after_a_second(status_after(3));
+  CHECK_THAT(text, Contains("ready, up 3s; memory 1.0 GiB free of 1.0 GiB\n"));
+  CHECK_THAT(text, Contains("client  1.0 Mb/s   1.0k      3000          1/64         60"));
+  CHECK_THAT(text, Contains("denied 5") && Contains("192.0.2.2:40000") && Contains("current"));
+  CHECK_THAT(text, !Contains("  SERVER\n") && !Contains("  CLIENT\n"));
+}
+
+TEST_CASE("the slow side is opposite the sender that has no credit") {
+  control::Status status = status_after(2);
+  SECTION("now") {
+    status.connections[0].credits.client.in_use = 64;
+    CHECK_THAT(text_after_a_second(status), Contains("  SERVER\n"));
+    status.connections[0].credits.server.in_use = 64;
+    CHECK_THAT(text_after_a_second(status), Contains("  BOTH\n"));
+  }
+  SECTION("between the samples") {
+    status.routes[0].totals.from.server.window_full = 1;
+    CHECK_THAT(text_after_a_second(status), Contains("  CLIENT\n"));
+  }
+  SECTION("or else the staging memory") {
+    status.routes[0].totals.staging_waits = 1;
+    CHECK_THAT(text_after_a_second(status), Contains("  STAGING\n"));
+  }
+}
+
+TEST_CASE("a short list of connections keeps those that are held up") {
+  control::Status status = status_after(2);
+  status.connections.push_back({.id = 8, .backend = "stuck", .state = "open", .credits = {{4, 4}}});
+  CHECK_THAT(text_after_a_second(status, 1),
+             Contains("stuck") && !Contains("192.0.2.2:40000") && Contains("and 1 more"));
+}
+
+TEST_CASE("a table aligns any text, and passes on no control character") {
+  Table table({"A", "EMPTY", ">N"});
+  table.add({"éé", "", "1"});
+  table.add({"\x1b\nx", "", "22"});
+  CHECK(table.text() == "\nA     N\néé    1\n??x  22\n");
+}
+
+TEST_CASE("metrics keep integers exact and escape labels") {
+  control::Status status = status_after(1, "a\"b\\c\nd");
+  status.routes[0].totals.from.client.bytes = UINT64_MAX;
+  status.routes[0].totals.drops["too_large"] = 4;
+  const std::string metrics = to_metrics(to_status_json(status, true));
+  CHECK_THAT(metrics, Contains(R"(,cause="too_large"} 4)"));
+  CHECK_THAT(metrics, Contains(R"(ibrelay_message_bytes_total{route="a\"b\\c\nd",from="client"} )"
+                               "18446744073709551615\n"));
+  CHECK_THAT(metrics, Contains(R"(,reason="denied"} 5)") && Contains("\nibrelay_ready 1\n"));
+  CHECK_THAT(metrics, !Contains("192.0.2.2") && !Contains("\nibrelay_locked_memory_limit_bytes"));
+}
+
+TEST_CASE("merging sums counts, and keeps the current engine's settings and health") {
+  control::Status older = status_after(10);
+  older.ready = older.routes[0].backends[0].up = false;
+  older.routes[0].rejections[control::Reason::draining] = 1;
+  older.connections[0].credits.client.low_water = 9;
+  const Json whole = merge_status({to_status_json(status_after(1), true), as_older_engine(older)});
+
+  CHECK(whole["ready"] == true);
+  CHECK(whole["memory"]["used_bytes"] == 1U << 24);
+  CHECK(whole["memory"]["limit_bytes"] == 1U << 30);
+  REQUIRE(whole["routes"].size() == 1);
+  const Json& route = whole["routes"][0];
+  CHECK(route["connections"] == 2);
+  CHECK(route["capacity"] == 128);
+  CHECK(route["from_client"]["messages"] == 11'000);
+  CHECK(route["from_client"]["credits_low_water"] == 9);
+  CHECK(route["rejections"] == Json({{"denied", 10}, {"draining", 1}}));
+  CHECK(route["backends"][0]["accepted"] == 6);
+  CHECK(route["backends"][0]["up"] == true);
+  CHECK(whole["connections"].size() == 2);
+  CHECK(whole["ports"].size() == 1);
+  CHECK_THAT(to_status_text(whole, whole, 20), Contains("retiring"));
+
+  std::istringstream metrics(to_metrics(whole));
+  std::set<std::string> series;
+  for (std::string line; std::getline(metrics, line);) {
+    if (!series.insert(line.substr(0, line.rfind(' '))).second) FAIL("twice: " << line);
+  }
+  CHECK_THAT(metrics.str(), Contains(R"(ibrelay_worker_legs{engine="1",worker="0")"));
+}
+
+TEST_CASE("a route that only an older engine has counts as removed") {
+  const Json whole = merge_status(
+      {to_status_json(status_after(1), false), as_older_engine(status_after(1, "earlier"))});
+  REQUIRE(whole["routes"].size() == 2);
+  CHECK(whole["routes"][1]["removed"] == true);
+}
+
+TEST_CASE("an engine that has ended leaves its counts and nothing else") {
+  const Json current = to_status_json(status_after(1), true);
+  const Json whole = merge_status({current, counts_left_by(as_older_engine(status_after(10))),
+                                   counts_left_by(as_older_engine(status_after(1, "earlier")))});
+  REQUIRE(whole["routes"].size() == 1);
+  CHECK(whole["routes"][0]["from_client"]["messages"] == 11'000);
+  CHECK(whole["routes"][0]["from_client"]["credits"] == 64);
+  CHECK(whole["routes"][0]["connections"] == 1);
+  for (const char* key : {"memory", "engines", "workers", "connections"}) {
+    CHECK(whole[key] == current[key]);
+  }
+}
+
+TEST_CASE("a relay is healthy while it answers, and ready while it takes connections") {
+  samples::FixedService service;
+  CHECK(document_at("/readyz", service).status == 200);
+  service.reply.update({{"ready", false}, {"draining", true}});
+  CHECK(document_at("/readyz", service).status == 503);
+  CHECK(document_at("/healthz", service).status == 200);
+  service.reply = {{"error", "no answer"}};
+  CHECK(document_at("/healthz", service).status == 503);
+  CHECK(document_at("/reload", service).status == 404);
+}
+
+TEST_CASE("the manual names every field, metric and reason") {
+  const Json status = to_status_json(status_after(1), true);
+  std::vector<std::string> names;
+  collect_keys(status, names);
+  std::istringstream metrics(to_metrics(status));
+  for (std::string word; metrics >> word;) {
+    if (word == "TYPE" && metrics >> word) names.push_back(word.substr(word.find('_') + 1));
+  }
+  for (std::uint8_t code = 0; name_of(control::Reason{code}) != "unknown"; ++code) {
+    names.emplace_back(name_of(control::Reason{code}));
+  }
+  const std::string manual = monitoring_manual();
+  std::erase_if(names,
+                [&](const auto& name) { return manual.find('`' + name + '`') != manual.npos; });
+  CHECK(names == std::vector<std::string>());
+}
+
+}  // namespace
+}  // namespace ibrelay::admin
