@@ -20,13 +20,17 @@ log::Fields fields_of_request(const Json& request) {
   log::Fields fields;
   for (const char* name : {"command", "route", "backend", "deadline_seconds", "id"}) {
     const Json value = request.value(name, Json(""));
+    log::Field field{name};
     if (value.is_number_unsigned()) {
-      fields.push_back({name, value.get<std::uint64_t>()});
+      field.value = value.get<std::uint64_t>();
     } else if (value.is_number()) {
-      fields.push_back({name, value.get<double>()});
+      field.value = value.get<double>();
     } else if (value.is_string() && value != "") {
-      fields.push_back({name, value.get<std::string>()});
+      field.value = value.get<std::string>();
+    } else {
+      continue;
     }
+    fields.push_back(field);
   }
   return fields;
 }
