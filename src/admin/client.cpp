@@ -74,4 +74,11 @@ bool Client::close(std::uint64_t id) const {
   return call({{"command", "close"}, {"id", id}}).at("found");
 }
 
+Upgraded Client::upgrade(std::optional<os::Duration> deadline) const {
+  Json request = {{"command", "upgrade"}};
+  if (deadline) request["deadline_seconds"] = os::in_seconds(*deadline);
+  const Json reply = call(request);
+  return {reply.at("pid"), reply.at("version"), reply.at("old_engines")};
+}
+
 }  // namespace ibrelay::admin

@@ -24,6 +24,12 @@ struct Selection {
   std::string backend;
 };
 
+struct Upgraded {
+  std::uint64_t pid = 0;
+  std::string version;
+  std::uint64_t old_engines = 0;
+};
+
 /// The other end of the admin socket. A refusal throws: std::invalid_argument for bad input.
 class Client {
  public:
@@ -43,6 +49,7 @@ class Client {
   [[nodiscard]] bool resume(const Selection& what) const;
   /// Returns whether there is such a connection.
   [[nodiscard]] bool close(std::uint64_t id) const;
+  [[nodiscard]] Upgraded upgrade(std::optional<os::Duration> deadline) const;
 
  private:
   std::string path_;

@@ -75,7 +75,10 @@ void Frontend::open_socket(const std::string& path) {
 Json Frontend::handle(const Json& request) {
   const std::string command = request.at("command");
   if (command == "reload") return reload(request);
-  Json reply = service_.handle(request);
+  Json reply = answer(service_, request);
+  if (command == "upgrade" && reply.contains("error")) {
+    log_.error("upgrade failed", {{"detail", reply.value("error", "")}});
+  }
   const bool changes = command != "status" && command != "remaining";
   if (changes && !reply.contains("error") && reply.value("found", true)) {
     log_.info("operator command", fields_of_request(request));

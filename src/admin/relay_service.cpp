@@ -2,24 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "admin/requests.hpp"
 #include "admin/status_json.hpp"
-#include "config/load.hpp"
-#include "config/text.hpp"
 
 namespace ibrelay::admin {
 namespace {
 
 control::DrainTarget target_of(const Json& request) {
   return {request.value("route", ""), request.value("backend", "")};
-}
-
-std::optional<os::Duration> deadline_of(const Json& request) {
-  if (!request.contains("deadline_seconds")) return std::nullopt;
-  const std::chrono::duration<double> deadline(request.at("deadline_seconds").get<double>());
-  if (deadline.count() < 0 || deadline > longest_drain) {
-    throw std::invalid_argument("the deadline must be from 0 to a week");
-  }
-  return std::chrono::duration_cast<os::Duration>(deadline);
 }
 
 }  // namespace
@@ -68,7 +58,7 @@ void RelayService::abandon() {
 Json RelayService::handle(const Json& request) {
   const std::string command = request.at("command");
   if (command == "status") return status(request);
-  if (command == "reload") return reload();
+  if (command == "reload") return reload(read_again(source_));
   if (command == "drain") return drain(request);
   if (command == "resume") return resume(request);
   if (command == "remaining") {
@@ -80,7 +70,7 @@ Json RelayService::handle(const Json& request) {
     if (!id.is_number_unsigned()) throw std::invalid_argument("an id is a whole number");
     return {{"found", ask([this, id = id.get<std::uint64_t>()] { return relay_.close(id); })}};
   }
-  throw std::invalid_argument("this relay has no command " + config::quote(command));
+  refuse_command(command);
 }
 
 Json RelayService::status(const Json& request) {
@@ -89,12 +79,13 @@ Json RelayService::status(const Json& request) {
                         request.value("connections", false));
 }
 
-Json RelayService::reload() {
-  if (config_path_.empty()) {
-    throw std::invalid_argument("this relay was started without --config, so it has no file");
-  }
-  const auto result = await<control::ReloadResult>(
-      [this, config = config::load(config_path_, overrides_)](const auto& done) mutable {
+bool RelayService::has_started() {
+  return ask([this] { return relay_.has_started(); });
+}
+
+Json RelayService::reload(const config::Source& source) {
+  const auto result =
+      await<control::ReloadResult>([this, config = config::load(source)](const auto& done) mutable {
         relay_.reload(std::move(config), done);
       });
   if (!result.error.empty()) throw std::runtime_error(result.error);

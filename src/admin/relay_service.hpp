@@ -2,10 +2,9 @@
 
 #include <condition_variable>
 #include <mutex>
-#include <string>
-#include <vector>
 
 #include "admin/service.hpp"
+#include "config/load.hpp"
 #include "control/relay.hpp"
 
 namespace ibrelay::admin {
@@ -13,17 +12,18 @@ namespace ibrelay::admin {
 /// Answers for a relay in this process. Files, names and JSON stay off the control thread.
 class RelayService final : public Service {
  public:
-  /// `config_path` is empty if flags gave the routes. The relay must not turn once this is gone.
-  RelayService(control::Relay& relay, std::string config_path, std::vector<config::Flag> overrides)
-      : relay_(relay), config_path_(std::move(config_path)), overrides_(std::move(overrides)) {}
+  /// The relay must not turn once this is gone.
+  RelayService(control::Relay& relay, config::Source source)
+      : relay_(relay), source_(std::move(source)) {}
 
   Json handle(const Json& request) override;
+  Json reload(const config::Source& source);
+  bool has_started();
   /// Says that the relay will take no more turns, which fails the requests that wait for one.
   void abandon();
 
  private:
   Json status(const Json& request);
-  Json reload();
   Json drain(const Json& request);
   Json resume(const Json& request);
 
@@ -35,8 +35,7 @@ class RelayService final : public Service {
   auto ask(Action action);
 
   control::Relay& relay_;
-  std::string config_path_;
-  std::vector<config::Flag> overrides_;
+  config::Source source_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

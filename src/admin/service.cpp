@@ -11,9 +11,9 @@ Json bad_input(const std::string& why) { return {{"error", why}, {"bad_input", t
 
 }  // namespace
 
-Json answer(Service& service, const Json& request) {
+Json reply_of(const std::function<Json()>& work) {
   try {
-    return service.handle(request);
+    return work();
   } catch (const Json::exception& error) {
     return bad_input(std::string("malformed request: ") + error.what());
   } catch (const config::Invalid& error) {
@@ -23,6 +23,10 @@ Json answer(Service& service, const Json& request) {
   } catch (const std::exception& error) {
     return {{"error", error.what()}};
   }
+}
+
+Json answer(Service& service, const Json& request) {
+  return reply_of([&] { return service.handle(request); });
 }
 
 std::string answer_line(Service& service, std::string_view request) {

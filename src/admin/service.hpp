@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
@@ -11,7 +12,7 @@ using Json = nlohmann::json;
 
 /// Rises only if a field of the status changes its meaning or goes away.
 inline constexpr int status_schema = 1;
-inline constexpr std::chrono::hours longest_drain{7 * 24};
+inline constexpr std::chrono::hours longest_deadline{7 * 24};
 
 /// Whatever answers an operator. The admin socket and the HTTP server know nothing else.
 ///
@@ -22,6 +23,7 @@ inline constexpr std::chrono::hours longest_drain{7 * 24};
 ///     remaining  route, backend                      remaining
 ///     resume     route, backend                      still_draining
 ///     close      id                                  found
+///     upgrade    deadline_seconds                    pid, version, old_engines
 ///
 /// A failure's reply has `error`, and `bad_input` if the request or the file is at fault.
 class Service {
@@ -32,7 +34,9 @@ class Service {
   virtual Json handle(const Json& request) = 0;
 };
 
-/// handle(), with exceptions turned into replies. std::invalid_argument is bad input.
+/// What `work` returns, or its exception as a failure's reply. std::invalid_argument is bad input.
+Json reply_of(const std::function<Json()>& work);
+/// handle(), in that way.
 Json answer(Service& service, const Json& request);
 /// The same, from one line of JSON to another.
 std::string answer_line(Service& service, std::string_view request);

@@ -71,7 +71,7 @@ void print_needs(const config::Config& config, std::uint64_t clients, Cost limit
 
 int run_check(const Arguments& arguments) {
   const auto clients = arguments.number("--clients", 1, max_clients);
-  const config::Config config = read_settings(arguments);
+  const config::Config config = config::read(read_source(arguments));
   const os::Host host = os::Host::probe();
   const Cost limits = control::limits_of(config, host);
 

@@ -11,12 +11,15 @@ Command reload_command();
 Command drain_command();
 Command resume_command();
 Command close_command();
+Command upgrade_command();
 Command bench_command();
+Command engine_command();
 
 std::vector<Command> all_commands() {
   return {
-      run_command(),   check_command(),  doctor_command(), status_command(), reload_command(),
-      drain_command(), resume_command(), close_command(),  bench_command(),
+      run_command(),     check_command(), doctor_command(), status_command(),
+      reload_command(),  drain_command(), resume_command(), close_command(),
+      upgrade_command(), bench_command(), engine_command(),
   };
 }
 

@@ -9,8 +9,9 @@ namespace ibrelay::cli {
 namespace {
 
 int run_doctor(const Arguments& arguments) {
-  const std::string path = config_path(arguments);
-  const config::Config config = path.empty() ? config::Config() : config::load(path);
+  const std::string path = arguments.text("--config").value_or("");
+  const config::Config config =
+      path.empty() ? config::Config() : config::load(config::read_source(path));
 
   const auto machine = doctor::Machine::probe();
   doctor::Report report;

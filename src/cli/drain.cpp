@@ -23,7 +23,7 @@ std::uint64_t await_fewer(const admin::Client& relay, const admin::Selection& se
 int run_drain(const admin::Client& relay, const Arguments& arguments) {
   const admin::Selection selection = read_selection(arguments);
   std::uint64_t left =
-      relay.drain(selection, arguments.duration("--deadline", {}, admin::longest_drain));
+      relay.drain(selection, arguments.duration("--deadline", {}, admin::longest_deadline));
   for (;;) {
     fmt::print("draining {}: {} connection{} left\n", describe(selection), left,
                left == 1 ? "" : "s");

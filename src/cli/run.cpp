@@ -1,15 +1,12 @@
 #include "cli/command.hpp"
 #include "cli/serve.hpp"
 #include "cli/settings.hpp"
-#include "config/load.hpp"
 
 namespace ibrelay::cli {
 namespace {
 
 int run_relay(const Arguments& arguments) {
-  config::Config config = read_settings(arguments);
-  config::resolve_local_names(config);
-  return serve(config, config_path(arguments));
+  return serve(read_source(arguments), arguments.has("--supervise"));
 }
 
 }  // namespace
@@ -21,7 +18,9 @@ Command run_command() {
                        "ibrelay run --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of",
                        "ibrelay run --listen 0.0.0.0:7471 --to one:7471 --to two:7471 --window 256",
                        "ibrelay run --config relay.yaml --log-level debug"},
-          .options = settings_options(),
+          .options = settings_options({{.name = "--supervise",
+                                        .help = "Carry traffic in a second process, for ibrelay "
+                                                "upgrade and to survive its crash"}}),
           .run = run_relay};
 }
 

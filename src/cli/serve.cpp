@@ -10,22 +10,45 @@
 #include "cm/manager.hpp"
 #include "control/relay.hpp"
 #include "os/signals.hpp"
+#include "supervisor/supervisor.hpp"
 
 namespace ibrelay::cli {
 namespace {
 
-using Phase = control::Relay::Phase;
+/// What both ways of running start from.
+struct Process {
+  const config::Source& source;
+  const config::Config& config;
+  const os::Signals& signals;
+  const os::Clock& clock;
+  log::Log& log;
+  cm::Manager& manager;
 
-void stop_on_signal(control::Relay& relay, log::Log& log) {
-  if (relay.phase() == Phase::stopping) {
-    log.warning("stopping at once; messages in flight are lost");
-    std::_Exit(exit_failure);
+  /// Acts on a signal, if there is one. Returns whether it asks for an orderly stop.
+  [[nodiscard]] bool take_signal(const admin::Frontend& frontend, bool stopping) const {
+    const std::optional<int> signal = signals.next();
+    if (signal == SIGHUP) frontend.reload_soon();
+    if (signal != SIGTERM && signal != SIGINT) return false;
+    if (stopping) {
+      log.warning("stopping at once; messages in flight are lost");
+      std::_Exit(exit_failure);
+    }
+    log.info("stopping");
+    return true;
   }
-  log.info("stopping");
-  relay.stop();
-}
+};
 
-void turn_until_stopped(control::Relay& relay, const os::Clock& clock) {
+using Failure = std::optional<std::string>;
+
+Failure serve_alone(const Process& process) {
+  using Phase = control::Relay::Phase;
+  const os::Clock& clock = process.clock;
+  control::Relay relay(process.config, {process.log, clock, process.manager, os::Host::probe()});
+  admin::RelayService service(relay, process.source);
+  const admin::Frontend frontend(process.config, service, process.log);
+  relay.watches().add(process.signals.fd(), [&] {
+    if (process.take_signal(frontend, relay.phase() == Phase::stopping)) relay.stop();
+  });
   admin::Progress progress(clock.now());
   for (os::TimePoint due = os::at_once; relay.phase() != Phase::stopped;) {
     os::sleep_until(due, relay.wake_fd());
@@ -33,30 +56,41 @@ void turn_until_stopped(control::Relay& relay, const os::Clock& clock) {
     due = std::min(due, progress.report(relay.phase() == Phase::running,
                                         relay.phase() >= Phase::stopping, clock.now()));
   }
+  service.abandon();
+  return relay.failure();
+}
+
+Failure serve_supervised(const Process& process) {
+  admin::Progress progress(process.clock.now());
+  supervisor::Supervisor supervisor(process.source, process.manager, process.log);
+  const admin::Frontend frontend(process.config, supervisor, process.log);
+  for (os::TimePoint due = os::at_once; !supervisor.has_stopped();) {
+    os::sleep_until(due, supervisor.wake_fd(), process.signals.fd());
+    if (process.take_signal(frontend, supervisor.is_stopping())) supervisor.stop();
+    due = supervisor.tend();
+    due = std::min(due, progress.report(supervisor.has_been_ready(), supervisor.is_stopping(),
+                                        process.clock.now()));
+  }
+  return supervisor.failure();
 }
 
 }  // namespace
 
-int serve(const config::Config& config, const std::string& config_path) {
+int serve(const config::Source& source, bool supervise) {
+  const config::Config config = config::load(source);
   // A reader of the log that goes away must not take the connections with it.
   std::signal(SIGPIPE, SIG_IGN);
-  const os::Signals signals{SIGTERM, SIGINT, SIGHUP};
+  // An ignored SIGCHLD can be inherited, and would hide an engine's end.
+  std::signal(SIGCHLD, SIG_DFL);
+  const os::Signals signals{SIGTERM, SIGINT, SIGHUP, SIGCHLD};
   const os::SteadyClock clock;
   log::Log log(config.log);
   try {
     cm::Manager manager(clock);
-    control::Relay relay(config, {log, clock, manager, os::Host::probe()});
-    admin::RelayService service(relay, config_path, config.overrides);
-    const admin::Frontend frontend(config, service, log);
-    relay.watches().add(signals.fd(), [&] {
-      const std::optional<int> signal = signals.next();
-      if (signal == SIGHUP) return frontend.reload_soon();
-      if (signal) stop_on_signal(relay, log);
-    });
-    turn_until_stopped(relay, clock);
-    service.abandon();
-    if (!relay.failure()) return EXIT_SUCCESS;
-    log.error(*relay.failure());
+    const Process process{source, config, signals, clock, log, manager};
+    const Failure failure = supervise ? serve_supervised(process) : serve_alone(process);
+    if (!failure) return exit_success;
+    log.error(*failure);
   } catch (const std::invalid_argument& error) {
     log.error(error.what());
     return exit_usage;

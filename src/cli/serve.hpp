@@ -1,12 +1,10 @@
 #pragma once
 
-#include <string>
-
-#include "config/config.hpp"
+#include "config/load.hpp"
 
 namespace ibrelay::cli {
 
-/// Runs a relay on this thread until it stops. `config_path` is empty if flags gave the routes.
-int serve(const config::Config& config, const std::string& config_path);
+/// Runs a relay on this thread until it stops: all in this process, or with engines in others.
+int serve(const config::Source& source, bool supervise);
 
 }  // namespace ibrelay::cli

@@ -1,7 +1,6 @@
 #include "cli/settings.hpp"
 
 #include "config/flags.hpp"
-#include "config/load.hpp"
 
 namespace ibrelay::cli {
 
@@ -30,20 +29,16 @@ std::vector<Option> settings_options(const std::vector<Option>& extra) {
   return options;
 }
 
-std::string config_path(const Arguments& arguments) {
-  return arguments.text("--config").value_or("");
-}
-
-config::Config read_settings(const Arguments& arguments) {
+config::Source read_source(const Arguments& arguments) {
   std::vector<config::Flag> flags;
   for (const config::FlagInfo& flag : config::all_flags()) {
     for (const std::string& value : arguments.all(flag.name)) flags.push_back({flag.name, value});
   }
-  const std::string path = config_path(arguments);
+  const std::string path = arguments.text("--config").value_or("");
   if (path.empty() && flags.empty()) {
     throw UsageError("give --config FILE, or --listen ADDRESS:PORT and --to ADDRESS:PORT");
   }
-  return config::read(path, flags);
+  return config::read_source(path, flags);
 }
 
 }  // namespace ibrelay::cli

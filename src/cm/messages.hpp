@@ -13,7 +13,7 @@
 #include "ibrelay/cm.hpp"
 
 // All that passes between `control` and the connection manager. Nothing here holds a pointer, so
-// the two can be different processes.
+// the two can be different processes. Any change here needs a new link_version (greeting.hpp).
 namespace ibrelay::cm {
 
 /// Text, cut to a fixed room.
@@ -227,9 +227,15 @@ struct DeviceRemoved {
   /// librdmacm cannot let go of the last device, so only an exit completes its removal.
   bool last = false;
 };
+/// From a supervisor: another engine gets all further requests.
+struct Superseded {
+  /// How long its connections may stay. Absent: until they end.
+  std::optional<std::chrono::nanoseconds> deadline;
+};
 
-using Event = std::variant<Listening, NotListening, Requested, Resolved, Responded, Located, Joined,
-                           Established, Rejected, Failed, Disconnected, Closed, DeviceRemoved>;
+using Event =
+    std::variant<Listening, NotListening, Requested, Resolved, Responded, Located, Joined,
+                 Established, Rejected, Failed, Disconnected, Closed, DeviceRemoved, Superseded>;
 
 static_assert(std::is_trivially_copyable_v<Command> && std::is_trivially_copyable_v<Event>);
 

@@ -142,8 +142,6 @@ struct Config {
   std::optional<Endpoint> http;
   std::vector<Workers> workers;
   std::vector<Route> routes;
-  /// The flags that were given beside a file. Pass them to load() again when reloading it.
-  std::vector<Flag> overrides;
 
   bool operator==(const Config&) const = default;
 };

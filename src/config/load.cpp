@@ -86,15 +86,17 @@ Config parse(std::string_view yaml, const std::string& file, const std::vector<F
     refuse({.file = file, .line = 1, .key = "routes"},
            "missing; the file is empty, or all comment (a line must end in LF or CRLF)");
   }
-  Config config = interpret(std::move(root), flags, problems);
-  config.overrides = flags;
-  return config;
+  return interpret(std::move(root), flags, problems);
 }
 
-Config read(const std::string& path, const std::vector<Flag>& flags) {
-  if (!path.empty()) return parse(contents_of(path), path, flags);
+Source read_source(const std::string& path, const std::vector<Flag>& flags) {
+  return {path, path.empty() ? "" : contents_of(path), flags};
+}
+
+Config read(const Source& source) {
+  if (!source.path.empty()) return parse(source.text, source.path, source.flags);
   Problems problems;
-  return interpret({}, flags, problems);
+  return interpret({}, source.flags, problems);
 }
 
 void resolve_local_names(Config& config) {
@@ -113,8 +115,8 @@ void resolve_local_names(Config& config) {
   problems.throw_if_any();
 }
 
-Config load(const std::string& path, const std::vector<Flag>& flags) {
-  Config config = read(path, flags);
+Config load(const Source& source) {
+  Config config = read(source);
   resolve_local_names(config);
   return config;
 }

@@ -13,15 +13,24 @@ namespace ibrelay::config {
 /// Reads YAML that came from `file`. Flags replace its top-level keys.
 Config parse(std::string_view yaml, const std::string& file, const std::vector<Flag>& flags = {});
 
-/// Reads a file, or makes one route of the flags if `path` is empty. It looks up no name.
-Config read(const std::string& path, const std::vector<Flag>& flags = {});
+/// Settings as they were given.
+struct Source {
+  /// Empty if the flags make the one route.
+  std::string path;
+  std::string text;
+  std::vector<Flag> flags;
+};
+
+Source read_source(const std::string& path, const std::vector<Flag>& flags = {});
+/// It looks up no name.
+Config read(const Source& source);
 
 /// Looks up the names of listeners, sources and `http`, then repeats the checks that need their
 /// addresses or this machine's. It may block.
 void resolve_local_names(Config& config);
 
-/// read(), then resolve_local_names(). A reload is `load(path, running.overrides)`.
-Config load(const std::string& path, const std::vector<Flag>& flags = {});
+/// read(), then resolve_local_names().
+Config load(const Source& source);
 
 /// Every setting in effect, as YAML that reads back to the same Config.
 std::string to_yaml(const Config& config);

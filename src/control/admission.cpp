@@ -158,10 +158,10 @@ std::optional<Ending> Admission::check_room(const Route& route, const Address& c
   if (exceeds(route.admitted, settings.max_connections)) return Ending{Reason::max_connections};
 
   const Cost total = used_ + cost;
-  if (total.memory > limits_.memory) {
+  if (total.memory + memory_held_elsewhere > limits_.memory) {
     return Ending{Reason::memory_limit,
                   fmt::format("it needs {} bytes, and {} of {} are in use; raise memory_limit",
-                              cost.memory, used_.memory, limits_.memory)};
+                              cost.memory, used_.memory + memory_held_elsewhere, limits_.memory)};
   }
   if (total.locked > limits_.locked) {
     return Ending{Reason::memlock,

@@ -82,6 +82,8 @@ class Admission {
 
   /// Of every route.
   bool draining = false;
+  /// By other engines, which share memory_limit. Memlock is counted for each process.
+  std::uint64_t memory_held_elsewhere = 0;
 
  private:
   void open_adapter(Ticket& ticket, const cm::Requested& request) const;

@@ -28,8 +28,6 @@ class Listeners {
 
   /// Stops those not in the set, and starts those not running.
   void keep(const std::set<cm::ListenPoint>& wanted);
-  /// Stops looking after them, but leaves them running for a successor.
-  void hand_over() { listeners_.clear(); }
   void on(const cm::Listening& event);
   void on(const cm::NotListening& event);
 

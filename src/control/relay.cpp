@@ -48,13 +48,14 @@ Relay::Relay(config::Config config, Environment environment)
       memory_helper_("memory", watches_, environment_.launch),
       file_helper_("files", watches_, environment_.launch),
       names_(timers_, watches_, journal_, environment_.launch),
-      services_{timers_,  environment_.log, journal_,      environment_.cm,
-                devices_, workers_,         memory_helper_},
+      services_{timers_,  environment_.log, journal_,       environment_.cm,
+                devices_, workers_,         memory_helper_, environment_.first_own_number},
       routes_(names_, file_helper_, environment_.log),
       admission_(routes_, limits_of(config_, environment_.host)),
       sessions_(services_, routes_, admission_),
       listeners_(services_),
       drains_(timers_, routes_, admission_, sessions_),
+      retire_deadline_(timers_),
       stop_deadline_(timers_) {
   // Every turn reads the connection manager's events, so its descriptor need only wake the loop.
   watches_.add(environment_.cm.fd(), [] {});
@@ -77,8 +78,9 @@ os::TimePoint Relay::turn(const os::Clock& /*clock*/) {
   const bool more_events = read_cm_events();
   timers_.fire();
   sessions_.tidy();
-  if (phase_ < Phase::stopping) sessions_.keep_bridges();
+  if (phase_ < Phase::retiring) sessions_.keep_bridges();
   if (phase_ == Phase::starting) advance_start();
+  if (phase_ == Phase::retiring && sessions_.empty()) stop();
   if (phase_ == Phase::stopping) advance_stop();
   return more_events ? os::at_once : std::min(timers_.due(), environment_.cm.due());
 }
@@ -126,6 +128,8 @@ void Relay::on(const cm::Event& event) {
     environment_.log.warning("device removed", {{"device", removed->device.str()}});
     lose_device(removed->device.str());
     if (removed->last) fail("the last RDMA device is being removed; restart when one is back");
+  } else if (const auto* farewell = std::get_if<cm::Superseded>(&event)) {
+    retire(*farewell);
   } else {
     if (const auto* up = std::get_if<cm::Listening>(&event)) listeners_.on(*up);
     if (const auto* down = std::get_if<cm::NotListening>(&event)) listeners_.on(*down);
@@ -175,6 +179,7 @@ void Relay::advance_start() {
   const bool surveyed = survey_->advance();
   if (const auto why = listeners_.hopeless(); why && !reload_) return fail(*why);
   if (survey_->hopeless) return fail(*survey_->hopeless);
+  has_started_ |= surveyed && listeners_.all_answered();
   if (!surveyed || !all_routes_up()) return;
 
   for (const auto& [point, listener] : listeners_.all()) {
@@ -254,6 +259,19 @@ bool Relay::close(std::uint64_t id) {
   return session != nullptr;
 }
 
+void Relay::retire(const cm::Superseded& farewell) {
+  if (phase_ >= Phase::retiring) return;
+  phase_ = Phase::retiring;
+  superseded_ = true;
+  listeners_.keep({});
+  workers_.step_aside();
+  sessions_.for_each([](Session& session) {
+    if (session.settings().is_bridge())
+      session.end({Reason::stopped, "a new engine has taken over"});
+  });
+  if (farewell.deadline) retire_deadline_.after(*farewell.deadline, [this] { stop(); });
+}
+
 void Relay::stop() {
   if (phase_ >= Phase::stopping) return;
   phase_ = Phase::stopping;
@@ -274,7 +292,7 @@ void Relay::advance_stop() {
   const bool settled = services_.closing_legs == 0 && file_helper_.is_idle();
   if (!sessions_.empty() || !(settled || out_of_time)) return;
   phase_ = Phase::stopped;
-  if (!failure_) environment_.log.info("stopped");
+  if (!failure_ && !superseded_) environment_.log.info("stopped");
 }
 
 void Relay::fail(std::string why) {

@@ -17,6 +17,8 @@ struct Environment {
   cm::Link& cm;
   os::Host host;
   os::Launcher launch = os::launch_thread;
+  /// Engines that share a connection manager need numbers far apart.
+  std::uint64_t first_own_number = cm::unrequested;
 };
 
 struct ReloadResult {
@@ -29,7 +31,8 @@ struct ReloadResult {
 /// The control loop. Only post() may be called from another thread.
 class Relay final : public os::Loop {
  public:
-  enum class Phase : std::uint8_t { starting, running, stopping, stopped };
+  /// Only an engine under a supervisor ever retires: it serves the connections that it has.
+  enum class Phase : std::uint8_t { starting, running, retiring, stopping, stopped };
 
   /// Throws if it could serve no one: std::invalid_argument where the configuration is at fault.
   Relay(config::Config config, Environment environment);
@@ -51,9 +54,15 @@ class Relay final : public os::Loop {
   bool close(std::uint64_t id);
   /// Stops listening, and closes every connection in order within stop_timeout.
   void stop();
+  /// Says how much of memory_limit other engines hold.
+  void share_memory(std::uint64_t held_elsewhere) {
+    admission_.memory_held_elsewhere = held_elsewhere;
+  }
 
   [[nodiscard]] Status status(bool with_connections) const;
   [[nodiscard]] Phase phase() const { return phase_; }
+  /// It has tried every listener and backend, though it may still wait for an address.
+  [[nodiscard]] bool has_started() const { return has_started_; }
   /// Why it stopped by itself, if it did.
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
 
@@ -74,6 +83,7 @@ class Relay final : public os::Loop {
   void advance_start();
   void announce();
   void advance_reload();
+  void retire(const cm::Superseded& farewell);
   void advance_stop();
   void fail(std::string why);
 
@@ -81,6 +91,8 @@ class Relay final : public os::Loop {
   Environment environment_;
   os::TimePoint started_;
   Phase phase_ = Phase::starting;
+  bool has_started_ = false;
+  bool superseded_ = false;
   std::optional<std::string> failure_;
 
   Timers timers_;
@@ -100,6 +112,7 @@ class Relay final : public os::Loop {
 
   std::optional<Survey> survey_;
   std::optional<Reload> reload_;
+  Timer retire_deadline_;
   Timer stop_deadline_;
 
   std::mutex posted_mutex_;

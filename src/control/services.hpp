@@ -18,11 +18,11 @@ struct Services {
   Devices& devices;
   Workers& workers;
   Helper& memory_helper;
+  /// For legs that no client asked for.
+  std::uint64_t last_own_number;
 
   /// Legs that the connection manager has not yet finished closing.
   std::uint64_t closing_legs = 0;
-  /// For legs that no client asked for.
-  std::uint64_t last_own_number = cm::unrequested;
 
   void close_leg(cm::LegId leg, const cm::PrivateData& rejection = {}) {
     ++closing_legs;

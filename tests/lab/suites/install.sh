@@ -52,7 +52,7 @@ case_doctor_tries_each_route() {
 
 # relays_traffic COMMAND...: COMMAND is an ibrelay program, which must carry a verified stream.
 relays_traffic() {
-  start_server server on peers 198.51.100.2:7471
+  start_server server on peers 198.51.100.2:7471 --connections 1
   start relay "$@" run --listen 192.0.2.1:7471 --to 198.51.100.2:7471
   await_ready relay
   start_client client on peers 192.0.2.1:7471 --messages 50
@@ -113,7 +113,7 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   before=$(in_systemd systemctl show --property MainPID --value ibrelay)
   expect_equal "$(in_systemd stat -c %U "/proc/$before")" ibrelay "the service's user"
 
-  start_server server on peers 198.51.100.2:7471
+  start_server server on peers 198.51.100.2:7471 --connections 1
   start_client client on peers 192.0.2.1:7471 --until-signal --pace 20
   await_traffic client
   echo '# mine' >>/etc/ibrelay/ibrelay.yaml

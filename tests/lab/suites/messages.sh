@@ -239,8 +239,9 @@ case_full_queues_fail_together_while_polling_pauses() {
   start_client client $front --connections 16 --stall 16 --rnr-timer 28 --until-signal \
     --max-size 1024
   await_log client '^all-established'
-  await has_reached client sent $((16 * (16 + 128)))
-  await has_reached server sent $((16 * (16 + 128)))
+  # The 16 that each receiver takes give credit back only if one of them ends a batch.
+  await has_reached client sent $((16 * 128))
+  await has_reached server sent $((16 * 128))
   dmesg --clear
   signal relay STOP
   crash client

@@ -168,16 +168,17 @@ gid_index_of() {
 has_gid() { [[ $(gid_index_of "$@") ]]; }
 lacks_gid() { ! has_gid "$@"; }
 
-# flap WIRE ADDRESS GID_SUFFIX: another address takes its place in the table while it is away.
+# flap WIRE ADDRESS GID_SUFFIX: another address comes while it is away, to take its place.
 flap() {
   local before
   before=$(gid_index_of "rxe_$1" "$3")
   ip address delete "$2/24" dev "port_$1"
   await lacks_gid "rxe_$1" "$3"
   add_address relay "port_$1" "2001:db8:f$1::1/64"
-  await grep -qi "^2001:0db8:00f$1" "$before"
+  await grep -qis "^2001:0db8:00f$1" "/sys/class/infiniband/rxe_$1/ports/1/gids"/{0..7}
   ip address add "$2/24" dev "port_$1"
   await has_gid "rxe_$1" "$3"
+  [[ $(gid_index_of "rxe_$1" "$3") != "$before" ]] || fail "$2 returned at the same index"
 }
 
 case_addresses_return_at_another_gid_index() {

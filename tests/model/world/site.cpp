@@ -1,5 +1,6 @@
 #include "world/site.hpp"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
 #include <poll.h>
 
@@ -21,6 +22,12 @@ std::ptrdiff_t descriptors_outside_fabric() {
   poll(all.data(), all.size(), 0);
   return std::ranges::count_if(all, [](pollfd entry) { return entry.revents != POLLNVAL; }) -
          Signal::open_count();
+}
+
+/// A request between GIDs does not tell the client's port.
+std::string logged_address_of(const Peer& client) {
+  const Address& address = client.local_address();
+  return (address.family() == AF_IB ? address.with_port(0) : address).to_string();
 }
 
 Port& add_front(Fabric& fabric, Host& host, const Layout& layout) {
@@ -45,10 +52,13 @@ Port& add_back(Fabric& fabric, Port& front, const Layout& layout) {
 }  // namespace
 
 Address address_of(std::string_view host, std::uint16_t port) {
-  const Gid gid = parse_gid(host);
-  sockaddr_storage storage{};
-  Endpoint{is_ipv4(gid) ? AF_INET : AF_INET6, gid, port}.store(storage, RDMA_PS_TCP);
-  return Address(reinterpret_cast<const sockaddr*>(&storage));
+  return Address::from_numeric(host, port).value();
+}
+
+std::string native_address_of(const Port& port) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  inet_ntop(AF_INET6, port.gids.front().value().data(), text.data(), text.size());
+  return std::string("gid:") + text.data();
 }
 
 config::Endpoint endpoint_of(std::string_view host, std::uint16_t port) {
@@ -94,14 +104,15 @@ config::Route& Site::add_route(std::string_view protocol) {
   for (std::size_t index = 0; index < servers.size(); ++index) {
     route.backends.push_back(backend_of(index));
   }
+  route.datagrams = protocol == "datagrams";
   if (route.adapter != nullptr) route.staging = route.adapter->defaults;
   if (protocol == "nvme-of") route.staging = {16 * 1024, 4, 8, 8 * 1024};
   return config.routes.emplace_back(std::move(route));
 }
 
-void Site::start_listening(std::size_t server) {
+void Site::start_listening(std::size_t server, std::string_view address) {
   Machine& machine = servers.at(server);
-  machine.listen(address_of("0.0.0.0", server_port),
+  machine.listen(address_of(address, server_port),
                  [this, &machine](std::span<const std::byte> greeting) -> Peer& {
                    std::uint32_t tag = 0;
                    std::memcpy(&tag, &greeting[tag_offset], sizeof(tag));
@@ -112,7 +123,7 @@ void Site::start_listening(std::size_t server) {
 
 Conversation& Site::begin_conversation(Manners& client) {
   const auto tag = static_cast<std::uint32_t>(conversations.size());
-  client.greeting.resize(tag_offset + sizeof(tag));
+  client.greeting.resize(std::max(client.greeting.size(), tag_offset + sizeof(tag)));
   std::memcpy(&client.greeting[tag_offset], &tag, sizeof(tag));
   return conversations.emplace_back(Conversation{.number = tag});
 }
@@ -164,7 +175,7 @@ std::vector<LogLine> Site::logged(std::string_view message) const {
 }
 
 std::vector<const LogLine*> Site::closes_of(const Conversation& conversation) const {
-  const std::string client = conversation.client->local_address().to_string();
+  const std::string client = logged_address_of(*conversation.client);
   std::vector<const LogLine*> found;
   for (const LogLine& line : log_lines) {
     if (line.is_close() && line.field("client") == client) found.push_back(&line);
@@ -191,7 +202,7 @@ std::vector<std::string> Site::audit() {
     if (line.is_close()) closes[line.field("client")].push_back(&line);
   }
   for (const Conversation& conversation : conversations) {
-    const auto found = conversation.audit(closes[conversation.client->local_address().to_string()]);
+    const auto found = conversation.audit(closes[logged_address_of(*conversation.client)]);
     faults.insert(faults.end(), found.begin(), found.end());
   }
   for (const std::string& leak : fabric.leaks(host)) faults.push_back("leaked: " + leak);

@@ -16,6 +16,7 @@ inline constexpr std::uint16_t first_route_port = 7471;
 inline constexpr std::uint16_t server_port = 7000;
 
 Address address_of(std::string_view host, std::uint16_t port = 0);
+std::string native_address_of(const Port& port);
 config::Endpoint endpoint_of(std::string_view host, std::uint16_t port = 0);
 /// The host addresses of server and client number `index`, counting from zero.
 std::string server_address(std::size_t index);
@@ -51,7 +52,7 @@ class Site {
   /// Listens on the next port, and leads to every server. Its windows and slots are small.
   config::Route& add_route(std::string_view protocol = "messages");
   config::Route& route() { return config.routes.front(); }
-  void start_listening(std::size_t server);
+  void start_listening(std::size_t server, std::string_view address = "0.0.0.0");
 
   /// Streams both ways. The streams' seeds are chosen here.
   Conversation& converse(Script client, Script server = {}, const Dialling& dialling = {});

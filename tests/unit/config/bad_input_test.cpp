@@ -301,16 +301,16 @@ TEST_CASE("the list of problems is bounded") {
 }
 
 TEST_CASE("a file that cannot be read is named with the cause") {
-  CHECK_THAT(complaint_of([] { read("/absent.yaml"); }),
+  CHECK_THAT(complaint_of([] { read(read_source("/absent.yaml")); }),
              StartsWith("/absent.yaml: cannot be read (No such file"));
-  CHECK_THAT(complaint_of([] { read("/"); }), Contains("Is a directory"));
-  CHECK_THAT(complaint_of([] { read("/dev/zero"); }), Contains("larger than"));
+  CHECK_THAT(complaint_of([] { read(read_source("/")); }), Contains("Is a directory"));
+  CHECK_THAT(complaint_of([] { read(read_source("/dev/zero")); }), Contains("larger than"));
 }
 
 TEST_CASE("a bad flag is named as a flag") {
   const std::vector<Flag> flags{
       {"--to", "{adress: 'b:1'}"}, {"--window", "0"}, {"--spin", "0"}, {"--spin", "0"}};
-  CHECK_THAT(complaint_of([&] { read("", flags); }),
+  CHECK_THAT(complaint_of([&] { read(read_source("", flags)); }),
              Contains("--spin: given twice") && Contains("--listen: missing") &&
                  Contains("--to: \"adress\": unknown key; did you mean address?") &&
                  Contains("--window: \"0\" is not a whole number from 1 to 16384"));

@@ -160,12 +160,12 @@ TEST_CASE("moving a route within its file does not change it") {
 }
 
 TEST_CASE("flags give what the same keys give") {
-  const Config config = read("", {{"--listen", "192.0.2.1:7471"},
-                                  {"--to", "a:1,[2001:db8::2]:2"},
-                                  {"--to", "{address: 'c:3', backup: true}"},
-                                  {"--max-message-size", "4k"},
-                                  {"--log-level", "debug"},
-                                  {"--workers", "{device: ib0, cpus: [2, 3]}"}});
+  const Config config = read(read_source("", {{"--listen", "192.0.2.1:7471"},
+                                              {"--to", "a:1,[2001:db8::2]:2"},
+                                              {"--to", "{address: 'c:3', backup: true}"},
+                                              {"--max-message-size", "4k"},
+                                              {"--log-level", "debug"},
+                                              {"--workers", "{device: ib0, cpus: [2, 3]}"}}));
   CHECK(config == accepted(R"(
 log: {level: debug}
 workers: [{device: ib0, cpus: [2, 3]}]
@@ -176,12 +176,11 @@ routes:
 )"));
 }
 
-TEST_CASE("a flag beside a file overrides it, and is kept for reloads") {
+TEST_CASE("a flag beside a file overrides it") {
   const std::vector<Flag> flags{{"--log-level", "debug"}, {"--spin", "0"}};
   const Config config = parse("log: {level: error, prefix: x}\n" + route_with({}), "f", flags);
   CHECK(config.log == log::Settings{"x", log::Level::debug});
   CHECK(config.spin == 0s);
-  CHECK(config.overrides == flags);
 }
 
 TEST_CASE("a staged protocol brings its port and its limits, in any letter case") {
@@ -190,7 +189,7 @@ TEST_CASE("a staged protocol brings its port and its limits, in any letter case"
     std::string name(protocol->name);
     for (char& letter : name) letter = std::toupper(letter, std::locale::classic());
     const Config config =
-        read("", {{"--listen", "192.0.2.1"}, {"--to", "b"}, {"--protocol", name}});
+        read(read_source("", {{"--listen", "192.0.2.1"}, {"--to", "b"}, {"--protocol", name}}));
     const Route& route = config.routes.at(0);
     CHECK(route.adapter == protocol);
     CHECK(route.staging == protocol->defaults);
@@ -261,7 +260,7 @@ TEST_CASE("every example is valid, and survives being printed") {
   for (const auto& entry : std::filesystem::directory_iterator(IBRELAY_SOURCE_DIR "/config")) {
     if (entry.path().extension() != ".yaml") continue;
     CAPTURE(entry.path());
-    const Config config = read(entry.path());
+    const Config config = read(read_source(entry.path()));
     CHECK(accepted(to_yaml(config)) == config);
     ++examples;
   }

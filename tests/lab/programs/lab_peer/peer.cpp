@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::chrono::seconds resolve_timeout{30};
 constexpr std::ptrdiff_t max_connects_in_flight = 32;
+constexpr std::uint32_t acknowledgement_ms = 100;
 
 int open_signals() {
   sigset_t signals;
@@ -120,10 +121,25 @@ void Peer::advance(Connection& connection) {
     end(connection, "corruption", 0);
   } else if (stream.failure() != IBV_WC_SUCCESS) {
     end(connection, ibv_wc_status_str(stream.failure()), stream.failure());
-  } else if (options_.drop || (closes && stream.is_whole() && (stopping_ || !options_.hold))) {
+  } else if (options_.drop || (closes && stream.is_whole() && (stopping_ || !options_.hold) &&
+                               has_acknowledged(connection))) {
     connection.state = State::disconnecting;
     connection.id.disconnect();
   }
+}
+
+/// A receive completes before the device acknowledges it. A disconnect can overtake that, and the
+/// sender would then never know that its last messages arrived.
+bool Peer::has_acknowledged(Connection& connection) {
+  if (connection.stream->received().messages == 0) return true;
+  tick_at_least_every(acknowledgement_ms);
+  const auto now = std::chrono::steady_clock::now();
+  connection.whole_since = std::min(connection.whole_since, now);
+  return now - connection.whole_since >= std::chrono::milliseconds(acknowledgement_ms);
+}
+
+void Peer::tick_at_least_every(std::uint32_t ms) {
+  if (ms != 0 && (tick_ms_ == 0 || ms < tick_ms_)) tick_ms_ = ms;
 }
 
 std::optional<Peer::Event> Peer::next_event() {
@@ -154,7 +170,7 @@ Peer::Connection& Peer::add(ibrelay::CmId id, const Plan& plan) {
   connection.id = std::move(id);
   connection.plan = plan;
   connection.stalls = started_++ < options_.stall;
-  if (plan.pace_ms != 0 && (tick_ms_ == 0 || plan.pace_ms < tick_ms_)) tick_ms_ = plan.pace_ms;
+  tick_at_least_every(plan.pace_ms);
   return connection;
 }
 

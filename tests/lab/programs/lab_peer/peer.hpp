@@ -28,6 +28,8 @@ class Peer {
     std::optional<Stream> stream;
     State state = State::connecting;
     bool stalls = false;
+    std::chrono::steady_clock::time_point whole_since =
+        std::chrono::steady_clock::time_point::max();
   };
 
   struct Totals {
@@ -56,6 +58,8 @@ class Peer {
   void take_completions(const Device& device);
   void advance_all();
   void advance(Connection& connection);
+  bool has_acknowledged(Connection& connection);
+  void tick_at_least_every(std::uint32_t ms);
 
   std::optional<Event> next_event();
   void handle(const Event& event);

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+#include "os/clock.hpp"
+
+// An engine's first packet, which tells its supervisor whether the two understand each other.
+// The packet itself never changes.
+namespace ibrelay::cm {
+
+/// Raise it with any change to messages.hpp, or to what supervisor/briefing.hpp means.
+inline constexpr std::uint32_t link_version = 1;
+
+/// Throws if `socket` is not one.
+void send_greeting(int socket);
+/// Returns false if the other end has closed. Throws if it is silent, or of another version.
+[[nodiscard]] bool await_greeting(int socket, os::Duration patience);
+
+}  // namespace ibrelay::cm

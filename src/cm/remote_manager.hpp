@@ -1,0 +1,33 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "cm/channel.hpp"
+#include "cm/link.hpp"
+
+namespace ibrelay::cm {
+
+/// An engine's way to the connection manager in its supervisor.
+class RemoteManager final : public Link {
+ public:
+  RemoteManager(os::Descriptor socket, const os::Clock& clock)
+      : channel_(std::move(socket)), clock_(clock) {}
+
+  void send(const Command& command) override { channel_.send(command); }
+  /// Throws once the supervisor has gone, for the kernel has then disconnected every peer.
+  std::optional<Event> receive() override {
+    std::optional<Event> event = channel_.receive();
+    if (channel_.has_ended()) {
+      throw std::runtime_error("the supervisor has gone; messages in flight are lost");
+    }
+    return event;
+  }
+  [[nodiscard]] int fd() const override { return channel_.fd(); }
+  [[nodiscard]] os::TimePoint due() const override { return channel_.due(clock_.now()); }
+
+ private:
+  Channel<Command, Event> channel_;
+  const os::Clock& clock_;
+};
+
+}  // namespace ibrelay::cm

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "cm/channel.hpp"
+#include "cm/link.hpp"
+#include "os/loop.hpp"
+
+namespace ibrelay::cm {
+
+/// Shares one connection manager among engines in other processes. New clients go to the current
+/// engine, and every other event to the engine that it concerns. Any thread may call it.
+class Switchboard final : public os::Loop {
+ public:
+  using EngineId = std::uint64_t;
+  /// Clients that may wait for an engine that is absent or not reading. The rest are rejected.
+  static constexpr std::size_t most_waiting = 4096;
+
+  explicit Switchboard(Link& manager);
+
+  /// When the socket ends, that engine's peers are disconnected, but the listeners stay.
+  void connect(EngineId engine, os::Descriptor socket);
+  /// Makes it the current engine, and tells the one before. Returns false if it has gone.
+  bool promote(EngineId engine, const Superseded& farewell);
+
+  os::TimePoint turn(const os::Clock& clock) override;
+  [[nodiscard]] int wake_fd() const override { return poller_.fd(); }
+
+ private:
+  struct Engine {
+    Channel<Event, Command> channel;
+    std::set<ListenPoint> wanted;
+    bool superseded = false;
+  };
+
+  /// Both return whether they left some unread.
+  bool read_commands(EngineId id, Engine& engine);
+  bool read_events();
+  void forward(EngineId id, Engine& engine, const Command& command);
+  void forward(const Event& event);
+  void offer(const Requested& request);
+  void disconnect(EngineId id);
+  void close_unwanted_listeners();
+
+  std::mutex mutex_;
+  Link& manager_;
+  os::Poller poller_;
+  os::Wakeup changed_;
+  std::map<EngineId, Engine> engines_;
+  std::optional<EngineId> current_;
+  std::map<LegId, EngineId> owners_;
+  std::set<ListenPoint> listeners_;
+  std::deque<Requested> held_;
+};
+
+}  // namespace ibrelay::cm

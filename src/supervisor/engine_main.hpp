@@ -1,0 +1,8 @@
+#pragma once
+
+namespace ibrelay::supervisor {
+
+/// The whole life of an engine process. Returns its exit status.
+int run_engine();
+
+}  // namespace ibrelay::supervisor

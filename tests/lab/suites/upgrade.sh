@@ -1,0 +1,175 @@
+# shellcheck shell=bash
+# lab: --cpus 2
+# A supervisor and its engines: upgrades, crashes, and what an operator sees of them.
+# shellcheck source=../lib/admin.sh
+source "$SOURCE_DIR/tests/lab/lib/admin.sh"
+
+# supervise [LINE]...: runs a copy of the program, which a case may replace, with route "main".
+supervise() {
+  start_server server $back:7481
+  configure "http: $http" "$@" routes: "$(route main 7471 "'$back:7481'")"
+  cp "$BUILD_DIR/ibrelay" .
+  start relay ./ibrelay run --supervise --config relay.yaml
+  await_ready relay
+  await status_is .ready
+}
+
+current_engine() { log_value relay 'engine started' pid; }
+
+# replace_program FILE: as a package manager does, with a new file in the old one's place.
+replace_program() { install "$1" next && mv next ibrelay; }
+
+hold_connection() {
+  start_client "$1" $front:7471 "${stream[@]}"
+  await_traffic "$1" 1
+}
+
+case_ten_upgrades_refuse_no_one() {
+  local first before
+  supervise
+  first=$(current_engine)
+  hold_connection steady
+  start_client looping $front:7471 --connections 0 --concurrency 1 --messages 2
+  for _ in {1..10}; do
+    before=$(count_log looping '^ended')
+    expect_output 0 'takes all new connections' ibrelay upgrade
+    await_log looping '^ended' $((before + 1))
+  done
+  await_traffic steady 5
+  stop looping
+  expect_equal "$(total_of looping rejected) $(total_of looping broken)" '0 0'
+  await status_is "[.engines[] | [.pid, .state, .connections]] ==
+    [[$(current_engine), \"current\", 0], [$first, \"retiring\", 1]]"
+
+  stop steady
+  await_log relay 'engine retired' 10
+  # The counts of engines that have gone stay in the sums.
+  expect_counts_of steady looping
+  stop relay
+  expect_no_log relay 'abnormally|error'
+}
+
+case_a_killed_engine_is_replaced_behind_the_listeners() {
+  local killed
+  supervise
+  hold_connection victim
+  # Neither of these may matter to the replacement.
+  replace_program /bin/false
+  echo 'routes: nonsense' >relay.yaml
+
+  killed=$EPOCHREALTIME
+  kill -KILL "$(current_engine)"
+  visit 7471
+  echo "served again after $(((${EPOCHREALTIME/./} - ${killed/./}) / 1000)) ms"
+  # Long before its keepalive or its retries could tell it.
+  finish victim 3
+  await_log server 'ended stream=broken'
+  expect_log relay 'engine failed.* detail="signal 9"'
+  expect_status_is '.ready and (.engines | length) == 1 and .routes[0].rejections == {}'
+  stop relay
+}
+
+case_a_failed_upgrade_changes_nothing() {
+  local first
+  supervise
+  first=$(current_engine)
+  hold_connection steady
+
+  replace_program /bin/false
+  expect_output 1 'did not start as an engine: exit status 1' ibrelay upgrade
+  printf '%s\n' '#!/bin/bash' 'printf "\x63\0\0\0" >&3' 'exec sleep 600' >future
+  replace_program future
+  expect_output 1 'incompatible: its link is version 99' ibrelay upgrade
+  rm ibrelay
+  expect_output 1 'No such file' ibrelay upgrade
+
+  replace_program "$BUILD_DIR/ibrelay"
+  start_server squatter $front:7475
+  configure routes: "$(route main 7471 "'$back:7481'" 'windw: 4')"
+  expect_output 2 'nothing changed.*did you mean window' ibrelay upgrade
+  configure routes: "$(route new 7472 "'$back:7481'")" "$(route taken 7475 "'$back:7481'")"
+  expect_output 1 "cannot listen on $front:7475" ibrelay upgrade
+
+  expect_failure is_listening 7472
+  expect_equal "$(pgrep -P "$(pid_of relay)")" "$first" "the supervisor's child"
+  visit 7471
+  stop steady
+}
+
+is_pinned() { grep -qsE '^Cpus_allowed_list:\s+[0-9]+$' "/proc/$1/task"/*/status; }
+
+sleeps_of() { ibrelay status --json | jq "[.workers[] | select(.engine == $1).sleeps] | add"; }
+
+case_old_engines_step_aside_and_are_bounded() {
+  local first name
+  supervise 'spin: forever' 'workers: [{device: rxe_a, cpus: [1]}, {device: rxe_b, cpus: [1]}]'
+  first=$(current_engine)
+  hold_connection a
+  is_pinned "$first"
+  expect_equal "$(sleeps_of "$first")" 0
+  # An upgrade applies what a reload cannot.
+  configure routes: "$(route main 7471 "'$back:7481'")"
+  ibrelay upgrade
+  await_traffic a 5
+  expect_failure is_pinned "$first"
+  (($(sleeps_of "$first") > 0)) || fail "the old engine still spins"
+
+  for name in b c d; do
+    hold_connection $name
+    ibrelay upgrade
+  done
+  expect_output 1 '4 old engines still have connections' ibrelay upgrade
+  ibrelay close "$(ibrelay status --json | jq ".connections[] | select(.engine == $first).id")"
+  await_log relay "engine retired pid=$first"
+
+  hold_connection e
+  ibrelay upgrade --deadline 1s
+  finish e any
+  await_log relay 'connection closed id=.*reason=stopped'
+  stop relay
+  expect_log relay 'connection closed id=.*reason=stopped' 4
+}
+
+case_memory_drains_and_reloads_carry_over() {
+  # Room for two connections of this route.
+  supervise 'memory_limit: 400KiB'
+  hold_connection a
+  hold_connection b
+  ibrelay upgrade
+  expect_status 3 visit 7471
+  expect_log relay 'rejected .*reason=memory_limit'
+  stop a
+  await visit 7471
+
+  configure "http: $http" routes: "$(route main 7471 "'$back:7481'")" \
+    "$(route added 7472 "'$back:7481'")"
+  ibrelay reload
+  expect_output 0 '1 connection left' ibrelay drain --route main
+  ibrelay upgrade
+  expect_status 3 visit 7471
+  kill -KILL "$(current_engine)"
+  visit 7472
+  expect_status 3 visit 7471
+  ibrelay resume
+  visit 7471
+
+  configure routes: "$(route added 7472 "'$back:7481'")"
+  ibrelay upgrade
+  expect_failure is_listening 7471
+  stop b
+}
+
+case_engines_end_with_their_supervisor() {
+  local engine
+  supervise
+  engine=$(current_engine)
+  hold_connection victim
+  crash relay
+  finish victim 3
+  await test ! -e "/proc/$engine/fd/0"
+
+  expect_output 2 'may not use CPU 9' ibrelay run --supervise --listen $front:7471 --to $back:7481 \
+    --workers '{device: rxe_a, cpus: [9]}'
+  start_relay --listen $front:7471 --to $back:7481
+  expect_output 2 'without --supervise' ibrelay upgrade
+}

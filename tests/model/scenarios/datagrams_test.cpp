@@ -1,0 +1,214 @@
+// Datagram flows and multicast bridges.
+
+#include <list>
+
+#include "scenarios/scenario.hpp"
+#include "support/datagram_socket.hpp"
+
+namespace ibrelay::model {
+namespace {
+
+using test::DatagramSocket;
+using Texts = std::vector<std::string>;
+
+constexpr std::string_view group = "239.1.1.1";
+
+struct DatagramWorld : World {
+  DatagramWorld() : World(each_seed(), {.clients = 2}) {
+    config.routes.clear();
+    add_route("datagrams");
+  }
+
+  DatagramSocket& socket_on(const Machine& machine) {
+    const OnHost on(machine.host());
+    return sockets.emplace_back();
+  }
+  void settle(Duration duration = 20ms) {
+    for (int count = 0; count < 20; ++count) {
+      run_for(duration / 20);
+      for (DatagramSocket& socket : sockets) socket.step();
+    }
+  }
+  DatagramSocket& serve(bool rejects = false) {
+    DatagramSocket& server = socket_on(servers.front());
+    server.serve(address_of(server_address(0), server_port), "welcome", rejects);
+    return server;
+  }
+  DatagramSocket& look_up(std::size_t client = 0) {
+    DatagramSocket& socket = socket_on(clients.front());
+    socket.look_up(address_of(front_address, first_route_port), "hello",
+                   address_of(client_address(client)));
+    settle(100ms);
+    return socket;
+  }
+  DatagramSocket& join(const Machine& machine, const std::string& own) {
+    DatagramSocket& member = socket_on(machine);
+    member.join(address_of(own), address_of(group));
+    settle();
+    REQUIRE(member.is_ready);
+    return member;
+  }
+  void start_bridge(bool both_ways) {
+    route().listen = endpoint_of(group);
+    route().listen_source = endpoint_of(front_address);
+    route().backends = {{"far", endpoint_of(group), endpoint_of(back_address)}};
+    route().both_ways = both_ways;
+    start();
+  }
+  void say(DatagramSocket& socket, const std::string& text) {
+    socket.send(socket.peer, text);
+    settle();
+  }
+  std::uint64_t drops(std::string_view cause) { return status().routes.at(0).totals.drops[cause]; }
+
+  std::list<DatagramSocket> sockets;
+};
+
+Texts heard_by(const DatagramSocket& socket) {
+  Texts texts;
+  for (const DatagramSocket::Datagram& datagram : socket.inbox) texts.push_back(datagram.text);
+  return texts;
+}
+
+}  // namespace
+
+TEST_CASE("each client has its own flow, so replies reach the right one") {
+  DatagramWorld world;
+  DatagramSocket& server = world.serve();
+  world.start();
+  DatagramSocket& one = world.look_up();
+  DatagramSocket& two = world.look_up();
+  REQUIRE((one.is_ready && two.is_ready));
+  CHECK(server.greeting_heard == "hello");
+  CHECK(one.greeting_heard == "welcome");
+
+  const std::string largest(4096, 'x');
+  world.say(one, "");
+  world.say(two, largest);
+  REQUIRE(heard_by(server) == Texts{"", largest});
+  server.send(server.inbox[1].sender, "for two");
+  server.send(server.inbox[0].sender, "for one");
+  world.settle();
+  CHECK(heard_by(one) == Texts{"for one"});
+  CHECK(heard_by(two) == Texts{"for two"});
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a refused lookup passes through with its private data") {
+  DatagramWorld world;
+  world.serve(/*rejects=*/true);
+  world.start();
+  const DatagramSocket& client = world.look_up();
+  CHECK(client.is_refused);
+  CHECK(client.greeting_heard == "welcome");
+  CHECK(rejections(world, control::Reason::backend_rejected) == 1);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("immediate data is translated only if asked, and only if it names the sender's QP") {
+  DatagramWorld world;
+  const bool translates = world.route().translate_immediate = GENERATE(false, true);
+  const DatagramSocket& server = world.serve();
+  world.start();
+  DatagramSocket& client = world.look_up();
+  client.send(client.peer, "own", client.qp_number());
+  client.send(client.peer, "other", 0xabcdef01);
+  world.say(client, "none");
+  REQUIRE(server.inbox.size() == 3);
+  CHECK(server.inbox[0].immediate ==
+        (translates ? server.inbox[0].sender.qp_number : client.qp_number()));
+  CHECK(server.inbox[1].immediate == 0xabcdef01U);
+  CHECK_FALSE(server.inbox[2].immediate);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("datagrams from a stranger, or too large for the far port, are dropped and counted") {
+  DatagramWorld world;
+  world.back.device->spec.mtu = IBV_MTU_1024;
+  const DatagramSocket& server = world.serve();
+  world.start();
+  DatagramSocket& client = world.look_up(0);
+  DatagramSocket& neighbour = world.look_up(0);
+  DatagramSocket& stranger = world.look_up(1);
+  stranger.peer.qp_number = neighbour.peer.qp_number = client.peer.qp_number;
+  world.say(stranger, "first, but from another address");
+  world.say(client, std::string(1025, 'x'));
+  world.say(neighbour, "from another QP");
+  world.say(client, std::string(1024, 'x'));
+  CHECK(heard_by(server) == Texts{std::string(1024, 'x')});
+  CHECK(world.drops("stranger") == 2);
+  CHECK(world.drops("too_large") == 1);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("flows are bounded, and only idle ones expire") {
+  DatagramWorld world;
+  world.route().max_connections = 2;
+  world.route().idle_timeout = 4s;
+  const DatagramSocket& server = world.serve();
+  world.start();
+  DatagramSocket& busy = world.look_up();
+  world.look_up();
+  CHECK(world.look_up().is_refused);
+  for (int second = 0; second < 8; ++second) {
+    world.say(busy, "tick");
+    world.settle(1s);
+  }
+  CHECK(server.inbox.size() == 8);
+  CHECK(world.status().routes.at(0).closes[control::Reason::idle] == 1);
+  CHECK(world.look_up().is_ready);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a burst beyond a flow's window overruns nothing, and the flow goes on") {
+  DatagramWorld world;
+  const DatagramSocket& server = world.serve();
+  world.start();
+  DatagramSocket& client = world.look_up();
+  world.scheduler.set_paused("w-", true);
+  while (client.can_send()) client.send(client.peer, "burst");
+  world.settle();
+  world.scheduler.set_paused("w-", false);
+  world.settle();
+  world.say(client, "after");
+  CHECK(server.inbox.size() == world.route().window + 1);
+  CHECK(server.inbox.back().text == "after");
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a bridge carries a group one way or both, and never repeats its own traffic") {
+  DatagramWorld world;
+  const bool both_ways = GENERATE(false, true);
+  world.start_bridge(both_ways);
+  DatagramSocket& near = world.join(world.clients.front(), client_address(0));
+  DatagramSocket& far = world.join(world.servers.front(), server_address(0));
+  world.say(near, "out");
+  world.say(far, "back");
+  world.settle(1s);
+  // A member hears itself too.
+  CHECK(heard_by(far) == Texts{"out", "back"});
+  CHECK(heard_by(near) == (both_ways ? Texts{"out", "back"} : Texts{"out"}));
+  CHECK(world.drops("looped") == (both_ways ? 2 : 0));
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a bridge comes back with its address or its device") {
+  DatagramWorld world;
+  world.start_bridge(/*both_ways=*/true);
+  DatagramSocket& near = world.join(world.clients.front(), client_address(0));
+  const DatagramSocket& far = world.join(world.servers.front(), server_address(0));
+  const bool whole_device = GENERATE(false, true);
+  whole_device ? world.fabric.remove_device(*world.back.device)
+               : world.fabric.remove_address(world.back, back_address);
+  world.settle(10s);
+  CHECK_FALSE(world.status().ready);
+  whole_device ? world.fabric.restore_device(*world.back.device)
+               : world.fabric.add_address(world.back, back_address);
+  world.settle(10s);
+  CHECK(world.status().ready);
+  world.say(near, "again");
+  CHECK(heard_by(far) == Texts{"again"});
+  CHECK(world.finish() == "");
+}
+
+}  // namespace ibrelay::model
