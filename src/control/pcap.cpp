@@ -1,5 +1,6 @@
 #include "control/pcap.hpp"
 
+#include <byteswap.h>
 #include <endian.h>
 #include <rdma/rdma_cma.h>
 
@@ -56,16 +57,40 @@ void put_grh(PcapBytes& out, engine::Grh grh, std::size_t transport_length) {
   append(out, engine::destination_of(grh));
 }
 
+/// That of pcap, then that of ERF.
+void put_record_headers(PcapBytes& out, std::chrono::system_clock::time_point time,
+                        std::size_t packet_length) {
+  constexpr std::size_t erf_header_size = 16;
+  constexpr unsigned erf_infiniband = 21;
+  constexpr unsigned erf_varying_length = 4;
+  constexpr std::uint64_t million = 1'000'000;
+  const auto micros =
+      static_cast<std::uint64_t>(time.time_since_epoch() / std::chrono::microseconds(1));
+  put(out, micros / million, 4);
+  put(out, micros % million, 4);
+  put(out, erf_header_size + packet_length, 4);
+  put(out, erf_header_size + packet_length, 4);
+
+  // Seconds in fixed point, and the one field that is little-endian.
+  put(out, bswap_64((micros / million) << 32 | ((micros % million) << 32) / million), 8);
+  put(out, erf_infiniband, 1);
+  put(out, erf_varying_length, 1);
+  put(out, erf_header_size + packet_length, 2);
+  put(out, 0, 2);  // Packets lost.
+  put(out, packet_length, 2);
+}
+
 }  // namespace
 
 PcapBytes pcap_file_header() {
-  constexpr unsigned linktype_infiniband = 247;
+  // Wireshark reads InfiniBand only inside ERF records, not as link type 247.
+  constexpr unsigned linktype_erf = 197;
   PcapBytes out;
   put(out, 0xa1b2c3d4, 4);
   put(out, 0x00020004, 4);  // Version 2.4.
   put(out, 0, 8);
   put(out, 65535, 4);  // The longest record.
-  put(out, linktype_infiniband, 4);
+  put(out, linktype_erf, 4);
   return out;
 }
 
@@ -81,13 +106,7 @@ PcapBytes pcap_record(const engine::Captured& datagram,
       local_header_size + (has_grh ? engine::grh_size : 0) + transport.size();
 
   PcapBytes out;
-  const auto micros =
-      static_cast<std::uint64_t>(time.time_since_epoch() / std::chrono::microseconds(1));
-  put(out, micros / 1'000'000, 4);
-  put(out, micros % 1'000'000, 4);
-  put(out, length + vcrc_size, 4);
-  put(out, length + vcrc_size, 4);
-
+  put_record_headers(out, time, length + vcrc_size);
   put(out, (completion.sl & 0xfU) << 4 | (has_grh ? 3U : 2U), 2);
   put(out, 0, 2);  // Our own LID is not reported.
   put(out, length / 4, 2);
