@@ -4,10 +4,10 @@
 
 # Each is a name and the options of engine_bench.
 engine_cases=(
-  'batch_32 --batch 32'
-  'idle --idle 10000'
-  'idle_small_queues --idle 10000 --max-cqe 32767'
   'large_messages --size 1048576'
+  'idle --idle 10000'
+  'batch_32 --batch 32'
+  'idle_small_queues --idle 10000 --max-cqe 32767'
   'busy --connections 1024'
   'busy_interleaved --connections 1024 --interleave'
   'batch_1 --batch 1'

@@ -2,7 +2,12 @@
 
 def samples($name): .samples[$name] // error("the results have no samples of \($name)") | sort;
 
-def median($name): samples($name) | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
+def middle: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
+
+def median($name): samples($name) | middle;
+
+# A machine's speed drifts, so each sample is compared with the other's of the same run.
+def ratio($name; $other): [.samples[$name, $other]] | transpose | map(.[0] / .[1]) | middle;
 
 def sizes: [["64", "64 B"], ["4096", "4 KiB"], ["65536", "64 KiB"]];
 

@@ -1,4 +1,4 @@
-# The generated parts of performance.md. Every verdict follows from the medians.
+# The generated parts of performance.md. Every verdict follows from the samples.
 include "figures";
 
 def grouped: if length > 3 then (.[:-3] | grouped) + "," + .[-3:] else . end;
@@ -38,8 +38,6 @@ def at_most($what; $value; $limit; $unit):
    verdict($value <= $limit)];
 
 def targets(rows): table(["target", "limit", "result", "verdict"]; rows);
-
-def ratio($name; $other): median($name) / median($other);
 
 def caption($section):
   .machine as $machine

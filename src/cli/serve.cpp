@@ -26,7 +26,7 @@ struct Process {
 
   /// Acts on a signal, if there is one. Returns whether it asks for an orderly stop.
   [[nodiscard]] bool take_signal(const admin::Frontend& frontend, bool stopping) const {
-    const std::optional<int> signal = signals.next();
+    const int signal = signals.next().value_or(0);
     if (signal == SIGHUP) frontend.reload_soon();
     if (signal != SIGTERM && signal != SIGINT) return false;
     if (stopping) {

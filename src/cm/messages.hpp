@@ -54,7 +54,7 @@ struct LegId {
   /// Zero for the client's leg. Each backend tried has the next number.
   std::uint32_t attempt = 0;
 
-  auto operator<=>(const LegId&) const = default;
+  auto operator<=>(const LegId&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 /// Set in the numbers that `control` makes up for legs that no client asked for.
@@ -66,7 +66,7 @@ struct ListenPoint {
   Address address;
   Transport transport = Transport::reliable;
 
-  auto operator<=>(const ListenPoint&) const = default;
+  auto operator<=>(const ListenPoint&) const = default;  // NOLINT(modernize-use-nullptr): likewise
 };
 
 using DeviceName = Text<IBV_SYSFS_NAME_MAX>;

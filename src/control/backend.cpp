@@ -28,7 +28,8 @@ void order_by_policy(std::span<std::shared_ptr<Backend>> tier, config::Balance b
     std::ranges::sort(tier, {}, [&](const auto& backend) { return rank_for(client, *backend); });
     return;
   }
-  std::ranges::rotate(tier, tier.begin() + static_cast<std::ptrdiff_t>(turn % tier.size()));
+  std::rotate(tier.begin(), tier.begin() + static_cast<std::ptrdiff_t>(turn % tier.size()),
+              tier.end());
   if (balance == config::Balance::least_connections) {
     std::ranges::stable_sort(tier, {}, &Backend::connections);
   }

@@ -38,6 +38,12 @@ void DialledSession::dial_next() {
   const DialPlan::Target target = plan_.take();
   use_backend(target.backend);
   legs_.server = {.peer = target.address};
+  if (target.address == request_.local) {
+    // The configuration's check cannot see where a name will lead.
+    last_failure_ = {Reason::backend_unreachable,
+                     target.address.to_string() + " is this route's own listener; correct `to`"};
+    return dial_next();
+  }
   if (!fit_into(ticket_.private_data,
                 connect_data_room(request_.point.transport, target.address))) {
     last_failure_ = {Reason::private_data_too_long,

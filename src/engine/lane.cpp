@@ -105,7 +105,8 @@ inline void Lane::post_sends(ibv_send_wr* first, ibv_send_wr* last, std::size_t 
   }
 }
 
-[[gnu::cold]] void Lane::refuse_sends(const ibv_send_wr* first, const ibv_send_wr* refused, int code) {
+[[gnu::cold]] void Lane::refuse_sends(const ibv_send_wr* first, const ibv_send_wr* refused,
+                                      int code) {
   // With no request named, any of them may have gone out.
   for (const ibv_send_wr* request = first; request != refused && request != nullptr;
        request = request->next) {

@@ -44,8 +44,9 @@ void Roster::remove(const Engine& engine) {
   std::erase(members_.old, engine);
   const Json last = engine->last_status();
   if (last.is_null()) return;
-  Json& left = members_.counts_left;
-  left = admin::counts_left_by(left.is_null() ? last : admin::merge_status({last, left}));
+  std::shared_ptr<const Json>& left = members_.counts_left;
+  left = std::make_shared<const Json>(
+      admin::counts_left_by(left ? admin::merge_status({last, *left}) : last));
 }
 
 Json Roster::status(bool with_connections) const {
@@ -59,7 +60,7 @@ Json Roster::status(bool with_connections) const {
     status["engines"][0]["state"] = "retiring";
     statuses.push_back(std::move(status));
   }
-  if (!now.counts_left.is_null()) statuses.push_back(now.counts_left);
+  if (now.counts_left) statuses.push_back(*now.counts_left);
   return admin::merge_status(statuses);
 }
 

@@ -17,7 +17,7 @@ class Roster {
     Engine current;
     std::vector<Engine> old;
     /// What the engines that have ended counted. Null before the first.
-    Json counts_left;
+    std::shared_ptr<const Json> counts_left;
 
     [[nodiscard]] std::vector<Engine> all() const;
   };

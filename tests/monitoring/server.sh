@@ -3,6 +3,7 @@
 source "${BASH_SOURCE[0]%/*}/../cli/common.sh"
 
 # serve [RECORDING]: starts status_server, which ends with this script, and sets $address.
+# shellcheck disable=SC2120 # the recording is optional
 serve() {
   coproc "$build/tests/monitoring/status_server" "$@"
   # shellcheck disable=SC2034 # the scripts use it

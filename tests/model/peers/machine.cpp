@@ -27,7 +27,8 @@ Machine::Machine(Fabric& fabric, const DeviceSpec& spec, std::string_view addres
 Machine::~Machine() { fabric_.timing().advance_in_call_percent = 0; }
 
 void Machine::listen(const Address& address, Welcome welcome) {
-  Listener& listener = listeners_.emplace_back(CmId(channel_, RDMA_PS_TCP), std::move(welcome));
+  Listener& listener =
+      listeners_.emplace_back(Listener{CmId(channel_, RDMA_PS_TCP), std::move(welcome)});
   listener.id->context = &listener;
   listener.id.bind(address);
   listener.id.listen(0);

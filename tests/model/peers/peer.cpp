@@ -162,7 +162,7 @@ void Peer::post(ibv_send_wr request, Bytes bytes, Done done) {
   if (has_ended()) return;
   const bool is_message = request.opcode != IBV_WR_RDMA_READ && request.opcode != IBV_WR_RDMA_WRITE;
   Outgoing& work =
-      outgoing_.emplace_back(std::move(bytes), MemoryRegion(), std::move(done), is_message);
+      outgoing_.emplace_back(Outgoing{std::move(bytes), {}, std::move(done), is_message});
   ibv_sge entry{};
   if (!work.bytes.empty()) {
     work.region = MemoryRegion(domain_, work.bytes, IBV_ACCESS_LOCAL_WRITE);

@@ -123,7 +123,8 @@ TEST_CASE("an application's rejection passes through, and is no failure of the b
   CHECK(talk.client->status() == Status::rejected);
   CHECK(start_of(talk.client->greeting_heard()) == "go away");
   CHECK(talk.servers.size() == 1);
-  for (const control::BackendStatus& backend : world.status().routes[0].backends) {
+  const control::Status status = world.status();
+  for (const control::BackendStatus& backend : status.routes[0].backends) {
     CHECK(backend.failures == 0);
   }
   CHECK(world.finish() == "");
@@ -140,6 +141,16 @@ TEST_CASE("private data passes both ways, between IPv6 on one side and IPv4 on t
   CHECK(start_of(talk.server().greeting_heard()) == "hello");
   CHECK(same_bytes(talk.client->greeting_heard(), longest));
   CHECK(talk.server().remote_address().host() == back_address);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a backend whose name leads to the route's own listener is not dialled") {
+  World world(each_seed());
+  world.route().backends = {{"itself", {std::string(front_address), first_route_port}}};
+  world.start();
+  CHECK(try_connecting(world).client->status() == Status::rejected);
+  REQUIRE(world.logged("connection rejected").size() == 1);
+  CHECK_THAT(world.logged("connection rejected").front().field("detail"), Contains("own listener"));
   CHECK(world.finish() == "");
 }
 

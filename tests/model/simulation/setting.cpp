@@ -51,7 +51,7 @@ void Simulation::draw_route(config::Route& route) {
   if (protocol == "nvme-of") route.staging.max_queue_depth = dice_.pick({4U, 8U});
   if (protocol == "nfs") {
     // Far below what the adapter's check allows, so that calls have to wait for it.
-    route.staging = {.staging_size = 12 * 1024, .max_queue_depth = 32};
+    route.staging = {.staging_size = 12 * 1024UL, .max_queue_depth = 32};
     // It never fails over, and the first server is the one that always works.
     route.backends.resize(1);
   }

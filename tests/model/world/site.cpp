@@ -106,7 +106,7 @@ config::Route& Site::add_route(std::string_view protocol) {
   }
   route.datagrams = protocol == "datagrams";
   if (route.adapter != nullptr) route.staging = route.adapter->defaults;
-  if (protocol == "nvme-of") route.staging = {16 * 1024, 4, 8, 8 * 1024};
+  if (protocol == "nvme-of") route.staging = {16 * 1024UL, 4, 8, 8 * 1024};
   return config.routes.emplace_back(std::move(route));
 }
 

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <catch2/catch.hpp>
 
@@ -189,8 +191,9 @@ TEST_CASE("a bridge needs two groups and two addresses") {
            {"to: 'b:1', " + sources, "must both be groups, or neither"},
            {"to: [239.1.1.1, 239.1.1.2], " + sources, "one group"},
            {"to: 239.1.1.1, deny: 192.0.2.9, " + sources, "means nothing for a bridge"},
-           {"to: 239.1.1.2, " + sources + "}\n- {protocol: datagrams, listen: 239.1.1.3, " +
-                "to: 239.1.1.2, " + sources,
+           {fmt::format("to: 239.1.1.2, {0}}}\n- {{protocol: datagrams, listen: 239.1.1.3, "
+                        "to: 239.1.1.2, {0}",
+                        sources),
             "clashes with 239.1.1.2 on line 2"},
        }) {
     check_one_problem(start + keys + '}', "relay.yaml:", part);
