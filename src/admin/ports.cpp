@@ -17,7 +17,8 @@ std::map<std::string, std::uint64_t>* kind_of_counter(const std::string& name, P
   };
   if (mentions({"exceeded"})) return &port.errors;
   if (mentions({"rnr", "out_of_buffer", "cnp", "ecn", "xmit_wait"})) return &port.congestion;
-  if (mentions({"err", "discard", "drop", "downed", "out_of_seq", "duplicate", "retrans"})) {
+  if (mentions(
+          {"_err", "error", "discard", "drop", "downed", "out_of_seq", "duplicate", "retrans"})) {
     return &port.errors;
   }
   return nullptr;

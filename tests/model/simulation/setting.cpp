@@ -44,6 +44,8 @@ void Simulation::draw_route(config::Route& route) {
   route.rnr_delay = dice_.pick<Duration>({10us, 60us});
   route.close_timeout = dice_.pick<Duration>({10s, 30s});
   route.keepalive = dice_.pick<Duration>({1s, 10s});
+  // A probe would rescue a worker that had slept through a completion.
+  if (calm_ && dice_.percent(50)) route.keepalive.reset();
   if (route.backends.size() > 1 && dice_.percent(30)) route.backends.back().backup = true;
   if (dice_.percent(20)) route.backends.front().source = endpoint_of(back_address);
 

@@ -168,8 +168,9 @@ TEST_CASE_METHOD(Scratch, "systemd hears that a start is done even while it wait
 TEST_CASE_METHOD(Scratch, "a port's errors are told from its back-pressure and its traffic") {
   CHECK(read_port_health(folder).state == "missing");
   std::ofstream(folder / "state") << "4: ACTIVE\n";
-  for (const char* name : {"counters/symbol_error", "counters/port_rcv_data",
-                           "hw_counters/rnr_nak_retry_err", "hw_counters/out_of_buffer"}) {
+  for (const char* name :
+       {"counters/symbol_error", "counters/port_rcv_data", "hw_counters/rnr_nak_retry_err",
+        "hw_counters/out_of_buffer", "hw_counters/ack_deferred"}) {
     fs::create_directory((folder / name).parent_path());
     std::ofstream(folder / name) << "3\n";
   }
