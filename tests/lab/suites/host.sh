@@ -46,6 +46,35 @@ case_workers_are_pinned() {
   expect_equal "$(allowed_cpus | grep -cx '[01]')" 2 "the number of pinned threads"
 }
 
+case_connections_spread_over_a_ports_workers() {
+  start_route --workers '{device: rxe_a, cpus: [0, 1]}'
+  start_server server $back --connections 4
+  start_client client $front --connections 4 --until-signal --pace 50
+  await_log client '^all-established'
+  await_traffic client
+  expect_equal "$(ibrelay status --json |
+    jq -c '[.workers[] | select(.device == "rxe_a") | [.cpu, .completions > 0]]')" \
+    '[[0,true],[1,true]]'
+  stop client
+  finish server
+}
+
+free_huge_pages() { cat /sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages; }
+huge_pages_are_free() { (($(free_huge_pages) == $1)); }
+
+case_huge_pages_are_used_while_they_last() {
+  sysctl -q vm.nr_hugepages=4
+  defer sysctl -q vm.nr_hugepages=0
+  start_route
+  start_server server $back --connections 2
+  start_client client $front --connections 2 --hold
+  await_log client '^all-established'
+  expect_equal "$(free_huge_pages)" 0 "the number of free huge pages"
+  stop client
+  finish server
+  await huge_pages_are_free 4
+}
+
 case_pinning_stays_within_the_allowed_cpus() {
   start relay taskset -c 1 ibrelay run --listen $front --to $back
   await_ready relay

@@ -55,6 +55,19 @@ END
   expect_clean_end 4
 }
 
+case_type_of_service_marks_both_legs() {
+  local wire
+  start_route --type-of-service 104
+  for wire in a b; do
+    start "marked_$wire" dumpcap -q -i "port_$wire" -c 20 -w "$wire.pcap" \
+      -f 'outbound and udp port 4791 and ip[1] & 0xfc = 104'
+    await_log "marked_$wire" '^File:'
+  done
+  passes_traffic $front $back
+  finish marked_a
+  finish marked_b
+}
+
 link_local_of() {
   [[ $(on "$1" ip -6 address show dev "$2" scope link) =~ (fe80[0-9a-f:]+) ]] || fail "none on $2"
   echo "${BASH_REMATCH[1]}"
