@@ -113,9 +113,15 @@ case_sender_pauses_under_a_millisecond_when_the_window_is_full() {
 
 counter_of() { rdma statistic show link "$1/1" | grep -oP " $2 \\K[0-9]+"; }
 
+has_confirmed() {
+  ibrelay status --json |
+    jq -e ".routes[0] | [.from_client.confirmed, .from_server.confirmed] == [$1, $1]" >/dev/null
+}
+
 # survives NETEM_OPTION...: on every wire, both ways.
 survives() {
-  local end before
+  local end before each
+  each=$(short_or_long 250 5000)
   # Lost connection packets cost about 5 s each.
   start_route --connect-timeout 50s
   start_server server on server $back --connections 4 --wait
@@ -124,11 +130,13 @@ survives() {
     defer on "${end%:*}" mend_link "${end#*:}"
   done
   before=$(counter_of rxe_a out_of_seq_request)
-  start_client client on client $front --connections 4 --max-size 16384 \
-    --messages "$(short_or_long 250 5000)"
+  start_client client on client $front --connections 4 --max-size 16384 --messages "$each" --hold
   await_log server '^established'
   signal server USR2
-  patience=1500 finish client
+  # A disconnect would not wait for a lost acknowledgement to be asked for again.
+  patience=1500 await has_confirmed $((4 * each))
+  await has_reached server sent $((4 * each))
+  stop client
   finish server
   (($(counter_of rxe_a out_of_seq_request) > before)) || fail "no packet came out of order"
   expect_clean_end 4
