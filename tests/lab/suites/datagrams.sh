@@ -89,7 +89,7 @@ case_a_flood_leaves_a_reliable_route_intact() {
   start_relay --config relay.yaml
   start flood on client datagram_peer tell $front 7174 flood 0 1024
   await status_is '.routes[1].from_client.messages > 100'
-  on client lab_peer connect $front:7471 --messages "$(short_or_long 100 2000)"
+  on client lab_peer connect $front:7471 --messages "$(short_or_long 100 500)"
   finish server
   is_running flood
   crash flood

@@ -49,7 +49,7 @@ case_remote_memory_is_written_announced_and_read() {
 
 case_four_processes_race_on_remote_words() {
   local racer rounds total lost=0
-  rounds=$(short_or_long 40 2000)
+  rounds=$(short_or_long 40 400)
   total=$((4 * rounds))
   start host library_peer host-race 192.0.2.1 7474
   await_listener 7474

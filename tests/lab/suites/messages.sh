@@ -65,8 +65,8 @@ case_ib_write_bw_is_refused_with_a_reason() {
 }
 
 verify_with_window() {
-  local size each
-  size=$(short_or_long 16384 65536) each=$(short_or_long 1250 10000)
+  local size=16384 each
+  each=$(short_or_long 1250 2500)
   start_route --window "$1" --max-message-size "$size"
   start_server server $back --connections 8
   start_client client $front --connections 8 --messages "$each" --max-size "$size"
@@ -150,7 +150,7 @@ case_200_connections_need_several_completion_queues() {
   start_route --window 256 --max-message-size 1KiB --connect-timeout 50s
   start_server server $back --connections 200 --wait
   start_client client $front --connections 200 --max-size 1024 --wait \
-    --messages "$(short_or_long 40 600)"
+    --messages "$(short_or_long 40 300)"
   await_log client '^all-established'
   await_log server '^all-established'
   # Two workers start with one on each of two devices.

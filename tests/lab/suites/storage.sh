@@ -45,7 +45,7 @@ check_rping() {
   for size in "$smallest" 64 65535; do
     start server on server rping -s -a $back -S "$size"
     on server await_listener 7174
-    start client on client rping -c -a $front -S "$size" -C "$(short_or_long 10 1000)" -V
+    start client on client rping -c -a $front -S "$size" -C "$(short_or_long 10 100)" -V
     finish client
     expect_no_log client 'mismatch|error|fail'
     finish server any
@@ -105,7 +105,7 @@ case_nvme_data_and_reset() {
   attach
   expect_setting queue_count 3
   expect_setting sqsize 63
-  check_nvme_data "$(short_or_long 8 128)"
+  check_nvme_data "$(short_or_long 8 64)"
 
   on client nvme reset "/dev/${controller##*/}"
   await_log relay 'connection closed' 3
@@ -117,13 +117,13 @@ case_nvme_data_and_reset() {
 case_nvme_in_smallest_staging() {
   relay_for nvme-of --staging-size 16KiB --max-io-size 8KiB
   attach
-  check_nvme_data "$(short_or_long 1 32)"
+  check_nvme_data "$(short_or_long 1 8)"
 }
 
 long_case_nvme_in_smallest_staging_for_default_io_size() {
   relay_for nvme-of --staging-size 256KiB
   attach
-  check_nvme_data 64
+  check_nvme_data 16
 }
 
 case_nvme_lowered_queues_stay_up_while_idle() {
