@@ -94,10 +94,13 @@ case_only_removing_the_package_stops_the_service() {
 in_systemd() { nsenter --target "$(pgrep -xo systemd)" --mount --pid --cgroup "$@"; }
 
 boot_systemd() {
-  mount -t cgroup2 cgroup2 /sys/fs/cgroup
-  # shellcheck disable=SC2016 # the inner shell expands nothing
-  start systemd env container=lab unshare --fork --kill-child --pid --mount-proc --cgroup sh -c \
-    'mount -t tmpfs run /run && exec /lib/systemd/systemd --unit=basic.target'
+  # It would empty /tmp, where the case's own files are.
+  ln -sf /dev/null /etc/systemd/system/systemd-tmpfiles-setup.service
+  start systemd env container=lab unshare --fork --kill-child --pid --mount-proc --cgroup sh -ec '
+    umount /sys/fs/cgroup
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    mount -t tmpfs run /run
+    exec /lib/systemd/systemd --unit=basic.target'
   await pgrep -xo systemd
   patience=400 await in_systemd systemctl is-active --quiet basic.target
 }
@@ -105,6 +108,9 @@ boot_systemd() {
 long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   local before
   cp "$package" /opt/ibrelay.deb
+  mkdir -p /etc/systemd/system/ibrelay.service.d
+  sed -n '/^\[Service\]/,/--supervise/p' "$SOURCE_DIR/docs/upgrades.md" \
+    >/etc/systemd/system/ibrelay.service.d/supervise.conf
   boot_systemd
   defer in_systemd journalctl --no-pager --unit ibrelay
   in_systemd dpkg --install /opt/ibrelay.deb
@@ -121,7 +127,8 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   in_systemd dpkg --install /opt/ibrelay.deb
   expect_equal "$(in_systemd systemctl show --property MainPID --value ibrelay)" "$before" "the pid"
   expect_match "$(</etc/ibrelay/ibrelay.yaml)" '# mine'
-  expect_match "$(in_systemd /usr/bin/ibrelay status)" example
+  in_systemd /usr/bin/ibrelay upgrade
+  expect_match "$(in_systemd /usr/bin/ibrelay status)" 'example.*current.*retiring'
   await_traffic client
   stop client
   finish server

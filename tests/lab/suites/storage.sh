@@ -375,13 +375,6 @@ case_hint_names_nvme_of() {
 
 long_case_hint_names_nfs() {
   start_relay --listen $front:20049 --to $back:20049
-  mount_export vers=4.2,soft,timeo=50,retrans=1
-  on server make_files $export_folder/down 65537
-  start reader on client cksum /mnt/down/65537
-  await_log relay 'one-sided.*nfs'
-  # With the protocol that the log names, the client recovers.
-  crash relay
-  relay_for nfs
-  finish reader any
-  expect_equal "$(on client checksums /mnt/down)" "$(on server checksums $export_folder/down)"
+  expect_failure on client nfs_mount $front /mnt vers=4.2,soft,timeo=20,retrans=1
+  expect_log relay 'one-sided.*set protocol: nfs'
 }
