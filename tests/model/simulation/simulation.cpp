@@ -30,7 +30,12 @@ std::string Simulation::run(Tally& tally) {
 bool Simulation::has_settled() {
   for (Conversation* leader : leaders_) {
     const auto [first, last] = followers_.equal_range(leader->number);
-    const auto is_over = [](const auto& entry) { return entry.second->client->has_ended(); };
+    // An outage can swallow the disconnect too. A real host's command timeout would end its wait.
+    const auto is_over = [this](const auto& entry) {
+      const Conversation& queue = *entry.second;
+      return queue.client->has_ended() ||
+             (!expectations_[queue.number].intact && world_.is_closed(queue));
+    };
     if (leader->is_whole() && std::all_of(first, last, is_over)) leader->client->leave();
   }
   const auto is_connecting = [](const Conversation& each) {
