@@ -111,6 +111,8 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   mkdir -p /etc/systemd/system/ibrelay.service.d
   sed -n '/^\[Service\]/,/--supervise/p' "$SOURCE_DIR/docs/upgrades.md" \
     >/etc/systemd/system/ibrelay.service.d/supervise.conf
+  # Indexing every manual page would take an emulated machine many minutes.
+  rm -f /var/lib/man-db/auto-update
   boot_systemd
   defer in_systemd journalctl --no-pager --unit ibrelay
   in_systemd dpkg --install /opt/ibrelay.deb

@@ -68,8 +68,10 @@ verify_with_window() {
   local size=16384 each
   each=$(short_or_long 1250 2500)
   start_route --window "$1" --max-message-size "$size"
-  start_server server $back --connections 8
-  start_client client $front --connections 8 --messages "$each" --max-size "$size"
+  # Soft-RoCE sends all that is in flight again after each pause, so overrun the window by just one.
+  local depth=$(($1 + 1))
+  start_server server $back --connections 8 --depth $depth
+  start_client client $front --connections 8 --depth $depth --messages "$each" --max-size "$size"
   patience=1500 finish client
   finish server
   expect_equal "$(total_of server received) $(total_of client received)" \
