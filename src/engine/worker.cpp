@@ -113,9 +113,11 @@ void Worker::sweep(const Queue& queue) {
 
 [[gnu::noinline]] os::TimePoint Worker::rest(const os::Clock& clock) {
   if (!spin_) return os::at_once;
-  const os::TimePoint now = clock.now();
-  idle_since_ = std::min(idle_since_, now);
-  if (now - idle_since_ < *spin_) return os::at_once;
+  if (*spin_ != os::Duration::zero()) {
+    const os::TimePoint now = clock.now();
+    idle_since_ = std::min(idle_since_, now);
+    if (now - idle_since_ < *spin_) return os::at_once;
+  }
 
   // A notification covers only later arrivals, so look once more after arming.
   const bool armed = arm();
@@ -125,10 +127,11 @@ void Worker::sweep(const Queue& queue) {
   }
   asleep_ = true;
   bench_.counters.sleeps.add(1);
-  return armed ? os::never : now + std::chrono::milliseconds(1);
+  return armed ? os::never : clock.now() + std::chrono::milliseconds(1);
 }
 
 /// Clears old wake-ups and asks for new ones. Returns whether every queue agreed.
+/// A wake-up that it misses stays readable, and so only cuts the next sleep short.
 bool Worker::arm() {
   for (const int descriptor : sleep_set_.ready()) {
     if (descriptor == commands_.fd()) commands_.clear_wakeup();

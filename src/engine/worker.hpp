@@ -18,6 +18,7 @@ class Worker final : public os::Loop {
 
   os::TimePoint turn(const os::Clock& clock) override;
   [[nodiscard]] int wake_fd() const override { return sleep_set_.fd(); }
+  os::Poller* wake_set() override { return &sleep_set_; }
 
   // The control thread's side.
   void send(Command command);

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 
 #include <cerrno>
+#include <utility>
 
 #include "ibrelay/error.hpp"
 
@@ -30,11 +31,15 @@ void Poller::remove(int descriptor) const noexcept {
 }
 
 std::span<const int> Poller::ready() {
+  return {ready_.data(), ready_count_ != 0 ? std::exchange(ready_count_, 0) : ask(0)};
+}
+
+std::size_t Poller::ask(int timeout_ms) {
   std::array<epoll_event, most_ready> events;
-  const int result = epoll_wait(fd(), events.data(), most_ready, 0);
+  const int result = epoll_wait(fd(), events.data(), most_ready, timeout_ms);
   const std::size_t count = result > 0 ? static_cast<std::size_t>(result) : 0;
   for (std::size_t index = 0; index < count; ++index) ready_[index] = events[index].data.fd;
-  return {ready_.data(), count};
+  return count;
 }
 
 }  // namespace ibrelay::os

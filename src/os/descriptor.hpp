@@ -30,15 +30,20 @@ class Poller {
 
   void add(int descriptor) const;
   void remove(int descriptor) const noexcept;
-  /// Some of those that are readable now. It does not wait.
+  /// Sleeps until one is readable.
+  void wait() { ready_count_ = ask(-1); }
+  /// Some of those that are readable now or, once after a wait(), were then. It does not wait.
   std::span<const int> ready();
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
 
  private:
   static constexpr int most_ready = 64;
 
+  std::size_t ask(int timeout_ms);
+
   Descriptor epoll_;
   std::array<int, most_ready> ready_{};
+  std::size_t ready_count_ = 0;
 };
 
 }  // namespace ibrelay::os

@@ -22,6 +22,7 @@ void sleep_until(TimePoint due, int descriptor, int other_descriptor) {
 
 Thread::Thread(Loop& loop, const std::string& name, std::optional<unsigned> cpu) {
   constexpr std::size_t longest_name = 15;
+  if (const Poller* set = loop.wake_set()) set->add(stop_.fd());
   try {
     thread_ = std::thread([this, &loop] { run(loop); });
   } catch (const std::system_error& error) {
@@ -50,9 +51,15 @@ void Thread::unpin() {
 
 void Thread::run(Loop& loop) const {
   const SteadyClock clock;
+  Poller* const set = loop.wake_set();
   while (!stopping_.load(std::memory_order_relaxed)) {
     const TimePoint due = loop.turn(clock);
-    if (due != at_once) sleep_until(due, loop.wake_fd(), stop_.fd());
+    if (due == at_once) continue;
+    if (due == never && set != nullptr) {
+      set->wait();
+    } else {
+      sleep_until(due, loop.wake_fd(), stop_.fd());
+    }
   }
 }
 

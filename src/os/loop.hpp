@@ -21,6 +21,9 @@ class Loop {
   virtual TimePoint turn(const Clock& clock) = 0;
   /// Readable when there is work before that time.
   [[nodiscard]] virtual int wake_fd() const = 0;
+  /// The set behind wake_fd(), if a thread may sleep in it. That saves a system call on each
+  /// wake-up.
+  virtual Poller* wake_set() { return nullptr; }
 };
 
 /// Sleeps until `due`, or until either descriptor is readable.

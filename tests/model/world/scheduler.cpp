@@ -87,6 +87,8 @@ void Scheduler::notice_wake_ups() {
   for (std::size_t index = 0; index < watched_.size(); ++index) {
     if (watched_[index].revents == 0) continue;
     Thread& thread = threads_[index];
+    // As a real thread would, so that the loop acts on what was ready now and not at its turn.
+    if (os::Poller* set = thread.loop->wake_set()) set->wait();
     thread.asleep = false;
     thread.runs_at =
         std::min(thread.runs_at, fabric_.now() + fabric_.random().up_to(habits_.wake_up));
