@@ -102,7 +102,9 @@ void Connection::on_leg_event(Side side, const cm::Event& event) {
   } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
     on_leg_failure(side, {failure_of(side), failed->failure.text.str()});
   } else if (std::holds_alternative<cm::Rejected>(event)) {
-    on_leg_failure(side, {failure_of(side), "it withdrew before the connect was complete"});
+    // So does a peer that our first messages broke, and then their completions say more.
+    on_leg_failure(side, {failure_of(side), "it withdrew before the connect was complete",
+                          /*is_guess=*/true});
   }
 }
 
