@@ -124,6 +124,8 @@ int poll_queue(ibv_cq* cq, int entries, ibv_wc* completions) {
     const FinishedSend send = ring.entries[ring.begin++ & ring.mask];
     write_completion(*next++, send.wr_id, send.opcode, 0, send.qp_num);
   }
+  // A queue of sends belongs to the other port's worker, which must not read this one's round.
+  if (queue.next_fed == nullptr) return static_cast<int>(next - completions);
   auto& device = *static_cast<NullContext*>(cq->context);
   if constexpr (interleave) {
     room = std::min(room, device.settings.batch);
