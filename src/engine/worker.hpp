@@ -28,7 +28,8 @@ class Worker final : public os::Loop {
   void wake_on(const Queue& queue) const { sleep_set_.add(queue.channel->fd); }
 
  private:
-  struct Polled {
+  /// Every turn writes it, so the heap must not put another worker's data on its line.
+  struct alignas(os::cache_line) Polled {
     ibv_cq* cq;
     const Queue* queue;
     std::uint32_t empty_polls = 0;
