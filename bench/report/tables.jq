@@ -39,6 +39,11 @@ def at_most($what; $value; $limit; $unit):
 
 def targets(rows): table(["target", "limit", "result", "verdict"]; rows);
 
+# `rows` is run once for each clock, and finds the prefix of that one's samples in `.clock`.
+def targets_on_both_clocks(rows):
+  table(["target", "limit", "instruction clock", "verdict", "wall clock", "verdict"];
+    [[{clock: ""} + . | rows], [{clock: "wall."} + . | rows]] | transpose[] | .[0] + .[1][2:]);
+
 def caption($section):
   .machine as $machine
   | "`bench/run \($section)` on \(.date), \(.runs) run\(if .runs == 1 then "" else "s" end). "
@@ -101,8 +106,8 @@ def messages:
   "![Latency in the lab](plots/latency.svg)",
   grid("doorbells a message"; "doorbells"; sizes; relays; 2),
   grid("completions a message"; "completions"; sizes; relays; 2),
-  targets(
-    def against_textbook($prefix): ratio("\($prefix).ibrelay"; "\($prefix).textbook");
+  targets_on_both_clocks(
+    def against_textbook($name): ratio("\(.clock + $name).ibrelay"; "\(.clock + $name).textbook");
     (sizes[] as [$size, $heading]
      | at_least("throughput at \($heading), against the textbook relay";
          against_textbook("messages_per_second.\($size)"); 1; " ×")),
@@ -133,10 +138,11 @@ def scale:
 def nvme:
   grid("MiB a second"; "mib_per_second"; fio_jobs; nvme_paths; 1),
   "![fio in the lab](plots/nvme.svg)",
-  targets(
+  targets_on_both_clocks(
     fio_jobs[] as [$job, $heading]
+    | "\(.clock)mib_per_second.\($job)" as $name
     | at_least("\($heading), against the gateway";
-        ratio("mib_per_second.\($job).ibrelay"; "mib_per_second.\($job).gateway"); 1; " ×"));
+        ratio("\($name).ibrelay"; "\($name).gateway"); 1; " ×"));
 
 # Payload alone: framing and headers only make the link easier to fill.
 def sizing:
