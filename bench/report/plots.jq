@@ -18,12 +18,12 @@ def plots:
      groups: [["batches of 32", bar("rate.batch_32"; 1), bar("rate.testpmd_32"; 1)],
               ["single messages", bar("rate.batch_1"; 1), bar("rate.testpmd_1"; 1)]]}}),
    (.sections.messages // empty | {
-     throughput: against_direct("Throughput (Soft-RoCE); higher is better";
+     throughput: against_direct("Throughput (Soft-RoCE, instruction clock); higher is better";
        "messages_per_second"; sizes; relays),
-     latency: against_direct("Median round trip (Soft-RoCE); lower is better";
+     latency: against_direct("Median round trip (Soft-RoCE, instruction clock); lower is better";
        "round_trip_us"; sizes; relays)}),
    (.sections.nvme // empty | {
-     nvme: against_direct("fio throughput (Soft-RoCE); higher is better";
+     nvme: against_direct("fio throughput (Soft-RoCE, instruction clock); higher is better";
        "mib_per_second"; fio_jobs; nvme_paths[1:])})]
   | add // {};
 
