@@ -28,6 +28,7 @@ std::string Simulation::run(Tally& tally) {
 }
 
 bool Simulation::has_settled() {
+  find_touched_conversations();
   for (Conversation* leader : leaders_) {
     const auto [first, last] = followers_.equal_range(leader->number);
     // An outage can swallow the disconnect too. A real host's command timeout would end its wait.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "world/world.hpp"
 
@@ -63,6 +64,7 @@ class Simulation {
   void restore_when_released(Device& device, Time deadline);
   void operate();
   void touch(std::uint32_t qp_number);
+  void find_touched_conversations();
   void touch_all();
   void touch_unfinished_connects();
 
@@ -77,6 +79,7 @@ class Simulation {
   /// No peer misbehaves and nothing fails.
   bool calm_;
   std::deque<Expectation> expectations_;
+  std::set<std::uint32_t> touched_qp_numbers_;
   /// For conversations that have yet to begin.
   Expectation outlook_;
   /// NVMe admin queues, each of which stays until its I/O queues have ended.

@@ -30,9 +30,17 @@ void Simulation::after(Duration delay, Action action) {
 }
 
 void Simulation::touch(std::uint32_t qp_number) {
-  const auto is_its_peer = [&](const Peer* peer) { return peer->remote_qp_number() == qp_number; };
+  touched_qp_numbers_.insert(qp_number);
+  find_touched_conversations();
+}
+
+/// It is called again later, because a peer may learn its leg's number only after the fault.
+void Simulation::find_touched_conversations() {
+  const auto faces_a_fault = [&](const Peer* peer) {
+    return touched_qp_numbers_.contains(peer->remote_qp_number());
+  };
   for (const Conversation& each : world_.conversations) {
-    if (is_its_peer(each.client) || std::ranges::any_of(each.servers, is_its_peer)) {
+    if (faces_a_fault(each.client) || std::ranges::any_of(each.servers, faces_a_fault)) {
       expectations_[each.number].intact = false;
     }
   }
