@@ -57,10 +57,12 @@ END
 
 case_type_of_service_marks_both_legs() {
   local wire
+  # Not 'outbound': libpcap filters its first block of packets again, without their direction.
+  local from_relay='src host (192.0.2.1 or 198.51.100.1)'
   start_route --type-of-service 104
   for wire in a b; do
     start "marked_$wire" dumpcap -q -i "port_$wire" -c 20 -w "$wire.pcap" \
-      -f 'outbound and udp port 4791 and ip[1] & 0xfc = 104'
+      -f "$from_relay and udp port 4791 and ip[1] & 0xfc = 104"
     await_log "marked_$wire" '^File:'
   done
   passes_traffic $front $back
