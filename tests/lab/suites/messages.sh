@@ -68,10 +68,14 @@ verify_with_window() {
   local size=16384 each
   each=$(short_or_long 1250 2500)
   start_route --window "$1" --max-message-size "$size"
-  # Soft-RoCE sends all that is in flight again after each pause, so overrun the window by just one.
-  local depth=$(($1 + 1))
-  start_server server $back --connections 8 --depth $depth
-  start_client client $front --connections 8 --depth $depth --messages "$each" --max-size "$size"
+  # Soft-RoCE sends all that is in flight again after each pause. On Linux 6.1 it does so ahead of
+  # every program, so a burst that outlasts the pause starves the receiver for good.
+  local depth=$(($1 < 16 ? $1 + 1 : 16)) pause=()
+  # The relay has a whole window in flight to each peer.
+  (($1 < 16)) || pause=(--rnr-timer 0)
+  start_server server $back --connections 8 --depth $depth "${pause[@]}"
+  start_client client $front --connections 8 --depth $depth "${pause[@]}" --messages "$each" \
+    --max-size "$size"
   patience=1500 finish client
   finish server
   expect_equal "$(total_of server received) $(total_of client received)" \
