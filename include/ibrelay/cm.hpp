@@ -2,6 +2,7 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <optional>
@@ -46,6 +47,12 @@ class CmId : public Handle<rdma_cm_id, rdma_destroy_id> {
 
   void bind(Address address) const;
   void listen(int backlog) const;
+  /// The timeout for a first resolve_address(), out of the whole time allowed. Linux can miss a
+  /// very quick ARP reply until the timeout, so ask briefly, and after ETIMEDOUT again for the
+  /// rest.
+  static constexpr std::chrono::milliseconds first_try_of(std::chrono::milliseconds whole) {
+    return std::clamp(whole / 4, std::chrono::milliseconds(1), std::chrono::milliseconds(50));
+  }
   /// An empty `source` leaves the choice to the routing table.
   void resolve_address(Address source, Address destination,
                        std::chrono::milliseconds timeout) const;

@@ -146,7 +146,7 @@ void Manager::obey(const Unlisten& command) { listeners_.erase(command.point); }
 void Manager::obey(const Resolve& command) {
   bool bound = false;
   try {
-    const Leg& leg =
+    Leg& leg =
         add_leg(command.leg, {CmId(channel_, port_space(command.transport)), Leg::State::dialling,
                               command.timeout, command.type_of_service});
     // Bound apart, so that a wrong source is not mistaken for an unreachable destination.
@@ -154,8 +154,10 @@ void Manager::obey(const Resolve& command) {
       bind_to(leg.id, command.source.with_partition_of(command.destination));
     }
     bound = true;
+    const Address destination = command.destination.in_port_space(leg.id->ps);
+    leg.to_resolve_again = destination;
     explaining_gids(command.destination, [&] {
-      leg.id.resolve_address({}, command.destination.in_port_space(leg.id->ps), command.timeout);
+      leg.id.resolve_address({}, destination, CmId::first_try_of(command.timeout));
     });
   } catch (const Error& error) {
     events_.emplace_back(Failed{command.leg, failure_of(error), !bound});
@@ -313,7 +315,7 @@ void Manager::on_leg_event(LegId name, Leg& leg, const Happening& happening) {
       leg.state = Leg::State::over;
       events_.emplace_back(Disconnected{name});
       break;
-    case RDMA_CM_EVENT_ADDR_ERROR: throw Error("rdma_resolve_addr", std::abs(happening.status));
+    case RDMA_CM_EVENT_ADDR_ERROR: resolve_again(leg, std::abs(happening.status)); break;
     case RDMA_CM_EVENT_ROUTE_ERROR: throw Error("rdma_resolve_route", std::abs(happening.status));
     case RDMA_CM_EVENT_MULTICAST_ERROR:
       throw Error("rdma_join_multicast", std::abs(happening.status));
@@ -322,6 +324,12 @@ void Manager::on_leg_event(LegId name, Leg& leg, const Happening& happening) {
     case RDMA_CM_EVENT_UNREACHABLE: on_refusal(name, leg, happening); break;
     default: break;
   }
+}
+
+void Manager::resolve_again(Leg& leg, int code) {
+  const std::optional<Address> destination = std::exchange(leg.to_resolve_again, std::nullopt);
+  if (code != ETIMEDOUT || !destination) throw Error("rdma_resolve_addr", code);
+  leg.id.resolve_address({}, *destination, leg.timeout);
 }
 
 void Manager::on_refusal(LegId name, Leg& leg, const Happening& happening) {

@@ -28,6 +28,8 @@ class Manager final : public Link {
     State state;
     std::chrono::milliseconds timeout{};
     std::optional<std::uint8_t> type_of_service;
+    /// The destination, until it has been given its second and longer try.
+    std::optional<Address> to_resolve_again;
     /// Set once it has asked to join one.
     std::optional<Address> group;
   };
@@ -58,6 +60,7 @@ class Manager final : public Link {
   void handle(const Happening& happening);
   void on_request(const Happening& happening);
   void on_leg_event(LegId name, Leg& leg, const Happening& happening);
+  static void resolve_again(Leg& leg, int code);
   void on_refusal(LegId name, Leg& leg, const Happening& happening);
 
   Leg& add_leg(LegId name, Leg leg);

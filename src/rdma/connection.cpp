@@ -41,8 +41,16 @@ detail::CmLink resolve_server(const Address& server, std::chrono::milliseconds t
   const auto patience = std::max(deadline.remaining(), std::chrono::milliseconds(1));
   detail::CmLink link;
   link.cm_id = CmId(link.events, RDMA_PS_TCP);
-  link.cm_id.resolve_address({}, server, patience);
-  wait_for_resolution(link.events, deadline, "rdma_resolve_addr");
+  const auto resolve_within = [&](std::chrono::milliseconds limit) {
+    link.cm_id.resolve_address({}, server, limit);
+    wait_for_resolution(link.events, deadline, "rdma_resolve_addr");
+  };
+  try {
+    resolve_within(CmId::first_try_of(patience));
+  } catch (const Error& error) {
+    if (error.code() != ETIMEDOUT || deadline.has_passed()) throw;
+    resolve_within(patience);
+  }
   link.cm_id.resolve_route(patience);
   wait_for_resolution(link.events, deadline, "rdma_resolve_route");
   return link;

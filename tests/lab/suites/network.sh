@@ -35,6 +35,29 @@ case_source_address() {
   expect_log server '^established .* peer=198.51.100.7:'
 }
 
+is_asking_for() { [[ $(ip neighbour show "$1") == *INCOMPLETE* ]]; }
+
+case_backend_is_found_with_a_cold_or_slow_arp_cache() {
+  local _
+  start_route
+  for _ in 1 2 3 4; do
+    ip neighbour flush dev port_b
+    passes_traffic $front $back --messages 1
+  done
+  # The first request goes unanswered, and the kernel repeats it only after a second.
+  start_server server on server $back --connections 1
+  ip neighbour flush dev port_b
+  defer on server sysctl -q net.ipv4.conf.port_b.arp_ignore=0
+  on server sysctl -q net.ipv4.conf.port_b.arp_ignore=8
+  start client on client lab_peer connect $front --messages 1
+  await is_asking_for 198.51.100.2
+  on server sysctl -q net.ipv4.conf.port_b.arp_ignore=0
+  finish client
+  finish server
+  expect_no_log relay 'warning'
+  expect_clean_end 5
+}
+
 case_ipv6_on_either_side_or_both() {
   add_address client port_a 2001:db8:a::2/64
   add_address relay port_a 2001:db8:a::1/64

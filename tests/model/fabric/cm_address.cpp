@@ -206,9 +206,10 @@ int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, in
   auto& resolving = *static_cast<Id*>(id);
   if (const int code = resolving.refusal(call)) return cm_result(code);
   if (const int code = start_resolving(resolving, src_addr, dst_addr)) return cm_result(code);
-  state().after(state().delay(state().timing.cm), [&resolving, timeout_ms] {
-    finish_resolving(resolving, std::chrono::milliseconds(timeout_ms));
-  });
+  const std::chrono::milliseconds timeout(timeout_ms);
+  const bool overlooked = state().timing.overlooks_arp_replies;
+  state().after(state().delay(state().timing.cm) + (overlooked ? timeout : 0ms),
+                [&resolving, timeout] { finish_resolving(resolving, timeout); });
   return 0;
 }
 

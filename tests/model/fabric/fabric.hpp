@@ -39,6 +39,8 @@ struct Timing {
   Duration flush = 20us;
   Duration cm = 100us;
   unsigned cm_loss_percent = 0;
+  /// The kernel overlooks an ARP reply that comes too quickly, and finds it only at the timeout.
+  bool overlooks_arp_replies = false;
   /// How often the fabric moves on at the start of a call.
   unsigned advance_in_call_percent = 20;
 };

@@ -51,6 +51,14 @@ TEST_CASE("balancing by address keeps each client on one backend, and uses them 
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a backend whose ARP reply the kernel overlooks is not taken for a silent one") {
+  World world(each_seed(), {.servers = 3});
+  world.fabric.timing().overlooks_arp_replies = true;
+  world.start();
+  CHECK(spread_of(world, 6) == Spread{2, 2, 2});
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("a backup serves only while every other backend is down") {
   World world(each_seed(), {.servers = 3});
   world.route().backends[0].backup = true;
