@@ -139,10 +139,12 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   expect_failure in_systemd test -e "/proc/$before"
 }
 
-# The example, as shipped, with the program where it expects it.
+# The example, with the program where it expects it. On a busy machine, an emulated CPU can take
+# longer to start that program than the example allows.
 run_keepalived() {
   install "$BUILD_DIR/ibrelay" /usr/bin/ibrelay
-  install -m 644 "$SOURCE_DIR/config/keepalived.conf" /run/keepalived.conf
+  sed 's/timeout 5$/timeout 120/' "$SOURCE_DIR/config/keepalived.conf" >/run/keepalived.conf
+  chmod 644 /run/keepalived.conf
   exec keepalived --dont-fork --log-console --no-syslog --vrrp --use-file /run/keepalived.conf
 }
 
@@ -151,8 +153,10 @@ holds_floating_address() { [[ $(ip -brief address show port_a) == *192.0.2.10/* 
 case_a_floating_address_follows_the_living_relay() {
   local guest
   start_server server on peers 198.51.100.2:7471 --connections 2
+  # Spinning workers would leave keepalived little of the guest's one CPU.
+  { cat "$SOURCE_DIR/config/floating.yaml" && echo 'spin: 0'; } >"$OUT/floating.yaml"
   for guest in relay relay2; do
-    start $guest on $guest ibrelay run --config "$SOURCE_DIR/config/floating.yaml"
+    start $guest on $guest ibrelay run --config "$OUT/floating.yaml"
     await_ready $guest
   done
   defer rm -f /usr/bin/ibrelay
