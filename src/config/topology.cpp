@@ -22,7 +22,7 @@ void check_source(const Endpoint& source, const Endpoint& target, Problems& prob
   if (is_wildcard(source) || is_loopback(source) || is_multicast(source)) {
     problems.add(source.origin,
                  fmt::format("{} is not the address of an RDMA port; give one", source.host));
-  } else if (other_family) {
+  } else if (other_family && !target.host.empty()) {
     problems.add(source.origin,
                  fmt::format("{} cannot reach {}; give a source of the same address family",
                              source.host, target.host));
@@ -72,6 +72,8 @@ void check_bridges(const std::vector<Route>& routes, Problems& problems) {
     }
     for (const auto& side : {std::pair{&route.listen, &*route.listen_source},
                              std::pair{&far.endpoint, &*far.source}}) {
+      // A group that could not be read has been reported already.
+      if (side.first->host.empty()) continue;
       const auto rival = std::ranges::find_if(joined, [&](const auto& other) {
         return same_host(*side.first, *other.first) && same_host(*side.second, *other.second);
       });
