@@ -114,7 +114,8 @@ case_zero_copy_check_catches_one_byte_read() {
 }
 
 case_stalled_receiver_stops_only_its_own_sender() {
-  start_route --window 8
+  # Larger than the receiver's queue, so that several sends wait: Linux 6.1 times a lone one out.
+  start_route --window 32
   start_server server $back --connections 2 --stall 1 --depth 16 --rnr-timer 0
   start_client stalled $front --messages 1000 --replies 0
   await has_reached stalled sent $((16 + 1))
@@ -122,7 +123,7 @@ case_stalled_receiver_stops_only_its_own_sender() {
   finish other
   pause 20
   # What the receiver and the relay have room for, less any of a batch that was taken in part.
-  (($(progress_of stalled sent) <= 16 + 8)) || fail "the stalled sender was not held up"
+  (($(progress_of stalled sent) <= 16 + 32)) || fail "the stalled sender was not held up"
   signal server USR2
   finish stalled
   finish server
