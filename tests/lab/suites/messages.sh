@@ -70,12 +70,11 @@ verify_with_window() {
   start_route --window "$1" --max-message-size "$size"
   # Soft-RoCE sends all that is in flight again after each pause. On Linux 6.1 it does so ahead of
   # every program, so a burst that outlasts the pause starves the receiver for good.
-  local depth=$(($1 < 16 ? $1 + 1 : 16)) pause=()
+  local pacing=(--depth $(($1 + 1)))
   # The relay has a whole window in flight to each peer.
-  (($1 < 16)) || pause=(--rnr-timer 0)
-  start_server server $back --connections 8 --depth $depth "${pause[@]}"
-  start_client client $front --connections 8 --depth $depth "${pause[@]}" --messages "$each" \
-    --max-size "$size"
+  (($1 < 16)) || pacing=(--depth 16 --rnr-timer 0)
+  start_server server $back --connections 8 "${pacing[@]}"
+  start_client client $front --connections 8 "${pacing[@]}" --messages "$each" --max-size "$size"
   patience=1500 finish client
   finish server
   expect_equal "$(total_of server received) $(total_of client received)" \
