@@ -46,9 +46,11 @@ def targets_on_both_clocks(rows):
 
 def caption($section):
   .machine as $machine
+  | [.samples | keys[] | select(startswith("wall.")) | ltrimstr("wall.")][0] as $on_both_clocks
   | "`bench/run \($section)` on \(.date), \(.runs) run\(if .runs == 1 then "" else "s" end)"
-    + (if .samples | keys | any(startswith("wall."))
-       then " on the wall clock and \([.runs, 5] | min) on the instruction clock. " else ". " end)
+    + (if $on_both_clocks
+       then " on the wall clock and \(samples($on_both_clocks) | length) on the instruction clock. "
+       else ". " end)
     + "Machine: \($machine.cpus) CPUs of \($machine.cpu)"
     + (if $machine.hypervisor == "" then "" else ", in a virtual machine" end)
     + "; \($machine.compiler)."
