@@ -48,8 +48,7 @@ class CmId : public Handle<rdma_cm_id, rdma_destroy_id> {
   void bind(Address address) const;
   void listen(int backlog) const;
   /// The timeout for a first resolve_address(), out of the whole time allowed. Linux can miss a
-  /// very quick ARP reply until the timeout, so ask briefly, and after ETIMEDOUT again for the
-  /// rest.
+  /// very quick ARP reply until the timeout, so ask briefly, and after ETIMEDOUT in full.
   static constexpr std::chrono::milliseconds first_try_of(std::chrono::milliseconds whole) {
     return std::clamp(whole / 4, std::chrono::milliseconds(1), std::chrono::milliseconds(50));
   }
