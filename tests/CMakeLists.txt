@@ -1,4 +1,4 @@
-find_package(Catch2 2 REQUIRED)
+find_package(Catch2 REQUIRED)
 include_directories(.)
 
 foreach(suite IN ITEMS unit cli monitoring model fuzz library lab)

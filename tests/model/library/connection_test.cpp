@@ -3,16 +3,15 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <catch2/catch.hpp>
 #include <future>
 
 #include "fabric/fabric.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay {
 namespace {
 
 using namespace std::chrono_literals;
-using Catch::Contains;
 using State = Connection::State;
 
 constexpr unsigned every_access =
@@ -20,7 +19,8 @@ constexpr unsigned every_access =
 constexpr ConnectionOptions shallow{.depths = {.send = 4, .receive = 3}};
 
 auto has_code(int code) {
-  return Catch::Predicate<Error>([code](const Error& error) { return error.code() == code; });
+  return Catch::Matchers::Predicate<Error>(
+      [code](const Error& error) { return error.code() == code; });
 }
 
 bool becomes_readable(int descriptor, std::chrono::milliseconds patience = 60s) {
@@ -32,8 +32,8 @@ bool becomes_readable(int descriptor, std::chrono::milliseconds patience = 60s) 
 struct OneDevice {
   OneDevice() { fabric.add_device(host, {.name = "dev0"}, "192.0.2.1"); }
   ~OneDevice() {
-    CHECK_THAT(fabric.take_violations(), Catch::Equals(std::vector<std::string>()));
-    CHECK_THAT(fabric.leaks(host), Catch::Equals(std::vector<std::string>()));
+    CHECK_THAT(fabric.take_violations(), Catch::Matchers::Equals(std::vector<std::string>()));
+    CHECK_THAT(fabric.leaks(host), Catch::Matchers::Equals(std::vector<std::string>()));
   }
 
   model::Fabric fabric{1};
@@ -62,19 +62,19 @@ struct Opened : Requested {
 TEST_CASE_METHOD(Requested, "private data crosses with a request and its acceptance") {
   CHECK(std::ranges::equal(server.peer_data(), greeting));
   std::vector answer(197, std::byte{9});
-  CHECK_THROWS_WITH(server.accept(answer), Contains("at most 196 bytes"));
+  CHECK_THROWS_WITH(server.accept(answer), ContainsSubstring("at most 196 bytes"));
   answer.pop_back();
   server.accept(answer);
   connecting.get();
   CHECK(std::ranges::equal(client.peer_data(), answer));
   CHECK(client.state() == State::open);
-  CHECK_THROWS_WITH(server.accept(), Contains("once"));
+  CHECK_THROWS_WITH(server.accept(), ContainsSubstring("once"));
 }
 
 TEST_CASE_METHOD(Requested, "a refusal carries its private data") {
   const std::vector reason(148, std::byte{3});
   server.reject(reason);
-  CHECK_THROWS_WITH(connecting.get(), Contains("192.0.2.1:7471 rejected the request"));
+  CHECK_THROWS_WITH(connecting.get(), ContainsSubstring("192.0.2.1:7471 rejected the request"));
   CHECK(std::ranges::equal(client.peer_data(), reason));
 }
 
@@ -84,8 +84,10 @@ TEST_CASE_METHOD(Requested, "closing a request refuses it") {
 }
 
 TEST_CASE_METHOD(OneDevice, "a connect says why it failed") {
-  CHECK_THROWS_WITH(Connection(address).connect(), Contains("check that a server listens"));
-  CHECK_THROWS_WITH(Connection(address).connect(std::vector<std::byte>(57)), Contains("56 bytes"));
+  CHECK_THROWS_WITH(Connection(address).connect(),
+                    ContainsSubstring("check that a server listens"));
+  CHECK_THROWS_WITH(Connection(address).connect(std::vector<std::byte>(57)),
+                    ContainsSubstring("56 bytes"));
   Listener silent(address);
   CHECK_THROWS_MATCHES(silent.wait_for_request(1ms), Error, has_code(ETIMEDOUT));
   CHECK_THROWS_MATCHES(Connection(address, {.timeout = 500ms}).connect(), Error,
@@ -100,7 +102,7 @@ TEST_CASE_METHOD(Opened, "a full queue refuses a post and loses nothing") {
     CHECK(server.wait_for_message(60s).value_or(Message{9}).id == id);
 
   // Those sends have left, but their completions still hold their places.
-  CHECK_THROWS_WITH(client.post_send({}), Contains("poll its completions"));
+  CHECK_THROWS_WITH(client.post_send({}), ContainsSubstring("poll its completions"));
   CHECK(client.send_room() == 0);
   server.post_receive({});
   client.wait_for_sends();
@@ -114,7 +116,7 @@ TEST_CASE_METHOD(Opened, "a request that the library refuses takes no place") {
   const RemoteMemory remote(server.allocate(16, every_access));
   CHECK_THROWS_MATCHES(client.write(client.allocate(17), remote), Error, has_code(ERANGE));
   CHECK_THROWS_MATCHES(client.read(client.allocate(17), remote), Error, has_code(ERANGE));
-  CHECK_THROWS_WITH(client.fetch_add(remote.subspan(4, 8), 1), Contains("align"));
+  CHECK_THROWS_WITH(client.fetch_add(remote.subspan(4, 8), 1), ContainsSubstring("align"));
   CHECK(client.send_room() == 4);
   CHECK(client.fetch_add(remote, 1) == 0);
 }
@@ -148,16 +150,19 @@ TEST_CASE_METHOD(Opened, "either end can use the other's memory") {
 
 TEST_CASE_METHOD(Opened, "a forbidden access closes the connection, with a reason") {
   const RemoteMemory read_only(server.allocate(8, IBV_ACCESS_REMOTE_READ));
-  CHECK_THROWS_WITH(client.write(client.allocate(8), read_only),
-                    Catch::StartsWith("write: ") && Contains("registered with the access needed"));
+  CHECK_THROWS_WITH(
+      client.write(client.allocate(8), read_only),
+      StartsWith("write: ") && ContainsSubstring("registered with the access needed"));
   CHECK(client.state() == State::closed);
   CHECK_FALSE(server.wait_for_message(60s).has_value());
 }
 
 TEST_CASE_METHOD(Opened, "a message too large for its receive fails both ends") {
   server.post_receive(server.allocate(8));
-  CHECK_THROWS_WITH(client.send(client.allocate(9)), Contains("exceed the peer's receive"));
-  CHECK_THROWS_WITH(server.wait_for_message(60s), Contains("as large as the largest message"));
+  CHECK_THROWS_WITH(client.send(client.allocate(9)),
+                    ContainsSubstring("exceed the peer's receive"));
+  CHECK_THROWS_WITH(server.wait_for_message(60s),
+                    ContainsSubstring("as large as the largest message"));
 }
 
 TEST_CASE_METHOD(Opened, "messages sent before a close still arrive") {
@@ -190,7 +195,7 @@ TEST_CASE_METHOD(OneDevice, "a send that nobody takes times out and closes the c
   Connection server = listener.wait_for_request(60s);
   server.start_accept();
   connecting.get();
-  CHECK_THROWS_WITH(server.send({}), Contains("check that the peer posts receives"));
+  CHECK_THROWS_WITH(server.send({}), ContainsSubstring("check that the peer posts receives"));
   CHECK(server.state() == State::closed);
 }
 

@@ -3,16 +3,14 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <catch2/catch.hpp>
 #include <filesystem>
 #include <optional>
 
 #include "fabric/fabric.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay {
 namespace {
-
-using Catch::Contains;
 
 /// What one receiving process holds. A context of its own stands for the process.
 struct XrcProcess {
@@ -37,8 +35,8 @@ struct XrcFabric {
   ~XrcFabric() {
     std::error_code ignored;
     std::filesystem::remove_all(folder, ignored);
-    CHECK_THAT(fabric.take_violations(), Catch::Equals(std::vector<std::string>()));
-    CHECK_THAT(fabric.leaks(host), Catch::Equals(std::vector<std::string>()));
+    CHECK_THAT(fabric.take_violations(), Catch::Matchers::Equals(std::vector<std::string>()));
+    CHECK_THAT(fabric.leaks(host), Catch::Matchers::Equals(std::vector<std::string>()));
   }
 
   static void join(const XrcSender& sender, const XrcReceivePair& receiver) {
@@ -80,7 +78,7 @@ TEST_CASE_METHOD(XrcFabric, "one XRC sender reaches every process in a domain") 
   XrcSender sender(context.get(), 2);
   join(sender, pair);
 
-  CHECK_THROWS_WITH(first.inbox.post_receive({}), Contains("the queue is full"));
+  CHECK_THROWS_WITH(first.inbox.post_receive({}), ContainsSubstring("the queue is full"));
   second.inbox.arm();
   CHECK(send(sender, second, 9) == IBV_WC_SUCCESS);
   pollfd wakeup{.fd = second.inbox.channel()->fd, .events = POLLIN};
@@ -107,14 +105,16 @@ TEST_CASE_METHOD(XrcFabric, "an XRC receive pair lives until its last holder let
 
   const std::uint32_t number = opened->qp_num;
   opened = {};
-  CHECK_THROWS_WITH(XrcReceivePair::open(heir.domain, number), Contains("a live XRC receive QP"));
+  CHECK_THROWS_WITH(XrcReceivePair::open(heir.domain, number),
+                    ContainsSubstring("a live XRC receive QP"));
 }
 
 TEST_CASE_METHOD(XrcFabric, "another file is another XRC domain") {
   const XrcProcess member(folder + "/domain");
   const XrcProcess stranger(folder + "/other");
   const XrcReceivePair pair = XrcReceivePair::create(member.domain);
-  CHECK_THROWS_WITH(XrcReceivePair::open(stranger.domain, pair->qp_num), Contains("same file"));
+  CHECK_THROWS_WITH(XrcReceivePair::open(stranger.domain, pair->qp_num),
+                    ContainsSubstring("same file"));
 
   XrcSender sender(member.context.get(), 1);
   join(sender, pair);
@@ -123,9 +123,9 @@ TEST_CASE_METHOD(XrcFabric, "another file is another XRC domain") {
 
 TEST_CASE_METHOD(XrcFabric, "an XRC domain says why it cannot be opened") {
   CHECK_THROWS_WITH(XrcDomain(Context("without_xrc").get(), folder + "/domain"),
-                    Contains("without_xrc has no XRC"));
+                    ContainsSubstring("without_xrc has no XRC"));
   CHECK_THROWS_WITH(XrcDomain(Context("with_xrc").get(), folder + "/absent/domain"),
-                    Contains("/absent/domain: No such file"));
+                    ContainsSubstring("/absent/domain: No such file"));
 }
 
 }  // namespace

@@ -158,7 +158,8 @@ TEST_CASE("a backend whose name leads to the route's own listener is not dialled
   world.start();
   CHECK(try_connecting(world).client->status() == Status::rejected);
   REQUIRE(world.logged("connection rejected").size() == 1);
-  CHECK_THAT(world.logged("connection rejected").front().field("detail"), Contains("own listener"));
+  CHECK_THAT(world.logged("connection rejected").front().field("detail"),
+             ContainsSubstring("own listener"));
   CHECK(world.finish() == "");
 }
 

@@ -59,8 +59,9 @@ TEST_CASE("a message that is too long closes its own connection, and the log say
     CHECK(close.is_abnormal_close());
     return close.text;
   };
-  CHECK_THAT(close_after(257, roomy), Contains("client") && Contains("max_message_size (256"));
-  CHECK_THAT(close_after(200, {.receive_size = 100}), Contains("server's receive buffer"));
+  CHECK_THAT(close_after(257, roomy),
+             ContainsSubstring("client") && ContainsSubstring("max_message_size (256"));
+  CHECK_THAT(close_after(200, {.receive_size = 100}), ContainsSubstring("server's receive buffer"));
   await_whole(world, bystander);
   CHECK(bystander.client->is_established());
   CHECK(world.finish() == "");

@@ -80,7 +80,7 @@ TEST_CASE("a device that refuses GIDs is named as the likely cause") {
   listen_natively(world);
   world.launch();
   REQUIRE(world.run_until([&] { return world.has_stopped(); }));
-  CHECK_THAT(world.relay().failure().value_or(""), Contains("refuses GIDs"));
+  CHECK_THAT(world.relay().failure().value_or(""), ContainsSubstring("refuses GIDs"));
 }
 
 }  // namespace ibrelay::model

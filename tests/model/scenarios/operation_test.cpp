@@ -37,7 +37,7 @@ TEST_CASE("a reload whose listener cannot be made changes nothing") {
   const CmId squatter(channel, RDMA_PS_TCP);
   squatter.bind(address_of(front_address, 9000));
   world.route().listen = endpoint_of(front_address, 9000);
-  CHECK_THAT(world.reload().error, Contains("cannot listen on 198.18.0.1:9000"));
+  CHECK_THAT(world.reload().error, ContainsSubstring("cannot listen on 198.18.0.1:9000"));
   connected(world);
   CHECK(world.status().ready);
 }

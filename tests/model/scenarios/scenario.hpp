@@ -1,14 +1,12 @@
 #pragma once
 
-#include <catch2/catch.hpp>
-
+#include "support/catch.hpp"
 #include "world/world.hpp"
 
 // Shorthand for the scenarios. Each is deterministic: run it again by name to replay it, with
 // IBRELAY_MODEL_TRACE=1 to see every event.
 namespace ibrelay::model {
 
-using Catch::Contains;
 using Ending = Script::Ending;
 using Status = Peer::Status;
 

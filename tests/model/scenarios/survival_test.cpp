@@ -28,7 +28,7 @@ TEST_CASE("a peer that forbids remote writes is told apart, with the remedy") {
   World world(each_seed());
   world.start();
   Conversation& talk = world.converse({.manners = {.allows_writes = false}});
-  CHECK_THAT(await_close(world, talk).text, Contains("keepalive: off"));
+  CHECK_THAT(await_close(world, talk).text, ContainsSubstring("keepalive: off"));
   CHECK(world.finish() == "");
 }
 
@@ -99,7 +99,7 @@ TEST_CASE("losing the last device stops the relay with a reason") {
   connected(world);
   world.fabric.remove_device(*world.front.device);
   REQUIRE(world.run_until([&] { return world.has_stopped(); }, 5s));
-  CHECK_THAT(world.relay().failure().value_or(""), Contains("last RDMA device"));
+  CHECK_THAT(world.relay().failure().value_or(""), ContainsSubstring("last RDMA device"));
   CHECK(world.finish() == "");
 }
 
@@ -110,7 +110,8 @@ TEST_CASE("a listener waits for its address") {
   world.run_for(10s);
   CHECK_FALSE(world.status().ready);
   REQUIRE(world.logged("waiting to listen").size() == 1);
-  CHECK_THAT(world.logged("waiting to listen")[0].text, Contains(std::string(front_address)));
+  CHECK_THAT(world.logged("waiting to listen")[0].text,
+             ContainsSubstring(std::string(front_address)));
   world.fabric.add_address(world.front, front_address);
   REQUIRE(world.eventually([&] { return world.status().ready; }, 2s));
   connected(world);

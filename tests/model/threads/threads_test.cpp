@@ -1,11 +1,11 @@
 // The relay's real threads on the model, in real time. Its value is in the ThreadSanitizer build,
 // which sees only the ordering that the relay's own code provides.
 
-#include <catch2/catch.hpp>
 #include <future>
 
 #include "cm/manager.hpp"
 #include "control/relay.hpp"
+#include "support/catch.hpp"
 #include "world/site.hpp"
 
 namespace ibrelay::model {

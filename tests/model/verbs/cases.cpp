@@ -1,9 +1,9 @@
 // Each case runs on the model and on Soft-RoCE, and must pass on both.
 
-#include <catch2/catch.hpp>
 #include <cstring>
 
 #include "pair.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::verbs_cases {
 namespace {

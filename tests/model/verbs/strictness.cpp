@@ -2,10 +2,9 @@
 
 #include <sys/mman.h>
 
-#include <catch2/catch.hpp>
-
 #include "on_model.hpp"
 #include "pair.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::verbs_cases {
 namespace {
@@ -23,14 +22,12 @@ constexpr ibv_send_wr unsignalled_probe{.opcode = IBV_WR_RDMA_WRITE, .send_flags
 
 }  // namespace
 
-using Catch::Contains;
-
 TEST_CASE_METHOD(Connected, "send slots are freed only by a polled completion") {
   for (int count = 0; count < 3; ++count) client.post(unsignalled_probe);
   client.post({.opcode = IBV_WR_RDMA_WRITE});
   let_things_settle();
   CHECK_THROWS(client.post(unsignalled_probe));
-  CHECK_THAT(violation(), Contains("the queue is full"));
+  CHECK_THAT(violation(), ContainsSubstring("the queue is full"));
   CHECK(client.completion().status == IBV_WC_SUCCESS);
   for (int count = 0; count < 4; ++count) client.post(unsignalled_probe);
 }
@@ -51,24 +48,24 @@ TEST_CASE_METHOD(Connected, "an overrun ruins a CQ") {
   ibv_wc completion{};
   CHECK(ibv_poll_cq(small.get(), 1, &completion) < 0);
   CHECK(is_readable(client.id->verbs->async_fd));
-  CHECK_THAT(violation(), Contains("overran"));
+  CHECK_THAT(violation(), ContainsSubstring("overran"));
 }
 
 TEST_CASE_METHOD(Connected, "a posted buffer belongs to the device") {
   client.post({.opcode = IBV_WR_SEND}, 0, 16);
   SECTION("it may not be posted to receive") {
     client.receive(1, 8, 16);
-    CHECK_THAT(violation(), Contains("before its send completed"));
+    CHECK_THAT(violation(), ContainsSubstring("before its send completed"));
   }
   SECTION("it may not be changed") {
     client.memory[3] = 'x';
     server.receive(1, 0, 16);
     std::ignore = client.completion();
-    CHECK_THAT(violation(), Contains("was changed"));
+    CHECK_THAT(violation(), ContainsSubstring("was changed"));
   }
   SECTION("it may not be deregistered") {
     client.region = {};
-    CHECK_THAT(violation(), Contains("still posted"));
+    CHECK_THAT(violation(), ContainsSubstring("still posted"));
   }
   SECTION("until its QP is in error") {
     client.qp.fail();
@@ -83,13 +80,13 @@ TEST_CASE_METHOD(Connected, "memory may not be freed while it is registered") {
   MemoryRegion region(client.domain, {page, 4096}, IBV_ACCESS_LOCAL_WRITE);
   munmap(page, 4096);
   region = {};
-  CHECK_THAT(violation(), Contains("freed while it was registered"));
+  CHECK_THAT(violation(), ContainsSubstring("freed while it was registered"));
 }
 
 TEST_CASE_METHOD(Connected, "local bounds are checked") {
   client.post({.opcode = IBV_WR_SEND}, client.memory.size() - 4, 5);
   CHECK(client.completion().status == IBV_WC_LOC_PROT_ERR);
-  CHECK_THAT(violation(), Contains("local key"));
+  CHECK_THAT(violation(), ContainsSubstring("local key"));
 }
 
 TEST_CASE_METHOD(Connected, "a post can fail in the middle of its chain") {
@@ -106,17 +103,19 @@ TEST_CASE_METHOD(Connected, "a post can fail in the middle of its chain") {
 
 TEST_CASE_METHOD(Connected, "destruction that would hang or be refused is a violation") {
   CHECK(ibv_destroy_cq(client.queue.get()) == EBUSY);
-  CHECK_THAT(violation(), Contains("still exist"));
+  CHECK_THAT(violation(), ContainsSubstring("still exist"));
   client.id.disconnect();
   const CmEvent event = server.expect(RDMA_CM_EVENT_DISCONNECTED);
   server.id = {};
-  CHECK_THAT(violation(), Contains("wait for ever"));
+  CHECK_THAT(violation(), ContainsSubstring("wait for ever"));
 }
 
 TEST_CASE_METHOD(Connected, "objects count as leaks until they are destroyed") {
-  CHECK_THAT(fabric().leaks(*model_device().host), Catch::VectorContains(std::string("2 QP")));
+  CHECK_THAT(fabric().leaks(*model_device().host),
+             Catch::Matchers::VectorContains(std::string("2 QP")));
   client.qp = {};
-  CHECK_THAT(fabric().leaks(*model_device().host), Catch::VectorContains(std::string("1 QP")));
+  CHECK_THAT(fabric().leaks(*model_device().host),
+             Catch::Matchers::VectorContains(std::string("1 QP")));
 }
 
 }  // namespace ibrelay::verbs_cases

@@ -1,7 +1,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include <catch2/catch.hpp>
 #include <fstream>
 #include <future>
 
@@ -10,6 +9,7 @@
 #include "admin/ports.hpp"
 #include "admin/systemd.hpp"
 #include "sample_status.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::admin {
 namespace {
@@ -72,12 +72,12 @@ TEST_CASE_METHOD(Scratch, "only a stale socket is replaced") {
   }
   SECTION("live") {
     const SocketFile file(socket);
-    CHECK_THROWS_WITH(SocketFile(socket), Catch::Contains("another program listens"));
+    CHECK_THROWS_WITH(SocketFile(socket), ContainsSubstring("another program listens"));
     CHECK(connected_to(socket));
   }
   SECTION("no socket") {
     std::ofstream(socket) << "precious";
-    CHECK_THROWS_WITH(SocketFile(socket), Catch::Contains("not a socket"));
+    CHECK_THROWS_WITH(SocketFile(socket), ContainsSubstring("not a socket"));
     CHECK(fs::file_size(socket) == 8);
   }
 }
@@ -89,7 +89,7 @@ TEST_CASE_METHOD(Scratch, "a malformed request is refused, and the next is answe
   const std::string deep = R"({"command":)" + std::string(4000, '[') + std::string(4000, ']') + '}';
   for (const std::string& request : std::vector<std::string>{
            "", "status", "[]", "{}", R"({"command":7})", "\xff", deep, std::string(20'000, ' ')}) {
-    CHECK_THAT(reply_from(socket, request + '\n'), Catch::Contains(R"("bad_input":true)"));
+    CHECK_THAT(reply_from(socket, request + '\n'), ContainsSubstring(R"("bad_input":true)"));
   }
   CHECK(*Client(socket).status() == service.reply);
   CHECK_THROWS_AS(Client(folder / "other.sock").status(), NoRelay);
@@ -130,21 +130,20 @@ TEST_CASE_METHOD(Scratch, "an unfinished request runs out of time") {
 }
 
 TEST_CASE("HTTP only reads, and bounds a request") {
-  using Catch::StartsWith;
   samples::FixedService service;
   const HttpServer server(Address::from_numeric("127.0.0.1", 0).value(), service);
   const auto head_of = [&](const std::string& request) {
     return reply_from(server.address(), request + "\r\n\r\n", "\r\n\r\n");
   };
   CHECK_THAT(head_of("GET /healthz?probe=1 HTTP/1.0"), StartsWith("HTTP/1.1 200"));
-  CHECK_THAT(head_of("HEAD / HTTP/1.1"), Catch::Contains("text/html"));
+  CHECK_THAT(head_of("HEAD / HTTP/1.1"), ContainsSubstring("text/html"));
   CHECK_THAT(head_of("GET /../etc/passwd HTTP/1.1"), StartsWith("HTTP/1.1 404"));
   CHECK_THAT(head_of("POST / HTTP/1.1\r\nContent-Length: 999999999"), StartsWith("HTTP/1.1 405"));
   CHECK_THAT(head_of("nonsense"), StartsWith("HTTP/1.1 400"));
   CHECK_THAT(head_of("GET /" + std::string(9000, 'a')), StartsWith("HTTP/1.1 431"));
   CHECK_THAT(head_of("GET /healthz HTTP/1.1\r\nRange: bytes=0-,0-,0-\r\nAccept-Encoding: br"),
-             Catch::Contains("Content-Length: 3\r\n"));
-  CHECK_THROWS_WITH(HttpServer(server.address(), service), Catch::Contains("set http to"));
+             ContainsSubstring("Content-Length: 3\r\n"));
+  CHECK_THROWS_WITH(HttpServer(server.address(), service), ContainsSubstring("set http to"));
 }
 
 TEST_CASE_METHOD(Scratch, "systemd hears that a start is done even while it waits for an address") {

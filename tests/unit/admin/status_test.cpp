@@ -1,4 +1,3 @@
-#include <catch2/catch.hpp>
 #include <fstream>
 #include <set>
 #include <sstream>
@@ -9,11 +8,11 @@
 #include "admin/status_text.hpp"
 #include "admin/table.hpp"
 #include "sample_status.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::admin {
 namespace {
 
-using Catch::Contains;
 using samples::status_after;
 
 std::string text_after_a_second(const control::Status& now, std::size_t most_connections = 20) {
@@ -43,35 +42,37 @@ void collect_keys(const Json& part, std::vector<std::string>& keys) {
 
 TEST_CASE("the text gives rates between two samples") {
   const std::string text = text_after_a_second(status_after(3));
-  CHECK_THAT(text, Contains("ready, up 3s; memory 1.0 GiB free of 1.0 GiB\n"));
-  CHECK_THAT(text, Contains("client  1.0 Mb/s   1.0k      3000          1/64         60"));
-  CHECK_THAT(text, Contains("denied 5") && Contains("192.0.2.2:40000") && Contains("current"));
-  CHECK_THAT(text, !Contains("  SERVER\n") && !Contains("  CLIENT\n"));
+  CHECK_THAT(text, ContainsSubstring("ready, up 3s; memory 1.0 GiB free of 1.0 GiB\n"));
+  CHECK_THAT(text, ContainsSubstring("client  1.0 Mb/s   1.0k      3000          1/64         60"));
+  CHECK_THAT(text, ContainsSubstring("denied 5") && ContainsSubstring("192.0.2.2:40000") &&
+                       ContainsSubstring("current"));
+  CHECK_THAT(text, !ContainsSubstring("  SERVER\n") && !ContainsSubstring("  CLIENT\n"));
 }
 
 TEST_CASE("the slow side is opposite the sender that has no credit") {
   control::Status status = status_after(2);
   SECTION("now") {
     status.connections[0].credits.client.in_use = 64;
-    CHECK_THAT(text_after_a_second(status), Contains("  SERVER\n"));
+    CHECK_THAT(text_after_a_second(status), ContainsSubstring("  SERVER\n"));
     status.connections[0].credits.server.in_use = 64;
-    CHECK_THAT(text_after_a_second(status), Contains("  BOTH\n"));
+    CHECK_THAT(text_after_a_second(status), ContainsSubstring("  BOTH\n"));
   }
   SECTION("between the samples") {
     status.routes[0].totals.from.server.window_full = 1;
-    CHECK_THAT(text_after_a_second(status), Contains("  CLIENT\n"));
+    CHECK_THAT(text_after_a_second(status), ContainsSubstring("  CLIENT\n"));
   }
   SECTION("or else the staging memory") {
     status.routes[0].totals.staging_waits = 1;
-    CHECK_THAT(text_after_a_second(status), Contains("  STAGING\n"));
+    CHECK_THAT(text_after_a_second(status), ContainsSubstring("  STAGING\n"));
   }
 }
 
 TEST_CASE("a short list of connections keeps those that are held up") {
   control::Status status = status_after(2);
   status.connections.push_back({.id = 8, .backend = "stuck", .state = "open", .credits = {{4, 4}}});
-  CHECK_THAT(text_after_a_second(status, 1),
-             Contains("stuck") && !Contains("192.0.2.2:40000") && Contains("and 1 more"));
+  CHECK_THAT(text_after_a_second(status, 1), ContainsSubstring("stuck") &&
+                                                 !ContainsSubstring("192.0.2.2:40000") &&
+                                                 ContainsSubstring("and 1 more"));
 }
 
 TEST_CASE("a table aligns any text, and passes on no control character") {
@@ -86,11 +87,14 @@ TEST_CASE("metrics keep integers exact and escape labels") {
   status.routes[0].totals.from.client.bytes = UINT64_MAX;
   status.routes[0].totals.drops["too_large"] = 4;
   const std::string metrics = to_metrics(to_status_json(status, true));
-  CHECK_THAT(metrics, Contains(R"(,cause="too_large"} 4)"));
-  CHECK_THAT(metrics, Contains(R"(ibrelay_message_bytes_total{route="a\"b\\c\nd",from="client"} )"
+  CHECK_THAT(metrics, ContainsSubstring(R"(,cause="too_large"} 4)"));
+  CHECK_THAT(metrics,
+             ContainsSubstring(R"(ibrelay_message_bytes_total{route="a\"b\\c\nd",from="client"} )"
                                "18446744073709551615\n"));
-  CHECK_THAT(metrics, Contains(R"(,reason="denied"} 5)") && Contains("\nibrelay_ready 1\n"));
-  CHECK_THAT(metrics, !Contains("192.0.2.2") && !Contains("\nibrelay_locked_memory_limit_bytes"));
+  CHECK_THAT(metrics, ContainsSubstring(R"(,reason="denied"} 5)") &&
+                          ContainsSubstring("\nibrelay_ready 1\n"));
+  CHECK_THAT(metrics, !ContainsSubstring("192.0.2.2") &&
+                          !ContainsSubstring("\nibrelay_locked_memory_limit_bytes"));
 }
 
 TEST_CASE("merging sums counts, and keeps the current engine's settings and health") {
@@ -114,14 +118,14 @@ TEST_CASE("merging sums counts, and keeps the current engine's settings and heal
   CHECK(route["backends"][0]["up"] == true);
   CHECK(whole["connections"].size() == 2);
   CHECK(whole["ports"].size() == 1);
-  CHECK_THAT(to_status_text(whole, whole, 20), Contains("retiring"));
+  CHECK_THAT(to_status_text(whole, whole, 20), ContainsSubstring("retiring"));
 
   std::istringstream metrics(to_metrics(whole));
   std::set<std::string> series;
   for (std::string line; std::getline(metrics, line);) {
     if (!series.insert(line.substr(0, line.rfind(' '))).second) FAIL("twice: " << line);
   }
-  CHECK_THAT(metrics.str(), Contains(R"(ibrelay_worker_legs{engine="1",worker="0")"));
+  CHECK_THAT(metrics.str(), ContainsSubstring(R"(ibrelay_worker_legs{engine="1",worker="0")"));
 }
 
 TEST_CASE("a route that only an older engine has counts as removed") {

@@ -1,15 +1,12 @@
 #include "cm/switchboard.hpp"
 
-#include <catch2/catch.hpp>
-
 #include "cm/greeting.hpp"
 #include "cm/remote_manager.hpp"
 #include "os/child.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::cm {
 namespace {
-
-using Catch::Contains;
 
 template <typename Kind, typename Messages>
 std::vector<Kind> only(const Messages& messages) {
@@ -133,18 +130,19 @@ TEST_CASE_METHOD(Exchange, "a dead engine's legs are closed, and new clients wai
 TEST_CASE("an engine stops when its supervisor has gone") {
   const os::SteadyClock clock;
   RemoteManager manager(os::socket_pair(SOCK_SEQPACKET).first, clock);
-  CHECK_THROWS_WITH(manager.receive(), Contains("the supervisor has gone"));
+  CHECK_THROWS_WITH(manager.receive(), ContainsSubstring("the supervisor has gone"));
 }
 
 TEST_CASE("a greeting tells a compatible engine from a silent, dead or different one") {
   auto [ours, theirs] = os::socket_pair(SOCK_SEQPACKET);
   const auto await = [&socket = ours] { return await_greeting(socket.get(), {}); };
-  CHECK_THROWS_WITH(await(), Contains("said nothing"));
+  CHECK_THROWS_WITH(await(), ContainsSubstring("said nothing"));
   send_greeting(theirs.get());
   CHECK(await());
   const std::array<std::uint32_t, 3> other_layout{link_version, 1, 1};
   REQUIRE(::send(theirs.get(), &other_layout, sizeof(other_layout), 0) > 0);
-  CHECK_THROWS_WITH(await(), Contains("incompatible") && Contains("another layout"));
+  CHECK_THROWS_WITH(await(),
+                    ContainsSubstring("incompatible") && ContainsSubstring("another layout"));
   theirs = {};
   CHECK_FALSE(await());
 }

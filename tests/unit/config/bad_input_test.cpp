@@ -1,24 +1,22 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <catch2/catch.hpp>
 
 #include "config/node.hpp"
 #include "config/topology.hpp"
 #include "support.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::config::testing {
 namespace {
-
-using Catch::Contains;
-using Catch::StartsWith;
 
 /// The input, and a part of the message that it must give.
 using Cases = std::vector<std::pair<std::string, std::string>>;
 
 void check_one_problem(const std::string& yaml, const std::string& start, const std::string& part) {
   CAPTURE(yaml.substr(0, 300));
-  CHECK_THAT(refusal(yaml), StartsWith(start) && Contains(part) && !Contains("\n"));
+  CHECK_THAT(refusal(yaml),
+             StartsWith(start) && ContainsSubstring(part) && !ContainsSubstring("\n"));
 }
 
 std::string repeated(const std::string& text, std::size_t times) {
@@ -247,7 +245,7 @@ TEST_CASE("a wildcard listener may not point at an address of its own machine") 
   Problems problems;
   check_topology(config, Address::resolve("192.0.2.1", 0), problems);
   CHECK_THAT(complaint_of([&] { problems.throw_if_any(); }),
-             StartsWith("relay.yaml:2: to: ") && Contains("points at itself"));
+             StartsWith("relay.yaml:2: to: ") && ContainsSubstring("points at itself"));
 }
 
 TEST_CASE("an interface that this machine lacks is a problem only when names are looked up") {
@@ -306,17 +304,18 @@ TEST_CASE("the list of problems is bounded") {
 TEST_CASE("a file that cannot be read is named with the cause") {
   CHECK_THAT(complaint_of([] { read(read_source("/absent.yaml")); }),
              StartsWith("/absent.yaml: cannot be read (No such file"));
-  CHECK_THAT(complaint_of([] { read(read_source("/")); }), Contains("Is a directory"));
-  CHECK_THAT(complaint_of([] { read(read_source("/dev/zero")); }), Contains("larger than"));
+  CHECK_THAT(complaint_of([] { read(read_source("/")); }), ContainsSubstring("Is a directory"));
+  CHECK_THAT(complaint_of([] { read(read_source("/dev/zero")); }),
+             ContainsSubstring("larger than"));
 }
 
 TEST_CASE("a bad flag is named as a flag") {
   const std::vector<Flag> flags{
       {"--to", "{adress: 'b:1'}"}, {"--window", "0"}, {"--spin", "0"}, {"--spin", "0"}};
   CHECK_THAT(complaint_of([&] { read(read_source("", flags)); }),
-             Contains("--spin: given twice") && Contains("--listen: missing") &&
-                 Contains("--to: \"adress\": unknown key; did you mean address?") &&
-                 Contains("--window: \"0\" is not a whole number from 1 to 16384"));
+             ContainsSubstring("--spin: given twice") && ContainsSubstring("--listen: missing") &&
+                 ContainsSubstring("--to: \"adress\": unknown key; did you mean address?") &&
+                 ContainsSubstring("--window: \"0\" is not a whole number from 1 to 16384"));
   CHECK_THAT(complaint_of([] {
                parse(route_with({}), "f", {{"--window", "8"}});
              }),

@@ -1,4 +1,3 @@
-#include <catch2/catch.hpp>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -6,6 +5,7 @@
 #include "config/key.hpp"
 #include "config/units.hpp"
 #include "support.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::config::testing {
 

@@ -1,13 +1,11 @@
 #include "doctor/checks.hpp"
+#include "support/catch.hpp"
 
-#include <catch2/catch.hpp>
 #include <cstdlib>
 #include <fstream>
 
 namespace ibrelay::doctor {
 namespace {
-
-using Catch::Contains;
 
 /// A healthy machine in a scratch folder, with an InfiniBand card `ib` and a RoCE card `roce`.
 class FakeMachine {
@@ -69,8 +67,8 @@ class FakeMachine {
     for (const Finding& finding : report.findings()) {
       if (finding.verdict == Verdict::ok) continue;
       CHECK(finding.verdict == verdict);
-      CHECK_THAT(finding.subject + ": " + finding.text, Contains(text));
-      CHECK_THAT(finding.fix, Contains(fix));
+      CHECK_THAT(finding.subject + ": " + finding.text, ContainsSubstring(text));
+      CHECK_THAT(finding.fix, ContainsSubstring(fix));
     }
   }
 
@@ -151,8 +149,9 @@ TEST_CASE_METHOD(FakeMachine, "a fault of a device comes with its fix") {
 TEST_CASE_METHOD(FakeMachine, "a virtual function has no PCIe link or NUMA node to report") {
   write_card("ib/device/current_link_width", "0");
   write_card("ib/device/numa_node", "-1");
-  CHECK_THAT(examine().to_string(), Contains("ib: usable; on no particular NUMA node") &&
-                                        !Contains("ib: PCIe") && Contains("0 warnings"));
+  CHECK_THAT(examine().to_string(), ContainsSubstring("ib: usable; on no particular NUMA node") &&
+                                        !ContainsSubstring("ib: PCIe") &&
+                                        ContainsSubstring("0 warnings"));
 }
 
 TEST_CASE_METHOD(FakeMachine, "a fault of a port comes with its fix") {

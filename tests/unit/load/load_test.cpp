@@ -1,13 +1,12 @@
-#include <catch2/catch.hpp>
 #include <optional>
 
 #include "load/report.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::load {
 namespace {
 
 using namespace std::chrono_literals;
-using Catch::Contains;
 using Sizes = std::vector<std::uint64_t>;
 
 std::optional<Fault> fault_in(std::span<const std::byte> message, const Plan& plan,
@@ -65,7 +64,7 @@ TEST_CASE("a hello carries the plan, and a strange one is refused") {
   }
   CHECK_THROWS_AS(read_hello(std::span(message).first(hello_size - 1)), FaultFound);
   message[1] = std::byte{2};
-  CHECK_THROWS_WITH(read_hello(message), Contains("same version"));
+  CHECK_THROWS_WITH(read_hello(message), ContainsSubstring("same version"));
   for (const std::uint64_t size : {header_size - 1, max_message_size + 1}) {
     write_hello(message, {.size = size});
     CHECK_THROWS_AS(read_hello(message), FaultFound);
@@ -88,10 +87,10 @@ TEST_CASE("sizes are lists and doubling ranges") {
   CHECK(parse_sizes("4k, 64 ,4096") == Sizes{64, 4096});
   CHECK(parse_sizes("256..1KiB,8") == Sizes{8, 256, 512, 1024});
   CHECK(parse_sizes("100..300") == Sizes{100, 200, 300});
-  CHECK_THROWS_WITH(parse_sizes("1k..64"), Contains("smaller size first"));
-  CHECK_THROWS_WITH(parse_sizes("8..1G,9..1G,10..1G,11..1G"), Contains("at most 100"));
+  CHECK_THROWS_WITH(parse_sizes("1k..64"), ContainsSubstring("smaller size first"));
+  CHECK_THROWS_WITH(parse_sizes("8..1G,9..1G,10..1G,11..1G"), ContainsSubstring("at most 100"));
   for (const char* text : {"", "64,", "7", "2G", "big", "64..", "-1"}) {
-    CHECK_THROWS_WITH(parse_sizes(text), Contains("1GiB"));
+    CHECK_THROWS_WITH(parse_sizes(text), ContainsSubstring("1GiB"));
   }
 }
 

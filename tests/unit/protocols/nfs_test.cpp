@@ -1,11 +1,10 @@
-#include <catch2/catch.hpp>
 
 #include "conversation.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::protocols::testing::nfs {
 namespace {
 
-using Catch::Contains;
 using Lengths = std::vector<std::uint32_t>;
 
 constexpr const char* yes = "00000001";
@@ -161,17 +160,18 @@ TEST_CASE("a malformed NFS call is a fault") {
   const auto fault = [&](std::initializer_list<std::string> lists) {
     return nfs.fault_of(call(lists));
   };
-  CHECK_THAT(nfs.fault_of(with(call({no, no, no}), 4, "00000002")), Contains("version"));
-  CHECK_THAT(nfs.fault_of(with(call({no, no, no}), 12, "00000002")), Contains("type"));
-  CHECK_THAT(nfs.fault_of(as_nomsg(call({no, no, no}))), Contains("no chunk"));
-  CHECK_THAT(nfs.fault_of(part(call({no, no, no}), 0, 35)), Contains("too short"));
-  CHECK_THAT(fault({"00000002", no, no}), Contains("neither 0 nor 1"));
-  CHECK_THAT(fault({no, no, "01000000"}), Contains("neither 0 nor 1"));
-  CHECK_THAT(fault({yes, "00000002", segment, no, no, no}), Contains("multiple of 4"));
-  CHECK_THAT(fault({no, yes, "ffffffff", segment, no, no}), Contains("past the end"));
-  CHECK_THAT(fault({no, repeat("00000001 00000000", 8), no, no}), Contains("7 Write chunks"));
+  CHECK_THAT(nfs.fault_of(with(call({no, no, no}), 4, "00000002")), ContainsSubstring("version"));
+  CHECK_THAT(nfs.fault_of(with(call({no, no, no}), 12, "00000002")), ContainsSubstring("type"));
+  CHECK_THAT(nfs.fault_of(as_nomsg(call({no, no, no}))), ContainsSubstring("no chunk"));
+  CHECK_THAT(nfs.fault_of(part(call({no, no, no}), 0, 35)), ContainsSubstring("too short"));
+  CHECK_THAT(fault({"00000002", no, no}), ContainsSubstring("neither 0 nor 1"));
+  CHECK_THAT(fault({no, no, "01000000"}), ContainsSubstring("neither 0 nor 1"));
+  CHECK_THAT(fault({yes, "00000002", segment, no, no, no}), ContainsSubstring("multiple of 4"));
+  CHECK_THAT(fault({no, yes, "ffffffff", segment, no, no}), ContainsSubstring("past the end"));
+  CHECK_THAT(fault({no, repeat("00000001 00000000", 8), no, no}),
+             ContainsSubstring("7 Write chunks"));
   CHECK_THAT(fault({yes, no, segment, no, no, yes, "00000040", repeat(segment, 64)}),
-             Contains("64 segments"));
+             ContainsSubstring("64 segments"));
 
   const Message whole =
       as_nomsg(call({yes, no, segment, no, yes, yes, segment, no, yes, yes, segment}));
@@ -192,23 +192,27 @@ TEST_CASE("an NFS reply that claims more than was offered is a fault") {
   };
   CHECK(fault({no, yes, "00000002", full, empty, no, no}).empty());
   CHECK_THAT(fault({no, yes, yes, "000000a1 00000009 0000000000001000", no, no}),
-             Contains("more bytes"));
-  CHECK_THAT(fault({no, yes, "00000002", full, full, no, no}), Contains("more bytes"));
-  CHECK_THAT(fault({no, yes, "00000003", full, empty, empty, no, no}), Contains("did not offer"));
-  CHECK_THAT(fault({no, yes, no, yes, yes, full, no, no}), Contains("did not offer"));
-  CHECK_THAT(fault({no, no, yes, yes, full}), Contains("did not offer"));
-  CHECK_THAT(fault({yes, no, full, no, no, no}), Contains("Read chunk"));
-  CHECK_THAT(fault({no, yes, "00000002", full}), Contains("past the end"));
-  CHECK_THAT(nfs.answer(read, Message(19)), Contains("too short"));
+             ContainsSubstring("more bytes"));
+  CHECK_THAT(fault({no, yes, "00000002", full, full, no, no}), ContainsSubstring("more bytes"));
+  CHECK_THAT(fault({no, yes, "00000003", full, empty, empty, no, no}),
+             ContainsSubstring("did not offer"));
+  CHECK_THAT(fault({no, yes, no, yes, yes, full, no, no}), ContainsSubstring("did not offer"));
+  CHECK_THAT(fault({no, no, yes, yes, full}), ContainsSubstring("did not offer"));
+  CHECK_THAT(fault({yes, no, full, no, no, no}), ContainsSubstring("Read chunk"));
+  CHECK_THAT(fault({no, yes, "00000002", full}), ContainsSubstring("past the end"));
+  CHECK_THAT(nfs.answer(read, Message(19)), ContainsSubstring("too short"));
 }
 
 TEST_CASE("NFS settings that cannot work are named") {
   const auto check = find("nfs")->check;
   constexpr std::uint64_t smallest = std::uint64_t{2112} * 1024;
   CHECK(check({.staging_size = smallest, .max_queue_depth = 1}).empty());
-  CHECK_THAT(check({.staging_size = smallest - 1, .max_queue_depth = 1}), Contains("2112KiB"));
-  CHECK_THAT(check({.staging_size = smallest, .max_queue_depth = 0}), Contains("1 to 1024"));
-  CHECK_THAT(check({.staging_size = smallest, .max_queue_depth = 1025}), Contains("1 to 1024"));
+  CHECK_THAT(check({.staging_size = smallest - 1, .max_queue_depth = 1}),
+             ContainsSubstring("2112KiB"));
+  CHECK_THAT(check({.staging_size = smallest, .max_queue_depth = 0}),
+             ContainsSubstring("1 to 1024"));
+  CHECK_THAT(check({.staging_size = smallest, .max_queue_depth = 1025}),
+             ContainsSubstring("1 to 1024"));
 }
 
 }  // namespace ibrelay::protocols::testing::nfs

@@ -1,13 +1,11 @@
 #include <fmt/core.h>
 
-#include <catch2/catch.hpp>
-
 #include "conversation.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::protocols::testing::nvme_of {
 namespace {
 
-using Catch::Contains;
 using Lengths = std::vector<std::uint32_t>;
 
 const Protocol& nvme() { return *find("nvme-of"); }
@@ -131,7 +129,7 @@ TEST_CASE("a bad NVMe connect request is rejected with the status that a target 
   const Conversation host = connect(private_data);
   REQUIRE(host.opening.adapter == nullptr);
   CHECK(host.opening.rejection == hex(fmt::format("0000 {:02x}00", status)));
-  CHECK_THAT(host.opening.fault, Contains(reason));
+  CHECK_THAT(host.opening.fault, ContainsSubstring(reason));
 }
 
 TEST_CASE("NVMe private data must be long enough, both ways") {
@@ -188,7 +186,7 @@ TEST_CASE("fused NVMe commands travel as a pair") {
   CHECK(io.ask(compare).request.joins_next);
   CHECK_FALSE(io.ask(with(command("01", 512), 1, "42")).request.joins_next);
   CHECK(io.ask(compare).request.joins_next);
-  CHECK_THAT(io.fault_of(compare), Contains("fused"));
+  CHECK_THAT(io.fault_of(compare), ContainsSubstring("fused"));
 }
 
 TEST_CASE("a malformed or oversized NVMe message is a fault") {
@@ -196,31 +194,34 @@ TEST_CASE("a malformed or oversized NVMe message is a fault") {
   const auto inline_write = [](const std::string& offset_and_length) {
     return with(with(command("01", 0, "01"), 24, offset_and_length), 64, Message(16));
   };
-  CHECK_THAT(io.fault_of(Message(63)), Contains("under 64 bytes"));
-  CHECK_THAT(io.fault_of(command("01", 512, "31")), Contains("neither keyed nor inline"));
-  CHECK_THAT(io.fault_of(command("01", 512, "00")), Contains("neither keyed nor inline"));
-  CHECK_THAT(io.fault_of(command("03", 512)), Contains("both ways"));
+  CHECK_THAT(io.fault_of(Message(63)), ContainsSubstring("under 64 bytes"));
+  CHECK_THAT(io.fault_of(command("01", 512, "31")), ContainsSubstring("neither keyed nor inline"));
+  CHECK_THAT(io.fault_of(command("01", 512, "00")), ContainsSubstring("neither keyed nor inline"));
+  CHECK_THAT(io.fault_of(command("03", 512)), ContainsSubstring("both ways"));
   CHECK(io.fault_of(command("02", 0x20800)).empty());
-  CHECK_THAT(io.fault_of(command("02", 0x20801)), Contains("max_io_size"));
-  CHECK_THAT(admin_queue().fault_of(command("02", 0x20001)), Contains("max_io_size"));
+  CHECK_THAT(io.fault_of(command("02", 0x20801)), ContainsSubstring("max_io_size"));
+  CHECK_THAT(admin_queue().fault_of(command("02", 0x20001)), ContainsSubstring("max_io_size"));
   CHECK(io.fault_of(inline_write("0800000000000000 08000000")).empty());
-  CHECK_THAT(io.fault_of(inline_write("0800000000000000 09000000")), Contains("past the end"));
-  CHECK_THAT(io.fault_of(inline_write("ffffffffffffffff 02000000")), Contains("past the end"));
+  CHECK_THAT(io.fault_of(inline_write("0800000000000000 09000000")),
+             ContainsSubstring("past the end"));
+  CHECK_THAT(io.fault_of(inline_write("ffffffffffffffff 02000000")),
+             ContainsSubstring("past the end"));
 
   Exchange read = io.ask(command("02", 512));
-  CHECK_THAT(io.answer(read, Message(15)), Contains("not 16 bytes"));
-  CHECK_THAT(io.answer(read, Message(17)), Contains("not 16 bytes"));
+  CHECK_THAT(io.answer(read, Message(15)), ContainsSubstring("not 16 bytes"));
+  CHECK_THAT(io.answer(read, Message(17)), ContainsSubstring("not 16 bytes"));
 }
 
 TEST_CASE("an admin command that the adapter could not patch is a fault") {
   const Conversation admin = admin_queue();
-  CHECK_THAT(admin.fault_of(with(identify(), 32, "ff0f00")), Contains("4096 bytes"));
-  CHECK_THAT(admin.fault_of(with(identify(), 32, "000000")), Contains("4096 bytes"));
-  CHECK_THAT(admin.fault_of(read_log(1026, 1024)), Contains("multiple of 4"));
-  CHECK_THAT(admin.fault_of(with(read_log(0, 1024), 58, "80")), Contains("multiple of 4"));
-  CHECK_THAT(admin.fault_of(with(read_log(0, 1024), 42, "fe00")), Contains("as its buffer"));
+  CHECK_THAT(admin.fault_of(with(identify(), 32, "ff0f00")), ContainsSubstring("4096 bytes"));
+  CHECK_THAT(admin.fault_of(with(identify(), 32, "000000")), ContainsSubstring("4096 bytes"));
+  CHECK_THAT(admin.fault_of(read_log(1026, 1024)), ContainsSubstring("multiple of 4"));
+  CHECK_THAT(admin.fault_of(with(read_log(0, 1024), 58, "80")), ContainsSubstring("multiple of 4"));
+  CHECK_THAT(admin.fault_of(with(read_log(0, 1024), 42, "fe00")),
+             ContainsSubstring("as its buffer"));
   CHECK_THAT(admin.fault_of(with(with(read_log(0, 4), 32, "000000"), 42, "ffffffff")),
-             Contains("as its buffer"));
+             ContainsSubstring("as its buffer"));
 }
 
 TEST_CASE("an NVMe controller's queues are lowered, never raised") {
@@ -263,7 +264,7 @@ TEST_CASE("an NVMe controller's identity is lowered, never raised") {
   CHECK(data_of(admin, identify(), large) == with(limit, 77, "01"));
   REQUIRE(admin.answer(capabilities, completion("ff03010f2000 55 00")).empty());
   Exchange huge_pages = admin.ask(identify());
-  CHECK_THAT(admin.answer(huge_pages, completion()), Contains("max_io_size"));
+  CHECK_THAT(admin.answer(huge_pages, completion()), ContainsSubstring("max_io_size"));
 }
 
 TEST_CASE("Connect names the group, and a discovery controller gives its reservation back") {
@@ -354,8 +355,8 @@ TEST_CASE("a discovery entry without a route stays, and is reported once") {
                               entry("198.51.100.2", "4420x")});
   CHECK(data_of(admin, read_log(0, log.size()), log) == log);
   REQUIRE(admin.warnings.size() == 2);
-  CHECK_THAT(admin.warnings[0], Contains("198.51.100.2:4421, which has no route"));
-  CHECK_THAT(admin.warnings[1], Contains("not IP"));
+  CHECK_THAT(admin.warnings[0], ContainsSubstring("198.51.100.2:4421, which has no route"));
+  CHECK_THAT(admin.warnings[1], ContainsSubstring("not IP"));
 
   for (int port = 1; port <= 20; ++port) {
     data_of(admin, read_log(1024, 1024), entry("198.51.100.9", std::to_string(port)));
@@ -367,13 +368,13 @@ TEST_CASE("NVMe settings that cannot work are named") {
   const auto check = nvme().check;
   CHECK(check({16384, 1, 4, 8192}).empty());
   CHECK(check({16 << 20, 128, 1024, 8 << 20}).empty());
-  CHECK_THAT(check({16383, 1, 4, 8192}), Contains("staging_size must be at least 16KiB"));
-  CHECK_THAT(check({16384, 0, 4, 8192}), Contains("max_io_queues"));
-  CHECK_THAT(check({16384, 129, 4, 8192}), Contains("max_io_queues"));
-  CHECK_THAT(check({16384, 1, 3, 8192}), Contains("max_queue_depth"));
-  CHECK_THAT(check({16384, 1, 1025, 8192}), Contains("max_queue_depth"));
+  CHECK_THAT(check({16383, 1, 4, 8192}), ContainsSubstring("staging_size must be at least 16KiB"));
+  CHECK_THAT(check({16384, 0, 4, 8192}), ContainsSubstring("max_io_queues"));
+  CHECK_THAT(check({16384, 129, 4, 8192}), ContainsSubstring("max_io_queues"));
+  CHECK_THAT(check({16384, 1, 3, 8192}), ContainsSubstring("max_queue_depth"));
+  CHECK_THAT(check({16384, 1, 1025, 8192}), ContainsSubstring("max_queue_depth"));
   for (const std::uint32_t size : {4096U, 12288U, 16U << 20}) {
-    CHECK_THAT(check({1 << 30, 1, 4, size}), Contains("power of two from 8KiB to 8MiB"));
+    CHECK_THAT(check({1 << 30, 1, 4, size}), ContainsSubstring("power of two from 8KiB to 8MiB"));
   }
 }
 

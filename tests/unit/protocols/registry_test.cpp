@@ -1,6 +1,6 @@
-#include <catch2/catch.hpp>
 
 #include "conversation.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::protocols::testing {
 

@@ -1,11 +1,9 @@
-#include <catch2/catch.hpp>
 
 #include "conversation.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay::protocols::testing::rping {
 namespace {
-
-using Catch::Contains;
 
 Conversation connect() { return {*find("rping"), {.settings = {.staging_size = 65536}}, {}}; }
 
@@ -30,21 +28,21 @@ TEST_CASE("rping pulls and pushes in turn") {
 
 TEST_CASE("a bad rping message is a fault") {
   Conversation rping = connect();
-  CHECK_THAT(rping.fault_of(advert("000040")), Contains("not 16 bytes"));
-  CHECK_THAT(rping.fault_of(advert("00000040 00")), Contains("not 16 bytes"));
-  CHECK_THAT(rping.fault_of(advert("00000000")), Contains("1 to 65535"));
-  CHECK_THAT(rping.fault_of(advert("00010000")), Contains("1 to 65535"));
+  CHECK_THAT(rping.fault_of(advert("000040")), ContainsSubstring("not 16 bytes"));
+  CHECK_THAT(rping.fault_of(advert("00000040 00")), ContainsSubstring("not 16 bytes"));
+  CHECK_THAT(rping.fault_of(advert("00000000")), ContainsSubstring("1 to 65535"));
+  CHECK_THAT(rping.fault_of(advert("00010000")), ContainsSubstring("1 to 65535"));
 
   Exchange ping;
-  CHECK_THAT(rping.answer(ping, Message(16)), Contains("server spoke out of turn"));
+  CHECK_THAT(rping.answer(ping, Message(16)), ContainsSubstring("server spoke out of turn"));
   ping = rping.ask(advert());
-  CHECK_THAT(rping.fault_of(advert()), Contains("client spoke out of turn"));
-  CHECK_THAT(rping.answer(ping, Message(15)), Contains("not 16 bytes"));
+  CHECK_THAT(rping.fault_of(advert()), ContainsSubstring("client spoke out of turn"));
+  CHECK_THAT(rping.answer(ping, Message(15)), ContainsSubstring("not 16 bytes"));
 }
 
 TEST_CASE("rping needs staging for its largest buffer") {
   CHECK(find("rping")->check({.staging_size = 65536}).empty());
-  CHECK_THAT(find("rping")->check({.staging_size = 65535}), Contains("at least 64KiB"));
+  CHECK_THAT(find("rping")->check({.staging_size = 65535}), ContainsSubstring("at least 64KiB"));
 }
 
 }  // namespace ibrelay::protocols::testing::rping

@@ -1,16 +1,14 @@
 #include "ibrelay/memory.hpp"
 
-#include <catch2/catch.hpp>
 #include <limits>
 #include <random>
 #include <vector>
 
 #include "ibrelay/masked.hpp"
+#include "support/catch.hpp"
 
 namespace ibrelay {
 namespace {
-
-using Catch::Contains;
 
 constexpr std::uint64_t all_bits = std::numeric_limits<std::uint64_t>::max();
 
@@ -97,7 +95,7 @@ TEST_CASE("a part of memory lies within the whole") {
   CHECK(remote.subspan(40, 60) == RemoteMemory(0x1028, 60, 2));
   CHECK(remote.subspan(100, 0).size() == 0);
   CHECK_THROWS_WITH(remote.subspan(40, 20).subspan(1, 20),
-                    Contains("20 bytes at offset 1 do not fit in memory of 20 bytes"));
+                    ContainsSubstring("20 bytes at offset 1 do not fit in memory of 20 bytes"));
 
   using Range = std::pair<std::uint64_t, std::uint64_t>;
   for (const auto& range : {Range{0, 101}, {41, 60}, {101, 0}, {1, all_bits}, {all_bits, 2}}) {
@@ -109,8 +107,8 @@ TEST_CASE("a part of memory lies within the whole") {
 TEST_CASE("an atomic word is whole and aligned") {
   const RemoteMemory remote(0x1004, 20, 9);
   CHECK(remote.word(12) == RemoteMemory(0x1010, 8, 9));
-  CHECK_THROWS_WITH(remote.word(0), Contains("align"));
-  CHECK_THROWS_WITH(remote.subspan(0, 19).word(12), Contains("do not fit"));
+  CHECK_THROWS_WITH(remote.word(0), ContainsSubstring("align"));
+  CHECK_THROWS_WITH(remote.subspan(0, 19).word(12), ContainsSubstring("do not fit"));
 }
 
 TEST_CASE("a handle travels as twenty bytes in network order") {
@@ -122,8 +120,10 @@ TEST_CASE("a handle travels as twenty bytes in network order") {
   std::vector<std::byte> padded(encoded.begin(), encoded.end());
   padded.resize(196);
   CHECK(RemoteMemory::decode(padded) == handle);
-  CHECK_THROWS_WITH(RemoteMemory::decode(std::span(encoded).first(19)), Contains("19 came"));
-  CHECK_THROWS_WITH(RemoteMemory::decode(std::vector(20, std::byte{0xff})), Contains("wraps"));
+  CHECK_THROWS_WITH(RemoteMemory::decode(std::span(encoded).first(19)),
+                    ContainsSubstring("19 came"));
+  CHECK_THROWS_WITH(RemoteMemory::decode(std::vector(20, std::byte{0xff})),
+                    ContainsSubstring("wraps"));
 }
 
 }  // namespace
