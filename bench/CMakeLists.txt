@@ -18,7 +18,7 @@ foreach(program IN LISTS programs)
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE ibrelay_null_device ibrelay::ibrelay fmt::fmt)
 endforeach()
-target_link_libraries(engine_bench PRIVATE ibrelay_engine)
+target_link_libraries(engine_bench PRIVATE ibrelay_datapath)
 ibrelay_optimise_at_link_time(engine_bench)
 
 add_executable(textbook_relay textbook_relay.cpp)

@@ -3,12 +3,12 @@ find_package(Threads REQUIRED)
 
 # One library for each folder, made of its sources. It links only what it may call.
 function(ibrelay_part name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(ibrelay_${name} STATIC ${sources})
   target_include_directories(ibrelay_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(ibrelay_${name} PUBLIC fmt::fmt ${ARGN})
 endfunction()
 
-foreach(part IN ITEMS os log protocols config engine cm control load doctor admin supervisor cli)
+foreach(part IN ITEMS os log protocols config datapath cm control load doctor admin supervisor cli)
   add_subdirectory(${part})
 endforeach()

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engine/circuit.hpp"
+#include "datapath/circuit.hpp"
 #include "engine_bench/options.hpp"
 
 namespace ibrelay::bench {
@@ -12,7 +12,7 @@ class Load {
  public:
   virtual ~Load() = default;
 
-  virtual engine::Circuit& circuit() = 0;
+  virtual datapath::Circuit& circuit() = 0;
   virtual void start() = 0;
   virtual void stop() = 0;
   /// The messages or commands that have gone all the way.
@@ -21,7 +21,7 @@ class Load {
   [[nodiscard]] virtual bool adds_up() const = 0;
 };
 
-using Ends = engine::PerSide<engine::End>;
+using Ends = datapath::PerSide<datapath::End>;
 
 std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, std::uint32_t size);
 std::unique_ptr<Load> make_nvme_load(std::uint64_t id, const Ends& ends, NvmeCommand command,

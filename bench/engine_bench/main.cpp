@@ -19,10 +19,10 @@ class Rig {
     settings.max_cqe = options.max_cqe.value_or(settings.max_cqe);
     null_device::configure(settings);
     // The device raises no events, so a worker must never sleep.
-    while (stations_.size() < options.workers) stations_.emplace_back(std::nullopt);
+    while (handles_.size() < options.workers) handles_.emplace_back(std::nullopt);
     const Ends ends{
-        {std::make_shared<engine::Device>(null_device::first_name), &stations_.front()},
-        {std::make_shared<engine::Device>(null_device::second_name), &stations_.back()}};
+        {std::make_shared<datapath::Device>(null_device::first_name), &handles_.front()},
+        {std::make_shared<datapath::Device>(null_device::second_name), &handles_.back()}};
 
     while (idle_.size() < options.idle) idle_.push_back(connect(ends, options));
     while (busy_.size() < options.connections) busy_.push_back(connect(ends, options));
@@ -32,9 +32,9 @@ class Rig {
 
   void run_for(std::chrono::duration<double> duration, const std::vector<unsigned>& cpus) {
     std::list<os::Thread> threads;
-    for (engine::Station& station : stations_) {
+    for (datapath::WorkerHandle& handle : handles_) {
       // From the last CPU down, since the first takes most interrupts.
-      threads.emplace_back(station.worker(), "worker",
+      threads.emplace_back(handle.worker(), "worker",
                            cpus[cpus.size() - 1 - threads.size() % cpus.size()]);
     }
     std::this_thread::sleep_for(duration);
@@ -66,9 +66,10 @@ class Rig {
     return sum;
   }
 
-  std::uint64_t total(engine::Counter engine::WorkerCounters::*counter) {
+  std::uint64_t total(datapath::Counter datapath::WorkerCounters::*counter) {
     std::uint64_t sum = 0;
-    for (engine::Station& station : stations_) sum += (station.worker().counters().*counter).get();
+    for (datapath::WorkerHandle& handle : handles_)
+      sum += (handle.worker().counters().*counter).get();
     return sum;
   }
 
@@ -78,35 +79,35 @@ class Rig {
     std::unique_ptr<Load> load = options.nvme
                                      ? make_nvme_load(id, ends, *options.nvme, options.size)
                                      : make_message_load(id, ends, options.size);
-    engine::Circuit& circuit = load->circuit();
+    datapath::Circuit& circuit = load->circuit();
     circuit.allocate();
     circuit.assemble();
     // A worker takes one command a turn.
-    turn(circuit.order(engine::Step::start) + circuit.order(engine::Step::open));
+    turn(circuit.order(datapath::Step::start) + circuit.order(datapath::Step::open));
     return load;
   }
 
   void turn(std::size_t turns) {
     for (; turns != 0; --turns) {
-      for (engine::Station& station : stations_) station.worker().turn(clock_);
+      for (datapath::WorkerHandle& handle : handles_) handle.worker().turn(clock_);
     }
   }
 
   /// Turns until nothing has completed for so long that every queue must have been polled.
   void settle() {
     std::size_t turns = 100;
-    for (engine::Station& station : stations_) turns += 2 * station.ledger().queues();
+    for (datapath::WorkerHandle& handle : handles_) turns += 2 * handle.ledger().cqs();
     for (std::uint64_t before = UINT64_MAX, now = 0; now != before;) {
       turn(turns);
-      before = std::exchange(now, total(&engine::WorkerCounters::completions));
+      before = std::exchange(now, total(&datapath::WorkerCounters::completions));
     }
     throw_on_fault();
   }
 
   void throw_on_fault() {
-    for (engine::Station& station : stations_) {
-      while (const std::optional<engine::Report> report = station.next_report()) {
-        const auto* fault = std::get_if<engine::Fault>(&report->news);
+    for (datapath::WorkerHandle& handle : handles_) {
+      while (const std::optional<datapath::Report> report = handle.next_report()) {
+        const auto* fault = std::get_if<datapath::Fault>(&report->event);
         if (fault == nullptr) continue;
         throw std::runtime_error(fault->detail != nullptr ? fault->detail
                                                           : "the device refused a work request");
@@ -115,7 +116,7 @@ class Rig {
   }
 
   os::SteadyClock clock_;
-  std::list<engine::Station> stations_;
+  std::list<datapath::WorkerHandle> handles_;
   std::vector<std::unique_ptr<Load>> idle_;
   std::vector<std::unique_ptr<Load>> busy_;
 };
@@ -139,7 +140,8 @@ void measure(const Options& options) {
     return static_cast<double>(rig.total(counter)) / static_cast<double>(rig.finished());
   };
   fmt::print("messages={} doorbells_each={:.3f} completions_each={:.3f}\n", rig.finished(),
-             each(&engine::WorkerCounters::send_posts), each(&engine::WorkerCounters::completions));
+             each(&datapath::WorkerCounters::send_posts),
+             each(&datapath::WorkerCounters::completions));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "engine/staged_circuit.hpp"
+#include "datapath/staged/staged_circuit.hpp"
 #include "engine_bench/load.hpp"
 #include "null_device/null_device.hpp"
 #include "protocols/wire.hpp"
@@ -11,7 +11,7 @@
 namespace ibrelay::bench {
 namespace {
 
-using engine::Side;
+using datapath::Side;
 using protocols::Bytes;
 using protocols::LittleEndian;
 
@@ -68,7 +68,7 @@ class NvmeHost final : public null_device::Peer {
 
  private:
   std::array<std::byte, command_size> model_{};
-  engine::Ring<std::uint16_t> free_ids_;
+  datapath::Ring<std::uint16_t> free_ids_;
   std::uint32_t size_;
   std::uint64_t transfers_ = 0;
 };
@@ -94,7 +94,7 @@ class NvmeTarget final : public null_device::Peer {
   [[nodiscard]] std::uint64_t rewritten() const { return rewritten_; }
 
  private:
-  engine::Ring<std::uint16_t> unanswered_;
+  datapath::Ring<std::uint16_t> unanswered_;
   std::uint64_t rewritten_ = 0;
 };
 
@@ -119,7 +119,7 @@ class NvmeLoad final : public Load {
         target_(opening_.shape.max_requests),
         circuit_(id, ends, opening_.shape, *opening_.adapter) {}
 
-  engine::Circuit& circuit() override { return circuit_; }
+  datapath::Circuit& circuit() override { return circuit_; }
 
   void start() override {
     null_device::feed(circuit_.qp(Side::client).get(), command_size, &host_);
@@ -142,7 +142,7 @@ class NvmeLoad final : public Load {
   protocols::Opening opening_;
   NvmeHost host_;
   NvmeTarget target_;
-  engine::StagedCircuit circuit_;
+  datapath::StagedCircuit circuit_;
 };
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "engine/requests.hpp"
+#include "datapath/requests.hpp"
 
 namespace ibrelay::bench {
 namespace {
@@ -50,7 +50,7 @@ Number number_for(std::string_view flag, Number least, Number most) {
 
 void apply_flag(std::string_view flag, Options& options) {
   constexpr std::uint32_t most_connections = 100'000;
-  if (flag == "batch") options.batch = number_for<std::uint32_t>(flag, 1, engine::batch_size);
+  if (flag == "batch") options.batch = number_for<std::uint32_t>(flag, 1, datapath::batch_size);
   if (flag == "connections") options.connections = number_for(flag, 1U, most_connections);
   if (flag == "interleave") options.interleave = true;
   if (flag == "idle") options.idle = number_for(flag, 0U, most_connections);

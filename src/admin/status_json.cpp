@@ -12,17 +12,17 @@
 namespace ibrelay::admin {
 namespace {
 
-using engine::Side;
+using datapath::Side;
 
 /// What some connections hold at this moment.
 struct Holdings {
-  engine::PerSide<control::Credits> credits{};
+  datapath::PerSide<control::Credits> credits{};
   /// How many of them have a sender with no credit.
-  engine::PerSide<std::uint64_t> blocked{};
+  datapath::PerSide<std::uint64_t> blocked{};
   std::uint64_t staging = 0;
 
   Holdings& operator+=(const control::ConnectionStatus& connection) {
-    for (const Side side : engine::both_sides) {
+    for (const Side side : datapath::both_sides) {
       const control::Credits& more = connection.credits[side];
       if (more.window == 0) continue;
       control::Credits& sum = credits[side];
@@ -52,7 +52,7 @@ Json named_counts_json(const std::map<control::Reason, std::uint64_t>& counts) {
 }
 
 void add_traffic(Json& entry, const control::Totals& totals, const Holdings& held) {
-  for (const Side side : engine::both_sides) {
+  for (const Side side : datapath::both_sides) {
     const control::Counts& counts = totals.from[side];
     const control::Credits& credits = held.credits[side];
     entry[fmt::format("from_{}", name_of(side))] = {

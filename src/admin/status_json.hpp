@@ -1,7 +1,7 @@
 #pragma once
 
 #include "admin/service.hpp"
-#include "control/status.hpp"
+#include "control/status/status.hpp"
 
 namespace ibrelay::admin {
 

@@ -6,7 +6,7 @@
 #include "cli/command.hpp"
 #include "cli/settings.hpp"
 #include "config/load.hpp"
-#include "control/capacity.hpp"
+#include "control/status/capacity.hpp"
 
 namespace ibrelay::cli {
 namespace {

@@ -110,9 +110,9 @@ std::optional<Event> Manager::receive() {
     if (legs_.contains(lingering_.front().second)) drop_leg(lingering_.front().second);
   }
   while (events_.empty()) {
-    const std::optional<Happening> happening = fetch();
-    if (!happening) return std::nullopt;
-    handle(*happening);
+    const std::optional<RawEvent> raw = fetch();
+    if (!raw) return std::nullopt;
+    handle(*raw);
   }
   const Event event = events_.front();
   events_.pop_front();
@@ -231,53 +231,53 @@ void Manager::apply(Leg& leg, const Notify& /*command*/) {
   if (leg.state == Leg::State::dialling) rdma_notify(leg.id.get(), IBV_EVENT_COMM_EST);
 }
 
-std::optional<Manager::Happening> Manager::fetch() {
+std::optional<Manager::RawEvent> Manager::fetch() {
   try {
     const std::optional<CmEvent> fetched = channel_.poll();
     if (!fetched) return std::nullopt;
     const rdma_cm_event& event = *fetched->get();
-    return Happening{event.event,
-                     event.status,
-                     event.id,
-                     event.listen_id,
-                     {event.param.conn.responder_resources, event.param.conn.initiator_depth},
-                     {event.param.ud.ah_attr, event.param.ud.qp_num, event.param.ud.qkey},
-                     PrivateData(fetched->private_data())};
+    return RawEvent{event.event,
+                    event.status,
+                    event.id,
+                    event.listen_id,
+                    {event.param.conn.responder_resources, event.param.conn.initiator_depth},
+                    {event.param.ud.ah_attr, event.param.ud.qp_num, event.param.ud.qkey},
+                    PrivateData(fetched->private_data())};
   } catch (const Error&) {
     // Whatever waits for an event has a deadline, which covers one that is lost.
     return std::nullopt;
   }
 }
 
-void Manager::handle(const Happening& happening) {
-  if (happening.type == RDMA_CM_EVENT_CONNECT_REQUEST) return on_request(happening);
-  if (happening.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-    return forget_device(ibv_get_device_name(happening.id->verbs->device));
+void Manager::handle(const RawEvent& raw) {
+  if (raw.type == RDMA_CM_EVENT_CONNECT_REQUEST) return on_request(raw);
+  if (raw.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+    return forget_device(ibv_get_device_name(raw.id->verbs->device));
   }
-  const auto named = names_.find(happening.id);
+  const auto named = names_.find(raw.id);
   if (named == names_.end()) return;
   const LegId name = named->second;
   Leg& leg = legs_.at(name);
   if (leg.state == Leg::State::lingering) {
-    if (happening.type == RDMA_CM_EVENT_DISCONNECTED) drop_leg(name);
+    if (raw.type == RDMA_CM_EVENT_DISCONNECTED) drop_leg(name);
     return;
   }
   try {
-    on_leg_event(name, leg, happening);
+    on_leg_event(name, leg, raw);
   } catch (const Error& error) {
     events_.emplace_back(Failed{name, failure_of(error)});
   }
 }
 
-void Manager::on_request(const Happening& happening) {
-  CmId id(happening.id);
+void Manager::on_request(const RawEvent& raw) {
+  CmId id(raw.id);
   const auto listener = std::ranges::find_if(
-      listeners_, [&](const auto& each) { return each.second.get() == happening.listener; });
+      listeners_, [&](const auto& each) { return each.second.get() == raw.listener; });
   if (!is_in_partition(id.local_address(), listener->first.address)) return;
   try {
-    const Requested request{{++last_connection_, 0}, listener->first,   id.local_address(),
-                            id.peer_address(),       use_port_of(id),   happening.depths,
-                            happening.data,          transitions_of(id)};
+    const Requested request{
+        {++last_connection_, 0}, listener->first, id.local_address(), id.peer_address(),
+        use_port_of(id),         raw.depths,      raw.data,           transitions_of(id)};
     add_leg(request.leg, {std::move(id), Leg::State::requested});
     events_.emplace_back(request);
   } catch (const Error&) {
@@ -285,8 +285,8 @@ void Manager::on_request(const Happening& happening) {
   }
 }
 
-void Manager::on_leg_event(LegId name, Leg& leg, const Happening& happening) {
-  switch (happening.type) {
+void Manager::on_leg_event(LegId name, Leg& leg, const RawEvent& raw) {
+  switch (raw.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       if (leg.type_of_service) leg.id.set_type_of_service(*leg.type_of_service);
       leg.id.resolve_route(leg.timeout);
@@ -296,16 +296,15 @@ void Manager::on_leg_event(LegId name, Leg& leg, const Happening& happening) {
                                     leg.id.transition_to(IBV_QPS_INIT)});
       break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
-      events_.emplace_back(
-          Responded{name, happening.depths, happening.data, transitions_of(leg.id)});
+      events_.emplace_back(Responded{name, raw.depths, raw.data, transitions_of(leg.id)});
       break;
     case RDMA_CM_EVENT_MULTICAST_JOIN:
       events_.emplace_back(
-          Joined{name, happening.target, use_port_of(leg.id), leg.id.transition_to(IBV_QPS_INIT)});
+          Joined{name, raw.target, use_port_of(leg.id), leg.id.transition_to(IBV_QPS_INIT)});
       break;
     case RDMA_CM_EVENT_ESTABLISHED:
       if (leg.id->ps == RDMA_PS_UDP) {
-        events_.emplace_back(Located{name, happening.target, happening.data});
+        events_.emplace_back(Located{name, raw.target, raw.data});
         break;
       }
       leg.state = Leg::State::connected;
@@ -315,13 +314,12 @@ void Manager::on_leg_event(LegId name, Leg& leg, const Happening& happening) {
       leg.state = Leg::State::over;
       events_.emplace_back(Disconnected{name});
       break;
-    case RDMA_CM_EVENT_ADDR_ERROR: resolve_again(leg, std::abs(happening.status)); break;
-    case RDMA_CM_EVENT_ROUTE_ERROR: throw Error("rdma_resolve_route", std::abs(happening.status));
-    case RDMA_CM_EVENT_MULTICAST_ERROR:
-      throw Error("rdma_join_multicast", std::abs(happening.status));
+    case RDMA_CM_EVENT_ADDR_ERROR: resolve_again(leg, std::abs(raw.status)); break;
+    case RDMA_CM_EVENT_ROUTE_ERROR: throw Error("rdma_resolve_route", std::abs(raw.status));
+    case RDMA_CM_EVENT_MULTICAST_ERROR: throw Error("rdma_join_multicast", std::abs(raw.status));
     case RDMA_CM_EVENT_CONNECT_ERROR: throw Error("rdma_connect", EPROTO);
     case RDMA_CM_EVENT_REJECTED:
-    case RDMA_CM_EVENT_UNREACHABLE: on_refusal(name, leg, happening); break;
+    case RDMA_CM_EVENT_UNREACHABLE: on_refusal(name, leg, raw); break;
     default: break;
   }
 }
@@ -332,13 +330,13 @@ void Manager::resolve_again(Leg& leg, int code) {
   leg.id.resolve_address({}, *destination, leg.timeout);
 }
 
-void Manager::on_refusal(LegId name, Leg& leg, const Happening& happening) {
+void Manager::on_refusal(LegId name, Leg& leg, const RawEvent& raw) {
   leg.state = Leg::State::over;
-  const int status = happening.status;
-  const bool rejected = happening.type == RDMA_CM_EVENT_REJECTED;
+  const int status = raw.status;
+  const bool rejected = raw.type == RDMA_CM_EVENT_REJECTED;
   if (rejected ? status == reject_by_application || status == reject_option_unsupported
                : status == lookup_rejected) {
-    events_.emplace_back(Rejected{name, happening.data});
+    events_.emplace_back(Rejected{name, raw.data});
   } else if (status < 0) {
     throw Error("rdma_connect", -status, "check that the peer's host is up");
   } else if (!rejected || status == reject_no_listener) {

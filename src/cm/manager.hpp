@@ -34,7 +34,7 @@ class Manager final : public Link {
     std::optional<Address> group;
   };
   /// What outlives an event's acknowledgement, which must come before any id is destroyed.
-  struct Happening {
+  struct RawEvent {
     rdma_cm_event_type type;
     int status;
     rdma_cm_id* id;
@@ -56,12 +56,12 @@ class Manager final : public Link {
   static void apply(Leg& leg, const Establish& command);
   static void apply(Leg& leg, const Notify& command);
 
-  std::optional<Happening> fetch();
-  void handle(const Happening& happening);
-  void on_request(const Happening& happening);
-  void on_leg_event(LegId name, Leg& leg, const Happening& happening);
+  std::optional<RawEvent> fetch();
+  void handle(const RawEvent& raw);
+  void on_request(const RawEvent& raw);
+  void on_leg_event(LegId name, Leg& leg, const RawEvent& raw);
   static void resolve_again(Leg& leg, int code);
-  void on_refusal(LegId name, Leg& leg, const Happening& happening);
+  void on_refusal(LegId name, Leg& leg, const RawEvent& raw);
 
   Leg& add_leg(LegId name, Leg leg);
   void drop_leg(LegId name);

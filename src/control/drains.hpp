@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "control/sessions.hpp"
+#include "control/session/sessions.hpp"
 
 namespace ibrelay::control {
 
@@ -22,7 +22,7 @@ struct DrainTarget {
 /// Stops new connections, and closes the rest gradually if asked.
 class Drains {
  public:
-  Drains(Timers& timers, const Routes& routes, Admission& admission, const Sessions& sessions)
+  Drains(os::Timers& timers, const Routes& routes, Admission& admission, const Sessions& sessions)
       : timers_(timers), routes_(routes), admission_(admission), sessions_(sessions) {}
 
   /// With a deadline, closes one client's connections at a time, evenly until then. Both throw
@@ -34,19 +34,19 @@ class Drains {
 
  private:
   struct Schedule {
-    Schedule(DrainTarget its_target, os::TimePoint its_deadline, Timers& timers)
+    Schedule(DrainTarget its_target, os::TimePoint its_deadline, os::Timers& timers)
         : target(std::move(its_target)), deadline(its_deadline), timer(timers) {}
 
     DrainTarget target;
     os::TimePoint deadline;
     std::vector<Address> clients;
-    Timer timer;
+    os::Timer timer;
   };
 
   void mark(const DrainTarget& target, bool draining);
   void close_next_client(std::list<Schedule>::iterator schedule);
 
-  Timers& timers_;
+  os::Timers& timers_;
   const Routes& routes_;
   Admission& admission_;
   const Sessions& sessions_;

@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "control/services.hpp"
+#include "control/session/services.hpp"
 
 namespace ibrelay::control {
 
@@ -12,7 +12,7 @@ namespace ibrelay::control {
 class Listeners {
  public:
   struct Listener {
-    explicit Listener(Timers& timers) : retry(timers) {}
+    explicit Listener(os::Timers& timers) : retry(timers) {}
 
     /// The connection manager has answered at least once.
     bool answered = false;
@@ -21,7 +21,7 @@ class Listeners {
     bool hopeless = false;
     std::string failure;
     cm::Port port;
-    Timer retry;
+    os::Timer retry;
   };
 
   explicit Listeners(Services& services) : services_(services) {}

@@ -44,7 +44,7 @@ Relay::Relay(config::Config config, Environment environment)
       journal_(environment_.log, timers_),
       devices_(watches_, [this](const auto& device, const auto& event) { on(device, event); }),
       workers_(config_, environment_.host.cpus, watches_, environment_.launch,
-               [this](const engine::Report& report) { on(report); }),
+               [this](const datapath::Report& report) { on(report); }),
       memory_helper_("memory", watches_, environment_.launch),
       file_helper_("files", watches_, environment_.launch),
       names_(timers_, watches_, journal_, environment_.launch),
@@ -137,8 +137,8 @@ void Relay::on(const cm::Event& event) {
   }
 }
 
-void Relay::on(const engine::Report& report) {
-  if (Session* session = sessions_.find(report.connection)) session->on(report.news);
+void Relay::on(const datapath::Report& report) {
+  if (Session* session = sessions_.find(report.connection)) session->on(report.event);
 }
 
 void Relay::on(const std::string& device, const ibv_async_event& event) {
@@ -147,7 +147,7 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-      if (Session* session = sessions_.find(engine::Circuit::connection_of(event.element.qp))) {
+      if (Session* session = sessions_.find(datapath::Circuit::connection_of(event.element.qp))) {
         session->on(event);
       }
       break;

@@ -44,7 +44,7 @@ class Relay final : public os::Loop {
   /// Runs `action` on the control thread, in a later turn.
   void post(std::function<void()> action);
   /// For descriptors of the caller's own, such as signals.
-  Watches& watches() { return watches_; }
+  os::Watches& watches() { return watches_; }
 
   /// Changes routes without touching established connections, or changes nothing. Listeners and
   /// sources must have their addresses. `done` is called once, perhaps in a later turn.
@@ -74,7 +74,7 @@ class Relay final : public os::Loop {
 
   bool read_cm_events();
   void on(const cm::Event& event);
-  void on(const engine::Report& report);
+  void on(const datapath::Report& report);
   void on(const std::string& device, const ibv_async_event& event);
   void lose_device(const std::string& device);
   void run_posted();
@@ -95,13 +95,13 @@ class Relay final : public os::Loop {
   bool superseded_ = false;
   std::optional<std::string> failure_;
 
-  Timers timers_;
-  Watches watches_;
+  os::Timers timers_;
+  os::Watches watches_;
   Journal journal_;
   Devices devices_;
   Workers workers_;
-  Helper memory_helper_;
-  Helper file_helper_;
+  os::Helper memory_helper_;
+  os::Helper file_helper_;
   Names names_;
   Services services_;
   Routes routes_;
@@ -112,8 +112,8 @@ class Relay final : public os::Loop {
 
   std::optional<Survey> survey_;
   std::optional<Reload> reload_;
-  Timer retire_deadline_;
-  Timer stop_deadline_;
+  os::Timer retire_deadline_;
+  os::Timer stop_deadline_;
 
   std::mutex posted_mutex_;
   std::vector<std::function<void()>> posted_;

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "control/routes.hpp"
-#include "control/services.hpp"
+#include "control/routing/routes.hpp"
+#include "control/session/services.hpp"
 
 namespace ibrelay::control {
 
@@ -28,7 +28,7 @@ class Survey {
   Services& services_;
   Backends unasked_;
   std::map<cm::LegId, std::shared_ptr<Backend>> asked_;
-  Timer deadline_;
+  os::Timer deadline_;
 };
 
 }  // namespace ibrelay::control

@@ -9,8 +9,8 @@
 #include "admin/status_json.hpp"
 #include "cm/greeting.hpp"
 #include "cm/remote_manager.hpp"
-#include "supervisor/briefing.hpp"
 #include "supervisor/engine_service.hpp"
+#include "supervisor/engine_startup.hpp"
 
 namespace ibrelay::supervisor {
 namespace {
@@ -20,9 +20,9 @@ std::uint64_t first_own_number(std::uint64_t generation) {
   return cm::unrequested + (generation << 32) % cm::unrequested;
 }
 
-void take_over(control::Relay& relay, const Briefing& briefing) {
-  relay.share_memory(briefing.memory_held_elsewhere);
-  for (const control::DrainTarget& target : briefing.drains) {
+void take_over(control::Relay& relay, const EngineStartup& startup) {
+  relay.share_memory(startup.memory_held_elsewhere);
+  for (const control::DrainTarget& target : startup.drains) {
     try {
       relay.drains().drain(target, std::nullopt);
     } catch (const std::invalid_argument&) {
@@ -32,8 +32,8 @@ void take_over(control::Relay& relay, const Briefing& briefing) {
 }
 
 /// Returns its last words.
-Json serve(const Briefing& briefing) {
-  const config::Config config = config::load(briefing.source);
+Json serve(const EngineStartup& startup) {
+  const config::Config config = config::load(startup.source);
   const os::SteadyClock clock;
   log::Log log(config.log);
   cm::RemoteManager manager(os::Descriptor(link_descriptor, "link"), clock);
@@ -41,8 +41,8 @@ Json serve(const Briefing& briefing) {
                                 .clock = clock,
                                 .cm = manager,
                                 .host = os::Host::probe(),
-                                .first_own_number = first_own_number(briefing.generation)});
-  take_over(relay, briefing);
+                                .first_own_number = first_own_number(startup.generation)});
+  take_over(relay, startup);
   const EngineService service(relay, os::Descriptor(requests_descriptor, "requests"));
   for (os::TimePoint due = os::at_once; relay.phase() != control::Relay::Phase::stopped;) {
     os::sleep_until(due, relay.wake_fd());
@@ -61,7 +61,7 @@ int run_engine() {
   // A terminal and systemd signal every process. The supervisor decides what that means.
   for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGPIPE}) std::signal(signal, SIG_IGN);
   const Json last_words =
-      admin::reply_of([] { return serve(briefing_from(read_note(note_descriptor))); });
+      admin::reply_of([] { return serve(startup_from(read_note(note_descriptor))); });
   write_note(note_descriptor, last_words);
   return last_words.contains("error") ? EXIT_FAILURE : EXIT_SUCCESS;
 }

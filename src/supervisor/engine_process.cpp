@@ -20,12 +20,12 @@ constexpr std::chrono::milliseconds start_check_interval{20};
 Program::Program(std::string its_path)
     : path(std::move(its_path)), file(open(path.c_str(), O_PATH | O_CLOEXEC), path) {}
 
-EngineProcess::EngineProcess(std::shared_ptr<const Program> program, const Briefing& briefing,
+EngineProcess::EngineProcess(std::shared_ptr<const Program> program, const EngineStartup& startup,
                              cm::Switchboard& switchboard)
     : program_(std::move(program)),
-      id_(briefing.generation),
+      id_(startup.generation),
       note_(memfd_create("ibrelay-note", MFD_CLOEXEC), "memfd_create") {
-  write_note(note_.get(), to_json(briefing));
+  write_note(note_.get(), to_json(startup));
   os::Descriptor link;
   {
     // Our copies of its ends must close, or its exit would go unseen.

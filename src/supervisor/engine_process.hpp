@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cm/switchboard.hpp"
-#include "supervisor/briefing.hpp"
+#include "supervisor/engine_startup.hpp"
 
 namespace ibrelay::supervisor {
 
@@ -21,7 +21,7 @@ struct Program {
 class EngineProcess {
  public:
   /// Starts it and connects it. Throws if it cannot run or is incompatible.
-  EngineProcess(std::shared_ptr<const Program> program, const Briefing& briefing,
+  EngineProcess(std::shared_ptr<const Program> program, const EngineStartup& startup,
                 cm::Switchboard& switchboard);
 
   /// Waits until it has tried its listeners and backends. Throws if it fails instead:

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "admin/stream.hpp"
-#include "supervisor/briefing.hpp"
+#include "supervisor/engine_startup.hpp"
 
 namespace ibrelay::supervisor {
 

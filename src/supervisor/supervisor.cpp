@@ -115,8 +115,9 @@ Json Supervisor::upgrade(const Json& request) {
 
 Roster::Engine Supervisor::launch(std::shared_ptr<const Program> program,
                                   const config::Source& source) {
-  const Briefing briefing{source, generation_++, memory_held_by(roster_.members().all()), drains_};
-  return std::make_shared<EngineProcess>(std::move(program), briefing, switchboard_);
+  const EngineStartup startup{source, generation_++, memory_held_by(roster_.members().all()),
+                              drains_};
+  return std::make_shared<EngineProcess>(std::move(program), startup, switchboard_);
 }
 
 void Supervisor::promote(const Roster::Engine& engine, const cm::Superseded& farewell) {

@@ -1,0 +1,46 @@
+#include "control/ports/devices.hpp"
+
+namespace ibrelay::control {
+
+std::shared_ptr<datapath::Device> Devices::open(const std::string& name) {
+  if (const auto found = open_.find(name); found != open_.end()) return found->second;
+  auto device = std::make_shared<datapath::Device>(name);
+  set_nonblocking(device->context->async_fd);
+  watches_.add(device->context->async_fd, [this, name] { read_event(name); });
+  return open_[name] = device;
+}
+
+void Devices::forget(const std::string& name) {
+  const auto found = open_.find(name);
+  if (found == open_.end()) return;
+  watches_.remove(found->second->context->async_fd);
+  open_.erase(found);
+}
+
+std::vector<PortName> Devices::all_ports() {
+  std::vector<PortName> ports;
+  for (const std::string& name : device_names()) {
+    try {
+      const unsigned count = Context(name).query_device().phys_port_cnt;
+      for (unsigned number = 1; number <= count; ++number) ports.push_back({name, number});
+    } catch (const Error&) {
+      // It may be no route's concern. A connection that needs it will report why it failed.
+    }
+  }
+  return ports;
+}
+
+void Devices::read_event(const std::string& name) {
+  ibv_async_event event{};
+  if (ibv_get_async_event(open_.at(name)->context.get(), &event) == 0) {
+    ibv_ack_async_event(&event);
+  } else if (errno == EIO) {
+    // The kernel has cut the context loose, and its descriptor will stay readable.
+    event.event_type = IBV_EVENT_DEVICE_FATAL;
+  } else {
+    return;
+  }
+  handler_(name, event);
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "datapath/device.hpp"
+#include "os/watches.hpp"
+
+namespace ibrelay::control {
+
+struct PortName {
+  std::string device;
+  unsigned number = 0;
+
+  [[nodiscard]] std::string to_string() const { return device + ':' + std::to_string(number); }
+  auto operator<=>(const PortName&) const = default;
+};
+
+/// The devices in use, each opened once, and their asynchronous events.
+class Devices {
+ public:
+  /// Called after the event is acknowledged, so it may destroy what the event names.
+  using Handler = std::function<void(const std::string& device, const ibv_async_event& event)>;
+
+  Devices(os::Watches& watches, Handler handler)
+      : watches_(watches), handler_(std::move(handler)) {}
+
+  std::shared_ptr<datapath::Device> open(const std::string& name);
+  /// It closes when its last connection has gone. The next open() starts afresh.
+  void forget(const std::string& name);
+  /// Every port of every device that can be opened.
+  static std::vector<PortName> all_ports();
+
+ private:
+  void read_event(const std::string& name);
+
+  os::Watches& watches_;
+  Handler handler_;
+  std::map<std::string, std::shared_ptr<datapath::Device>> open_;
+};
+
+}  // namespace ibrelay::control

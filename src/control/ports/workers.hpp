@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "control/ports/devices.hpp"
+#include "control/status/status.hpp"
+#include "datapath/worker_handle.hpp"
+
+namespace ibrelay::control {
+
+/// Starts workers, pins them, and chooses one for each leg.
+class Workers {
+ public:
+  /// A worker's load is the number of these that are held.
+  using Lease = std::shared_ptr<datapath::WorkerHandle>;
+  using Handler = std::function<void(const datapath::Report&)>;
+
+  /// Throws std::invalid_argument if the configuration names a CPU or a device that is not there.
+  Workers(const config::Config& config, std::vector<unsigned> allowed_cpus, os::Watches& watches,
+          os::Launcher launch, Handler handler);
+
+  /// Starts this port's workers, unless they are running.
+  void start(const PortName& port);
+  Lease lease(const PortName& port, os::TimePoint now);
+
+  /// Hands their reports to the handler.
+  void collect();
+  /// Leaves the CPUs to a successor: no pinning, no spinning.
+  void step_aside();
+  void stop();
+
+  [[nodiscard]] std::vector<WorkerStatus> status() const;
+
+ private:
+  struct Member {
+    PortName port;
+    unsigned cpu;
+    Lease handle;
+    std::unique_ptr<os::Thread> thread;
+    std::uint64_t sampled_completions = 0;
+    std::uint64_t recent_completions = 0;
+  };
+
+  void check_configuration() const;
+  [[nodiscard]] std::vector<unsigned> cpus_for(const PortName& port) const;
+  void sample(os::TimePoint now);
+
+  std::vector<config::Workers> configured_;
+  std::optional<os::Duration> spin_;
+  std::vector<unsigned> allowed_cpus_;
+  os::Watches& watches_;
+  os::Launcher launch_;
+  Handler handler_;
+  std::vector<Member> members_;
+  os::TimePoint next_sample_ = os::at_once;
+};
+
+}  // namespace ibrelay::control

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <memory>
+#include <variant>
+
+#include "control/routing/routes.hpp"
+
+namespace ibrelay::control {
+
+/// Memory and places promised to one client, until this is destroyed.
+class Reservation {
+ public:
+  Reservation(Cost& used, std::shared_ptr<Route> route, const Address& client, Cost cost);
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation();
+
+ private:
+  Cost& used_;
+  std::shared_ptr<Route> route_;
+  Address client_;
+  Cost cost_;
+};
+
+/// Room for the connections that will follow a first one, as I/O queues follow an admin queue.
+struct Group : std::enable_shared_from_this<Group> {
+  Group(std::shared_ptr<Route> route, const Address& client);
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group();
+
+  /// Gives back the room, unless it is in use.
+  void disband();
+
+  std::shared_ptr<const config::Route> settings;
+  std::unique_ptr<Reservation> reservation;
+  std::uint32_t places = 0;
+  std::uint32_t places_taken = 0;
+  std::optional<std::uint32_t> name;
+  /// Set while the first connection is open. The others go exactly where it went.
+  std::shared_ptr<Backend> backend;
+  Address backend_address;
+
+ private:
+  std::shared_ptr<Route> route_;
+  std::multimap<Address, Group*>::iterator listing_;
+};
+
+/// An admitted connection's claims.
+struct Ticket {
+  std::shared_ptr<Route> route;
+  std::shared_ptr<const config::Route> settings;
+  std::unique_ptr<Reservation> reservation;
+  /// The group that it leads, or that it has a place in.
+  std::shared_ptr<Group> led_group;
+  std::shared_ptr<Group> joined_group;
+  /// For a staged protocol.
+  protocols::Opening opening;
+  /// The client's, as the backend should see it.
+  cm::PrivateData private_data;
+};
+
+struct Refusal {
+  Ending ending;
+  cm::PrivateData private_data;
+};
+
+/// Decides who gets in, before any memory is committed.
+class Admission {
+ public:
+  Admission(const Routes& routes, Cost limits) : routes_(routes), limits_(limits) {}
+
+  std::variant<Ticket, Refusal> admit(const std::shared_ptr<Route>& route,
+                                      const cm::Requested& request, os::TimePoint now);
+
+  /// A bridge has no client, so only room can stand in its way.
+  std::variant<Ticket, Refusal> admit_bridge(const std::shared_ptr<Route>& route);
+
+  void set_limits(Cost limits) { limits_ = limits; }
+  [[nodiscard]] Cost limits() const { return limits_; }
+  [[nodiscard]] Cost used() const { return used_; }
+
+  /// Of every route.
+  bool draining = false;
+  /// By other engines, which share memory_limit. Memlock is counted for each process.
+  std::uint64_t memory_held_elsewhere = 0;
+
+ private:
+  void open_adapter(Ticket& ticket, const cm::Requested& request) const;
+  bool join_group(Ticket& ticket, const cm::Requested& request) const;
+  std::optional<Ending> check_policy(Route& route, os::TimePoint now) const;
+  [[nodiscard]] std::optional<Ending> check_room(const Route& route, const Address& client,
+                                                 Cost cost) const;
+
+  const Routes& routes_;
+  Cost limits_;
+  Cost used_;
+};
+
+/// The private data with which the relay turns away a client of this route.
+cm::PrivateData refusal_data(const config::Route& route);
+
+}  // namespace ibrelay::control

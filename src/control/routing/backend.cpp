@@ -1,0 +1,104 @@
+#include "control/routing/backend.hpp"
+
+#include <algorithm>
+
+namespace ibrelay::control {
+namespace {
+
+constexpr os::Duration shortest_back_off = std::chrono::seconds(1);
+constexpr os::Duration longest_back_off = std::chrono::seconds(30);
+
+/// Rendezvous hashing: every relay ranks backends alike for a client, and adding or removing one
+/// moves only that backend's clients. Changing this function would move them all.
+std::uint64_t rank_for(const Address& client, const Backend& backend) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  const auto mix = [&hash](std::uint64_t value) {
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+    hash ^= hash >> 32;
+  };
+  for (const std::uint8_t byte : client.host_bytes()) mix(byte);
+  for (const char letter : backend.settings.name) mix(static_cast<unsigned char>(letter));
+  mix(0);
+  return hash;
+}
+
+void order_by_policy(std::span<std::shared_ptr<Backend>> tier, config::Balance balance,
+                     const Address& client, std::uint64_t turn) {
+  if (balance == config::Balance::client_address) {
+    std::ranges::sort(tier, {}, [&](const auto& backend) { return rank_for(client, *backend); });
+    return;
+  }
+  std::rotate(tier.begin(), tier.begin() + static_cast<std::ptrdiff_t>(turn % tier.size()),
+              tier.end());
+  if (balance == config::Balance::least_connections) {
+    std::ranges::stable_sort(tier, {}, &Backend::connections);
+  }
+}
+
+}  // namespace
+
+void Backend::note_attempt(os::TimePoint deadline) {
+  if (back_off_ != os::Duration::zero()) retry_at_ = std::max(retry_at_, deadline);
+}
+
+bool Backend::note_failure(std::string why, os::TimePoint now) {
+  ++failures_;
+  last_failure_ = std::move(why);
+  const bool was_up = back_off_ == os::Duration::zero();
+  // Many connects that fail together are one failure.
+  if (was_up || now >= failed_at_ + back_off_) {
+    back_off_ = std::clamp(2 * back_off_, shortest_back_off, longest_back_off);
+    failed_at_ = now;
+  }
+  retry_at_ = now + back_off_;
+  return was_up;
+}
+
+bool Backend::note_answer() {
+  retry_at_ = os::at_once;
+  return std::exchange(back_off_, os::Duration::zero()) != os::Duration::zero();
+}
+
+Address Backend::source() const {
+  return settings.source ? settings.source->address.value_or(Address()) : Address();
+}
+
+BackendStatus Backend::status() const {
+  return {settings.name,
+          settings.endpoint.to_string(),
+          settings.backup,
+          draining,
+          back_off_ == os::Duration::zero(),
+          last_failure_,
+          connections,
+          accepted,
+          failures_};
+}
+
+Backends choose_backends(const Backends& all, const config::Route& route, const Address& client,
+                         const Backend* familiar, std::uint64_t turn, os::TimePoint now) {
+  using protocols::Affinity;
+  const Affinity affinity = route.adapter != nullptr ? route.adapter->affinity : Affinity::none;
+  const config::Balance balance =
+      affinity == Affinity::none ? route.balance : config::Balance::client_address;
+
+  // Strict affinity ignores health: the client's state is on one server, up or down.
+  const auto tier_of = [&](const std::shared_ptr<Backend>& backend) {
+    const bool any_will_do = affinity != Affinity::strict;
+    return std::tuple(any_will_do && backend->draining,
+                      any_will_do && !backend->is_worth_trying(now), backend.get() != familiar,
+                      backend->settings.backup);
+  };
+  Backends chosen = all;
+  std::ranges::stable_sort(chosen, {}, tier_of);
+  for (auto first = chosen.begin(); first != chosen.end();) {
+    const auto last = std::ranges::upper_bound(first, chosen.end(), tier_of(*first), {}, tier_of);
+    order_by_policy({first, last}, balance, client, turn);
+    first = last;
+  }
+  if (affinity == Affinity::strict) chosen.resize(1);
+  std::erase_if(chosen, [](const auto& backend) { return backend->draining; });
+  return chosen;
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,42 @@
+#include "control/routing/dial_plan.hpp"
+
+namespace ibrelay::control {
+namespace {
+
+const Backend* familiar_backend(const Route& route, const Address& client) {
+  const auto [first, last] = route.groups.equal_range(client);
+  const auto open =
+      std::find_if(first, last, [](const auto& listing) { return bool(listing.second->backend); });
+  return open != last ? open->second->backend.get() : nullptr;
+}
+
+}  // namespace
+
+DialPlan::DialPlan(const Ticket& ticket, const Address& client, os::TimePoint now) {
+  if (const std::shared_ptr<Group>& group = ticket.joined_group) {
+    if (group->backend) targets_.push_back({group->backend, group->backend_address});
+    return;
+  }
+  Route& route = *ticket.route;
+  Backends backends = choose_backends(route.backends, *ticket.settings, client,
+                                      familiar_backend(route, client), route.turn++, now);
+  all_draining = backends.empty();
+  // Its first connection is somewhere else, perhaps in an older engine. No other server knows it.
+  if (ticket.opening.follower && !backends.empty()) backends.resize(1);
+
+  for (const std::shared_ptr<Backend>& backend : backends) {
+    awaits_names |= !backend->looked_up;
+    const int family = backend->source().family();
+    for (const Address& address : backend->addresses) {
+      if (family == AF_UNSPEC || family == address.family()) targets_.push_back({backend, address});
+    }
+  }
+}
+
+DialPlan::Target DialPlan::take() {
+  Target target = std::move(targets_.front());
+  targets_.pop_front();
+  return target;
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <deque>
+
+#include "control/routing/admission.hpp"
+
+namespace ibrelay::control {
+
+/// The addresses that one client's connect may go to, in order.
+class DialPlan {
+ public:
+  struct Target {
+    std::shared_ptr<Backend> backend;
+    Address address;
+  };
+
+  DialPlan() = default;
+  DialPlan(const Ticket& ticket, const Address& client, os::TimePoint now);
+
+  [[nodiscard]] bool empty() const { return targets_.empty(); }
+  Target take();
+  /// When the target just taken has had its share of the time that is left.
+  [[nodiscard]] os::TimePoint share_ends(os::TimePoint now, os::TimePoint deadline) const {
+    return now + (deadline - now) / static_cast<std::int64_t>(targets_.size() + 1);
+  }
+  [[nodiscard]] bool has_more_of(const Backend& backend) const {
+    return !targets_.empty() && targets_.front().backend.get() == &backend;
+  }
+
+  /// Some backend's name has not had its first answer yet.
+  bool awaits_names = false;
+  /// Every backend that this client could use is being drained.
+  bool all_draining = false;
+
+ private:
+  std::deque<Target> targets_;
+};
+
+}  // namespace ibrelay::control

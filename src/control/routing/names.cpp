@@ -1,0 +1,42 @@
+#include "control/routing/names.hpp"
+
+#include "ibrelay/error.hpp"
+
+namespace ibrelay::control {
+
+void Names::follow(const std::shared_ptr<Backend>& backend) {
+  if (backend->settings.endpoint.address) return;
+  look_up(entries_.emplace(entries_.end(), backend, timers_));
+}
+
+void Names::look_up(Position entry) {
+  const auto ask = [entry] {
+    try {
+      entry->answer = Address::resolve(entry->endpoint.host, entry->endpoint.port);
+    } catch (const Error& error) {
+      entry->answer.clear();
+      entry->failure = error.what();
+    }
+  };
+  helper_.run(ask, [this, entry] { apply(entry); });
+}
+
+void Names::apply(Position entry) {
+  const std::shared_ptr<Backend> backend = entry->backend.lock();
+  if (!backend) {
+    entries_.erase(entry);
+    return;
+  }
+  if (!entry->answer.empty()) {
+    backend->addresses = entry->answer;
+  } else if (!backend->looked_up || !backend->addresses.empty()) {
+    // The last answer, if there was one, is better than none.
+    journal_.warning("cannot look up backend",
+                     {{"backend", backend->settings.name}, {"detail", entry->failure}});
+  }
+  backend->looked_up = true;
+  entry->refresh.after(std::chrono::seconds(backend->addresses.empty() ? 2 : 30),
+                       [this, entry] { look_up(entry); });
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "control/routing/backend.hpp"
+#include "control/status/journal.hpp"
+#include "os/helper.hpp"
+
+namespace ibrelay::control {
+
+/// Keeps the addresses of named backends fresh, on a thread of its own. A connect never waits for
+/// a name server once there has been an answer.
+class Names {
+ public:
+  Names(os::Timers& timers, os::Watches& watches, Journal& journal, const os::Launcher& launch)
+      : timers_(timers), journal_(journal), helper_("names", watches, launch) {}
+
+  /// For as long as the backend exists.
+  void follow(const std::shared_ptr<Backend>& backend);
+  void stop() { helper_.stop(); }
+
+ private:
+  struct Entry {
+    Entry(const std::shared_ptr<Backend>& its_backend, os::Timers& timers)
+        : backend(its_backend), endpoint(its_backend->settings.endpoint), refresh(timers) {}
+
+    std::weak_ptr<Backend> backend;
+    config::Endpoint endpoint;
+    os::Timer refresh;
+    /// The helper's, while it looks.
+    std::vector<Address> answer;
+    std::string failure;
+  };
+  using Position = std::list<Entry>::iterator;
+
+  void look_up(Position entry);
+  void apply(Position entry);
+
+  os::Timers& timers_;
+  Journal& journal_;
+  std::list<Entry> entries_;
+  os::Helper helper_;
+};
+
+}  // namespace ibrelay::control

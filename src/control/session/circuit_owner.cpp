@@ -1,0 +1,129 @@
+#include "control/session/circuit_owner.hpp"
+
+namespace ibrelay::control {
+
+using datapath::Side;
+using datapath::Step;
+
+void CircuitOwner::build(std::unique_ptr<datapath::Circuit> circuit, Then then,
+                         std::function<void(const Error&)> otherwise) {
+  circuit_ = std::move(circuit);
+  stage_ = Stage::allocating;
+  retiring_ = false;
+  allocation_error_.reset();
+  then_ = std::move(then);
+  const auto allocate = [this] {
+    try {
+      circuit_->allocate();
+    } catch (const Error& error) {
+      allocation_error_ = error;
+    } catch (const std::bad_alloc&) {
+      allocation_error_ = Error("malloc", ENOMEM, "lower memory_limit");
+    }
+  };
+  helper_.run(allocate, [this, otherwise = std::move(otherwise)] { assemble(otherwise); });
+}
+
+void CircuitOwner::assemble(const std::function<void(const Error&)>& otherwise) {
+  stage_ = Stage::assembling;
+  if (retiring_) return free();
+  if (allocation_error_) return otherwise(*allocation_error_);
+  try {
+    circuit_->assemble();
+  } catch (const Error& error) {
+    return otherwise(error);
+  } catch (const std::bad_alloc&) {
+    return otherwise(Error("malloc", ENOMEM, "lower memory_limit"));
+  }
+  stage_ = Stage::running;
+  await(Step::start, Side::client);
+}
+
+void CircuitOwner::order(Step step, Side side, Then then) {
+  then_ = std::move(then);
+  await(step, side);
+}
+
+void CircuitOwner::await(Step step, Side side) {
+  awaited_step_ = step;
+  awaited_answers_ = circuit_->order(step, side);
+}
+
+void CircuitOwner::on(datapath::Done done) {
+  if (done.step != awaited_step_ || --awaited_answers_ != 0) return;
+  if (stage_ != Stage::releasing) return proceed();
+  settle();
+  free();
+}
+
+void CircuitOwner::retire(Then then) {
+  then_ = std::move(then);
+  retiring_ = true;
+  if (stage_ == Stage::empty) {
+    proceed();
+  } else if (stage_ == Stage::assembling) {
+    free();
+  } else if (stage_ == Stage::running) {
+    stage_ = Stage::releasing;
+    circuit_->cut();
+    await(Step::release, Side::client);
+  }
+}
+
+void CircuitOwner::settle() {
+  settled_ = totals();
+  for (const Side side : datapath::both_sides) {
+    Counts& counts = settled_.from[side];
+    const std::uint64_t sent = circuit_->traffic(side).sent.get();
+    counts.unconfirmed = sent - counts.confirmed;
+    const datapath::Drops* drops = circuit_->drops(side);
+    counts.discarded = counts.received - sent - (drops != nullptr ? drops->total() : 0);
+  }
+}
+
+void CircuitOwner::free() {
+  stage_ = Stage::freeing;
+  circuit_->dismantle();
+  helper_.run([this] { circuit_.reset(); },
+              [this] {
+                stage_ = Stage::empty;
+                proceed();
+              });
+}
+
+void CircuitOwner::proceed() { std::exchange(then_, nullptr)(); }
+
+Totals CircuitOwner::totals() const {
+  if (running() == nullptr) return settled_;
+  Totals totals;
+  for (const Side side : datapath::both_sides) {
+    const datapath::Traffic& traffic = circuit_->traffic(side);
+    totals.from[side] = {.received = traffic.received.get(),
+                         .bytes = traffic.bytes.get(),
+                         .confirmed = traffic.confirmed.get(),
+                         .window_full = traffic.window_full.get()};
+    if (const datapath::Drops* drops = circuit_->drops(side)) {
+      totals.drops["too_large"] += drops->too_large.get();
+      totals.drops["stranger"] += drops->stranger.get();
+      totals.drops["looped"] += drops->looped.get();
+    }
+  }
+  if (const datapath::StagingCounters* staging = circuit_->staging()) {
+    totals.pulled_bytes = staging->pulled_bytes.get();
+    totals.pushed_bytes = staging->pushed_bytes.get();
+    totals.staging_waits = staging->waits.get();
+  }
+  return totals;
+}
+
+Credits CircuitOwner::credits(Side from) const {
+  if (running() == nullptr) return {};
+  const datapath::Traffic& traffic = circuit_->traffic(from);
+  const std::uint64_t window = circuit_->window(from);
+  // The worker moves on between these reads, so their difference may be out of range.
+  const std::uint64_t received = traffic.received.get();
+  const std::uint64_t free = std::min(traffic.granted.get() - received, window);
+  return {window, window - free, traffic.fewest_credits.get()};
+}
+
+}  // namespace ibrelay::control

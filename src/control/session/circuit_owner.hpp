@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "control/status/status.hpp"
+#include "datapath/circuit.hpp"
+#include "os/helper.hpp"
+
+namespace ibrelay::control {
+
+/// Walks a circuit through its life, on whichever thread each part belongs to. One thing is
+/// awaited at a time: each call that takes a `then` cancels the one before it.
+class CircuitOwner {
+ public:
+  using Then = std::function<void()>;
+
+  explicit CircuitOwner(os::Helper& memory_helper) : helper_(memory_helper) {}
+
+  /// Allocates and assembles it, and starts its tasks.
+  void build(std::unique_ptr<datapath::Circuit> circuit, Then then,
+             std::function<void(const Error&)> otherwise);
+  void order(datapath::Step step) const { circuit_->order(step); }
+  void order(datapath::Step step, datapath::Side side, Then then);
+  /// From any stage: stops it, settles its counts and frees it.
+  void retire(Then then);
+  void on(datapath::Done done);
+
+  /// Null unless its tasks are on their workers.
+  [[nodiscard]] datapath::Circuit* running() const {
+    return stage_ == Stage::running || stage_ == Stage::releasing ? circuit_.get() : nullptr;
+  }
+  /// So far, or final once it is retired.
+  [[nodiscard]] Totals totals() const;
+  [[nodiscard]] Credits credits(datapath::Side from) const;
+
+ private:
+  enum class Stage : std::uint8_t { empty, allocating, assembling, running, releasing, freeing };
+
+  void assemble(const std::function<void(const Error&)>& otherwise);
+  void await(datapath::Step step, datapath::Side side);
+  void settle();
+  void free();
+  void proceed();
+
+  os::Helper& helper_;
+  Stage stage_ = Stage::empty;
+  /// The helper's, while it allocates or frees.
+  std::unique_ptr<datapath::Circuit> circuit_;
+  std::optional<Error> allocation_error_;
+  bool retiring_ = false;
+  datapath::Step awaited_step_ = datapath::Step::start;
+  std::size_t awaited_answers_ = 0;
+  Then then_;
+  Totals settled_;
+};
+
+}  // namespace ibrelay::control

@@ -1,0 +1,240 @@
+#include "control/session/dialled_session.hpp"
+
+#include <fmt/core.h>
+
+#include "control/session/private_data.hpp"
+
+namespace ibrelay::control {
+
+using datapath::Side;
+
+DialledSession::DialledSession(Origin origin, Ticket ticket, const cm::Requested& request)
+    : Session(origin, std::move(ticket)),
+      request_(request),
+      deadline_(now() + settings().connect_timeout) {
+  legs_.client = {request.peer, request.local, request.port.device.str()};
+  limit_whole_connect();
+}
+
+void DialledSession::begin() {
+  if (phase_ != Phase::waiting) return;
+  in_setup_ = true;
+  ++ticket_.route->setting_up;
+  plan();
+}
+
+void DialledSession::plan() {
+  plan_ = DialPlan(ticket_, client_host(), now());
+  if (plan_.all_draining) return reject({Reason::draining});
+  if (plan_.awaits_names && plan_.empty() && now() < deadline_) {
+    return timer_.at(std::min(now() + std::chrono::milliseconds(20), deadline_),
+                     [this] { plan(); });
+  }
+  dial_next();
+}
+
+void DialledSession::dial_next() {
+  if (plan_.empty() || now() >= deadline_) return reject(last_failure_);
+  const DialPlan::Target target = plan_.take();
+  use_backend(target.backend);
+  legs_.server = {.peer = target.address};
+  if (target.address == request_.local) {
+    // The configuration's check cannot see where a name will lead.
+    last_failure_ = {Reason::backend_unreachable,
+                     target.address.to_string() + " is this route's own listener; correct `to`"};
+    return dial_next();
+  }
+  if (!fit_into(ticket_.private_data,
+                connect_data_room(request_.point.transport, target.address))) {
+    last_failure_ = {Reason::private_data_too_long,
+                     fmt::format("an IP backend takes {} bytes of it; give the backend a GID",
+                                 connect_data_room(request_.point.transport, target.address))};
+    return dial_next();
+  }
+
+  phase_ = Phase::resolving;
+  ++attempt_;
+  leg_exists_.server = true;
+  const os::TimePoint share_ends = plan_.share_ends(now(), deadline_);
+  backend_->note_attempt(share_ends);
+  limit_attempt();
+  services_.cm.send(cm::Resolve{leg_id(Side::server), request_.point.transport, backend_->source(),
+                                target.address, settings().type_of_service,
+                                std::chrono::ceil<std::chrono::milliseconds>(share_ends - now())});
+}
+
+void DialledSession::limit_attempt() {
+  const os::TimePoint share_ends = plan_.share_ends(now(), deadline_);
+  // A client that spent its time waiting for the relay proves nothing against a backend.
+  const bool fair = share_ends - now() >= std::min<os::Duration>(std::chrono::seconds(1),
+                                                                 settings().connect_timeout / 10);
+  timer_.at(share_ends, [this, fair] {
+    const std::string why = "no answer within its share of connect_timeout";
+    fair ? backend_failed(why) : abandon_attempt(why);
+  });
+}
+
+/// For waits that are no backend's fault.
+void DialledSession::limit_whole_connect() {
+  timer_.at(deadline_, [this] {
+    reject({Reason::connect_timeout, "the relay was busy setting up other connections"});
+  });
+}
+
+void DialledSession::on(const cm::Event& event) {
+  const std::uint32_t attempt = cm::leg_of(event).value_or(cm::LegId()).attempt;
+  const Side side = attempt == 0 ? Side::client : Side::server;
+  if (!leg_exists_[side] || attempt != leg_id(side).attempt) return;
+  if (phase_ == Phase::committed) return on_leg_event(side, event);
+  if (side == Side::client) return;
+
+  if (const auto* failed = std::get_if<cm::Failed>(&event)) {
+    backend_failed(failed->failure.text.str());
+  } else if (const auto* rejected = std::get_if<cm::Rejected>(&event)) {
+    backend_answered();
+    reject({Reason::backend_rejected}, rejected->data);
+  } else if (const auto* resolved = std::get_if<cm::Resolved>(&event)) {
+    build(*resolved);
+  } else if (phase_ == Phase::connecting) {
+    on_answer(event);
+  }
+}
+
+void DialledSession::build(const cm::Resolved& resolved) {
+  phase_ = Phase::building;
+  limit_whole_connect();
+  legs_.server.local = resolved.local;
+  legs_.server.device = resolved.port.device.str();
+  failed_by_relay_ = {};
+  const auto out_of_resources = [this](const Error& error) {
+    reject({Reason::out_of_resources, error.what()});
+  };
+  try {
+    circuit_.build(
+        make_circuit(resolved), [this] { connect(); }, out_of_resources);
+  } catch (const Error& error) {
+    out_of_resources(error);
+  }
+}
+
+void DialledSession::connect() {
+  phase_ = Phase::connecting;
+  limit_attempt();
+  const std::size_t room = connect_data_room(request_.point.transport, legs_.server.peer);
+  services_.cm.send(
+      cm::Connect{leg_id(Side::server),
+                  {circuit_.running()->qp(Side::server)->qp_num, depths_for_backend(),
+                   fit_into(ticket_.private_data, room).value_or(cm::PrivateData())}});
+}
+
+void DialledSession::backend_failed(const std::string& why) {
+  // A name's other addresses may yet work.
+  if (!plan_.has_more_of(*backend_) && backend_->note_failure(why, now())) {
+    services_.journal.warning(
+        "backend down",
+        {{"route", settings().name}, {"backend", backend_->settings.name}, {"detail", why}});
+  }
+  abandon_attempt(why);
+}
+
+void DialledSession::backend_answered() {
+  if (backend_->note_answer()) {
+    services_.journal.warning("backend up",
+                              {{"route", settings().name}, {"backend", backend_->settings.name}});
+  }
+}
+
+void DialledSession::abandon_attempt(const std::string& why) {
+  last_failure_ = {Reason::backend_unreachable,
+                   fmt::format("{}: {}", legs_.server.peer.to_string(), why)};
+  if (plan_.empty()) return reject(last_failure_);
+  // The next backend may be on another device, so nothing of this circuit can be kept.
+  phase_ = Phase::building;
+  timer_.at(deadline_, [this] { reject(last_failure_); });
+  close_leg(Side::server);
+  legs_.server.device.clear();
+  failed_by_relay_ = {true, true};
+  circuit_.retire([this] { dial_next(); });
+}
+
+void DialledSession::commit() {
+  phase_ = Phase::committed;
+  backend_answered();
+  leave_setup();
+  ++ticket_.route->accepted;
+  ++backend_->accepted;
+  if (ticket_.led_group) {
+    ticket_.led_group->backend = backend_;
+    ticket_.led_group->backend_address = legs_.server.peer;
+  }
+}
+
+void DialledSession::reject(const Ending& ending, const cm::PrivateData& data) {
+  phase_ = Phase::over;
+  leave_setup();
+  ++ticket_.route->rejections[ending.reason];
+  services_.journal.rejected(settings().name, legs_.client.peer, ending);
+  leg_exists_.client = false;
+  services_.close_leg(leg_id(Side::client), data);
+  close_leg(Side::server);
+  finish(/*was_accepted=*/false);
+}
+
+void DialledSession::leave_setup() {
+  if (std::exchange(in_setup_, false)) --ticket_.route->setting_up;
+}
+
+void DialledSession::close_leg(Side side) {
+  if (!std::exchange(leg_exists_[side], false)) return;
+  services_.close_leg(leg_id(side), refusal_data(settings()));
+}
+
+void DialledSession::release() {
+  if (std::exchange(phase_, Phase::over) == Phase::over) return;
+  if (ticket_.led_group) ticket_.led_group->backend = nullptr;
+  // The QPs stop first, so that nothing is acknowledged to a peer that has been told it is over.
+  finish(/*was_accepted=*/true);
+  for (const Side side : datapath::both_sides) close_leg(side);
+}
+
+void DialledSession::end(Ending ending) {
+  if (phase_ != Phase::committed) return abort(std::move(ending));
+  note(std::move(ending));
+  wind_down();
+}
+
+void DialledSession::abort(Ending ending) {
+  if (phase_ == Phase::over) return;
+  if (phase_ != Phase::committed) return reject(ending);
+  note(std::move(ending));
+  release();
+}
+
+void DialledSession::on_fault(Side side, Ending ending) {
+  if (phase_ == Phase::committed) return on_leg_failure(side, std::move(ending));
+  if (phase_ == Phase::over) return note(std::move(ending));
+  if (!failed_by_relay_[side]) reject({Reason::out_of_resources, ending.detail});
+}
+
+void DialledSession::lose_device(const std::string& device) {
+  const datapath::PerSide<bool> lost{legs_.client.device == device, legs_.server.device == device};
+  const Ending ending = device_lost(device);
+  if (lost.client && (lost.server || phase_ != Phase::committed)) {
+    abort(ending);
+  } else if (phase_ == Phase::committed && (lost.client || lost.server)) {
+    on_leg_failure(lost.client ? Side::client : Side::server, ending);
+  } else if (lost.server && phase_ != Phase::over) {
+    abandon_attempt(ending.detail);
+  }
+}
+
+std::string_view DialledSession::state_name() const {
+  switch (phase_) {
+    case Phase::waiting: return "waiting";
+    case Phase::committed: return committed_state_name();
+    case Phase::over: return "closing";
+    default: return "connecting";
+  }
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "control/routing/dial_plan.hpp"
+#include "control/session/session.hpp"
+
+namespace ibrelay::control {
+
+/// A session that a client asked for. It holds the request while it tries one backend after
+/// another, and rejects it if none will do. What follows a backend's answer is the subclass's.
+class DialledSession : public Session {
+ public:
+  DialledSession(Origin origin, Ticket ticket, const cm::Requested& request);
+
+  void begin() final;
+  void on(const cm::Event& event) final;
+  void end(Ending ending) final;
+  void abort(Ending ending) final;
+  void lose_device(const std::string& device) final;
+
+ protected:
+  virtual std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) = 0;
+  [[nodiscard]] virtual cm::ReadDepths depths_for_backend() const { return {}; }
+  /// Any event while connecting that is not a refusal. It calls commit() if it takes it up.
+  virtual void on_answer(const cm::Event& event) = 0;
+
+  // After commit().
+  virtual void on_leg_event(datapath::Side side, const cm::Event& event) = 0;
+  virtual void on_leg_failure(datapath::Side side, Ending ending) = 0;
+  virtual void wind_down() = 0;
+  [[nodiscard]] virtual std::string_view committed_state_name() const = 0;
+
+  /// This backend is the one. From here on, the end is a close and not a rejection.
+  void commit();
+  void reject(const Ending& ending, const cm::PrivateData& data);
+  void close_leg(datapath::Side side);
+  /// Stops both legs and frees everything. Calling it again does nothing.
+  void release();
+
+  [[nodiscard]] bool is_committed() const { return phase_ == Phase::committed; }
+  [[nodiscard]] const cm::Requested& request() const { return request_; }
+  [[nodiscard]] cm::LegId leg_id(datapath::Side side) const {
+    return {id_, side == datapath::Side::client ? 0 : attempt_};
+  }
+
+ private:
+  enum class Phase : std::uint8_t { waiting, resolving, building, connecting, committed, over };
+
+  [[nodiscard]] std::string_view state_name() const final;
+  void on_fault(datapath::Side side, Ending ending) final;
+
+  void plan();
+  void dial_next();
+  void build(const cm::Resolved& resolved);
+  void connect();
+  void limit_attempt();
+  void limit_whole_connect();
+  void backend_failed(const std::string& why);
+  void backend_answered();
+  void abandon_attempt(const std::string& why);
+  void reject(const Ending& ending) { reject(ending, refusal_data(settings())); }
+  void leave_setup();
+
+  cm::Requested request_;
+  Phase phase_ = Phase::waiting;
+  bool in_setup_ = false;
+  os::TimePoint deadline_;
+  DialPlan plan_;
+  std::uint32_t attempt_ = 0;
+  datapath::PerSide<bool> leg_exists_{true, false};
+  Ending last_failure_{Reason::backend_unreachable, "no backend has a usable address"};
+};
+
+}  // namespace ibrelay::control

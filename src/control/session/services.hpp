@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "cm/link.hpp"
+#include "control/ports/workers.hpp"
+#include "control/status/journal.hpp"
+#include "os/helper.hpp"
+
+namespace ibrelay::control {
+
+/// What every connection uses of the relay.
+struct Services {
+  os::Timers& timers;
+  log::Log& log;
+  Journal& journal;
+  cm::Link& cm;
+  Devices& devices;
+  Workers& workers;
+  os::Helper& memory_helper;
+  /// For legs that no client asked for.
+  std::uint64_t last_own_number;
+
+  /// Legs that the connection manager has not yet finished closing.
+  std::uint64_t closing_legs = 0;
+
+  void close_leg(cm::LegId leg, const cm::PrivateData& rejection = {}) {
+    ++closing_legs;
+    cm.send(cm::Close{leg, rejection});
+  }
+};
+
+inline PortName name_of(const cm::Port& port) { return {port.device.str(), port.number}; }
+
+}  // namespace ibrelay::control

@@ -1,0 +1,98 @@
+#include "control/session/session.hpp"
+
+namespace ibrelay::control {
+
+using datapath::Side;
+
+Session::Session(Origin origin, Ticket ticket)
+    : id_(origin.id),
+      services_(origin.services),
+      ticket_(std::move(ticket)),
+      circuit_(services_.memory_helper),
+      timer_(services_.timers),
+      finished_(origin.finished),
+      capture_(ticket_.route->capture),
+      started_(now()) {
+  ++ticket_.route->connections;
+}
+
+Session::~Session() {
+  use_backend(nullptr);
+  --ticket_.route->connections;
+}
+
+void Session::on(const datapath::Event& event) {
+  if (const auto* done = std::get_if<datapath::Done>(&event)) {
+    circuit_.on(*done);
+  } else if (const auto* fault = std::get_if<datapath::Fault>(&event)) {
+    if (fault->is_flush() && failed_by_relay_[fault->side]) return;
+    on_fault(fault->side, Diagnosis{settings(), recognised_}.of(*fault));
+  } else if (const auto* warning = std::get_if<datapath::Warning>(&event)) {
+    services_.journal.warning(warning->text, {{"id", id_}, {"route", settings().name}});
+  } else if (const auto* datagram = std::get_if<datapath::Captured>(&event)) {
+    capture_->add(*datagram);
+  } else {
+    on_other(event);
+  }
+}
+
+void Session::on(const ibv_async_event& event) {
+  const datapath::Circuit* circuit = circuit_.running();
+  if (circuit == nullptr) return;
+  const Side side =
+      circuit->qp(Side::client).get() == event.element.qp ? Side::client : Side::server;
+  on_fault(side, Diagnosis{settings(), recognised_}.of(side, event.event_type));
+}
+
+ConnectionStatus Session::status() const {
+  const datapath::Circuit* circuit = circuit_.running();
+  const datapath::StagingCounters* staging = circuit != nullptr ? circuit->staging() : nullptr;
+  return {id_,
+          settings().name,
+          backend_ ? backend_->settings.name : "",
+          state_name(),
+          now() - started_,
+          legs_,
+          circuit_.totals(),
+          {circuit_.credits(Side::client), circuit_.credits(Side::server)},
+          staging != nullptr ? staging->bytes_in_use.get() : 0};
+}
+
+datapath::End Session::end_on(Side side, const cm::Port& port, const QpTransition& init,
+                              bool needs_worker) {
+  leases_[side] = nullptr;
+  if (needs_worker) leases_[side] = services_.workers.lease(name_of(port), now());
+  return {services_.devices.open(port.device.str()), leases_[side].get(), init};
+}
+
+void Session::use_backend(std::shared_ptr<Backend> backend) {
+  if (backend_) --backend_->connections;
+  backend_ = std::move(backend);
+  if (backend_) ++backend_->connections;
+}
+
+void Session::note(Ending ending) {
+  if (!ending_ || ending.explains_more_than(*ending_)) ending_ = std::move(ending);
+}
+
+void Session::finish(bool was_accepted) {
+  timer_.cancel();
+  failed_by_relay_ = {true, true};
+  circuit_.retire([this, was_accepted] {
+    if (was_accepted) record_close();
+    finished_.push_back(id_);
+  });
+}
+
+void Session::record_close() const {
+  const ConnectionStatus last = status();
+  const Ending ending = ending_.value_or(Ending());
+  const bool abnormal = !is_orderly(ending.reason) || last.totals.undelivered() != 0;
+  Route& route = *ticket_.route;
+  ++route.closes[ending.reason];
+  if (abnormal) ++route.abnormal_closes;
+  route.closed_totals += last.totals;
+  services_.journal.closed(last, ending, abnormal);
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,89 @@
+#include "control/session/sessions.hpp"
+
+#include "control/session/bridge.hpp"
+#include "control/session/connection.hpp"
+#include "control/session/flow.hpp"
+
+namespace ibrelay::control {
+namespace {
+
+/// For each route, so that one silent backend cannot hold up the others.
+constexpr std::uint32_t most_setting_up = 64;
+
+}  // namespace
+
+void Sessions::on(const cm::Requested& request) {
+  const std::shared_ptr<Route> route = routes_.listening_at(request.point);
+  if (!route) return services_.close_leg(request.leg);
+
+  reap();
+  std::variant<Ticket, Refusal> verdict = admission_.admit(route, request, services_.timers.now());
+  if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
+    ++route->rejections[refusal->ending.reason];
+    services_.journal.rejected(route->settings->name, request.peer, refusal->ending);
+    return services_.close_leg(request.leg, refusal->private_data);
+  }
+  const Session::Origin origin{request.leg.connection, services_, finished_};
+  auto& ticket = std::get<Ticket>(verdict);
+  if (route->settings->datagrams) {
+    sessions_[origin.id] = std::make_unique<Flow>(origin, std::move(ticket), request);
+  } else {
+    sessions_[origin.id] = std::make_unique<Connection>(origin, std::move(ticket), request);
+  }
+  route->waiting.push_back(origin.id);
+}
+
+Session* Sessions::find(std::uint64_t id) const {
+  const auto found = sessions_.find(id);
+  return found != sessions_.end() ? found->second.get() : nullptr;
+}
+
+void Sessions::tidy() {
+  for (const std::shared_ptr<Route>& route : routes_.all()) {
+    for (; !route->waiting.empty() && route->setting_up < most_setting_up;
+         route->waiting.pop_front()) {
+      if (Session* session = find(route->waiting.front())) session->begin();
+    }
+  }
+  reap();
+  routes_.prune();
+}
+
+void Sessions::keep_bridges() {
+  // Only bridges have numbers that no request gave.
+  for (auto each = sessions_.lower_bound(cm::unrequested); each != sessions_.end(); ++each) {
+    Session& bridge = *each->second;
+    if (bridge.route().removed || bridge.settings() != *bridge.route().settings) {
+      bridge.end({Reason::stopped, "a reload changed its route"});
+    }
+  }
+  os::TimePoint next_attempt = os::never;
+  for (const std::shared_ptr<Route>& route : routes_.all()) {
+    const bool drained =
+        admission_.draining || route->draining || route->backends.front()->draining;
+    if (!route->settings->is_bridge() || route->removed || drained) continue;
+    if (route->connections == 0 && services_.timers.now() >= route->next_bridge_attempt) {
+      start_bridge(route);
+    }
+    if (route->connections == 0) next_attempt = std::min(next_attempt, route->next_bridge_attempt);
+  }
+  // It only brings about a turn, and with it another call.
+  if (next_attempt != os::never) bridge_retry_.at(next_attempt, [] {});
+}
+
+void Sessions::start_bridge(const std::shared_ptr<Route>& route) {
+  route->next_bridge_attempt = services_.timers.now() + std::chrono::seconds(1);
+  std::variant<Ticket, Refusal> verdict = admission_.admit_bridge(route);
+  if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
+    return note_bridge_failure(*route, std::string(name_of(refusal->ending.reason)), services_.log);
+  }
+  const Session::Origin origin{++services_.last_own_number, services_, finished_};
+  sessions_[origin.id] = std::make_unique<Bridge>(origin, std::get<Ticket>(std::move(verdict)));
+  sessions_[origin.id]->begin();
+}
+
+void Sessions::reap() {
+  for (const std::uint64_t id : std::exchange(finished_, {})) sessions_.erase(id);
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "control/session/session.hpp"
+
+namespace ibrelay::control {
+
+/// Every session, by id. It admits new ones, passes each its events, and destroys the finished.
+class Sessions {
+ public:
+  Sessions(Services& services, Routes& routes, Admission& admission)
+      : services_(services),
+        routes_(routes),
+        admission_(admission),
+        bridge_retry_(services.timers) {}
+
+  void on(const cm::Requested& request);
+  /// Null if it has gone, as it may have by the time that an event for it arrives.
+  [[nodiscard]] Session* find(std::uint64_t id) const;
+  /// Destroys the finished, and gives waiting ones their turn.
+  void tidy();
+
+  /// Gives each multicast route a bridge, and ends those that a reload has outdated.
+  void keep_bridges();
+
+  [[nodiscard]] bool empty() const { return sessions_.empty(); }
+  /// Sessions stay in the table until tidy(), whatever `visit` does to them.
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (const auto& [id, session] : sessions_) visit(*session);
+  }
+
+ private:
+  void start_bridge(const std::shared_ptr<Route>& route);
+  void reap();
+
+  Services& services_;
+  Routes& routes_;
+  Admission& admission_;
+  std::map<std::uint64_t, std::unique_ptr<Session>> sessions_;
+  std::vector<std::uint64_t> finished_;
+  os::Timer bridge_retry_;
+};
+
+}  // namespace ibrelay::control

@@ -1,0 +1,89 @@
+#include "control/status/capacity.hpp"
+
+#include <fmt/core.h>
+
+#include <limits>
+
+#include "datapath/datagrams/datagram_circuit.hpp"
+#include "datapath/staged/staged_circuit.hpp"
+
+namespace ibrelay::control {
+namespace {
+
+Cost cost_of_footprint(datapath::Footprint footprint) {
+  // Work and completion queues differ by device, and are rounded up to powers of two.
+  constexpr std::uint64_t bytes_per_work_request = 384;
+  constexpr std::uint64_t bytes_per_connection = std::uint64_t{32} << 10;
+  const std::uint64_t queues =
+      footprint.work_requests * bytes_per_work_request + bytes_per_connection;
+  // Admission comes before the backend's device is known, so it assumes two registrations.
+  return {footprint.buffer_bytes + queues, 2 * footprint.buffer_bytes + queues, 1};
+}
+
+}  // namespace
+
+Cost cost_of(const protocols::Shape& shape) {
+  return cost_of_footprint(datapath::StagedCircuit::footprint(shape));
+}
+
+Cost cost_per_client(const config::Route& route) {
+  if (route.adapter == nullptr) {
+    const std::uint32_t slot_size =
+        route.datagrams ? datapath::DatagramCircuit::slot_size : route.max_message_size;
+    return cost_of_footprint(datapath::TwoLaneCircuit::footprint({route.window, slot_size}));
+  }
+  const protocols::Demand demand = route.adapter->demand(route.staging);
+  return cost_of(demand.first) + cost_of(demand.follower) * demand.followers;
+}
+
+Cost limits_of(const config::Config& config, const os::Host& host) {
+  constexpr std::uint64_t mappings_per_connection = 8;
+  constexpr std::uint64_t mappings_of_the_program = 2000;
+  const std::uint64_t mappings = host.mappings - std::min(host.mappings, mappings_of_the_program);
+  return {config.memory_limit.value_or(host.memory / 2),
+          host.memlock.value_or(std::numeric_limits<std::uint64_t>::max()),
+          mappings / mappings_per_connection};
+}
+
+Fit fit(const config::Route& route, Cost limits) {
+  const Cost each = cost_per_client(route);
+  Fit result{.clients = limits.memory / each.memory, .limited_by = "memory_limit"};
+  const auto limit_to = [&result](std::uint64_t clients, std::string_view name) {
+    if (clients < result.clients) result = {.clients = clients, .limited_by = name};
+  };
+  limit_to(limits.locked / each.locked, "memlock");
+  limit_to(limits.connections / each.connections, "vm.max_map_count");
+  if (route.max_connections) limit_to(*route.max_connections / each.connections, "max_connections");
+  result.connections = result.clients * each.connections;
+  return result;
+}
+
+std::string explain_shortage(const config::Config& config, const os::Host& host) {
+  const Cost limits = limits_of(config, host);
+  for (const config::Route& route : config.routes) {
+    const Cost each = cost_per_client(route);
+    const std::string_view smaller =
+        route.adapter != nullptr ? "staging_size"
+                                 : (route.datagrams ? "window" : "window or max_message_size");
+    if (each.locked > limits.locked) {
+      return fmt::format(
+          "route {} needs {} bytes of locked memory for one client, and the memlock limit is {} "
+          "bytes; raise it (ulimit -l unlimited, or LimitMEMLOCK=infinity under systemd), or "
+          "lower {}",
+          route.name, each.locked, limits.locked, smaller);
+    }
+    if (each.memory > limits.memory) {
+      return fmt::format(
+          "route {} needs {} bytes for one client, and memory_limit is {} bytes; raise it, or "
+          "lower {}",
+          route.name, each.memory, limits.memory, smaller);
+    }
+    if (const Fit room = fit(route, limits); room.clients == 0) {
+      return fmt::format("route {} needs {} connections for one client; raise {}", route.name,
+                         each.connections, room.limited_by);
+    }
+  }
+  return {};
+}
+
+}  // namespace ibrelay::control

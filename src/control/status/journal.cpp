@@ -1,0 +1,77 @@
+#include "control/status/journal.hpp"
+
+#include <cmath>
+
+namespace ibrelay::control {
+namespace {
+
+constexpr std::uint32_t closes_per_second = 200;
+constexpr std::uint32_t closes_in_a_burst = 5000;
+constexpr std::uint32_t complaints_per_second = 2;
+constexpr std::uint32_t complaints_in_a_burst = 20;
+constexpr auto summary_interval = std::chrono::seconds(5);
+
+void add_ending(log::Fields& fields, const Ending& ending) {
+  fields.push_back({"reason", std::string(name_of(ending.reason))});
+  if (!ending.detail.empty()) fields.push_back({"detail", ending.detail});
+}
+
+}  // namespace
+
+void Journal::closed(const ConnectionStatus& connection, const Ending& ending, bool abnormal) {
+  if (!abnormal && !allows(closes_, closes_per_second, closes_in_a_burst)) return;
+  const Totals& totals = connection.totals;
+  log::Fields fields{{"id", connection.id},
+                     {"route", connection.route},
+                     {"client", connection.legs.client.peer.to_string()},
+                     {"listener", connection.legs.client.local.to_string()},
+                     {"source", connection.legs.server.local.to_string()},
+                     {"server", connection.legs.server.peer.to_string()},
+                     {"client_messages", totals.from.client.received},
+                     {"client_bytes", totals.from.client.bytes},
+                     {"server_messages", totals.from.server.received},
+                     {"server_bytes", totals.from.server.bytes}};
+  if (totals.pulled_bytes + totals.pushed_bytes != 0) {
+    fields.insert(fields.end(),
+                  {{"pulled_bytes", totals.pulled_bytes}, {"pushed_bytes", totals.pushed_bytes}});
+  }
+  for (const auto& [cause, count] : totals.drops) fields.push_back({cause, count});
+  if (abnormal) {
+    fields.insert(fields.end(), {{"client_unconfirmed", totals.from.client.unconfirmed},
+                                 {"client_discarded", totals.from.client.discarded},
+                                 {"server_unconfirmed", totals.from.server.unconfirmed},
+                                 {"server_discarded", totals.from.server.discarded}});
+  }
+  fields.push_back({"seconds", std::round(os::in_seconds(connection.age) * 1000) / 1000});
+  add_ending(fields, ending);
+  if (abnormal) {
+    log_.write_always(log::Level::warning, "connection closed abnormally", fields);
+  } else {
+    log_.info("connection closed", fields);
+  }
+}
+
+void Journal::rejected(const std::string& route, const Address& client, const Ending& ending) {
+  if (!allows(rejections_, complaints_per_second, complaints_in_a_burst)) return;
+  log::Fields fields{{"route", route}, {"client", client.to_string()}};
+  add_ending(fields, ending);
+  log_.warning("connection rejected", fields);
+}
+
+void Journal::warning(std::string_view message, const log::Fields& fields) {
+  if (allows(warnings_, complaints_per_second, complaints_in_a_burst)) {
+    log_.warning(message, fields);
+  }
+}
+
+bool Journal::allows(os::TokenBucket& bucket, std::uint32_t per_second, std::uint32_t burst) {
+  if (bucket.take(timers_.now(), per_second, burst)) return true;
+  if (suppressed_++ == 0) {
+    summary_.after(summary_interval, [this] {
+      log_.warning("log lines suppressed", {{"count", std::exchange(suppressed_, 0)}});
+    });
+  }
+  return false;
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "control/status/status.hpp"
+#include "log/log.hpp"
+#include "os/timers.hpp"
+#include "os/token_bucket.hpp"
+
+namespace ibrelay::control {
+
+/// The log lines that peers can provoke, and their rate limits.
+class Journal {
+ public:
+  Journal(log::Log& log, os::Timers& timers) : log_(log), timers_(timers), summary_(timers) {}
+
+  /// An abnormal close is never dropped, whatever the rate or the level.
+  void closed(const ConnectionStatus& connection, const Ending& ending, bool abnormal);
+  void rejected(const std::string& route, const Address& client, const Ending& ending);
+  void warning(std::string_view message, const log::Fields& fields);
+
+ private:
+  bool allows(os::TokenBucket& bucket, std::uint32_t per_second, std::uint32_t burst);
+
+  log::Log& log_;
+  os::Timers& timers_;
+  os::TokenBucket closes_;
+  os::TokenBucket rejections_;
+  os::TokenBucket warnings_;
+  std::uint64_t suppressed_ = 0;
+  os::Timer summary_;
+};
+
+}  // namespace ibrelay::control

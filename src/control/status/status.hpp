@@ -1,0 +1,156 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "control/status/capacity.hpp"
+#include "control/status/ending.hpp"
+#include "datapath/side.hpp"
+#include "os/clock.hpp"
+
+// A copy of the relay's state at one moment.
+namespace ibrelay::control {
+
+/// The messages from one side. Counts only grow.
+struct Counts {
+  std::uint64_t received = 0;
+  std::uint64_t bytes = 0;
+  /// Acknowledged by the other side.
+  std::uint64_t confirmed = 0;
+  /// Settled at the close: sent on but never acknowledged, and never sent on.
+  std::uint64_t unconfirmed = 0;
+  std::uint64_t discarded = 0;
+  /// How often this side was left without credit.
+  std::uint64_t window_full = 0;
+
+  Counts& operator+=(const Counts& other) {
+    received += other.received;
+    bytes += other.bytes;
+    confirmed += other.confirmed;
+    unconfirmed += other.unconfirmed;
+    discarded += other.discarded;
+    window_full += other.window_full;
+    return *this;
+  }
+};
+
+struct Totals {
+  datapath::PerSide<Counts> from{};
+  std::uint64_t pulled_bytes = 0;
+  std::uint64_t pushed_bytes = 0;
+  std::uint64_t staging_waits = 0;
+  /// Datagrams received and not sent on, by cause. Empty for other protocols.
+  std::map<std::string_view, std::uint64_t> drops;
+
+  [[nodiscard]] std::uint64_t undelivered() const {
+    return from.client.unconfirmed + from.client.discarded + from.server.unconfirmed +
+           from.server.discarded;
+  }
+  Totals& operator+=(const Totals& other) {
+    from.client += other.from.client;
+    from.server += other.from.server;
+    pulled_bytes += other.pulled_bytes;
+    pushed_bytes += other.pushed_bytes;
+    staging_waits += other.staging_waits;
+    for (const auto& [cause, count] : other.drops) drops[cause] += count;
+    return *this;
+  }
+};
+
+/// The credits of one sender. Those in use wait for the other side, so a full window means that
+/// the other side is the slow one.
+struct Credits {
+  std::uint64_t window = 0;
+  std::uint64_t in_use = 0;
+  /// The fewest that were ever free.
+  std::uint64_t low_water = 0;
+};
+
+struct LegAddresses {
+  Address peer;
+  Address local;
+  std::string device;
+};
+
+struct ConnectionStatus {
+  std::uint64_t id = 0;
+  std::string route;
+  std::string backend;
+  /// "waiting", "connecting", "open" or "closing".
+  std::string_view state;
+  os::Duration age{};
+  datapath::PerSide<LegAddresses> legs;
+  Totals totals;
+  datapath::PerSide<Credits> credits{};
+  std::uint64_t staging_in_use = 0;
+};
+
+struct BackendStatus {
+  std::string name;
+  std::string address;
+  bool backup = false;
+  bool draining = false;
+  /// False from a failed connect until a good one.
+  bool up = true;
+  std::string last_failure;
+  std::uint64_t connections = 0;
+  std::uint64_t accepted = 0;
+  std::uint64_t failures = 0;
+};
+
+struct RouteStatus {
+  std::string name;
+  std::string listen;
+  std::string protocol;
+  bool listening = false;
+  /// Why not.
+  std::string listen_failure;
+  bool draining = false;
+  /// A reload took it away, but it still has connections.
+  bool removed = false;
+  std::uint64_t connections = 0;
+  std::uint64_t accepted = 0;
+  Fit fit;
+  /// Of open and closed connections together.
+  Totals totals;
+  std::map<Reason, std::uint64_t> closes;
+  std::uint64_t abnormal_closes = 0;
+  std::map<Reason, std::uint64_t> rejections;
+  std::vector<BackendStatus> backends;
+};
+
+struct WorkerStatus {
+  std::string device;
+  unsigned port = 0;
+  unsigned cpu = 0;
+  /// Legs whose arrivals it handles.
+  std::uint64_t legs = 0;
+  std::uint64_t completions = 0;
+  /// Doorbells.
+  std::uint64_t send_posts = 0;
+  std::uint64_t receive_posts = 0;
+  std::uint64_t sleeps = 0;
+  std::uint64_t completion_queues = 0;
+  std::uint64_t completion_capacity = 0;
+  std::uint64_t completions_reserved = 0;
+};
+
+struct Status {
+  /// Started, every listener up, and neither draining everything nor stopping.
+  bool ready = false;
+  bool draining = false;
+  bool stopping = false;
+  os::Duration uptime{};
+  /// `locked` is the largest value of its type where memlock does not apply.
+  Cost limits;
+  Cost used;
+  std::vector<RouteStatus> routes;
+  std::vector<WorkerStatus> workers;
+  /// Empty unless asked for.
+  std::vector<ConnectionStatus> connections;
+};
+
+}  // namespace ibrelay::control

@@ -1,0 +1,2 @@
+ibrelay_part(datapath ibrelay_os ibrelay_protocols)
+ibrelay_optimise_at_link_time(ibrelay_datapath)

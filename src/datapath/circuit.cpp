@@ -1,0 +1,71 @@
+#include "datapath/circuit.hpp"
+
+namespace ibrelay::datapath {
+
+std::size_t Circuit::order(Step step, Side side) const {
+  for (const Assignment& each : tasks_) each.worker->send(Order{each.task.get(), step, side});
+  return tasks_.size();
+}
+
+void Circuit::cut() const {
+  for (const Assignment& each : tasks_) each.task->cut();
+  // The server's first: a late write there is what could do harm.
+  for (const Side side : {Side::server, Side::client}) {
+    if (qps_[side]) qps_[side].fail();
+  }
+}
+
+void Circuit::dismantle() {
+  tasks_.clear();
+  qps_ = {};
+  credits_.clear();
+}
+
+const ProtectionDomain& Circuit::domain(Side side) const {
+  return domains_[side] ? domains_[side] : domains_.client;
+}
+
+std::span<std::byte> Circuit::map(std::size_t size) {
+  pages_ = os::Pages(size);
+  return pages_.bytes();
+}
+
+void Circuit::make_domains(bool may_share) {
+  domains_.client = ProtectionDomain(ends_.client.device->context.get());
+  if (!may_share || ends_.client.device != ends_.server.device) {
+    domains_.server = ProtectionDomain(ends_.server.device->context.get());
+  }
+}
+
+const MemoryRegion& Circuit::register_on(Side side, std::span<std::byte> bytes, unsigned access) {
+  // Nothing reads these bytes before a completion says so, which makes relaxed ordering safe.
+  // Devices and kernels that lack it ignore the flag.
+  return regions_.emplace_back(domain(side), bytes, access | IBV_ACCESS_RELAXED_ORDERING);
+}
+
+void Circuit::register_locally(Side side, std::span<std::byte> bytes) {
+  lkeys_[side] =
+      domains_[side] ? register_on(side, bytes, IBV_ACCESS_LOCAL_WRITE)->lkey : lkeys_.client;
+}
+
+const Cq* Circuit::reserve(Side worker_side, Side device_side, std::uint32_t entries) {
+  Ledger& ledger = ends_[worker_side].handle->ledger();
+  return credits_.emplace_back(ledger.reserve(ends_[device_side].device, entries)).cq();
+}
+
+Leg Circuit::make_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
+                     Depths depths) {
+  const ibv_qp_cap capacity{.max_send_wr = depths.send,
+                            .max_recv_wr = depths.receive,
+                            .max_send_sge = 1,
+                            .max_recv_sge = 1};
+  qps_[side] = QueuePair(domain(side), {.qp_context = &connection_,
+                                        .send_cq = sends.handle.get(),
+                                        .recv_cq = receives.handle.get(),
+                                        .cap = capacity,
+                                        .qp_type = type});
+  qps_[side].modify(ends_[side].init.attributes, ends_[side].init.mask);
+  return {qps_[side].get(), lkeys_[side]};
+}
+
+}  // namespace ibrelay::datapath

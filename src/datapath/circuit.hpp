@@ -1,0 +1,120 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "datapath/drops.hpp"
+#include "datapath/worker_handle.hpp"
+#include "ibrelay/cm.hpp"
+#include "os/pages.hpp"
+
+namespace ibrelay::datapath {
+
+/// Where one leg meets the relay, and the worker for what arrives there.
+struct End {
+  std::shared_ptr<Device> device;
+  WorkerHandle* handle = nullptr;
+  /// Takes a new QP to INIT, where it can be given receives.
+  QpTransition init;
+};
+
+/// What a circuit will take, for admission to count before any of it exists.
+struct Footprint {
+  std::uint64_t buffer_bytes = 0;
+  /// Entries in its four work queues. Each also has one in a CQ.
+  std::uint64_t work_requests = 0;
+};
+
+/// All that the data path holds for one connection: memory, two QPs and the tasks that use them.
+/// Its life is allocate, assemble, the steps of mail.hpp, dismantle, and destruction. The first
+/// and last are slow, and may run on any thread; the rest belong to the control thread.
+class Circuit {
+ public:
+  Circuit(std::uint64_t connection, PerSide<End> ends)
+      : connection_(connection), ends_(std::move(ends)) {}
+  Circuit(const Circuit&) = delete;
+  Circuit& operator=(const Circuit&) = delete;
+  virtual ~Circuit() = default;
+
+  /// Maps and registers the memory.
+  virtual void allocate() = 0;
+  /// Reserves completions, and makes the QPs and tasks.
+  virtual void assemble() = 0;
+  /// Sends a step to every task. Returns how many there are.
+  std::size_t order(Step step, Side side = Side::client) const;
+  /// Stops both legs now, whatever is in flight.
+  void cut() const;
+  /// Destroys the tasks and QPs, and returns their completions.
+  virtual void dismantle();
+
+  /// The connection that owns a QP which a device event names.
+  static std::uint64_t connection_of(const ibv_qp* qp) {
+    return *static_cast<const std::uint64_t*>(qp->qp_context);
+  }
+
+  /// Whether what an ended leg brought may still be forwarded.
+  [[nodiscard]] virtual bool delivers_after_close() const { return false; }
+  /// The rest need it assembled.
+  [[nodiscard]] virtual const Traffic& traffic(Side from) const = 0;
+  [[nodiscard]] virtual const StagingCounters* staging() const { return nullptr; }
+  [[nodiscard]] virtual const Drops* drops(Side /*from*/) const { return nullptr; }
+  [[nodiscard]] virtual std::uint32_t window(Side from) const = 0;
+  [[nodiscard]] const QueuePair& qp(Side side) const { return qps_[side]; }
+  [[nodiscard]] const End& end(Side side) const { return ends_[side]; }
+
+ protected:
+  struct Depths {
+    std::uint32_t send;
+    std::uint32_t receive;
+  };
+
+  [[nodiscard]] std::uint64_t connection() const { return connection_; }
+  [[nodiscard]] const ProtectionDomain& domain(Side side) const;
+
+  std::span<std::byte> map(std::size_t size);
+  /// Gives each leg a protection domain, or both the same one if they share a device and may.
+  void make_domains(bool may_share);
+  const MemoryRegion& register_on(Side side, std::span<std::byte> bytes, unsigned access);
+  /// Registers what that leg's QP sends and receives. Its peer gets no access.
+  void register_locally(Side side, std::span<std::byte> bytes);
+
+  /// Reserves completions on one leg's device, in a CQ of the worker of `worker_side`.
+  const Cq* reserve(Side worker_side, Side device_side, std::uint32_t entries);
+  Leg make_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives, Depths depths);
+
+  template <typename Kind, typename... Arguments>
+  Kind* add_task(Side worker_side, Arguments&&... arguments) {
+    auto task = std::make_unique<Kind>(connection_, std::forward<Arguments>(arguments)...);
+    Kind* const added = task.get();
+    tasks_.push_back({std::move(task), &ends_[worker_side].handle->worker()});
+    return added;
+  }
+
+ private:
+  struct Assignment {
+    std::unique_ptr<Task> task;
+    Worker* worker;
+  };
+
+  std::uint64_t connection_;
+  // In the order of their making, so that they are destroyed in reverse.
+  PerSide<End> ends_;
+  os::Pages pages_;
+  PerSide<ProtectionDomain> domains_;
+  std::list<MemoryRegion> regions_;
+  PerSide<std::uint32_t> lkeys_{};
+  std::list<CqCredit> credits_;
+  PerSide<QueuePair> qps_;
+  std::vector<Assignment> tasks_;
+};
+
+/// Lays out `count` slots, each on its own cache lines. `base` may be null to learn the size.
+inline Slots lay_out_slots(std::byte* base, std::uint32_t count, std::uint32_t size) {
+  return {base, count, size, os::round_up(size, os::cache_line)};
+}
+
+inline std::size_t page_bytes(const Slots& slots) {
+  return os::round_up(std::size_t{slots.count} * slots.stride, os::page_size);
+}
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace ibrelay::datapath {
+
+/// Written by one worker and read by anyone, so it needs no locked instruction.
+class Counter {
+ public:
+  void set(std::uint64_t value) noexcept { value_.store(value, std::memory_order_relaxed); }
+  void add(std::uint64_t amount) noexcept { set(get() + amount); }
+  [[nodiscard]] std::uint64_t get() const noexcept {
+    return value_.load(std::memory_order_relaxed);
+  }
+
+ private:
+  std::atomic<std::uint64_t> value_ = 0;
+};
+
+/// The messages that arrive on one leg.
+struct Traffic {
+  Counter received;
+  Counter bytes;
+  /// Posted on the other leg, and of those, acknowledged by its peer.
+  Counter sent;
+  Counter confirmed;
+  /// Receives ever posted. Those not yet used are the sender's credits.
+  Counter granted;
+  Counter fewest_credits;
+  /// How often the sender was left with none.
+  Counter window_full;
+
+  [[nodiscard]] std::uint64_t credits() const noexcept { return granted.get() - received.get(); }
+
+  void count_arrivals(std::uint64_t messages, std::uint64_t their_bytes) noexcept {
+    const std::uint64_t total = received.get() + messages;
+    received.set(total);
+    bytes.add(their_bytes);
+    const std::uint64_t left = granted.get() - total;
+    if (left < fewest_credits.get()) [[unlikely]] {
+      fewest_credits.set(left);
+    }
+    if (left == 0) [[unlikely]] {
+      window_full.add(1);
+    }
+  }
+};
+
+struct StagingCounters {
+  Counter pulled_bytes;
+  Counter pushed_bytes;
+  /// Requests that had to wait for staging memory.
+  Counter waits;
+  Counter bytes_in_use;
+};
+
+struct WorkerCounters {
+  Counter completions;
+  /// Calls of ibv_post_send: each rings a doorbell.
+  Counter send_posts;
+  Counter receive_posts;
+  Counter sleeps;
+};
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "datapath/datagrams/datagram_lane.hpp"
+#include "datapath/messages/lane_circuit.hpp"
+
+namespace ibrelay::datapath {
+
+/// Two unreliable-datagram QPs with a lane each way.
+class DatagramCircuit final : public TwoLaneCircuit {
+ public:
+  /// The largest MTU there is, behind a GRH.
+  static constexpr std::uint32_t slot_size = grh_size + 4096;
+
+  DatagramCircuit(std::uint64_t connection, PerSide<End> ends, std::uint32_t window,
+                  PerSide<DatagramLane::Rules> rules)
+      : TwoLaneCircuit(connection, std::move(ends), {window, slot_size}),
+        rules_(std::move(rules)) {}
+  ~DatagramCircuit() override { detach(); }
+
+  /// Its QPs are ready to send afterwards: they have no peer to wait for.
+  void assemble() override;
+  void dismantle() override;
+
+  /// Opens the lane that sends on this leg.
+  void aim(Side to, ibv_ah_attr address, std::uint32_t qp_number, std::uint32_t qkey);
+  /// Makes this leg receive a multicast group that has been joined.
+  void attach(Side side, const ibv_ah_attr& group);
+
+  [[nodiscard]] const Traffic& traffic(Side from) const override { return lanes_[from]->traffic(); }
+  [[nodiscard]] const Drops* drops(Side from) const override { return &lanes_[from]->drops(); }
+
+ private:
+  void detach() noexcept;
+
+  PerSide<DatagramLane::Rules> rules_;
+
+  PerSide<DatagramLane*> lanes_{};
+  PerSide<AddressHandle> addresses_;
+  PerSide<std::optional<ibv_ah_attr>> groups_;
+};
+
+}  // namespace ibrelay::datapath

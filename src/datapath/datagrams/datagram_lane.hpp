@@ -1,0 +1,93 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "datapath/datagrams/grh.hpp"
+#include "datapath/drops.hpp"
+#include "datapath/ring.hpp"
+#include "datapath/task.hpp"
+
+namespace ibrelay::datapath {
+
+/// One direction of a flow or a bridge. A payload is sent from where it was received, behind its
+/// GRH. Some datagrams are dropped, so slots return through a free list and not in ring order.
+class DatagramLane final : public Task {
+ public:
+  struct Rules {
+    /// Take only the first sender's datagrams, and report who that is.
+    bool first_sender_only = false;
+    /// Where known, the address that the first sender must have.
+    std::optional<Gid> expected_sender;
+    /// Never forward what came from these.
+    std::optional<PerSide<Gid>> own_addresses;
+    /// Immediate data that is the sender's QP number becomes ours.
+    bool translate_immediate = false;
+    /// What may still be copied out for a capture, by capture_cost(). Null for no capture.
+    std::shared_ptr<std::atomic<std::int64_t>> capture_room;
+  };
+  struct Destination {
+    ibv_ah* address = nullptr;
+    std::uint32_t qp_number = 0;
+    std::uint32_t qkey = 0;
+    std::uint32_t mtu = 0;
+  };
+
+  DatagramLane(std::uint64_t connection, Cqs cqs, Side from, Leg ingress, Leg egress, Slots slots,
+               Rules rules);
+
+  /// The memory that a copy takes until it is written, with what carries it there.
+  static std::int64_t capture_cost(const ibv_wc& completion) {
+    return std::int64_t{completion.byte_len} + 512;
+  }
+
+  /// The control thread calls this before it sends Step::open.
+  void aim(Destination destination) { destination_ = destination; }
+
+  std::size_t complete(std::span<const ibv_wc> completions) override;
+  void flush() override;
+  void take(Step step, Side side) override;
+
+  [[nodiscard]] const Traffic& traffic() const { return traffic_; }
+  [[nodiscard]] const Drops& drops() const { return drops_; }
+
+ private:
+  struct Sender {
+    Gid gid{};
+    std::uint16_t lid = 0;
+    std::uint32_t qp_number = 0;
+
+    bool operator==(const Sender&) const = default;
+  };
+  struct Datagram {
+    std::uint32_t length;
+    std::uint32_t immediate;
+    std::uint16_t slot;
+    bool has_immediate;
+  };
+
+  void receive(const ibv_wc& completion);
+  Counter* objection_to(const ibv_wc& completion, Grh grh);
+  void capture(const ibv_wc& completion, const std::byte* bytes) const;
+  void confirm(std::uint16_t sequence);
+  void post_sends();
+
+  Side from_;
+  bool open_ = false;
+  bool halted_ = false;
+  Leg ingress_;
+  Leg egress_;
+  Slots slots_;
+  Rules rules_;
+  Destination destination_;
+  std::optional<Sender> first_sender_;
+
+  Ring<std::uint16_t> free_slots_;
+  Ring<Datagram> waiting_;
+  Ring<std::uint16_t> in_flight_;
+  Traffic traffic_;
+  Drops drops_;
+};
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+// The 40 bytes in front of a received datagram. RoCE v2 over IPv4 leaves the first 20 undefined,
+// and puts its IP header in the rest.
+namespace ibrelay::datapath {
+
+inline constexpr std::size_t grh_size = 40;
+
+using Grh = std::span<const std::uint8_t, grh_size>;
+using Gid = std::array<std::uint8_t, 16>;
+
+inline bool holds_ipv4(Grh grh) {
+  constexpr std::size_t ipv4_offset = 20;
+  if (grh[0] >> 4 != 6) return true;
+  // Undefined bytes may look like version 6, but a GID will hardly pass for a checksummed header.
+  std::uint32_t sum = 0;
+  for (std::size_t at = ipv4_offset; at < grh_size; at += 2) sum += grh[at] * 256U + grh[at + 1];
+  return grh[ipv4_offset] == 0x45 && sum % 0xffff == 0;
+}
+
+/// From 16 bytes, or from the 4 of an IPv4 address, which RoCE maps into IPv6.
+inline Gid gid_of(std::span<const std::uint8_t> address) {
+  Gid gid{};
+  gid[10] = gid[11] = 0xff;
+  std::ranges::copy_backward(address, gid.end());
+  return gid;
+}
+
+inline Gid gid_at(Grh grh, std::size_t ipv4_offset, std::size_t offset) {
+  return gid_of(holds_ipv4(grh) ? grh.subspan(ipv4_offset, 4) : grh.subspan(offset, sizeof(Gid)));
+}
+
+inline Gid source_of(Grh grh) { return gid_at(grh, 32, 8); }
+inline Gid destination_of(Grh grh) { return gid_at(grh, 36, 24); }
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,70 @@
+#include "datapath/ledger.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+
+namespace ibrelay::datapath {
+
+CqCredit Ledger::reserve(const std::shared_ptr<Device>& device, std::uint32_t entries) {
+  const auto roomy = std::ranges::find_if(accounts_, [&](const Account& account) {
+    return account.cq.device == device && !account.closing &&
+           account.cq.capacity - account.reserved >= entries;
+  });
+  Account& account = roomy != accounts_.end() ? *roomy : open_account(device, entries);
+  account.reserved += entries;
+  return {&account.cq, {&worker_, entries}};
+}
+
+Ledger::Account& Ledger::open_account(const std::shared_ptr<Device>& device,
+                                      std::uint32_t entries) {
+  // Devices keep one entry spare and round up to a power of two, so ask for one less.
+  constexpr std::uint32_t smallest = 255;
+  std::uint32_t size = std::max(smallest, std::bit_ceil(entries + 1) - 1);
+  for (const Account& account : accounts_) {
+    if (account.cq.device == device && !account.closing) {
+      size = std::max(size, 2 * account.cq.capacity + 1);
+    }
+  }
+  size = std::min(size, static_cast<std::uint32_t>(device->limits.max_cqe));
+  if (size < entries) {
+    throw Error("ibv_create_cq", EINVAL, "the window exceeds this device's max_cqe; lower it");
+  }
+
+  std::list<Account> opened;
+  Account& account = opened.emplace_back(device, size);
+  worker_.wake_on(account.cq);
+  worker_.send(AddCq{&account.cq});
+  accounts_.splice(accounts_.end(), opened);
+  return account;
+}
+
+void Ledger::settle(const SweepCq& swept) {
+  Account& account = *account_of(swept.cq);
+  account.reserved -= swept.entries;
+  // An unused CQ would only cost polls, and keep its device from being removed.
+  if (account.reserved == 0) {
+    account.closing = true;
+    worker_.send(DropCq{swept.cq});
+  }
+}
+
+void Ledger::settle(const DropCq& dropped) { accounts_.erase(account_of(dropped.cq)); }
+
+std::uint64_t Ledger::capacity() const {
+  std::uint64_t sum = 0;
+  for (const Account& account : accounts_) sum += account.cq.capacity;
+  return sum;
+}
+
+std::uint64_t Ledger::reserved() const {
+  std::uint64_t sum = 0;
+  for (const Account& account : accounts_) sum += account.reserved;
+  return sum;
+}
+
+std::list<Ledger::Account>::iterator Ledger::account_of(const Cq* cq) {
+  return std::ranges::find(accounts_, cq, [](const Account& each) { return &each.cq; });
+}
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "datapath/side.hpp"
+
+// All that passes between the control thread and a worker.
+namespace ibrelay::datapath {
+
+class Task;
+struct Cq;
+
+/// The steps of a task's life, in order. Those marked * are answered with Done.
+enum class Step : std::uint8_t {
+  start,       ///< * Post receives, and hold what arrives.
+  open,        ///< Both legs are up: forward.
+  probe,       ///< Find out whether the peers are alive.
+  wind_down,   ///< Grant no more credit.
+  leg_ending,  ///< * Post nothing more on that leg.
+  leg_ended,   ///< * Its QP is in error. Answered when all that it brought has been delivered.
+  release,     ///< * Count the last completions and forget the task.
+};
+
+struct Order {
+  Task* task;
+  Step step;
+  /// For leg_ending and leg_ended.
+  Side side;
+};
+struct AddCq {
+  const Cq* cq;
+};
+/// Poll past the destruction of some QPs, so that their entries can be promised again.
+struct SweepCq {
+  const Cq* cq;
+  std::uint32_t entries;
+};
+struct DropCq {
+  const Cq* cq;
+};
+struct StopSpinning {};
+
+using Command = std::variant<Order, AddCq, SweepCq, DropCq, StopSpinning>;
+
+struct Done {
+  Step step;
+};
+/// The client's first message came before the connection manager reported its leg up.
+struct Heard {};
+struct Fault {
+  enum class Kind : std::uint8_t { receive, send, probe, post, protocol };
+  Side side;
+  Kind kind;
+  /// An ibv_wc_status, or errno for a post.
+  int code = 0;
+  /// For a protocol fault: a string literal.
+  const char* detail = nullptr;
+
+  /// The QP had already failed, for a reason that this does not tell.
+  [[nodiscard]] bool is_flush() const { return kind != Kind::post && code == IBV_WC_WR_FLUSH_ERR; }
+};
+struct GroupNamed {
+  std::uint32_t id;
+};
+struct GroupDisbanded {};
+struct Warning {
+  std::string text;
+};
+
+/// Where a flow's replies must go.
+struct FirstSender {
+  ibv_wc completion;
+  ibv_grh grh{};
+};
+struct Captured {
+  ibv_wc completion;
+  /// The GRH, then the payload.
+  std::vector<std::byte> bytes;
+};
+
+using Event =
+    std::variant<Done, Heard, Fault, GroupNamed, GroupDisbanded, Warning, FirstSender, Captured>;
+
+struct Report {
+  std::uint64_t connection;
+  Event event;
+};
+
+/// A CQ command comes back unchanged once it has been carried out.
+using Response = std::variant<Report, SweepCq, DropCq>;
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+namespace ibrelay::datapath {
+
+/// A first-in, first-out queue whose owner knows that it never holds more than its capacity.
+/// Positions run freely and are masked on access, so differences survive wraparound.
+template <typename Value>
+class Ring {
+ public:
+  explicit Ring(std::uint32_t capacity)
+      : values_(std::bit_ceil(capacity)), mask_(std::bit_ceil(capacity) - 1) {}
+
+  [[nodiscard]] bool empty() const { return begin_ == end_; }
+  [[nodiscard]] std::uint32_t size() const { return end_ - begin_; }
+  [[nodiscard]] std::uint32_t begin_position() const { return begin_; }
+  [[nodiscard]] std::uint32_t end_position() const { return end_; }
+
+  const Value& at(std::uint32_t position) const { return values_[position & mask_]; }
+  const Value& front() const { return at(begin_); }
+  void push(Value value) { values_[end_++ & mask_] = value; }
+  Value pop() { return at(begin_++); }
+
+  /// How many values lead up to and include the one whose position ends in these 16 bits.
+  [[nodiscard]] std::uint32_t count_through(std::uint16_t sequence) const {
+    return static_cast<std::uint16_t>(sequence - begin_) + 1U;
+  }
+
+ private:
+  std::vector<Value> values_;
+  std::uint32_t mask_;
+  std::uint32_t begin_ = 0;
+  std::uint32_t end_ = 0;
+};
+
+}  // namespace ibrelay::datapath

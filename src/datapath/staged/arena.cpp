@@ -1,0 +1,38 @@
+#include "datapath/staged/arena.hpp"
+
+#include <algorithm>
+
+namespace ibrelay::datapath {
+
+Arena::Arena(std::uint64_t size, std::uint32_t most_blocks) {
+  gaps_.reserve(most_blocks + 1);
+  gaps_.push_back({0, size});
+}
+
+std::optional<std::uint64_t> Arena::take(std::uint64_t length) {
+  const auto gap = std::ranges::find_if(
+      gaps_, [length](const Gap& each) { return each.end - each.begin >= length; });
+  if (gap == gaps_.end()) return std::nullopt;
+  const std::uint64_t offset = gap->begin;
+  gap->begin += length;
+  if (gap->begin == gap->end) gaps_.erase(gap);
+  return offset;
+}
+
+void Arena::give_back(std::uint64_t offset, std::uint64_t length) {
+  const auto after = std::ranges::lower_bound(gaps_, offset, {}, &Gap::begin);
+  const bool joins_before = after != gaps_.begin() && (after - 1)->end == offset;
+  const bool joins_after = after != gaps_.end() && after->begin == offset + length;
+  if (joins_before && joins_after) {
+    (after - 1)->end = after->end;
+    gaps_.erase(after);
+  } else if (joins_before) {
+    (after - 1)->end += length;
+  } else if (joins_after) {
+    after->begin = offset;
+  } else {
+    gaps_.insert(after, {offset, offset + length});
+  }
+}
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "datapath/circuit.hpp"
+#include "datapath/staged/staged_connection.hpp"
+
+namespace ibrelay::datapath {
+
+/// A circuit of one staged connection, on the worker of the client's port.
+class StagedCircuit final : public Circuit {
+ public:
+  /// The adapter must outlive the task.
+  StagedCircuit(std::uint64_t connection, PerSide<End> ends, const protocols::Shape& shape,
+                protocols::Adapter& adapter)
+      : Circuit(connection, std::move(ends)), shape_(shape), adapter_(adapter) {}
+
+  static Footprint footprint(const protocols::Shape& shape);
+
+  void allocate() override;
+  void assemble() override;
+
+  [[nodiscard]] const Traffic& traffic(Side from) const override { return task_->traffic(from); }
+  [[nodiscard]] const StagingCounters* staging() const override { return &task_->staging(); }
+  [[nodiscard]] std::uint32_t window(Side from) const override { return wiring_.slots[from].count; }
+
+ private:
+  protocols::Shape shape_;
+  protocols::Adapter& adapter_;
+  StagedConnection::Wiring wiring_{};
+  const StagedConnection* task_ = nullptr;
+};
+
+}  // namespace ibrelay::datapath

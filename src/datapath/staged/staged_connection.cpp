@@ -1,0 +1,427 @@
+#include "datapath/staged/staged_connection.hpp"
+
+#include <cstring>
+
+#include "os/pages.hpp"
+
+namespace ibrelay::datapath {
+namespace {
+
+using protocols::Region;
+
+std::uint64_t staged_length(const Region& region) {
+  return os::round_up(std::uint64_t{region.length}, protocols::staging_alignment);
+}
+
+constexpr WorkKind receive_kind(Side side) {
+  return side == Side::client ? WorkKind::receive : WorkKind::server_receive;
+}
+
+constexpr WorkKind send_kind(Side side) {
+  return side == Side::client ? WorkKind::send : WorkKind::server_send;
+}
+
+constexpr Side side_of(WorkKind kind) {
+  return kind == WorkKind::receive || kind == WorkKind::send ? Side::client : Side::server;
+}
+
+Fault protocol_fault(Side side, const char* detail) {
+  return {side, Fault::Kind::protocol, 0, detail};
+}
+
+}  // namespace
+
+/// Builds one leg's requests, and posts them a batch at a time.
+class StagedConnection::Chain {
+ public:
+  Chain(StagedConnection& owner, Side side)
+      : owner_(owner),
+        requests_(owner.context().sends),
+        leg_(owner.sides_[side].leg),
+        side_(side) {}
+
+  void begin_send_op(std::uint32_t position) {
+    work_id_ = owner_.id().with(send_kind(side_), static_cast<std::uint16_t>(position));
+  }
+
+  ibv_send_wr& add(ibv_wr_opcode opcode, const std::byte* bytes, std::uint32_t length) {
+    if (length_ == batch_size) post();
+    SendRequests::Entry& entry = requests_[length_++];
+    entry.buffer = {reinterpret_cast<std::uintptr_t>(bytes), length, leg_.lkey};
+    entry.request.wr_id = work_id_;
+    entry.request.num_sge = length != 0 ? 1 : 0;
+    entry.request.opcode = opcode;
+    entry.request.send_flags = opcode == IBV_WR_SEND ? IBV_SEND_SOLICITED : 0;
+    return entry.request;
+  }
+
+  /// Only at the end of a send operation: the completion stands for that one and all before it.
+  void signal() { requests_[length_ - 1].request.send_flags |= IBV_SEND_SIGNALED; }
+
+  void post() {
+    const std::size_t length = std::exchange(length_, 0);
+    if (owner_.halted()) return;
+    owner_.context().counters.send_posts.add(1);
+    ibv_send_wr* refused = nullptr;
+    if (const int code = requests_.post(leg_.qp, length, refused)) [[unlikely]] {
+      owner_.halt({side_, Fault::Kind::post, code});
+    }
+  }
+
+ private:
+  StagedConnection& owner_;
+  SendRequests& requests_;
+  Leg leg_;
+  Side side_;
+  std::uint64_t work_id_ = 0;
+  std::size_t length_ = 0;
+};
+
+StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
+                                   const protocols::Shape& shape, protocols::Adapter& adapter)
+    : Task(connection, cqs),
+      adapter_(adapter),
+      shape_(shape),
+      sides_{make_leg(wiring, Side::client), make_leg(wiring, Side::server)},
+      staging_(wiring.staging),
+      staging_rkey_(wiring.staging_rkey),
+      arena_(shape.staging_size, region_budget(shape)),
+      free_regions_(region_budget(shape)),
+      // Those awaiting replies, those whose replies hold a slot, and the spare.
+      transactions_(shape.max_requests + shape.reply_slots + 1, shape.max_regions),
+      waiting_(shape.max_requests),
+      staged_regions_(shape.max_regions),
+      staged_bytes_(shape.max_regions) {
+  for (const Side side : both_sides) {
+    LegState& state = sides_[side];
+    state.traffic.fewest_credits.set(state.slots.count);
+    for (std::uint32_t slot = 0; slot < state.slots.count; ++slot) {
+      state.free_slots.push(static_cast<std::uint16_t>(slot));
+    }
+  }
+}
+
+StagedConnection::LegState StagedConnection::make_leg(const Wiring& wiring, Side side) {
+  // Every send operation but the probe holds a slot.
+  const std::uint32_t most_send_ops = wiring.slots.client.count + wiring.slots.server.count + 1;
+  return {wiring.legs[side], wiring.slots[side], Ring<std::uint16_t>(wiring.slots[side].count),
+          Ring<SendOp>(most_send_ops)};
+}
+
+/// One region for every request, and room for the largest joined pair.
+std::uint32_t StagedConnection::region_budget(const protocols::Shape& shape) {
+  return shape.max_requests + 2 * shape.max_regions;
+}
+
+std::uint32_t StagedConnection::send_depth(const protocols::Shape& shape, Side side) {
+  constexpr std::uint32_t probe = 1;
+  if (side == Side::server) return shape.request_slots + probe;
+  return shape.reply_slots + region_budget(shape) + probe;
+}
+
+std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
+  flush_later();
+  const WorkId run(completions.front().wr_id);
+  const Side side = side_of(run.kind());
+  std::size_t count = 0;
+  do {
+    const ibv_wc& completion = completions[count];
+    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+      fail(completion);
+    } else if (run.kind() == receive_kind(side)) {
+      receive(side, completion);
+    } else {
+      conclude(side, WorkId(completion.wr_id).sequence());
+    }
+  } while (++count < completions.size() &&
+           run.same_task_and_kind(WorkId(completions[count].wr_id)));
+  return count;
+}
+
+void StagedConnection::flush() {
+  // Receives first: a message must find one posted for whatever it provokes.
+  for (const Side side : both_sides) repost(side);
+  if (!open_) return;
+  for (const Side side : both_sides) post_send_ops(side);
+}
+
+void StagedConnection::take(Step step, Side /*side*/) {
+  if (step == Step::open) open_ = true;
+  // Replies still need their receives.
+  if (step == Step::wind_down) sides_.client.reposting = false;
+  if (step == Step::release) cut();
+  if (step != Step::probe) return;
+  for (const Side side : both_sides) {
+    LegState& state = sides_[side];
+    if (state.send_ops.empty()) state.send_ops.push({.kind = SendOp::Kind::probe});
+  }
+}
+
+inline void StagedConnection::send_on(Side to, std::uint32_t slot, std::uint32_t length,
+                                      Transaction* transaction) {
+  sides_[to].send_ops.push(
+      {SendOp::Kind::send, static_cast<std::uint16_t>(slot), length, transaction});
+}
+
+inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
+  sides_[side].traffic.count_arrivals(1, completion.byte_len);
+  if (halted()) return;
+  const std::uint16_t slot = WorkId(completion.wr_id).sequence();
+  if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) [[unlikely]] {
+    halt(protocol_fault(side, "immediate data, which this protocol does not use"));
+  } else if (side == Side::client) {
+    if (!open_) report(Heard{});
+    on_request(slot, completion.byte_len);
+  } else {
+    on_reply(slot, completion.byte_len);
+  }
+}
+
+inline void StagedConnection::on_request(std::uint16_t slot, std::uint32_t length) {
+  using Action = protocols::Request::Action;
+  const protocols::Request request =
+      adapter_.on_request({sides_.client.slots.at(slot), length},
+                          {transactions_.spare().region_store, shape_.max_regions});
+  if (request.action == Action::track) [[likely]] {
+    track(request, slot, length);
+  } else if (request.action == Action::fail) {
+    halt(protocol_fault(Side::client, request.fault));
+  } else {
+    send_on(Side::server, slot, length);
+  }
+}
+
+inline void StagedConnection::track(const protocols::Request& request, std::uint16_t slot,
+                                    std::uint32_t length) {
+  const auto refuse = [this](const char* fault) { halt(protocol_fault(Side::client, fault)); };
+  if (transactions_.tracked() == shape_.max_requests) {
+    return refuse("more requests outstanding than the agreed depth");
+  }
+  if (request.region_count > shape_.max_regions) return refuse("too many regions in one request");
+  Transaction& transaction = transactions_.spare();
+  if (!transactions_.track(request.id)) return refuse("a request id that is already outstanding");
+
+  transaction.slot = slot;
+  transaction.length = length;
+  transaction.at_server = false;
+  transaction.clear_first = request.clear_first;
+  transaction.memo = request.memo;
+  transaction.partner = nullptr;
+  transaction.region_count = request.region_count;
+  transaction.staging_length = 0;
+  for (const Region& region : transaction.regions()) {
+    if (region.length == 0 || region.address + region.length < region.address) {
+      return refuse("a region that is empty or wraps around the address space");
+    }
+    transaction.staging_length += staged_length(region);
+  }
+
+  if (awaiting_partner_ != nullptr) [[unlikely]] {
+    if (request.joins_next) return refuse("more than two requests joined together");
+    awaiting_partner_->partner = &transaction;
+    admit(*std::exchange(awaiting_partner_, nullptr));
+  } else if (request.joins_next) [[unlikely]] {
+    awaiting_partner_ = &transaction;
+  } else {
+    admit(transaction);
+  }
+}
+
+/// Requests that need staging take turns. Those that need none overtake them.
+inline void StagedConnection::admit(Transaction& first) {
+  const std::uint64_t needed =
+      first.staging_length + (first.partner != nullptr ? first.partner->staging_length : 0);
+  if (needed == 0) {
+    forward(first);
+  } else if (needed > shape_.staging_size) {
+    halt(protocol_fault(Side::client, "a request larger than staging_size"));
+  } else if (!waiting_.empty() || !try_stage(first)) {
+    waiting_.push(&first);
+    counters_.waits.add(1);
+  }
+}
+
+/// Reserves for a request and its partner all at once, or not at all.
+bool StagedConnection::try_stage(Transaction& first) {
+  Transaction* const second = first.partner;
+  const std::uint32_t regions = first.region_count + (second != nullptr ? second->region_count : 0);
+  const std::uint64_t length =
+      first.staging_length + (second != nullptr ? second->staging_length : 0);
+  if (regions > free_regions_) return false;
+  const std::optional<std::uint64_t> offset = arena_.take(length);
+  if (!offset) return false;
+  free_regions_ -= regions;
+  counters_.bytes_in_use.add(length);
+
+  first.staging_offset = *offset;
+  bool pulls = stage(first);
+  if (second != nullptr) {
+    second->staging_offset = *offset + first.staging_length;
+    pulls |= stage(*second);
+  }
+  if (pulls) {
+    sides_.client.send_ops.push({.kind = SendOp::Kind::pull, .transaction = &first});
+  } else {
+    forward(first);
+  }
+  return true;
+}
+
+/// Makes the request name its staging. Returns whether any of that must be pulled first.
+inline bool StagedConnection::stage(Transaction& transaction) {
+  if (transaction.region_count == 0) return false;
+  bool pulls = false;
+  std::byte* copy = &staging_[transaction.staging_offset];
+  Region* staged = staged_regions_.data();
+  for (const Region& region : transaction.regions()) {
+    *staged++ = {reinterpret_cast<std::uintptr_t>(copy), staging_rkey_, region.length, region.pull};
+    if (transaction.clear_first && !region.pull) std::memset(copy, 0, region.length);
+    pulls |= region.pull;
+    copy += staged_length(region);
+  }
+  adapter_.rewrite({sides_.client.slots.at(transaction.slot), transaction.length},
+                   {staged_regions_.data(), transaction.region_count});
+  return pulls;
+}
+
+inline void StagedConnection::forward(Transaction& first) {
+  for (Transaction* each = &first; each != nullptr; each = each->partner) {
+    each->at_server = true;
+    send_on(Side::server, each->slot, each->length);
+  }
+}
+
+inline void StagedConnection::on_reply(std::uint16_t slot, std::uint32_t length) {
+  using Action = protocols::Reply::Action;
+  const protocols::Bytes message{sides_.server.slots.at(slot), length};
+  const protocols::Reply reply = adapter_.on_reply(message);
+  if (reply.action == Action::fail) return halt(protocol_fault(Side::server, reply.fault));
+
+  Transaction* transaction = nullptr;
+  if (reply.action == Action::finish) {
+    // The client may reuse the id as soon as it has the reply, before we learn that it has.
+    transaction = transactions_.untrack(reply.id);
+    if (transaction == nullptr || !transaction->at_server) {
+      return halt(protocol_fault(Side::server, "a reply to no outstanding request"));
+    }
+    if (const char* fault = finish(*transaction, message)) {
+      return halt(protocol_fault(Side::server, fault));
+    }
+  }
+  send_on(Side::client, slot, length, transaction);
+}
+
+inline const char* StagedConnection::finish(Transaction& transaction, protocols::Bytes reply) {
+  const std::span<const Region> regions = transaction.regions();
+  std::uint64_t offset = transaction.staging_offset;
+  for (std::size_t index = 0; index < regions.size(); ++index) {
+    staged_bytes_[index] = staging_.subspan(offset, regions[index].length);
+    transaction.push_lengths[index] = 0;
+    offset += staged_length(regions[index]);
+  }
+  const protocols::Pending pending{transaction.memo,
+                                   regions,
+                                   {staged_bytes_.data(), regions.size()},
+                                   {transaction.push_lengths, regions.size()}};
+  if (const char* fault = adapter_.finish(reply, pending, *this)) return fault;
+  for (std::size_t index = 0; index < regions.size(); ++index) {
+    if (transaction.push_lengths[index] > (regions[index].pull ? 0 : regions[index].length)) {
+      return "a reply that claims more than the client offered";
+    }
+  }
+  return nullptr;
+}
+
+inline void StagedConnection::conclude(Side side, std::uint16_t sequence) {
+  Ring<SendOp>& send_ops = sides_[side].send_ops;
+  for (std::uint32_t count = send_ops.count_through(sequence); count != 0; --count) {
+    const SendOp op = send_ops.pop();
+    if (op.kind == SendOp::Kind::send) {
+      sides_[opposite(side)].traffic.confirmed.add(1);
+      sides_[opposite(side)].free_slots.push(op.slot);
+      if (op.transaction != nullptr) retire(*op.transaction);
+    } else if (op.kind == SendOp::Kind::pull && !halted()) {
+      forward(*op.transaction);
+    }
+  }
+  while (!waiting_.empty() && !halted() && try_stage(*waiting_.front())) waiting_.pop();
+}
+
+inline void StagedConnection::retire(Transaction& transaction) {
+  if (transaction.staging_length != 0) {
+    arena_.give_back(transaction.staging_offset, transaction.staging_length);
+    free_regions_ += transaction.region_count;
+    counters_.bytes_in_use.set(counters_.bytes_in_use.get() - transaction.staging_length);
+  }
+  transactions_.free(transaction);
+}
+
+void StagedConnection::fail(const ibv_wc& completion) {
+  const WorkId work(completion.wr_id);
+  const Side side = side_of(work.kind());
+  Fault::Kind kind = Fault::Kind::receive;
+  if (work.kind() == send_kind(side)) {
+    const Ring<SendOp>& send_ops = sides_[side].send_ops;
+    const SendOp& op =
+        send_ops.at(send_ops.begin_position() + send_ops.count_through(work.sequence()) - 1);
+    kind = op.kind == SendOp::Kind::probe ? Fault::Kind::probe : Fault::Kind::send;
+  }
+  halt({side, kind, completion.status});
+}
+
+void StagedConnection::halt(Fault fault) {
+  cut();
+  report_fault(fault);
+}
+
+inline void StagedConnection::post_send_ops(Side side) {
+  LegState& state = sides_[side];
+  if (state.posted == state.send_ops.end_position() || halted()) return;
+  Chain chain(*this, side);
+  for (; state.posted != state.send_ops.end_position(); ++state.posted) {
+    const SendOp& op = state.send_ops.at(state.posted);
+    chain.begin_send_op(state.posted);
+    if (op.kind == SendOp::Kind::send) {
+      if (op.transaction != nullptr) add_transfers(chain, *op.transaction, false);
+      chain.add(IBV_WR_SEND, sides_[opposite(side)].slots.at(op.slot), op.length);
+      sides_[opposite(side)].traffic.sent.add(1);
+    } else if (op.kind == SendOp::Kind::pull) {
+      for (const Transaction* each = op.transaction; each != nullptr; each = each->partner) {
+        add_transfers(chain, *each, true);
+      }
+      // The request must not wait for whatever is queued behind its data.
+      chain.signal();
+    } else {
+      chain.add(IBV_WR_RDMA_WRITE, nullptr, 0).wr.rdma = {};
+    }
+  }
+  chain.signal();
+  chain.post();
+}
+
+inline void StagedConnection::add_transfers(Chain& chain, const Transaction& transaction,
+                                            bool pull) {
+  std::uint64_t offset = transaction.staging_offset;
+  for (std::size_t index = 0; index < transaction.region_count; ++index) {
+    const Region& region = transaction.region_store[index];
+    const std::uint32_t length = pull ? region.length : transaction.push_lengths[index];
+    if (region.pull == pull && length != 0) {
+      chain.add(pull ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, &staging_[offset], length).wr.rdma = {
+          region.address, region.key};
+      (pull ? counters_.pulled_bytes : counters_.pushed_bytes).add(length);
+    }
+    offset += staged_length(region);
+  }
+}
+
+inline void StagedConnection::repost(Side side) {
+  LegState& state = sides_[side];
+  if (state.free_slots.empty() || !state.reposting || halted()) return;
+  state.traffic.granted.add(state.free_slots.size());
+  if (!post_receives(side, state.leg, state.slots, receive_kind(side), state.free_slots.size(),
+                     [&state] { return state.free_slots.pop(); })) {
+    cut();
+  }
+}
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "datapath/ring.hpp"
+#include "datapath/staged/arena.hpp"
+#include "datapath/staged/transactions.hpp"
+#include "datapath/task.hpp"
+#include "protocols/protocol.hpp"
+
+namespace ibrelay::datapath {
+
+/// Carries a protocol whose messages name client memory. It pulls what the server will read into
+/// staging before forwarding a request, and pushes what the server wrote before forwarding the
+/// reply. Both devices know the staging memory, so the CPU copies nothing.
+class StagedConnection final : public Task, private protocols::Notices {
+ public:
+  struct Wiring {
+    PerSide<Leg> legs;
+    PerSide<Slots> slots;
+    std::span<std::byte> staging;
+    /// The server's key to the staging memory, and to nothing else.
+    std::uint32_t staging_rkey;
+  };
+
+  StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
+                   const protocols::Shape& shape, protocols::Adapter& adapter);
+
+  /// Each holder of a send-queue entry has its own term, so a reply never waits for one.
+  static std::uint32_t send_depth(const protocols::Shape& shape, Side side);
+
+  std::size_t complete(std::span<const ibv_wc> completions) override;
+  void flush() override;
+  void take(Step step, Side side) override;
+  void cut() noexcept override { halted_.store(true, std::memory_order_relaxed); }
+
+  [[nodiscard]] const Traffic& traffic(Side from) const { return sides_[from].traffic; }
+  [[nodiscard]] const StagingCounters& staging() const { return counters_; }
+
+ private:
+  /// One piece of work for a send queue, of one request or several.
+  struct SendOp {
+    enum class Kind : std::uint8_t { send, pull, probe };
+    Kind kind;
+    /// For a send: the other leg's slot that holds the message.
+    std::uint16_t slot;
+    std::uint32_t length;
+    /// What to pull, or what to push before the send and retire after it.
+    Transaction* transaction;
+  };
+
+  struct LegState {
+    Leg leg;
+    Slots slots;
+    Ring<std::uint16_t> free_slots;
+    /// Posted up to `posted`, and kept until they complete.
+    Ring<SendOp> send_ops;
+    std::uint32_t posted = 0;
+    bool reposting = true;
+    Traffic traffic;
+  };
+
+  class Chain;
+
+  static LegState make_leg(const Wiring& wiring, Side side);
+  static std::uint32_t region_budget(const protocols::Shape& shape);
+
+  void receive(Side side, const ibv_wc& completion);
+  void on_request(std::uint16_t slot, std::uint32_t length);
+  void track(const protocols::Request& request, std::uint16_t slot, std::uint32_t length);
+  void admit(Transaction& first);
+  bool try_stage(Transaction& first);
+  bool stage(Transaction& transaction);
+  void forward(Transaction& first);
+  void on_reply(std::uint16_t slot, std::uint32_t length);
+  const char* finish(Transaction& transaction, protocols::Bytes reply);
+  void conclude(Side side, std::uint16_t sequence);
+  void retire(Transaction& transaction);
+  void fail(const ibv_wc& completion);
+  void halt(Fault fault);
+
+  void post_send_ops(Side side);
+  void add_transfers(Chain& chain, const Transaction& transaction, bool pull);
+  void repost(Side side);
+
+  [[nodiscard]] bool halted() const { return halted_.load(std::memory_order_relaxed); }
+  void send_on(Side to, std::uint32_t slot, std::uint32_t length,
+               Transaction* transaction = nullptr);
+
+  void name_group(std::uint32_t group) override { report(GroupNamed{group}); }
+  void disband_group() override { report(GroupDisbanded{}); }
+  void warn(std::string text) override { report(Warning{std::move(text)}); }
+
+  protocols::Adapter& adapter_;
+  protocols::Shape shape_;
+  std::atomic<bool> halted_ = false;
+  bool open_ = false;
+  PerSide<LegState> sides_;
+
+  std::span<std::byte> staging_;
+  std::uint32_t staging_rkey_;
+  Arena arena_;
+  /// Entries of the client's send queue that are free for pulls and pushes.
+  std::uint32_t free_regions_;
+
+  Transactions transactions_;
+  Ring<Transaction*> waiting_;
+  Transaction* awaiting_partner_ = nullptr;
+  std::vector<protocols::Region> staged_regions_;
+  std::vector<protocols::Bytes> staged_bytes_;
+  StagingCounters counters_;
+};
+
+}  // namespace ibrelay::datapath

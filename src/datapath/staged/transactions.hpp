@@ -1,0 +1,103 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "protocols/adapter.hpp"
+
+namespace ibrelay::datapath {
+
+/// A tracked request, from its arrival until the client has acknowledged its reply.
+struct Transaction {
+  std::uint32_t id = 0;
+  /// Where the request lies until it has been sent.
+  std::uint32_t slot = 0;
+  std::uint32_t length = 0;
+  bool at_server = false;
+  bool clear_first = false;
+  protocols::Memo memo{};
+  /// The request that must follow this one directly.
+  Transaction* partner = nullptr;
+
+  std::uint32_t region_count = 0;
+  protocols::Region* region_store = nullptr;
+  std::uint32_t* push_lengths = nullptr;
+  /// One block of staging holds all its regions, in order.
+  std::uint64_t staging_offset = 0;
+  std::uint64_t staging_length = 0;
+
+  /// In its hash bucket, or in the free list.
+  Transaction* next = nullptr;
+
+  [[nodiscard]] std::span<protocols::Region> regions() const {
+    return {region_store, region_count};
+  }
+};
+
+/// A fixed pool of transactions, with those that await a reply indexed by id.
+class Transactions {
+ public:
+  Transactions(std::uint32_t capacity, std::uint32_t max_regions)
+      : pool_(capacity),
+        regions_(std::size_t{capacity} * max_regions),
+        push_lengths_(regions_.size()),
+        buckets_(std::bit_ceil(2 * capacity)),
+        hash_shift_(32 - std::countr_zero(buckets_.size())) {
+    for (std::size_t index = 0; index < capacity; ++index) {
+      pool_[index].region_store = regions_.data() + index * max_regions;
+      pool_[index].push_lengths = push_lengths_.data() + index * max_regions;
+      free(pool_[index]);
+    }
+  }
+
+  /// The one that the next track() will take, so that an adapter can write straight into it.
+  [[nodiscard]] Transaction& spare() const { return *free_; }
+  [[nodiscard]] std::uint32_t tracked() const { return tracked_; }
+
+  /// Takes the spare one, unless the id is in use.
+  bool track(std::uint32_t id) {
+    Transaction*& place = place_of(id);
+    if (place != nullptr) return false;
+    place = free_;
+    free_ = free_->next;
+    place->id = id;
+    place->next = nullptr;
+    ++tracked_;
+    return true;
+  }
+
+  /// Makes the id usable again, and returns what had it. That stays taken until free().
+  Transaction* untrack(std::uint32_t id) {
+    Transaction*& place = place_of(id);
+    Transaction* const found = place;
+    if (found == nullptr) return nullptr;
+    place = found->next;
+    --tracked_;
+    return found;
+  }
+
+  void free(Transaction& transaction) {
+    transaction.next = free_;
+    free_ = &transaction;
+  }
+
+ private:
+  Transaction*& place_of(std::uint32_t id) {
+    constexpr std::uint32_t golden_ratio = 0x9e3779b1;
+    Transaction** place = &buckets_[id * golden_ratio >> hash_shift_];
+    while (*place != nullptr && (*place)->id != id) place = &(*place)->next;
+    return *place;
+  }
+
+  std::vector<Transaction> pool_;
+  std::vector<protocols::Region> regions_;
+  std::vector<std::uint32_t> push_lengths_;
+  std::vector<Transaction*> buckets_;
+  int hash_shift_;
+  Transaction* free_ = nullptr;
+  std::uint32_t tracked_ = 0;
+};
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,216 @@
+#include "datapath/worker.hpp"
+
+#include <algorithm>
+
+namespace ibrelay::datapath {
+namespace {
+
+/// A CQ that comes up empty this many times running joins the rotation.
+constexpr std::uint32_t empty_polls_until_quiet = 256;
+/// While there is other work, one quiet CQ is polled in this many turns.
+constexpr std::uint32_t busy_turns_per_quiet_poll = 8;
+
+/// An armed CQ notifies once, so reading until its channel is empty would waste a system call.
+bool take_notification(const Cq& cq) {
+  ibv_cq* notified = nullptr;
+  void* unused = nullptr;
+  if (ibv_get_cq_event(cq.channel.get(), &notified, &unused) != 0) return false;
+  ibv_ack_cq_events(notified, 1);
+  return true;
+}
+
+}  // namespace
+
+Worker::Worker(std::optional<os::Duration> spin) : spin_(spin) { sleep_set_.add(commands_.fd()); }
+
+void Worker::send(Command command) { commands_.send(command); }
+
+os::TimePoint Worker::turn(const os::Clock& clock) {
+  bool worked = poll_active();
+  if (!commands_.empty()) [[unlikely]] {
+    worked |= run_command();
+  }
+  if (asleep_) [[unlikely]] {
+    asleep_ = false;
+    worked |= poll_quiet(cqs_.size());
+  } else if (active_ != cqs_.size() && (!worked || ++turns_ % busy_turns_per_quiet_poll == 0)) {
+    worked |= poll_quiet(1);
+  }
+  if (!worked) return spin_or_sleep(clock);
+  idle_since_ = os::never;
+  return os::at_once;
+}
+
+[[gnu::always_inline]] inline bool Worker::poll_active() {
+  bool worked = false;
+  for (std::size_t index = 0; index < active_; ++index) {
+    Polled& polled = cqs_[index];
+    if (poll(polled.handle) != 0) [[likely]] {
+      polled.empty_polls = 0;
+      worked = true;
+    } else if (++polled.empty_polls == empty_polls_until_quiet) [[unlikely]] {
+      std::swap(polled, cqs_[--active_]);
+      --index;  // Its place now holds one that has not been polled yet.
+    }
+  }
+  return worked;
+}
+
+bool Worker::poll_quiet(std::size_t count) {
+  // A full round starts at the first, so that promotions cannot make it miss one.
+  if (count > 1) next_quiet_ = active_;
+  bool worked = false;
+  for (count = std::min(count, cqs_.size() - active_); count != 0; --count, ++next_quiet_) {
+    if (next_quiet_ < active_ || next_quiet_ >= cqs_.size()) next_quiet_ = active_;
+    Polled& polled = cqs_[next_quiet_];
+    if (poll(polled.handle) == 0) continue;
+    polled.empty_polls = 0;
+    std::swap(polled, cqs_[active_++]);
+    worked = true;
+  }
+  return worked;
+}
+
+/// A CQ that cannot be polled also raises a device event, on which control ends its users.
+[[gnu::always_inline]] inline std::size_t Worker::poll(ibv_cq* cq) {
+  const int result = ibv_poll_cq(cq, batch_size, completions_.data());
+  if (result <= 0) return 0;
+  const auto count = static_cast<std::size_t>(result);
+  dispatch({completions_.data(), count});
+  return count;
+}
+
+[[gnu::always_inline]] inline void Worker::dispatch(std::span<const ibv_wc> completions) {
+  context_.counters.completions.add(completions.size());
+  do {
+    const WorkId work(completions.front().wr_id);
+    const TaskEntry& entry = tasks_[work.index()];
+    std::size_t taken = 1;
+    if (entry.id.same_task(work)) [[likely]] {
+      taken = entry.task->complete(completions);
+    }
+    completions = completions.subspan(taken);
+  } while (!completions.empty());
+  if (context_.unflushed_count != 0) flush_tasks();
+}
+
+[[gnu::noinline]] void Worker::flush_tasks() {
+  for (Task* task :
+       std::span(context_.unflushed).first(std::exchange(context_.unflushed_count, 0))) {
+    task->unflushed_ = false;
+    task->flush();
+  }
+  context_.batch_sends_used = 0;
+}
+
+/// Afterwards, every completion that was in the CQ has been seen.
+void Worker::sweep(const Cq& cq) {
+  for (std::size_t seen = 0; seen < cq.capacity;) {
+    const std::size_t count = poll(cq.handle.get());
+    if (count == 0) break;
+    seen += count;
+  }
+}
+
+[[gnu::noinline]] os::TimePoint Worker::spin_or_sleep(const os::Clock& clock) {
+  if (!spin_) return os::at_once;
+  if (*spin_ != os::Duration::zero()) {
+    const os::TimePoint now = clock.now();
+    idle_since_ = std::min(idle_since_, now);
+    if (now - idle_since_ < *spin_) return os::at_once;
+  }
+
+  // A notification covers only later arrivals, so look once more after arming.
+  const bool armed = arm();
+  if (poll_active() || poll_quiet(cqs_.size()) || !commands_.empty()) {
+    idle_since_ = os::never;
+    return os::at_once;
+  }
+  asleep_ = true;
+  context_.counters.sleeps.add(1);
+  return armed ? os::never : clock.now() + std::chrono::milliseconds(1);
+}
+
+/// Clears old wake-ups and asks for new ones. Returns whether every CQ agreed.
+/// A wake-up that it misses stays readable, and so only cuts the next sleep short.
+bool Worker::arm() {
+  for (const int descriptor : sleep_set_.ready()) {
+    if (descriptor == commands_.fd()) commands_.clear_wakeup();
+    for (Polled& polled : cqs_) {
+      if (polled.cq->channel->fd == descriptor && take_notification(*polled.cq)) {
+        polled.armed = false;
+      }
+    }
+  }
+  bool all_armed = true;
+  for (Polled& polled : cqs_) {
+    polled.armed = polled.armed || ibv_req_notify_cq(polled.handle, 0) == 0;
+    all_armed &= polled.armed;
+  }
+  return all_armed;
+}
+
+/// One command a turn, so that a storm of them cannot stall traffic.
+[[gnu::noinline]] bool Worker::run_command() {
+  const std::optional<Command> command = commands_.receive();
+  std::visit([this](const auto& each) { execute(each); }, *command);
+  // After a probe there is nothing to spin for.
+  const auto* order = std::get_if<Order>(&*command);
+  return order == nullptr || order->step != Step::probe || !commands_.empty();
+}
+
+void Worker::execute(const Order& order) {
+  Task& task = *order.task;
+  const auto sweep_its_cqs = [&] {
+    for (const Cq* cq : task.cqs_) sweep(*cq);
+  };
+  if (order.step == Step::start) add_task(task);
+  if (order.step == Step::leg_ended) sweep_its_cqs();
+  task.take(order.step, order.side);
+  task.flush();
+  if (order.step == Step::release) {
+    sweep_its_cqs();
+    remove_task(task);
+  }
+  if (order.step == Step::start || order.step == Step::leg_ending || order.step == Step::release) {
+    task.report(Done{order.step});
+  }
+}
+
+void Worker::execute(const AddCq& command) {
+  cqs_.push_back({command.cq->handle.get(), command.cq});
+}
+
+void Worker::execute(const SweepCq& command) {
+  sweep(*command.cq);
+  context_.responses.send(command);
+}
+
+void Worker::execute(const DropCq& command) {
+  const auto position = std::ranges::find(cqs_, command.cq, &Polled::cq);
+  if (static_cast<std::size_t>(position - cqs_.begin()) < active_) --active_;
+  cqs_.erase(position);
+  sleep_set_.remove(command.cq->channel->fd);
+  context_.responses.send(command);
+}
+
+void Worker::execute(const StopSpinning& /*command*/) { spin_ = os::Duration::zero(); }
+
+void Worker::add_task(Task& task) {
+  if (free_indexes_.empty()) {
+    free_indexes_.push_back(static_cast<std::uint32_t>(tasks_.size()));
+    tasks_.push_back({WorkId::first_of_task(free_indexes_.back())});
+  }
+  TaskEntry& entry = tasks_[free_indexes_.back()];
+  free_indexes_.pop_back();
+  entry.task = &task;
+  task.id_ = entry.id;
+  task.context_ = &context_;
+}
+
+void Worker::remove_task(const Task& task) {
+  tasks_[task.id_.index()] = {task.id_.next_generation()};
+  free_indexes_.push_back(task.id_.index());
+}
+
+}  // namespace ibrelay::datapath

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "datapath/cq.hpp"
+#include "datapath/task.hpp"
+#include "os/loop.hpp"
+
+namespace ibrelay::datapath {
+
+/// The polling loop. It runs each task to completion: no message crosses to another thread.
+class Worker final : public os::Loop {
+ public:
+  /// Without a `spin` it never sleeps.
+  explicit Worker(std::optional<os::Duration> spin);
+
+  os::TimePoint turn(const os::Clock& clock) override;
+  [[nodiscard]] int wake_fd() const override { return sleep_set_.fd(); }
+  os::Poller* wake_set() override { return &sleep_set_; }
+
+  // The control thread's side.
+  void send(Command command);
+  os::Mailbox<Response>& responses() { return context_.responses; }
+  [[nodiscard]] const WorkerCounters& counters() const { return context_.counters; }
+  /// Adds a CQ's channel to what wakes the worker, before the CQ itself is sent.
+  void wake_on(const Cq& cq) const { sleep_set_.add(cq.channel->fd); }
+
+ private:
+  /// Every turn writes it, so the heap must not put another worker's data on its line.
+  struct alignas(os::cache_line) Polled {
+    ibv_cq* handle;
+    const Cq* cq;
+    std::uint32_t empty_polls = 0;
+    bool armed = false;
+  };
+  struct TaskEntry {
+    WorkId id;
+    Task* task = nullptr;
+  };
+
+  bool poll_active();
+  bool poll_quiet(std::size_t count);
+  std::size_t poll(ibv_cq* cq);
+  void dispatch(std::span<const ibv_wc> completions);
+  void flush_tasks();
+  void sweep(const Cq& cq);
+
+  os::TimePoint spin_or_sleep(const os::Clock& clock);
+  bool arm();
+
+  bool run_command();
+  void execute(const Order& order);
+  void execute(const AddCq& command);
+  void execute(const SweepCq& command);
+  void execute(const DropCq& command);
+  void execute(const StopSpinning& command);
+  void add_task(Task& task);
+  void remove_task(const Task& task);
+
+  /// The first `active_` are polled on every turn, the rest in rotation.
+  std::vector<Polled> cqs_;
+  std::size_t active_ = 0;
+  std::size_t next_quiet_ = 0;
+  std::uint32_t turns_ = 0;
+
+  std::vector<TaskEntry> tasks_;
+  std::vector<std::uint32_t> free_indexes_;
+
+  std::optional<os::Duration> spin_;
+  os::TimePoint idle_since_ = os::never;
+  bool asleep_ = false;
+
+  std::array<ibv_wc, batch_size> completions_{};
+  WorkerContext context_;
+  os::Mailbox<Command> commands_;
+  os::Poller sleep_set_;
+};
+
+}  // namespace ibrelay::datapath

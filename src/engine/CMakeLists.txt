@@ -1,2 +1,0 @@
-ibrelay_part(engine ibrelay_os ibrelay_protocols)
-ibrelay_optimise_at_link_time(ibrelay_engine)

@@ -1,0 +1,68 @@
+#include "supervisor/engine_startup.hpp"
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace ibrelay::supervisor {
+namespace {
+
+std::string path_of(int file) { return "/proc/self/fd/" + std::to_string(file); }
+
+// Files and paths need not be UTF-8, as JSON's strings must.
+Json bytes_json(const std::string& text) {
+  return std::vector<std::uint8_t>(text.begin(), text.end());
+}
+
+std::string bytes_from(const Json& json) {
+  const std::vector<std::uint8_t> bytes = json;
+  return {bytes.begin(), bytes.end()};
+}
+
+}  // namespace
+
+Json to_json(const config::Source& source) {
+  Json flags = Json::array();
+  for (const config::Flag& flag : source.flags) {
+    flags.push_back({{"name", flag.name}, {"value", bytes_json(flag.value)}});
+  }
+  return {{"path", bytes_json(source.path)}, {"text", bytes_json(source.text)}, {"flags", flags}};
+}
+
+config::Source source_from(const Json& json) {
+  config::Source source{bytes_from(json.at("path")), bytes_from(json.at("text"))};
+  for (const Json& flag : json.at("flags")) {
+    source.flags.push_back({flag.at("name"), bytes_from(flag.at("value"))});
+  }
+  return source;
+}
+
+Json to_json(const EngineStartup& startup) {
+  Json drains = Json::array();
+  for (const control::DrainTarget& target : startup.drains) {
+    drains.push_back({{"route", target.route}, {"backend", target.backend}});
+  }
+  return {{"source", to_json(startup.source)},
+          {"generation", startup.generation},
+          {"memory_held_elsewhere", startup.memory_held_elsewhere},
+          {"drains", drains}};
+}
+
+EngineStartup startup_from(const Json& json) {
+  EngineStartup startup{source_from(json.at("source")), json.at("generation"),
+                        json.at("memory_held_elsewhere")};
+  for (const Json& target : json.at("drains")) {
+    startup.drains.push_back({target.at("route"), target.at("backend")});
+  }
+  return startup;
+}
+
+void write_note(int file, const Json& note) {
+  std::ofstream(path_of(file)) << admin::to_line(note);
+}
+
+Json read_note(int file) {
+  Json note = Json::parse(std::ifstream(path_of(file)), nullptr, /*allow_exceptions=*/false);
+  return note.is_object() ? note : Json::object();
+}
+
+}  // namespace ibrelay::supervisor
