@@ -1,9 +1,6 @@
 find_package(nlohmann_json 3.9 REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 
 ibrelay_part(admin ibrelay_control ibrelay_config nlohmann_json::nlohmann_json)
-target_link_libraries(ibrelay_admin PRIVATE PkgConfig::httplib)
 target_compile_definitions(ibrelay_admin PRIVATE IBRELAY_VERSION="${PROJECT_VERSION}")
 
 # The page is part of the program.

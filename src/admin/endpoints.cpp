@@ -1,6 +1,8 @@
 #include "admin/endpoints.hpp"
 
+#include <memory>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "admin/metrics.hpp"
 
@@ -20,15 +22,28 @@ Document readiness(const Json& status) {
 
 }  // namespace
 
-Document document_at(std::string_view path, Service& service) {
+Document Endpoints::get(std::string_view path) {
   if (path == "/") return {200, status_page, "text/html; charset=utf-8"};
-  if (path != "/metrics" && path != "/healthz" && path != "/readyz" && path != "/status.json") {
+  if (path == "/metrics" || path == "/status.json") return scrape(path);
+  if (path != "/healthz" && path != "/readyz") {
     return {404, "there are /, /metrics, /healthz, /readyz and /status.json\n"};
   }
-  const Json status = answer(service, {{"command", "status"}});
+  const Json status = answer(service_, {{"command", "status"}});
   if (status.contains("error")) return {503, status.value("error", "") + '\n'};
-  if (path == "/healthz") return {200, "ok\n"};
-  if (path == "/readyz") return readiness(status);
+  return path == "/healthz" ? Document{200, "ok\n"} : readiness(status);
+}
+
+Document Endpoints::scrape(std::string_view path) {
+  const auto leave = [](std::atomic<int>* count) { --*count; };
+  const std::unique_ptr<std::atomic<int>, decltype(leave)> counted(&scrapes_);
+  if (++scrapes_ > most_scrapes) return {503, "too many requests for the status; ask less often\n"};
+
+  // One at a time, with a pause between, so that a flood takes little of the control thread.
+  const std::scoped_lock lock(scraping_);
+  std::this_thread::sleep_until(next_scrape_);
+  const Json status = answer(service_, {{"command", "status"}});
+  next_scrape_ = os::SteadyClock().now() + std::chrono::milliseconds(20);
+  if (status.contains("error")) return {503, status.value("error", "") + '\n'};
   if (path == "/status.json") return {200, to_line(status), "application/json"};
   return {200, to_metrics(status), "text/plain; version=0.0.4; charset=utf-8"};
 }

@@ -1,11 +1,12 @@
 #include "admin/http_server.hpp"
 
-#include <httplib.h>
+#include <fmt/core.h>
+#include <sys/socket.h>
 
-#include <mutex>
+#include <sstream>
 
-#include "admin/endpoints.hpp"
-
+// Only the request line matters here. HTTP libraries bring listeners of their own, which bound
+// neither a request's size and time nor how many callers wait, as RequestServer does.
 namespace ibrelay::admin {
 namespace {
 
@@ -23,63 +24,50 @@ os::Descriptor listen_for_http(const Address& address) {
   return listener;
 }
 
-std::string bare_refusal(const std::string& status) {
-  return "HTTP/1.1 " + status + "\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+std::string_view reason_phrase(int status) {
+  switch (status) {
+    case 200: return "OK";
+    case 400: return "Bad Request";
+    case 404: return "Not Found";
+    case 405: return "Method Not Allowed";
+    case 408: return "Request Timeout";
+    case 431: return "Request Header Fields Too Large";
+    default: return "Service Unavailable";
+  }
 }
+
+std::string response_head(const Document& document) {
+  return fmt::format(
+      "HTTP/1.1 {} {}\r\nAllow: GET, HEAD\r\nCache-Control: no-store\r\nConnection: close\r\n"
+      "Content-Length: {}\r\nContent-Type: {}\r\nX-Content-Type-Options: nosniff\r\n\r\n",
+      document.status, reason_phrase(document.status), document.body.size(), document.type);
+}
+
+std::string response(const Document& document) { return response_head(document) + document.body; }
 
 }  // namespace
 
-/// httplib reads and writes the protocol, but from memory: its own listener bounds neither a
-/// request's size and time nor how many wait.
-class HttpServer::Responder : private httplib::Server {
- public:
-  explicit Responder(Service& service) {
-    set_default_headers({{"Cache-Control", "no-store"}, {"X-Content-Type-Options", "nosniff"}});
-    set_pre_routing_handler([&service](const httplib::Request& request, httplib::Response& reply) {
-      const bool reads = request.method == "GET" || request.method == "HEAD";
-      const Document document =
-          reads ? document_at(request.path, service) : Document{405, "this server is read-only\n"};
-      if (!reads) reply.set_header("Allow", "GET, HEAD");
-      reply.status = document.status;
-      reply.set_content(document.body, document.type);
-      return HandlerResponse::Handled;
-    });
-  }
-
-  std::string respond(const Received& request) {
-    if (request.outcome == Received::Outcome::too_slow) return bare_refusal("408 Request Timeout");
-    if (request.outcome == Received::Outcome::too_long) {
-      return bare_refusal("431 Request Header Fields Too Large");
-    }
-    // One at a time, with a rest between, so that a flood takes little of the control thread.
-    const std::scoped_lock lock(mutex_);
-    std::this_thread::sleep_until(rested_);
-    httplib::detail::BufferStream buffer;
-    buffer.write(request.text.data(), request.text.size());
-    bool closed = false;
-    process_request(buffer, /*close_connection=*/true, closed, [](httplib::Request& parsed) {
-      // Each would let a short request cost much memory or time.
-      parsed.ranges.clear();
-      parsed.headers.erase("Accept-Encoding");
-    });
-    rested_ = os::SteadyClock().now() + std::chrono::milliseconds(20);
-    return buffer.get_buffer().substr(request.text.size());
-  }
-
- private:
-  std::mutex mutex_;
-  os::TimePoint rested_;
-};
-
 HttpServer::HttpServer(const Address& address, Service& service)
     : listener_(listen_for_http(address)),
-      responder_(std::make_unique<Responder>(service)),
+      endpoints_(service),
       server_(listener_.get(),
               {.name = "http", .ending = "\r\n\r\n", .respond = [this](const Received& request) {
-                 return responder_->respond(request);
+                 return respond(request);
                }}) {}
 
-HttpServer::~HttpServer() = default;
+std::string HttpServer::respond(const Received& request) {
+  if (request.outcome == Received::Outcome::too_slow) return response({408});
+  if (request.outcome == Received::Outcome::too_long) return response({431});
+  std::string method;
+  std::string target;
+  std::string version;
+  std::istringstream(request.text.substr(0, request.text.find('\r'))) >> method >> target >>
+      version;
+  if (version != "HTTP/1.0" && version != "HTTP/1.1") return response({400});
+  if (method != "GET" && method != "HEAD") return response({405, "this server is read-only\n"});
+  const Document document = endpoints_.get(target.substr(0, target.find('?')));
+  return method == "HEAD" ? response_head(document) : response(document);
+}
 
 Address HttpServer::address() const {
   Address bound;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <memory>
-
+#include "admin/endpoints.hpp"
 #include "admin/request_server.hpp"
 #include "admin/service.hpp"
 #include "ibrelay/address.hpp"
@@ -13,16 +12,15 @@ class HttpServer {
  public:
   /// Throws if it cannot listen there.
   HttpServer(const Address& address, Service& service);
-  ~HttpServer();
 
-  /// With the port that the kernel chose, if it was asked to.
+  /// The address that it listens on. For port 0, it holds the port that the kernel chose.
   [[nodiscard]] Address address() const;
 
  private:
-  class Responder;
+  std::string respond(const Received& request);
 
   os::Descriptor listener_;
-  std::unique_ptr<Responder> responder_;
+  Endpoints endpoints_;
   RequestServer server_;
 };
 

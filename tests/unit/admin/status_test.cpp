@@ -150,13 +150,13 @@ TEST_CASE("an engine that has ended leaves its counts and nothing else") {
 
 TEST_CASE("a relay is healthy while it answers, and ready while it takes connections") {
   samples::FixedService service;
-  CHECK(document_at("/readyz", service).status == 200);
+  CHECK(Endpoints(service).get("/readyz").status == 200);
   service.reply.update({{"ready", false}, {"draining", true}});
-  CHECK(document_at("/readyz", service).status == 503);
-  CHECK(document_at("/healthz", service).status == 200);
+  CHECK(Endpoints(service).get("/readyz").status == 503);
+  CHECK(Endpoints(service).get("/healthz").status == 200);
   service.reply = {{"error", "no answer"}};
-  CHECK(document_at("/healthz", service).status == 503);
-  CHECK(document_at("/reload", service).status == 404);
+  CHECK(Endpoints(service).get("/healthz").status == 503);
+  CHECK(Endpoints(service).get("/reload").status == 404);
 }
 
 TEST_CASE("the manual names every field, metric and reason") {
