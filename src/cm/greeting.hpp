@@ -8,7 +8,7 @@
 // The packet itself never changes.
 namespace ibrelay::cm {
 
-/// Raise it with any change to messages.hpp, or to what supervisor/engine_startup.hpp means.
+/// Raise it when an existing message of messages.hpp, or a field of an EngineStartup, changes.
 inline constexpr std::uint32_t link_version = 1;
 
 /// Throws if `socket` is not one.

@@ -214,6 +214,12 @@ void Manager::apply(Leg& leg, const Connect& command) {
   leg.id.connect(parameters_of(command.handshake));
 }
 
+void Manager::apply(Leg& leg, const LocalEce& command) {
+  // If this fails, the leg comes up without the options.
+  ibv_ece ece = command.ece;
+  rdma_set_local_ece(leg.id.get(), &ece);
+}
+
 void Manager::apply(Leg& leg, const Accept& command) {
   leg.id.accept(parameters_of(command.handshake));
   leg.state = Leg::State::dialling;

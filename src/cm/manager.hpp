@@ -46,12 +46,14 @@ class Manager final : public Link {
 
   void obey(const Listen& command);
   void obey(const Unlisten& command);
+  void obey(const Hello& /*command*/) {}
   void obey(const Resolve& command);
   void obey(const Join& command);
   void obey(const Close& command);
   template <typename LegCommand>
   void obey(const LegCommand& command);
   static void apply(Leg& leg, const Connect& command);
+  static void apply(Leg& leg, const LocalEce& command);
   static void apply(Leg& leg, const Accept& command);
   static void apply(Leg& leg, const Establish& command);
   static void apply(Leg& leg, const Notify& command);

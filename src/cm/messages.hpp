@@ -13,7 +13,9 @@
 #include "ibrelay/cm.hpp"
 
 // All that passes between `control` and the connection manager. Nothing here holds a pointer, so
-// the two can be different processes. Any change here needs a new link_version (greeting.hpp).
+// the two can be different processes, of different releases. So add a message as a new kind at the
+// end of Command or Event, no larger than the largest there. Any other change needs a new
+// link_version (greeting.hpp), and with it a restart.
 namespace ibrelay::cm {
 
 /// Text, cut to a fixed room.
@@ -148,8 +150,18 @@ struct Close {
   PrivateData rejection;
 };
 
-using Command =
-    std::variant<Listen, Unlisten, Resolve, Connect, Accept, Establish, Notify, Join, Close>;
+/// An engine's first command, which tells its supervisor how many kinds of Event it knows.
+struct Hello {
+  std::uint32_t known_events = 0;
+};
+/// The ECE options for the Connect or Accept that follows on this leg.
+struct LocalEce {
+  LegId leg;
+  ibv_ece ece{};
+};
+
+using Command = std::variant<Listen, Unlisten, Resolve, Connect, Accept, Establish, Notify, Join,
+                             Close, Hello, LocalEce>;
 
 // Events.
 
@@ -233,9 +245,19 @@ struct Superseded {
   std::optional<std::chrono::nanoseconds> deadline;
 };
 
-using Event =
-    std::variant<Listening, NotListening, Requested, Resolved, Responded, Located, Joined,
-                 Established, Rejected, Failed, Disconnected, Closed, DeviceRemoved, Superseded>;
+/// The ECE options that a peer offered. It follows Requested, or precedes Responded.
+struct PeerEce {
+  LegId leg;
+  ibv_ece ece{};
+};
+
+using Event = std::variant<Listening, NotListening, Requested, Resolved, Responded, Located, Joined,
+                           Established, Rejected, Failed, Disconnected, Closed, DeviceRemoved,
+                           Superseded, PeerEce>;
+
+/// How many kinds every release knows. A later kind goes only to a process that says it knows it.
+inline constexpr std::size_t basic_commands = 9;
+inline constexpr std::size_t basic_events = 14;
 
 static_assert(std::is_trivially_copyable_v<Command> && std::is_trivially_copyable_v<Event>);
 

@@ -10,10 +10,16 @@ namespace ibrelay::cm {
 /// An engine's way to the connection manager in its supervisor.
 class RemoteManager final : public Link {
  public:
-  RemoteManager(os::Descriptor socket, const os::Clock& clock)
-      : channel_(std::move(socket)), clock_(clock) {}
+  /// `known_commands` is how many kinds of Command the supervisor knows. It is sent no others.
+  RemoteManager(os::Descriptor socket, const os::Clock& clock,
+                std::size_t known_commands = std::variant_size_v<Command>)
+      : channel_(std::move(socket)), clock_(clock), known_commands_(known_commands) {
+    send(Hello{std::variant_size_v<Event>});
+  }
 
-  void send(const Command& command) override { channel_.send(command); }
+  void send(const Command& command) override {
+    if (command.index() < known_commands_) channel_.send(command);
+  }
   /// Throws once the supervisor has gone, for the kernel has then disconnected every peer.
   std::optional<Event> receive() override {
     std::optional<Event> event = channel_.receive();
@@ -28,6 +34,7 @@ class RemoteManager final : public Link {
  private:
   Channel<Command, Event> channel_;
   const os::Clock& clock_;
+  std::size_t known_commands_;
 };
 
 }  // namespace ibrelay::cm

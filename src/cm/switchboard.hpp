@@ -31,13 +31,19 @@ class Switchboard final : public os::Loop {
 
  private:
   struct Engine {
+    void send(const Event& event) {
+      if (event.index() < known_events) channel.send(event);
+    }
+
     Channel<Event, Command> channel;
     std::set<ListenPoint> wanted;
+    std::size_t known_events = basic_events;
     bool superseded = false;
   };
 
-  /// Both return whether they left some unread.
+  /// Forwards one turn's worth of an engine's commands. Returns whether more may be waiting.
   bool read_commands(EngineId id, Engine& engine);
+  /// Forwards one turn's worth of the manager's events. Returns whether more may be waiting.
   bool read_events();
   void forward(EngineId id, Engine& engine, const Command& command);
   void forward(const Event& event);

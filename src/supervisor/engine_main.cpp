@@ -36,7 +36,7 @@ Json serve(const EngineStartup& startup) {
   const config::Config config = config::load(startup.source);
   const os::SteadyClock clock;
   log::Log log(config.log);
-  cm::RemoteManager manager(os::Descriptor(link_descriptor, "link"), clock);
+  cm::RemoteManager manager(os::Descriptor(link_descriptor, "link"), clock, startup.known_commands);
   control::Relay relay(config, {.log = log,
                                 .clock = clock,
                                 .cm = manager,

@@ -44,12 +44,14 @@ Json to_json(const EngineStartup& startup) {
   return {{"source", to_json(startup.source)},
           {"generation", startup.generation},
           {"memory_held_elsewhere", startup.memory_held_elsewhere},
+          {"known_commands", startup.known_commands},
           {"drains", drains}};
 }
 
 EngineStartup startup_from(const Json& json) {
   EngineStartup startup{source_from(json.at("source")), json.at("generation"),
                         json.at("memory_held_elsewhere")};
+  startup.known_commands = json.value("known_commands", cm::basic_commands);
   for (const Json& target : json.at("drains")) {
     startup.drains.push_back({target.at("route"), target.at("backend")});
   }

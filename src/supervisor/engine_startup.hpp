@@ -30,6 +30,8 @@ struct EngineStartup {
   std::uint64_t generation = 0;
   std::uint64_t memory_held_elsewhere = 0;
   std::vector<control::DrainTarget> drains;
+  /// How many kinds of cm::Command the supervisor knows.
+  std::size_t known_commands = std::variant_size_v<cm::Command>;
 };
 
 Json to_json(const EngineStartup& startup);
