@@ -54,6 +54,8 @@ struct Offer {
   rdma_conn_param parameters{};
   Bytes private_data;
   std::uint32_t first_sequence = 0;
+  ibv_ece ece{};
+  Qp* qp = nullptr;
 };
 
 struct Membership {
@@ -71,6 +73,8 @@ struct Id : Object, rdma_cm_id {
   [[nodiscard]] ibv_ah_attr path_to(const Gid& destination) const;
 
   void attach(Port& to);
+  /// Sets `verbs` and `port_num`, as librdmacm does once it has asked the kernel for them.
+  void publish_device();
   void publish_addresses();
   /// Queues an event, and returns it to be filled in.
   Event& report(rdma_cm_event_type type, int status = 0, Bytes private_data = {});
@@ -85,6 +89,7 @@ struct Id : Object, rdma_cm_id {
   bool reuses_address = false;
   std::optional<bool> own_family_only;
   std::uint8_t type_of_service = 0;
+  std::uint8_t service_level = 0;
   std::uint8_t ack_timeout = 14;
   ibv_sa_path_rec path{};
 
@@ -116,6 +121,8 @@ int bind_id(Id& id, const sockaddr* address);
 int resolve_now(Id& id);
 /// The listener that a request from `client` reaches at `port`, if any.
 Id* listener_for(const Id& client, const Port& port);
+/// Whether the request gets as far as rdma_cm, which then finds no listener for its address.
+bool has_other_listener(const Id& client, const Port& port);
 
 // Messages between connection managers, in cm_protocol.cpp.
 void send_request(Id& id);

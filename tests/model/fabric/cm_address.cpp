@@ -92,8 +92,34 @@ void record_route(Id& id) {
   id.phase = Phase::route_resolved;
   id.path = {.dgid = to_ibv_gid(id.remote.gid), .sgid = to_ibv_gid(id.local.gid)};
   id.path.mtu = static_cast<std::uint8_t>(id.port->device->spec.mtu);
+  id.path.sl = id.service_level;
+  id.path.traffic_class = id.type_of_service;
   id.route.path_rec = &id.path;
   id.route.num_paths = 1;
+}
+
+bool listens_at(const Id& id, const Id& client, const Port& port) {
+  return id.phase == Phase::listening && id.host == port.device->host && id.ps == client.ps &&
+         id.datagrams() == client.datagrams() && (id.port == nullptr || id.port == &port);
+}
+
+int start_route_lookup(Id& id) {
+  const Call call("rdma_resolve_route");
+  if (const int code = id.refusal(call)) return code;
+  if (id.phase != Phase::address_resolved) return EINVAL;
+  if (id.verbs == nullptr) return call.misuse("ADDR_RESOLVED is still unread");
+  id.phase = Phase::resolving_route;
+  state().after(id.host->route_lookup_time + state().delay(state().timing.cm), [&id] {
+    if (id.phase != Phase::resolving_route) return;
+    if (id.remote.family == AF_IB && state().port_with(id.remote.gid) == nullptr) {
+      id.phase = Phase::address_resolved;
+      id.report(RDMA_CM_EVENT_ROUTE_ERROR, -EINVAL);
+    } else {
+      record_route(id);
+      id.report(RDMA_CM_EVENT_ROUTE_RESOLVED);
+    }
+  });
+  return 0;
 }
 
 }  // namespace
@@ -110,6 +136,7 @@ ibv_ah_attr Id::path_to(const Gid& destination) const {
                   .sgid_index = port->index_of(local.gid).value_or(no_such_index),
                   .hop_limit = 64,
                   .traffic_class = type_of_service},
+          .sl = service_level,
           .is_global = 1,
           .port_num = port_num};
 }
@@ -150,6 +177,7 @@ int resolve_now(Id& id) {
   if (!source || !(group || in_same_subnet(*source, id.remote.gid))) return -ENETUNREACH;
   Port* own = state().port_with(*source);
   if (own == nullptr) return -EADDRNOTAVAIL;
+  if (!own->device->present) return -ENODEV;
   const Port* far = state().port_with(id.remote.gid);
   const bool answers = far != nullptr && (state().quirks.remembers_neighbours ||
                                           (far->carries_traffic() && own->carries_traffic()));
@@ -157,7 +185,7 @@ int resolve_now(Id& id) {
   id.local.gid = *source;
   if (id.port == nullptr) {
     id.local.partition = id.remote.partition;
-    id.attach(*own);
+    id.port = own;
   }
   id.phase = Phase::address_resolved;
   id.publish_addresses();
@@ -169,8 +197,7 @@ Id* listener_for(const Id& client, const Port& port) {
   const auto [first, last] = state().bindings.equal_range(dialled.port);
   for (auto binding = first; binding != last; ++binding) {
     Id& id = *binding->second;
-    if (id.phase != Phase::listening || id.host != port.device->host) continue;
-    if (id.ps != client.ps || id.datagrams() != client.datagrams()) continue;
+    if (!listens_at(id, client, port)) continue;
     if (dialled.family == AF_IB && !has_partition(port, dialled.partition)) continue;
     const bool suits =
         id.local.family == dialled.family ||
@@ -178,6 +205,13 @@ Id* listener_for(const Id& client, const Port& port) {
     if (suits && (id.local.is_wildcard() || id.local.gid == dialled.gid)) return &id;
   }
   return nullptr;
+}
+
+bool has_other_listener(const Id& client, const Port& port) {
+  const auto [first, last] = state().bindings.equal_range(client.remote.port);
+  return client.remote.family != AF_IB && std::any_of(first, last, [&](auto binding) {
+           return listens_at(*binding.second, client, port);
+         });
 }
 
 extern "C" {
@@ -214,21 +248,15 @@ int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, in
 }
 
 int rdma_resolve_route(rdma_cm_id* id, int) {
-  const Call call("rdma_resolve_route");
   auto& resolving = *static_cast<Id*>(id);
-  if (const int code = resolving.refusal(call)) return cm_result(code);
-  if (resolving.phase != Phase::address_resolved) return cm_result(EINVAL);
-  resolving.phase = Phase::resolving_route;
-  state().after(state().delay(state().timing.cm), [&resolving] {
-    if (resolving.phase != Phase::resolving_route) return;
-    if (resolving.remote.family == AF_IB && state().port_with(resolving.remote.gid) == nullptr) {
-      resolving.phase = Phase::address_resolved;
-      resolving.report(RDMA_CM_EVENT_ROUTE_ERROR, -EINVAL);
-    } else {
-      record_route(resolving);
-      resolving.report(RDMA_CM_EVENT_ROUTE_RESOLVED);
-    }
-  });
+  if (const int code = start_route_lookup(resolving)) return cm_result(code);
+  const Duration blocked = [&] {
+    const Lock lock;
+    return resolving.host->route_lookup_time;
+  }();
+  if (blocked == 0s) return 0;
+  state().on_block ? state().on_block(blocked) : std::this_thread::sleep_for(blocked);
+  Call("rdma_resolve_route").accepts(resolving);
   return 0;
 }
 

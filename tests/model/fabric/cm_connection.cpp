@@ -31,6 +31,7 @@ int make_offer(Id& id, const rdma_conn_param* given, std::size_t capacity) {
   offer.private_data = nullptr;
   offer.private_data_len = 0;
   id.own.parameters = offer;
+  id.own.qp = state().queue_pair(offer.qp_num);
   return 0;
 }
 
@@ -51,6 +52,8 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
   if (const int code = make_offer(client, conn_param, client.request_capacity())) {
     return cm_result(code);
   }
+  // Linux writes its header's version, zero, there even though AF_IB requests have no header.
+  if (client.local.family == AF_IB) client.own.private_data.front() = std::byte{0};
   client.own.first_sequence = state().random.between(0, 0xffffff);
   send_request(client);
   return 0;
@@ -88,6 +91,27 @@ int rdma_reject(rdma_cm_id* id, const void* private_data, std::uint8_t private_d
   }
   send_rejection(rejecting, by_consumer,
                  padded(private_data, private_data_len, rejecting.rejection_capacity()));
+  return 0;
+}
+
+int rdma_set_local_ece(rdma_cm_id* id, ibv_ece* ece) {
+  const Call call("rdma_set_local_ece");
+  auto& offering = *static_cast<Id*>(id);
+  if (!call.accepts(offering) || id->qp != nullptr || ece->vendor_id == 0 || ece->comp_mask != 0) {
+    return cm_result(EINVAL);
+  }
+  if (offering.phase == Phase::request_sent || offering.phase == Phase::reply_sent) {
+    return cm_result(call.misuse("the request or the reply has already gone"));
+  }
+  offering.own.ece = *ece;
+  return 0;
+}
+
+int rdma_get_remote_ece(rdma_cm_id* id, ibv_ece* ece) {
+  const Call call("rdma_get_remote_ece");
+  const auto& asking = *static_cast<Id*>(id);
+  if (!call.accepts(asking) || id->qp != nullptr) return cm_result(EINVAL);
+  *ece = asking.theirs.ece;
   return 0;
 }
 

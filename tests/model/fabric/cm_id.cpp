@@ -44,6 +44,13 @@ void prepare(Event& event) {
   auto& id = *static_cast<Id*>(event.id);
   if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
     --event.charged_to->unfetched_requests;
+  } else if (event.event == RDMA_CM_EVENT_ADDR_RESOLVED ||
+             event.event == RDMA_CM_EVENT_ROUTE_RESOLVED) {
+    if (id.phase != Phase::device_removed) return id.publish_device();
+    // librdmacm's query of the kernel fails, and it reports that call's result as the status.
+    event.event = event.event == RDMA_CM_EVENT_ADDR_RESOLVED ? RDMA_CM_EVENT_ADDR_ERROR
+                                                             : RDMA_CM_EVENT_ROUTE_ERROR;
+    event.status = -1;
   } else if (event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.qp != nullptr) {
     event.status = id.phase == Phase::reply_received ? ready_own_qp(id) : EINVAL;
     event.event = event.status == 0 ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
@@ -77,8 +84,13 @@ void remove_ids_on(const Device& device) {
 
 void Id::attach(Port& to) {
   port = &to;
-  port_num = to.number;
-  Context& device_context = cm_context_of(*to.device);
+  publish_device();
+}
+
+void Id::publish_device() {
+  if (verbs != nullptr) return;
+  port_num = port->number;
+  Context& device_context = cm_context_of(*port->device);
   verbs = &device_context.context;
   depend_on(device_context);
 }
@@ -175,6 +187,7 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
     source.signal.refuse_read("rdma_get_cm_event");
     return -1;
   }
+  if (source.host->before_cm_event) source.host->before_cm_event();
   Event* next = source.events.front().release();
   source.events.pop_front();
   source.update_signal();

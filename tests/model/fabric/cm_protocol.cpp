@@ -112,8 +112,15 @@ void on_request(Id& client) {
   Port* port = state().port_with(client.remote.gid);
   if (port == nullptr || !port->carries_traffic()) return;
   Id* listener = listener_for(client, *port);
+  if (listener == nullptr && has_other_listener(client, *port)) {
+    return carry_rejection(client, client, client.datagrams() ? lookup_rejected : by_consumer);
+  }
   if (listener == nullptr) {
     return carry_rejection(client, client, client.datagrams() ? lookup_unsupported : no_listener);
+  }
+  if (!client.datagrams() && listener->host->stale_rejections > 0) {
+    --listener->host->stale_rejections;
+    return carry_rejection(client, client, stale_connection);
   }
   if (listener->unfetched_requests >= listener->backlog) return;
 
@@ -129,6 +136,7 @@ void on_request(Id& client) {
   // A native request has no field for the client's port.
   if (id.remote.family == AF_IB) id.remote.port = 0;
   id.type_of_service = client.type_of_service;
+  id.service_level = client.service_level;
   id.theirs = client.own;
   id.own.first_sequence = state().random.between(0, 0xffffff);
   id.peer = &client;

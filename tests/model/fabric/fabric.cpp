@@ -13,6 +13,7 @@ namespace {
 
 State* the_state = nullptr;
 thread_local Host* host_of_thread = nullptr;
+thread_local const void* assumed_thread = nullptr;
 
 void raise_on_every_context(const Device& device, const ibv_async_event& event) {
   for (const auto& object : state().objects) {
@@ -35,6 +36,10 @@ State& state() {
 }
 
 Host& current_host() { return host_of_thread != nullptr ? *host_of_thread : state().hosts.at(0); }
+
+const void* current_thread() {
+  return assumed_thread != nullptr ? assumed_thread : &assumed_thread;
+}
 
 Fabric::Fabric(std::uint64_t seed) : state_(std::make_unique<State>(seed)) {
   if (the_state != nullptr) throw std::logic_error("a process has one model::Fabric at a time");
@@ -66,8 +71,8 @@ Host& Fabric::add_host() {
 Device& Fabric::add_device(Host& host, const DeviceSpec& spec, std::string_view address) {
   const Lock lock;
   Device& device = state_->devices.emplace_back();
-  device.node_type = IBV_NODE_CA;
-  device.transport_type = IBV_TRANSPORT_IB;
+  device.node_type = spec.iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
+  device.transport_type = spec.iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
   spec.name.copy(device.name, sizeof(device.name) - 1);
   device.host = &host;
   device.spec = spec;
@@ -113,6 +118,23 @@ void Fabric::remove_address(Port& port, std::string_view address) {
   std::ranges::replace(port.gids, std::optional(gid), std::optional<Gid>());
   state_->ports.erase(gid);
   announce_change(port, IBV_EVENT_GID_CHANGE);
+  if (const auto& notify = port.device->host->on_address_removed) {
+    notify(gid);
+    ++state_->signals_raised;
+  }
+}
+
+void Fabric::move_address(Port& from, Port& to, std::string_view address) {
+  const Lock lock;
+  remove_address(from, address);
+  add_address(to, address);
+}
+
+void Fabric::fail_over(Port& port) {
+  const Lock lock;
+  for (const auto& [number, id] : state_->bindings) {
+    if (id->port == &port) id->report(RDMA_CM_EVENT_ADDR_CHANGE);
+  }
 }
 
 void Fabric::set_cut(Port& port, bool cut) {
@@ -153,9 +175,14 @@ void Fabric::restore_device(Device& device) {
 void Fabric::break_queue_pair(const ibv_qp* qp) {
   const Lock lock;
   Qp* broken = state_->queue_pair(qp->qp_num);
-  if (broken == nullptr || broken->current_state() == IBV_QPS_ERR) return;
+  if (broken != qp || broken->current_state() == IBV_QPS_ERR) return;
   broken->raise(IBV_EVENT_QP_FATAL);
   broken->enter_error();
+}
+
+void Fabric::set_service_level(rdma_cm_id* id, std::uint8_t level) {
+  const Lock lock;
+  static_cast<Id*>(id)->service_level = level;
 }
 
 Time Fabric::now() const {
@@ -196,6 +223,10 @@ void Fabric::on_event(rdma_event_channel* channel, Action action) {
 
 void Fabric::on_call(Action action) { state_->on_call = std::move(action); }
 
+void Fabric::on_block(std::function<void(Duration)> action) {
+  state_->on_block = std::move(action);
+}
+
 std::uint64_t Fabric::signals_raised() const { return state_->signals_raised; }
 
 std::vector<ibv_qp*> Fabric::queue_pairs(const Host& host) const {
@@ -210,6 +241,11 @@ std::vector<ibv_qp*> Fabric::queue_pairs(const Host& host) const {
 ibv_qp* Fabric::queue_pair(std::uint32_t number) const {
   const Lock lock;
   return state_->queue_pair(number);
+}
+
+ibv_qp* Fabric::remote_queue_pair(const rdma_cm_id* id) const {
+  const Lock lock;
+  return static_cast<const Id*>(id)->theirs.qp;
 }
 
 std::vector<std::string> Fabric::leaks(const Host& host) const {
@@ -231,6 +267,9 @@ std::vector<std::string> Fabric::take_violations() {
 
 OnHost::OnHost(Host& host) : previous_(std::exchange(host_of_thread, &host)) {}
 OnHost::~OnHost() { host_of_thread = previous_; }
+
+AsThread::AsThread(const void* identity) : previous_(std::exchange(assumed_thread, identity)) {}
+AsThread::~AsThread() { assumed_thread = previous_; }
 
 Runner::Runner(Fabric& fabric)
     : thread_([&fabric](const std::stop_token& stop) {

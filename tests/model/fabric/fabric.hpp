@@ -67,12 +67,18 @@ class Fabric {
   /// An address that returns gets another GID index.
   void add_address(Port& port, std::string_view address);
   void remove_address(Port& port, std::string_view address);
+  /// Listeners bound to the address stay on `from`, and get no event.
+  void move_address(Port& from, Port& to, std::string_view address);
+  /// Gives RDMA_CM_EVENT_ADDR_CHANGE to every id on the port, as a bond's failover does.
+  void fail_over(Port& port);
   void set_cut(Port& port, bool cut);
   void set_active(Port& port, bool active);
   void remove_device(Device& device);
   void restore_device(Device& device);
   /// As a fault in the card would: QP_FATAL, the error state and flushes.
   void break_queue_pair(const ibv_qp* qp);
+  /// Gives the id's path a service level, as a subnet manager would. Call it before connecting.
+  void set_service_level(rdma_cm_id* id, std::uint8_t level);
 
   [[nodiscard]] Time now() const;
   /// Time::max() if nothing is pending.
@@ -88,12 +94,17 @@ class Fabric {
   void on_event(rdma_event_channel* channel, Action action);
   /// Runs at the start of each call from outside the agenda, to let another "thread" cut in.
   void on_call(Action action);
+  /// Replaces the real sleep of a call that blocks, for a scheduler that has its own time.
+  void on_block(std::function<void(Duration)> action);
   /// How often any descriptor has become readable.
   [[nodiscard]] std::uint64_t signals_raised() const;
 
   [[nodiscard]] std::vector<ibv_qp*> queue_pairs(const Host& host) const;
-  /// Null if there is none.
+  /// The QP that has this number now, or null.
   [[nodiscard]] ibv_qp* queue_pair(std::uint32_t number) const;
+  /// The QP that the id's peer named in its request or reply, even if it has been destroyed since.
+  /// Unlike a QP's number, this pointer never comes to mean another QP.
+  [[nodiscard]] ibv_qp* remote_queue_pair(const rdma_cm_id* id) const;
   /// One line, such as "2 QP", for each kind of object that the host still holds.
   [[nodiscard]] std::vector<std::string> leaks(const Host& host) const;
   [[nodiscard]] std::vector<std::string> take_violations();
@@ -111,6 +122,17 @@ class OnHost {
 
  private:
   Host* previous_;
+};
+
+/// Makes calls count as those of another thread, for a scheduler that runs many loops on one.
+class AsThread {
+ public:
+  explicit AsThread(const void* identity);
+  ~AsThread();
+  AsThread(const AsThread&) = delete;
+
+ private:
+  const void* previous_;
 };
 
 /// Holds the fabric still, and with it the scripted peers. It nests. ThreadSanitizer sees neither

@@ -96,6 +96,8 @@ struct Cq : Object, ibv_cq {
   std::deque<Entry> entries;
   Armed armed = Armed::no;
   bool overrun = false;
+  /// The thread that polled it last.
+  const void* poller = nullptr;
   Action watcher;
 };
 
@@ -189,6 +191,7 @@ struct Qp : Object, ibv_qp {
 
   /// Its qp_state is the truth; like a real handle, `state` is only what the program last set.
   ibv_qp_attr attributes{};
+  std::uint32_t ece_options = 0;
   bool signal_all = false;
   bool blocks_own_multicast = false;
   std::vector<Gid> groups;

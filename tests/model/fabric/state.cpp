@@ -4,6 +4,13 @@
 
 namespace ibrelay::model {
 
+std::uint32_t State::take_number(std::vector<std::uint32_t>& freed) {
+  if (freed.empty()) return ++last_number;
+  const std::uint32_t number = freed.back();
+  freed.pop_back();
+  return number;
+}
+
 Duration State::delay(Duration usual_longest) {
   const bool straggles = random.index(64) == 0;
   return random.up_to(straggles ? usual_longest * 20 : usual_longest);

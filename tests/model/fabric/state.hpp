@@ -32,6 +32,8 @@ struct State {
     return object;
   }
 
+  /// The last number in `freed`, or else one that was never used.
+  std::uint32_t take_number(std::vector<std::uint32_t>& freed);
   Duration delay(Duration usual_longest);
   void after(Duration wait, Action action) { agenda.add(now + wait, std::move(action)); }
   bool step(Time limit);
@@ -52,6 +54,7 @@ struct State {
   /// Above zero inside a call or an action, where nothing else may cut in.
   int depth = 0;
   Action on_call;
+  std::function<void(Duration)> on_block;
   bool tracing = false;
   std::uint64_t signals_raised = 0;
   std::vector<std::string> violations;
@@ -77,5 +80,6 @@ struct State {
 
 State& state();
 Host& current_host();
+const void* current_thread();
 
 }  // namespace ibrelay::model

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -11,6 +12,8 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "fabric/card.hpp"
 
 // The machines of a model fabric. Tests may read all of it; changes that anyone must hear of go
 // through Fabric.
@@ -50,7 +53,7 @@ struct Port {
   std::vector<std::optional<Gid>> gids;
   std::vector<std::uint16_t> partitions{0xffff};
   bool active = true;
-  /// It passes no packet, and nobody is told.
+  /// The port passes no packet, and raises no event to say so.
   bool cut = false;
 
   [[nodiscard]] std::optional<std::uint8_t> index_of(const Gid& gid) const;
@@ -59,15 +62,17 @@ struct Port {
 
 struct DeviceSpec {
   std::string name;
+  Card card = default_card();
   std::uint8_t ports = 1;
   ibv_mtu mtu = IBV_MTU_4096;
-  int max_cqe = 32767;
-  int max_qp_wr = 16384;
-  std::uint8_t max_rd_atomic = 16;
-  bool xrc = true;
+  int max_cqe = card.max_cqe;
+  std::uint8_t max_rd_atomic = card.max_rd_atomic;
+  bool xrc = card.xrc;
   bool af_ib = true;
-  /// It honours IBV_QP_CREATE_BLOCK_SELF_MCAST_LB instead of refusing it.
-  bool blocks_own_multicast = true;
+  /// The device honours IBV_QP_CREATE_BLOCK_SELF_MCAST_LB instead of refusing it.
+  bool blocks_own_multicast = card.blocks_own_multicast;
+  /// The device says that its transport is iWARP. Nothing else about iWARP is modelled.
+  bool iwarp = false;
 };
 
 struct Device : ibv_device {
@@ -89,6 +94,18 @@ struct Host {
   /// Sees each call that can fail, and each request of a post; returning true fails it. `qp` is
   /// null unless the call names one.
   std::function<bool(std::string_view call, const ibv_qp* qp)> intercept;
+  /// Runs just before rdma_get_cm_event hands out an event.
+  std::function<void()> before_cm_event;
+  /// Stands in for the kernel's netlink message when one of the host's addresses is removed.
+  std::function<void(const Gid& address)> on_address_removed;
+  /// How many of the next connect requests to this host are rejected as stale (reason 10).
+  int stale_rejections = 0;
+  /// How long rdma_resolve_route blocks its caller, as it does while ibacm asks the fabric.
+  std::chrono::nanoseconds route_lookup_time{};
+  /// A new QP or region gets the number or keys that were freed last, as a real driver's may.
+  bool reuses_numbers = true;
+  std::vector<std::uint32_t> free_qp_numbers;
+  std::vector<std::uint32_t> free_keys;
   std::uint64_t memlock_limit = UINT64_MAX;
   std::uint64_t registered_bytes = 0;
   std::uint64_t peak_registered_bytes = 0;

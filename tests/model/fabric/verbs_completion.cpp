@@ -10,6 +10,7 @@ int poll_cq(ibv_cq* handle, int most, ibv_wc* completions) {
   const Call call("ibv_poll_cq");
   auto& cq = *static_cast<Cq*>(handle);
   if (!call.accepts(cq) || cq.overrun) return -1;
+  cq.poller = current_thread();
   int count = 0;
   for (; count < most && !cq.entries.empty(); cq.entries.pop_front()) {
     const Cq::Entry& entry = cq.entries.front();

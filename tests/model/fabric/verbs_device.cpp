@@ -124,8 +124,9 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   if (const int code = call.refusal(Context::of(context))) return code;
   const DeviceSpec& spec = Context::of(context).device().spec;
   *device_attr = {.max_mr_size = UINT64_MAX,
+                  .vendor_id = spec.card.vendor_id,
                   .max_qp = 1 << 18,
-                  .max_qp_wr = spec.max_qp_wr,
+                  .max_qp_wr = spec.card.max_qp_wr,
                   .device_cap_flags = spec.xrc ? unsigned{IBV_DEVICE_XRC} : 0U,
                   .max_sge = 16,
                   .max_sge_rd = 16,
@@ -139,7 +140,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
                   .max_mcast_grp = 1024,
                   .max_ah = 1 << 20,
                   .max_srq = 1024,
-                  .max_srq_wr = spec.max_qp_wr,
+                  .max_srq_wr = spec.card.max_qp_wr,
                   .max_srq_sge = 16,
                   .phys_port_cnt = spec.ports};
   return 0;

@@ -1,13 +1,14 @@
 // Protection domains and memory regions.
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "fabric/call.hpp"
 
 namespace ibrelay::model {
 namespace {
 
-constexpr std::uintptr_t page_size = 4096;
+const auto page_size = static_cast<std::uintptr_t>(getpagesize());
 
 /// Whole pages are pinned, and each registration is charged in full.
 std::uint64_t pinned_bytes(const void* address, std::size_t length) {
@@ -55,8 +56,8 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
 
   auto& region = state().make<Mr>("MR", domain);
   static_cast<ibv_mr&>(region) = {pd->context, pd, addr, length};
-  region.lkey = ++state().last_number;
-  region.rkey = ++state().last_number;
+  region.lkey = state().take_number(host.free_keys);
+  region.rkey = state().take_number(host.free_keys);
   region.access = access;
   state().regions[region.lkey] = state().regions[region.rkey] = &region;
   return &region;
@@ -76,6 +77,10 @@ int ibv_dereg_mr(ibv_mr* mr) {
   region.host->registered_bytes -= pinned_bytes(region.addr, region.length);
   state().regions.erase(region.lkey);
   state().regions.erase(region.rkey);
+  if (region.host->reuses_numbers) {
+    region.host->free_keys.push_back(region.rkey);
+    region.host->free_keys.push_back(region.lkey);
+  }
   return 0;
 }
 

@@ -70,9 +70,11 @@ bool within_limits(const ibv_qp_attr& attributes, const DeviceSpec& spec) {
          std::max(attributes.timeout, attributes.min_rnr_timer) <= 31;
 }
 
-bool within_limits(const ibv_qp_cap& capacity, const DeviceSpec& spec) {
-  const auto deepest = static_cast<std::uint32_t>(spec.max_qp_wr);
-  return std::max(capacity.max_send_wr, capacity.max_recv_wr) <= deepest &&
+bool within_limits(const ibv_qp_cap& capacity, ibv_qp_type type, const Card& card) {
+  const std::uint32_t deepest_send_queue =
+      type == IBV_QPT_UD ? card.deepest_ud_send_queue : card.deepest_rc_send_queue;
+  return capacity.max_send_wr <= deepest_send_queue &&
+         capacity.max_recv_wr <= card.deepest_receive_queue &&
          std::max(capacity.max_send_sge, capacity.max_recv_sge) <= most_sge &&
          capacity.max_inline_data <= most_inline_bytes;
 }
@@ -80,7 +82,8 @@ bool within_limits(const ibv_qp_cap& capacity, const DeviceSpec& spec) {
 void number_queue_pair(Qp& qp, ibv_qp_type type) {
   qp.context = &qp.origin->context;
   qp.qp_type = type;
-  qp.qp_num = ++state().last_number;
+  qp.qp_num = state().take_number(qp.host->free_qp_numbers);
+  qp.ece_options = qp.origin->device().spec.card.ece_options;
   state().queue_pairs[qp.qp_num] = &qp;
 }
 
@@ -94,11 +97,22 @@ ibv_qp* create_xrc_receiver(const ibv_qp_init_attr_ex& attributes) {
   return &make_xrc_handle(xrcd, shared, attributes.qp_context);
 }
 
+void check_pollers(const Qp& qp) {
+  if (!qp.origin->device().spec.card.locks_both_cqs || qp.send_cq == nullptr) return;
+  const void* sends = static_cast<const Cq*>(qp.send_cq)->poller;
+  const void* receives = static_cast<const Cq*>(qp.recv_cq)->poller;
+  if (sends != nullptr && receives != nullptr && sends != receives) {
+    state().violation("two threads poll the CQs of one QP, which can deadlock on this card");
+  }
+}
+
 void remove_queue_pair(Qp& qp) {
+  check_pollers(qp);
   qp.halt();
   qp.sends.clear();
   qp.receives.posted.clear();
   state().queue_pairs.erase(qp.qp_num);
+  if (qp.host->reuses_numbers) qp.host->free_qp_numbers.push_back(qp.qp_num);
   if (!state().quirks.destroy_purges_completions) return;
   for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) {
     if (cq == nullptr) continue;
@@ -133,7 +147,7 @@ ibv_qp* create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex* attributes)
   if (type == IBV_QPT_XRC_RECV) return create_xrc_receiver(*attributes);
 
   ibv_cq* recv_cq = xrc ? attributes->send_cq : attributes->recv_cq;
-  if (!within_limits(attributes->cap, spec)) return no_object(EINVAL);
+  if (!within_limits(attributes->cap, type, spec.card)) return no_object(EINVAL);
   if ((attributes->comp_mask & IBV_QP_INIT_ATTR_PD) == 0) return no_object(EINVAL);
   if (!call.accepts(*static_cast<Pd*>(attributes->pd))) return no_object(EINVAL);
   for (ibv_cq* cq : {attributes->send_cq, recv_cq}) {
@@ -206,6 +220,26 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int, ibv_qp_init_attr* init_attr
   if (!call.accepts(*static_cast<Qp*>(qp))) return EINVAL;
   *attr = behind(qp).attributes;
   *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq, qp->srq, attr->cap, qp->qp_type};
+  return 0;
+}
+
+int ibv_query_ece(ibv_qp* qp, ibv_ece* ece) {
+  const Call call("ibv_query_ece");
+  if (!call.accepts(*static_cast<Qp*>(qp))) return EINVAL;
+  if (behind(qp).origin->device().spec.card.ece_options == 0) return errno = EOPNOTSUPP;
+  *ece = {.vendor_id = mlx5_ece_vendor, .options = behind(qp).ece_options};
+  return 0;
+}
+
+int ibv_set_ece(ibv_qp* qp, ibv_ece* ece) {
+  const Call call("ibv_set_ece");
+  if (!call.accepts(*static_cast<Qp*>(qp))) return EINVAL;
+  Qp& changing = behind(qp);
+  const std::uint32_t supported = changing.origin->device().spec.card.ece_options;
+  if (supported == 0) return errno = EOPNOTSUPP;
+  if (ece->vendor_id != mlx5_ece_vendor || ece->comp_mask != 0) return errno = EINVAL;
+  if (changing.can_receive()) return call.misuse("options set after RTR have no effect");
+  changing.ece_options = ece->options & supported;
   return 0;
 }
 

@@ -54,7 +54,7 @@ int close_xrcd(ibv_xrcd* handle) {
 Srq* make_srq(const Call& call, ibv_pd* pd, void* user_context, const ibv_srq_attr& size) {
   auto& domain = *static_cast<Pd*>(pd);
   if (const int code = call.refusal(domain)) return no_object(code);
-  const auto deepest = static_cast<std::uint32_t>(domain.origin->device().spec.max_qp_wr);
+  const auto deepest = static_cast<std::uint32_t>(domain.origin->device().spec.card.max_qp_wr);
   if (size.max_wr == 0 || size.max_wr > deepest) return no_object(EINVAL);
   auto& srq = state().make<Srq>("SRQ", domain);
   static_cast<ibv_srq&>(srq) = {pd->context, user_context, pd};

@@ -36,6 +36,7 @@ void Peer::answer(CmId id, const News& request) {
   remote_ = id_.peer_address();
   greeting_heard_ = request.private_data;
   remote_qp_number_ = request.parameters.qp_num;
+  note_remote_end();
   if (manners_.answer == Manners::Answer::ignore) return;
   later(manners_.answer_delay, [this] {
     try {
@@ -72,11 +73,14 @@ void Peer::proceed(const News& news) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       local_ = id_.local_address();
       remote_ = id_.peer_address();
+      id_.set_type_of_service(manners_.type_of_service);
+      machine_.fabric().set_service_level(id_.get(), manners_.service_level);
       return id_.resolve_route(2s);
     case RDMA_CM_EVENT_ROUTE_RESOLVED: make_queue_pair(); return id_.connect(parameters());
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
       greeting_heard_ = news.private_data;
       remote_qp_number_ = news.parameters.qp_num;
+      note_remote_end();
       ready_queue_pair();
       id_.establish();
       return become_established();
@@ -91,7 +95,16 @@ void Peer::proceed(const News& news) {
   }
 }
 
+void Peer::note_remote_end() {
+  remote_qp_ = machine_.fabric().remote_queue_pair(id_.get());
+  rdma_get_remote_ece(id_.get(), &ece_heard_);
+}
+
 void Peer::make_queue_pair() {
+  if (manners_.ece_options) {
+    ibv_ece offer{.vendor_id = mlx5_ece_vendor, .options = *manners_.ece_options};
+    rdma_set_local_ece(id_.get(), &offer);
+  }
   domain_ = ProtectionDomain(id_->verbs);
   inbox_.resize(std::size_t{manners_.receives} * manners_.receive_size + 1);
   inbox_region_ = MemoryRegion(domain_, inbox_, IBV_ACCESS_LOCAL_WRITE);

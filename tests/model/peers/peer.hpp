@@ -30,6 +30,11 @@ struct Manners {
   bool answers_disconnect = true;
   /// A server starts as soon as it has accepted, before it hears that the connection is up.
   bool eager = false;
+  /// What a client asks for its path.
+  std::uint8_t type_of_service = 0;
+  std::uint8_t service_level = 0;
+  /// The ECE options in its connect or accept, in mlx5's name. Absent: it offers none.
+  std::optional<std::uint32_t> ece_options;
 };
 
 /// One end of a reliable connection, as an ordinary rdma_cm program has it.
@@ -81,6 +86,10 @@ class Peer {
   [[nodiscard]] const Address& remote_address() const { return remote_; }
   /// The QP at the other end, once that is known.
   [[nodiscard]] std::uint32_t remote_qp_number() const { return remote_qp_number_; }
+  /// The same QP, by a pointer that is never reused as its number is. It may have been destroyed.
+  [[nodiscard]] ibv_qp* remote_qp() const { return remote_qp_; }
+  /// The ECE in the other end's connect or accept. Its vendor is zero if there was none.
+  [[nodiscard]] const ibv_ece& ece_heard() const { return ece_heard_; }
   [[nodiscard]] std::uint8_t type_of_service() const { return type_of_service_; }
   /// The first thing it received that was not what had been sent; empty if all was well.
   [[nodiscard]] const std::string& complaint() const { return complaint_; }
@@ -118,6 +127,7 @@ class Peer {
   };
 
   void proceed(const News& news);
+  void note_remote_end();
   void make_queue_pair();
   void ready_queue_pair();
   [[nodiscard]] rdma_conn_param parameters() const;
@@ -140,6 +150,8 @@ class Peer {
   Address local_;
   Address remote_;
   std::uint32_t remote_qp_number_ = 0;
+  ibv_qp* remote_qp_ = nullptr;
+  ibv_ece ece_heard_{};
   std::uint8_t type_of_service_ = 0;
   std::string complaint_;
   std::uint32_t posted_ = 0;

@@ -63,7 +63,7 @@ class Simulation {
   void remove_device();
   void restore_when_released(Device& device, Time deadline);
   void operate();
-  void touch(std::uint32_t qp_number);
+  void touch(const ibv_qp* qp);
   void find_touched_conversations();
   void touch_all();
   void touch_unfinished_connects();
@@ -79,7 +79,7 @@ class Simulation {
   /// No peer misbehaves and nothing fails.
   bool calm_;
   std::deque<Expectation> expectations_;
-  std::set<std::uint32_t> touched_qp_numbers_;
+  std::set<const ibv_qp*> touched_qps_;
   /// For conversations that have yet to begin.
   Expectation outlook_;
   /// NVMe admin queues, each of which stays until its I/O queues have ended.

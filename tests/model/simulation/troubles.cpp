@@ -29,15 +29,15 @@ void Simulation::after(Duration delay, Action action) {
   });
 }
 
-void Simulation::touch(std::uint32_t qp_number) {
-  touched_qp_numbers_.insert(qp_number);
+void Simulation::touch(const ibv_qp* qp) {
+  touched_qps_.insert(qp);
   find_touched_conversations();
 }
 
-/// It is called again later, because a peer may learn its leg's number only after the fault.
+/// Runs again after the fault, because a peer may learn only later which QP it faces.
 void Simulation::find_touched_conversations() {
   const auto faces_a_fault = [&](const Peer* peer) {
-    return touched_qp_numbers_.contains(peer->remote_qp_number());
+    return touched_qps_.contains(peer->remote_qp());
   };
   for (const Conversation& each : world_.conversations) {
     if (faces_a_fault(each.client) || std::ranges::any_of(each.servers, faces_a_fault)) {
@@ -63,7 +63,7 @@ void Simulation::fail_calls() {
                                                                     const ibv_qp* qp) mutable {
     if (countdown == 0 || --countdown > 0) return false;
     if (again > 0) countdown = dice_.between(1, again);
-    if (qp != nullptr) touch(qp->qp_num);
+    if (qp != nullptr) touch(qp);
     for (const Conversation& each : world_.conversations) {
       // A receive that was refused may belong to a leg whose peer does not know it yet.
       if (call == "ibv_post_recv" && !each.was_established())
@@ -79,7 +79,7 @@ void Simulation::break_queue_pair() {
     const std::vector<ibv_qp*> legs = world_.fabric.queue_pairs(world_.host);
     if (legs.empty()) return;
     const ibv_qp* leg = legs[dice_.index(legs.size())];
-    touch(leg->qp_num);
+    touch(leg);
     touch_unfinished_connects();
     world_.fabric.break_queue_pair(leg);
   });

@@ -14,6 +14,15 @@ constexpr std::uint64_t most_turns_without_progress = 1'000'000;
 
 Scheduler::Scheduler(Fabric& fabric) : fabric_(fabric) {
   fabric_.on_call([this] { preempt(); });
+  // The call itself returns at once, but its loop gets no other turn until the time has passed.
+  fabric_.on_block([this](Duration time) {
+    if (current_ != nullptr) current_->blocked_until = fabric_.now() + time;
+  });
+}
+
+Scheduler::~Scheduler() {
+  fabric_.on_call({});
+  fabric_.on_block({});
 }
 
 os::TimePoint Scheduler::now() const { return model_epoch + fabric_.now(); }
@@ -63,6 +72,7 @@ bool Scheduler::step(Time limit) {
   notice_wake_ups();
   Thread* next = nullptr;
   for (Thread& thread : threads_) {
+    thread.runs_at = std::max(thread.runs_at, thread.blocked_until);
     if (thread.turning || thread.paused || thread.runs_at > limit) continue;
     if (next == nullptr || thread.runs_at < next->runs_at) next = &thread;
   }
@@ -99,9 +109,10 @@ void Scheduler::turn(Thread& thread) {
   fabric_.advance_to(thread.runs_at);
   thread.asleep = false;
   thread.turning = true;
-  ++turning_;
+  Thread* const preempted = std::exchange(current_, &thread);
+  const AsThread as(&thread);
   const os::TimePoint due = thread.loop->turn(*this);
-  --turning_;
+  current_ = preempted;
   thread.turning = false;
   ++thread.turns;
   ++turns_since_fabric_moved_;
@@ -118,7 +129,7 @@ void Scheduler::turn(Thread& thread) {
 
 /// Lets everything else run while the calling loop stands at the door of a verbs call.
 void Scheduler::preempt() {
-  if (turning_ == 0 || !fabric_.random().percent(habits_.preemption_percent)) return;
+  if (current_ == nullptr || !fabric_.random().percent(habits_.preemption_percent)) return;
   const Time until = fabric_.now() + fabric_.random().up_to(habits_.preemption);
   loop_ran_ = true;
   while (step(until)) continue;

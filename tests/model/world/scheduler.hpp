@@ -27,7 +27,7 @@ class Scheduler final : public os::Clock {
 
   explicit Scheduler(Fabric& fabric);
   Scheduler(const Scheduler&) = delete;
-  ~Scheduler() override { fabric_.on_call({}); }
+  ~Scheduler() override;
 
   [[nodiscard]] os::TimePoint now() const override;
   Habits& habits() { return habits_; }
@@ -49,6 +49,7 @@ class Scheduler final : public os::Clock {
     os::Loop* loop;
     std::string name;
     Time runs_at{};
+    Time blocked_until{};
     bool asleep = false;
     bool turning = false;
     bool paused = false;
@@ -65,7 +66,7 @@ class Scheduler final : public os::Clock {
   Habits habits_;
   std::deque<Thread> threads_;
   std::vector<pollfd> watched_;
-  int turning_ = 0;
+  Thread* current_ = nullptr;
   /// Descriptors are polled only if a loop has run or the fabric has raised one since.
   bool loop_ran_ = false;
   std::uint64_t signals_seen_ = 0;

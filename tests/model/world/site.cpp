@@ -193,7 +193,19 @@ bool Site::is_closed(const Conversation& conversation) const {
   return !closes_of(conversation).empty();
 }
 
-ibv_qp* Site::leg_to(const Peer& peer) const { return fabric.queue_pair(peer.remote_qp_number()); }
+ibv_qp* Site::leg_to(const Peer& peer) const {
+  ibv_qp* const holder = fabric.queue_pair(peer.remote_qp_number());
+  return holder == peer.remote_qp() ? holder : nullptr;
+}
+
+ibv_qp_attr Site::attributes_towards(const Peer& peer) const {
+  ibv_qp* const leg = leg_to(peer);
+  if (leg == nullptr) throw std::runtime_error("the relay has no QP towards this peer");
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr unused{};
+  ibv_query_qp(leg, &attributes, 0, &unused);
+  return attributes;
+}
 
 std::vector<std::string> Site::audit() {
   std::vector<std::string> faults = fabric.take_violations();

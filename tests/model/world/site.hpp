@@ -66,6 +66,8 @@ class Site {
   [[nodiscard]] bool is_closed(const Conversation& conversation) const;
   /// The relay's QP towards a peer, or null.
   [[nodiscard]] ibv_qp* leg_to(const Peer& peer) const;
+  /// That QP's attributes, such as its service level and traffic class. Throws if there is no QP.
+  [[nodiscard]] ibv_qp_attr attributes_towards(const Peer& peer) const;
 
   Fabric fabric;
   Host& host;
