@@ -59,6 +59,7 @@ constexpr Metric side_metrics[] = {
     {"messages_confirmed_total", "/confirmed", "Messages that the other side acknowledged"},
     {"messages_unconfirmed_total", "/unconfirmed", "Messages sent on but never acknowledged"},
     {"messages_discarded_total", "/discarded", "Messages never sent on"},
+    {"messages_abandoned_total", "/abandoned", "Storage messages left over at an orderly close"},
     {"window_full_total", "/window_full", "Times that a sender was left with no credit"},
     {"credits", "/credits", "The windows of open connections together"},
     {"credits_in_use", "/credits_in_use", "Credits that wait for the other side"},

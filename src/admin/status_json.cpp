@@ -61,6 +61,7 @@ void add_traffic(Json& entry, const control::Totals& totals, const Holdings& hel
         {"confirmed", counts.confirmed},
         {"unconfirmed", counts.unconfirmed},
         {"discarded", counts.discarded},
+        {"abandoned", counts.abandoned},
         {"window_full", counts.window_full},
         {"credits", credits.window},
         {"credits_in_use", credits.in_use},

@@ -9,7 +9,7 @@ std::size_t Circuit::order(Step step, Side side) const {
 
 void Circuit::cut() const {
   for (const Assignment& each : tasks_) each.task->cut();
-  // The server's first: a late write there is what could do harm.
+  // The server's QP fails first, because a late write to the server is what could do harm.
   for (const Side side : {Side::server, Side::client}) {
     if (qps_[side]) qps_[side].fail();
   }

@@ -40,7 +40,7 @@ class Circuit {
   virtual void allocate() = 0;
   /// Reserves completions, and makes the QPs and tasks.
   virtual void assemble() = 0;
-  /// Sends a step to every task. Returns how many there are.
+  /// Sends a step to every task. Returns the number of tasks.
   std::size_t order(Step step, Side side = Side::client) const;
   /// Stops both legs now, whatever is in flight.
   void cut() const;
@@ -52,9 +52,9 @@ class Circuit {
     return *static_cast<const std::uint64_t*>(qp->qp_context);
   }
 
-  /// Whether what an ended leg brought may still be forwarded.
+  /// Whether the messages received on a leg may still be forwarded after that leg has ended.
   [[nodiscard]] virtual bool delivers_after_close() const { return false; }
-  /// The rest need it assembled.
+  /// This accessor and those below it need an assembled circuit.
   [[nodiscard]] virtual const Traffic& traffic(Side from) const = 0;
   [[nodiscard]] virtual const StagingCounters* staging() const { return nullptr; }
   [[nodiscard]] virtual const Drops* drops(Side /*from*/) const { return nullptr; }
@@ -75,7 +75,7 @@ class Circuit {
   /// Gives each leg a protection domain, or both the same one if they share a device and may.
   void make_domains(bool may_share);
   const MemoryRegion& register_on(Side side, std::span<std::byte> bytes, unsigned access);
-  /// Registers what that leg's QP sends and receives. Its peer gets no access.
+  /// Registers the buffers that one leg's QP sends from and receives into, with no remote access.
   void register_locally(Side side, std::span<std::byte> bytes);
 
   /// Reserves completions on one leg's device, in a CQ of the worker of `worker_side`.

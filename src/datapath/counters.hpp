@@ -3,9 +3,11 @@
 #include <atomic>
 #include <cstdint>
 
+#include "os/check.hpp"
+
 namespace ibrelay::datapath {
 
-/// Written by one worker and read by anyone, so it needs no locked instruction.
+/// A count that one worker writes and any thread reads, so it needs no locked instruction.
 class Counter {
  public:
   void set(std::uint64_t value) noexcept { value_.store(value, std::memory_order_relaxed); }
@@ -28,13 +30,14 @@ struct Traffic {
   /// Receives ever posted. Those not yet used are the sender's credits.
   Counter granted;
   Counter fewest_credits;
-  /// How often the sender was left with none.
+  /// How often the sender was left with no credit.
   Counter window_full;
 
   [[nodiscard]] std::uint64_t credits() const noexcept { return granted.get() - received.get(); }
 
   void count_arrivals(std::uint64_t messages, std::uint64_t their_bytes) noexcept {
     const std::uint64_t total = received.get() + messages;
+    IBRELAY_CHECK(total <= granted.get());
     received.set(total);
     bytes.add(their_bytes);
     const std::uint64_t left = granted.get() - total;

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cerrno>
 
+#include "os/assert.hpp"
+
 namespace ibrelay::datapath {
 
 CqCredit Ledger::reserve(const std::shared_ptr<Device>& device, std::uint32_t entries) {
@@ -13,6 +15,7 @@ CqCredit Ledger::reserve(const std::shared_ptr<Device>& device, std::uint32_t en
   });
   Account& account = roomy != accounts_.end() ? *roomy : open_account(device, entries);
   account.reserved += entries;
+  IBRELAY_ASSERT(entries != 0 && account.reserved <= account.cq.capacity);
   return {&account.cq, {&worker_, entries}};
 }
 
@@ -41,6 +44,7 @@ Ledger::Account& Ledger::open_account(const std::shared_ptr<Device>& device,
 
 void Ledger::settle(const SweepCq& swept) {
   Account& account = *account_of(swept.cq);
+  IBRELAY_ASSERT(!account.closing && swept.entries <= account.reserved);
   account.reserved -= swept.entries;
   // An unused CQ would only cost polls, and keep its device from being removed.
   if (account.reserved == 0) {
@@ -49,7 +53,11 @@ void Ledger::settle(const SweepCq& swept) {
   }
 }
 
-void Ledger::settle(const DropCq& dropped) { accounts_.erase(account_of(dropped.cq)); }
+void Ledger::settle(const DropCq& dropped) {
+  const auto account = account_of(dropped.cq);
+  IBRELAY_ASSERT(account->closing && account->reserved == 0);
+  accounts_.erase(account);
+}
 
 std::uint64_t Ledger::capacity() const {
   std::uint64_t sum = 0;
@@ -64,7 +72,9 @@ std::uint64_t Ledger::reserved() const {
 }
 
 std::list<Ledger::Account>::iterator Ledger::account_of(const Cq* cq) {
-  return std::ranges::find(accounts_, cq, [](const Account& each) { return &each.cq; });
+  const auto found = std::ranges::find(accounts_, cq, [](const Account& each) { return &each.cq; });
+  IBRELAY_ASSERT(found != accounts_.end());
+  return found;
 }
 
 }  // namespace ibrelay::datapath

@@ -35,10 +35,10 @@ class Ledger {
  public:
   explicit Ledger(Worker& worker) : worker_(worker) {}
 
-  /// Gives the worker another CQ on this device if none has room.
+  /// Reserves entries in one of the worker's CQs on this device, adding a CQ if none has room.
   CqCredit reserve(const std::shared_ptr<Device>& device, std::uint32_t entries);
 
-  /// The worker has polled past the QPs that held these entries.
+  /// Frees entries, once the worker has polled the last completions of the QPs that held them.
   void settle(const SweepCq& swept);
   void settle(const DropCq& dropped);
 

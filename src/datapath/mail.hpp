@@ -20,9 +20,9 @@ enum class Step : std::uint8_t {
   start,       ///< * Post receives, and hold what arrives.
   open,        ///< Both legs are up: forward.
   probe,       ///< Find out whether the peers are alive.
-  wind_down,   ///< Grant no more credit.
+  wind_down,   ///< Take no new work, and finish what was taken.
   leg_ending,  ///< * Post nothing more on that leg.
-  leg_ended,   ///< * Its QP is in error. Answered when all that it brought has been delivered.
+  leg_ended,   ///< * That leg's QP is in error. Answered once its messages are delivered.
   release,     ///< * Count the last completions and forget the task.
 };
 
@@ -52,6 +52,8 @@ struct Done {
 };
 /// The client's first message came before the connection manager reported its leg up.
 struct Heard {};
+/// After Step::wind_down: the client has acknowledged the reply to every request that was taken.
+struct RequestsFinished {};
 struct Fault {
   enum class Kind : std::uint8_t { receive, send, probe, post, protocol };
   Side side;
@@ -61,7 +63,7 @@ struct Fault {
   /// For a protocol fault: a string literal.
   const char* detail = nullptr;
 
-  /// The QP had already failed, for a reason that this does not tell.
+  /// Whether the QP had already failed, for a reason that the completion does not give.
   [[nodiscard]] bool is_flush() const { return kind != Kind::post && code == IBV_WC_WR_FLUSH_ERR; }
 };
 struct GroupNamed {
@@ -70,6 +72,8 @@ struct GroupNamed {
 struct GroupDisbanded {};
 struct Warning {
   std::string text;
+  /// The route logs this text only once.
+  bool once = false;
 };
 
 /// Where a flow's replies must go.
@@ -83,8 +87,8 @@ struct Captured {
   std::vector<std::byte> bytes;
 };
 
-using Event =
-    std::variant<Done, Heard, Fault, GroupNamed, GroupDisbanded, Warning, FirstSender, Captured>;
+using Event = std::variant<Done, Heard, RequestsFinished, Fault, GroupNamed, GroupDisbanded,
+                           Warning, FirstSender, Captured>;
 
 struct Report {
   std::uint64_t connection;

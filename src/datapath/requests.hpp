@@ -23,6 +23,7 @@ struct Slots {
   std::uint32_t stride = 0;
 
   [[nodiscard]] std::byte* at(std::uint32_t slot) const {
+    IBRELAY_CHECK(slot < count);
     return base + std::size_t{slot} * stride;
   }
   [[nodiscard]] std::uint64_t address(std::uint32_t slot) const {
@@ -36,7 +37,10 @@ struct Leg {
   std::uint32_t lkey = 0;
 };
 
-/// Requests with one scatter entry each, linked in order. They cannot be moved.
+/// Work requests with one scatter entry each, linked in order. They cannot be moved.
+///
+/// An empty message keeps its entry, with a length of zero. Providers whose devices read that as
+/// 2 GiB drop or encode it, while Broadcom's devices need room for an entry in every request.
 template <typename Request>
 class Requests {
  public:
@@ -55,9 +59,12 @@ class Requests {
   Requests(const Requests&) = delete;
   Requests& operator=(const Requests&) = delete;
 
-  Entry& operator[](std::size_t index) { return entries_[index]; }
+  Entry& operator[](std::size_t index) {
+    IBRELAY_CHECK(index < batch_size);
+    return entries_[index];
+  }
 
-  /// Posts a stretch, by cutting the chain after `last` and mending it. Returns an errno value.
+  /// Posts `first` to `last`, by unlinking what follows for a moment. Returns an errno value.
   static int post(ibv_qp* qp, Entry* first, Entry* last, Request*& refused) {
     last->request.next = nullptr;
     const int result = post_chain(qp, &first->request, &refused);
@@ -76,7 +83,7 @@ class Requests {
     return ibv_post_send(qp, first, refused);
   }
 
-  /// One spare, for the last to point at.
+  /// The extra entry is only there for the last request to point at.
   std::array<Entry, batch_size + 1> entries_{};
 };
 

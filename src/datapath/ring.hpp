@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "os/check.hpp"
+
 namespace ibrelay::datapath {
 
 /// A first-in, first-out queue whose owner knows that it never holds more than its capacity.
@@ -19,14 +21,25 @@ class Ring {
   [[nodiscard]] std::uint32_t begin_position() const { return begin_; }
   [[nodiscard]] std::uint32_t end_position() const { return end_; }
 
-  const Value& at(std::uint32_t position) const { return values_[position & mask_]; }
+  const Value& at(std::uint32_t position) const {
+    IBRELAY_CHECK(position - begin_ < size());
+    return values_[position & mask_];
+  }
   const Value& front() const { return at(begin_); }
-  void push(Value value) { values_[end_++ & mask_] = value; }
-  Value pop() { return at(begin_++); }
+  void push(Value value) {
+    IBRELAY_CHECK(size() <= mask_);
+    values_[end_++ & mask_] = value;
+  }
+  Value pop() {
+    IBRELAY_CHECK(!empty());
+    return values_[begin_++ & mask_];
+  }
 
   /// How many values lead up to and include the one whose position ends in these 16 bits.
   [[nodiscard]] std::uint32_t count_through(std::uint16_t sequence) const {
-    return static_cast<std::uint16_t>(sequence - begin_) + 1U;
+    const std::uint32_t count = static_cast<std::uint16_t>(sequence - begin_) + 1U;
+    IBRELAY_CHECK(count <= size());
+    return count;
   }
 
  private:

@@ -13,15 +13,15 @@
 
 namespace ibrelay::datapath {
 
-/// What a worker lends its tasks.
+/// The work requests, counters and mailbox that a worker's tasks share.
 struct WorkerContext {
   /// The tasks to flush at the end of this batch.
   std::size_t unflushed_count = 0;
   std::array<Task*, batch_size> unflushed{};
-  /// Shared out among the lanes of one batch, from complete() until flush().
+  /// Sends that the lanes of one batch fill in complete() and keep until flush().
   SendRequests batch_sends;
   std::size_t batch_sends_used = 0;
-  /// Free again as soon as they are posted.
+  /// Work requests that any task may fill, and must post before it returns.
   SendRequests sends;
   ReceiveRequests receives;
 
@@ -41,22 +41,30 @@ class alignas(os::cache_line) Task {
   Task& operator=(const Task&) = delete;
   virtual ~Task() = default;
 
-  /// Takes in the first completion, which is its own, and any like it that follow. Returns how
-  /// many.
+  /// Gives the task the context and the wr_id prefix of the worker that will run it.
+  void attach(WorkerContext& context, WorkId id) {
+    context_ = &context;
+    id_ = id;
+  }
+
+  /// Handles the first completion, which is this task's, and those of the same kind that follow it.
+  /// Returns how many it handled.
   virtual std::size_t complete(std::span<const ibv_wc> completions) = 0;
-  /// Posts all that is ready. It follows every step, and a batch in which flush_later() was called.
+  /// Posts all that is ready. The worker calls it after each step, and after flush_later().
   virtual void flush() = 0;
   virtual void take(Step step, Side side) = 0;
-  /// From any thread: post nothing more, where a late post could do harm.
+  /// Stops a task whose late posts could do harm from posting any more. Any thread may call it.
   virtual void cut() noexcept {}
 
  protected:
   [[nodiscard]] WorkerContext& context() const { return *context_; }
   [[nodiscard]] WorkId id() const { return id_; }
 
-  /// Only from complete().
+  /// Asks for flush() at the end of this batch. Only complete() may call it.
   void flush_later() {
-    if (!std::exchange(unflushed_, true)) context_->unflushed[context_->unflushed_count++] = this;
+    if (std::exchange(unflushed_, true)) return;
+    IBRELAY_CHECK(context_->unflushed_count < batch_size);
+    context_->unflushed[context_->unflushed_count++] = this;
   }
 
   void report(Event event) const;
@@ -82,6 +90,7 @@ class alignas(os::cache_line) Task {
   template <typename NextSlot>
   int post_receive_chain(const Leg& leg, const Slots& slots, WorkKind kind, std::size_t length,
                          NextSlot&& next_slot) {
+    IBRELAY_CHECK(length != 0 && length <= batch_size);
     context_->counters.receive_posts.add(1);
     ReceiveRequests::Entry* const first = &context_->receives[0];
     ReceiveRequests::Entry* last = first;
@@ -99,10 +108,15 @@ class alignas(os::cache_line) Task {
   friend class Worker;
   enum class Reported : std::uint8_t { nothing, flush, cause };
 
+  /// Asserts that `step` may follow the steps taken so far, and remembers it.
+  void note_step(Step step);
+
   WorkerContext* context_ = nullptr;
   WorkId id_;
   bool unflushed_ = false;
   PerSide<Reported> reported_{};
+  /// A bit for each Step.
+  std::uint8_t steps_taken_ = 0;
   std::uint64_t connection_;
   Cqs cqs_;
 };

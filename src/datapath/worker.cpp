@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "os/check.hpp"
+
 namespace ibrelay::datapath {
 namespace {
 
-/// A CQ that comes up empty this many times running joins the rotation.
+/// A CQ that comes up empty this many times running is "quiet", and is polled less often.
 constexpr std::uint32_t empty_polls_until_quiet = 256;
 /// While there is other work, one quiet CQ is polled in this many turns.
 constexpr std::uint32_t busy_turns_per_quiet_poll = 8;
@@ -84,11 +86,13 @@ bool Worker::poll_quiet(std::size_t count) {
   context_.counters.completions.add(completions.size());
   do {
     const WorkId work(completions.front().wr_id);
+    IBRELAY_CHECK(work.index() < tasks_.size());
     const TaskEntry& entry = tasks_[work.index()];
     std::size_t taken = 1;
     if (entry.id.same_task(work)) [[likely]] {
       taken = entry.task->complete(completions);
     }
+    IBRELAY_CHECK(taken != 0 && taken <= completions.size());
     completions = completions.subspan(taken);
   } while (!completions.empty());
   if (context_.unflushed_count != 0) flush_tasks();
@@ -103,7 +107,7 @@ bool Worker::poll_quiet(std::size_t count) {
   context_.batch_sends_used = 0;
 }
 
-/// Afterwards, every completion that was in the CQ has been seen.
+/// Polls every completion that the CQ holds, so that none outlives its task.
 void Worker::sweep(const Cq& cq) {
   for (std::size_t seen = 0; seen < cq.capacity;) {
     const std::size_t count = poll(cq.handle.get());
@@ -150,11 +154,11 @@ bool Worker::arm() {
   return all_armed;
 }
 
-/// One command a turn, so that a storm of them cannot stall traffic.
+/// Runs one command a turn, so that a storm of them cannot stall traffic.
 [[gnu::noinline]] bool Worker::run_command() {
   const std::optional<Command> command = commands_.receive();
   std::visit([this](const auto& each) { execute(each); }, *command);
-  // After a probe there is nothing to spin for.
+  // A probe does not count as work, so that an idle worker goes back to sleep at once.
   const auto* order = std::get_if<Order>(&*command);
   return order == nullptr || order->step != Step::probe || !commands_.empty();
 }
@@ -164,6 +168,7 @@ void Worker::execute(const Order& order) {
   const auto sweep_its_cqs = [&] {
     for (const Cq* cq : task.cqs_) sweep(*cq);
   };
+  task.note_step(order.step);
   if (order.step == Step::start) add_task(task);
   if (order.step == Step::leg_ended) sweep_its_cqs();
   task.take(order.step, order.side);
@@ -188,6 +193,7 @@ void Worker::execute(const SweepCq& command) {
 
 void Worker::execute(const DropCq& command) {
   const auto position = std::ranges::find(cqs_, command.cq, &Polled::cq);
+  IBRELAY_ASSERT(position != cqs_.end());
   if (static_cast<std::size_t>(position - cqs_.begin()) < active_) --active_;
   cqs_.erase(position);
   sleep_set_.remove(command.cq->channel->fd);
@@ -204,11 +210,11 @@ void Worker::add_task(Task& task) {
   TaskEntry& entry = tasks_[free_indexes_.back()];
   free_indexes_.pop_back();
   entry.task = &task;
-  task.id_ = entry.id;
-  task.context_ = &context_;
+  task.attach(context_, entry.id);
 }
 
 void Worker::remove_task(const Task& task) {
+  IBRELAY_ASSERT(tasks_[task.id_.index()].task == &task && !task.unflushed_);
   tasks_[task.id_.index()] = {task.id_.next_generation()};
   free_indexes_.push_back(task.id_.index());
 }

@@ -13,7 +13,7 @@ namespace ibrelay::datapath {
 /// The polling loop. It runs each task to completion: no message crosses to another thread.
 class Worker final : public os::Loop {
  public:
-  /// Without a `spin` it never sleeps.
+  /// The worker sleeps once it has been idle for `spin`, or never if that is absent.
   explicit Worker(std::optional<os::Duration> spin);
 
   os::TimePoint turn(const os::Clock& clock) override;
@@ -28,7 +28,7 @@ class Worker final : public os::Loop {
   void wake_on(const Cq& cq) const { sleep_set_.add(cq.channel->fd); }
 
  private:
-  /// Every turn writes it, so the heap must not put another worker's data on its line.
+  /// A CQ's polling state. Every turn writes it, so it has a cache line to itself.
   struct alignas(os::cache_line) Polled {
     ibv_cq* handle;
     const Cq* cq;

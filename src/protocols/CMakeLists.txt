@@ -1,2 +1,2 @@
-ibrelay_part(protocols ibrelay::ibrelay)
+ibrelay_part(protocols ibrelay::ibrelay ibrelay_os)
 ibrelay_optimise_at_link_time(ibrelay_protocols)

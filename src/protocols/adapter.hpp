@@ -6,9 +6,9 @@
 #include <span>
 #include <string>
 
-// What the engine asks of a protocol that passes memory keys in its messages. An adapter works on
-// bytes and never calls verbs. The engine owns memory, ordering and request ids, and checks every
-// length again. A `fault` is a string literal; it closes the connection and is logged.
+// What the data path asks of a protocol that passes memory keys in its messages. An adapter works
+// on bytes and never calls verbs. The data path owns memory, ordering and request ids, and checks
+// every length again. A `fault` is a string literal; it closes the connection and is logged.
 namespace ibrelay::protocols {
 
 using Bytes = std::span<std::byte>;
@@ -39,6 +39,9 @@ struct Request {
   bool joins_next = false;
   /// Zero the staged copies of the regions to push, because the server may not fill them.
   bool clear_first = false;
+  /// A keep-alive, or a wait for an event that may never come. A closing connection still forwards
+  /// such a request, and does not wait for its reply.
+  bool background = false;
   std::uint32_t id = 0;
   std::uint32_t region_count = 0;
   Memo memo{};
@@ -64,7 +67,7 @@ struct Pending {
   std::span<std::uint32_t> push_lengths;
 };
 
-/// Rare news for the control thread. These calls may allocate.
+/// Rare reports from an adapter to the control thread. These calls may allocate.
 class Notices {
  public:
   /// The id by which later connections will ask to join the group that this one leads.
@@ -72,12 +75,15 @@ class Notices {
   /// No connection will join, so the memory reserved for them can go back.
   virtual void disband_group() = 0;
   virtual void warn(std::string text) = 0;
+  /// Warns of what holds for every client. A route logs each text once, so it must not vary with
+  /// what a peer sent.
+  virtual void warn_once(std::string text) = 0;
 
  protected:
   ~Notices() = default;
 };
 
-/// One for each connection. After on_accept, only that connection's worker calls it.
+/// Each connection has its own adapter. After on_accept, only that connection's worker calls it.
 class Adapter {
  public:
   virtual ~Adapter() = default;

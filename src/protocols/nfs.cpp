@@ -15,7 +15,7 @@ namespace {
 using Word = BigEndian<std::uint32_t>;
 
 /// The private data of a connect or an accept. A peer that sends none uses 1 KiB messages.
-namespace greeting {
+namespace cm_data {
 constexpr Word magic{0};
 constexpr BigEndian<std::uint8_t> version{4};
 constexpr BigEndian<std::uint8_t> flags{5};
@@ -24,7 +24,7 @@ constexpr BigEndian<std::uint8_t> receive_size{7};
 
 constexpr std::uint32_t magic_value = 0xf6ab0e18;
 constexpr std::uint8_t remote_invalidation = 0x01;
-}  // namespace greeting
+}  // namespace cm_data
 
 namespace header {
 constexpr Word xid{0};
@@ -149,18 +149,18 @@ struct Offer {
 };
 
 bool recognises(std::span<const std::byte> private_data) {
-  return greeting::receive_size.within(private_data) &&
-         greeting::magic.get(private_data) == greeting::magic_value &&
-         greeting::version.get(private_data) == 1;
+  return cm_data::receive_size.within(private_data) &&
+         cm_data::magic.get(private_data) == cm_data::magic_value &&
+         cm_data::version.get(private_data) == 1;
 }
 
 /// Keeps both ends to what the relay's buffers hold, and from invalidating the staging key.
-void patch_greeting(Bytes private_data) {
+void patch_private_data(Bytes private_data) {
   if (!recognises(private_data)) return;
   constexpr std::uint8_t encoded_size = inline_size / 1024 - 1;
-  greeting::flags.clear_bits(private_data, greeting::remote_invalidation);
-  greeting::send_size.cap(private_data, encoded_size);
-  greeting::receive_size.cap(private_data, encoded_size);
+  cm_data::flags.clear_bits(private_data, cm_data::remote_invalidation);
+  cm_data::send_size.cap(private_data, encoded_size);
+  cm_data::receive_size.cap(private_data, encoded_size);
 }
 
 bool is_error(Bytes message) { return header::type.get(message) == header::error; }
@@ -223,7 +223,7 @@ class NfsAdapter final : public Adapter {
   explicit NfsAdapter(std::uint32_t credits) : credits_(credits) {}
 
   const char* on_accept(Bytes private_data) override {
-    patch_greeting(private_data);
+    patch_private_data(private_data);
     return nullptr;
   }
 
@@ -307,7 +307,7 @@ Demand demand(const Settings& settings) {
 }
 
 Opening open(const Surroundings& surroundings, Bytes private_data) {
-  patch_greeting(private_data);
+  patch_private_data(private_data);
   return {.adapter = std::make_unique<NfsAdapter>(surroundings.settings.max_queue_depth),
           .shape = demand(surroundings.settings).first};
 }

@@ -37,7 +37,7 @@ struct Text {
 };
 
 /// The private data of a connect request. That of an accept or a reject starts with `format` too.
-namespace greeting {
+namespace cm_data {
 constexpr U16 format{0};
 constexpr U16 queue{2};
 constexpr U16 receive_depth{4};
@@ -45,7 +45,7 @@ constexpr U16 send_depth_less_one{6};
 constexpr U16 controller{8};
 constexpr std::size_t reserved_offset = 10;
 constexpr std::size_t size = 32;
-}  // namespace greeting
+}  // namespace cm_data
 
 enum class Rejection : std::uint8_t { length = 1, format, queue, depth, no_resources = 6 };
 
@@ -64,6 +64,7 @@ constexpr U8 subject{40};
 constexpr U8 subject_options{41};
 constexpr U32 log_words_less_one{42};
 constexpr U32 property{44};
+constexpr U16 queues_less_one{44};
 constexpr U64 log_offset{48};
 constexpr U8 log_offset_type{58};
 constexpr std::uint32_t size = 64;
@@ -73,6 +74,8 @@ enum Opcode : std::uint8_t {
   identify = 0x06,
   set_features = 0x09,
   get_features = 0x0a,
+  await_event = 0x0c,
+  keep_alive = 0x18,
   fabrics = 0x7f,
 };
 enum FabricsType : std::uint8_t { connect = 0x01, get_property = 0x04 };
@@ -137,7 +140,7 @@ constexpr std::uint32_t admin_depth = 32;
 constexpr std::uint32_t spare_slots = 2;
 
 /// What has to be done with the reply to an admin command.
-enum class Duty : std::uint8_t {
+enum class Patch : std::uint8_t {
   none,
   note_controller,
   lower_depth,
@@ -147,13 +150,14 @@ enum class Duty : std::uint8_t {
 };
 
 /// An admin command's Memo.
-struct Errand {
+struct AdminMemo {
   /// Where in the discovery log the staged copy starts, and the part of it that the host asked for.
   std::uint64_t log_offset = 0;
   std::uint32_t wanted_length = 0;
   std::uint16_t wanted_start = 0;
-  Duty duty = Duty::none;
-  std::uint8_t unused = 0;
+  Patch patch = Patch::none;
+  /// For lower_queue_counts: the host asked for more than max_io_queues.
+  bool wants_more_queues = false;
 };
 
 bool succeeded(Bytes reply) {
@@ -193,7 +197,7 @@ class Queue : public Adapter {
 
   const char* on_accept(Bytes private_data) final {
     const bool valid =
-        private_data.size() >= greeting::size && greeting::format.get(private_data) == 0;
+        private_data.size() >= cm_data::size && cm_data::format.get(private_data) == 0;
     return valid ? nullptr : "the backend's private data is not that of an NVMe target";
   }
 
@@ -240,33 +244,33 @@ class Queue : public Adapter {
   bool pair_open_ = false;
 };
 
-Duty duty_of(Bytes message) {
+Patch patch_for(Bytes message) {
   const std::uint8_t subject = command::subject.get(message);
   switch (command::opcode.get(message)) {
     case command::fabrics:
-      if (command::fabrics_type.get(message) == command::connect) return Duty::note_controller;
+      if (command::fabrics_type.get(message) == command::connect) return Patch::note_controller;
       // Property 0 is the controller's capabilities.
       return command::fabrics_type.get(message) == command::get_property &&
                      command::property.get(message) == 0
-                 ? Duty::lower_depth
-                 : Duty::none;
+                 ? Patch::lower_depth
+                 : Patch::none;
     case command::get_features:
       // Option 3 asks whether the feature can be changed or saved, not for its value.
-      if ((command::subject_options.get(message) & 7) == 3) return Duty::none;
+      if ((command::subject_options.get(message) & 7) == 3) return Patch::none;
       [[fallthrough]];
     case command::set_features:
-      return subject == command::queue_counts ? Duty::lower_queue_counts : Duty::none;
+      return subject == command::queue_counts ? Patch::lower_queue_counts : Patch::none;
     case command::identify:
-      return subject == command::controller ? Duty::lower_identity : Duty::none;
+      return subject == command::controller ? Patch::lower_identity : Patch::none;
     case command::get_log:
-      return subject == command::discovery_log ? Duty::rewrite_discovery : Duty::none;
-    default: return Duty::none;
+      return subject == command::discovery_log ? Patch::rewrite_discovery : Patch::none;
+    default: return Patch::none;
   }
 }
 
 /// A host may read any run of words from the discovery log, but only a whole entry can be
 /// rewritten. So the relay asks for whole entries, and later pushes just the part that was wanted.
-const char* widen_log_read(Bytes message, Region& region, Errand& errand) {
+const char* widen_log_read(Bytes message, Region& region, AdminMemo& memo) {
   constexpr std::uint8_t offset_is_index = 0x80;
   constexpr std::uint8_t extended_entries = 0x01;
   const std::uint64_t offset = command::log_offset.get(message);
@@ -276,15 +280,14 @@ const char* widen_log_read(Bytes message, Region& region, Errand& errand) {
   if ((std::uint64_t{command::log_words_less_one.get(message)} + 1) * 4 != region.length) {
     return "a read of the NVMe discovery log is not as long as its buffer";
   }
-  errand.wanted_start = static_cast<std::uint16_t>(offset % entry::size);
-  errand.wanted_length = region.length;
-  errand.log_offset = offset - errand.wanted_start;
-  region.length =
-      (errand.wanted_start + region.length + entry::size - 1) / entry::size * entry::size;
+  memo.wanted_start = static_cast<std::uint16_t>(offset % entry::size);
+  memo.wanted_length = region.length;
+  memo.log_offset = offset - memo.wanted_start;
+  region.length = (memo.wanted_start + region.length + entry::size - 1) / entry::size * entry::size;
 
   command::length.set(message, region.length);
   command::log_words_less_one.set(message, region.length / 4 - 1);
-  command::log_offset.set(message, errand.log_offset);
+  command::log_offset.set(message, memo.log_offset);
   // Extended entries vary in size, so they could not be found. A target may always send plain ones.
   command::subject_options.clear_bits(message, extended_entries);
   return nullptr;
@@ -300,6 +303,11 @@ std::optional<Address> address_of(Bytes record) {
   // A zone names an interface of the target.
   const std::string_view host = entry::host.get(record);
   return Address::from_numeric(host.substr(0, host.find('%')), port);
+}
+
+bool is_link_local(const Address& address) {
+  const std::span<const std::uint8_t> bytes = address.host_bytes();
+  return address.family() == AF_INET6 && bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80;
 }
 
 bool same_host(const Address& one, const Address& other) {
@@ -333,32 +341,36 @@ class AdminQueue final : public Queue {
   Request on_request(Bytes message, std::span<Region> regions) override {
     Request request = Queue::on_request(message, regions);
     if (request.action == Request::Action::fail) return request;
-    Errand errand{.duty = duty_of(message)};
-    if (errand.duty == Duty::lower_identity && regions[0].length < identity::size) {
+    AdminMemo memo{.patch = patch_for(message)};
+    memo.wants_more_queues = command::opcode.get(message) == command::set_features &&
+                             command::queues_less_one.get(message) >= settings().max_io_queues;
+    if (memo.patch == Patch::lower_identity && regions[0].length < identity::size) {
       return {.fault = "an NVMe Identify command has no buffer of 4096 bytes"};
     }
-    if (errand.duty == Duty::rewrite_discovery) {
-      if (const char* fault = widen_log_read(message, regions[0], errand)) return {.fault = fault};
+    if (memo.patch == Patch::rewrite_discovery) {
+      if (const char* fault = widen_log_read(message, regions[0], memo)) return {.fault = fault};
     }
     // Some targets leave the end of a buffer unwritten when a structure is shorter.
     request.clear_first = true;
-    request.memo = std::bit_cast<Memo>(errand);
+    const std::uint8_t opcode = command::opcode.get(message);
+    request.background = opcode == command::keep_alive || opcode == command::await_event;
+    request.memo = std::bit_cast<Memo>(memo);
     return request;
   }
 
   const char* finish(Bytes message, const Pending& pending, Notices& notices) override {
     Queue::finish(message, pending, notices);
     if (!succeeded(message)) return nullptr;
-    const auto errand = std::bit_cast<Errand>(pending.memo);
-    switch (errand.duty) {
-      case Duty::none: break;
-      case Duty::note_controller: note_controller(message, pending, notices); break;
-      case Duty::lower_depth: lower_depth(message); break;
-      case Duty::lower_queue_counts: lower_queue_counts(message); break;
-      case Duty::lower_identity: return lower_identity(pending.staged[0], notices);
-      case Duty::rewrite_discovery:
-        rewrite_discovery(pending.staged[0].first(pending.regions[0].length), errand, notices);
-        pending.push_lengths[0] = errand.wanted_length;
+    const auto memo = std::bit_cast<AdminMemo>(pending.memo);
+    switch (memo.patch) {
+      case Patch::none: break;
+      case Patch::note_controller: note_controller(message, pending, notices); break;
+      case Patch::lower_depth: lower_depth(message); break;
+      case Patch::lower_queue_counts: lower_queue_counts(message, memo, notices); break;
+      case Patch::lower_identity: return lower_identity(pending.staged[0], notices);
+      case Patch::rewrite_discovery:
+        rewrite_discovery(pending.staged[0].first(pending.regions[0].length), memo, notices);
+        pending.push_lengths[0] = memo.wanted_length;
         break;
     }
     return nullptr;
@@ -388,8 +400,15 @@ class AdminQueue final : public Queue {
     page_shift_ = 12 + (completion::page_sizes.get(reply) & 0x0f);
   }
 
-  void lower_queue_counts(Bytes reply) const {
+  void lower_queue_counts(Bytes reply, const AdminMemo& memo, Notices& notices) const {
     const auto limit = static_cast<std::uint16_t>(settings().max_io_queues - 1);
+    if (memo.wants_more_queues && completion::submission_queues_less_one.get(reply) > limit) {
+      notices.warn_once(fmt::format(
+          "an NVMe host asked for more I/O queues than max_io_queues, and got {}; Linux then drops "
+          "its poll and write queues first, and SPDK cannot open a queue for each core; raise "
+          "max_io_queues if hosts need those",
+          settings().max_io_queues));
+    }
     completion::submission_queues_less_one.cap(reply, limit);
     completion::completion_queues_less_one.cap(reply, limit);
   }
@@ -412,12 +431,12 @@ class AdminQueue final : public Queue {
     return nullptr;
   }
 
-  void rewrite_discovery(Bytes log, const Errand& errand, Notices& notices) {
-    const std::size_t first_entry = errand.log_offset == 0 ? entry::size : 0;
+  void rewrite_discovery(Bytes log, const AdminMemo& memo, Notices& notices) {
+    const std::size_t first_entry = memo.log_offset == 0 ? entry::size : 0;
     for (std::size_t start = first_entry; start < log.size(); start += entry::size) {
       rewrite_entry(log.subspan(start, entry::size), notices);
     }
-    std::memmove(log.data(), log.data() + errand.wanted_start, errand.wanted_length);
+    std::memmove(log.data(), log.data() + memo.wanted_start, memo.wanted_length);
   }
 
   void rewrite_entry(Bytes record, Notices& notices) {
@@ -432,7 +451,14 @@ class AdminQueue final : public Queue {
     entry::family.set(record, relay->family() == AF_INET ? entry::ipv4 : entry::ipv6);
     entry::admin_depth.cap(record, admin_depth);
     entry::port.set(record, std::to_string(relay->port()));
+    // The zone names an interface of the relay, which the host may not have.
     entry::host.set(record, host.substr(0, host.find('%')));
+    if (is_link_local(*relay)) {
+      notices.warn_once(
+          "the NVMe discovery log lists a link-local address of the relay without a zone, so "
+          "`nvme connect-all` fails on a host with several ports; listen on a routable address, or "
+          "use `nvme connect --traddr ADDRESS%INTERFACE`");
+    }
   }
 
   void report_unrouted(const std::string& target, Notices& notices) {
@@ -457,7 +483,10 @@ Shape shape_of(std::uint32_t depth, std::uint64_t staging_size) {
           .reply_size = completion::size,
           .max_requests = depth,
           .max_regions = 1,
-          .staging_size = staging_size};
+          .staging_size = staging_size,
+          // After a reset that lowers the depth, Linux keeps its old number of tags, and counts on
+          // the target's lack of receives to hold back the commands that do not fit.
+          .excess_waits = true};
 }
 
 /// One largest transfer, which widen_log_read may lengthen by an entry.
@@ -504,13 +533,13 @@ Opening reject(Rejection reason, const char* fault) {
 
 Opening open(const Surroundings& surroundings, Bytes private_data) {
   constexpr const char* not_nvme = "the client's private data is not that of an NVMe host";
-  if (private_data.size() < greeting::size) return reject(Rejection::length, not_nvme);
-  if (greeting::format.get(private_data) != 0) return reject(Rejection::format, not_nvme);
-  const std::uint32_t depth = greeting::send_depth_less_one.get(private_data) + 1U;
+  if (private_data.size() < cm_data::size) return reject(Rejection::length, not_nvme);
+  if (cm_data::format.get(private_data) != 0) return reject(Rejection::format, not_nvme);
+  const std::uint32_t depth = cm_data::send_depth_less_one.get(private_data) + 1U;
   if (depth == 1) return reject(Rejection::depth, not_nvme);
 
   const Settings& settings = surroundings.settings;
-  const std::uint16_t queue = greeting::queue.get(private_data);
+  const std::uint16_t queue = cm_data::queue.get(private_data);
   if (queue == 0) {
     if (depth > admin_depth) return reject(Rejection::depth, "an NVMe admin queue is over 32 deep");
     return {.adapter = std::make_unique<AdminQueue>(surroundings),
@@ -525,20 +554,20 @@ Opening open(const Surroundings& surroundings, Bytes private_data) {
   // Linux adds protection information, 8 bytes to a block, on top of the largest transfer.
   const std::uint32_t max_length = settings.max_io_size + settings.max_io_size / 512 * 8;
   // Older hosts leave the controller's id zero.
-  const std::uint16_t controller = greeting::controller.get(private_data);
+  const std::uint16_t controller = cm_data::controller.get(private_data);
   return {.adapter = std::make_unique<Queue>(max_length),
           .shape = shape_of(depth, settings.staging_size),
           .follower = true,
           .group = controller != 0 ? std::optional<std::uint32_t>(controller) : std::nullopt};
 }
 
-/// There is no magic number, so this asks for the two depths to agree and the rest to be zero.
+/// There is no magic number, so this asks for an admin queue's exact depths, and zeros elsewhere.
 bool recognises(std::span<const std::byte> private_data) {
-  if (private_data.size() < greeting::size || greeting::format.get(private_data) != 0) return false;
-  const int sends = greeting::send_depth_less_one.get(private_data);
-  const int receives = greeting::receive_depth.get(private_data);
-  return sends > 0 && (receives == sends || receives == sends + 1) &&
-         std::ranges::all_of(private_data.subspan(greeting::reserved_offset),
+  if (private_data.size() < cm_data::size || cm_data::format.get(private_data) != 0) return false;
+  const int sends = cm_data::send_depth_less_one.get(private_data);
+  const int receives = cm_data::receive_depth.get(private_data);
+  return cm_data::queue.get(private_data) == 0 && sends > 0 && receives == sends + 1 &&
+         std::ranges::all_of(private_data.subspan(cm_data::reserved_offset),
                              [](std::byte byte) { return byte == std::byte{0}; });
 }
 

@@ -14,7 +14,7 @@
 
 namespace ibrelay::protocols {
 
-/// The limits that a route gives its adapter. Zero: the protocol has no use for this one.
+/// The limits that a route gives its adapter. Those that a protocol does not use are zero.
 struct Settings {
   std::uint64_t staging_size = 0;
   std::uint32_t max_io_queues = 0;
@@ -30,11 +30,13 @@ struct Shape {
   std::uint32_t request_size = 0;
   std::uint32_t reply_slots = 0;
   std::uint32_t reply_size = 0;
-  /// Tracked requests that may await replies at once. One more closes the connection.
+  /// Tracked requests that may await replies at once.
   std::uint32_t max_requests = 0;
   /// The most that one request may name.
   std::uint32_t max_regions = 0;
   std::uint64_t staging_size = 0;
+  /// A message beyond `max_requests` waits in its slot. Otherwise it closes the connection.
+  bool excess_waits = false;
 };
 
 /// The most that one client's mount, controller or session needs. Admission reserves all of it.
@@ -68,9 +70,9 @@ struct Opening {
   const char* fault = nullptr;
   std::vector<std::byte> rejection;
 
-  /// Within what Demand promised for its role.
+  /// No larger than Demand's `first`, or its `follower` if this connection is one.
   Shape shape;
-  /// It joins a connection that this client made earlier, on the same backend.
+  /// This connection joins one that the client made earlier, on the same backend.
   bool follower = false;
   /// For a follower, the name of that group, if the client gave it.
   std::optional<std::uint32_t> group;
@@ -94,7 +96,8 @@ struct Protocol {
   Demand (*demand)(const Settings& settings) = nullptr;
   /// May patch the client's private data, which goes to the backend.
   Opening (*open)(const Surroundings& surroundings, Bytes private_data) = nullptr;
-  /// Whether a connect request is plainly this protocol's. Null if that cannot be told.
+  /// Whether a client's first connect request is plainly this protocol's. A `messages` route
+  /// rejects such a client, so it must not match by chance. Null if private data does not tell.
   bool (*recognises)(std::span<const std::byte> private_data) = nullptr;
   /// Private data with which the relay turns a client away for its own reasons.
   std::span<const std::byte> refusal;

@@ -1,14 +1,15 @@
 #pragma once
 
 #include <bit>
-#include <cassert>
 #include <concepts>
 #include <cstddef>
 #include <span>
 
+#include "os/check.hpp"
+
 namespace ibrelay::protocols {
 
-/// An unsigned integer at a fixed place in a message. The caller checks that it is `within` it.
+/// An unsigned integer at a fixed place in a message. The caller checks the message's length.
 template <std::endian Order, std::unsigned_integral T, std::size_t Width = sizeof(T)>
 struct Field {
   std::size_t offset = 0;
@@ -18,7 +19,7 @@ struct Field {
   }
 
   [[nodiscard]] constexpr T get(std::span<const std::byte> bytes) const {
-    assert(within(bytes));
+    IBRELAY_CHECK(within(bytes));
     T value = 0;
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < Width; ++i) {
@@ -28,7 +29,7 @@ struct Field {
   }
 
   constexpr void set(std::span<std::byte> bytes, T value) const {
-    assert(within(bytes));
+    IBRELAY_CHECK(within(bytes));
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < Width; ++i) {
       bytes[offset + i] = static_cast<std::byte>(value >> shift(i));

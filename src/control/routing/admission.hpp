@@ -22,6 +22,8 @@ class Reservation {
   Cost cost_;
 };
 
+class Connection;
+
 /// Room for the connections that will follow a first one, as I/O queues follow an admin queue.
 struct Group : std::enable_shared_from_this<Group> {
   Group(std::shared_ptr<Route> route, const Address& client);
@@ -40,6 +42,8 @@ struct Group : std::enable_shared_from_this<Group> {
   /// Set while the first connection is open. The others go exactly where it went.
   std::shared_ptr<Backend> backend;
   Address backend_address;
+  /// The first connection and its followers. A planned close ends them all together.
+  std::vector<Connection*> members;
 
  private:
   std::shared_ptr<Route> route_;

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "cm/messages.hpp"
 #include "control/capture/capture.hpp"
@@ -22,6 +23,8 @@ struct Route {
   bool removed = false;
 
   std::shared_ptr<Capture> capture;
+  /// The texts of the warnings that a route logs only once.
+  std::set<std::string> warnings_given;
 
   // For a multicast route, which has one bridge in place of a listener.
   bool bridging = false;

@@ -49,10 +49,10 @@ void CircuitOwner::await(Step step, Side side) {
   awaited_answers_ = circuit_->order(step, side);
 }
 
-void CircuitOwner::on(datapath::Done done) {
+void CircuitOwner::on(datapath::Done done, const std::optional<Ending>& ending) {
   if (done.step != awaited_step_ || --awaited_answers_ != 0) return;
   if (stage_ != Stage::releasing) return proceed();
-  settle();
+  settle(ending);
   free();
 }
 
@@ -70,7 +70,11 @@ void CircuitOwner::retire(Then then) {
   }
 }
 
-void CircuitOwner::settle() {
+void CircuitOwner::settle(const std::optional<Ending>& ending) {
+  // A staged protocol's client repeats its unanswered requests. A server that leaves some
+  // unanswered has still failed it.
+  const bool abandoned = circuit_->staging() != nullptr && ending && is_orderly(ending->reason) &&
+                         ending->reason != Reason::server_disconnected;
   settled_ = totals();
   for (const Side side : datapath::both_sides) {
     Counts& counts = settled_.from[side];
@@ -78,6 +82,9 @@ void CircuitOwner::settle() {
     counts.unconfirmed = sent - counts.confirmed;
     const datapath::Drops* drops = circuit_->drops(side);
     counts.discarded = counts.received - sent - (drops != nullptr ? drops->total() : 0);
+    if (abandoned) {
+      counts.abandoned = std::exchange(counts.unconfirmed, 0) + std::exchange(counts.discarded, 0);
+    }
   }
 }
 

@@ -25,7 +25,8 @@ class CircuitOwner {
   void order(datapath::Step step, datapath::Side side, Then then);
   /// From any stage: stops it, settles its counts and frees it.
   void retire(Then then);
-  void on(datapath::Done done);
+  /// `ending` is the best explanation so far of why the circuit is being retired, if it is.
+  void on(datapath::Done done, const std::optional<Ending>& ending);
 
   /// Null unless its tasks are on their workers.
   [[nodiscard]] datapath::Circuit* running() const {
@@ -40,7 +41,7 @@ class CircuitOwner {
 
   void assemble(const std::function<void(const Error&)>& otherwise);
   void await(datapath::Step step, datapath::Side side);
-  void settle();
+  void settle(const std::optional<Ending>& ending);
   void free();
   void proceed();
 

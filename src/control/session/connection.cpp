@@ -5,6 +5,7 @@
 #include "control/session/qp_states.hpp"
 #include "datapath/messages/lane_circuit.hpp"
 #include "datapath/staged/staged_circuit.hpp"
+#include "os/assert.hpp"
 
 namespace ibrelay::control {
 
@@ -13,11 +14,24 @@ using datapath::Step;
 
 Connection::Connection(Origin origin, Ticket ticket, const cm::Requested& request)
     : DialledSession(origin, std::move(ticket), request) {
-  for (const protocols::Protocol* protocol : protocols::all()) {
-    if (protocol->recognises != nullptr && protocol->recognises(request.data.bytes())) {
-      recognised_ = protocol;
-    }
-  }
+  if (Group* const own = group()) own->members.push_back(this);
+  if (ticket_.opening.adapter) return;
+  // Once connected, such a client would wait a minute or for ever for a transfer that failed.
+  if (const auto obstacle = needs_one_sided(request.data.bytes())) reject(*obstacle, {});
+}
+
+Connection::~Connection() {
+  if (Group* const own = group()) std::erase(own->members, this);
+}
+
+Group* Connection::group() const {
+  return ticket_.led_group ? ticket_.led_group.get() : ticket_.joined_group.get();
+}
+
+void Connection::enter(State next) {
+  IBRELAY_ASSERT(is_committed());
+  IBRELAY_ASSERT(next > state_ && (next == State::open) == (state_ == State::accepting));
+  state_ = next;
 }
 
 std::unique_ptr<datapath::Circuit> Connection::make_circuit(const cm::Resolved& server) {
@@ -95,14 +109,14 @@ void Connection::on_leg_event(Side side, const cm::Event& event) {
   if (std::holds_alternative<cm::Established>(event)) {
     if (state_ == State::accepting) open();
   } else if (std::holds_alternative<cm::Disconnected>(event)) {
-    // It may come in place of "established", after a client has said all that it had to say.
+    // A client that sends and disconnects at once may never be reported as established.
     client_heard_ |= side == Side::client;
     on_leg_failure(
         side, {side == Side::client ? Reason::client_disconnected : Reason::server_disconnected});
   } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
     on_leg_failure(side, {failure_of(side), failed->failure.text.str()});
   } else if (std::holds_alternative<cm::Rejected>(event)) {
-    // So does a peer that our first messages broke, and then their completions say more.
+    // A peer whose QP our first messages broke also rejects; their completions then say more.
     on_leg_failure(side, {failure_of(side), "it withdrew before the connect was complete",
                           /*is_guess=*/true});
   }
@@ -112,14 +126,17 @@ void Connection::on_other(const datapath::Event& event) {
   if (std::holds_alternative<datapath::Heard>(event)) {
     const bool first = !std::exchange(client_heard_, true);
     if (first && is_committed()) services_.cm.send(cm::Notify{leg_id(Side::client)});
-  } else if (const std::shared_ptr<Group>& group = ticket_.led_group) {
-    if (const auto* named = std::get_if<datapath::GroupNamed>(&event)) group->name = named->id;
-    if (std::holds_alternative<datapath::GroupDisbanded>(event)) group->disband();
+  } else if (std::holds_alternative<datapath::RequestsFinished>(event)) {
+    IBRELAY_ASSERT(state_ == State::winding_down);
+    requests_finished_ = now();
+  } else if (const std::shared_ptr<Group>& led = ticket_.led_group) {
+    if (const auto* named = std::get_if<datapath::GroupNamed>(&event)) led->name = named->id;
+    if (std::holds_alternative<datapath::GroupDisbanded>(event)) led->disband();
   }
 }
 
 void Connection::open() {
-  state_ = State::open;
+  enter(State::open);
   if (!ended_) services_.cm.send(cm::Establish{leg_id(Side::server)});
   circuit_.order(Step::open);
   schedule_probe();
@@ -148,7 +165,7 @@ void Connection::on_leg_failure(Side side, Ending ending) {
   if (ended_ || !circuit_.running()->delivers_after_close()) return release();
   if (state_ != State::accepting) return close(side);
   if (side == Side::server) {
-    // What it sent still waits for the client's leg.
+    // The server's messages can still be delivered, once the client's leg is up.
     ended_ = side;
   } else if (client_heard_ || totals().from.client.received != 0) {
     wind_down_when_open_ = false;
@@ -159,13 +176,37 @@ void Connection::on_leg_failure(Side side, Ending ending) {
   }
 }
 
-/// The relay's own way to end a healthy connection: grant no more credit, and let it fall quiet.
+/// Ends a healthy connection by the relay's choice: takes no new work, and finishes what it has.
 void Connection::wind_down() {
   if (state_ == State::accepting) wind_down_when_open_ = true;
   if (state_ != State::open) return;
-  state_ = State::winding_down;
+  enter(State::winding_down);
   circuit_.order(Step::wind_down);
-  await_quiet(UINT64_MAX, now());
+  if (circuit_.running()->delivers_after_close()) return await_quiet(UINT64_MAX, now());
+  await_requests(now() + settings().close_timeout);
+}
+
+/// Closes a staged connection once its whole group has finished its requests. An NVMe host that
+/// loses one queue tears down the others, along with the commands in flight on them.
+void Connection::await_requests(os::TimePoint deadline) {
+  const std::vector<Connection*> members =
+      group() != nullptr ? group()->members : std::vector{this};
+  // On every round, since a follower may have joined after the last.
+  for (Connection* member : members) {
+    if (member->state_ != State::winding_down) member->end(noted_ending());
+  }
+  if (std::ranges::none_of(members, &Connection::is_busy)) return release();
+  if (!requests_finished_ && now() >= deadline) {
+    return abort({Reason::close_timeout, "requests were still in flight after close_timeout"});
+  }
+  timer_.after(std::chrono::milliseconds(50), [this, deadline] { await_requests(deadline); });
+}
+
+bool Connection::is_busy() const {
+  // The client's card has the last reply, but a Linux host needs its QP for a little longer, to
+  // invalidate the request's memory key.
+  constexpr auto client_lag = std::chrono::milliseconds(250);
+  return is_committed() && (!requests_finished_ || now() < *requests_finished_ + client_lag);
 }
 
 void Connection::await_quiet(std::uint64_t last_activity, os::TimePoint last_progress) {
@@ -176,7 +217,7 @@ void Connection::await_quiet(std::uint64_t last_activity, os::TimePoint last_pro
   if (activity != last_activity) {
     last_progress = now();
   } else if (received == confirmed) {
-    return circuit_.running()->delivers_after_close() ? close(Side::client) : release();
+    return close(Side::client);
   } else if (now() - last_progress >= settings().close_timeout) {
     return time_out();
   }
@@ -185,15 +226,15 @@ void Connection::await_quiet(std::uint64_t last_activity, os::TimePoint last_pro
   timer_.after(moment, [this, activity, last_progress] { await_quiet(activity, last_progress); });
 }
 
-/// Stop posting to the ended leg, fail its QP, deliver what it brought, and end the other.
+/// Stops posting to the ended leg, fails its QP, delivers its messages, and ends the other leg.
 void Connection::close(Side ended) {
-  state_ = State::closing;
+  enter(State::closing);
   ended_ = ended;
   await_delivery(UINT64_MAX, now());
   circuit_.order(Step::leg_ending, ended, [this, ended] {
     failed_by_relay_[ended] = true;
     if (!circuit_.running()->qp(ended).fail()) {
-      // Its input may not be final, and its slots may still be read.
+      // A QP that still runs may receive more, and may still read the slots.
       return abort({failure_of(ended), "the device would not stop its QP"});
     }
     close_leg(ended);

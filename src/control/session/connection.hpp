@@ -8,8 +8,10 @@ namespace ibrelay::control {
 class Connection final : public DialledSession {
  public:
   Connection(Origin origin, Ticket ticket, const cm::Requested& request);
+  ~Connection() override;
 
  private:
+  /// A connection only moves forward through these, and only winding_down may be skipped.
   enum class State : std::uint8_t { accepting, open, winding_down, closing };
 
   std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) override;
@@ -23,10 +25,16 @@ class Connection final : public DialledSession {
 
   [[nodiscard]] cm::ReadDepths depths_for_client(cm::ReadDepths backend) const;
   [[nodiscard]] cm::ReadDepths device_depths() const;
+  [[nodiscard]] Group* group() const;
+  /// Whether closing a staged connection now would cut off a request.
+  [[nodiscard]] bool is_busy() const;
+
+  void enter(State next);
   void accept(cm::Responded response);
   void open();
   void schedule_probe();
   void await_quiet(std::uint64_t last_activity, os::TimePoint last_progress);
+  void await_requests(os::TimePoint deadline);
   void close(datapath::Side ended);
   void await_delivery(std::uint64_t last_confirmed, os::TimePoint last_progress);
   void time_out();
@@ -34,6 +42,7 @@ class Connection final : public DialledSession {
   State state_ = State::accepting;
   /// The first leg to end. While accepting, only the server's is remembered here.
   std::optional<datapath::Side> ended_;
+  std::optional<os::TimePoint> requests_finished_;
   bool client_heard_ = false;
   bool wind_down_when_open_ = false;
 };

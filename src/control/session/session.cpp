@@ -23,11 +23,12 @@ Session::~Session() {
 
 void Session::on(const datapath::Event& event) {
   if (const auto* done = std::get_if<datapath::Done>(&event)) {
-    circuit_.on(*done);
+    circuit_.on(*done, ending_);
   } else if (const auto* fault = std::get_if<datapath::Fault>(&event)) {
     if (fault->is_flush() && failed_by_relay_[fault->side]) return;
-    on_fault(fault->side, Diagnosis{settings(), recognised_}.of(*fault));
+    on_fault(fault->side, Diagnosis{settings(), totals()}.of(*fault));
   } else if (const auto* warning = std::get_if<datapath::Warning>(&event)) {
+    if (warning->once && !ticket_.route->warnings_given.insert(warning->text).second) return;
     services_.journal.warning(warning->text, {{"id", id_}, {"route", settings().name}});
   } else if (const auto* datagram = std::get_if<datapath::Captured>(&event)) {
     capture_->add(*datagram);
@@ -41,7 +42,7 @@ void Session::on(const ibv_async_event& event) {
   if (circuit == nullptr) return;
   const Side side =
       circuit->qp(Side::client).get() == event.element.qp ? Side::client : Side::server;
-  on_fault(side, Diagnosis{settings(), recognised_}.of(side, event.event_type));
+  on_fault(side, Diagnosis{settings(), totals()}.of(side, event.event_type));
 }
 
 ConnectionStatus Session::status() const {
@@ -86,7 +87,7 @@ void Session::finish(bool was_accepted) {
 
 void Session::record_close() const {
   const ConnectionStatus last = status();
-  const Ending ending = ending_.value_or(Ending());
+  const Ending ending = noted_ending();
   const bool abnormal = !is_orderly(ending.reason) || last.totals.undelivered() != 0;
   Route& route = *ticket_.route;
   ++route.closes[ending.reason];

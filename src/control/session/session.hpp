@@ -57,6 +57,7 @@ class Session {
   void use_backend(std::shared_ptr<Backend> backend);
   /// Keeps whichever explanation says most.
   void note(Ending ending);
+  [[nodiscard]] Ending noted_ending() const { return ending_.value_or(Ending()); }
   /// Frees the circuit, and then counts and logs the close, if the session was ever accepted.
   void finish(bool was_accepted);
 
@@ -65,7 +66,6 @@ class Session {
   Ticket ticket_;
   std::shared_ptr<Backend> backend_;
   datapath::PerSide<LegAddresses> legs_;
-  const protocols::Protocol* recognised_ = nullptr;
   /// Legs whose QP the relay has failed, so that flushes there explain nothing.
   datapath::PerSide<bool> failed_by_relay_{};
   datapath::PerSide<Workers::Lease> leases_;

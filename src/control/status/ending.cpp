@@ -4,6 +4,9 @@
 
 #include <system_error>
 
+#include "control/status/status.hpp"
+#include "protocols/rsockets.hpp"
+
 namespace ibrelay::control {
 
 using datapath::Fault;
@@ -50,6 +53,22 @@ Reason failure_of(Side side) {
 
 Ending device_lost(const std::string& device) {
   return {Reason::device_removed, device + " has failed or been removed"};
+}
+
+std::optional<Ending> needs_one_sided(std::span<const std::byte> private_data) {
+  constexpr std::string_view obstacle = "protocol: messages carries no one-sided traffic";
+  for (const protocols::Protocol* protocol : protocols::all()) {
+    if (protocol->recognises == nullptr || !protocol->recognises(private_data)) continue;
+    return Ending{
+        Reason::one_sided,
+        fmt::format("the client speaks {0}, and {1}; set protocol: {0}", protocol->name, obstacle)};
+  }
+  if (!protocols::is_rsockets(private_data)) return std::nullopt;
+  return Ending{Reason::one_sided,
+                fmt::format("the client uses rsockets, which writes into its peer's memory; {}, "
+                            "and no adapter carries rsockets; use TCP sockets through a TCP proxy "
+                            "(rstream -T s), or measure with ib_send_bw -R",
+                            obstacle)};
 }
 
 Ending Diagnosis::of(const Fault& fault) const {
@@ -116,18 +135,38 @@ Ending Diagnosis::of_send(const Fault& fault) const {
 }
 
 Ending Diagnosis::of_one_sided(Side side, bool is_guess) const {
-  if (route.datagrams) return {failure_of(side), "the device failed its QP", is_guess};
+  // A QP can fail with no stated cause after an outage too. Only on a `messages` route is a read or
+  // write the likelier cause: Soft-RoCE gives no other sign of one.
+  if (route.datagrams || (route.adapter != nullptr && is_guess)) {
+    return {failure_of(side),
+            fmt::format("the device failed the QP on the {}'s leg and gave no cause; check that "
+                        "link and the kernel's log",
+                        name_of(side)),
+            is_guess};
+  }
   const std::string did = fmt::format("the {} {}tried an RDMA read or write", name_of(side),
                                       is_guess ? "probably " : "");
   if (route.adapter != nullptr) {
-    return {failure_of(side), did + " outside the memory that it was offered", is_guess};
+    return {failure_of(side), did + " outside the memory that it was offered"};
   }
-  return {
-      Reason::one_sided,
-      fmt::format("{}, and protocol: messages carries no one-sided traffic; set protocol{}", did,
-                  recognised != nullptr ? fmt::format(": {}", recognised->name)
-                                        : " to the adapter for this program, if it has one"),
-      is_guess};
+  std::string remedy = "this looks like rping, so set protocol: rping";
+  if (side != Side::server || !looks_like_rping()) {
+    remedy = "set protocol if the program speaks one of ";
+    for (const protocols::Protocol* each : protocols::all()) {
+      remedy += fmt::format("{}{}", each->name, each == protocols::all().back() ? "" : ", ");
+    }
+    remedy += "; of perftest, only ib_send_bw -R and ib_send_lat -R cross";
+  }
+  return {Reason::one_sided,
+          fmt::format("{}, and protocol: messages carries no one-sided traffic; {}{}", did, remedy,
+                      is_guess ? "; if the program only sends, check that link" : ""),
+          is_guess};
+}
+
+/// rping has no private data. Its server reads as soon as it has one message of 16 bytes.
+bool Diagnosis::looks_like_rping() const {
+  return totals.from.client.received == 1 && totals.from.client.bytes == 16 &&
+         totals.from.server.received == 0;
 }
 
 }  // namespace ibrelay::control

@@ -36,6 +36,10 @@ void Journal::closed(const ConnectionStatus& connection, const Ending& ending, b
                   {{"pulled_bytes", totals.pulled_bytes}, {"pushed_bytes", totals.pushed_bytes}});
   }
   for (const auto& [cause, count] : totals.drops) fields.push_back({cause, count});
+  if (totals.from.client.abandoned + totals.from.server.abandoned != 0) {
+    fields.insert(fields.end(), {{"client_abandoned", totals.from.client.abandoned},
+                                 {"server_abandoned", totals.from.server.abandoned}});
+  }
   if (abnormal) {
     fields.insert(fields.end(), {{"client_unconfirmed", totals.from.client.unconfirmed},
                                  {"client_discarded", totals.from.client.discarded},

@@ -23,6 +23,8 @@ struct Counts {
   /// Settled at the close: sent on but never acknowledged, and never sent on.
   std::uint64_t unconfirmed = 0;
   std::uint64_t discarded = 0;
+  /// Left over at the orderly close of a staged connection. Its client repeats what it still wants.
+  std::uint64_t abandoned = 0;
   /// How often this side was left without credit.
   std::uint64_t window_full = 0;
 
@@ -32,6 +34,7 @@ struct Counts {
     confirmed += other.confirmed;
     unconfirmed += other.unconfirmed;
     discarded += other.discarded;
+    abandoned += other.abandoned;
     window_full += other.window_full;
     return *this;
   }

@@ -117,7 +117,6 @@ void DatagramLane::post_sends() {
     ibv_send_wr& request = entry.request;
     request.wr_id =
         id().with(WorkKind::send, static_cast<std::uint16_t>(in_flight_.end_position()));
-    request.num_sge = datagram.length != 0 ? 1 : 0;
     request.opcode = datagram.has_immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
     request.send_flags = IBV_SEND_SOLICITED;
     request.imm_data = datagram.immediate;

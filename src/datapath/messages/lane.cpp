@@ -1,6 +1,6 @@
 #include "datapath/messages/lane.hpp"
 
-#include <cassert>
+#include "os/check.hpp"
 
 namespace ibrelay::datapath {
 
@@ -40,9 +40,10 @@ void Lane::flush() {
   }
 }
 
-/// Makes the send that passes on what a receive brought. Returns its length.
+/// Fills in the send that forwards a received message. Returns the message's length.
 inline std::uint32_t Lane::fill(SendRequests::Entry& entry, const ibv_wc& arrival) const {
   const std::uint16_t slot = WorkId(arrival.wr_id).sequence();
+  IBRELAY_CHECK(arrival.byte_len <= slots_.size || arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM);
   entry.buffer = {slots_.address(slot), arrival.byte_len, egress_.lkey};
   ibv_send_wr& request = entry.request;
   static_assert(WorkId().with(WorkKind::receive, 0) == 0);
@@ -60,7 +61,6 @@ inline std::uint32_t Lane::fill(SendRequests::Entry& entry, const ibv_wc& arriva
       entry.buffer.length = 0;
     }
   }
-  request.num_sge = entry.buffer.length != 0 ? 1 : 0;
   return entry.buffer.length;
 }
 
@@ -75,6 +75,7 @@ inline std::uint32_t Lane::fill(SendRequests::Entry& entry, const ibv_wc& arriva
     if (!run.same_task_and_kind(WorkId(next.wr_id)) || next.status != IBV_WC_SUCCESS) break;
     bytes += fill(*++last, next);
   }
+  IBRELAY_CHECK(context().batch_sends_used + count <= batch_size);
   traffic_.count_arrivals(count, bytes);
   // Only a later completion of this batch could lengthen the chain.
   if (count == completions.size() && chain_length_ == 0) [[likely]] {
@@ -102,12 +103,13 @@ inline void Lane::post_sends(ibv_send_wr* first, ibv_send_wr* last, std::size_t 
     refuse_sends(first, refused, code);
   } else {
     traffic_.sent.add(count);
+    IBRELAY_CHECK(traffic_.sent.get() <= traffic_.received.get());
   }
 }
 
 [[gnu::cold]] void Lane::refuse_sends(const ibv_send_wr* first, const ibv_send_wr* refused,
                                       int code) {
-  // With no request named, any of them may have gone out.
+  // If the provider names no refused request, any of them may have gone out.
   for (const ibv_send_wr* request = first; request != refused && request != nullptr;
        request = request->next) {
     traffic_.sent.add(1);
@@ -116,15 +118,14 @@ inline void Lane::post_sends(ibv_send_wr* first, ibv_send_wr* last, std::size_t 
   report_fault({opposite(from_), Fault::Kind::post, code});
 }
 
-/// One chain was signalled once, so its slots go back as one chain.
+/// Reposts the slots of one acknowledged chain of sends, as one chain of receives.
 [[gnu::noinline]] std::size_t Lane::recycle(std::uint32_t last_slot) {
   const std::uint32_t count = confirm(last_slot);
-  assert(count <= batch_size);
   repost(count);
   return 1;
 }
 
-/// Sends complete in order, so the one signalled speaks for all before it. Returns how many.
+/// Counts the sends up to a signalled one as acknowledged, and returns their number.
 inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
   // Here slots count from 1, so that the last one needs no wrapping to 0.
   const std::uint32_t before = std::exchange(last_confirmed_, last_slot + 1);
@@ -133,11 +134,16 @@ inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
     count += slots_.count;
   }
   traffic_.confirmed.add(count);
+  IBRELAY_CHECK(count <= slots_.count && traffic_.confirmed.get() <= traffic_.sent.get());
   return count;
 }
 
 inline void Lane::repost(std::uint32_t count) {
   traffic_.granted.add(count);
+  // A slot is reposted only once its message has been acknowledged, or will never be sent.
+  IBRELAY_CHECK(traffic_.credits() <= slots_.count);
+  IBRELAY_CHECK(mode_ == Mode::discarding ||
+                traffic_.granted.get() - traffic_.confirmed.get() <= slots_.count);
   const auto next_slot = [this, window = slots_.count] {
     if (next_free_ == window) [[unlikely]] {
       next_free_ = 0;
@@ -154,14 +160,14 @@ inline void Lane::repost(std::uint32_t count) {
   report_fault({from_, Fault::Kind::post, code});
 }
 
-/// All that is not a message or its acknowledgement on an open connection.
+/// Handles any completion but a message or its acknowledgement on an open connection.
 [[gnu::noinline]] std::size_t Lane::complete_slowly(const ibv_wc& completion) {
   flush_later();
   const WorkId work(completion.wr_id);
   if (completion.status != IBV_WC_SUCCESS) {
     fail(completion);
   } else if (work.kind() == WorkKind::receive) {
-    set_aside(completion);
+    hold_or_discard(completion);
   } else if (work.kind() == WorkKind::send) {
     const std::uint32_t count = confirm(work.sequence());
     if (mode_ != Mode::discarding) free_ += count;
@@ -171,7 +177,7 @@ inline void Lane::repost(std::uint32_t count) {
   return 1;
 }
 
-void Lane::set_aside(const ibv_wc& arrival) {
+void Lane::hold_or_discard(const ibv_wc& arrival) {
   traffic_.count_arrivals(1, arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : arrival.byte_len);
   if (mode_ == Mode::discarding) ++free_;
   if (mode_ == Mode::holding) {
@@ -222,6 +228,7 @@ void Lane::take(Step step, Side side) {
 }
 
 void Lane::open() {
+  IBRELAY_ASSERT(mode_ == Mode::holding);
   mode_ = Mode::forwarding;
   for (std::span<const ibv_wc> rest = held_; !rest.empty() && mode_ == Mode::forwarding;) {
     const std::size_t count = std::min(rest.size(), batch_size);
@@ -238,7 +245,10 @@ void Lane::probe() {
   const bool sending = traffic_.sent.get() != traffic_.confirmed.get();
   if (mode_ != Mode::forwarding || probing_ || sending) return;
   probing_ = true;
+  ibv_sge empty{slots_.address(0), 0, egress_.lkey};
   ibv_send_wr request{.wr_id = id().with(WorkKind::probe, 0),
+                      .sg_list = &empty,
+                      .num_sge = 1,
                       .opcode = IBV_WR_RDMA_WRITE,
                       .send_flags = IBV_SEND_SIGNALED};
   ibv_send_wr* refused = nullptr;
@@ -250,6 +260,7 @@ void Lane::probe() {
 
 /// A QP in error reads no more, so its slots return without waiting for flushes that may not come.
 void Lane::discard() {
+  IBRELAY_ASSERT(mode_ == Mode::blocked && traffic_.credits() <= slots_.count);
   mode_ = Mode::discarding;
   free_ = slots_.count - static_cast<std::uint32_t>(traffic_.credits());
   report(Done{Step::leg_ended});

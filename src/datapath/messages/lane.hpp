@@ -38,7 +38,7 @@ class Lane final : public Task {
   void refuse_receives(int code);
 
   std::size_t complete_slowly(const ibv_wc& completion);
-  void set_aside(const ibv_wc& arrival);
+  void hold_or_discard(const ibv_wc& arrival);
   void fail(const ibv_wc& completion);
 
   void open();

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 
+#include "os/check.hpp"
+
 namespace ibrelay::datapath {
 
-Arena::Arena(std::uint64_t size, std::uint32_t most_blocks) {
+Arena::Arena(std::uint64_t size, std::uint32_t most_blocks) : size_(size) {
   gaps_.reserve(most_blocks + 1);
   gaps_.push_back({0, size});
 }
 
 std::optional<std::uint64_t> Arena::take(std::uint64_t length) {
+  IBRELAY_CHECK(length != 0);
   const auto gap = std::ranges::find_if(
       gaps_, [length](const Gap& each) { return each.end - each.begin >= length; });
   if (gap == gaps_.end()) return std::nullopt;
@@ -21,6 +24,9 @@ std::optional<std::uint64_t> Arena::take(std::uint64_t length) {
 
 void Arena::give_back(std::uint64_t offset, std::uint64_t length) {
   const auto after = std::ranges::lower_bound(gaps_, offset, {}, &Gap::begin);
+  // The block lies within the arena, and no part of it is free already.
+  IBRELAY_CHECK(length != 0 && offset + length <= (after != gaps_.end() ? after->begin : size_));
+  IBRELAY_CHECK(after == gaps_.begin() || (after - 1)->end <= offset);
   const bool joins_before = after != gaps_.begin() && (after - 1)->end == offset;
   const bool joins_after = after != gaps_.end() && after->begin == offset + length;
   if (joins_before && joins_after) {
@@ -31,6 +37,7 @@ void Arena::give_back(std::uint64_t offset, std::uint64_t length) {
   } else if (joins_after) {
     after->begin = offset;
   } else {
+    IBRELAY_CHECK(gaps_.size() < gaps_.capacity());
     gaps_.insert(after, {offset, offset + length});
   }
 }

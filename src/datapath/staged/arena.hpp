@@ -11,7 +11,7 @@ class Arena {
  public:
   Arena(std::uint64_t size, std::uint32_t most_blocks);
 
-  /// The offset of a block of this length, which is not zero.
+  /// Takes a block and returns its offset, if there is room. `length` must not be zero.
   std::optional<std::uint64_t> take(std::uint64_t length);
   void give_back(std::uint64_t offset, std::uint64_t length);
 
@@ -20,7 +20,8 @@ class Arena {
     std::uint64_t begin;
     std::uint64_t end;
   };
-  /// In order, and never touching.
+  std::uint64_t size_;
+  /// The free ranges, in order. No two are adjacent.
   std::vector<Gap> gaps_;
 };
 

@@ -8,6 +8,7 @@ namespace ibrelay::datapath {
 namespace {
 
 using protocols::Region;
+using Stage = Transaction::Stage;
 
 std::uint64_t staged_length(const Region& region) {
   return os::round_up(std::uint64_t{region.length}, protocols::staging_alignment);
@@ -49,13 +50,12 @@ class StagedConnection::Chain {
     SendRequests::Entry& entry = requests_[length_++];
     entry.buffer = {reinterpret_cast<std::uintptr_t>(bytes), length, leg_.lkey};
     entry.request.wr_id = work_id_;
-    entry.request.num_sge = length != 0 ? 1 : 0;
     entry.request.opcode = opcode;
     entry.request.send_flags = opcode == IBV_WR_SEND ? IBV_SEND_SOLICITED : 0;
     return entry.request;
   }
 
-  /// Only at the end of a send operation: the completion stands for that one and all before it.
+  /// Signals the last request, which must end a SendOp. Its completion covers all earlier ones.
   void signal() { requests_[length_ - 1].request.send_flags |= IBV_SEND_SIGNALED; }
 
   void post() {
@@ -87,11 +87,15 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
       staging_rkey_(wiring.staging_rkey),
       arena_(shape.staging_size, region_budget(shape)),
       free_regions_(region_budget(shape)),
-      // Those awaiting replies, those whose replies hold a slot, and the spare.
+      // Requests that await replies, requests whose replies hold a slot, and the spare.
       transactions_(shape.max_requests + shape.reply_slots + 1, shape.max_regions),
       waiting_(shape.max_requests),
+      excess_(shape.request_slots),
       staged_regions_(shape.max_regions),
       staged_bytes_(shape.max_regions) {
+  IBRELAY_ASSERT(staging_.size() == shape.staging_size);
+  // A wr_id has 16 bits for a slot, or for a position in a ring of send operations.
+  IBRELAY_ASSERT(wiring.slots.client.count + wiring.slots.server.count <= UINT16_MAX);
   for (const Side side : both_sides) {
     LegState& state = sides_[side];
     state.traffic.fewest_credits.set(state.slots.count);
@@ -108,7 +112,7 @@ StagedConnection::LegState StagedConnection::make_leg(const Wiring& wiring, Side
           Ring<SendOp>(most_send_ops)};
 }
 
-/// One region for every request, and room for the largest joined pair.
+/// How many regions may be staged at once: one for every request, and the largest joined pair.
 std::uint32_t StagedConnection::region_budget(const protocols::Shape& shape) {
   return shape.max_requests + 2 * shape.max_regions;
 }
@@ -131,7 +135,7 @@ std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
     } else if (run.kind() == receive_kind(side)) {
       receive(side, completion);
     } else {
-      conclude(side, WorkId(completion.wr_id).sequence());
+      confirm_sends(side, WorkId(completion.wr_id).sequence());
     }
   } while (++count < completions.size() &&
            run.same_task_and_kind(WorkId(completions[count].wr_id)));
@@ -143,12 +147,22 @@ void StagedConnection::flush() {
   for (const Side side : both_sides) repost(side);
   if (!open_) return;
   for (const Side side : both_sides) post_send_ops(side);
+  if (finishing_) [[unlikely]] {
+    report_if_finished();
+  }
+}
+
+[[gnu::cold]] void StagedConnection::report_if_finished() {
+  if (halted() || !transactions_.only_background_is_left()) return;
+  finishing_ = false;
+  report(RequestsFinished{});
 }
 
 void StagedConnection::take(Step step, Side /*side*/) {
+  IBRELAY_ASSERT(step != Step::leg_ending && step != Step::leg_ended);
   if (step == Step::open) open_ = true;
-  // Replies still need their receives.
-  if (step == Step::wind_down) sides_.client.reposting = false;
+  // Receives are still reposted: keep-alives need them, and an NFS client that finds none fails.
+  if (step == Step::wind_down) declining_ = finishing_ = true;
   if (step == Step::release) cut();
   if (step != Step::probe) return;
   for (const Side side : both_sides) {
@@ -171,9 +185,23 @@ inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
     halt(protocol_fault(side, "immediate data, which this protocol does not use"));
   } else if (side == Side::client) {
     if (!open_) report(Heard{});
-    on_request(slot, completion.byte_len);
+    if (transactions_.tracked() == shape_.max_requests && shape_.excess_waits) [[unlikely]] {
+      excess_.push({slot, completion.byte_len});
+    } else {
+      on_request(slot, completion.byte_len);
+    }
   } else {
     on_reply(slot, completion.byte_len);
+    if (!excess_.empty()) [[unlikely]] {
+      take_excess();
+    }
+  }
+}
+
+[[gnu::cold]] void StagedConnection::take_excess() {
+  while (!excess_.empty() && transactions_.tracked() < shape_.max_requests && !halted()) {
+    const Received message = excess_.pop();
+    on_request(message.slot, message.length);
   }
 }
 
@@ -194,6 +222,10 @@ inline void StagedConnection::on_request(std::uint16_t slot, std::uint32_t lengt
 inline void StagedConnection::track(const protocols::Request& request, std::uint16_t slot,
                                     std::uint32_t length) {
   const auto refuse = [this](const char* fault) { halt(protocol_fault(Side::client, fault)); };
+  if (declining_ && !request.background && awaiting_partner_ == nullptr) [[unlikely]] {
+    // The server never sees it, so the client can safely repeat it on its next connection.
+    return sides_.client.free_slots.push(slot);
+  }
   if (transactions_.tracked() == shape_.max_requests) {
     return refuse("more requests outstanding than the agreed depth");
   }
@@ -203,8 +235,8 @@ inline void StagedConnection::track(const protocols::Request& request, std::uint
 
   transaction.slot = slot;
   transaction.length = length;
-  transaction.at_server = false;
   transaction.clear_first = request.clear_first;
+  transaction.background = request.background;
   transaction.memo = request.memo;
   transaction.partner = nullptr;
   transaction.region_count = request.region_count;
@@ -252,6 +284,8 @@ bool StagedConnection::try_stage(Transaction& first) {
   if (!offset) return false;
   free_regions_ -= regions;
   counters_.bytes_in_use.add(length);
+  IBRELAY_CHECK(*offset + length <= staging_.size() && *offset % protocols::staging_alignment == 0);
+  IBRELAY_CHECK(counters_.bytes_in_use.get() <= staging_.size());
 
   first.staging_offset = *offset;
   bool pulls = stage(first);
@@ -286,7 +320,7 @@ inline bool StagedConnection::stage(Transaction& transaction) {
 
 inline void StagedConnection::forward(Transaction& first) {
   for (Transaction* each = &first; each != nullptr; each = each->partner) {
-    each->at_server = true;
+    each->advance(Stage::received, Stage::at_server);
     send_on(Side::server, each->slot, each->length);
   }
 }
@@ -301,9 +335,10 @@ inline void StagedConnection::on_reply(std::uint16_t slot, std::uint32_t length)
   if (reply.action == Action::finish) {
     // The client may reuse the id as soon as it has the reply, before we learn that it has.
     transaction = transactions_.untrack(reply.id);
-    if (transaction == nullptr || !transaction->at_server) {
+    if (transaction == nullptr || transaction->stage != Stage::at_server) {
       return halt(protocol_fault(Side::server, "a reply to no outstanding request"));
     }
+    transaction->advance(Stage::at_server, Stage::answered);
     if (const char* fault = finish(*transaction, message)) {
       return halt(protocol_fault(Side::server, fault));
     }
@@ -332,8 +367,10 @@ inline const char* StagedConnection::finish(Transaction& transaction, protocols:
   return nullptr;
 }
 
-inline void StagedConnection::conclude(Side side, std::uint16_t sequence) {
+inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
   Ring<SendOp>& send_ops = sides_[side].send_ops;
+  IBRELAY_CHECK(send_ops.count_through(sequence) <=
+                sides_[side].posted - send_ops.begin_position());
   for (std::uint32_t count = send_ops.count_through(sequence); count != 0; --count) {
     const SendOp op = send_ops.pop();
     if (op.kind == SendOp::Kind::send) {
@@ -348,9 +385,12 @@ inline void StagedConnection::conclude(Side side, std::uint16_t sequence) {
 }
 
 inline void StagedConnection::retire(Transaction& transaction) {
+  transaction.advance(Stage::answered, Stage::free);
   if (transaction.staging_length != 0) {
+    IBRELAY_CHECK(transaction.staging_length <= counters_.bytes_in_use.get());
     arena_.give_back(transaction.staging_offset, transaction.staging_length);
     free_regions_ += transaction.region_count;
+    IBRELAY_CHECK(free_regions_ <= region_budget(shape_));
     counters_.bytes_in_use.set(counters_.bytes_in_use.get() - transaction.staging_length);
   }
   transactions_.free(transaction);
@@ -392,7 +432,7 @@ inline void StagedConnection::post_send_ops(Side side) {
       // The request must not wait for whatever is queued behind its data.
       chain.signal();
     } else {
-      chain.add(IBV_WR_RDMA_WRITE, nullptr, 0).wr.rdma = {};
+      chain.add(IBV_WR_RDMA_WRITE, state.slots.at(0), 0).wr.rdma = {};
     }
   }
   chain.signal();
@@ -406,6 +446,8 @@ inline void StagedConnection::add_transfers(Chain& chain, const Transaction& tra
     const Region& region = transaction.region_store[index];
     const std::uint32_t length = pull ? region.length : transaction.push_lengths[index];
     if (region.pull == pull && length != 0) {
+      IBRELAY_CHECK(length <= region.length &&
+                    offset + length <= transaction.staging_offset + transaction.staging_length);
       chain.add(pull ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, &staging_[offset], length).wr.rdma = {
           region.address, region.key};
       (pull ? counters_.pulled_bytes : counters_.pushed_bytes).add(length);
@@ -416,8 +458,9 @@ inline void StagedConnection::add_transfers(Chain& chain, const Transaction& tra
 
 inline void StagedConnection::repost(Side side) {
   LegState& state = sides_[side];
-  if (state.free_slots.empty() || !state.reposting || halted()) return;
+  if (state.free_slots.empty() || halted()) return;
   state.traffic.granted.add(state.free_slots.size());
+  IBRELAY_CHECK(state.traffic.credits() <= state.slots.count);
   if (!post_receives(side, state.leg, state.slots, receive_kind(side), state.free_slots.size(),
                      [&state] { return state.free_slots.pop(); })) {
     cut();

@@ -27,7 +27,7 @@ class StagedConnection final : public Task, private protocols::Notices {
   StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
                    const protocols::Shape& shape, protocols::Adapter& adapter);
 
-  /// Each holder of a send-queue entry has its own term, so a reply never waits for one.
+  /// The size of a leg's send queue. It holds all that can be in flight, so no reply ever waits.
   static std::uint32_t send_depth(const protocols::Shape& shape, Side side);
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
@@ -54,11 +54,15 @@ class StagedConnection final : public Task, private protocols::Notices {
     Leg leg;
     Slots slots;
     Ring<std::uint16_t> free_slots;
-    /// Posted up to `posted`, and kept until they complete.
+    /// Those before position `posted` are on the send queue, and stay here until they complete.
     Ring<SendOp> send_ops;
     std::uint32_t posted = 0;
-    bool reposting = true;
     Traffic traffic;
+  };
+
+  struct Received {
+    std::uint16_t slot;
+    std::uint32_t length;
   };
 
   class Chain;
@@ -67,6 +71,7 @@ class StagedConnection final : public Task, private protocols::Notices {
   static std::uint32_t region_budget(const protocols::Shape& shape);
 
   void receive(Side side, const ibv_wc& completion);
+  void take_excess();
   void on_request(std::uint16_t slot, std::uint32_t length);
   void track(const protocols::Request& request, std::uint16_t slot, std::uint32_t length);
   void admit(Transaction& first);
@@ -75,10 +80,11 @@ class StagedConnection final : public Task, private protocols::Notices {
   void forward(Transaction& first);
   void on_reply(std::uint16_t slot, std::uint32_t length);
   const char* finish(Transaction& transaction, protocols::Bytes reply);
-  void conclude(Side side, std::uint16_t sequence);
+  void confirm_sends(Side side, std::uint16_t sequence);
   void retire(Transaction& transaction);
   void fail(const ibv_wc& completion);
   void halt(Fault fault);
+  void report_if_finished();
 
   void post_send_ops(Side side);
   void add_transfers(Chain& chain, const Transaction& transaction, bool pull);
@@ -91,11 +97,16 @@ class StagedConnection final : public Task, private protocols::Notices {
   void name_group(std::uint32_t group) override { report(GroupNamed{group}); }
   void disband_group() override { report(GroupDisbanded{}); }
   void warn(std::string text) override { report(Warning{std::move(text)}); }
+  void warn_once(std::string text) override { report(Warning{std::move(text), /*once=*/true}); }
 
   protocols::Adapter& adapter_;
   protocols::Shape shape_;
   std::atomic<bool> halted_ = false;
   bool open_ = false;
+  /// Since Step::wind_down, new requests are dropped unless they are background ones.
+  bool declining_ = false;
+  /// RequestsFinished has yet to be reported.
+  bool finishing_ = false;
   PerSide<LegState> sides_;
 
   std::span<std::byte> staging_;
@@ -105,7 +116,10 @@ class StagedConnection final : public Task, private protocols::Notices {
   std::uint32_t free_regions_;
 
   Transactions transactions_;
+  /// Requests that wait for staging.
   Ring<Transaction*> waiting_;
+  /// Unread messages that wait until fewer than max_requests are outstanding.
+  Ring<Received> excess_;
   Transaction* awaiting_partner_ = nullptr;
   std::vector<protocols::Region> staged_regions_;
   std::vector<protocols::Bytes> staged_bytes_;

@@ -1,22 +1,37 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "os/check.hpp"
 #include "protocols/adapter.hpp"
 
 namespace ibrelay::datapath {
 
 /// A tracked request, from its arrival until the client has acknowledged its reply.
 struct Transaction {
+  enum class Stage : std::uint8_t {
+    free,
+    received,  ///< It waits for its partner, for staging, or for its data to be pulled.
+    at_server,
+    answered,  ///< Its reply is on the way to the client.
+  };
+
+  void advance(Stage from, Stage to) {
+    IBRELAY_CHECK(stage == from);
+    stage = to;
+  }
+
   std::uint32_t id = 0;
-  /// Where the request lies until it has been sent.
+  /// The receive slot that holds the request until it has been sent.
   std::uint32_t slot = 0;
   std::uint32_t length = 0;
-  bool at_server = false;
+  Stage stage = Stage::free;
   bool clear_first = false;
+  bool background = false;
   protocols::Memo memo{};
   /// The request that must follow this one directly.
   Transaction* partner = nullptr;
@@ -28,7 +43,7 @@ struct Transaction {
   std::uint64_t staging_offset = 0;
   std::uint64_t staging_length = 0;
 
-  /// In its hash bucket, or in the free list.
+  /// The next transaction in the same hash bucket, or in the free list.
   Transaction* next = nullptr;
 
   [[nodiscard]] std::span<protocols::Region> regions() const {
@@ -52,23 +67,33 @@ class Transactions {
     }
   }
 
-  /// The one that the next track() will take, so that an adapter can write straight into it.
-  [[nodiscard]] Transaction& spare() const { return *free_; }
+  /// The transaction that the next track() will take, so that an adapter can write into it.
+  [[nodiscard]] Transaction& spare() const {
+    IBRELAY_CHECK(free_ != nullptr && free_->stage == Transaction::Stage::free);
+    return *free_;
+  }
   [[nodiscard]] std::uint32_t tracked() const { return tracked_; }
+  /// Whether every transaction in use is a background request. It visits the whole pool.
+  [[nodiscard]] bool only_background_is_left() const {
+    return std::ranges::all_of(pool_, [](const Transaction& each) {
+      return each.stage == Transaction::Stage::free || each.background;
+    });
+  }
 
-  /// Takes the spare one, unless the id is in use.
+  /// Gives the spare transaction this id. Returns false if the id is in use.
   bool track(std::uint32_t id) {
     Transaction*& place = place_of(id);
     if (place != nullptr) return false;
     place = free_;
     free_ = free_->next;
+    place->advance(Transaction::Stage::free, Transaction::Stage::received);
     place->id = id;
     place->next = nullptr;
     ++tracked_;
     return true;
   }
 
-  /// Makes the id usable again, and returns what had it. That stays taken until free().
+  /// Makes the id usable again. Returns its transaction, which stays taken until free(), or null.
   Transaction* untrack(std::uint32_t id) {
     Transaction*& place = place_of(id);
     Transaction* const found = place;

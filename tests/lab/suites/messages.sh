@@ -1,5 +1,7 @@
 # shellcheck shell=bash
 # The data path of a `messages` route.
+# shellcheck source=../lib/checked.sh
+source "$SOURCE_DIR/tests/lab/lib/checked.sh"
 # shellcheck source=../lib/relay.sh
 source "$SOURCE_DIR/tests/lab/lib/relay.sh"
 

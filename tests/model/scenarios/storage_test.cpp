@@ -74,7 +74,7 @@ TEST_CASE("once the relay sees a client's leg end, it posts nothing more to the 
   };
   world.scheduler.set_paused("w-", false);
 
-  CHECK(await_close(world, queue).number("client_discarded") > 0);
+  CHECK(await_close(world, queue).number("client_abandoned") > 0);
   CHECK(late_posts == 0);
   CHECK(queue.server().received() == at_target);
   CHECK(world.finish() == "");

@@ -17,7 +17,7 @@ struct Counted {
 std::string audit_direction(const std::string& sender, Counted peers, const LogLine* close) {
   const auto logged = [&](const char* what) { return close ? close->number(sender + what) : 0; };
   const std::uint64_t received = logged("_messages");
-  const std::uint64_t unconfirmed = logged("_unconfirmed");
+  const std::uint64_t unconfirmed = logged("_unconfirmed") + logged("_abandoned");
   const std::uint64_t discarded = logged("_discarded");
 
   const char* fault = nullptr;

@@ -25,7 +25,8 @@ std::string held_by(const control::Status& status) {
     // Drops are counted for both sides together.
     std::uint64_t unexplained = 0;
     for (const control::Counts& from : {route.totals.from.client, route.totals.from.server}) {
-      const std::uint64_t settled = from.confirmed + from.unconfirmed + from.discarded;
+      const std::uint64_t settled =
+          from.confirmed + from.unconfirmed + from.discarded + from.abandoned;
       if (settled > from.received) held += "more is settled than was received\n";
       unexplained += from.received - settled;
     }

@@ -25,7 +25,7 @@ struct Exchange {
   std::vector<std::uint32_t> pushes;
 };
 
-/// Calls one adapter as the engine does. Each buffer is an allocation of its own, so that
+/// Calls one adapter as the data path does. Each buffer is an allocation of its own, so that
 /// AddressSanitizer sees any access beyond it.
 class Conversation final : public Notices {
  public:
@@ -74,6 +74,7 @@ class Conversation final : public Notices {
   void name_group(std::uint32_t id) override { group_names.push_back(id); }
   void disband_group() override { ++disbandings; }
   void warn(std::string text) override { warnings.push_back(std::move(text)); }
+  void warn_once(std::string text) override { route_warnings.push_back(std::move(text)); }
 
   /// As the server gets it.
   Message private_data;
@@ -81,6 +82,7 @@ class Conversation final : public Notices {
   std::vector<std::uint32_t> group_names;
   int disbandings = 0;
   std::vector<std::string> warnings;
+  std::vector<std::string> route_warnings;
 };
 
 }  // namespace ibrelay::protocols::testing

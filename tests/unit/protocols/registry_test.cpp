@@ -25,7 +25,8 @@ TEST_CASE("private data is recognised as one protocol's at most") {
     return names;
   };
   CHECK(recognised("0000 0000 2000 1f00") == "nvme-of");
-  CHECK(recognised("0000 0300 8000 7f00 0100") == "nvme-of");
+  CHECK(recognised("0000 0300 8000 7f00 0100").empty());
+  CHECK(recognised("0000 0000 2000 2000").empty());
   CHECK(recognised("f6ab0e18 01 01 03 03") == "nfs");
   CHECK(recognised("").empty());
   CHECK(recognised("0000 0000 0100 0000").empty());
