@@ -113,7 +113,7 @@ class Connection final : private detail::CmLink, public Endpoint {
   void take_request(const rdma_conn_param& request, std::vector<std::byte> private_data);
   void require(State state, std::string_view call) const;
   [[nodiscard]] rdma_conn_param parameters(std::span<const std::byte> private_data) const;
-  void move_to(ibv_qp_state state) const;
+  void make_ready() const;
   void handle(const CmEvent& event);
   void wait_until_open(std::string_view call);
   void finish(std::string_view call);

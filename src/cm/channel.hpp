@@ -12,7 +12,7 @@
 namespace ibrelay::cm {
 
 /// One end of a SOCK_SEQPACKET socket, with one message in each packet. It never blocks and never
-/// drops: what the socket has no room for waits here.
+/// drops: messages for which the socket has no room wait in a queue.
 template <typename Sent, typename Received>
 class Channel {
  public:

@@ -7,7 +7,7 @@
 
 namespace ibrelay::cm {
 
-/// The way to a connection manager, in this process or another. No call blocks.
+/// A link to a connection manager, in this process or another. No call blocks.
 class Link {
  public:
   virtual ~Link() = default;

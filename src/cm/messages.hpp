@@ -11,6 +11,7 @@
 #include <variant>
 
 #include "ibrelay/cm.hpp"
+#include "rdma/reliability.hpp"
 
 // All that passes between `control` and the connection manager. Nothing here holds a pointer, so
 // the two can be different processes, of different releases. So add a message as a new kind at the
@@ -18,7 +19,7 @@
 // link_version (greeting.hpp), and with it a restart.
 namespace ibrelay::cm {
 
-/// Text, cut to a fixed room.
+/// Text in a fixed number of bytes. What does not fit is cut off.
 template <std::size_t room>
 class Text {
  public:
@@ -79,17 +80,8 @@ struct Port {
   std::uint8_t number = 0;
 };
 
-/// RDMA reads and atomics that may be outstanding, from the relay's point of view.
-struct ReadDepths {
-  std::uint8_t served = 0;
-  std::uint8_t issued = 0;
-};
-
-struct Transitions {
-  QpTransition init;
-  QpTransition ready_to_receive;
-  QpTransition ready_to_send;
-};
+using detail::ReadDepths;
+using detail::Transitions;
 
 using FailureText = Text<256>;
 
@@ -97,11 +89,6 @@ struct Failure {
   int code = 0;
   FailureText text;
 };
-
-// The relay waits out a slow receiver for ever, but a dead peer only for about eight seconds.
-// Soft-RoCE takes a retry count of 7 to mean for ever too.
-inline constexpr std::uint8_t rnr_retry_forever = 7;
-inline constexpr std::uint8_t retry_count = 6;
 
 // Commands.
 
@@ -135,7 +122,7 @@ struct Accept {
 struct Establish {
   LegId leg;
 };
-/// Data has arrived on an accepted leg, so it is up even if the client's last word was lost.
+/// Data has arrived on an accepted leg, so the leg is up even if the client's RTU packet was lost.
 struct Notify {
   LegId leg;
 };
@@ -169,7 +156,7 @@ struct Listening {
   ListenPoint point;
   Port port;
 };
-/// It could not start, or its device has gone.
+/// A listener could not start, or has ended because its device or its address went or moved.
 struct NotListening {
   ListenPoint point;
   Failure failure;
@@ -216,15 +203,16 @@ struct Joined {
 struct Established {
   LegId leg;
 };
-/// The application at the other end said no.
+/// The application at the other end rejected the request.
 struct Rejected {
   LegId leg;
   PrivateData data;
 };
+/// The code is ESTALE if the peer still remembers an earlier connection with the same QP number.
 struct Failed {
   LegId leg;
   Failure failure;
-  /// It got no further than its source address.
+  /// The leg could not be bound to its source address.
   bool at_source = false;
 };
 struct Disconnected {
@@ -233,7 +221,7 @@ struct Disconnected {
 struct Closed {
   LegId leg;
 };
-/// Every id on it is gone, with no event of its own.
+/// Every leg on the device is gone, and gets no event of its own.
 struct DeviceRemoved {
   DeviceName device;
   /// librdmacm cannot let go of the last device, so only an exit completes its removal.
@@ -241,7 +229,7 @@ struct DeviceRemoved {
 };
 /// From a supervisor: another engine gets all further requests.
 struct Superseded {
-  /// How long its connections may stay. Absent: until they end.
+  /// How long this engine's connections may stay. Absent: until they end.
   std::optional<std::chrono::nanoseconds> deadline;
 };
 

@@ -7,7 +7,7 @@
 
 namespace ibrelay::cm {
 
-/// An engine's way to the connection manager in its supervisor.
+/// An engine's link to the connection manager in its supervisor.
 class RemoteManager final : public Link {
  public:
   /// `known_commands` is how many kinds of Command the supervisor knows. It is sent no others.

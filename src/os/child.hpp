@@ -12,13 +12,14 @@
 
 namespace ibrelay::os {
 
-/// A process of ours. It is killed if it still runs when this is destroyed.
+/// A child process. Destroying this object kills the process if it still runs.
 class Child {
  public:
   static constexpr int first_inherited = 3;
   static constexpr std::string_view success = "exit status 0";
 
-  /// Runs the open file `program`. It finds `inherited` numbered from first_inherited.
+  /// Runs the open file `program`. The child gets the `inherited` descriptors under the numbers
+  /// from first_inherited on.
   Child(const Descriptor& program, std::vector<std::string> arguments,
         std::initializer_list<int> inherited);
   Child(const Child&) = delete;
@@ -26,9 +27,9 @@ class Child {
   ~Child() { kill(); }
 
   [[nodiscard]] pid_t pid() const { return pid_; }
-  /// How it ended, in words. Absent while it runs.
+  /// How the child ended, such as "exit status 1". Absent while it runs.
   const std::optional<std::string>& ending();
-  /// Ends it now, unless it has ended, and waits for that.
+  /// Kills the child, unless it has ended, and waits until it is gone.
   void kill();
 
  private:

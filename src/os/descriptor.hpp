@@ -30,9 +30,10 @@ class Poller {
 
   void add(int descriptor) const;
   void remove(int descriptor) const noexcept;
-  /// Sleeps until one is readable.
+  /// Sleeps until one of the descriptors is readable.
   void wait() { ready_count_ = ask(-1); }
-  /// Some of those that are readable now or, once after a wait(), were then. It does not wait.
+  /// Up to 64 readable descriptors, without waiting. The first call after wait() returns those
+  /// that wait() found.
   std::span<const int> ready();
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
 

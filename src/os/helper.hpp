@@ -29,8 +29,11 @@ class Helper final : public Loop {
     jobs_.send({std::move(work), std::move(then)});
   }
   [[nodiscard]] bool is_idle() const { return unfinished_ == 0; }
-  /// Waits for the job in hand, and starts no other.
+  /// Waits for the running job, and starts no other.
   void stop() { thread_.reset(); }
+  /// As stop(), but returns false if the job outlasts `limit`. The helper, and all that its job
+  /// uses, must then never be destroyed.
+  [[nodiscard]] bool stop_within(Duration limit) { return !thread_ || thread_->stop_within(limit); }
 
   TimePoint turn(const Clock& /*clock*/) override {
     jobs_.clear_wakeup();

@@ -16,7 +16,7 @@ struct Host {
   std::uint64_t mappings = 65530;
   std::vector<unsigned> cpus;
 
-  /// Raises the soft memlock limit to the hard one, and reads them all.
+  /// Raises the soft memlock limit to the hard one, and reads every limit above.
   static Host probe();
 };
 

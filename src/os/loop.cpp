@@ -24,7 +24,10 @@ Thread::Thread(Loop& loop, const std::string& name, std::optional<unsigned> cpu)
   constexpr std::size_t longest_name = 15;
   if (const Poller* set = loop.wake_set()) set->add(stop_.fd());
   try {
-    thread_ = std::thread([this, &loop] { run(loop); });
+    thread_ = std::thread([this, &loop] {
+      run(loop);
+      ended_ = true;
+    });
   } catch (const std::system_error& error) {
     throw Error("pthread_create", error.code().value(), "raise the limit on tasks (ulimit -u)");
   }
@@ -41,6 +44,16 @@ Thread::~Thread() {
   stopping_ = true;
   stop_.ring();
   thread_.join();
+}
+
+bool Thread::stop_within(Duration limit) {
+  stopping_ = true;
+  stop_.ring();
+  const TimePoint deadline = SteadyClock().now() + limit;
+  while (!ended_ && SteadyClock().now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return ended_;
 }
 
 void Thread::unpin() {

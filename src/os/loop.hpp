@@ -21,8 +21,8 @@ class Loop {
   virtual TimePoint turn(const Clock& clock) = 0;
   /// Readable when there is work before that time.
   [[nodiscard]] virtual int wake_fd() const = 0;
-  /// The set behind wake_fd(), if a thread may sleep in it. That saves a system call on each
-  /// wake-up.
+  /// The epoll set behind wake_fd(), or null. A thread that sleeps in the set itself saves a
+  /// system call on each wake-up.
   virtual Poller* wake_set() { return nullptr; }
 };
 
@@ -37,7 +37,9 @@ class Thread {
   Thread& operator=(const Thread&) = delete;
   ~Thread();
 
-  /// Lets it run wherever the calling thread may.
+  /// Asks the thread to end, and returns whether it did in time. If not, destruction would wait.
+  [[nodiscard]] bool stop_within(Duration limit);
+  /// Lets the thread run wherever the calling thread may.
   void unpin();
 
  private:
@@ -45,10 +47,11 @@ class Thread {
 
   std::atomic<bool> stopping_ = false;
   Wakeup stop_;
+  std::atomic<bool> ended_ = false;
   std::thread thread_;
 };
 
-/// Arranges for a loop to be turned. One that does the turning itself returns null.
+/// Starts a thread for a loop. A launcher that turns the loop in some other way returns null.
 using Launcher = std::function<std::unique_ptr<Thread>(Loop& loop, const std::string& name,
                                                        std::optional<unsigned> cpu)>;
 

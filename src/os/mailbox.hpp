@@ -13,7 +13,7 @@ inline constexpr std::size_t cache_line = 64;
 
 /// A queue from one thread to one other. It is never full, so a sender never waits or drops, and
 /// looking into an empty one costs a single load.
-template <typename Letter>
+template <typename Message>
 class Mailbox {
  public:
   Mailbox() = default;
@@ -23,8 +23,8 @@ class Mailbox {
     while (oldest_ != nullptr) delete std::exchange(oldest_, oldest_->next.load());
   }
 
-  void send(Letter letter) {
-    auto* node = new Node{.letter = std::move(letter)};
+  void send(Message message) {
+    auto* node = new Node{.message = std::move(message)};
     std::exchange(newest_, node)->next.store(node, std::memory_order_release);
     wakeup_.ring();
   }
@@ -33,11 +33,11 @@ class Mailbox {
     return oldest_->next.load(std::memory_order_acquire) == nullptr;
   }
 
-  std::optional<Letter> receive() {
+  std::optional<Message> receive() {
     Node* next = oldest_->next.load(std::memory_order_acquire);
     if (next == nullptr) return std::nullopt;
     delete std::exchange(oldest_, next);
-    return std::exchange(next->letter, std::nullopt);
+    return std::exchange(next->message, std::nullopt);
   }
 
   /// Readable after a send. Call clear_wakeup() before receiving, never after.
@@ -46,12 +46,12 @@ class Mailbox {
 
  private:
   struct Node {
-    std::optional<Letter> letter;
+    std::optional<Message> message;
     std::atomic<Node*> next{nullptr};
   };
 
   Wakeup wakeup_;
-  /// The receiver's end: a node whose letter has been taken.
+  /// The receiver's end: a node whose message has been taken.
   alignas(cache_line) Node* oldest_ = new Node;
   alignas(cache_line) Node* newest_ = oldest_;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -7,7 +9,8 @@
 
 namespace ibrelay::os {
 
-inline constexpr std::size_t page_size = 4096;
+/// 4 KiB on x86, and often 64 KiB on Arm and POWER.
+inline const std::size_t page_size = static_cast<std::size_t>(getpagesize());
 inline constexpr std::size_t huge_page_size = std::size_t{2} << 20;
 
 template <typename Number>
@@ -15,7 +18,7 @@ constexpr Number round_up(Number value, std::size_t step) {
   return static_cast<Number>((value + step - 1) / step * step);
 }
 
-/// Zeroed memory of its own mapping, in huge pages where the system has them to give.
+/// Zeroed memory in a mapping of its own, which uses huge pages if the system has any.
 class Pages {
  public:
   Pages() = default;

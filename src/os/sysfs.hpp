@@ -9,7 +9,7 @@ namespace ibrelay::os {
 
 /// The first line of a file; empty if it cannot be read.
 std::string read_line(const std::filesystem::path& path);
-/// Absent if the file is missing, or holds something like "max" or "-1".
+/// The number in a file. Absent if the file is missing, or holds something like "max" or "-1".
 std::optional<std::uint64_t> read_number(const std::filesystem::path& path);
 
 std::optional<unsigned> numa_node_of_device(const std::string& device);

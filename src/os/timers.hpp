@@ -16,7 +16,7 @@ class Timers {
 
   [[nodiscard]] TimePoint now() const { return clock_.now(); }
   [[nodiscard]] TimePoint due() const { return pending_.empty() ? never : pending_.begin()->first; }
-  /// Fires those that are due, up to a bound.
+  /// Runs the timers that are due, up to 256 of them, so that other work gets its turn.
   void fire();
 
  private:

@@ -7,7 +7,7 @@
 
 namespace ibrelay::os {
 
-/// Allows a steady rate, and a burst after a pause. It keeps the time at which it will be full.
+/// Allows a steady rate, and a burst after a pause. Its only state is when it will be full.
 class TokenBucket {
  public:
   bool take(TimePoint now, std::uint32_t per_second, std::uint32_t burst) {

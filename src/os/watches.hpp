@@ -7,7 +7,7 @@
 
 namespace ibrelay::os {
 
-/// What the control thread does when a descriptor is readable.
+/// Descriptors, each with an action that serve() runs when the descriptor is readable.
 class Watches {
  public:
   void add(int descriptor, std::function<void()> action) {

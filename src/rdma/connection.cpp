@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 
+#include "address_lookup.hpp"
 #include "deadline.hpp"
 #include "reliability.hpp"
 
@@ -41,15 +42,12 @@ detail::CmLink resolve_server(const Address& server, std::chrono::milliseconds t
   const auto patience = std::max(deadline.remaining(), std::chrono::milliseconds(1));
   detail::CmLink link;
   link.cm_id = CmId(link.events, RDMA_PS_TCP);
-  const auto resolve_within = [&](std::chrono::milliseconds limit) {
-    link.cm_id.resolve_address({}, server, limit);
-    wait_for_resolution(link.events, deadline, "rdma_resolve_addr");
-  };
+  detail::AddressLookup lookup(link.cm_id, server, patience);
   try {
-    resolve_within(CmId::first_try_of(patience));
+    wait_for_resolution(link.events, deadline, "rdma_resolve_addr");
   } catch (const Error& error) {
-    if (error.code() != ETIMEDOUT || deadline.has_passed()) throw;
-    resolve_within(patience);
+    if (deadline.has_passed() || !lookup.try_again(link.cm_id, error.code())) throw;
+    wait_for_resolution(link.events, deadline, "rdma_resolve_addr");
   }
   link.cm_id.resolve_route(patience);
   wait_for_resolution(link.events, deadline, "rdma_resolve_route");
@@ -94,7 +92,8 @@ Connection::Connection(detail::CmLink link, const ConnectionOptions& options)
   reads_served_ = static_cast<std::uint8_t>(std::min(device.max_qp_rd_atom, max_reads_in_flight));
   reads_issued_ =
       static_cast<std::uint8_t>(std::min(device.max_qp_init_rd_atom, max_reads_in_flight));
-  move_to(IBV_QPS_INIT);
+  const QpTransition init = cm_id.transition_to(IBV_QPS_INIT);
+  queue_pair().modify(init.attributes, init.mask);
 }
 
 Connection& Connection::operator=(Connection&& other) noexcept {
@@ -128,8 +127,7 @@ void Connection::accept(std::span<const std::byte> private_data) {
 void Connection::start_accept(std::span<const std::byte> private_data) {
   require(State::requested, "accept");
   check_private_data("accept", private_data, max_accept_data);
-  move_to(IBV_QPS_RTR);
-  move_to(IBV_QPS_RTS);
+  make_ready();
   cm_id.accept(parameters(private_data));
   state_ = State::opening;
 }
@@ -166,24 +164,13 @@ void Connection::require(State state, std::string_view call) const {
 }
 
 rdma_conn_param Connection::parameters(std::span<const std::byte> private_data) const {
-  return {.private_data = private_data.data(),
-          .private_data_len = static_cast<std::uint8_t>(private_data.size()),
-          .responder_resources = reads_served_,
-          .initiator_depth = reads_issued_,
-          .retry_count = detail::transport_retries,
-          .rnr_retry_count = detail::unlimited_rnr_retries,
-          .qp_num = queue_pair()->qp_num};
+  return detail::parameters_for(queue_pair()->qp_num, {reads_served_, reads_issued_}, private_data);
 }
 
-void Connection::move_to(ibv_qp_state state) const {
-  auto [attributes, mask] = cm_id.transition_to(state);
-  attributes.max_dest_rd_atomic = reads_served_;
-  attributes.max_rd_atomic = reads_issued_;
-  attributes.min_rnr_timer = options_.min_rnr_timer;
-  attributes.rnr_retry = detail::unlimited_rnr_retries;
-  attributes.retry_cnt = detail::transport_retries;
-  attributes.timeout = detail::ack_timeout;
-  queue_pair().modify(attributes, mask);
+void Connection::make_ready() const {
+  detail::make_ready(queue_pair(), detail::transitions_of(cm_id),
+                     {.min_rnr_timer = options_.min_rnr_timer,
+                      .depths = detail::ReadDepths{reads_served_, reads_issued_}});
 }
 
 void Connection::handle(const CmEvent& event) {
@@ -194,8 +181,7 @@ void Connection::handle(const CmEvent& event) {
   switch (event->event) {
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
       reads_issued_ = std::min(reads_issued_, event->param.conn.initiator_depth);
-      // Only now does the INIT transition carry the flags for remote access.
-      for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) move_to(state);
+      make_ready();
       cm_id.establish();
       state_ = State::open;
       break;

@@ -27,7 +27,9 @@ constexpr std::array remedies{
     Remedy{"ibv_create_cq", ENOMEM, raise_memlock},
     Remedy{"ibv_create_qp", ENOMEM, raise_memlock},
     Remedy{"ibv_create_cq", EINVAL, "ask for no more entries than max_cqe in ibv_devinfo -v"},
-    Remedy{"ibv_create_qp", EINVAL, "ask for no deeper queues than max_qp_wr in ibv_devinfo -v"},
+    Remedy{"ibv_create_qp", EINVAL,
+           "ask for shallower queues; a device may refuse even fewer than its max_qp_wr "
+           "(ibv_devinfo -v)"},
     Remedy{"ibv_open_device", ENODEV, "use a name that ibv_devices lists"},
     Remedy{"ibv_open_device", EACCES, "give this user access to /dev/infiniband"},
     Remedy{"rdma_create_event_channel", ENODEV, load_rdma_cm},

@@ -10,7 +10,8 @@
 namespace ibrelay {
 namespace {
 
-/// Calls `is_done` until it agrees, and sleeps between. Returns false if the time runs out.
+/// Calls `is_done` until it returns true, and sleeps in between. Returns false if the time runs
+/// out.
 bool wait_until(Connection& connection, std::chrono::milliseconds timeout, auto is_done) {
   const detail::Deadline deadline(timeout);
   while (!is_done()) {

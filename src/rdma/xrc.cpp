@@ -91,22 +91,21 @@ void connect_xrc(const QueuePair& pair, const XrcPath& path) {
                          .ah_attr = path.address,
                          .max_rd_atomic = 1,
                          .max_dest_rd_atomic = 1,
-                         .min_rnr_timer = ConnectionOptions{}.min_rnr_timer,
-                         .port_num = path.address.port_num,
-                         .timeout = detail::ack_timeout,
-                         .retry_cnt = detail::transport_retries,
-                         .rnr_retry = detail::unlimited_rnr_retries};
-  const auto move_to = [&](ibv_qp_state state, int mask) {
+                         .port_num = path.address.port_num};
+  const auto to = [&](ibv_qp_state state, int mask) {
     attributes.qp_state = state;
-    pair.modify(attributes, IBV_QP_STATE | mask);
+    return QpTransition{attributes, IBV_QP_STATE | mask};
   };
   // Each end may be given only the attributes of its own half of a connection.
   const int responder = receives ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0;
   const int requester =
       receives ? 0 : IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
-  move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-  move_to(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | responder);
-  move_to(IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_SQ_PSN | requester);
+  const int path_mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+  detail::make_ready(pair,
+                     {to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
+                      to(IBV_QPS_RTR, path_mask | responder),
+                      to(IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_SQ_PSN | requester)},
+                     {.min_rnr_timer = ConnectionOptions{}.min_rnr_timer});
 }
 
 }  // namespace ibrelay

@@ -17,27 +17,11 @@ std::uint8_t rnr_timer_code(config::Duration delay) {
 
 void make_ready(const QueuePair& qp, cm::Transitions transitions, const config::Route& route,
                 std::optional<cm::ReadDepths> depths) {
-  // 1.07 s. Any shorter, and one default RNR pause of 655 ms looks like a lost acknowledgement.
-  constexpr std::uint8_t ack_timeout = 18;
-
-  ibv_qp_attr& receiving = transitions.ready_to_receive.attributes;
-  receiving.min_rnr_timer = rnr_timer_code(route.rnr_delay);
-  if (route.type_of_service) receiving.ah_attr.grh.traffic_class = *route.type_of_service;
-
-  ibv_qp_attr& sending = transitions.ready_to_send.attributes;
-  sending.timeout = ack_timeout;
-  sending.retry_cnt = cm::retry_count;
-  sending.rnr_retry = cm::rnr_retry_forever;
-  if (depths) {
-    receiving.max_dest_rd_atomic = depths->served;
-    sending.max_rd_atomic = depths->issued;
+  if (route.type_of_service) {
+    transitions.ready_to_receive.attributes.ah_attr.grh.traffic_class = *route.type_of_service;
   }
-
-  // The QP is in INIT already, but only now are its access flags known.
-  for (const QpTransition& each :
-       {transitions.init, transitions.ready_to_receive, transitions.ready_to_send}) {
-    qp.modify(each.attributes, each.mask);
-  }
+  detail::make_ready(qp, transitions,
+                     {.min_rnr_timer = rnr_timer_code(route.rnr_delay), .depths = depths});
 }
 
 }  // namespace ibrelay::control

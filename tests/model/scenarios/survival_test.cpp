@@ -47,6 +47,7 @@ TEST_CASE("new connections work after an address returns at another GID index") 
   CHECK_FALSE(try_connecting(world).was_established());
   world.fabric.add_address(port, address);
   REQUIRE(port.index_of(parse_gid(address)) != old_index);
+  REQUIRE(world.eventually([&] { return world.status().ready; }));
   connected(world);
   CHECK(await_close(world, old).is_abnormal_close());
   CHECK(world.finish() == "");

@@ -27,6 +27,7 @@ void Simulation::draw_timing() {
 
 void Simulation::draw_configuration() {
   config::Config& config = world_.config;
+  world_.supervised = dice_.percent(50);
   config.spin = dice_.pick<Duration>({0us, 3us, 10us});
   config.stop_timeout = dice_.pick<Duration>({1s, 30s});
   if (dice_.percent(15)) config.workers = {{.device = "front", .cpus = {0, 1}}};

@@ -106,6 +106,7 @@ void Simulation::flap_address() {
     const std::string_view address = at_front ? front_address : back_address;
     if (!port.index_of(parse_gid(address))) return;
     touch_all();
+    if (dice_.percent(25)) return world_.fabric.fail_over(port);
     world_.fabric.remove_address(port, address);
     after(dice_.pick<Duration>({50us, 3s}),
           [this, &port, address] { world_.fabric.add_address(port, address); });
@@ -113,7 +114,7 @@ void Simulation::flap_address() {
 }
 
 void Simulation::remove_device() {
-  at_some_time([this] {
+  const auto remove = [this] {
     Device& device = *(dice_.percent(50) ? world_.front : world_.back).device;
     // Losing its last device ends the relay, and a scenario covers that.
     if (world_.front.device == world_.back.device) return;
@@ -121,7 +122,12 @@ void Simulation::remove_device() {
     touch_all();
     world_.fabric.remove_device(device);
     restore_when_released(device, world_.fabric.now() + 60s);
-  });
+  };
+  if (dice_.percent(40)) return at_some_time(remove);
+  // Between two events of the connection manager, with the second already queued.
+  world_.host.before_cm_event = [remove, countdown = dice_.between(1, 16)]() mutable {
+    if (countdown > 0 && --countdown == 0) remove();
+  };
 }
 
 /// A real removal, too, completes only when every context is closed.

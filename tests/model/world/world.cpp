@@ -5,6 +5,9 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "os/child.hpp"
+#include "world/address_messages.hpp"
+
 namespace ibrelay::model {
 namespace {
 
@@ -53,13 +56,24 @@ World::~World() { destroy_relay(); }
 
 void World::launch() {
   log_.configure(config.log);
-  manager_.emplace(scheduler);
   const auto collect = [this](os::Loop& loop, const std::string& name, std::optional<unsigned>) {
     scheduler.add(loop, name);
     return std::unique_ptr<os::Thread>();
   };
-  relay_.emplace(config, control::Environment{log_, scheduler, *manager_, limits, collect});
+  manager_.emplace(scheduler, collect, watch_addresses_of(host));
+  cm::Link& link = supervised ? start_supervisor() : *manager_;
+  relay_.emplace(config, control::Environment{log_, scheduler, link, limits, collect});
   scheduler.add(*relay_, "control");
+}
+
+cm::Link& World::start_supervisor() {
+  constexpr cm::Switchboard::EngineId engine = 1;
+  auto [supervisors_end, engines_end] = os::socket_pair(SOCK_SEQPACKET);
+  switchboard_.emplace(*manager_);
+  switchboard_->connect(engine, std::move(supervisors_end));
+  switchboard_->promote(engine, {});
+  scheduler.add(*switchboard_, "supervisor");
+  return remote_manager_.emplace(std::move(engines_end), scheduler);
 }
 
 void World::start() {
@@ -117,11 +131,15 @@ std::string World::finish() {
 }
 
 void World::destroy_relay() {
+  host.before_cm_event = nullptr;
   host.intercept = nullptr;
   fabric.timing().advance_in_call_percent = 0;
   scheduler.clear();
   relay_.reset();
+  remote_manager_.reset();
+  switchboard_.reset();
   manager_.reset();
+  host.on_address_removed = nullptr;
 }
 
 }  // namespace ibrelay::model

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "cm/manager.hpp"
+#include "cm/remote_manager.hpp"
+#include "cm/switchboard.hpp"
 #include "control/relay.hpp"
 #include "world/scheduler.hpp"
 #include "world/site.hpp"
@@ -44,12 +46,17 @@ class World : public Site {
   [[nodiscard]] std::string finish();
 
   Scheduler scheduler;
+  /// Set it before launch() to put the manager behind a switchboard, in a loop named "supervisor".
+  bool supervised = false;
 
  private:
+  cm::Link& start_supervisor();
   void destroy_relay();
 
   log::Log log_;
   std::optional<cm::Manager> manager_;
+  std::optional<cm::Switchboard> switchboard_;
+  std::optional<cm::RemoteManager> remote_manager_;
   std::optional<control::Relay> relay_;
 };
 

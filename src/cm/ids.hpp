@@ -1,0 +1,35 @@
+#pragma once
+
+#include <deque>
+
+#include "cm/messages.hpp"
+
+// What the manager's listeners and legs both need of an rdma_cm id.
+namespace ibrelay::cm {
+
+using Events = std::deque<Event>;
+
+/// A copy of an rdma_cm event. The original is acknowledged at once, because destroying an id waits
+/// for that.
+struct KernelEvent {
+  explicit KernelEvent(const CmEvent& event);
+
+  rdma_cm_event_type type;
+  int status;
+  rdma_cm_id* id;
+  rdma_cm_id* listener;
+  ReadDepths depths;
+  DatagramTarget target;
+  PrivateData data;
+};
+
+rdma_port_space port_space_of(Transport transport);
+/// Empty for a wildcard listener, and for an id whose ADDR_RESOLVED event has not been read.
+Port port_of(const rdma_cm_id* id);
+Failure failure_of(const Error& error);
+
+/// `error` itself, or a better explanation if it means that no port has the GID in `address`.
+Error explain_gid(const Error& error, const Address& address);
+void bind_to(const CmId& id, const Address& address);
+
+}  // namespace ibrelay::cm

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+#include "cm/ids.hpp"
+#include "cm/known_devices.hpp"
+#include "cm/route_lookups.hpp"
+#include "os/clock.hpp"
+#include "rdma/address_lookup.hpp"
+
+namespace ibrelay::cm {
+
+/// The manager's ids other than listeners: one for each client, backend attempt and multicast
+/// group. It carries out their commands, and turns their rdma_cm events into Events.
+class Legs {
+ public:
+  Legs(const os::Clock& clock, std::shared_ptr<const EventChannel> channel, KnownDevices& devices,
+       Events& events, os::Watches& watches, const os::Launcher& launch);
+
+  void execute(const Resolve& command);
+  void execute(const Join& command);
+  void execute(const LocalEce& command);
+  void execute(const Connect& command);
+  void execute(const Accept& command);
+  void execute(const Establish& command);
+  void execute(const Notify& command);
+  void execute(const Close& command);
+
+  void on_request(CmId id, const ListenPoint& point, const KernelEvent& event);
+  /// Does nothing if the event's id is not a leg's.
+  void on(const KernelEvent& event);
+  void lose_device(const std::string& device);
+
+  /// Destroys the legs whose disconnect has gone unanswered for too long.
+  void expire(os::TimePoint now);
+  [[nodiscard]] os::TimePoint next_expiry() const;
+
+ private:
+  struct Leg {
+    enum class State : std::uint8_t { requested, resolving, connecting, connected, ended, closing };
+
+    /// Shared with a route lookup, which may outlast the leg.
+    std::shared_ptr<const CmId> id;
+    State state;
+    std::chrono::milliseconds timeout{};
+    std::optional<std::uint8_t> type_of_service;
+    detail::AddressLookup address_lookup;
+    /// The multicast group that the leg has asked to join.
+    std::optional<Address> group;
+  };
+
+  /// Runs `action` on the leg, if it exists, and reports an Error as Failed.
+  void with_leg(LegId name, const std::function<void(Leg&)>& action);
+  void advance(LegId name, Leg& leg, const KernelEvent& event);
+  void on_refusal(LegId name, const KernelEvent& event);
+  void report_ece(LegId name, const CmId& id);
+  Leg& add(LegId name, CmId id, Leg::State state);
+  void remove(LegId name);
+
+  const os::Clock& clock_;
+  std::shared_ptr<const EventChannel> channel_;
+  KnownDevices& devices_;
+  Events& events_;
+  std::map<LegId, Leg> legs_;
+  std::unordered_map<const rdma_cm_id*, LegId> names_;
+  /// Legs whose disconnect is unanswered, in order of their deadlines.
+  std::deque<std::pair<os::TimePoint, LegId>> closing_;
+  std::uint64_t last_connection_ = 0;
+  RouteLookups route_lookups_;
+};
+
+}  // namespace ibrelay::cm
