@@ -12,6 +12,13 @@ namespace ibrelay::control {
 using datapath::Side;
 using datapath::Step;
 
+static bool has_failed(const QueuePair& qp) {
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr unused{};
+  return ibv_query_qp(qp.get(), &attributes, IBV_QP_STATE, &unused) == 0 &&
+         attributes.qp_state == IBV_QPS_ERR;
+}
+
 Connection::Connection(Origin origin, Ticket ticket, const cm::Requested& request)
     : DialledSession(origin, std::move(ticket), request) {
   if (Group* const own = group()) own->members.push_back(this);
@@ -232,7 +239,9 @@ void Connection::close(Side ended) {
   ended_ = ended;
   await_delivery(UINT64_MAX, now());
   circuit_.order(Step::leg_ending, ended, [this, ended] {
-    failed_by_relay_[ended] = true;
+    // A peer's disconnect can overtake the flushes of a QP that its own request broke, and on
+    // Soft-RoCE those are the only sign of the cause.
+    failed_by_relay_[ended] = !has_failed(circuit_.running()->qp(ended));
     if (!circuit_.running()->qp(ended).fail()) {
       // A QP that still runs may receive more, and may still read the slots.
       return abort({failure_of(ended), "the device would not stop its QP"});
