@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "datapath/datagrams/datagram_lane.hpp"
-#include "datapath/messages/lane_circuit.hpp"
+#include "datapath/two_lane_circuit.hpp"
 
 namespace ibrelay::datapath {
 

@@ -1,39 +1,8 @@
 #pragma once
 
-#include "datapath/circuit.hpp"
+#include "datapath/two_lane_circuit.hpp"
 
 namespace ibrelay::datapath {
-
-/// A circuit of two lanes, each on the worker of the port where its messages arrive.
-class TwoLaneCircuit : public Circuit {
- public:
-  struct Shape {
-    std::uint32_t window;
-    std::uint32_t slot_size;
-  };
-
-  TwoLaneCircuit(std::uint64_t connection, PerSide<End> ends, Shape shape)
-      : Circuit(connection, std::move(ends)), shape_(shape) {}
-
-  static Footprint footprint(Shape shape);
-
-  void allocate() override;
-  [[nodiscard]] std::uint32_t window(Side /*from*/) const override { return shape_.window; }
-
- protected:
-  struct Wiring {
-    PerSide<Leg> legs;
-    /// By the side that a lane receives from.
-    PerSide<Task::Cqs> cqs;
-    PerSide<Slots> slots;
-  };
-
-  Wiring wire(ibv_qp_type type);
-
- private:
-  Shape shape_;
-  PerSide<Slots> slots_;
-};
 
 class Lane;
 
