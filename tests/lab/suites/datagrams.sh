@@ -101,7 +101,8 @@ case_mckey_crosses_a_bridge() {
   start_relay "${bridge[@]}"
   start receiver on server stdbuf -oL mckey -m $group -b $back
   await_log receiver 'receiving data transfers'
-  on client mckey -m $group -b 192.0.2.2 -s
+  start sender on client env LD_PRELOAD="$BUILD_DIR/tests/lab/bin/stay_joined.so" \
+    mckey -m $group -b 192.0.2.2 -s
   finish receiver
   expect_log receiver 'data transfers complete'
   await status_is '.routes[0].from_client.confirmed == 10'
