@@ -22,3 +22,8 @@ if(IBRELAY_BUILD_TESTS)
   add_subdirectory(bench)
   add_subdirectory(tests)
 endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/SourcesForEditors.cmake)
+  ibrelay_list_sources_for_editors(${PROJECT_SOURCE_DIR})
+endif()

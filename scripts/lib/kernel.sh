@@ -11,17 +11,36 @@ kept_modules=(
   'net/'{802,8021q,9p,bridge,core,dns_resolver,ipv4,ipv6,llc,sched,sunrpc,tls}
 )
 
-download_kernel() {
+# kernel_package SERIES: prints the newest package of that series that apt offers, or nothing.
+kernel_package() {
+  { apt-cache depends "linux-image-$1-amd64" linux-image-amd64 2>/dev/null || true; } |
+    awk -v prefix="linux-image-$1." 'index($2, prefix) == 1 && !found++ {print $2}'
+}
+
+# use_lists_of RELEASE: points apt at that Debian release, with private lists in ./apt.
+use_lists_of() {
+  mkdir -p apt/{lists/partial,sources.list.d}
+  debian_sources "$1" >apt/sources.list
+  printf '%s\n' "Dir::Etc::SourceList \"$PWD/apt/sources.list\";" \
+    "Dir::Etc::SourceParts \"$PWD/apt/sources.list.d\";" "Dir::State::Lists \"$PWD/apt/lists\";" \
+    'Dir::State::Status "/dev/null";' "Dir::Cache \"$PWD/apt\";" >apt/apt.conf
+  export APT_CONFIG=$PWD/apt/apt.conf
+  apt-get update -qq -o APT::Sandbox::User="$(id -un)" >&2
+}
+
+download_kernel() (
   local series=$1 package
   command -v apt-cache >/dev/null ||
     die "without apt, download a Debian linux-image .deb and set IBRELAY_LAB_KERNEL to its path"
-  package=$(apt-cache depends "linux-image-$series-amd64" linux-image-amd64 2>/dev/null |
-    awk -v prefix="linux-image-$series." 'index($2, prefix) == 1 && !found++ {print $2}')
+  # Debian 12 has both series that the lab uses, and Debian 13 has only 6.12.
+  [[ $(kernel_package "$series") ]] || use_lists_of 12
+  package=$(kernel_package "$series")
   [[ $package ]] ||
     die "apt offers no Linux $series; enable Debian's security updates, or choose another --kernel"
   say "downloading $package for the guests; this machine's own kernel stays as it is"
   download_packages "$package"
-}
+  rm -rf apt
+)
 
 unpack_kernel() {
   local package=$1 modules pattern

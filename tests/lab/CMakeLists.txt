@@ -42,4 +42,7 @@ foreach(suite IN LISTS suites)
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run --build ${PROJECT_BINARY_DIR} ${name})
   # tests/lab/run has its own limits, and explains itself when it reaches one.
   set_tests_properties(lab.${name} PROPERTIES LABELS lab TIMEOUT 7500)
+  # ctest starts the costliest tests first, so that no long suite is left to run alone at the end.
+  file(SIZE ${suite} size)
+  set_tests_properties(lab.${name} PROPERTIES COST ${size})
 endforeach()

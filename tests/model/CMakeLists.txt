@@ -60,6 +60,7 @@ file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cpp)
 model_suite(model_scenario_tests ${sources})
 target_link_libraries(model_scenario_tests PRIVATE model_world ibrelay_checked)
 model_test(scenarios model_scenario_tests)
+ibrelay_quick_test(model.scenarios model_scenario_tests)
 
 model_suite(model_thread_tests threads/threads_test.cpp)
 target_link_libraries(model_thread_tests PRIVATE model_world ibrelay_checked)

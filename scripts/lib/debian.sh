@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# The supported Debian releases, and where this machine gets its packages.
+
+declare -A debian_codenames=([12]=bookworm [13]=trixie)
+
+# Prints the supported release that this machine does not run.
+other_debian_release() {
+  if grep -qsx "VERSION_CODENAME=${debian_codenames[13]}" /etc/os-release; then
+    echo 12
+  else
+    echo 13
+  fi
+}
+
+# archive_of LABEL: prints the address from which apt gets the archive with that label, Debian or
+# Debian-Security, or nothing.
+archive_of() {
+  local address
+  command -v apt-get >/dev/null || return 0
+  # shellcheck disable=SC2016 # apt expands it
+  address=$(apt-get indextargets --format '$(REPO_URI)' 'Identifier: Packages' "Label: $1" | sed -n 1p)
+  # Cloud images name a file that lists mirrors.
+  if [[ $address == mirror+file:* ]]; then
+    address=${address#mirror+file:}
+    address=$(awk '/^[a-z]/ {print $1; exit}' "${address%/}")
+  fi
+  echo "$address"
+}
+
+debian_mirror() {
+  local address=${IBRELAY_DEBIAN_MIRROR:-$(archive_of Debian)}
+  [[ $address ]] || die "apt knows no Debian mirror; run 'apt-get update' as root," \
+    "or set IBRELAY_DEBIAN_MIRROR to a mirror's address"
+  echo "$address"
+}
+
+# debian_sources RELEASE: prints a sources.list for that release, with this machine's mirrors.
+debian_sources() {
+  local codename=${debian_codenames[$1]} mirror security
+  local signed='[signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]'
+  mirror=$(debian_mirror) || exit
+  security=$(archive_of Debian-Security)
+  echo "deb $signed $mirror $codename main"
+  [[ -z $security ]] || echo "deb $signed $security $codename-security main"
+}
