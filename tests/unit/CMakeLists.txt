@@ -15,3 +15,6 @@ foreach(part IN LISTS folders)
   set_tests_properties(unit.${part} PROPERTIES LABELS unit)
   ibrelay_quick_test(unit.${part} ${part}_tests)
 endforeach()
+
+# os/pages_test.cpp imitates a machine with 64 KiB pages.
+target_link_options(os_tests PRIVATE LINKER:--wrap=getpagesize,--wrap=mmap,--wrap=munmap)

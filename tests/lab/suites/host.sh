@@ -135,3 +135,79 @@ case_no_device_is_explained() {
   finish relay 1
   expect_log relay 'no RDMA device'
 }
+
+# start_disturbed ARGUMENT...: as start_relay, with the faults of preload/disturb_lookups.cpp.
+start_disturbed() {
+  start relay env LD_PRELOAD="$BUILD_DIR/tests/lab/bin/disturb_lookups.so" ibrelay run "$@"
+  await_ready relay
+}
+
+is_stopped() { grep -q '^State:.*stopped' "/proc/$(pid_of "$1")/status"; }
+has_resolved_address() { [[ $(rdma resource show cm_id) == *'state ADDR_RESOLVED'* ]]; }
+lacks_device() { [[ $(rdma link show) != *"$1/"* ]]; }
+
+case_supervisor_survives_a_removal_with_an_address_lookup_unread() {
+  cat >relay.yaml <<END
+routes:
+  - {listen: "$front", to: "$back"}
+  - {listen: "192.0.2.1:7473", to: "192.0.2.1:7474"}
+END
+  start_server server 192.0.2.1:7474
+  start_disturbed --supervise --config relay.yaml
+  start_client bystander 192.0.2.1:7473 --until-signal --pace 50
+  await_traffic bystander 2
+  touch stop-after-address-lookup
+  start_client doomed $front
+  await is_stopped relay
+  await has_resolved_address
+  defer rdma link add rxe_b type rxe netdev port_b
+  start delete rdma link delete rxe_b
+  await lacks_device rxe_b
+  signal relay CONT
+  finish delete
+  await_log relay 'device removed.*rxe_b'
+  finish doomed 3
+  await_traffic bystander 2
+  stop bystander
+  stop relay
+}
+
+case_blocked_route_lookup_stops_neither_the_relay_nor_its_exit() {
+  start_server server $back
+  start_disturbed --listen $front --to $back --connect-timeout 3s
+  start_client held $front --hold
+  await_log held '^all-established'
+  touch block-route-lookup
+  start_client waiting $front
+  await_log relay 'connection rejected.*connect_timeout'
+  finish waiting 3
+  stop held
+  expect_clean_end 1
+}
+
+readiness_is() { [[ $(ibrelay status --json | jq .ready) == "$1" ]]; }
+
+# follows_its_address [OPTION]...
+follows_its_address() {
+  local address=203.0.113.9
+  ip address add $address/32 dev port_a
+  defer ip address flush to $address/32
+  start_server server $back
+  start_relay "$@" --listen $address:7471 --to $back
+  start_client held $address:7471 --hold
+  await_log held '^all-established'
+  ip address add $address/32 dev port_b
+  ip address delete $address/32 dev port_a
+  await_log relay "waiting to listen address=$address:7471 .*removed"
+  await_log relay "listening address=$address:7471"
+  expect_match "$(rdma resource show cm_id link rxe_b/1)" "state LISTEN.*src-addr $address:7471"
+  lab_peer connect $address:7471 --messages 5
+  ip address delete $address/32 dev port_b
+  await readiness_is false
+  ip address add $address/32 dev port_a
+  await readiness_is true
+  lab_peer connect $address:7471 --messages 5
+}
+
+case_listener_follows_its_address_to_another_interface() { follows_its_address; }
+case_supervised_listener_follows_its_address() { follows_its_address --supervise; }
