@@ -5,13 +5,13 @@
 
 #include <nlohmann/json.hpp>
 
+#include "admin/requests.hpp"
 #include "admin/stream.hpp"
 #include "os/descriptor.hpp"
 
 namespace ibrelay::admin {
 namespace {
 
-constexpr std::chrono::seconds reply_patience{120};
 constexpr std::size_t longest_reply = std::size_t{1} << 30;
 
 os::Descriptor connect_to_relay(const std::string& path) {
@@ -33,12 +33,17 @@ Json request_about(std::string_view command, const Selection& what) {
   return {{"command", command}, {"route", what.route}, {"backend", what.backend}};
 }
 
+template <typename Value>
+Gathered<Value> gathered(const Json& reply, const char* key) {
+  return {reply.value(key, Value{}), reply.value("unresponsive", std::vector<std::uint64_t>())};
+}
+
 }  // namespace
 
-Json Client::call(const Json& request) const {
+Json Client::call(const Json& request, os::Duration patience) const {
   const os::Descriptor stream = connect_to_relay(path_);
-  send_whole(stream.get(), to_line(request), reply_patience);
-  const Received line = receive_until(stream.get(), "\n", longest_reply, reply_patience);
+  send_whole(stream.get(), to_line(request), patience);
+  const Received line = receive_until(stream.get(), "\n", longest_reply, patience);
   Json reply = Json::parse(line.text, nullptr, /*allow_exceptions=*/false);
   if (!reply.is_object()) {
     throw std::runtime_error(fmt::format("no answer from a relay on {}; see its log", path_));
@@ -56,22 +61,36 @@ std::vector<std::string> Client::reload() const {
   return call({{"command", "reload"}}).at("needs_restart");
 }
 
-std::uint64_t Client::drain(const Selection& what, std::optional<os::Duration> deadline) const {
+std::optional<std::string> Client::obstacle() const {
+  constexpr std::chrono::seconds patience{10};
+  Json reply;
+  try {
+    reply = call({{"command", "ready"}}, patience);
+  } catch (const std::invalid_argument&) {
+    // A relay or supervisor of the first release lacks that command.
+    reply = readiness_in(call({{"command", "status"}}, patience));
+  }
+  if (reply.at("ready") == true) return std::nullopt;
+  return reply.value("obstacle", "");
+}
+
+Gathered<std::uint64_t> Client::drain(const Selection& what,
+                                      std::optional<os::Duration> deadline) const {
   Json request = request_about("drain", what);
   if (deadline) request["deadline_seconds"] = os::in_seconds(*deadline);
-  return call(request).at("remaining");
+  return gathered<std::uint64_t>(call(request), "remaining");
 }
 
-std::uint64_t Client::remaining(const Selection& what) const {
-  return call(request_about("remaining", what)).at("remaining");
+Gathered<std::uint64_t> Client::remaining(const Selection& what) const {
+  return gathered<std::uint64_t>(call(request_about("remaining", what)), "remaining");
 }
 
-bool Client::resume(const Selection& what) const {
-  return call(request_about("resume", what)).at("still_draining");
+Gathered<bool> Client::resume(const Selection& what) const {
+  return gathered<bool>(call(request_about("resume", what)), "still_draining");
 }
 
-bool Client::close(std::uint64_t id) const {
-  return call({{"command", "close"}, {"id", id}}).at("found");
+Gathered<bool> Client::close(std::uint64_t id) const {
+  return gathered<bool>(call({{"command", "close"}, {"id", id}}), "found");
 }
 
 Upgraded Client::upgrade(std::optional<os::Duration> deadline) const {

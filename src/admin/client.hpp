@@ -18,10 +18,18 @@ class NoRelay : public std::runtime_error {
   explicit NoRelay(const std::string& text) : std::runtime_error(text) {}
 };
 
-/// Empty names stand for all.
+/// What a drain or resume applies to. An empty name means every route, or every backend.
 struct Selection {
   std::string route;
   std::string backend;
+};
+
+/// A reply that is put together from every engine's.
+template <typename Value>
+struct Gathered {
+  Value value{};
+  /// The pids of the engines that gave none. They get the request when they run again.
+  std::vector<std::uint64_t> unresponsive;
 };
 
 struct Upgraded {
@@ -35,20 +43,23 @@ class Client {
  public:
   explicit Client(std::string path) : path_(std::move(path)) {}
 
-  [[nodiscard]] Json call(const Json& request) const;
+  [[nodiscard]] Json call(const Json& request,
+                          os::Duration patience = std::chrono::seconds(120)) const;
 
-  /// With its connections. Shared, so that holding it needs no JSON header.
+  /// The status, with its connections. A pointer, so that callers need no JSON header.
   [[nodiscard]] std::shared_ptr<const Json> status() const;
+  /// Returns why a client would not be served, or nothing if the relay is ready.
+  [[nodiscard]] std::optional<std::string> obstacle() const;
   /// Returns the keys that need a restart.
   [[nodiscard]] std::vector<std::string> reload() const;
-  /// Both return how many connections are left.
-  [[nodiscard]] std::uint64_t drain(const Selection& what,
-                                    std::optional<os::Duration> deadline) const;
-  [[nodiscard]] std::uint64_t remaining(const Selection& what) const;
+  /// Returns how many connections are left, as remaining() does.
+  [[nodiscard]] Gathered<std::uint64_t> drain(const Selection& what,
+                                              std::optional<os::Duration> deadline) const;
+  [[nodiscard]] Gathered<std::uint64_t> remaining(const Selection& what) const;
   /// Returns whether a wider drain still keeps connections away.
-  [[nodiscard]] bool resume(const Selection& what) const;
+  [[nodiscard]] Gathered<bool> resume(const Selection& what) const;
   /// Returns whether there is such a connection.
-  [[nodiscard]] bool close(std::uint64_t id) const;
+  [[nodiscard]] Gathered<bool> close(std::uint64_t id) const;
   [[nodiscard]] Upgraded upgrade(std::optional<os::Duration> deadline) const;
 
  private:

@@ -13,13 +13,6 @@ constexpr const char* status_page =
 #include "status_page.inc"
     ;
 
-Document readiness(const Json& status) {
-  if (status.at("ready") == true) return {200, "ready\n"};
-  if (status.at("stopping") == true) return {503, "stopping\n"};
-  if (status.at("draining") == true) return {503, "draining\n"};
-  return {503, "not listening on every route\n"};
-}
-
 }  // namespace
 
 Document Endpoints::get(std::string_view path) {
@@ -28,9 +21,11 @@ Document Endpoints::get(std::string_view path) {
   if (path != "/healthz" && path != "/readyz") {
     return {404, "there are /, /metrics, /healthz, /readyz and /status.json\n"};
   }
-  const Json status = answer(service_, {{"command", "status"}});
-  if (status.contains("error")) return {503, status.value("error", "") + '\n'};
-  return path == "/healthz" ? Document{200, "ok\n"} : readiness(status);
+  const Json reply = answer(service_, {{"command", "ready"}});
+  if (reply.contains("error")) return {503, reply.value("error", "") + '\n'};
+  if (path == "/healthz") return {200, "ok\n"};
+  if (reply.at("ready") == true) return {200, "ready\n"};
+  return {503, reply.value("obstacle", "") + '\n'};
 }
 
 Document Endpoints::scrape(std::string_view path) {

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
 namespace ibrelay::admin {
 namespace {
 
-// Any other number in a route, a backend or the memory only grows.
+// The numbers that can fall. Every other in a route, a backend or the memory is a counter.
 const std::set<std::string_view> levels{"connections",  "credits",    "credits_in_use", "blocked",
                                         "bytes_in_use", "used_bytes", "locked_bytes"};
 const std::set<std::string_view> limits{"capacity", "limit_bytes", "locked_limit_bytes"};
@@ -36,19 +37,32 @@ void add_numbers(Json& sum, const Json& other) {
   }
 }
 
-/// Routes or backends. One that the current engine lacks is shown while it has connections.
-void add_named(Json& list, const Json& others) {
+/// Calls `on_match` for each route or backend of `others` that `list` has by name, and appends the
+/// rest as removed. Returns where those begin.
+template <typename OnMatch>
+std::size_t join_named(Json& list, const Json& others, OnMatch on_match) {
+  std::map<std::string, std::size_t> places;
+  const std::size_t own = list.size();
+  for (std::size_t place = 0; place < own; ++place) places.emplace(list[place].at("name"), place);
   for (const Json& other : others) {
-    const auto same = std::find_if(list.begin(), list.end(), [&](const Json& each) {
-      return each.at("name") == other.at("name");
-    });
-    if (same != list.end()) {
-      add_numbers(*same, other);
-    } else if (other.at("connections") != 0) {
-      list.push_back(other);
-      if (other.contains("removed")) list.back().update({{"removed", true}, {"listening", false}});
+    const auto [place, is_new] = places.emplace(other.at("name"), list.size());
+    if (!is_new) {
+      on_match(list[place->second], other);
+      continue;
     }
+    list.push_back(other);
+    list.back()["removed"] = true;
+    if (other.contains("listening")) list.back()["listening"] = false;
   }
+  return own;
+}
+
+void add_named(Json& list, const Json& others) { join_named(list, others, add_numbers); }
+
+void hide_removed(Json& list) {
+  std::erase_if(list.get_ref<Json::array_t&>(), [](const Json& entry) {
+    return entry.value("removed", false) && entry.at("connections") == 0;
+  });
 }
 
 void add_ports(Json& list, const Json& others) {
@@ -72,25 +86,39 @@ void clear_levels(Json& part) {
   }
 }
 
+void keep_named(Json& list, const Json& earlier) {
+  const std::size_t first_kept = join_named(list, earlier, [](Json& entry, const Json& before) {
+    if (entry.contains("backends")) keep_named(entry["backends"], before.at("backends"));
+  });
+  for (std::size_t place = first_kept; place < list.size(); ++place) clear_levels(list[place]);
+}
+
 }  // namespace
 
-Json merge_status(const std::vector<Json>& statuses) {
-  Json whole = statuses.at(0);
+Json merge_status(std::vector<Json> statuses) {
+  Json whole = std::move(statuses.at(0));
   for (auto other = statuses.begin() + 1; other != statuses.end(); ++other) {
     add_numbers(whole.at("memory"), other->at("memory"));
     add_named(whole.at("routes"), other->at("routes"));
     add_ports(whole.at("ports"), other->at("ports"));
     for (const char* list : joined_lists) {
-      for (const Json& entry : other->value(list, Json::array())) whole[list].push_back(entry);
+      for (Json& entry : (*other)[list]) whole[list].push_back(std::move(entry));
     }
   }
+  hide_removed(whole.at("routes"));
+  for (Json& route : whole.at("routes")) hide_removed(route.at("backends"));
   return whole;
 }
 
-Json counts_left_by(Json status) {
+void keep_removed(Json& status, const Json& earlier) {
+  keep_named(status.at("routes"), earlier.at("routes"));
+}
+
+Json counts_left_by(Json status, const Json* earlier) {
   for (const char* list : joined_lists) status.erase(list);
   status["ports"] = Json::array();
   clear_levels(status);
+  if (earlier != nullptr) add_named(status.at("routes"), earlier->at("routes"));
   return status;
 }
 

@@ -31,6 +31,7 @@ constexpr Metric relay_metrics[] = {
 };
 
 constexpr Metric engine_metrics[] = {
+    {"engine_responding", "/responding", "Whether this engine answers its supervisor"},
     {"engine_connections", "/connections", "Connections that this engine serves"},
     {"engine_memory_bytes", "/memory_bytes", "Memory committed to this engine's connections"},
 };

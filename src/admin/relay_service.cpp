@@ -6,13 +6,6 @@
 #include "admin/status_json.hpp"
 
 namespace ibrelay::admin {
-namespace {
-
-control::DrainTarget target_of(const Json& request) {
-  return {request.value("route", ""), request.value("backend", "")};
-}
-
-}  // namespace
 
 template <typename Result, typename Start>
 Result RelayService::await(Start start) {
@@ -58,6 +51,7 @@ void RelayService::abandon() {
 Json RelayService::handle(const Json& request) {
   const std::string command = request.at("command");
   if (command == "status") return status(request);
+  if (command == "ready") return readiness();
   if (command == "reload") return reload(read_again(source_));
   if (command == "drain") return drain(request);
   if (command == "resume") return resume(request);
@@ -79,8 +73,17 @@ Json RelayService::status(const Json& request) {
                         request.value("connections", false));
 }
 
-bool RelayService::has_started() {
-  return ask([this] { return relay_.has_started(); });
+Json RelayService::readiness() {
+  const std::string obstacle =
+      ask([this] { return std::string(relay_.status(false).ready ? "" : "draining"); });
+  return {{"ready", obstacle.empty()}, {"obstacle", obstacle}};
+}
+
+Json RelayService::start_progress() {
+  const auto [started, running] = ask([this] {
+    return std::pair(relay_.has_started(), relay_.phase() == control::Relay::Phase::running);
+  });
+  return {{"started", started}, {"running", running}};
 }
 
 Json RelayService::reload(const config::Source& source) {

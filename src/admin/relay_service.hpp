@@ -18,12 +18,14 @@ class RelayService final : public Service {
 
   Json handle(const Json& request) override;
   Json reload(const config::Source& source);
-  bool has_started();
+  /// `started`: it has tried every listener and backend. `running`: every route listens.
+  Json start_progress();
   /// Says that the relay will take no more turns, which fails the requests that wait for one.
   void abandon();
 
  private:
   Json status(const Json& request);
+  Json readiness();
   Json drain(const Json& request);
   Json resume(const Json& request);
 

@@ -6,6 +6,10 @@
 
 namespace ibrelay::admin {
 
+control::DrainTarget target_of(const Json& request) {
+  return {request.value("route", ""), request.value("backend", "")};
+}
+
 std::optional<os::Duration> deadline_of(const Json& request) {
   if (!request.contains("deadline_seconds")) return std::nullopt;
   const std::chrono::duration<double> deadline(request.at("deadline_seconds").get<double>());
@@ -20,6 +24,14 @@ config::Source read_again(const config::Source& source) {
     throw std::invalid_argument("this relay was started without --config, so it has no file");
   }
   return config::read_source(source.path, source.flags);
+}
+
+Json readiness_in(const Json& status) {
+  if (status.at("ready") == true) return {{"ready", true}, {"obstacle", ""}};
+  const char* obstacle = "not listening on every route";
+  if (status.at("draining") == true) obstacle = "draining";
+  if (status.at("stopping") == true) obstacle = "stopping";
+  return {{"ready", false}, {"obstacle", status.value("obstacle", obstacle)}};
 }
 
 void refuse_command(const std::string& command) {

@@ -4,14 +4,18 @@
 
 #include "admin/service.hpp"
 #include "config/load.hpp"
+#include "control/drains.hpp"
 #include "os/clock.hpp"
 
 // What every Service does alike with a request. Bad input throws std::invalid_argument.
 namespace ibrelay::admin {
 
+control::DrainTarget target_of(const Json& request);
 std::optional<os::Duration> deadline_of(const Json& request);
-/// For a reload: the same file as it is now, with the same flags.
+/// Reads the file of `source` as it is now, for a reload, and keeps the flags.
 config::Source read_again(const config::Source& source);
+/// Makes the reply to `ready` from a status, for a relay that lacks that command.
+Json readiness_in(const Json& status);
 [[noreturn]] void refuse_command(const std::string& command);
 
 }  // namespace ibrelay::admin

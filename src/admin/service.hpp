@@ -18,12 +18,16 @@ inline constexpr std::chrono::hours longest_deadline{7 * 24};
 ///
 ///     "command"  its other fields                    reply
 ///     status     connections (true to list them)     see docs/monitoring.md
+///     ready                                          ready, obstacle
 ///     reload                                         needs_restart
 ///     drain      route, backend, deadline_seconds    remaining
 ///     remaining  route, backend                      remaining
 ///     resume     route, backend                      still_draining
 ///     close      id                                  found
 ///     upgrade    deadline_seconds                    pid, version, old_engines
+///
+/// A supervisor adds `unresponsive` to the reply to drain, remaining, resume and close: the pids of
+/// the engines that gave none. It leaves out the other fields if no engine replied.
 ///
 /// A failure's reply has `error`, and `bad_input` if the request or the file is at fault.
 class Service {
@@ -36,12 +40,12 @@ class Service {
 
 /// What `work` returns, or its exception as a failure's reply. std::invalid_argument is bad input.
 Json reply_of(const std::function<Json()>& work);
-/// handle(), in that way.
+/// Calls handle() through reply_of().
 Json answer(Service& service, const Json& request);
-/// The same, from one line of JSON to another.
+/// Like answer(), with the request and the reply each as a line of JSON.
 std::string answer_line(Service& service, std::string_view request);
 
-/// One line, with its end. Bytes that are not UTF-8 are replaced.
+/// The JSON as one line, with its newline. Bytes that are not UTF-8 are replaced.
 std::string to_line(const Json& value);
 
 }  // namespace ibrelay::admin

@@ -172,6 +172,7 @@ Json to_status_json(const control::Status& status, bool list_connections) {
   const Json engine = {{"pid", getpid()},
                        {"version", IBRELAY_VERSION},
                        {"state", "current"},
+                       {"responding", true},
                        {"uptime_seconds", seconds_json(status.uptime)},
                        {"connections", status.used.connections},
                        {"memory_bytes", status.used.memory}};

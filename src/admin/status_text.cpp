@@ -188,9 +188,11 @@ std::string machinery_text(const std::vector<Change>& worker_changes, const Json
   };
   Table engines({"ENGINE", "VERSION", "STATE", ">UP", ">OPEN", ">MEMORY"});
   for (const Json& engine : status.at("engines")) {
-    engines.add({cell(engine, "pid"), cell(engine, "version"), cell(engine, "state"),
-                 as_age(engine.at("uptime_seconds")), cell(engine, "connections"),
-                 as_size(engine.at("memory_bytes"))});
+    engines.add(
+        {cell(engine, "pid"), cell(engine, "version"),
+         cell(engine, "state") + (engine.value("responding", true) ? "" : ", NOT RESPONDING"),
+         as_age(engine.at("uptime_seconds")), cell(engine, "connections"),
+         as_size(engine.at("memory_bytes"))});
   }
   Table workers({"WORKER", "ENGINE", "PORT", ">CPU", ">LEGS", ">COMPLETIONS/S", ">SLEEPS/S"});
   for (const Change& change : worker_changes) {

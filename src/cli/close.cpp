@@ -10,7 +10,12 @@ namespace {
 int run_close(const admin::Client& relay, const Arguments& arguments) {
   const std::uint64_t id =
       arguments.number("ID", 0, std::numeric_limits<std::uint64_t>::max()).value();
-  if (!relay.close(id)) {
+  const auto [found, unresponsive] = relay.close(id);
+  if (!found && !unresponsive.empty()) {
+    warn_of_unresponsive(unresponsive);
+    throw std::runtime_error(fmt::format("no engine that responds has connection {}", id));
+  }
+  if (!found) {
     throw std::runtime_error(
         fmt::format("no connection has the id {}; ibrelay status --all lists them", id));
   }

@@ -9,9 +9,8 @@ namespace ibrelay::cli {
 namespace {
 
 int run_doctor(const Arguments& arguments) {
-  const std::string path = arguments.text("--config").value_or("");
   const config::Config config =
-      path.empty() ? config::Config() : config::load(config::read_source(path));
+      has_settings(arguments) ? config::load(read_source(arguments)) : config::Config();
 
   const auto machine = doctor::Machine::probe();
   doctor::Report report;
@@ -26,12 +25,13 @@ int run_doctor(const Arguments& arguments) {
 }  // namespace
 
 Command doctor_command() {
-  Option file = config_option();
-  file.help = "Also try this file's listen addresses and backends";
+  std::vector<Option> options = settings_options();
+  options.front().help = "Also try this file's listen addresses and backends";
   return {.name = "doctor",
           .summary = "Examine this machine's RDMA set-up, and say how to fix what is wrong",
-          .examples = {"ibrelay doctor", "ibrelay doctor --config relay.yaml"},
-          .options = {file},
+          .examples = {"ibrelay doctor", "ibrelay doctor --config relay.yaml",
+                       "ibrelay doctor --listen 192.0.2.1:7471 --to 198.51.100.2:7471"},
+          .options = options,
           .run = run_doctor};
 }
 

@@ -7,29 +7,34 @@
 namespace ibrelay::cli {
 namespace {
 
-std::uint64_t await_fewer(const admin::Client& relay, const admin::Selection& selection,
-                          std::uint64_t left) {
+using Remaining = admin::Gathered<std::uint64_t>;
+
+Remaining await_change(const admin::Client& relay, const admin::Selection& selection,
+                       const Remaining& before) {
   try {
     for (;;) {
       std::this_thread::sleep_for(std::chrono::milliseconds(250));
-      if (const std::uint64_t now = relay.remaining(selection); now < left) return now;
+      Remaining now = relay.remaining(selection);
+      if (now.value < before.value || now.unresponsive != before.unresponsive) return now;
     }
   } catch (const admin::NoRelay&) {
     fmt::print("the relay has stopped\n");
-    return 0;
+    return {};
   }
 }
 
 int run_drain(const admin::Client& relay, const Arguments& arguments) {
   const admin::Selection selection = read_selection(arguments);
-  std::uint64_t left =
+  Remaining left =
       relay.drain(selection, arguments.duration("--deadline", {}, admin::longest_deadline));
   for (;;) {
-    fmt::print("draining {}: {} connection{} left\n", describe(selection), left,
-               left == 1 ? "" : "s");
-    if (left == 0 || !arguments.has("--wait")) return exit_success;
+    const bool all_counted = left.unresponsive.empty();
+    fmt::print("draining {}: {} connection{} left{}\n", describe(selection), left.value,
+               left.value == 1 ? "" : "s", all_counted ? "" : " in the engines that respond");
+    warn_of_unresponsive(left.unresponsive);
+    if ((left.value == 0 && all_counted) || !arguments.has("--wait")) return exit_success;
     std::fflush(stdout);
-    left = await_fewer(relay, selection, left);
+    left = await_change(relay, selection, left);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "cli/remote.hpp"
 
+#include <fmt/core.h>
+
 #include "admin/socket_file.hpp"
 
 namespace ibrelay::cli {
@@ -41,6 +43,16 @@ std::string describe(const admin::Selection& selection) {
   const std::string route = "route " + selection.route;
   if (selection.backend.empty()) return selection.route.empty() ? "everything" : route;
   return "backend " + selection.backend + (selection.route.empty() ? "" : " of " + route);
+}
+
+void warn_of_unresponsive(const std::vector<std::uint64_t>& engines) {
+  std::fflush(stdout);
+  for (const std::uint64_t pid : engines) {
+    fmt::print(stderr,
+               "engine {0} is not responding, and gets this request when it does; "
+               "kill -KILL {0} ends it and its connections\n",
+               pid);
+  }
 }
 
 }  // namespace ibrelay::cli

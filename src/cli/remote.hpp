@@ -19,5 +19,7 @@ std::vector<Option> selection_options();
 admin::Selection read_selection(const Arguments& arguments);
 /// "backend one of route disks", or "everything".
 std::string describe(const admin::Selection& selection);
+/// Names, on standard error, each engine that has not answered a request.
+void warn_of_unresponsive(const std::vector<std::uint64_t>& engines);
 
 }  // namespace ibrelay::cli

@@ -7,9 +7,10 @@ namespace {
 
 int run_resume(const admin::Client& relay, const Arguments& arguments) {
   const admin::Selection selection = read_selection(arguments);
-  const bool still_draining = relay.resume(selection);
+  const auto [still_draining, unresponsive] = relay.resume(selection);
   fmt::print("resumed {}{}\n", describe(selection),
              still_draining ? ", but a wider drain still applies; ibrelay resume ends all" : "");
+  warn_of_unresponsive(unresponsive);
   return exit_success;
 }
 

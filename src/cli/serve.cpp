@@ -9,13 +9,14 @@
 #include "cli/command.hpp"
 #include "cm/manager.hpp"
 #include "control/relay.hpp"
+#include "os/exit_deadline.hpp"
 #include "os/signals.hpp"
 #include "supervisor/supervisor.hpp"
 
 namespace ibrelay::cli {
 namespace {
 
-/// What both ways of running start from.
+/// What a relay needs of its process, with a supervisor or without.
 struct Process {
   const config::Source& source;
   const config::Config& config;
@@ -31,21 +32,27 @@ struct Process {
     if (signal != SIGTERM && signal != SIGINT) return false;
     if (stopping) {
       log.warning("stopping at once; messages in flight are lost");
+      log.flush();
       std::_Exit(exit_failure);
     }
     log.info("stopping");
     return true;
   }
+
+  /// Logs the failure, if there is one, and returns the exit status.
+  [[nodiscard]] int report(const std::optional<std::string>& failure) const {
+    if (failure) log.error(*failure);
+    return failure ? exit_failure : exit_success;
+  }
 };
 
-using Failure = std::optional<std::string>;
-
-Failure serve_alone(const Process& process) {
+int serve_alone(const Process& process) {
   using Phase = control::Relay::Phase;
   const os::Clock& clock = process.clock;
   control::Relay relay(process.config, {process.log, clock, process.manager, os::Host::probe()});
   admin::RelayService service(relay, process.source);
   const admin::Frontend frontend(process.config, service, process.log);
+  os::ExitDeadline deadline;
   relay.watches().add(process.signals.fd(), [&] {
     if (process.take_signal(frontend, relay.phase() == Phase::stopping)) relay.stop();
   });
@@ -57,13 +64,14 @@ Failure serve_alone(const Process& process) {
                                         relay.phase() >= Phase::stopping, clock.now()));
   }
   service.abandon();
-  return relay.failure();
+  return deadline.exit_with(process.report(relay.failure()));
 }
 
-Failure serve_supervised(const Process& process) {
+int serve_supervised(const Process& process) {
   admin::Progress progress(process.clock.now());
   supervisor::Supervisor supervisor(process.source, process.manager, process.log);
   const admin::Frontend frontend(process.config, supervisor, process.log);
+  os::ExitDeadline deadline;
   for (os::TimePoint due = os::at_once; !supervisor.has_stopped();) {
     os::sleep_until(due, supervisor.wake_fd(), process.signals.fd());
     if (process.take_signal(frontend, supervisor.is_stopping())) supervisor.stop();
@@ -71,7 +79,7 @@ Failure serve_supervised(const Process& process) {
     due = std::min(due, progress.report(supervisor.has_been_ready(), supervisor.is_stopping(),
                                         process.clock.now()));
   }
-  return supervisor.failure();
+  return deadline.exit_with(process.report(supervisor.failure()));
 }
 
 }  // namespace
@@ -88,9 +96,7 @@ int serve(const config::Source& source, bool supervise) {
   try {
     cm::Manager manager(clock);
     const Process process{source, config, signals, clock, log, manager};
-    const Failure failure = supervise ? serve_supervised(process) : serve_alone(process);
-    if (!failure) return exit_success;
-    log.error(*failure);
+    return supervise ? serve_supervised(process) : serve_alone(process);
   } catch (const std::invalid_argument& error) {
     log.error(error.what());
     return exit_usage;

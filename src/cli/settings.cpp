@@ -1,18 +1,16 @@
 #include "cli/settings.hpp"
 
+#include <algorithm>
+
 #include "config/flags.hpp"
 
 namespace ibrelay::cli {
 
-Option config_option() {
-  return {.name = "--config",
-          .placeholder = "FILE",
-          .help = "The YAML file of routes and settings",
-          .short_name = "-c"};
-}
-
 std::vector<Option> settings_options(const std::vector<Option>& extra) {
-  std::vector<Option> options{config_option()};
+  std::vector<Option> options{{.name = "--config",
+                               .placeholder = "FILE",
+                               .help = "The YAML file of routes and settings",
+                               .short_name = "-c"}};
   options.insert(options.end(), extra.begin(), extra.end());
   for (const config::FlagInfo& flag : config::all_flags()) {
     std::string help = flag.help;
@@ -27,6 +25,11 @@ std::vector<Option> settings_options(const std::vector<Option>& extra) {
                        .choices = flag.choices});
   }
   return options;
+}
+
+bool has_settings(const Arguments& arguments) {
+  return std::ranges::any_of(settings_options(),
+                             [&](const Option& option) { return arguments.has(option.name); });
 }
 
 config::Source read_source(const Arguments& arguments) {

@@ -9,10 +9,11 @@
 // The options through which a subcommand is given a configuration.
 namespace ibrelay::cli {
 
-Option config_option();
 /// --config, then `extra`, then a flag for each key.
 std::vector<Option> settings_options(const std::vector<Option>& extra = {});
 
+/// Whether --config or a key's flag was given.
+bool has_settings(const Arguments& arguments);
 config::Source read_source(const Arguments& arguments);
 
 }  // namespace ibrelay::cli

@@ -27,7 +27,7 @@ Command upgrade_command() {
        .options = {{.name = "--deadline",
                     .placeholder = "DURATION",
                     .help =
-                        "After this time, close the connections that the old engine still has"}}},
+                        "Close the old engines' connections within this time, one after another"}}},
       run_upgrade);
 }
 

@@ -47,6 +47,13 @@ bool Switchboard::promote(EngineId engine, const Superseded& farewell) {
   return true;
 }
 
+void Switchboard::retire(EngineId engine, const Superseded& superseded) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = engines_.find(engine);
+  if (found != engines_.end()) found->second.channel.send(superseded);
+  changed_.ring();
+}
+
 os::TimePoint Switchboard::turn(const os::Clock& clock) {
   const std::scoped_lock lock(mutex_);
   changed_.clear();

@@ -25,6 +25,8 @@ class Switchboard final : public os::Loop {
   void connect(EngineId engine, os::Descriptor socket);
   /// Makes it the current engine, and tells the one before. Returns false if it has gone.
   bool promote(EngineId engine, const Superseded& farewell);
+  /// Gives a deadline to an engine that has been superseded, unless it has gone.
+  void retire(EngineId engine, const Superseded& superseded);
 
   os::TimePoint turn(const os::Clock& clock) override;
   [[nodiscard]] int wake_fd() const override { return poller_.fd(); }

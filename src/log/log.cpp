@@ -5,8 +5,9 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <nlohmann/json.hpp>
+
+#include "log/writer.hpp"
 
 namespace ibrelay::log {
 namespace {
@@ -57,9 +58,16 @@ std::string_view name_of(Level level) {
   return "error";
 }
 
-Log::Log(Settings settings)
-    : Log(std::move(settings),
-          [](std::string_view line) { std::fwrite(line.data(), 1, line.size(), stderr); }) {}
+Log::Log(Settings settings, int descriptor)
+    : settings_(std::move(settings)), writer_(std::make_unique<Writer>(descriptor)) {}
+
+Log::Log(Settings settings, Sink sink) : settings_(std::move(settings)), sink_(std::move(sink)) {}
+
+Log::~Log() = default;
+
+void Log::flush() {
+  if (writer_) writer_->flush();
+}
 
 void Log::configure(Settings settings) {
   const std::scoped_lock lock(mutex_);
@@ -77,6 +85,14 @@ void Log::write_always(Level level, std::string_view message, const Fields& fiel
 }
 
 void Log::emit(Level level, std::string_view message, const Fields& fields) {
+  if (!writer_) return sink_(line_of(level, message, fields));
+  writer_->write(line_of(level, message, fields), [this](std::uint64_t count) {
+    return line_of(Level::warning, "log lines dropped",
+                   {{"count", count}, {"detail", "standard error was not being read"}});
+  });
+}
+
+std::string Log::line_of(Level level, std::string_view message, const Fields& fields) const {
   std::string line;
   if (settings_.format == Format::json) {
     Json entry{{"time", timestamp()},
@@ -90,7 +106,7 @@ void Log::emit(Level level, std::string_view message, const Fields& fields) {
                        on_one_line(message));
     for (const Field& field : fields) line += fmt::format(" {}={}", field.name, as_word(field));
   }
-  sink_(line + '\n');
+  return line + '\n';
 }
 
 }  // namespace ibrelay::log

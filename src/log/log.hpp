@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -29,17 +30,23 @@ struct Field {
 
 using Fields = std::vector<Field>;
 
+class Writer;
+
 /// Writes one line for each entry, from any thread but a worker. Values are escaped, so no text
 /// can forge a line or a field.
 class Log {
  public:
   using Sink = std::function<void(std::string_view line)>;
 
-  /// Writes to standard error.
-  explicit Log(Settings settings);
-  Log(Settings settings, Sink sink) : settings_(std::move(settings)), sink_(std::move(sink)) {}
+  /// Writes to standard error, or to `descriptor`, and never waits for it. See Writer.
+  explicit Log(Settings settings, int descriptor = 2);
+  /// Passes each line to `sink`, on the thread that logs it.
+  Log(Settings settings, Sink sink);
+  ~Log();
 
   void configure(Settings settings);
+  /// Gives queued lines a second to be written. Call it before an exit that runs no destructors.
+  void flush();
 
   void write(Level level, std::string_view message, const Fields& fields = {});
   /// Ignores the configured level: for the lines that report lost messages.
@@ -60,10 +67,13 @@ class Log {
 
  private:
   void emit(Level level, std::string_view message, const Fields& fields);
+  [[nodiscard]] std::string line_of(Level level, std::string_view message,
+                                    const Fields& fields) const;
 
   std::mutex mutex_;
   Settings settings_;
   Sink sink_;
+  std::unique_ptr<Writer> writer_;
 };
 
 std::string_view name_of(Level level);

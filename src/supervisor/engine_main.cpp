@@ -9,13 +9,15 @@
 #include "admin/status_json.hpp"
 #include "cm/greeting.hpp"
 #include "cm/remote_manager.hpp"
+#include "os/exit_deadline.hpp"
 #include "supervisor/engine_service.hpp"
 #include "supervisor/engine_startup.hpp"
 
 namespace ibrelay::supervisor {
 namespace {
 
-/// Engines make up numbers for some legs, and must not clash. All stay exact in JSON.
+/// Gives each engine its own range of ids for the legs that no client asked for. The ids stay below
+/// 2^53, which JSON readers keep exact.
 std::uint64_t first_own_number(std::uint64_t generation) {
   return cm::unrequested + (generation << 32) % cm::unrequested;
 }
@@ -31,8 +33,21 @@ void take_over(control::Relay& relay, const EngineStartup& startup) {
   }
 }
 
-/// Returns its last words.
-Json serve(const EngineStartup& startup) {
+std::vector<os::Descriptor> request_sockets(const EngineStartup& startup) {
+  std::vector<os::Descriptor> sockets;
+  sockets.emplace_back(requests_descriptor, "requests");
+  if (startup.slow_socket) sockets.emplace_back(slow_requests_descriptor, "slow requests");
+  return sockets;
+}
+
+/// Returns the exit status that goes with the note.
+int leave_note(const Json& note) {
+  write_note(note_descriptor, note);
+  return note.contains("error") ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+/// Returns the exit status.
+int serve(const EngineStartup& startup) {
   const config::Config config = config::load(startup.source);
   const os::SteadyClock clock;
   log::Log log(config.log);
@@ -43,14 +58,15 @@ Json serve(const EngineStartup& startup) {
                                 .host = os::Host::probe(),
                                 .first_own_number = first_own_number(startup.generation)});
   take_over(relay, startup);
-  const EngineService service(relay, os::Descriptor(requests_descriptor, "requests"));
+  const EngineService service(relay, request_sockets(startup));
+  os::ExitDeadline deadline;
   for (os::TimePoint due = os::at_once; relay.phase() != control::Relay::Phase::stopped;) {
     os::sleep_until(due, relay.wake_fd());
     due = relay.turn(clock);
   }
-  Json last_words = {{"status", admin::to_status_json(relay.status(false), false)}};
-  if (relay.failure()) last_words["error"] = relay.failure().value_or("");
-  return last_words;
+  Json note = {{"status", admin::to_status_json(relay.status(false), false)}};
+  if (relay.failure()) note["error"] = relay.failure().value_or("");
+  return deadline.exit_with(leave_note(note));
 }
 
 }  // namespace
@@ -60,10 +76,12 @@ int run_engine() {
   prctl(PR_SET_NAME, "ibrelay-engine");
   // A terminal and systemd signal every process. The supervisor decides what that means.
   for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGPIPE}) std::signal(signal, SIG_IGN);
-  const Json last_words =
-      admin::reply_of([] { return serve(startup_from(read_note(note_descriptor))); });
-  write_note(note_descriptor, last_words);
-  return last_words.contains("error") ? EXIT_FAILURE : EXIT_SUCCESS;
+  int status = EXIT_FAILURE;
+  const Json failure = admin::reply_of([&status] {
+    status = serve(startup_from(read_note(note_descriptor)));
+    return Json();
+  });
+  return failure.is_null() ? status : leave_note(failure);
 }
 
 }  // namespace ibrelay::supervisor

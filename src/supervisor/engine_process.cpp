@@ -1,19 +1,29 @@
 #include "supervisor/engine_process.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <thread>
 
-#include "admin/stream.hpp"
+#include "admin/merge.hpp"
 #include "cm/greeting.hpp"
 
 namespace ibrelay::supervisor {
 namespace {
 
+using Delivery = RequestQueue::Delivery;
+
 constexpr std::chrono::seconds start_patience{30};
-constexpr std::chrono::milliseconds start_check_interval{20};
+/// For a busy engine. Longer than the engine waits for its own control thread.
+constexpr std::chrono::seconds reply_patience{35};
+constexpr std::chrono::milliseconds check_interval{20};
+
+bool has_reply(const EngineProcess::Request& request) {
+  return request->reply.wait_for(check_interval) == std::future_status::ready;
+}
 
 }  // namespace
 
@@ -21,86 +31,133 @@ Program::Program(std::string its_path)
     : path(std::move(its_path)), file(open(path.c_str(), O_PATH | O_CLOEXEC), path) {}
 
 EngineProcess::EngineProcess(std::shared_ptr<const Program> program, const EngineStartup& startup,
-                             cm::Switchboard& switchboard)
+                             Surroundings surroundings)
     : program_(std::move(program)),
       id_(startup.generation),
+      surroundings_(surroundings),
       note_(memfd_create("ibrelay-note", MFD_CLOEXEC), "memfd_create") {
   write_note(note_.get(), to_json(startup));
-  os::Descriptor link;
-  {
-    // Our copies of its ends must close, or its exit would go unseen.
-    os::Descriptor its_link;
-    os::Descriptor its_requests;
-    std::tie(link, its_link) = os::socket_pair(SOCK_SEQPACKET);
-    std::tie(requests_, its_requests) = os::socket_pair(SOCK_STREAM);
-    child_.emplace(program_->file, std::vector<std::string>{program_->path, "engine"},
-                   std::initializer_list<int>{its_link.get(), its_requests.get(), note_.get()});
-  }
-  if (!cm::await_greeting(link.get(), start_patience)) fail_start();
-  switchboard.connect(id_, std::move(link));
+  auto [link, its_link] = os::socket_pair(SOCK_SEQPACKET);
+  auto [quick, its_quick] = os::socket_pair(SOCK_STREAM);
+  auto [slow, its_slow] = os::socket_pair(SOCK_STREAM);
+  child_.emplace(
+      program_->file, std::vector<std::string>{program_->path, "engine"},
+      std::initializer_list<int>{its_link.get(), its_quick.get(), note_.get(), its_slow.get()});
+  // Our copies of the engine's ends must close, or its exit would go unseen.
+  for (os::Descriptor* end : {&its_link, &its_quick, &its_slow}) *end = {};
+  await_greeting(link.get());
+
+  const auto see_reply = [this](Json& reply) { on_reply(reply); };
+  const auto log_overdue = [this](bool overdue) {
+    surroundings_.log.warning(overdue ? "engine not responding" : "engine responding again",
+                              {{"pid", pid()}});
+  };
+  quick_.emplace(std::move(quick), RequestQueue::Hooks{see_reply, log_overdue});
+  slow_.emplace(std::move(slow), RequestQueue::Hooks{see_reply});
+  // The reply says whether the engine reads the second socket.
+  quick_->send({{"command", "started"}}, Delivery::always);
+  surroundings_.switchboard.connect(id_, std::move(link));
+}
+
+void EngineProcess::await_greeting(int link) {
+  const os::TimePoint deadline = os::SteadyClock().now() + start_patience;
+  pollfd watched{link, POLLIN};
+  while (poll(&watched, 1, static_cast<int>(check_interval.count())) <= 0) check_start(deadline);
+  if (!cm::await_greeting(link, check_interval)) fail_start();
 }
 
 void EngineProcess::await_start() {
-  const os::SteadyClock clock;
-  const os::TimePoint deadline = clock.now() + start_patience;
-  while (!call({{"command", "started"}}, deadline - clock.now()).value("started", false)) {
+  const os::TimePoint deadline = os::SteadyClock().now() + start_patience;
+  for (;; std::this_thread::sleep_for(check_interval)) {
+    const Request request = send({{"command", "started"}});
+    while (!has_reply(request)) check_start(deadline);
+    const Json reply = request->reply.get();
+    if (reply.is_object() && reply.value("started", false)) return;
     if (ending()) fail_start();
-    if (clock.now() >= deadline) throw std::runtime_error("it did not start within 30 s");
-    std::this_thread::sleep_for(start_check_interval);
+    check_start(deadline);
   }
 }
 
+void EngineProcess::check_start(os::TimePoint deadline) const {
+  if (surroundings_.stopping) throw std::runtime_error("the relay is stopping");
+  if (os::SteadyClock().now() < deadline) return;
+  throw std::runtime_error(quick_ ? "it did not start within 30 s"
+                                  : "it said nothing; is it ibrelay?");
+}
+
 void EngineProcess::fail_start() {
-  // Its sockets close a moment before its exit status can be had.
+  // The sockets close a moment before the exit status can be had.
   for (int tries = 0; tries < 250 && !ending(); ++tries) {
-    std::this_thread::sleep_for(start_check_interval);
+    std::this_thread::sleep_for(check_interval);
   }
   const std::string why = ending().value_or("it closed its link");
   if (read_note(note_.get()).value("bad_input", false)) throw std::invalid_argument(why);
   throw std::runtime_error(why);
 }
 
-Json EngineProcess::call(const Json& request, os::Duration patience) {
-  const std::unique_lock lock(talking_, patience);
-  Json reply = lock ? exchange(request, patience) : Json();
+EngineProcess::Request EngineProcess::send(Json request) {
+  const std::string command = request.at("command");
+  if (command == "status" || command == "reload") {
+    is_responding();
+    return slow_queue().send(std::move(request), Delivery::if_awaited);
+  }
+  const bool asks = command == "started" || command == "ready" || command == "remaining";
+  return quick_->send(std::move(request), asks ? Delivery::if_awaited : Delivery::always);
+}
+
+Json EngineProcess::await(const Request& request) {
+  const os::TimePoint deadline = os::SteadyClock().now() + reply_patience;
+  while (!has_reply(request)) {
+    if (is_responding() && os::SteadyClock().now() < deadline) continue;
+    return {{"error", fmt::format("engine {} is not responding", pid())}, {"unresponsive", true}};
+  }
+  Json reply = request->reply.get();
   if (reply.is_object()) return reply;
-  return {{"error", "engine " + std::to_string(pid()) + " did not answer; see the log"}};
+  return {{"error", fmt::format("engine {} has ended; see the log", pid())}, {"ended", true}};
 }
 
-Json EngineProcess::exchange(const Json& request, os::Duration patience) {
-  const auto next_line = [&] {
-    admin::Received line = admin::receive_until(requests_.get(), "\n", SIZE_MAX, patience);
-    reply_owed_ = line.outcome != admin::Received::Outcome::whole;
-    return line.text;
-  };
-  if (reply_owed_) next_line();
-  if (reply_owed_ || !admin::send_whole(requests_.get(), admin::to_line(request), patience)) {
-    return {};
+bool EngineProcess::is_responding() {
+  if (quick_->is_idle()) quick_->send({{"command", "started"}}, Delivery::always);
+  return !quick_->is_overdue();
+}
+
+void EngineProcess::refresh_status() {
+  if (slow_queue().is_idle()) slow_queue().send({{"command", "status"}}, Delivery::always);
+}
+
+void EngineProcess::on_reply(Json& reply) {
+  if (reply.value("slow_socket", false)) reads_slow_socket_ = true;
+  if (reply.value("running", false)) has_been_running_ = true;
+  if (!reply.contains("routes")) return;
+  const std::scoped_lock lock(mutex_);
+  if (ending_) {
+    // The engine's final counts are taken. To show higher ones would make them fall afterwards.
+    reply = nullptr;
+  } else {
+    remember_status(reply);
   }
-  Json reply = Json::parse(next_line(), nullptr, /*allow_exceptions=*/false);
-  if (reply.contains("routes")) {
-    // Kept while no other request can pass this one, so that no count ever falls.
-    const std::scoped_lock lock(mutex_);
-    if (!child_->ending()) (last_status_ = reply).erase("connections");
+}
+
+void EngineProcess::remember_status(Json& status) {
+  if (last_status_) admin::keep_removed(status, *last_status_);
+  Json kept = Json::object();
+  for (const auto& [key, value] : status.items()) {
+    if (key != "connections") kept[key] = value;
   }
-  return reply;
+  last_status_ = std::make_shared<const Json>(std::move(kept));
 }
 
-Json EngineProcess::status(bool with_connections, os::Duration patience) {
-  return call({{"command", "status"}, {"connections", with_connections}}, patience);
-}
-
-Json EngineProcess::last_status() const {
+std::shared_ptr<const Json> EngineProcess::last_status() const {
   const std::scoped_lock lock(mutex_);
   return last_status_;
 }
 
 std::optional<std::string> EngineProcess::ending() {
   const std::scoped_lock lock(mutex_);
-  if (!child_->ending()) return std::nullopt;
-  const Json last_words = read_note(note_.get());
-  last_status_ = last_words.value("status", last_status_);
-  return last_words.value("error", child_->ending().value_or(""));
+  if (ending_ || !child_->ending()) return ending_;
+  Json exit_note = read_note(note_.get());
+  if (exit_note.contains("status")) remember_status(exit_note["status"]);
+  return ending_ = exit_note.value("error", child_->ending().value_or(""));
 }
 
 void EngineProcess::kill() {

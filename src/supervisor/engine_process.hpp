@@ -1,11 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "cm/switchboard.hpp"
+#include "log/log.hpp"
 #include "supervisor/engine_startup.hpp"
+#include "supervisor/request_queue.hpp"
 
 namespace ibrelay::supervisor {
 
@@ -18,26 +21,48 @@ struct Program {
 };
 
 /// The supervisor's handle on one engine. Any thread may call it.
+///
+/// Status and reload may take long, so they have a socket of their own. Every request on the other
+/// socket is quick, and one that is not shows that the engine is frozen rather than busy.
 class EngineProcess {
  public:
-  /// Starts it and connects it. Throws if it cannot run or is incompatible.
-  EngineProcess(std::shared_ptr<const Program> program, const EngineStartup& startup,
-                cm::Switchboard& switchboard);
+  using Request = RequestQueue::Handle;
 
-  /// Waits until it has tried its listeners and backends. Throws if it fails instead:
+  struct Surroundings {
+    cm::Switchboard& switchboard;
+    log::Log& log;
+    /// Ends the wait for a start.
+    const std::atomic<bool>& stopping;
+  };
+
+  /// Starts the engine and connects it. Throws if it cannot run or is incompatible.
+  EngineProcess(std::shared_ptr<const Program> program, const EngineStartup& startup,
+                Surroundings surroundings);
+
+  /// Waits until the engine has tried its listeners and backends. Throws if it fails instead:
   /// std::invalid_argument where the configuration is at fault.
   void await_start();
-  /// For one whose link has closed: throws why, in the same way.
+  /// Throws, as await_start() does, the reason why the engine's link has closed.
   [[noreturn]] void fail_start();
 
-  /// An engine that does not answer in time, or has ended, gives a failure's reply.
-  Json call(const Json& request, os::Duration patience);
-  /// Asks for its status, and remembers that.
-  Json status(bool with_connections, os::Duration patience);
-  /// Null if it never gave one.
-  [[nodiscard]] Json last_status() const;
+  /// Queues a request. A drain, resume, close, share or stop is delivered however late; any other
+  /// only while the result is held.
+  Request send(Json request);
+  /// Waits for the reply. An engine that is frozen or has ended gives a failure's reply, with
+  /// `unresponsive` or `ended` set.
+  Json await(const Request& request);
+  Json call(Json request) { return await(send(std::move(request))); }
+  /// Whether the engine keeps up with its quick requests. Sends one if none is under way.
+  bool is_responding();
 
-  /// How it ended, in words. Absent while it runs.
+  /// Has last_status() brought up to date, without waiting for that.
+  void refresh_status();
+  /// The engine's latest status, without connections. Null until it has given one.
+  [[nodiscard]] std::shared_ptr<const Json> last_status() const;
+  /// Whether the engine has said that all its routes listen.
+  [[nodiscard]] bool has_been_running() const { return has_been_running_; }
+
+  /// How the process ended, in words. Absent while it runs.
   std::optional<std::string> ending();
   void kill();
 
@@ -46,20 +71,28 @@ class EngineProcess {
   [[nodiscard]] const std::shared_ptr<const Program>& program() const { return program_; }
 
  private:
-  Json exchange(const Json& request, os::Duration patience);
+  void await_greeting(int link);
+  void check_start(os::TimePoint deadline) const;
+  void on_reply(Json& reply);
+  void remember_status(Json& status);
+  RequestQueue& slow_queue() { return reads_slow_socket_ ? *slow_ : *quick_; }
 
   std::shared_ptr<const Program> program_;
   cm::Switchboard::EngineId id_;
+  Surroundings surroundings_;
   os::Descriptor note_;
-
-  std::timed_mutex talking_;
-  os::Descriptor requests_;
-  /// The reply to a request that was given up is still to come.
-  bool reply_owed_ = false;
+  /// False for an engine of the first release, which takes every request on one socket.
+  std::atomic<bool> reads_slow_socket_ = false;
+  std::atomic<bool> has_been_running_ = false;
 
   mutable std::mutex mutex_;
   std::optional<os::Child> child_;
-  Json last_status_;
+  std::optional<std::string> ending_;
+  std::shared_ptr<const Json> last_status_;
+
+  // Last, because their threads use the members above.
+  std::optional<RequestQueue> quick_;
+  std::optional<RequestQueue> slow_;
 };
 
 }  // namespace ibrelay::supervisor

@@ -9,31 +9,43 @@
 
 namespace ibrelay::supervisor {
 
-EngineService::EngineService(control::Relay& relay, os::Descriptor socket)
-    : relay_(relay),
-      service_(relay, {}),
-      socket_(std::move(socket)),
-      thread_([this] { answer_all(); }) {}
-
-EngineService::~EngineService() {
-  service_.abandon();
-  shutdown(socket_.get(), SHUT_RD);
+EngineService::EngineService(control::Relay& relay, std::vector<os::Descriptor> sockets)
+    : relay_(relay), service_(relay, {}), sockets_(std::move(sockets)) {
+  try {
+    for (const os::Descriptor& socket : sockets_) {
+      threads_.emplace_back([this, &socket] { answer_all(socket.get()); });
+    }
+  } catch (const std::system_error&) {
+    end_threads();
+    throw;
+  }
 }
 
-void EngineService::answer_all() {
+EngineService::~EngineService() { end_threads(); }
+
+void EngineService::end_threads() {
+  service_.abandon();
+  for (const os::Descriptor& socket : sockets_) shutdown(socket.get(), SHUT_RD);
+}
+
+void EngineService::answer_all(int socket) {
   constexpr std::chrono::hours patience{1};
   for (;;) {
-    os::sleep_until(os::never, socket_.get());
-    const admin::Received line = admin::receive_until(socket_.get(), "\n", SIZE_MAX, patience);
+    os::sleep_until(os::never, socket);
+    const admin::Received line = admin::receive_until(socket, "\n", SIZE_MAX, patience);
     if (line.outcome != admin::Received::Outcome::whole) return;
     const Json request = Json::parse(line.text, nullptr, /*allow_exceptions=*/false);
-    admin::send_whole(socket_.get(), admin::to_line(answer(*this, request)), patience);
+    admin::send_whole(socket, admin::to_line(answer(*this, request)), patience);
   }
 }
 
 Json EngineService::handle(const Json& request) {
   const std::string command = request.at("command");
-  if (command == "started") return {{"started", service_.has_started()}};
+  if (command == "started") {
+    Json reply = service_.start_progress();
+    reply["slow_socket"] = sockets_.size() > 1;
+    return reply;
+  }
   if (command == "reload") return service_.reload(source_from(request.at("source")));
   if (command == "share") {
     relay_.post([&relay = relay_, held = request.at("memory_held_elsewhere").get<std::uint64_t>()] {

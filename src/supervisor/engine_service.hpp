@@ -1,6 +1,7 @@
 #pragma once
 
 #include <thread>
+#include <vector>
 
 #include "admin/relay_service.hpp"
 
@@ -9,24 +10,25 @@ namespace ibrelay::supervisor {
 /// The engine's end of its supervisor's requests. To an operator's commands it adds these.
 ///
 ///     "command"  its other fields  reply
-///     started                      started
+///     started                      started, running, slow_socket
 ///     reload     source            needs_restart
 ///     share      memory_held_elsewhere
 ///     stop
 class EngineService final : private admin::Service {
  public:
-  /// The relay must not turn once this is gone.
-  EngineService(control::Relay& relay, os::Descriptor socket);
+  /// Answers each socket on a thread of its own. The relay must not turn once this is gone.
+  EngineService(control::Relay& relay, std::vector<os::Descriptor> sockets);
   ~EngineService() override;
 
  private:
   admin::Json handle(const admin::Json& request) override;
-  void answer_all();
+  void answer_all(int socket);
+  void end_threads();
 
   control::Relay& relay_;
   admin::RelayService service_;
-  os::Descriptor socket_;
-  std::jthread thread_;
+  std::vector<os::Descriptor> sockets_;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace ibrelay::supervisor

@@ -25,11 +25,20 @@ Json to_json(const config::Source& source) {
   for (const config::Flag& flag : source.flags) {
     flags.push_back({{"name", flag.name}, {"value", bytes_json(flag.value)}});
   }
-  return {{"path", bytes_json(source.path)}, {"text", bytes_json(source.text)}, {"flags", flags}};
+  return {{"path", bytes_json(source.path)},
+          {"text", bytes_json(source.text)},
+          {"flags", flags},
+          {"whole", true}};
 }
 
 config::Source source_from(const Json& json) {
   config::Source source{bytes_from(json.at("path")), bytes_from(json.at("text"))};
+  // A supervisor of the first release stops reading one byte past this, and does not say so.
+  constexpr std::size_t first_release_limit = std::size_t{256} * 1024;
+  if (source.text.size() > first_release_limit && !json.contains("whole")) {
+    throw std::invalid_argument(
+        source.path + ": larger than 256KiB, the running supervisor's limit; restart the relay");
+  }
   for (const Json& flag : json.at("flags")) {
     source.flags.push_back({flag.at("name"), bytes_from(flag.at("value"))});
   }
@@ -45,7 +54,8 @@ Json to_json(const EngineStartup& startup) {
           {"generation", startup.generation},
           {"memory_held_elsewhere", startup.memory_held_elsewhere},
           {"known_commands", startup.known_commands},
-          {"drains", drains}};
+          {"drains", drains},
+          {"slow_socket", startup.slow_socket}};
 }
 
 EngineStartup startup_from(const Json& json) {
@@ -55,6 +65,7 @@ EngineStartup startup_from(const Json& json) {
   for (const Json& target : json.at("drains")) {
     startup.drains.push_back({target.at("route"), target.at("backend")});
   }
+  startup.slow_socket = json.value("slow_socket", false);
   return startup;
 }
 

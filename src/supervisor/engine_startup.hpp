@@ -19,9 +19,11 @@ enum Inherited : int {
   link_descriptor = os::Child::first_inherited,
   /// A line of JSON for each request and each reply, one at a time: see EngineService.
   requests_descriptor,
-  /// A file that holds an EngineStartup. As it exits, the engine replaces that with its last words:
-  /// `status`, and the fields of a failure's reply.
+  /// A file that holds an EngineStartup. As it exits, the engine replaces that with its `status`,
+  /// and the fields of a failure's reply.
   note_descriptor,
+  /// Like requests_descriptor, for the requests that may take long. Only with `slow_socket`.
+  slow_requests_descriptor,
 };
 
 struct EngineStartup {
@@ -30,6 +32,8 @@ struct EngineStartup {
   std::uint64_t generation = 0;
   std::uint64_t memory_held_elsewhere = 0;
   std::vector<control::DrainTarget> drains;
+  /// False under a supervisor of the first release.
+  bool slow_socket = true;
   /// How many kinds of cm::Command the supervisor knows.
   std::size_t known_commands = std::variant_size_v<cm::Command>;
 };
@@ -37,10 +41,11 @@ struct EngineStartup {
 Json to_json(const EngineStartup& startup);
 EngineStartup startup_from(const Json& json);
 Json to_json(const config::Source& source);
+/// Throws std::invalid_argument if the supervisor could not read the whole file.
 config::Source source_from(const Json& json);
 
 void write_note(int file, const Json& note);
-/// An empty object if it is unreadable.
+/// Returns an empty object if the note cannot be read.
 Json read_note(int file);
 
 }  // namespace ibrelay::supervisor

@@ -1,6 +1,7 @@
 #include "supervisor/roster.hpp"
 
 #include "admin/merge.hpp"
+#include "admin/requests.hpp"
 
 namespace ibrelay::supervisor {
 namespace {
@@ -17,11 +18,34 @@ void add_reply(Json& sum, const Json& reply) {
   }
 }
 
+/// Asks all before it waits for any, so that frozen engines cost one wait between them.
+std::vector<Json> replies_of(const std::vector<Roster::Engine>& engines, const Json& request) {
+  std::vector<EngineProcess::Request> requests;
+  requests.reserve(engines.size());
+  for (const Roster::Engine& engine : engines) requests.push_back(engine->send(request));
+  std::vector<Json> replies;
+  replies.reserve(engines.size());
+  for (const Roster::Engine& engine : engines) {
+    replies.push_back(engine->await(requests[replies.size()]));
+  }
+  return replies;
+}
+
+/// Stands in for the status that an engine failed to give. Null if it has never given one.
+Json stale_status(const EngineProcess& engine, const Json& failure) {
+  const std::shared_ptr<const Json> last = engine.last_status();
+  if (!last) return {};
+  Json status = *last;
+  status.update({{"ready", false}, {"obstacle", failure.at("error")}});
+  status["engines"][0]["responding"] = !failure.contains("unresponsive");
+  return status;
+}
+
 }  // namespace
 
 std::vector<Roster::Engine> Roster::Members::all() const {
   std::vector<Engine> engines = old;
-  if (current) engines.push_back(current);
+  if (current) engines.insert(engines.begin(), current);
   return engines;
 }
 
@@ -42,39 +66,60 @@ void Roster::remove(const Engine& engine) {
   const std::scoped_lock lock(mutex_);
   if (members_.current == engine) members_.current = nullptr;
   std::erase(members_.old, engine);
-  const Json last = engine->last_status();
-  if (last.is_null()) return;
+  const std::shared_ptr<const Json> last = engine->last_status();
+  if (!last) return;
   std::shared_ptr<const Json>& left = members_.counts_left;
-  left = std::make_shared<const Json>(
-      admin::counts_left_by(left ? admin::merge_status({last, *left}) : last));
+  left = std::make_shared<const Json>(admin::counts_left_by(*last, left.get()));
 }
 
 Json Roster::status(bool with_connections) const {
   const Members now = members();
-  std::vector<Json> statuses{require_current(now)->status(with_connections, operator_patience)};
-  if (statuses.front().contains("error")) return statuses.front();
-  for (const Engine& engine : now.old) {
-    Json status = engine->status(with_connections, short_patience);
-    if (status.contains("error")) status = engine->last_status();
+  require_current(now);
+  const std::vector<Engine> engines = now.all();
+  std::vector<Json> replies =
+      replies_of(engines, {{"command", "status"}, {"connections", with_connections}});
+  std::vector<Json> statuses;
+  for (std::size_t index = 0; index < engines.size(); ++index) {
+    Json& reply = replies[index];
+    Json status = reply.contains("error") ? stale_status(*engines[index], reply) : std::move(reply);
+    if (status.is_null() && index == 0) return replies.front();
     if (status.is_null()) continue;
-    status["engines"][0]["state"] = "retiring";
+    if (index != 0) status["engines"][0]["state"] = "retiring";
+    if (with_connections) status.emplace("connections", Json::array());
     statuses.push_back(std::move(status));
   }
   if (now.counts_left) statuses.push_back(*now.counts_left);
-  return admin::merge_status(statuses);
+  return admin::merge_status(std::move(statuses));
+}
+
+Json Roster::readiness() const {
+  const Engine engine = current();
+  Json reply = engine->call({{"command", "ready"}});
+  if (!reply.value("bad_input", false)) return reply;
+  // An engine of the first release lacks that command.
+  reply = engine->call({{"command", "status"}});
+  return reply.contains("error") ? reply : admin::readiness_in(reply);
 }
 
 Json Roster::ask_all(const Json& request) const {
   const Members now = members();
-  Json reply = require_current(now)->call(request, operator_patience);
-  for (const Engine& engine : now.old) {
-    // An old engine may have a route that the current one lacks, or lack one that it has.
-    const Json more = engine->call(request, operator_patience);
-    if (more.contains("error")) continue;
-    if (reply.value("bad_input", false)) reply = Json::object();
-    add_reply(reply, more);
+  const std::vector<Engine> engines = now.all();
+  const std::vector<Json> replies = replies_of(engines, request);
+  Json sum = {{"unresponsive", Json::array()}};
+  // An old engine may have a route that the current one lacks, or lack one that it has.
+  const Json* refusal = nullptr;
+  bool accepted = !now.current;
+  for (std::size_t index = 0; index < engines.size(); ++index) {
+    const Json& reply = replies[index];
+    if (reply.contains("unresponsive")) sum["unresponsive"].push_back(engines[index]->pid());
+    if (!reply.contains("error")) add_reply(sum, reply);
+    if (!reply.contains("bad_input")) {
+      accepted |= !reply.contains("error") || reply.contains("unresponsive") || index == 0;
+    } else if (refusal == nullptr) {
+      refusal = &reply;
+    }
   }
-  return reply;
+  return accepted || refusal == nullptr ? sum : *refusal;
 }
 
 }  // namespace ibrelay::supervisor

@@ -16,31 +16,30 @@ class Roster {
     /// Null from a crash until its replacement.
     Engine current;
     std::vector<Engine> old;
-    /// What the engines that have ended counted. Null before the first.
+    /// The counts of the engines that have ended. Null until one has.
     std::shared_ptr<const Json> counts_left;
 
+    /// The current engine comes first.
     [[nodiscard]] std::vector<Engine> all() const;
   };
 
   [[nodiscard]] Members members() const;
-  /// Throws if there is none.
+  /// Throws if there is no current engine.
   [[nodiscard]] Engine current() const;
   void promote(Engine engine);
-  /// For one that has ended. Its counts stay.
+  /// Takes out an engine that has ended, and keeps its counts.
   void remove(const Engine& engine);
 
+  /// An engine that does not respond is marked so, and shown as it last was.
   [[nodiscard]] Json status(bool with_connections) const;
-  /// drain, resume, remaining or close.
+  [[nodiscard]] Json readiness() const;
+  /// Sends a drain, resume, remaining or close to every engine, and adds up the replies.
+  /// `unresponsive` lists the pids of the engines that gave none.
   [[nodiscard]] Json ask_all(const Json& request) const;
 
  private:
   mutable std::mutex mutex_;
   Members members_;
 };
-
-/// Longer than an engine waits for its own control thread.
-inline constexpr std::chrono::seconds operator_patience{35};
-/// For what can do without an answer, so that one stuck engine holds up nothing else.
-inline constexpr std::chrono::seconds short_patience{3};
 
 }  // namespace ibrelay::supervisor

@@ -10,30 +10,19 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// For what only a look at an engine shows: readiness, and memory that old ones give back.
-constexpr auto look_interval = 250ms;
+/// How often engines are polled while the first is starting, or while old ones hold memory.
+constexpr auto poll_interval = 250ms;
 constexpr auto replacement_interval = 1s;
-/// Beyond stop_timeout, for an engine to free what it holds.
+/// The time beyond stop_timeout that an engine gets to free what it holds.
 constexpr auto exit_patience = 10s;
 
-std::vector<control::DrainTarget> drains_in(const Json& status) {
-  std::vector<control::DrainTarget> drains;
-  if (status.at("draining") == true) drains.emplace_back();
-  for (const Json& route : status.at("routes")) {
-    if (route.at("draining") == true) drains.push_back({route.at("name")});
-    for (const Json& backend : route.at("backends")) {
-      if (backend.at("draining") == true) drains.push_back({route.at("name"), backend.at("name")});
-    }
-  }
-  return drains;
-}
-
+/// Goes by each engine's last status, and waits for none.
 std::uint64_t memory_held_by(const std::vector<Roster::Engine>& engines) {
   std::uint64_t bytes = 0;
   for (const Roster::Engine& engine : engines) {
-    engine->status(/*with_connections=*/false, short_patience);
-    const Json status = engine->last_status();
-    if (!status.is_null()) bytes += status.at("memory").at("used_bytes").get<std::uint64_t>();
+    if (const auto status = engine->last_status()) {
+      bytes += status->at("memory").at("used_bytes").get<std::uint64_t>();
+    }
   }
   return bytes;
 }
@@ -45,24 +34,32 @@ Supervisor::Supervisor(config::Source source, cm::Link& manager, log::Log& log)
       started_(clock_.now()),
       switchboard_(manager),
       switchboard_thread_(switchboard_, "cm", std::nullopt) {
-  const Roster::Engine first = launch(std::make_shared<Program>(os::program_path()), source);
-  // Clients need not wait while it looks at its backends.
+  const Roster::Engine first =
+      launch(std::make_shared<Program>(os::program_path()), next_startup(source));
+  // Promoted at once, so that clients need not wait while it checks its backends.
   promote(first, {});
   first->await_start();
   adopt(std::move(source));
+  read_drains();
 }
 
 Json Supervisor::handle(const Json& request) {
   const std::string command = request.at("command");
   if (command == "status") return status(request);
+  if (command == "ready") return roster_.readiness();
   if (command == "remaining" || command == "close") return roster_.ask_all(request);
-
-  const std::scoped_lock lock(changing_);
-  if (stopping_) throw std::runtime_error("the relay is stopping");
-  if (command == "reload") return reload();
-  if (command == "upgrade") return upgrade(request);
   if (command == "drain" || command == "resume") return change_drains(request);
-  admin::refuse_command(command);
+  if (command != "reload" && command != "upgrade") admin::refuse_command(command);
+
+  const std::scoped_lock one_at_a_time(reconfiguring_);
+  refuse_if_stopping();
+  // This notes each engine's memory, and the counts of routes that are about to be removed.
+  admin::reply_of([this] { return roster_.status(/*with_connections=*/false); });
+  return command == "reload" ? reload() : upgrade(request);
+}
+
+void Supervisor::refuse_if_stopping() const {
+  if (stopping_) throw std::runtime_error("the relay is stopping");
 }
 
 Json Supervisor::status(const Json& request) {
@@ -75,100 +72,169 @@ Json Supervisor::status(const Json& request) {
 
 Json Supervisor::reload() {
   config::Source source = admin::read_again(source_);
-  Json reply = roster_.current()->call({{"command", "reload"}, {"source", to_json(source)}},
-                                       operator_patience);
-  if (!reply.contains("error")) adopt(std::move(source));
+  const Roster::Engine engine = roster_.current();
+  // A reload that arrived late would leave the engine with other settings than source_.
+  if (!engine->is_responding()) {
+    throw std::runtime_error(
+        fmt::format("engine {} is not responding; ibrelay upgrade starts another", engine->pid()));
+  }
+  Json reply = engine->call({{"command", "reload"}, {"source", to_json(source)}});
+  if (reply.contains("error")) return reply;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (engine != roster_.current()) throw std::runtime_error("the engine failed; reload again");
+    adopt(std::move(source));
+  }
+  read_drains();
   return reply;
 }
 
 Json Supervisor::change_drains(const Json& request) {
+  const control::DrainTarget target = admin::target_of(request);
+  // The engines that would refuse a bad deadline may all be frozen.
+  admin::deadline_of(request);
+  const std::scoped_lock lock(mutex_);
+  refuse_if_stopping();
   Json reply = roster_.ask_all(request);
-  remember_drains();
+  if (reply.contains("error")) return reply;
+  if (request.at("command") == "drain") {
+    drains_.drain(target);
+  } else {
+    drains_.resume(target);
+  }
+  ++drain_changes_;
   return reply;
 }
 
 Json Supervisor::upgrade(const Json& request) {
-  const cm::Superseded farewell{admin::deadline_of(request)};
+  const std::optional<os::Duration> deadline = admin::deadline_of(request);
   if (roster_.members().old.size() >= most_old_engines) {
     throw std::runtime_error(
         fmt::format("{} old engines still have connections, which is the most; wait, or end those "
                     "of one with ibrelay close",
                     most_old_engines));
   }
-  config::Source source = config::read_source(source_.path, source_.flags);
-  Roster::Engine engine;
-  try {
-    engine = launch(std::make_shared<Program>(program_->path), source);
-    engine->await_start();
-    promote(engine, farewell);
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(
-        fmt::format("{} did not start as an engine: {}", program_->path, error.what()));
-  }
-  adopt(std::move(source));
+  const Roster::Engine engine =
+      start_successor(config::read_source(source_.path, source_.flags), deadline);
   changed_.ring();
-  const Json status = engine->status(/*with_connections=*/false, operator_patience);
+  read_drains();
+  const std::shared_ptr<const Json> status = engine->last_status();
   return {{"pid", engine->pid()},
-          {"version", status.value("version", "")},
+          {"version", status ? status->value("version", "") : ""},
           {"old_engines", roster_.members().old.size()}};
 }
 
-Roster::Engine Supervisor::launch(std::shared_ptr<const Program> program,
-                                  const config::Source& source) {
-  const EngineStartup startup{source, generation_++, memory_held_by(roster_.members().all()),
-                              drains_};
-  return std::make_shared<EngineProcess>(std::move(program), startup, switchboard_);
+Roster::Engine Supervisor::start_successor(const config::Source& source,
+                                           std::optional<os::Duration> deadline) {
+  std::unique_lock lock(mutex_);
+  const std::string path = program_->path;
+  const EngineStartup startup = next_startup(source);
+  const std::uint64_t changes_at_launch = drain_changes_;
+  // Meanwhile drains, a stop and the replacement of a crashed engine all go on.
+  lock.unlock();
+  Roster::Engine engine;
+  try {
+    engine = launch(std::make_shared<Program>(path), startup);
+    engine->await_start();
+    lock.lock();
+    refuse_if_stopping();
+    if (drain_changes_ != changes_at_launch) pass_on_drains(*engine);
+    // With no other old engine, the one that is replaced has the whole deadline to itself.
+    promote(engine, {roster_.members().old.empty() ? deadline : std::nullopt});
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format("{} did not start as an engine: {}", path, error.what()));
+  }
+  adopt(source);
+  if (deadline) {
+    std::vector<RetirementPlan::EngineId> old;
+    for (const Roster::Engine& each : roster_.members().old) old.push_back(each->id());
+    std::ranges::sort(old);
+    retirements_.schedule(old, clock_.now(), *deadline);
+  }
+  return engine;
 }
 
-void Supervisor::promote(const Roster::Engine& engine, const cm::Superseded& farewell) {
-  if (!switchboard_.promote(engine->id(), farewell)) engine->fail_start();
+void Supervisor::pass_on_drains(EngineProcess& engine) {
+  engine.call({{"command", "resume"}});
+  for (const control::DrainTarget& target : drains_.targets()) {
+    engine.call({{"command", "drain"}, {"route", target.route}, {"backend", target.backend}});
+  }
+}
+
+EngineStartup Supervisor::next_startup(const config::Source& source) {
+  return {source, generation_++, memory_held_by(roster_.members().all()), drains_.targets()};
+}
+
+Roster::Engine Supervisor::launch(std::shared_ptr<const Program> program,
+                                  const EngineStartup& startup) {
+  return std::make_shared<EngineProcess>(
+      std::move(program), startup, EngineProcess::Surroundings{switchboard_, log_, stopping_});
+}
+
+void Supervisor::promote(const Roster::Engine& engine, const cm::Superseded& superseded) {
+  if (!switchboard_.promote(engine->id(), superseded)) engine->fail_start();
   roster_.promote(engine);
   program_ = engine->program();
+  memory_shared_.reset();
   log_.info("engine started", {{"pid", engine->pid()}});
 }
 
-/// Call it once the current engine has accepted these settings.
+/// Records the settings that the current engine has accepted.
 void Supervisor::adopt(config::Source source) {
   source_ = std::move(source);
-  remember_drains();
   try {
     const config::Config config = config::read(source_);
     log_.configure(config.log);
     stop_timeout_ = config.stop_timeout;
   } catch (const config::Invalid&) {
-    // A newer engine may know keys that this program does not. Its own two settings then stay.
+    // A newer engine may know keys that this program does not. The supervisor then keeps its
+    // log settings and stop_timeout.
   }
 }
 
-void Supervisor::remember_drains() {
-  const Json status = roster_.current()->status(/*with_connections=*/false, short_patience);
-  if (!status.contains("error")) drains_ = drains_in(status);
+/// Brings the record of drains into line with the current engine's routes and backends.
+void Supervisor::read_drains() {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    const Roster::Engine engine = roster_.members().current;
+    if (!engine) return;
+    const std::uint64_t changes_before = drain_changes_;
+    lock.unlock();
+    const Json status = engine->call({{"command", "status"}});
+    lock.lock();
+    if (status.contains("error")) return;
+    if (drain_changes_ != changes_before) continue;
+    drains_ = DrainRecord(status);
+    return;
+  }
 }
 
 os::TimePoint Supervisor::tend() {
-  const std::scoped_lock lock(changing_);
+  const std::scoped_lock lock(mutex_);
   changed_.clear();
-  const bool had_old_engines = !roster_.members().old.empty();
   for (const Roster::Engine& engine : roster_.members().all()) {
     if (clock_.now() >= kill_at_) engine->kill();
     if (const std::optional<std::string> ending = engine->ending()) reap(engine, *ending);
   }
   if (stopping_) return kill_at_;
 
+  for (const RetirementPlan::Order& order : retirements_.take_due(clock_.now())) {
+    switchboard_.retire(order.engine, {order.deadline});
+  }
   if (!roster_.members().current && clock_.now() >= next_replacement_) replace_engine();
   const Roster::Members members = roster_.members();
   if (!members.current) return next_replacement_;
-  if (had_old_engines) share_memory();
-  if (!has_been_ready_) {
-    has_been_ready_ =
-        members.current->status(/*with_connections=*/false, short_patience).value("ready", false);
-  }
-  return has_been_ready_ && members.old.empty() ? os::never : clock_.now() + look_interval;
+  share_memory(members);
+  has_been_ready_ |= members.current->has_been_running();
+  // The request that this sends also shows whether the engine is running.
+  if (!has_been_ready_) members.current->is_responding();
+  return has_been_ready_ && members.old.empty() ? os::never : clock_.now() + poll_interval;
 }
 
 void Supervisor::reap(const Roster::Engine& engine, const std::string& ending) {
   const bool was_current = engine == roster_.members().current;
   roster_.remove(engine);
+  retirements_.remove(engine->id());
   if (ending == os::Child::success && (stopping_ || !was_current)) {
     if (!was_current) log_.info("engine retired", {{"pid", engine->pid()}});
     return;
@@ -178,7 +244,7 @@ void Supervisor::reap(const Roster::Engine& engine, const std::string& ending) {
   if (stopping_) {
     failure_ = failure_.value_or("an engine did not stop in order");
   } else if (device_names().empty()) {
-    // Only this process's exit lets the kernel finish removing it.
+    // The kernel can finish removing the last device only once this process exits.
     failure_ = "the last RDMA device is being removed; restart when one is back";
     begin_stop();
   }
@@ -187,21 +253,23 @@ void Supervisor::reap(const Roster::Engine& engine, const std::string& ending) {
 void Supervisor::replace_engine() {
   next_replacement_ = clock_.now() + replacement_interval;
   try {
-    promote(launch(program_, source_), {});
+    promote(launch(program_, next_startup(source_)), {});
+    roster_.current()->refresh_status();
   } catch (const std::exception& error) {
     log_.error("cannot start an engine", {{"detail", error.what()}});
   }
 }
 
-void Supervisor::share_memory() {
-  const Roster::Members members = roster_.members();
-  members.current->call(
-      {{"command", "share"}, {"memory_held_elsewhere", memory_held_by(members.old)}},
-      short_patience);
+void Supervisor::share_memory(const Roster::Members& members) {
+  for (const Roster::Engine& engine : members.old) engine->refresh_status();
+  const std::uint64_t held = memory_held_by(members.old);
+  if (held == memory_shared_) return;
+  memory_shared_ = held;
+  members.current->send({{"command", "share"}, {"memory_held_elsewhere", held}});
 }
 
 void Supervisor::stop() {
-  const std::scoped_lock lock(changing_);
+  const std::scoped_lock lock(mutex_);
   begin_stop();
 }
 
@@ -209,7 +277,7 @@ void Supervisor::begin_stop() {
   stopping_ = true;
   kill_at_ = clock_.now() + stop_timeout_ + exit_patience;
   for (const Roster::Engine& engine : roster_.members().all()) {
-    engine->call({{"command", "stop"}}, short_patience);
+    engine->send({{"command", "stop"}});
   }
 }
 

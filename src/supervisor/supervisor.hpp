@@ -3,6 +3,8 @@
 #include <atomic>
 #include <mutex>
 
+#include "supervisor/drain_record.hpp"
+#include "supervisor/retirement_plan.hpp"
 #include "supervisor/roster.hpp"
 
 namespace ibrelay::supervisor {
@@ -21,14 +23,14 @@ class Supervisor final : public admin::Service {
   /// Call it after SIGCHLD, when wake_fd() is readable, and at the time that it returns.
   os::TimePoint tend();
   [[nodiscard]] int wake_fd() const { return changed_.fd(); }
-  /// Has every engine close its connections in order.
+  /// Has every engine close its connections in order, and cancels an upgrade that is under way.
   void stop();
 
-  // For the thread that tends it.
+  // For the thread that calls tend().
   [[nodiscard]] bool has_been_ready() const { return has_been_ready_; }
   [[nodiscard]] bool is_stopping() const { return stopping_; }
   [[nodiscard]] bool has_stopped() const { return stopping_ && roster_.members().all().empty(); }
-  /// Why it stopped by itself, or not in order, if so.
+  /// Why the relay stopped by itself, or not in order. Absent after an orderly stop.
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
 
  private:
@@ -37,14 +39,22 @@ class Supervisor final : public admin::Service {
   Json upgrade(const Json& request);
   Json change_drains(const Json& request);
 
-  Roster::Engine launch(std::shared_ptr<const Program> program, const config::Source& source);
-  void promote(const Roster::Engine& engine, const cm::Superseded& farewell);
+  Roster::Engine start_successor(const config::Source& source,
+                                 std::optional<os::Duration> deadline);
+  void read_drains();
+
+  // These need mutex_.
+  EngineStartup next_startup(const config::Source& source);
+  void promote(const Roster::Engine& engine, const cm::Superseded& superseded);
   void adopt(config::Source source);
-  void remember_drains();
+  void pass_on_drains(EngineProcess& engine);
   void reap(const Roster::Engine& engine, const std::string& ending);
   void replace_engine();
-  void share_memory();
+  void share_memory(const Roster::Members& members);
   void begin_stop();
+
+  Roster::Engine launch(std::shared_ptr<const Program> program, const EngineStartup& startup);
+  void refuse_if_stopping() const;
 
   log::Log& log_;
   os::SteadyClock clock_;
@@ -55,12 +65,19 @@ class Supervisor final : public admin::Service {
   os::Wakeup changed_;
   std::atomic<bool> stopping_ = false;
 
-  /// Held for every change of engine or settings, and for all below.
-  std::mutex changing_;
+  /// Held throughout a reload or an upgrade, which may take long. Taken before mutex_.
+  std::mutex reconfiguring_;
+  /// Guards all below. tend() needs it, so it is never held for a slow request to an engine.
+  std::mutex mutex_;
   /// What an engine that replaces a crashed one is started from. The disk may have moved on.
   std::shared_ptr<const Program> program_;
   config::Source source_;
-  std::vector<control::DrainTarget> drains_;
+  DrainRecord drains_;
+  /// Counts drains and resumes, to show whether one came while mutex_ was released.
+  std::uint64_t drain_changes_ = 0;
+  RetirementPlan retirements_;
+  /// What the current engine was last told that the old ones hold.
+  std::optional<std::uint64_t> memory_shared_;
   os::Duration stop_timeout_{};
   std::uint64_t generation_ = 0;
   os::TimePoint next_replacement_ = os::at_once;

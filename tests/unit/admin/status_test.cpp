@@ -151,7 +151,7 @@ TEST_CASE("an engine that has ended leaves its counts and nothing else") {
 TEST_CASE("a relay is healthy while it answers, and ready while it takes connections") {
   samples::FixedService service;
   CHECK(Endpoints(service).get("/readyz").status == 200);
-  service.reply.update({{"ready", false}, {"draining", true}});
+  service.reply.update({{"ready", false}, {"obstacle", "draining"}});
   CHECK(Endpoints(service).get("/readyz").status == 503);
   CHECK(Endpoints(service).get("/healthz").status == 200);
   service.reply = {{"error", "no answer"}};
