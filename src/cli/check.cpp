@@ -39,7 +39,8 @@ void print_fit(const config::Route& route, Cost limits) {
              room.limited_by, cost);
 }
 
-void print_needs(const config::Config& config, std::uint64_t clients, Cost limits) {
+/// Returns whether they fit.
+bool print_needs(const config::Config& config, std::uint64_t clients, Cost limits) {
   Cost total;
   for (const config::Route& route : config.routes) {
     total = total + control::cost_per_client(route) * (route.is_bridge() ? 1 : clients);
@@ -50,23 +51,28 @@ void print_needs(const config::Config& config, std::uint64_t clients, Cost limit
   fmt::print("#\n# {} clients{} need: memory {}, memlock {}, {} connections\n", clients,
              config.routes.size() > 1 ? " on every route" : "", rough_size(total.memory),
              rough_size(total.locked), total.connections);
+  std::vector<std::string> shortages;
   if (total.memory > limits.memory) {
-    fmt::print("#   memory_limit is {}, which is too little\n", rough_size(limits.memory));
+    shortages.push_back(
+        fmt::format("memory_limit is {}, which is too little", rough_size(limits.memory)));
   }
   if (total.locked > limits.locked) {
-    fmt::print("#   this user's memlock limit is {}, which is too little\n",
-               rough_size(limits.locked));
+    shortages.push_back(fmt::format("this user's memlock limit is {}, which is too little",
+                                    rough_size(limits.locked)));
   }
   if (total.connections > limits.connections) {
-    fmt::print("#   vm.max_map_count allows {} connections, which is too few\n",
-               limits.connections);
+    shortages.push_back(fmt::format("vm.max_map_count allows {} connections, which is too few",
+                                    limits.connections));
   }
   for (const config::Route& route : config.routes) {
     const std::uint64_t needed = control::cost_per_client(route).connections * clients;
     if (route.max_connections && *route.max_connections < needed) {
-      fmt::print("#   route {} needs a max_connections of {}\n", route.name, needed);
+      shortages.push_back(
+          fmt::format("route {} needs a max_connections of {}", route.name, needed));
     }
   }
+  for (const std::string& shortage : shortages) fmt::print("#   {}\n", shortage);
+  return shortages.empty();
 }
 
 int run_check(const Arguments& arguments) {
@@ -81,7 +87,7 @@ int run_check(const Arguments& arguments) {
   if (config.routes.size() > 1)
     fmt::print("# The routes share these; each count is for one alone.\n");
   for (const config::Route& route : config.routes) print_fit(route, limits);
-  if (clients) print_needs(config, *clients, limits);
+  bool fits = !clients || print_needs(config, *clients, limits);
 
   // The file may be meant for another machine or user, so only its own limits can make it bad.
   const os::Host boundless{.memory = UINT64_MAX, .mappings = UINT64_MAX};
@@ -90,6 +96,10 @@ int run_check(const Arguments& arguments) {
   }
   if (const auto shortage = control::explain_shortage(config, host); !shortage.empty()) {
     fmt::print("#\n# It would not start here: {}\n", shortage);
+    fits = false;
+  }
+  if (!fits && arguments.has("--strict")) {
+    throw std::runtime_error("it does not fit on this machine; the last lines above say why");
   }
   return exit_success;
 }
@@ -97,16 +107,20 @@ int run_check(const Arguments& arguments) {
 }  // namespace
 
 Command check_command() {
-  return {.name = "check",
-          .summary = "Check a configuration, and print its settings and how many connections fit",
-          .examples = {"ibrelay check --config relay.yaml",
-                       "ibrelay check --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of "
-                       "--clients 500"},
-          .options = settings_options({{.name = "--clients",
-                                        .placeholder = "N",
-                                        .help = "Also print the memory and memlock that N clients "
-                                                "of each route need"}}),
-          .run = run_check};
+  return {
+      .name = "check",
+      .summary = "Check a configuration, and print its settings and how many connections fit",
+      .examples = {"ibrelay check --config relay.yaml",
+                   "ibrelay check --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of "
+                   "--clients 500"},
+      .options = settings_options(
+          {{.name = "--clients",
+            .placeholder = "N",
+            .help = "Also print the memory and memlock that N clients "
+                    "of each route need"},
+           {.name = "--strict",
+            .help = "Exit with 1 if those clients do not fit here, or the relay would not start"}}),
+      .run = run_check};
 }
 
 }  // namespace ibrelay::cli

@@ -4,6 +4,7 @@
 #include <ifaddrs.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <fstream>
 #include <system_error>
@@ -16,16 +17,18 @@
 namespace ibrelay::config {
 namespace {
 
-/// Reads one byte past the limit at most, so that an endless file is refused too.
+/// Stops soon after the limit, so that an endless file is refused too.
 std::string contents_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string bytes(max_file_size + 1, '\0');
-  if (file) file.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  std::string bytes;
+  for (std::array<char, 65536> piece{}; file && bytes.size() <= max_file_size;) {
+    file.read(piece.data(), piece.size());
+    bytes.append(piece.data(), static_cast<std::size_t>(file.gcount()));
+  }
   if (!file && !file.eof()) {
     refuse({.file = path}, fmt::format("cannot be read ({}); give the path of a YAML file",
                                        std::generic_category().message(errno)));
   }
-  bytes.resize(static_cast<std::size_t>(file.gcount()));
   return bytes;
 }
 

@@ -12,11 +12,14 @@
 // The tree that files and flags both become before any key is understood.
 namespace ibrelay::config {
 
-/// Of a file, and of its text once aliases are expanded.
-constexpr std::size_t max_file_size = std::size_t{256} * 1024;
+/// Bounds a file, and its text once aliases are expanded. This and max_nodes have room for what
+/// `check` prints for the most routes, each with the most backends.
+constexpr std::size_t max_file_size = std::size_t{16} << 20;
 constexpr std::size_t max_depth = 16;
 /// Keys and values, once aliases are expanded.
-constexpr std::size_t max_nodes = 50'000;
+constexpr std::size_t max_nodes = 1'000'000;
+/// How many of those aliases may make. A short file must not take seconds to refuse.
+constexpr std::size_t max_copied_nodes = 150'000;
 
 struct Node {
   enum class Kind : std::uint8_t { empty, scalar, list, map };

@@ -121,6 +121,10 @@ class TreeBuilder final : public YAML::EventHandler {
 
   void charge_copy(const Node& node, std::size_t depth, const Origin& origin) {
     charge(node, depth, origin);
+    if (++copied_nodes_ > max_copied_nodes) {
+      refuse(origin, fmt::format("too large with aliases expanded: they may repeat {} values",
+                                 max_copied_nodes));
+    }
     for (const Node& child : node.children) charge_copy(child, depth + 1, origin);
   }
 
@@ -208,6 +212,7 @@ class TreeBuilder final : public YAML::EventHandler {
   std::set<YAML::anchor_t> used_;
   std::map<std::string, YAML::anchor_t> top_level_anchors_;
   std::size_t nodes_ = 0;
+  std::size_t copied_nodes_ = 0;
   std::size_t text_size_ = 0;
   int documents_ = 0;
   int document_start_ = 0;

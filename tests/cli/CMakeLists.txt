@@ -9,3 +9,8 @@ add_test(NAME cli.clone CONFIGURATIONS Long
 # The lab's install suite runs what these two leave in the build folder.
 set_tests_properties(cli.package cli.clone PROPERTIES LABELS cli FIXTURES_SETUP installable
                                                       TIMEOUT 3600)
+
+# The lab's upgrade suite runs what this leaves there.
+add_test(NAME cli.release CONFIGURATIONS Long
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/release.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(cli.release PROPERTIES LABELS cli FIXTURES_SETUP released TIMEOUT 3600)

@@ -36,6 +36,12 @@ expect 0 'memory_limit is 1\.0 GiB, which is too little' \
   ibrelay check "${route[@]}" --clients 500 --memory-limit 1G
 expect 0 '^# 500 clients need: .*, 2500 connections$' \
   ibrelay check "${route[@]}" --protocol nvme-of --clients 500
+expect 1 'does not fit' ibrelay check "${route[@]}" --clients 500 --memory-limit 1G --strict
+expect 1 'needs a max_connections of 3' \
+  ibrelay check "${route[@]}" --window 1 --clients 3 --max-connections 2 --strict
+expect 0 '^# 2 clients need' ibrelay check "${route[@]}" --window 1 --clients 2 --strict
+expect 1 '^not ready: no relay listens' ibrelay ready --admin-socket absent.sock
+expect 2 '^--to: missing' ibrelay doctor --listen 192.0.2.1:7471
 expect 2 'clients: "0" is not a whole number' ibrelay check "${route[@]}" --clients 0
 expect 2 'memory_limit is 1048576 bytes' \
   ibrelay check "${route[@]}" --memory-limit 1M
@@ -45,3 +51,9 @@ for example in "$source_dir"/config/*.yaml; do
   ibrelay check --config "$example" >printed.yaml
   expect_silence diff printed.yaml <(ibrelay check --config printed.yaml)
 done
+{
+  echo routes:
+  for port in {10001..11024}; do echo "- {listen: '192.0.2.1:$port', to: '198.51.100.2:$port'}"; done
+} >most.yaml
+ibrelay check --config most.yaml >printed.yaml
+expect_silence diff printed.yaml <(ibrelay check --config printed.yaml)

@@ -14,7 +14,9 @@ echo '# mine' >>"$settings"
 cmake --install "$build" --prefix "$prefix" --component relay >/dev/null
 expect 0 '# mine' cat "$settings"
 
-expect 0 "^ExecStart=$prefix/bin/ibrelay run --config $settings$" cat "$unit"
+expect 0 "^ExecStart=$prefix/bin/ibrelay run --supervise --config $settings$" cat "$unit"
+expect 0 '^After=.* rdma-hw.target' cat "$unit"
+expect 0 '^StartLimitIntervalSec=0$' cat "$unit"
 expect_silence systemd-analyze verify "$unit"
 expect 0 'exposure level' systemd-analyze security --offline=true --threshold=25 "$unit"
 

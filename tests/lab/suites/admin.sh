@@ -206,6 +206,37 @@ case_sockets_of_root_and_a_user() {
   expect_failure test -e /run/ibrelay/admin.sock
 }
 
+run_with_log() { exec ibrelay run "${@:2}" 2>"$1"; }
+
+case_an_unread_log_holds_up_nothing() {
+  local pipe mode
+  start_server server $back:7481
+  mkfifo log
+  exec {pipe}<>log
+  # It fails once the pipe is full.
+  dd if=/dev/zero of=/dev/fd/$pipe bs=4k oflag=nonblock status=none || true
+  for mode in --spin=0 --supervise; do
+    start relay run_with_log log $mode --listen $front:7471 --to $back:7481 "${small[@]}"
+    await ibrelay ready
+    visit 7471
+    await status_is '.routes[0].closes.client_disconnected == 1'
+    stop relay
+  done
+}
+
+# Name lookups wait for ever to open this hosts file.
+run_with_stuck_lookups() {
+  exec unshare --mount sh -ec 'mount --bind hosts /etc/hosts; exec ibrelay run "$@"' - "$@"
+}
+
+case_a_stuck_name_lookup_does_not_prevent_the_exit() {
+  mkfifo hosts
+  start relay run_with_stuck_lookups --listen $front:7471 --to server.invalid:7481
+  await status_is '.routes[0].listening'
+  stop relay
+  expect_log relay 'info: stopped'
+}
+
 case_systemd_hears_of_a_relay_that_waits_for_its_address() {
   start systemd systemd-socket-activate --datagram --listen /run/notify.sock \
     sh -c 'exec cat <&3'

@@ -47,6 +47,9 @@ case_doctor_tries_each_route() {
   expect_log doctor '^PROBLEM +route absent: has no path to 203.0.113.1:7472'
   expect_log doctor '^warning +route taken: cannot listen on 192.0.2.1:7473: it is taken'
   expect_log doctor '^PROBLEM +route taken: cannot resolve the name server.invalid$'
+  start flags ibrelay doctor --listen 192.0.2.1:7471 --to 198.51.100.1:7472
+  finish flags
+  expect_log flags '^ok +route 192.0.2.1:7471: has a path to 198.51.100.1:7472'
   expect_equal "$(count_log doctor ' fix: ')" "$(count_log doctor '^(warning|PROBLEM)')" fixes
 }
 
@@ -105,12 +108,11 @@ boot_systemd() {
   patience=400 await in_systemd systemctl is-active --quiet basic.target
 }
 
+has_restarted() { (($(in_systemd systemctl show --property NRestarts --value ibrelay) >= $1)); }
+
 long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   local before
   cp "$package" /opt/ibrelay.deb
-  mkdir -p /etc/systemd/system/ibrelay.service.d
-  sed -n '/^\[Service\]/,/--supervise/p' "$SOURCE_DIR/docs/upgrades.md" \
-    >/etc/systemd/system/ibrelay.service.d/supervise.conf
   # Indexing every manual page would take an emulated machine many minutes.
   rm -f /var/lib/man-db/auto-update
   boot_systemd
@@ -135,6 +137,15 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   stop client
   finish server
 
+  # A driver reload that outlasts systemd's usual limit of five starts.
+  rdma link delete rxe_a
+  rdma link delete rxe_b
+  patience=400 await has_restarted 6
+  rdma link add rxe_a type rxe netdev port_a
+  rdma link add rxe_b type rxe netdev port_b
+  await in_systemd /usr/bin/ibrelay ready
+  before=$(in_systemd systemctl show --property MainPID --value ibrelay)
+
   in_systemd dpkg --purge ibrelay
   expect_failure in_systemd test -e "/proc/$before"
 }
@@ -149,10 +160,11 @@ run_keepalived() {
 }
 
 holds_floating_address() { [[ $(ip -brief address show port_a) == *192.0.2.10/* ]]; }
+lacks_floating_address() { ! holds_floating_address; }
 
-case_a_floating_address_follows_the_living_relay() {
+case_a_floating_address_follows_the_ready_relay() {
   local guest
-  start_server server on peers 198.51.100.2:7471 --connections 2
+  start_server server on peers 198.51.100.2:7471
   # Spinning workers would leave keepalived little of the guest's one CPU.
   { cat "$SOURCE_DIR/config/floating.yaml" && echo 'spin: 0'; } >"$OUT/floating.yaml"
   for guest in relay relay2; do
@@ -164,14 +176,33 @@ case_a_floating_address_follows_the_living_relay() {
   start keepalived run_keepalived
   await holds_floating_address
   start keepalived2 on relay2 run_keepalived
-  await_log keepalived2 'relay_answers\) succeeded'
+  await_log keepalived2 'relay_ready\) succeeded'
+
+  # Whichever relay holds the address, draining the other leaves it on this one.
+  on relay2 ibrelay drain
+  await_log keepalived2 'priority from 100 to 50'
+  await holds_floating_address
+  ibrelay drain
+  await_log keepalived 'priority from 100 to 50'
+  holds_floating_address || on relay2 holds_floating_address
+  on relay2 ibrelay resume
+  await on relay2 holds_floating_address
+  await lacks_floating_address
+  ibrelay resume
+
+  on relay2 ip link set port_b down
+  await holds_floating_address
+  expect_status 1 on relay2 ibrelay ready
+  on relay2 ip link set port_b up
+  await on relay2 ibrelay ready
+  await on relay2 lacks_floating_address
 
   start_client first on peers 192.0.2.10:7471 --until-signal --pace 20
   await_traffic first
   crash relay
   finish first 3
   await on relay2 holds_floating_address
-  expect_failure holds_floating_address
+  await lacks_floating_address
 
   start_client second on peers 192.0.2.10:7471 --messages 50
   finish second

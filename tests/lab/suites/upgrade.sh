@@ -5,10 +5,11 @@
 source "$SOURCE_DIR/tests/lab/lib/admin.sh"
 
 # supervise [LINE]...: runs a copy of the program, which a case may replace, with route "main".
+# $first_program names another program than the one just built.
 supervise() {
   start_server server $back:7481
   configure "http: $http" "$@" routes: "$(route main 7471 "'$back:7481'")"
-  cp "$BUILD_DIR/ibrelay" .
+  cp "${first_program:-$BUILD_DIR/ibrelay}" ibrelay
   start relay ./ibrelay run --supervise --config relay.yaml
   await_ready relay
   await status_is .ready
@@ -157,6 +158,148 @@ case_memory_drains_and_reloads_carry_over() {
   ibrelay upgrade
   expect_failure is_listening 7471
   stop b
+}
+
+case_a_frozen_engine_holds_up_nothing() {
+  local frozen
+  supervise
+  frozen=$(current_engine)
+  start_client held $front:7471 --hold --messages 5
+  await status_is '.routes[0].from_client.confirmed >= 5'
+  kill -STOP "$frozen"
+  expect_output 1 "^not ready: engine $frozen is not responding$" ibrelay ready
+  expect_match "$(fetch /healthz)" "engine $frozen is not responding. 503"
+  expect_status_is '(.ready | not) and .routes[0].connections == 1'
+  expect_output 1 'not responding; ibrelay upgrade starts another' ibrelay reload
+
+  # No engine hears this drain before the next one starts.
+  expect_output 0 "in the engines that respond.engine $frozen is not responding" \
+    ibrelay drain --route main --deadline 0s
+  ibrelay upgrade
+  expect_status_is '[.engines[].responding] == [true, false] and .routes[0].draining'
+  expect_output 0 "$frozen .* retiring, NOT RESPONDING" ibrelay status
+  expect_match "$(fetch /metrics)" "engine_responding.engine=.$frozen.,[^ ]* 0"
+  expect_output 1 "engine $frozen is not responding" ibrelay close 999
+
+  kill -KILL "$(current_engine)"
+  await_log relay 'engine started' 3
+  expect_status 3 visit 7471
+  start waiting ibrelay drain --route main --wait
+  await_log waiting 'not responding'
+  is_running waiting
+  kill -CONT "$frozen"
+  finish waiting
+  await_log relay 'connection closed .*reason=drained'
+  await_log relay "engine retired pid=$frozen"
+  stop relay
+}
+
+has_children() { (($(pgrep --count --parent "$(pid_of relay)") == $1)); }
+
+case_a_hung_upgrade_holds_up_nothing() {
+  supervise
+  printf '%s\n' '#!/bin/bash' 'until [[ -e go ]]; do sleep 0.2; done' \
+    "exec $BUILD_DIR/ibrelay engine" >slow
+  replace_program slow
+  start upgrade ibrelay upgrade
+  await has_children 2
+  ibrelay drain --route main
+  touch go
+  finish upgrade
+  expect_status_is '.routes[0].draining'
+
+  await has_children 1
+  rm go
+  start hung ibrelay upgrade
+  await has_children 2
+  stop relay
+  finish hung 1
+  expect_log hung 'the relay is stopping'
+}
+
+case_a_deadline_closes_every_old_engine_in_turn() {
+  local name engines=() began
+  supervise
+  for name in a b c; do
+    engines+=("$(current_engine)")
+    hold_connection $name
+    [[ $name == c ]] || ibrelay upgrade
+  done
+  began=$SECONDS
+  ibrelay upgrade --deadline 9s
+  await_log relay 'connection closed.*reason=stopped' 3
+  ((SECONDS - began >= 6)) || fail "the closes were not spread over the deadline"
+  await_log relay 'engine retired' 3
+  expect_equal "$(sed -n 's/.*engine retired pid=//p' relay.log | xargs)" "${engines[*]}"
+  grep 'connection closed' relay.log | cut -d ' ' -f 1
+}
+
+case_counters_never_fall() {
+  local both=(routes: "$(route main 7471 "'$back:7481'")" "$(route added 7472 "'$back:7481'")")
+  local counted='[.routes[] | select(.name == "added") | .accepted, .backends[0].accepted]'
+  supervise
+  hold_connection held
+  ibrelay upgrade
+  configure "${both[@]}"
+  ibrelay reload
+  visit 7472
+  ibrelay upgrade
+  stop held
+  await_log relay 'engine retired' 2
+  expect_status_is "$counted == [1, 1]"
+
+  # The route leaves by a reload, and comes back in another engine.
+  visit 7472
+  configure "${both[@]:0:2}"
+  ibrelay reload
+  await status_is "$counted == []"
+  configure "${both[@]}"
+  ibrelay upgrade
+  expect_status_is "$counted == [2, 2]"
+}
+
+# tests/cli/release.sh builds the first release from the repository's history.
+long_case_the_released_supervisor_upgrades_to_this_program() {
+  first_program=$BUILD_DIR/release/ibrelay supervise
+  hold_connection old
+  expect_output 0 '^ready$' ibrelay ready
+  expect_output 0 'main .* listening' ibrelay status
+  replace_program "$BUILD_DIR/ibrelay"
+  ibrelay upgrade
+  hold_connection new
+  await_traffic old 5
+  expect_output 0 'current.*retiring' ibrelay status
+  expect_output 0 'current.*retiring' "$BUILD_DIR/release/ibrelay" status
+  ibrelay reload
+  expect_output 0 '2 connections left' ibrelay drain
+  expect_output 1 '^not ready: .*drain' ibrelay ready
+  ibrelay resume
+  stop old
+  stop new
+  await_log relay 'engine retired'
+  await status_is '.connections == []'
+  expect_counts_of old new
+
+  kill -KILL "$(current_engine)"
+  visit 7471
+  printf '#%300000s\n' '' >>relay.yaml
+  expect_output 2 "the running supervisor's limit" ibrelay reload
+  stop relay
+}
+
+long_case_an_upgrade_can_go_back_to_the_release() {
+  supervise
+  hold_connection new
+  replace_program "$BUILD_DIR/release/ibrelay"
+  ibrelay upgrade
+  hold_connection old
+  expect_output 0 '^ready$' ibrelay ready
+  ibrelay reload
+  stop old
+  stop new
+  await status_is '.connections == []'
+  expect_counts_of old new
+  stop relay
 }
 
 case_engines_end_with_their_supervisor() {

@@ -1,4 +1,5 @@
 #include <fstream>
+#include <future>
 #include <set>
 #include <sstream>
 
@@ -146,6 +147,53 @@ TEST_CASE("an engine that has ended leaves its counts and nothing else") {
   for (const char* key : {"memory", "engines", "workers", "connections"}) {
     CHECK(whole[key] == current[key]);
   }
+}
+
+TEST_CASE("counts outlast any number of engines that lack their route or backend") {
+  control::Status renamed = status_after(1);
+  renamed.routes[0].backends[0].name = "two";
+  Json left = counts_left_by(as_older_engine(status_after(10)));
+  left = counts_left_by(as_older_engine(status_after(1, "other")), &left);
+  left = counts_left_by(as_older_engine(renamed), &left);
+  const Json whole = merge_status({to_status_json(status_after(1), false), left});
+  REQUIRE(whole["routes"].size() == 1);
+  CHECK(whole["routes"][0]["from_client"]["messages"] == 12'000);
+  REQUIRE(whole["routes"][0]["backends"].size() == 1);
+  CHECK(whole["routes"][0]["backends"][0]["accepted"] == 6);
+}
+
+TEST_CASE("counts stay when an old engine drops a route that the current one has") {
+  Json older = as_older_engine(status_after(11, "other"));
+  keep_removed(older, as_older_engine(status_after(10)));
+  CHECK(merge_status({older})["routes"].size() == 1);
+  const Json route = merge_status({to_status_json(status_after(1), false), older})["routes"][0];
+  CHECK(route["from_client"]["messages"] == 11'000);
+  CHECK(route["connections"] == 1);
+  CHECK(route["removed"] == false);
+}
+
+TEST_CASE("health checks do not wait for scrapes, and scrapes cannot take every caller's place") {
+  struct SlowStatus final : Service {
+    Json handle(const Json& request) override {
+      if (request.at("command") == "ready") return {{"ready", true}};
+      released.wait();
+      return to_status_json(status_after(1), false);
+    }
+    std::promise<void> release;
+    std::shared_future<void> released = release.get_future();
+  } service;
+  Endpoints endpoints(service);
+  std::promise<void> one_refused;
+  std::vector<std::jthread> scrapers;
+  for (int count = 0; count <= Endpoints::most_scrapes; ++count) {
+    scrapers.emplace_back([&] {
+      if (endpoints.get("/metrics").status == 503) one_refused.set_value();
+    });
+  }
+  one_refused.get_future().wait();
+  CHECK(endpoints.get("/healthz").status == 200);
+  CHECK(endpoints.get("/readyz").status == 200);
+  service.release.set_value();
 }
 
 TEST_CASE("a relay is healthy while it answers, and ready while it takes connections") {

@@ -273,9 +273,10 @@ TEST_CASE("bad YAML is explained") {
 }
 
 TEST_CASE("size, depth and expansion are bounded") {
-  const std::string largest = route_with({}) + repeated("#", max_file_size - route_with({}).size());
+  const std::string largest =
+      route_with({}) + std::string(max_file_size - route_with({}).size(), '#');
   CHECK(refusal(largest) == "accepted");
-  check_one_problem(largest + '#', "relay.yaml: ", "larger than 256KiB");
+  check_one_problem(largest + '#', "relay.yaml: ", "larger than 16MiB");
   check_one_problem("a: " + repeated("[", 5000) + repeated("]", 5000),
                     "relay.yaml:1: ", "16 levels");
 
@@ -289,7 +290,7 @@ TEST_CASE("size, depth and expansion are bounded") {
   }
   check_one_problem(laughs, "relay.yaml:", "with aliases expanded");
   check_one_problem(tower, "relay.yaml:", "16 levels");
-  check_one_problem("x-a: &a " + repeated("a", 9000) + "\nx-b: [" + repeated("*a ,", 99) + "]",
+  check_one_problem("x-a: &a " + repeated("a", 9000) + "\nx-b: [" + repeated("*a ,", 2000) + "]",
                     "relay.yaml:2: ", "with aliases expanded");
 }
 
