@@ -9,7 +9,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer"
 
-      # A keepalived standby does not listen, so this asks that some relay does.
+      # A standby that names a floating address does not listen, so this asks that some relay does.
       - alert: IbrelayRouteNotListening
         expr: max by (job, route) (ibrelay_route_listening unless ibrelay_route_removed == 1) == 0
         for: 1m

@@ -73,11 +73,7 @@ Json RelayService::status(const Json& request) {
                         request.value("connections", false));
 }
 
-Json RelayService::readiness() {
-  const std::string obstacle =
-      ask([this] { return std::string(relay_.status(false).ready ? "" : "draining"); });
-  return {{"ready", obstacle.empty()}, {"obstacle", obstacle}};
-}
+Json RelayService::readiness() { return readiness_in(status(Json::object())); }
 
 Json RelayService::start_progress() {
   const auto [started, running] = ask([this] {
