@@ -1,4 +1,4 @@
-#include "datapath/messages/lane_circuit.hpp"
+#include "datapath/messages/message_circuit.hpp"
 #include "engine_bench/load.hpp"
 #include "null_device/null_device.hpp"
 

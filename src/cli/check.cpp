@@ -6,7 +6,8 @@
 #include "cli/command.hpp"
 #include "cli/settings.hpp"
 #include "config/load.hpp"
-#include "control/status/capacity.hpp"
+#include "control/routing/capacity.hpp"
+#include "control/routing/route_kind.hpp"
 
 namespace ibrelay::cli {
 namespace {
@@ -28,13 +29,14 @@ void print_fit(const config::Route& route, Cost limits) {
   const Cost each = control::cost_per_client(route);
   const std::string cost =
       fmt::format("memory {}, memlock {}", rough_size(each.memory), rough_size(each.locked));
-  if (route.is_bridge()) {
-    fmt::print("# route {}: the bridge takes {}\n", route.name, cost);
+  if (!has_listener(route)) {
+    fmt::print("# route {}: the {} takes {}\n", route.name,
+               control::kind_of(route).wording().sessions, cost);
     return;
   }
   const control::Fit room = control::fit(route, limits);
   fmt::print("# route {}: {} {} fit{}, limited by {}; a client takes {}\n", route.name,
-             room.connections, route.datagrams ? "flows" : "connections",
+             room.connections, control::kind_of(route).wording().sessions,
              each.connections > 1 ? fmt::format(" ({} clients)", room.clients) : "",
              room.limited_by, cost);
 }
@@ -43,7 +45,7 @@ void print_fit(const config::Route& route, Cost limits) {
 bool print_needs(const config::Config& config, std::uint64_t clients, Cost limits) {
   Cost total;
   for (const config::Route& route : config.routes) {
-    total = total + control::cost_per_client(route) * (route.is_bridge() ? 1 : clients);
+    total = total + control::cost_per_client(route) * (has_listener(route) ? clients : 1);
     // Stopping here also keeps the sum from overflowing.
     if (total.locked > std::uint64_t{1} << 60)
       throw UsageError("--clients: no machine holds so many");

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "config/kind_settings.hpp"
 #include "ibrelay/address.hpp"
 #include "log/log.hpp"
 #include "protocols/protocol.hpp"
@@ -15,7 +16,8 @@ namespace ibrelay::config {
 
 using Duration = std::chrono::nanoseconds;
 
-/// Where a value was written, for messages. Moving a value does not change it, so all are equal.
+/// Where a value was written, for messages. Origins compare equal, so that moving a value within
+/// a file is no change.
 struct Origin {
   /// Empty for a flag.
   std::string file;
@@ -71,24 +73,33 @@ struct Subnet {
 
 enum class Balance : std::uint8_t { round_robin, least_connections, client_address };
 
+class RouteKind;
+
+/// One route. A setting that only one kind of route has is in `kind_settings`; those that several
+/// kinds share are here, and each kind says which of them it takes. See route_of().
 struct Route {
   std::string name;
+  const RouteKind* kind = nullptr;
+  /// The value of the key `protocol`.
+  std::string_view protocol;
+  KindSettings kind_settings;
+
   Endpoint listen;
   std::vector<Backend> backends;
   Balance balance = Balance::round_robin;
-
-  /// Null in messages mode.
-  const protocols::Protocol* adapter = nullptr;
-  protocols::Settings staging;
-  std::uint32_t max_message_size = 64 * 1024;
   std::uint32_t window = 64;
-
-  Duration rnr_delay = std::chrono::microseconds(60);
   Duration connect_timeout = std::chrono::seconds(15);
+  /// Absent: the client's.
+  std::optional<std::uint8_t> type_of_service;
+  std::optional<std::uint8_t> service_level;
+
+  // For reliable connections.
+  Duration rnr_delay = std::chrono::microseconds(60);
   Duration close_timeout = std::chrono::seconds(30);
   /// Absent: off.
   std::optional<Duration> keepalive = std::chrono::seconds(10);
-  std::optional<std::uint8_t> type_of_service;
+  /// Absent: by the path.
+  std::optional<Duration> ack_timeout;
 
   /// Absent: what memory allows.
   std::optional<std::uint32_t> max_connections;
@@ -99,23 +110,11 @@ struct Route {
   std::vector<Subnet> allow;
   std::vector<Subnet> deny;
 
-  /// Unreliable datagrams, with no adapter. The rest of these are for that protocol alone.
-  bool datagrams = false;
-  Duration idle_timeout = std::chrono::seconds(60);
-  bool translate_immediate = false;
   /// The path of a pcap file. Empty: off.
   std::string capture;
   std::uint64_t capture_size = std::uint64_t{64} << 20;
-  /// The relay's address on the fabric of `listen`. Present exactly when that is a multicast group.
-  std::optional<Endpoint> listen_source;
-  bool both_ways = false;
 
-  /// It joins two multicast groups: `listen`, and its one backend, which has a source.
-  [[nodiscard]] bool is_bridge() const { return listen_source.has_value(); }
-  [[nodiscard]] std::string_view protocol_name() const {
-    if (datagrams) return "datagrams";
-    return adapter != nullptr ? adapter->name : "messages";
-  }
+  [[nodiscard]] std::string_view protocol_name() const { return protocol; }
   bool operator==(const Route&) const = default;
 };
 

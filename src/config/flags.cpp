@@ -17,9 +17,7 @@ void add_flags(const Keys<Target>& keys, const std::string& section, std::vector
     std::ranges::replace(name, '_', '-');
     std::string help(info.help);
     if (!info.choices.empty()) help += ": " + info.expected;
-    // A staging limit is zero until a protocol sets it.
-    std::string usual = info.required ? "" : show(defaults).text;
-    if (usual == "0") usual.clear();
+    const std::string usual = info.required ? "" : show(defaults).text;
     flags.push_back({name, info.placeholder, help, usual, info.list, section, key, info.choices});
   }
 }

@@ -10,7 +10,7 @@
 #include <system_error>
 
 #include "config/flags.hpp"
-#include "config/key.hpp"
+#include "config/route_kind.hpp"
 #include "config/topology.hpp"
 #include "ibrelay/error.hpp"
 
@@ -107,8 +107,8 @@ void resolve_local_names(Config& config) {
   if (config.http) look_up_name(*config.http, AF_INET, problems);
   for (Route& route : config.routes) {
     look_up_name(route.listen, AF_UNSPEC, problems);
-    if (route.listen_source) {
-      look_up_name(*route.listen_source, family_of(route.listen), problems);
+    for (Endpoint* name : route.kind->local_names(route)) {
+      look_up_name(*name, family_of(route.listen), problems);
     }
     for (Backend& backend : route.backends) {
       if (backend.source) look_up_name(*backend.source, family_of(backend.endpoint), problems);

@@ -6,28 +6,11 @@
 #include <map>
 
 #include "config/addresses.hpp"
+#include "config/route_kind.hpp"
 #include "config/text.hpp"
 
 namespace ibrelay::config {
 namespace {
-
-std::string place_of(const Endpoint& endpoint) {
-  return fmt::format("{} on line {}", endpoint.to_string(), endpoint.origin.line);
-}
-
-void check_source(const Endpoint& source, const Endpoint& target, Problems& problems) {
-  const bool other_family = source.address && target.address
-                                ? source.address->family() != target.address->family()
-                                : is_gid(source) != is_gid(target);
-  if (is_wildcard(source) || is_loopback(source) || is_multicast(source)) {
-    problems.add(source.origin,
-                 fmt::format("{} is not the address of an RDMA port; give one", source.host));
-  } else if (other_family && !target.host.empty()) {
-    problems.add(source.origin,
-                 fmt::format("{} cannot reach {}; give a source of the same address family",
-                             source.host, target.host));
-  }
-}
 
 void check_listener(const Route& route, Problems& problems) {
   const Endpoint& listen = route.listen;
@@ -36,13 +19,12 @@ void check_listener(const Route& route, Problems& problems) {
                  fmt::format("{} is a loopback address, which rdma_cm opens to every RDMA port; "
                              "give a port's address, or 0.0.0.0 if you mean all",
                              listen.host));
-  } else if (is_multicast(listen) && (!route.datagrams || listen.port != 0)) {
+  } else if (is_multicast(listen) && (has_listener(route) || listen.port != 0)) {
     problems.add(listen.origin,
                  fmt::format("{} is a multicast group; give an RDMA port's address, or bridge the "
                              "group by its number with protocol datagrams",
                              listen.host));
   }
-  if (route.listen_source) check_source(*route.listen_source, listen, problems);
 }
 
 void check_backend(const Route& route, const Backend& backend, Problems& problems) {
@@ -58,38 +40,7 @@ void check_backend(const Route& route, const Backend& backend, Problems& problem
   if (backend.source) check_source(*backend.source, target, problems);
 }
 
-/// Two bridges that met in one group on one fabric would pass each other's traffic round.
-void check_bridges(const std::vector<Route>& routes, Problems& problems) {
-  std::vector<std::pair<const Endpoint*, const Endpoint*>> joined;
-  for (const Route& route : routes) {
-    if (!route.listen_source || route.backends.empty()) continue;
-    const Backend& far = route.backends.front();
-    if (!far.source) continue;
-    if (same_host(*route.listen_source, *far.source)) {
-      problems.add(far.source->origin,
-                   "is the same as listen_source; give this machine's address on the other fabric");
-      continue;
-    }
-    for (const auto& side : {std::pair{&route.listen, &*route.listen_source},
-                             std::pair{&far.endpoint, &*far.source}}) {
-      // A group that could not be read has been reported already.
-      if (side.first->host.empty()) continue;
-      const auto rival = std::ranges::find_if(joined, [&](const auto& other) {
-        return same_host(*side.first, *other.first) && same_host(*side.second, *other.second);
-      });
-      if (rival != joined.end()) {
-        problems.add(side.first->origin,
-                     fmt::format("clashes with {}, which is also joined from {}; keep one bridge, "
-                                 "with both_ways if needed",
-                                 place_of(*rival->first), side.second->host));
-      }
-      joined.push_back(side);
-    }
-  }
-}
-
-/// Datagrams have ports of their own.
-using Port = std::pair<bool, std::uint16_t>;
+using Port = std::pair<std::optional<PortSpace>, std::uint16_t>;
 /// The routes that listen on each port, by their index.
 using Listeners = std::multimap<Port, std::size_t>;
 
@@ -97,7 +48,7 @@ using Listeners = std::multimap<Port, std::size_t>;
 bool add_listener(const std::vector<Route>& routes, std::size_t index, Listeners& listeners,
                   Problems& problems) {
   const Endpoint& listen = routes[index].listen;
-  const Port port{routes[index].datagrams, listen.port};
+  const Port port{routes[index].kind->port_space(), listen.port};
   const auto [first, last] = listeners.equal_range(port);
   for (auto entry = first; entry != last; ++entry) {
     const Endpoint& other = routes[entry->second].listen;
@@ -144,7 +95,7 @@ class LoopFinder {
     if (states_[index] != State::unseen) return;
     states_[index] = State::on_path;
     for (const Backend& backend : routes_[index].backends) {
-      const auto next = route_at(backend.endpoint, routes_[index].datagrams);
+      const auto next = route_at(backend.endpoint, routes_[index].kind->port_space());
       if (!next) continue;
       if (states_[*next] == State::on_path) report(backend.endpoint, *next == index);
       visit(*next);
@@ -160,8 +111,9 @@ class LoopFinder {
            (target.address && std::ranges::count(own_addresses_, target.address->with_port(0)) > 0);
   }
 
-  [[nodiscard]] std::optional<std::size_t> route_at(const Endpoint& target, bool datagrams) const {
-    const auto [first, last] = listeners_.equal_range({datagrams, target.port});
+  [[nodiscard]] std::optional<std::size_t> route_at(const Endpoint& target,
+                                                    std::optional<PortSpace> space) const {
+    const auto [first, last] = listeners_.equal_range({space, target.port});
     for (auto entry = first; entry != last; ++entry) {
       const Endpoint& listen = routes_[entry->second].listen;
       if (is_wildcard(listen) ? is_own(target) : same_host(listen, target)) return entry->second;
@@ -186,13 +138,37 @@ class LoopFinder {
 
 }  // namespace
 
+std::string place_of(const Endpoint& endpoint) {
+  return fmt::format("{} on line {}", endpoint.to_string(), endpoint.origin.line);
+}
+
+void check_source(const Endpoint& source, const Endpoint& target, Problems& problems) {
+  const bool other_family = source.address && target.address
+                                ? source.address->family() != target.address->family()
+                                : is_gid(source) != is_gid(target);
+  if (is_wildcard(source) || is_loopback(source) || is_multicast(source)) {
+    problems.add(source.origin,
+                 fmt::format("{} is not the address of an RDMA port; give one", source.host));
+  } else if (other_family && !target.host.empty()) {
+    problems.add(source.origin,
+                 fmt::format("{} cannot reach {}; give a source of the same address family",
+                             source.host, target.host));
+  }
+}
+
 void check_topology(const Config& config, std::span<const Address> own_addresses,
                     Problems& problems) {
   for (const Route& route : config.routes) {
     check_listener(route, problems);
     for (const Backend& backend : route.backends) check_backend(route, backend, problems);
   }
-  check_bridges(config.routes, problems);
+  for (const RouteKind* kind : route_kinds()) {
+    std::vector<const Route*> routes;
+    for (const Route& route : config.routes) {
+      if (route.kind == kind) routes.push_back(&route);
+    }
+    kind->check_addresses(routes, problems);
+  }
   LoopFinder finder(config.routes, check_clashes(config.routes, problems), own_addresses, problems);
   for (std::size_t index = 0; index < config.routes.size(); ++index) finder.visit(index);
 }

@@ -14,7 +14,8 @@ void require_existing(const DrainTarget& target, const Routes& routes) {
   for (const auto& route : routes.all()) {
     route_names.insert(route->settings->name);
     if (!DrainTarget{target.route}.covers(*route, nullptr)) continue;
-    for (const auto& backend : route->backends) backend_names.insert(backend->settings.name);
+    for (const auto& backend : route->visible_backends())
+      backend_names.insert(backend->settings.name);
   }
   const auto require = [](std::string_view kind, const std::string& name, const auto& names) {
     if (name.empty() || names.contains(name)) return;
@@ -23,6 +24,10 @@ void require_existing(const DrainTarget& target, const Routes& routes) {
   };
   require("route", target.route, route_names);
   require("backend", target.backend, backend_names);
+}
+
+auto turn_of(const Session& session) {
+  return std::tuple(session.client_host(), session.settings().name, session.group_id());
 }
 
 bool is_within(const DrainTarget& inner, const DrainTarget& outer) {
@@ -34,40 +39,62 @@ bool is_within(const DrainTarget& inner, const DrainTarget& outer) {
 
 void Drains::drain(const DrainTarget& target, std::optional<os::Duration> deadline) {
   mark(target, true);
-  if (!deadline) return;
-  const auto schedule =
-      schedules_.emplace(schedules_.end(), target, timers_.now() + *deadline, timers_);
-  std::set<Address> clients;
-  sessions_.for_each([&](const Session& session) {
-    if (target.covers(session.route(), session.backend())) clients.insert(session.client_host());
-  });
-  schedule->clients.assign(clients.begin(), clients.end());
-  close_next_client(schedule);
+  if (deadline) close_within(target, *deadline, {Reason::drained});
 }
 
-void Drains::close_next_client(std::list<Schedule>::iterator schedule) {
-  const auto turns = static_cast<std::int64_t>(std::max<std::size_t>(schedule->clients.size(), 1));
+void Drains::close_within(const DrainTarget& target, os::Duration deadline, const Ending& ending) {
+  const auto schedule = schedules_.emplace(schedules_.end(), timers_);
+  schedule->target = target;
+  schedule->deadline = timers_.now() + deadline;
+  schedule->ending = ending;
+  schedule->turns = plan_turns(target);
+  await_next_turn(schedule);
+}
+
+std::deque<Drains::Turn> Drains::plan_turns(const DrainTarget& target) const {
+  std::map<Address, std::set<Turn>> by_host;
+  sessions_.for_each([&](const Session& session) {
+    if (!target.covers(session.route(), session.backend())) return;
+    by_host[session.client_host()].insert(turn_of(session));
+  });
+  // Each host's turns are spaced evenly from 0 to 1, at an offset of its own.
+  std::multimap<double, Turn> by_place;
+  for (double rank = 0; const auto& [host, turns] : by_host) {
+    double place = rank++ / static_cast<double>(by_host.size());
+    for (const Turn& turn : turns)
+      by_place.emplace(place++ / static_cast<double>(turns.size()), turn);
+  }
+  std::deque<Turn> ordered;
+  for (const auto& [place, turn] : by_place) ordered.push_back(turn);
+  return ordered;
+}
+
+void Drains::await_next_turn(std::list<Schedule>::iterator schedule) {
+  const auto turns = static_cast<std::int64_t>(std::max<std::size_t>(schedule->turns.size(), 1));
   schedule->timer.after((schedule->deadline - timers_.now()) / turns, [this, schedule] {
-    // The last turn also takes any that were still choosing a backend when the drain began.
-    const bool last = schedule->clients.size() <= 1;
+    // The last turn also takes any that were still choosing a backend when the turns were planned.
+    const bool last = schedule->turns.size() <= 1;
     sessions_.for_each([&](Session& session) {
       if (schedule->target.covers(session.route(), session.backend()) &&
-          (last || session.client_host() == schedule->clients.back())) {
-        session.end({Reason::drained});
+          (last || turn_of(session) == schedule->turns.front())) {
+        session.end(schedule->ending);
       }
     });
     if (last) {
       schedules_.erase(schedule);
     } else {
-      schedule->clients.pop_back();
-      close_next_client(schedule);
+      schedule->turns.pop_front();
+      await_next_turn(schedule);
     }
   });
 }
 
 void Drains::resume(const DrainTarget& target) {
   mark(target, false);
-  schedules_.remove_if([&](const Schedule& each) { return is_within(each.target, target); });
+  // An upgrade's deadline is no drain, and stands.
+  schedules_.remove_if([&](const Schedule& each) {
+    return each.ending.reason == Reason::drained && is_within(each.target, target);
+  });
 }
 
 void Drains::mark(const DrainTarget& target, bool draining) {
@@ -78,7 +105,7 @@ void Drains::mark(const DrainTarget& target, bool draining) {
     if (target.covers(*route, nullptr) && (!draining || !target.route.empty())) {
       route->draining = draining;
     }
-    for (const auto& backend : route->backends) {
+    for (const auto& backend : route->visible_backends()) {
       if (target.covers(*route, backend.get()) && (!draining || !whole_routes)) {
         backend->draining = draining;
       }

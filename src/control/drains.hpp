@@ -1,8 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <list>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include "control/session/sessions.hpp"
 
@@ -25,26 +27,33 @@ class Drains {
   Drains(os::Timers& timers, const Routes& routes, Admission& admission, const Sessions& sessions)
       : timers_(timers), routes_(routes), admission_(admission), sessions_(sessions) {}
 
-  /// With a deadline, closes one client's connections at a time, evenly until then. Both throw
-  /// std::invalid_argument, naming the choices, if there is no such route or backend.
+  /// With a deadline, also calls close_within(). Throws std::invalid_argument, naming the choices,
+  /// if there is no such route or backend, as resume() does.
   void drain(const DrainTarget& target, std::optional<os::Duration> deadline);
+  /// Closes the target's sessions in turns, evenly until the deadline. A turn takes one NVMe
+  /// controller, or what one client has on one route, and a host's turns are far apart, so that a
+  /// multipath host keeps a path.
+  void close_within(const DrainTarget& target, os::Duration deadline, const Ending& ending);
   /// Also undoes every narrower drain within the target.
   void resume(const DrainTarget& target);
   [[nodiscard]] std::uint64_t remaining(const DrainTarget& target) const;
 
  private:
+  /// The client's address, the route and the group of the sessions that close together.
+  using Turn = std::tuple<Address, std::string, std::uint64_t>;
   struct Schedule {
-    Schedule(DrainTarget its_target, os::TimePoint its_deadline, os::Timers& timers)
-        : target(std::move(its_target)), deadline(its_deadline), timer(timers) {}
+    explicit Schedule(os::Timers& timers) : timer(timers) {}
 
     DrainTarget target;
     os::TimePoint deadline;
-    std::vector<Address> clients;
+    Ending ending;
+    std::deque<Turn> turns;
     os::Timer timer;
   };
 
   void mark(const DrainTarget& target, bool draining);
-  void close_next_client(std::list<Schedule>::iterator schedule);
+  [[nodiscard]] std::deque<Turn> plan_turns(const DrainTarget& target) const;
+  void await_next_turn(std::list<Schedule>::iterator schedule);
 
   os::Timers& timers_;
   const Routes& routes_;

@@ -4,8 +4,14 @@
 
 #include <stdexcept>
 
+#include "control/readiness.hpp"
+#include "control/route_ports.hpp"
+
 namespace ibrelay::control {
 namespace {
+
+/// How long the start waits for backends' paths. Clients are served meanwhile.
+constexpr auto start_patience = std::chrono::milliseconds(1600);
 
 config::Config require_room(config::Config config, const os::Host& host) {
   const std::string shortage = explain_shortage(config, host);
@@ -16,7 +22,7 @@ config::Config require_room(config::Config config, const os::Host& host) {
 std::set<cm::ListenPoint> listen_points(const config::Config& config) {
   std::set<cm::ListenPoint> points;
   for (const config::Route& route : config.routes) {
-    if (!route.is_bridge()) points.insert(listen_point(route));
+    if (has_listener(route)) points.insert(listen_point(route));
   }
   return points;
 }
@@ -48,13 +54,17 @@ Relay::Relay(config::Config config, Environment environment)
       memory_helper_("memory", watches_, environment_.launch),
       file_helper_("files", watches_, environment_.launch),
       names_(timers_, watches_, journal_, environment_.launch),
-      services_{timers_,  environment_.log, journal_,       environment_.cm,
-                devices_, workers_,         memory_helper_, environment_.first_own_number},
+      services_{timers_,         environment_.log, journal_,
+                environment_.cm, devices_,         workers_,
+                memory_helper_,  quarantine_,      environment_.first_own_number},
       routes_(names_, file_helper_, environment_.log),
       admission_(routes_, limits_of(config_, environment_.host)),
+      quarantine_(timers_),
       sessions_(services_, routes_, admission_),
       listeners_(services_),
       drains_(timers_, routes_, admission_, sessions_),
+      paths_(services_, routes_),
+      start_deadline_(timers_),
       retire_deadline_(timers_),
       stop_deadline_(timers_) {
   // Every turn reads the connection manager's events, so its descriptor need only wake the loop.
@@ -62,7 +72,8 @@ Relay::Relay(config::Config config, Environment environment)
   watches_.add(posted_wakeup_.fd(), [this] { run_posted(); });
   routes_.configure(config_.routes);
   listeners_.keep(listen_points(config_));
-  survey_.emplace(services_, routes_);
+  paths_.check();
+  start_deadline_.after(start_patience, [] {});
 }
 
 Relay::~Relay() {
@@ -78,9 +89,9 @@ os::TimePoint Relay::turn(const os::Clock& /*clock*/) {
   const bool more_events = read_cm_events();
   timers_.fire();
   sessions_.tidy();
-  if (phase_ < Phase::retiring) sessions_.keep_bridges();
+  if (phase_ < Phase::retiring) sessions_.keep_standing_sessions();
   if (phase_ == Phase::starting) advance_start();
-  if (phase_ == Phase::retiring && sessions_.empty()) stop();
+  if (phase_ == Phase::retiring && sessions_.empty() && quarantine_.empty()) stop();
   if (phase_ == Phase::stopping) advance_stop();
   return more_events ? os::at_once : std::min(timers_.due(), environment_.cm.due());
 }
@@ -122,7 +133,7 @@ void Relay::on(const cm::Event& event) {
   } else if (std::holds_alternative<cm::Closed>(event)) {
     --services_.closing_legs;
   } else if (const std::optional<cm::LegId> leg = cm::leg_of(event)) {
-    if (survey_ && survey_->on(event)) return;
+    if (paths_.on(event)) return;
     if (Session* session = sessions_.find(leg->connection)) session->on(event);
   } else if (const auto* removed = std::get_if<cm::DeviceRemoved>(&event)) {
     environment_.log.warning("device removed", {{"device", removed->device.str()}});
@@ -152,8 +163,12 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
       }
       break;
     // Retries carry a connection over a short outage, and probes end it after a long one.
-    case IBV_EVENT_PORT_ERR: journal_.warning("port down", {{"port", port()}}); break;
-    case IBV_EVENT_PORT_ACTIVE: journal_.warning("port up", {{"port", port()}}); break;
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_PORT_ACTIVE:
+      journal_.warning(event.event_type == IBV_EVENT_PORT_ERR ? "port down" : "port up",
+                       {{"port", port()}});
+      paths_.doubt_all();
+      break;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
       environment_.log.error(
@@ -166,30 +181,39 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
 
 void Relay::lose_device(const std::string& device) {
   sessions_.for_each([&](Session& session) { session.lose_device(device); });
+  quarantine_.release_device(device);
   devices_.forget(device);
+  paths_.doubt_all();
 }
 
 bool Relay::all_routes_up() const {
   return listeners_.all_up() && std::ranges::all_of(routes_.all(), [](const auto& route) {
-           return route->removed || route->bridging || !route->settings->is_bridge();
+           return route->removed || route->standing.is_open || has_listener(*route->settings);
          });
 }
 
 void Relay::advance_start() {
-  const bool surveyed = survey_->advance();
   if (const auto why = listeners_.hopeless(); why && !reload_) return fail(*why);
-  if (survey_->hopeless) return fail(*survey_->hopeless);
-  has_started_ |= surveyed && listeners_.all_answered();
-  if (!surveyed || !all_routes_up()) return;
+  if (const auto& why = paths_.hopeless()) return fail(*why);
+  if (!has_started_) {
+    // A name may have been resolved since the last turn.
+    paths_.check_untried();
+    if ((start_deadline_.is_set() && !paths_.all_tried()) || !listeners_.all_answered()) return;
+    std::string objection = check_devices(config_.routes, routes_, listeners_, devices_);
+    if (!objection.empty()) return fail(std::move(objection));
+    has_started_ = true;
+  }
+  if (!all_routes_up()) return;
 
+  std::optional<std::vector<PortName>> every_port;
   for (const auto& [point, listener] : listeners_.all()) {
-    const bool wildcard = listener.port.number == 0;
-    for (const PortName& port :
-         wildcard ? Devices::all_ports() : std::vector{name_of(listener.port)}) {
-      workers_.start(port);
+    if (listener.port.number != 0) {
+      workers_.start(name_of(listener.port));
+    } else if (!every_port) {
+      every_port = usable_ports(devices_);
+      for (const PortName& port : *every_port) workers_.start(port);
     }
   }
-  survey_.reset();
   phase_ = Phase::running;
   announce();
 }
@@ -243,11 +267,15 @@ void Relay::advance_reload() {
   reload_.reset();
   ReloadResult result{listeners_.hopeless().value_or("")};
   if (result.error.empty()) {
+    result.error = check_devices(reload.config.routes, routes_, listeners_, devices_);
+  }
+  if (result.error.empty()) {
     result.needs_restart = keep_fixed_settings(reload.config, config_);
     config_ = std::move(reload.config);
     environment_.log.configure(config_.log);
     admission_.set_limits(limits_of(config_, environment_.host));
     routes_.configure(config_.routes);
+    if (phase_ < Phase::retiring) paths_.check_untried();
   }
   listeners_.keep(listen_points(config_));
   reload.done(std::move(result));
@@ -260,16 +288,24 @@ bool Relay::close(std::uint64_t id) {
 }
 
 void Relay::retire(const cm::Superseded& farewell) {
+  if (farewell.deadline) close_within(*farewell.deadline);
   if (phase_ >= Phase::retiring) return;
   phase_ = Phase::retiring;
   superseded_ = true;
   listeners_.keep({});
+  paths_.stop();
   workers_.step_aside();
   sessions_.for_each([](Session& session) {
-    if (session.settings().is_bridge())
-      session.end({Reason::stopped, "a new engine has taken over"});
+    if (has_listener(session.settings())) return;
+    session.end({Reason::stopped, "a new engine has taken over"});
   });
-  if (farewell.deadline) retire_deadline_.after(*farewell.deadline, [this] { stop(); });
+}
+
+void Relay::close_within(os::Duration deadline) {
+  if (timers_.now() + deadline >= retire_at_) return;
+  retire_at_ = timers_.now() + deadline;
+  drains_.close_within({}, deadline, {Reason::stopped});
+  retire_deadline_.at(retire_at_, [this] { stop(); });
 }
 
 void Relay::stop() {
@@ -277,6 +313,7 @@ void Relay::stop() {
   phase_ = Phase::stopping;
   if (reload_) std::exchange(reload_, std::nullopt)->done({"the relay is stopping"});
   listeners_.keep({});
+  paths_.stop();
   sessions_.for_each([](Session& session) { session.end({Reason::stopped}); });
   stop_deadline_.after(config_.stop_timeout, [this] {
     sessions_.for_each([](Session& session) {
@@ -291,6 +328,7 @@ void Relay::advance_stop() {
   const bool out_of_time = !stop_deadline_.is_set();
   const bool settled = services_.closing_legs == 0 && file_helper_.is_idle();
   if (!sessions_.empty() || !(settled || out_of_time)) return;
+  quarantine_.clear();
   phase_ = Phase::stopped;
   if (!failure_ && !superseded_) environment_.log.info("stopped");
 }
@@ -300,14 +338,25 @@ void Relay::fail(std::string why) {
   stop();
 }
 
+std::string Relay::obstacle() const {
+  if (phase_ >= Phase::stopping) return "it is stopping";
+  if (phase_ == Phase::retiring) return "a new engine has taken over";
+  if (admission_.draining) return "it is drained";
+  if (!has_started_) return "it is starting";
+  std::string obstacle = Readiness{listeners_, devices_, timers_.now()}.of(routes_);
+  return obstacle.empty() && phase_ == Phase::starting ? "it is starting" : obstacle;
+}
+
 Status Relay::status(bool with_connections) const {
-  Status status{.ready = phase_ == Phase::running && all_routes_up() && !admission_.draining,
-                .draining = admission_.draining,
+  const Readiness readiness{listeners_, devices_, timers_.now()};
+  Status status{.draining = admission_.draining,
                 .stopping = phase_ >= Phase::stopping,
                 .uptime = timers_.now() - started_,
                 .limits = admission_.limits(),
                 .used = admission_.used(),
-                .workers = workers_.status()};
+                .workers = workers_.status(),
+                .obstacle = obstacle()};
+  status.ready = status.obstacle.empty();
   std::map<const Route*, Totals> open_totals;
   sessions_.for_each([&](const Session& session) {
     open_totals[&session.route()] += session.totals();
@@ -316,6 +365,7 @@ Status Relay::status(bool with_connections) const {
   for (const auto& route : routes_.all()) {
     RouteStatus& entry = status.routes.emplace_back(status_of(*route, admission_.limits()));
     entry.totals += open_totals[route.get()];
+    entry.obstacle = readiness.of(*route).text;
     const auto listener = listeners_.all().find(listen_point(*route->settings));
     if (route->removed || listener == listeners_.all().end()) continue;
     entry.listening = listener->second.up;

@@ -6,7 +6,8 @@
 
 #include "control/drains.hpp"
 #include "control/listeners.hpp"
-#include "control/survey.hpp"
+#include "control/paths.hpp"
+#include "control/session/quarantine.hpp"
 
 namespace ibrelay::control {
 
@@ -54,16 +55,22 @@ class Relay final : public os::Loop {
   bool close(std::uint64_t id);
   /// Stops listening, and closes every connection in order within stop_timeout.
   void stop();
+  /// Closes every connection in turns until the deadline, and then stops. Of two deadlines, the
+  /// earlier stands.
+  void close_within(os::Duration deadline);
   /// Says how much of memory_limit other engines hold.
   void share_memory(std::uint64_t held_elsewhere) {
     admission_.memory_held_elsewhere = held_elsewhere;
   }
 
   [[nodiscard]] Status status(bool with_connections) const;
+  /// Why a new client would not be served. Empty if the relay is ready. Far cheaper than status().
+  [[nodiscard]] std::string obstacle() const;
   [[nodiscard]] Phase phase() const { return phase_; }
-  /// It has tried every listener and backend, though it may still wait for an address.
+  /// Whether the relay has tried every listener and backend, though it may still wait for an
+  /// address.
   [[nodiscard]] bool has_started() const { return has_started_; }
-  /// Why it stopped by itself, if it did.
+  /// Why the relay stopped by itself, if it did.
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
 
  private:
@@ -98,7 +105,8 @@ class Relay final : public os::Loop {
   os::Timers timers_;
   os::Watches watches_;
   Journal journal_;
-  Devices devices_;
+  /// Mutable because it caches the ports' states.
+  mutable Devices devices_;
   Workers workers_;
   os::Helper memory_helper_;
   os::Helper file_helper_;
@@ -106,12 +114,15 @@ class Relay final : public os::Loop {
   Services services_;
   Routes routes_;
   Admission admission_;
+  Quarantine quarantine_;
   Sessions sessions_;
   Listeners listeners_;
   Drains drains_;
+  Paths paths_;
 
-  std::optional<Survey> survey_;
   std::optional<Reload> reload_;
+  os::Timer start_deadline_;
+  os::TimePoint retire_at_ = os::never;
   os::Timer retire_deadline_;
   os::Timer stop_deadline_;
 

@@ -21,6 +21,26 @@ void Circuit::dismantle() {
   credits_.clear();
 }
 
+void Circuit::free_memory() {
+  regions_.clear();
+  pages_ = {};
+}
+
+void Circuit::release_device(const std::string& device) {
+  const auto is_on_it = [&](Side side) {
+    return ends_[side].device && ends_[side].device->name == device;
+  };
+  for (const Side side : both_sides) {
+    if (is_on_it(side)) qps_[side] = {};
+  }
+  credits_.remove_if([&](const CqCredit& credit) { return credit.cq()->device->name == device; });
+  for (const Side side : both_sides) {
+    if (!is_on_it(side)) continue;
+    domains_[side] = {};
+    ends_[side].device = nullptr;
+  }
+}
+
 const ProtectionDomain& Circuit::domain(Side side) const {
   return domains_[side] ? domains_[side] : domains_.client;
 }

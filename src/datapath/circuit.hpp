@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "datapath/drops.hpp"
+#include "datapath/footprint.hpp"
 #include "datapath/worker_handle.hpp"
 #include "ibrelay/cm.hpp"
 #include "os/pages.hpp"
@@ -16,13 +17,6 @@ struct End {
   WorkerHandle* handle = nullptr;
   /// Takes a new QP to INIT, where it can be given receives.
   QpTransition init;
-};
-
-/// What a circuit will take, for admission to count before any of it exists.
-struct Footprint {
-  std::uint64_t buffer_bytes = 0;
-  /// Entries in its four work queues. Each also has one in a CQ.
-  std::uint64_t work_requests = 0;
 };
 
 /// All that the data path holds for one connection: memory, two QPs and the tasks that use them.
@@ -46,6 +40,11 @@ class Circuit {
   void cut() const;
   /// Destroys the tasks and QPs, and returns their completions.
   virtual void dismantle();
+  /// In place of dismantle(), for a circuit whose QPs must outlive its tasks and memory.
+  void destroy_tasks() { tasks_.clear(); }
+  void free_memory();
+  /// After free_memory(): lets go of all that the circuit holds on this device.
+  void release_device(const std::string& device);
 
   /// The connection that owns a QP which a device event names.
   static std::uint64_t connection_of(const ibv_qp* qp) {
@@ -63,11 +62,6 @@ class Circuit {
   [[nodiscard]] const End& end(Side side) const { return ends_[side]; }
 
  protected:
-  struct Depths {
-    std::uint32_t send;
-    std::uint32_t receive;
-  };
-
   [[nodiscard]] std::uint64_t connection() const { return connection_; }
   [[nodiscard]] const ProtectionDomain& domain(Side side) const;
 

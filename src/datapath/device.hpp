@@ -16,6 +16,14 @@ struct Device {
         limits(context.query_device()),
         numa_node(os::numa_node_of_device(device_name)) {}
 
+  /// iWARP has no immediate data, no RNR retry and no datagrams, and the relay needs all three.
+  [[nodiscard]] bool is_iwarp() const {
+    return context->device->transport_type == IBV_TRANSPORT_IWARP;
+  }
+  /// Broadcom's provider locks both of a QP's CQs, in an order that differs between polling and
+  /// destroying. A QP there must have one CQ, or two threads can deadlock.
+  [[nodiscard]] bool locks_both_cqs() const { return limits.vendor_id == 0x14e4; }
+
   std::string name;
   Context context;
   ibv_device_attr limits;

@@ -1,16 +1,13 @@
 #include "datapath/two_lane_circuit.hpp"
 
+#include "os/assert.hpp"
+
 namespace ibrelay::datapath {
-namespace {
-
-/// Every slot may be in flight, behind one probe.
-std::uint32_t lane_send_depth(std::uint32_t window) { return window + 1; }
-
-}  // namespace
 
 Footprint TwoLaneCircuit::footprint(Shape shape) {
+  const Depths depths = depths_for(shape.window);
   return {2 * page_bytes(lay_out_slots(nullptr, shape.window, shape.slot_size)),
-          2 * std::uint64_t{shape.window + lane_send_depth(shape.window)}};
+          2 * std::uint64_t{depths.send + depths.receive}};
 }
 
 void TwoLaneCircuit::allocate() {
@@ -27,11 +24,19 @@ void TwoLaneCircuit::allocate() {
 
 TwoLaneCircuit::Wiring TwoLaneCircuit::wire(ibv_qp_type type) {
   // A flush completes even unsignalled sends, so every request needs room.
-  const Depths depths{lane_send_depth(shape_.window), shape_.window};
+  const Depths depths = depths_for(shape_.window);
   Wiring wiring{.slots = slots_};
+  const bool one_cq_for_each_qp =
+      end(Side::client).device->locks_both_cqs() || end(Side::server).device->locks_both_cqs();
   for (const Side from : both_sides) {
-    wiring.cqs[from] = {reserve(from, from, depths.receive),
-                        reserve(from, opposite(from), depths.send)};
+    if (one_cq_for_each_qp) {
+      IBRELAY_ASSERT(end(Side::client).handle == end(Side::server).handle);
+      wiring.cqs[from][0] = wiring.cqs[opposite(from)][1] =
+          reserve(from, from, depths.receive + depths.send);
+    } else {
+      wiring.cqs[from] = {reserve(from, from, depths.receive),
+                          reserve(from, opposite(from), depths.send)};
+    }
   }
   for (const Side side : both_sides) {
     wiring.legs[side] =

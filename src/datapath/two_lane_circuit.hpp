@@ -15,6 +15,8 @@ class TwoLaneCircuit : public Circuit {
   TwoLaneCircuit(std::uint64_t connection, PerSide<End> ends, Shape shape)
       : Circuit(connection, std::move(ends)), shape_(shape) {}
 
+  /// Every slot may be in flight, behind one probe.
+  static Depths depths_for(std::uint32_t window) { return {window + 1, window}; }
   static Footprint footprint(Shape shape);
 
   void allocate() override;

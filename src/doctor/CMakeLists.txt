@@ -1,1 +1,1 @@
-ibrelay_part(doctor ibrelay_config ibrelay_os)
+ibrelay_part(doctor ibrelay_control)

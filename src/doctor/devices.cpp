@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "control/ports/device_limits.hpp"
 #include "doctor/checks.hpp"
 #include "os/sysfs.hpp"
 
@@ -59,7 +60,11 @@ void check_pcie(const std::filesystem::path& slot, const std::string& device, Re
 
 void check_device(const Machine& machine, const std::string& device, Report& report) {
   const auto slot = machine.root / "sys/class/infiniband" / device / "device";
-  if (check_node(machine, device, verbs_node_of(machine, device), "ib_uverbs", report)) {
+  // Node type 4 is an RNIC. A spare one harms nothing, and a route that needs it is a problem.
+  if (os::read_line(slot.parent_path() / "node_type").starts_with("4:")) {
+    report.warning(device, control::iwarp_refusal(device),
+                   "rdma link  # and give routes the addresses of other devices");
+  } else if (check_node(machine, device, verbs_node_of(machine, device), "ib_uverbs", report)) {
     if (std::ranges::count(machine.verbs_devices, device) == 0) {
       report.problem(device, "libibverbs has no driver for it",
                      "sudo apt install ibverbs-providers");

@@ -2,6 +2,7 @@
 
 #include "config/units.hpp"
 #include "doctor/checks.hpp"
+#include "kinds/messages/settings.hpp"
 #include "os/sysfs.hpp"
 
 namespace ibrelay::doctor {
@@ -16,7 +17,8 @@ void check_memlock(const os::Host& host, Report& report) {
   }
   // Two lanes, each registered on two devices.
   const config::Route usual;
-  const std::uint64_t per_connection = std::uint64_t{4} * usual.window * usual.max_message_size;
+  const std::uint64_t per_connection =
+      std::uint64_t{4} * usual.window * kinds::messages::Settings().max_message_size;
   const std::uint64_t fit = *host.memlock / per_connection;
   const std::string text = fmt::format(
       "{} for this user, which holds at most {} connections of the default size, at {} each",

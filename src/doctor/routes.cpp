@@ -4,6 +4,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "control/routing/device_checks.hpp"
+#include "control/routing/route_kind.hpp"
 #include "doctor/checks.hpp"
 #include "ibrelay/cm.hpp"
 #include "ibrelay/error.hpp"
@@ -46,7 +48,19 @@ void report_bind_failure(const std::string& subject, const Address& address, con
 }
 
 rdma_port_space space_of(const config::Route& route) {
-  return route.datagrams ? RDMA_PS_UDP : RDMA_PS_TCP;
+  return route.kind->port_space() == config::PortSpace::reliable ? RDMA_PS_TCP : RDMA_PS_UDP;
+}
+
+/// Asks the device of a bound id, if it has one, whether it can carry the route.
+void check_device_of(const CmId& id, const std::string& subject, const config::Route& route,
+                     Report& report) {
+  if (id->verbs == nullptr) return;
+  const datapath::Device device(ibv_get_device_name(id->verbs->device));
+  const std::string objection = control::DeviceChecks().objection(device, route);
+  if (objection.empty()) return;
+  report.problem(
+      subject, objection,
+      fmt::format("ibv_devinfo -v -d {}  # shows its transport and limits", device.name));
 }
 
 void check_listen(const std::string& subject, const config::Route& route,
@@ -57,6 +71,7 @@ void check_listen(const std::string& subject, const config::Route& route,
   try {
     id.bind(address.in_port_space(space_of(route)));
     report.ok(subject, fmt::format("can listen on {}, on {}", endpoint.to_string(), port_of(id)));
+    check_device_of(id, subject, route, report);
   } catch (const Error& error) {
     report_bind_failure(subject, address, error, report);
   }
@@ -71,8 +86,10 @@ void await_event(const EventChannel& channel, rdma_cm_event_type expected, std::
   if (event->get()->event != expected) throw Error(call, std::abs(event->get()->status));
 }
 
-/// Returns the way there, in words.
-std::string find_path(rdma_port_space space, const Address& source, const Address& target) {
+/// Reports the path to `target`. Throws Error if there is none.
+void check_path(const std::string& subject, const config::Route& route, const Address& source,
+                const Address& target, Report& report) {
+  const rdma_port_space space = space_of(route);
   const EventChannel channel;
   const CmId id(channel, space);
   id.resolve_address(source.with_partition_of(target).in_port_space(space),
@@ -80,7 +97,9 @@ std::string find_path(rdma_port_space space, const Address& source, const Addres
   await_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED, "rdma_resolve_addr");
   id.resolve_route(resolve_timeout);
   await_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED, "rdma_resolve_route");
-  return fmt::format("from {} on {}", id.local_address().host(), port_of(id));
+  report.ok(subject, fmt::format("has a path to {}, from {} on {}", target.to_string(),
+                                 id.local_address().host(), port_of(id)));
+  check_device_of(id, subject, route, report);
 }
 
 void report_no_path(const std::string& subject, const Address& source, const Address& target,
@@ -117,9 +136,7 @@ void check_backend(const std::string& subject, const config::Route& route,
   }
   for (const Address& target : targets) {
     try {
-      report.ok(subject, fmt::format("has a path to {}, {}", target.to_string(),
-                                     find_path(space_of(route), source, target)));
-      return;
+      return check_path(subject, route, source, target, report);
     } catch (const Error& error) {
       if (&target == &targets.back()) report_no_path(subject, source, target, error, report);
     }
@@ -127,14 +144,12 @@ void check_backend(const std::string& subject, const config::Route& route,
 }
 
 void check_route(const std::string& subject, const config::Route& route, Report& report) {
-  check_listen(subject, route, route.listen_source.value_or(route.listen), report);
-  for (const config::Backend& backend : route.backends) {
-    if (route.is_bridge() && backend.source) {
-      check_listen(subject, route, *backend.source, report);
-    } else {
-      check_backend(subject, route, backend, report);
-    }
+  for (const config::Endpoint& own : control::kind_of(route).bound_addresses(route)) {
+    check_listen(subject, route, own, report);
   }
+  if (!has_listener(route)) return;
+  for (const config::Backend& backend : route.backends)
+    check_backend(subject, route, backend, report);
 }
 
 }  // namespace

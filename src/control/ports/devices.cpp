@@ -10,7 +10,25 @@ std::shared_ptr<datapath::Device> Devices::open(const std::string& name) {
   return open_[name] = device;
 }
 
+bool Devices::is_active(const PortName& port) {
+  const auto [entry, is_new] = active_.try_emplace(port, false);
+  if (!is_new) return entry->second;
+  try {
+    // A device that only this question opened is closed again, so that it can be removed.
+    const auto number = static_cast<std::uint8_t>(port.number);
+    const auto found = open_.find(port.device);
+    const ibv_port_attr attributes = found != open_.end()
+                                         ? found->second->context.query_port(number)
+                                         : Context(port.device).query_port(number);
+    entry->second = attributes.state == IBV_PORT_ACTIVE;
+  } catch (const Error&) {
+    // The device has gone.
+  }
+  return entry->second;
+}
+
 void Devices::forget(const std::string& name) {
+  forget_port_states();
   const auto found = open_.find(name);
   if (found == open_.end()) return;
   watches_.remove(found->second->context->async_fd);
@@ -40,6 +58,7 @@ void Devices::read_event(const std::string& name) {
   } else {
     return;
   }
+  forget_port_states();
   handler_(name, event);
 }
 

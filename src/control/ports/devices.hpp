@@ -29,7 +29,16 @@ class Devices {
       : watches_(watches), handler_(std::move(handler)) {}
 
   std::shared_ptr<datapath::Device> open(const std::string& name);
-  /// It closes when its last connection has gone. The next open() starts afresh.
+  /// False once the device has been forgotten.
+  [[nodiscard]] bool is_open(const datapath::Device& device) const {
+    const auto found = open_.find(device.name);
+    return found != open_.end() && found->second.get() == &device;
+  }
+  /// Whether the port is up, and its device can be opened. The answer is kept until a port event or
+  /// forget_port_states().
+  bool is_active(const PortName& port);
+  void forget_port_states() { active_.clear(); }
+  /// The device closes when its last connection has gone. The next open() starts afresh.
   void forget(const std::string& name);
   /// Every port of every device that can be opened.
   static std::vector<PortName> all_ports();
@@ -40,6 +49,7 @@ class Devices {
   os::Watches& watches_;
   Handler handler_;
   std::map<std::string, std::shared_ptr<datapath::Device>> open_;
+  std::map<PortName, bool> active_;
 };
 
 }  // namespace ibrelay::control

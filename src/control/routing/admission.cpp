@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "os/assert.hpp"
+
 namespace ibrelay::control {
 namespace {
 
@@ -27,8 +29,9 @@ bool is_allowed(const Address& client, const config::Route& route) {
 
 }  // namespace
 
-cm::PrivateData refusal_data(const config::Route& route) {
-  return route.adapter != nullptr ? cm::PrivateData(route.adapter->refusal) : cm::PrivateData();
+std::variant<Claim, Refusal> RouteKind::examine(const cm::Requested& /*request*/,
+                                                const Routes& /*routes*/, Ticket& ticket) const {
+  return Claim{.own = cost_per_client(*ticket.settings)};
 }
 
 Reservation::Reservation(Cost& used, std::shared_ptr<Route> route, const Address& client, Cost cost)
@@ -38,11 +41,18 @@ Reservation::Reservation(Cost& used, std::shared_ptr<Route> route, const Address
   route_->admitted_by_client[client_] += cost_.connections;
 }
 
-Reservation::~Reservation() {
-  used_ = used_ - cost_;
-  route_->admitted -= cost_.connections;
+Reservation::~Reservation() { reduce_to({}); }
+
+void Reservation::reduce_to(Cost kept) {
+  IBRELAY_ASSERT(kept.memory <= cost_.memory && kept.locked <= cost_.locked);
+  IBRELAY_ASSERT(cost_.memory <= used_.memory && cost_.connections <= route_->admitted);
+  kept.connections = 0;
+  const Cost returned = std::exchange(cost_, kept) - kept;
+  used_ = used_ - returned;
+  if (returned.connections == 0) return;
+  route_->admitted -= returned.connections;
   const auto count = route_->admitted_by_client.find(client_);
-  count->second -= cost_.connections;
+  count->second -= returned.connections;
   if (count->second == 0) route_->admitted_by_client.erase(count);
 }
 
@@ -63,84 +73,50 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
                                                const cm::Requested& request, os::TimePoint now) {
   const config::Route& settings = *route->settings;
   const Address client = request.peer.with_port(0);
-  if (!is_allowed(client, settings)) return Refusal{{Reason::denied}, refusal_data(settings)};
+  const RouteKind& kind = kind_of(settings);
+  const auto refuse = [&](Ending why) {
+    return Refusal{std::move(why), kind.refusal_data(settings)};
+  };
+  if (!is_allowed(client, settings)) return refuse({Reason::denied});
 
   Ticket ticket{.route = route, .settings = route->settings, .private_data = request.data};
-  Cost own = cost_per_client(settings);
-  Cost followers;
-  if (settings.adapter != nullptr) {
-    open_adapter(ticket, request);
-    // A follower's place was reserved with its leader, and refusing it would fail them all.
-    const bool joined = ticket.opening.follower && join_group(ticket, request);
-    const protocols::Opening& opening = ticket.opening;
-    if (!opening.adapter) {
-      return Refusal{{Reason::protocol_error, opening.fault}, cm::PrivateData(opening.rejection)};
-    }
-    if (joined) return ticket;
-    const protocols::Demand demand = settings.adapter->demand(settings.staging);
-    own = cost_of(opening.shape);
-    if (!opening.follower) followers = cost_of(demand.follower) * demand.followers;
-  }
+  const std::variant<Claim, Refusal> verdict = kind.examine(request, routes_, ticket);
+  if (const auto* refusal = std::get_if<Refusal>(&verdict)) return *refusal;
+  // A follower's place was reserved with its leader, and refusing it would fail them all.
+  if (ticket.joined_group) return ticket;
 
-  std::optional<Ending> obstacle = check_policy(*route, now);
+  const auto [own, followers] = std::get<Claim>(verdict);
+  std::optional<Ending> obstacle = check_policy(*route);
   if (!obstacle) obstacle = check_room(*route, client, own + followers);
-  if (obstacle) return Refusal{*obstacle, refusal_data(settings)};
+  if (obstacle) return refuse(*obstacle);
+  // The rate comes last, so that a client refused for another reason uses up none of it.
+  const std::optional<std::uint32_t> rate = settings.max_connect_rate;
+  if (rate && !route->connect_rate.take(client, *rate, now)) {
+    return refuse({Reason::max_connect_rate});
+  }
 
   ticket.reservation = std::make_unique<Reservation>(used_, route, client, own);
   if (followers.connections != 0) {
     ticket.led_group = std::make_shared<Group>(route, client);
+    ticket.led_group->leader = request.leg.connection;
     ticket.led_group->places = static_cast<std::uint32_t>(followers.connections);
     ticket.led_group->reservation = std::make_unique<Reservation>(used_, route, client, followers);
   }
   return ticket;
 }
 
-std::variant<Ticket, Refusal> Admission::admit_bridge(const std::shared_ptr<Route>& route) {
+std::variant<Ticket, Refusal> Admission::admit_standing(const std::shared_ptr<Route>& route) {
   const Cost cost = cost_per_client(*route->settings);
-  if (const std::optional<Ending> obstacle = check_room(*route, {}, cost))
+  if (const std::optional<Ending> obstacle = check_room(*route, {}, cost)) {
     return Refusal{*obstacle};
+  }
   return Ticket{route, route->settings,
                 std::make_unique<Reservation>(used_, route, Address(), cost)};
 }
 
-void Admission::open_adapter(Ticket& ticket, const cm::Requested& request) const {
-  const protocols::Surroundings surroundings{
-      ticket.settings->staging, request.local,
-      std::make_shared<const std::vector<protocols::Mapping>>(routes_.mappings_for(*ticket.route))};
-  ticket.private_data = request.data;
-  ticket.opening = ticket.settings->adapter->open(surroundings, ticket.private_data.bytes());
-}
-
-bool Admission::join_group(Ticket& ticket, const cm::Requested& request) const {
-  // Without a name, the newest is the one still making its connections.
-  Group* chosen = nullptr;
-  const std::optional<std::uint32_t> name = ticket.opening.group;
-  const auto [first, last] = ticket.route->groups.equal_range(request.peer.with_port(0));
-  for (auto listing = first; listing != last; ++listing) {
-    Group& group = *listing->second;
-    const bool has_room = group.backend && group.places_taken < group.places;
-    if (!has_room || (name && group.name && name != group.name)) continue;
-    const bool found_by_name = name && chosen != nullptr && chosen->name == name;
-    if (!found_by_name) chosen = &group;
-  }
-  if (chosen == nullptr) return false;
-
-  if (chosen->settings != ticket.settings) {
-    // A reload has come between them, and the client acts on what it was told before.
-    ticket.settings = chosen->settings;
-    open_adapter(ticket, request);
-  }
-  ++chosen->places_taken;
-  ticket.joined_group = {
-      chosen, [keep = chosen->shared_from_this()](Group* group) { --group->places_taken; }};
-  return true;
-}
-
-std::optional<Ending> Admission::check_policy(Route& route, os::TimePoint now) const {
+std::optional<Ending> Admission::check_policy(const Route& route) const {
   if (draining || route.draining) return Ending{Reason::draining};
   if (route.waiting.size() >= most_waiting_per_route) return Ending{Reason::too_many_pending};
-  const std::optional<std::uint32_t> rate = route.settings->max_connect_rate;
-  if (rate && !route.connect_rate.take(now, *rate, *rate)) return Ending{Reason::max_connect_rate};
   return std::nullopt;
 }
 

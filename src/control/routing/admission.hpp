@@ -3,6 +3,7 @@
 #include <memory>
 #include <variant>
 
+#include "control/routing/capacity.hpp"
 #include "control/routing/routes.hpp"
 
 namespace ibrelay::control {
@@ -14,6 +15,9 @@ class Reservation {
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
   ~Reservation();
+
+  /// Gives back the places, and all memory but `kept`.
+  void reduce_to(Cost kept);
 
  private:
   Cost& used_;
@@ -34,6 +38,8 @@ struct Group : std::enable_shared_from_this<Group> {
   /// Gives back the room, unless it is in use.
   void disband();
 
+  /// The id of the first connection.
+  std::uint64_t leader = 0;
   std::shared_ptr<const config::Route> settings;
   std::unique_ptr<Reservation> reservation;
   std::uint32_t places = 0;
@@ -58,14 +64,9 @@ struct Ticket {
   /// The group that it leads, or that it has a place in.
   std::shared_ptr<Group> led_group;
   std::shared_ptr<Group> joined_group;
-  /// For a staged protocol.
+  /// The adapter's answer to the request, for a staged protocol.
   protocols::Opening opening;
-  /// The client's, as the backend should see it.
-  cm::PrivateData private_data;
-};
-
-struct Refusal {
-  Ending ending;
+  /// The client's private data, as the backend should see it.
   cm::PrivateData private_data;
 };
 
@@ -77,22 +78,21 @@ class Admission {
   std::variant<Ticket, Refusal> admit(const std::shared_ptr<Route>& route,
                                       const cm::Requested& request, os::TimePoint now);
 
-  /// A bridge has no client, so only room can stand in its way.
-  std::variant<Ticket, Refusal> admit_bridge(const std::shared_ptr<Route>& route);
+  /// A standing session has no client, so only a lack of room refuses it.
+  std::variant<Ticket, Refusal> admit_standing(const std::shared_ptr<Route>& route);
 
   void set_limits(Cost limits) { limits_ = limits; }
   [[nodiscard]] Cost limits() const { return limits_; }
   [[nodiscard]] Cost used() const { return used_; }
 
-  /// Of every route.
+  /// Every route is being drained.
   bool draining = false;
-  /// By other engines, which share memory_limit. Memlock is counted for each process.
+  /// Memory that other engines hold, since they share memory_limit. Memlock is counted for each
+  /// process.
   std::uint64_t memory_held_elsewhere = 0;
 
  private:
-  void open_adapter(Ticket& ticket, const cm::Requested& request) const;
-  bool join_group(Ticket& ticket, const cm::Requested& request) const;
-  std::optional<Ending> check_policy(Route& route, os::TimePoint now) const;
+  [[nodiscard]] std::optional<Ending> check_policy(const Route& route) const;
   [[nodiscard]] std::optional<Ending> check_room(const Route& route, const Address& client,
                                                  Cost cost) const;
 
@@ -100,8 +100,5 @@ class Admission {
   Cost limits_;
   Cost used_;
 };
-
-/// The private data with which the relay turns away a client of this route.
-cm::PrivateData refusal_data(const config::Route& route);
 
 }  // namespace ibrelay::control

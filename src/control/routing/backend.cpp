@@ -1,6 +1,9 @@
 #include "control/routing/backend.hpp"
 
 #include <algorithm>
+#include <utility>
+
+#include "control/routing/route_kind.hpp"
 
 namespace ibrelay::control {
 namespace {
@@ -37,6 +40,26 @@ void order_by_policy(std::span<std::shared_ptr<Backend>> tier, config::Balance b
 
 }  // namespace
 
+bool Backend::configure(const config::Backend& new_settings) {
+  const config::Backend old = std::exchange(settings, new_settings);
+  if (old.source != settings.source) path = {};
+  if (old.endpoint == settings.endpoint) return false;
+  addresses.clear();
+  if (settings.endpoint.address) addresses.push_back(*settings.endpoint.address);
+  looked_up = !addresses.empty();
+  path = {};
+  health_ = Health::unknown;
+  back_off_ = {};
+  retry_at_ = os::at_once;
+  last_failure_.clear();
+  return true;
+}
+
+void Backend::note_path(const PortName& port) {
+  if (!path.failure.empty()) retry_at_ = os::at_once;
+  path = {.port = port, .is_doubtful = false};
+}
+
 void Backend::note_attempt(os::TimePoint deadline) {
   if (back_off_ != os::Duration::zero()) retry_at_ = std::max(retry_at_, deadline);
 }
@@ -44,7 +67,8 @@ void Backend::note_attempt(os::TimePoint deadline) {
 bool Backend::note_failure(std::string why, os::TimePoint now) {
   ++failures_;
   last_failure_ = std::move(why);
-  const bool was_up = back_off_ == os::Duration::zero();
+  path.is_doubtful = true;
+  const bool was_up = std::exchange(health_, Health::down) != Health::down;
   // Many connects that fail together are one failure.
   if (was_up || now >= failed_at_ + back_off_) {
     back_off_ = std::clamp(2 * back_off_, shortest_back_off, longest_back_off);
@@ -56,7 +80,8 @@ bool Backend::note_failure(std::string why, os::TimePoint now) {
 
 bool Backend::note_answer() {
   retry_at_ = os::at_once;
-  return std::exchange(back_off_, os::Duration::zero()) != os::Duration::zero();
+  back_off_ = {};
+  return std::exchange(health_, Health::up) == Health::down;
 }
 
 Address Backend::source() const {
@@ -68,17 +93,19 @@ BackendStatus Backend::status() const {
           settings.endpoint.to_string(),
           settings.backup,
           draining,
-          back_off_ == os::Duration::zero(),
+          health_ != Health::down,
           last_failure_,
           connections,
           accepted,
-          failures_};
+          failures_,
+          health_,
+          removed};
 }
 
 Backends choose_backends(const Backends& all, const config::Route& route, const Address& client,
                          const Backend* familiar, std::uint64_t turn, os::TimePoint now) {
   using protocols::Affinity;
-  const Affinity affinity = route.adapter != nullptr ? route.adapter->affinity : Affinity::none;
+  const Affinity affinity = kind_of(route).affinity(route);
   const config::Balance balance =
       affinity == Affinity::none ? route.balance : config::Balance::client_address;
 

@@ -5,40 +5,65 @@
 #include <vector>
 
 #include "config/config.hpp"
+#include "control/ports/devices.hpp"
 #include "control/status/status.hpp"
 
 namespace ibrelay::control {
 
+/// What rdma_cm last said of the way to a backend.
+struct Path {
+  /// The relay's port that leads there, if one does.
+  std::optional<PortName> port;
+  /// Why there is no path. Empty if there is one, or if it has not been looked for.
+  std::string failure;
+  /// The failure lies on this machine: its source address is missing.
+  bool fails_locally = false;
+  /// Whether Paths should look again.
+  bool is_doubtful = true;
+};
+
 /// One backend of one route: where it is, and how it has fared.
 class Backend {
  public:
-  explicit Backend(config::Backend its_settings) : settings(std::move(its_settings)) {
-    if (settings.endpoint.address) addresses.push_back(*settings.endpoint.address);
-    looked_up = !addresses.empty();
-  }
+  explicit Backend(const config::Backend& its_settings) { configure(its_settings); }
 
-  /// Up, or down and due for another try.
+  /// A new address keeps the counts, but nothing that was known of the old one. Returns whether the
+  /// address is new.
+  bool configure(const config::Backend& new_settings);
+
+  /// Whether the backend is up, or down and due for another try.
   [[nodiscard]] bool is_worth_trying(os::TimePoint now) const { return now >= retry_at_; }
-  /// While it is down, one client at a time finds out whether it is back.
+  /// Keeps other clients from a backend that is down while one finds out whether it is back.
   void note_attempt(os::TimePoint deadline);
-  /// Both return whether this changes it from up to down, or back.
+  /// Returns whether the backend was not yet known to be down.
   bool note_failure(std::string why, os::TimePoint now);
+  /// Returns whether the backend was down.
   bool note_answer();
+  /// A path that returns ends the back-off.
+  void note_path(const PortName& port);
+  [[nodiscard]] const std::string& last_failure() const { return last_failure_; }
 
   [[nodiscard]] Address source() const;
   [[nodiscard]] BackendStatus status() const;
 
   config::Backend settings;
-  /// For a name: the last answer.
+  /// For a name, those of the last lookup.
   std::vector<Address> addresses;
-  /// The first look-up has finished, well or badly.
+  /// The address that last took a connection, which is tried first.
+  Address last_good_address;
+  Path path;
+  /// Changes whenever the lookups of its name must stop or start again.
+  std::uint64_t lookup_generation = 0;
+  bool removed = false;
+  /// The first lookup has finished, well or badly.
   bool looked_up = false;
   bool draining = false;
   std::uint64_t connections = 0;
   std::uint64_t accepted = 0;
 
  private:
-  /// Zero while it is up.
+  Health health_ = Health::unknown;
+  /// Zero unless the backend is down.
   os::Duration back_off_{};
   os::TimePoint failed_at_;
   os::TimePoint retry_at_ = os::at_once;

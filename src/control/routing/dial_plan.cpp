@@ -21,13 +21,16 @@ DialPlan::DialPlan(const Ticket& ticket, const Address& client, os::TimePoint no
   Backends backends = choose_backends(route.backends, *ticket.settings, client,
                                       familiar_backend(route, client), route.turn++, now);
   all_draining = backends.empty();
-  // Its first connection is somewhere else, perhaps in an older engine. No other server knows it.
+  // A follower with no group here has its leader in an older engine, and only one server knows it.
   if (ticket.opening.follower && !backends.empty()) backends.resize(1);
 
   for (const std::shared_ptr<Backend>& backend : backends) {
     awaits_names |= !backend->looked_up;
     const int family = backend->source().family();
-    for (const Address& address : backend->addresses) {
+    std::vector<Address> addresses = backend->addresses;
+    std::ranges::stable_sort(
+        addresses, {}, [&](const Address& each) { return each != backend->last_good_address; });
+    for (const Address& address : addresses) {
       if (family == AF_UNSPEC || family == address.family()) targets_.push_back({backend, address});
     }
   }

@@ -19,6 +19,7 @@ class DialPlan {
 
   [[nodiscard]] bool empty() const { return targets_.empty(); }
   Target take();
+  void put_back(Target target) { targets_.push_front(std::move(target)); }
   /// When the target just taken has had its share of the time that is left.
   [[nodiscard]] os::TimePoint share_ends(os::TimePoint now, os::TimePoint deadline) const {
     return now + (deadline - now) / static_cast<std::int64_t>(targets_.size() + 1);

@@ -5,6 +5,7 @@
 namespace ibrelay::control {
 
 void Names::follow(const std::shared_ptr<Backend>& backend) {
+  ++backend->lookup_generation;
   if (backend->settings.endpoint.address) return;
   look_up(entries_.emplace(entries_.end(), backend, timers_));
 }
@@ -23,12 +24,12 @@ void Names::look_up(Position entry) {
 
 void Names::apply(Position entry) {
   const std::shared_ptr<Backend> backend = entry->backend.lock();
-  if (!backend) {
+  if (!backend || backend->lookup_generation != entry->generation) {
     entries_.erase(entry);
     return;
   }
   if (!entry->answer.empty()) {
-    backend->addresses = entry->answer;
+    backend->path.is_doubtful |= std::exchange(backend->addresses, entry->answer) != entry->answer;
   } else if (!backend->looked_up || !backend->addresses.empty()) {
     // The last answer, if there was one, is better than none.
     journal_.warning("cannot look up backend",

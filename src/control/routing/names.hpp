@@ -16,19 +16,23 @@ class Names {
   Names(os::Timers& timers, os::Watches& watches, Journal& journal, const os::Launcher& launch)
       : timers_(timers), journal_(journal), helper_("names", watches, launch) {}
 
-  /// For as long as the backend exists.
+  /// Looks up the backend's name, if it has one, until its lookup_generation changes.
   void follow(const std::shared_ptr<Backend>& backend);
   void stop() { helper_.stop(); }
 
  private:
   struct Entry {
     Entry(const std::shared_ptr<Backend>& its_backend, os::Timers& timers)
-        : backend(its_backend), endpoint(its_backend->settings.endpoint), refresh(timers) {}
+        : backend(its_backend),
+          generation(its_backend->lookup_generation),
+          endpoint(its_backend->settings.endpoint),
+          refresh(timers) {}
 
     std::weak_ptr<Backend> backend;
+    std::uint64_t generation;
     config::Endpoint endpoint;
     os::Timer refresh;
-    /// The helper's, while it looks.
+    /// Only the helper thread may touch these two during a lookup.
     std::vector<Address> answer;
     std::string failure;
   };

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <set>
@@ -8,17 +10,29 @@
 #include "cm/messages.hpp"
 #include "control/capture/capture.hpp"
 #include "control/routing/backend.hpp"
-#include "os/token_bucket.hpp"
+#include "control/routing/connect_rate.hpp"
+#include "control/routing/route_kind.hpp"
 
 namespace ibrelay::control {
 
 struct Group;
 
-/// What the relay knows of one route. It lasts through reloads for as long as its name does.
+/// What the relay knows of one route. A reload keeps it, by its name.
 struct Route {
+  /// The backends that an operator can see and drain: those configured, and those still in use.
+  [[nodiscard]] Backends visible_backends() const {
+    Backends visible = backends;
+    std::ranges::copy_if(removed_backends, std::back_inserter(visible),
+                         [](const auto& backend) { return backend->connections != 0; });
+    return visible;
+  }
+
   /// A reload replaces this. A connection keeps the settings that it started with.
   std::shared_ptr<const config::Route> settings;
   Backends backends;
+  /// Backends that a reload removed, oldest first. They may have connections, and keep their
+  /// counts.
+  Backends removed_backends;
   bool draining = false;
   bool removed = false;
 
@@ -26,17 +40,20 @@ struct Route {
   /// The texts of the warnings that a route logs only once.
   std::set<std::string> warnings_given;
 
-  // For a multicast route, which has one bridge in place of a listener.
-  bool bridging = false;
-  std::string bridge_failure;
-  os::TimePoint next_bridge_attempt = os::at_once;
+  /// A route without a listener, such as a multicast bridge, has one standing session.
+  struct Standing {
+    bool is_open = false;
+    std::string failure;
+    os::TimePoint next_attempt = os::at_once;
+  } standing;
 
   // Admission. These count reserved connections too.
   std::uint64_t admitted = 0;
   std::map<Address, std::uint64_t> admitted_by_client;
-  os::TokenBucket connect_rate;
+  ConnectRate connect_rate;
   /// By client, oldest first.
   std::multimap<Address, Group*> groups;
+  /// How many clients have chosen a backend, for round-robin.
   std::uint64_t turn = 0;
 
   /// Connections being set up, and the ids of those that wait their turn.
@@ -53,7 +70,8 @@ struct Route {
 
 inline cm::ListenPoint listen_point(const config::Route& route) {
   return {route.listen.address.value_or(Address()),
-          route.datagrams ? cm::Transport::datagram : cm::Transport::reliable};
+          route.kind->port_space() == config::PortSpace::datagram ? cm::Transport::datagram
+                                                                  : cm::Transport::reliable};
 }
 
 }  // namespace ibrelay::control

@@ -2,16 +2,37 @@
 
 #include <algorithm>
 
+#include "control/routing/capacity.hpp"
+
 namespace ibrelay::control {
+
+namespace {
+
+// Counts are kept for a name that a reload removes, so that they do not fall if it comes back.
+constexpr std::size_t most_former_routes = 4096;
+constexpr std::size_t most_removed_backends = 256;
+
+/// Takes the first match out of a container of pointers. Null if there is none.
+template <typename Pointers, typename Predicate>
+typename Pointers::value_type extract(Pointers& pointers, Predicate matches) {
+  const auto found = std::ranges::find_if(pointers, matches);
+  if (found == pointers.end()) return nullptr;
+  auto taken = std::move(*found);
+  pointers.erase(found);
+  return taken;
+}
+
+}  // namespace
 
 void Routes::configure(const std::vector<config::Route>& configured) {
   std::vector<std::shared_ptr<Route>> previous = std::exchange(routes_, {});
   for (const config::Route& settings : configured) {
-    const auto same = std::ranges::find_if(
-        previous, [&](const auto& route) { return route->settings->name == settings.name; });
-    routes_.push_back(same != previous.end() ? *same : std::make_shared<Route>());
-    if (same != previous.end()) previous.erase(same);
-    Route& route = *routes_.back();
+    const auto is_namesake = [&](const auto& each) {
+      return each->settings->name == settings.name;
+    };
+    std::shared_ptr<Route> kept = extract(previous, is_namesake);
+    if (!kept) kept = extract(former_routes_, is_namesake);
+    Route& route = *routes_.emplace_back(kept ? kept : std::make_shared<Route>());
     route.removed = false;
     route.settings = std::make_shared<const config::Route>(settings);
     configure_backends(route);
@@ -28,24 +49,45 @@ void Routes::configure(const std::vector<config::Route>& configured) {
 }
 
 void Routes::configure_backends(Route& route) {
-  const Backends previous = std::exchange(route.backends, {});
+  Backends previous = std::exchange(route.backends, {});
   for (const config::Backend& settings : route.settings->backends) {
-    const auto same = std::ranges::find_if(previous, [&](const auto& backend) {
-      return backend->settings.name == settings.name &&
-             backend->settings.endpoint == settings.endpoint;
-    });
-    if (same != previous.end()) {
-      route.backends.push_back(*same);
-      (*same)->settings = settings;
-    } else {
-      names_.follow(route.backends.emplace_back(std::make_shared<Backend>(settings)));
-    }
+    const auto is_namesake = [&](const auto& each) { return each->settings.name == settings.name; };
+    std::shared_ptr<Backend> backend = extract(previous, is_namesake);
+    const bool is_new = !backend;
+    if (is_new) backend = extract(route.removed_backends, is_namesake);
+    if (!backend) backend = std::make_shared<Backend>(settings);
+    // A drain ends when its backend is gone from status.
+    if (is_new && backend->connections == 0) backend->draining = false;
+    backend->removed = false;
+    if (backend->configure(settings) || is_new) names_.follow(backend);
+    route.backends.push_back(std::move(backend));
+  }
+  remove_backends(route, previous);
+}
+
+void Routes::remove_backends(Route& route, const Backends& backends) {
+  for (const std::shared_ptr<Backend>& backend : backends) {
+    backend->removed = true;
+    backend->path = {};
+    ++backend->lookup_generation;
+    route.removed_backends.push_back(backend);
+  }
+  const auto is_unused = [](const auto& backend) { return backend->connections == 0; };
+  while (route.removed_backends.size() > most_removed_backends) {
+    if (!extract(route.removed_backends, is_unused)) break;
   }
 }
 
 void Routes::prune() {
-  std::erase_if(routes_,
-                [](const auto& route) { return route->removed && route->connections == 0; });
+  const auto is_gone = [](const auto& route) { return route->removed && route->connections == 0; };
+  while (const std::shared_ptr<Route> route = extract(routes_, is_gone)) {
+    remove_backends(*route, std::exchange(route->backends, {}));
+    route->draining = false;
+    route->capture = nullptr;
+    route->waiting.clear();
+    former_routes_.push_back(route);
+    if (former_routes_.size() > most_former_routes) former_routes_.pop_front();
+  }
 }
 
 std::shared_ptr<Route> Routes::listening_at(const cm::ListenPoint& point) const {
@@ -66,7 +108,7 @@ std::vector<protocols::Mapping> Routes::mappings_for(const Route& route) const {
   };
   add(route);
   for (const auto& other : routes_) {
-    const bool alike = other->settings->adapter == route.settings->adapter;
+    const bool alike = other->settings->protocol == route.settings->protocol;
     if (alike && !other->removed && other.get() != &route) add(*other);
   }
   return mappings;
@@ -77,8 +119,8 @@ RouteStatus status_of(const Route& route, Cost limits) {
   RouteStatus status{.name = settings.name,
                      .listen = settings.listen.to_string(),
                      .protocol = std::string(settings.protocol_name()),
-                     .listening = route.bridging,
-                     .listen_failure = route.bridge_failure,
+                     .listening = route.standing.is_open,
+                     .listen_failure = route.standing.failure,
                      .draining = route.draining,
                      .removed = route.removed,
                      .connections = route.connections,
@@ -88,8 +130,13 @@ RouteStatus status_of(const Route& route, Cost limits) {
                      .closes = route.closes,
                      .abnormal_closes = route.abnormal_closes,
                      .rejections = route.rejections};
-  for (const auto& backend : route.backends) status.backends.push_back(backend->status());
+  for (const auto& backend : route.visible_backends()) status.backends.push_back(backend->status());
   return status;
+}
+
+void note_standing_failure(Route& route, const std::string& why, log::Log& log) {
+  if (std::exchange(route.standing.failure, why) == why) return;
+  log.warning("waiting to bridge", {{"route", route.settings->name}, {"detail", why}});
 }
 
 }  // namespace ibrelay::control

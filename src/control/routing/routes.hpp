@@ -13,7 +13,7 @@ class Routes {
 
   /// Routes and backends that keep their names keep their counts, health and drains.
   void configure(const std::vector<config::Route>& configured);
-  /// Forgets removed routes whose last connection has gone.
+  /// Takes removed routes out of the table once their last connection has gone.
   void prune();
 
   [[nodiscard]] const std::vector<std::shared_ptr<Route>>& all() const { return routes_; }
@@ -23,14 +23,20 @@ class Routes {
 
  private:
   void configure_backends(Route& route);
+  static void remove_backends(Route& route, const Backends& backends);
 
   Names& names_;
   os::Helper& file_helper_;
   log::Log& log_;
   std::vector<std::shared_ptr<Route>> routes_;
+  /// Out of the table, oldest first, and kept for their counts.
+  std::deque<std::shared_ptr<Route>> former_routes_;
 };
 
-/// All but its listener and its open connections' counts, which it does not know.
+/// A route's status, without the state of its listener or the counts of its open connections.
 RouteStatus status_of(const Route& route, Cost limits);
+
+/// Records why a route has no standing session, and logs it unless it is what was logged last.
+void note_standing_failure(Route& route, const std::string& why, log::Log& log);
 
 }  // namespace ibrelay::control

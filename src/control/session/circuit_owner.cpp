@@ -1,5 +1,7 @@
 #include "control/session/circuit_owner.hpp"
 
+#include "os/assert.hpp"
+
 namespace ibrelay::control {
 
 using datapath::Side;
@@ -8,7 +10,7 @@ using datapath::Step;
 void CircuitOwner::build(std::unique_ptr<datapath::Circuit> circuit, Then then,
                          std::function<void(const Error&)> otherwise) {
   circuit_ = std::move(circuit);
-  stage_ = Stage::allocating;
+  enter(Stage::allocating);
   retiring_ = false;
   allocation_error_.reset();
   then_ = std::move(then);
@@ -25,7 +27,7 @@ void CircuitOwner::build(std::unique_ptr<datapath::Circuit> circuit, Then then,
 }
 
 void CircuitOwner::assemble(const std::function<void(const Error&)>& otherwise) {
-  stage_ = Stage::assembling;
+  enter(Stage::assembling);
   if (retiring_) return free();
   if (allocation_error_) return otherwise(*allocation_error_);
   try {
@@ -35,7 +37,7 @@ void CircuitOwner::assemble(const std::function<void(const Error&)>& otherwise) 
   } catch (const std::bad_alloc&) {
     return otherwise(Error("malloc", ENOMEM, "lower memory_limit"));
   }
-  stage_ = Stage::running;
+  enter(Stage::running);
   await(Step::start, Side::client);
 }
 
@@ -64,7 +66,7 @@ void CircuitOwner::retire(Then then) {
   } else if (stage_ == Stage::assembling) {
     free();
   } else if (stage_ == Stage::running) {
-    stage_ = Stage::releasing;
+    enter(Stage::releasing);
     circuit_->cut();
     await(Step::release, Side::client);
   }
@@ -89,13 +91,21 @@ void CircuitOwner::settle(const std::optional<Ending>& ending) {
 }
 
 void CircuitOwner::free() {
-  stage_ = Stage::freeing;
-  circuit_->dismantle();
-  helper_.run([this] { circuit_.reset(); },
+  enter(Stage::freeing);
+  heir_ ? circuit_->destroy_tasks() : circuit_->dismantle();
+  helper_.run([this] { heir_ ? circuit_->free_memory() : circuit_.reset(); },
               [this] {
-                stage_ = Stage::empty;
+                enter(Stage::empty);
+                if (heir_) heir_(std::move(circuit_));
                 proceed();
               });
+}
+
+void CircuitOwner::enter(Stage next) {
+  const bool in_order = static_cast<int>(next) == static_cast<int>(stage_) + 1;
+  const bool never_ran = stage_ == Stage::assembling && next == Stage::freeing;
+  IBRELAY_ASSERT(in_order || never_ran || (stage_ == Stage::freeing && next == Stage::empty));
+  stage_ = next;
 }
 
 void CircuitOwner::proceed() { std::exchange(then_, nullptr)(); }

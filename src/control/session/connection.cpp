@@ -2,9 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "control/session/qp_states.hpp"
-#include "datapath/messages/lane_circuit.hpp"
-#include "datapath/staged/staged_circuit.hpp"
+#include "control/session/diagnosis.hpp"
 #include "os/assert.hpp"
 
 namespace ibrelay::control {
@@ -31,26 +29,11 @@ Connection::~Connection() {
   if (Group* const own = group()) std::erase(own->members, this);
 }
 
-Group* Connection::group() const {
-  return ticket_.led_group ? ticket_.led_group.get() : ticket_.joined_group.get();
-}
-
 void Connection::enter(State next) {
   IBRELAY_ASSERT(is_committed());
   IBRELAY_ASSERT(next > state_ && (next == State::open) == (state_ == State::accepting));
   state_ = next;
-}
-
-std::unique_ptr<datapath::Circuit> Connection::make_circuit(const cm::Resolved& server) {
-  const protocols::Opening& staged = ticket_.opening;
-  datapath::PerSide<datapath::End> ends{
-      end_on(Side::client, request().port, request().transitions.init),
-      end_on(Side::server, server.port, server.init, /*needs_worker=*/!staged.adapter)};
-  if (staged.adapter) {
-    return std::make_unique<datapath::StagedCircuit>(id_, ends, staged.shape, *staged.adapter);
-  }
-  return std::make_unique<datapath::MessageCircuit>(
-      id_, ends, datapath::MessageCircuit::Shape{settings().window, settings().max_message_size});
+  trace(next == State::open ? "connection open" : "connection closing");
 }
 
 cm::ReadDepths Connection::device_depths() const {
@@ -95,13 +78,13 @@ void Connection::accept(cm::Responded response) {
   // Once its QP can receive, the server may hand over messages, and those must be accounted for.
   const datapath::Circuit& circuit = *circuit_.running();
   try {
-    make_ready(circuit.qp(Side::client), request().transitions, settings(), depths);
+    ready_qp(Side::client, request().transitions, depths);
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }
   commit();
   try {
-    make_ready(circuit.qp(Side::server), response.transitions, settings(), std::nullopt);
+    ready_qp(Side::server, response.transitions, std::nullopt);
   } catch (const Error& error) {
     return abort({Reason::server_failed, error.what()});
   }

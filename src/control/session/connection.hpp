@@ -5,7 +5,7 @@
 namespace ibrelay::control {
 
 /// A reliable connection, from the backend's answer to its close.
-class Connection final : public DialledSession {
+class Connection : public DialledSession {
  public:
   Connection(Origin origin, Ticket ticket, const cm::Requested& request);
   ~Connection() override;
@@ -14,7 +14,6 @@ class Connection final : public DialledSession {
   /// A connection only moves forward through these, and only winding_down may be skipped.
   enum class State : std::uint8_t { accepting, open, winding_down, closing };
 
-  std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) override;
   [[nodiscard]] cm::ReadDepths depths_for_backend() const override;
   void on_answer(const cm::Event& event) override;
   void on_leg_event(datapath::Side side, const cm::Event& event) override;
@@ -25,7 +24,6 @@ class Connection final : public DialledSession {
 
   [[nodiscard]] cm::ReadDepths depths_for_client(cm::ReadDepths backend) const;
   [[nodiscard]] cm::ReadDepths device_depths() const;
-  [[nodiscard]] Group* group() const;
   /// Whether closing a staged connection now would cut off a request.
   [[nodiscard]] bool is_busy() const;
 

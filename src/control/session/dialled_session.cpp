@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "control/session/private_data.hpp"
+#include "control/session/qp_states.hpp"
+#include "os/assert.hpp"
 
 namespace ibrelay::control {
 
@@ -14,6 +16,7 @@ DialledSession::DialledSession(Origin origin, Ticket ticket, const cm::Requested
       deadline_(now() + settings().connect_timeout) {
   legs_.client = {request.peer, request.local, request.port.device.str()};
   limit_whole_connect();
+  trace("client admitted");
 }
 
 void DialledSession::begin() {
@@ -33,33 +36,60 @@ void DialledSession::plan() {
   dial_next();
 }
 
+void DialledSession::enter(Phase next) {
+  // Only a new attempt goes back: from any phase of the last one to building, and on to resolving.
+  const bool dialling = phase_ >= Phase::resolving && phase_ <= Phase::connecting;
+  const bool next_attempt = (dialling && next == Phase::building) ||
+                            (phase_ == Phase::building && next == Phase::resolving);
+  const bool in_order = static_cast<int>(next) == static_cast<int>(phase_) + 1;
+  IBRELAY_ASSERT(in_order || next_attempt || (next == Phase::over && phase_ != Phase::over));
+  phase_ = next;
+}
+
+std::optional<Ending> DialledSession::objection_to(const Address& address) const {
+  if (address == request_.local) {
+    // The configuration's check cannot see where a name will lead.
+    return Ending{Reason::backend_unreachable,
+                  address.to_string() + " is this route's own listener; correct `to`"};
+  }
+  const std::size_t room = connect_data_room(request_.point.transport, address);
+  if (!fit_into(ticket_.private_data, room)) {
+    return Ending{Reason::private_data_too_long,
+                  fmt::format("an IP backend takes {} bytes of it; give the backend a GID", room)};
+  }
+  if (address.family() == AF_IB && !suits_native_request(ticket_.private_data)) {
+    return Ending{Reason::private_data_unsupported,
+                  "a request to a GID cannot carry its first two bytes; give the backend an IP "
+                  "address"};
+  }
+  return std::nullopt;
+}
+
 void DialledSession::dial_next() {
   if (plan_.empty() || now() >= deadline_) return reject(last_failure_);
   const DialPlan::Target target = plan_.take();
   use_backend(target.backend);
   legs_.server = {.peer = target.address};
-  if (target.address == request_.local) {
-    // The configuration's check cannot see where a name will lead.
-    last_failure_ = {Reason::backend_unreachable,
-                     target.address.to_string() + " is this route's own listener; correct `to`"};
-    return dial_next();
-  }
-  if (!fit_into(ticket_.private_data,
-                connect_data_room(request_.point.transport, target.address))) {
-    last_failure_ = {Reason::private_data_too_long,
-                     fmt::format("an IP backend takes {} bytes of it; give the backend a GID",
-                                 connect_data_room(request_.point.transport, target.address))};
+  if (std::optional<Ending> objection = objection_to(target.address)) {
+    last_failure_ = std::move(*objection);
     return dial_next();
   }
 
-  phase_ = Phase::resolving;
+  enter(Phase::resolving);
   ++attempt_;
+  trace("resolving backend");
   leg_exists_.server = true;
+  peer_ece_.server.reset();
   const os::TimePoint share_ends = plan_.share_ends(now(), deadline_);
   backend_->note_attempt(share_ends);
   limit_attempt();
+  // On the cm id, the type of service also goes in the request, and so into the server's QP.
+  std::optional<std::uint8_t> type_of_service = settings().type_of_service;
+  if (const std::uint8_t own = client_path().grh.traffic_class; !type_of_service && own != 0) {
+    type_of_service = own;
+  }
   services_.cm.send(cm::Resolve{leg_id(Side::server), request_.point.transport, backend_->source(),
-                                target.address, settings().type_of_service,
+                                target.address, type_of_service,
                                 std::chrono::ceil<std::chrono::milliseconds>(share_ends - now())});
 }
 
@@ -74,7 +104,7 @@ void DialledSession::limit_attempt() {
   });
 }
 
-/// For waits that are no backend's fault.
+/// Bounds a wait that is no backend's fault.
 void DialledSession::limit_whole_connect() {
   timer_.at(deadline_, [this] {
     reject({Reason::connect_timeout, "the relay was busy setting up other connections"});
@@ -85,14 +115,17 @@ void DialledSession::on(const cm::Event& event) {
   const std::uint32_t attempt = cm::leg_of(event).value_or(cm::LegId()).attempt;
   const Side side = attempt == 0 ? Side::client : Side::server;
   if (!leg_exists_[side] || attempt != leg_id(side).attempt) return;
+  if (const auto* offer = std::get_if<cm::PeerEce>(&event)) {
+    peer_ece_[side] = offer->ece;
+    return;
+  }
   if (phase_ == Phase::committed) return on_leg_event(side, event);
   if (side == Side::client) return;
 
   if (const auto* failed = std::get_if<cm::Failed>(&event)) {
-    backend_failed(failed->failure.text.str());
+    on_failure(failed->failure);
   } else if (const auto* rejected = std::get_if<cm::Rejected>(&event)) {
-    backend_answered();
-    reject({Reason::backend_rejected}, rejected->data);
+    on_rejection(rejected->data);
   } else if (const auto* resolved = std::get_if<cm::Resolved>(&event)) {
     build(*resolved);
   } else if (phase_ == Phase::connecting) {
@@ -100,8 +133,29 @@ void DialledSession::on(const cm::Event& event) {
   }
 }
 
+void DialledSession::on_failure(const cm::Failure& failure) {
+  if (failure.code != ESTALE) return backend_failed(failure.text.str());
+  // The backend still has a connection from an earlier QP of this number. Rejecting ours makes it
+  // end that one, so it is healthy and will soon accept.
+  constexpr std::uint32_t most_retries = 4;
+  if (stale_rejections_ == most_retries) return abandon_attempt(failure.text.str());
+  plan_.put_back({backend_, legs_.server.peer});
+  abandon_attempt(failure.text.str(), std::chrono::milliseconds(10 << 2 * stale_rejections_++));
+}
+
+void DialledSession::on_rejection(const cm::PrivateData& data) {
+  backend_answered();
+  if (!is_blank(data.bytes()) || !plan_.has_more_of(*backend_)) {
+    return reject({Reason::backend_rejected}, data);
+  }
+  // Linux answers in this way when the port has a listener, but only of another address family.
+  blankly_rejected_by_ = backend_.get();
+  abandon_attempt("rejected");
+}
+
 void DialledSession::build(const cm::Resolved& resolved) {
-  phase_ = Phase::building;
+  backend_->note_path(name_of(resolved.port));
+  enter(Phase::building);
   limit_whole_connect();
   legs_.server.local = resolved.local;
   legs_.server.device = resolved.port.device.str();
@@ -118,8 +172,11 @@ void DialledSession::build(const cm::Resolved& resolved) {
 }
 
 void DialledSession::connect() {
-  phase_ = Phase::connecting;
+  enter(Phase::connecting);
   limit_attempt();
+  trace("connecting to backend");
+  // As on a direct connection, the server is offered ECE only if the client offers it.
+  if (peer_ece_.client) offer_ece(Side::server);
   const std::size_t room = connect_data_room(request_.point.transport, legs_.server.peer);
   services_.cm.send(
       cm::Connect{leg_id(Side::server),
@@ -127,7 +184,26 @@ void DialledSession::connect() {
                    fit_into(ticket_.private_data, room).value_or(cm::PrivateData())}});
 }
 
+void DialledSession::offer_ece(Side side) {
+  if (const std::optional<ibv_ece> ece = ece_of(circuit_.running()->qp(side))) {
+    services_.cm.send(cm::LocalEce{leg_id(side), *ece});
+  }
+}
+
+void DialledSession::ready_qp(Side side, const cm::Transitions& transitions,
+                              std::optional<cm::ReadDepths> depths) {
+  const QueuePair& qp = circuit_.running()->qp(side);
+  const std::optional<ibv_ece>& offer = peer_ece_[side];
+  const bool uses_ece = offer && agree_on_ece(qp, *offer);
+  make_ready(qp, transitions, settings(), client_path(), depths);
+  // A device settles its options on the way to ready-to-receive. The accept tells the client.
+  if (uses_ece && side == Side::client) offer_ece(side);
+}
+
 void DialledSession::backend_failed(const std::string& why) {
+  if (blankly_rejected_by_ == backend_.get() && !plan_.has_more_of(*backend_)) {
+    return reject({Reason::backend_rejected}, {});
+  }
   // A name's other addresses may yet work.
   if (!plan_.has_more_of(*backend_) && backend_->note_failure(why, now())) {
     services_.journal.warning(
@@ -144,25 +220,31 @@ void DialledSession::backend_answered() {
   }
 }
 
-void DialledSession::abandon_attempt(const std::string& why) {
+void DialledSession::abandon_attempt(const std::string& why, os::Duration pause) {
   last_failure_ = {Reason::backend_unreachable,
                    fmt::format("{}: {}", legs_.server.peer.to_string(), why)};
   if (plan_.empty()) return reject(last_failure_);
   // The next backend may be on another device, so nothing of this circuit can be kept.
-  phase_ = Phase::building;
+  enter(Phase::building);
   timer_.at(deadline_, [this] { reject(last_failure_); });
   close_leg(Side::server);
   legs_.server.device.clear();
   failed_by_relay_ = {true, true};
-  circuit_.retire([this] { dial_next(); });
+  trace("attempt abandoned");
+  circuit_.retire([this, pause] {
+    if (pause == os::Duration::zero()) return dial_next();
+    timer_.at(std::min(now() + pause, deadline_), [this] { dial_next(); });
+  });
 }
 
 void DialledSession::commit() {
-  phase_ = Phase::committed;
+  enter(Phase::committed);
   backend_answered();
   leave_setup();
   ++ticket_.route->accepted;
   ++backend_->accepted;
+  backend_->last_good_address = legs_.server.peer;
+  trace("backend accepted");
   if (ticket_.led_group) {
     ticket_.led_group->backend = backend_;
     ticket_.led_group->backend_address = legs_.server.peer;
@@ -170,7 +252,7 @@ void DialledSession::commit() {
 }
 
 void DialledSession::reject(const Ending& ending, const cm::PrivateData& data) {
-  phase_ = Phase::over;
+  enter(Phase::over);
   leave_setup();
   ++ticket_.route->rejections[ending.reason];
   services_.journal.rejected(settings().name, legs_.client.peer, ending);
@@ -186,11 +268,12 @@ void DialledSession::leave_setup() {
 
 void DialledSession::close_leg(Side side) {
   if (!std::exchange(leg_exists_[side], false)) return;
-  services_.close_leg(leg_id(side), refusal_data(settings()));
+  services_.close_leg(leg_id(side), refusal_data());
 }
 
 void DialledSession::release() {
-  if (std::exchange(phase_, Phase::over) == Phase::over) return;
+  if (phase_ == Phase::over) return;
+  enter(Phase::over);
   if (ticket_.led_group) ticket_.led_group->backend = nullptr;
   // The QPs stop first, so that nothing is acknowledged to a peer that has been told it is over.
   finish(/*was_accepted=*/true);

@@ -20,7 +20,7 @@ class DialledSession : public Session {
  protected:
   virtual std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) = 0;
   [[nodiscard]] virtual cm::ReadDepths depths_for_backend() const { return {}; }
-  /// Any event while connecting that is not a refusal. It calls commit() if it takes it up.
+  /// Takes any event while connecting that is not a refusal, and calls commit() if it is an accept.
   virtual void on_answer(const cm::Event& event) = 0;
 
   // After commit().
@@ -29,10 +29,18 @@ class DialledSession : public Session {
   virtual void wind_down() = 0;
   [[nodiscard]] virtual std::string_view committed_state_name() const = 0;
 
-  /// This backend is the one. From here on, the end is a close and not a rejection.
+  /// Settles on the current backend. From here on, the end is a close and not a rejection.
   void commit();
+  /// Turns the client away, with `data` as the rejection's private data.
   void reject(const Ending& ending, const cm::PrivateData& data);
   void close_leg(datapath::Side side);
+  datapath::PerSide<datapath::End> open_ends(const cm::Resolved& server, Spread spread) {
+    return Session::open_ends({request_.port, server.port},
+                              {request_.transitions.init, server.init}, spread);
+  }
+  /// Takes one leg's reliable QP to where it can send, with the ECE options that its peer offered.
+  void ready_qp(datapath::Side side, const cm::Transitions& transitions,
+                std::optional<cm::ReadDepths> depths);
   /// Stops both legs and frees everything. Calling it again does nothing.
   void release();
 
@@ -48,16 +56,29 @@ class DialledSession : public Session {
   [[nodiscard]] std::string_view state_name() const final;
   void on_fault(datapath::Side side, Ending ending) final;
 
+  [[nodiscard]] const ibv_ah_attr& client_path() const {
+    return request_.transitions.ready_to_receive.attributes.ah_attr;
+  }
+  /// Why the address just taken from the plan cannot be dialled, if so.
+  [[nodiscard]] std::optional<Ending> objection_to(const Address& address) const;
+
+  void enter(Phase next);
   void plan();
   void dial_next();
+  void offer_ece(datapath::Side side);
+  void on_failure(const cm::Failure& failure);
+  void on_rejection(const cm::PrivateData& data);
   void build(const cm::Resolved& resolved);
   void connect();
   void limit_attempt();
   void limit_whole_connect();
   void backend_failed(const std::string& why);
   void backend_answered();
-  void abandon_attempt(const std::string& why);
-  void reject(const Ending& ending) { reject(ending, refusal_data(settings())); }
+  void abandon_attempt(const std::string& why, os::Duration pause = {});
+  void reject(const Ending& ending) { reject(ending, refusal_data()); }
+  [[nodiscard]] cm::PrivateData refusal_data() const {
+    return kind_of(settings()).refusal_data(settings());
+  }
   void leave_setup();
 
   cm::Requested request_;
@@ -66,6 +87,10 @@ class DialledSession : public Session {
   os::TimePoint deadline_;
   DialPlan plan_;
   std::uint32_t attempt_ = 0;
+  std::uint32_t stale_rejections_ = 0;
+  /// This backend rejected the client, without saying why, at another of its addresses.
+  const Backend* blankly_rejected_by_ = nullptr;
+  datapath::PerSide<std::optional<ibv_ece>> peer_ece_;
   datapath::PerSide<bool> leg_exists_{true, false};
   Ending last_failure_{Reason::backend_unreachable, "no backend has a usable address"};
 };

@@ -15,13 +15,24 @@ inline std::size_t connect_data_room(cm::Transport transport, const Address& des
   return destination.family() == AF_IB ? whole : whole - ip_header;
 }
 
+inline bool is_blank(std::span<const std::byte> bytes) {
+  return std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; });
+}
+
 /// Events pad private data with zeros, so only those may be cut. Absent if it does not fit.
 inline std::optional<cm::PrivateData> fit_into(const cm::PrivateData& data, std::size_t room) {
   const std::span<const std::byte> bytes = data.bytes();
   if (bytes.size() <= room) return data;
-  const auto is_padding = [](std::byte byte) { return byte == std::byte{0}; };
-  if (!std::ranges::all_of(bytes.subspan(room), is_padding)) return std::nullopt;
+  if (!is_blank(bytes.subspan(room))) return std::nullopt;
   return cm::PrivateData(bytes.first(room));
+}
+
+/// Whether a connect request to a GID carries these bytes unchanged. Linux zeroes the first, and
+/// takes the request for an IP one if the second begins with an IP version.
+inline bool suits_native_request(const cm::PrivateData& data) {
+  const std::span<const std::byte> bytes = data.bytes();
+  const unsigned ip_version = bytes.size() > 1 ? std::to_integer<unsigned>(bytes[1]) >> 4 : 0;
+  return (bytes.empty() || bytes[0] == std::byte{0}) && ip_version != 4 && ip_version != 6;
 }
 
 }  // namespace ibrelay::control

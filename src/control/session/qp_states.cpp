@@ -3,6 +3,29 @@
 #include <array>
 
 namespace ibrelay::control {
+namespace {
+
+/// An ACK timeout is 4.096 us times two to the power of its code.
+std::uint8_t ack_timeout_code(const config::Route& route, std::uint8_t of_path,
+                              bool on_infiniband) {
+  if (route.ack_timeout) {
+    std::uint8_t code = 1;
+    while (std::chrono::nanoseconds(std::int64_t{4096} << code) < *route.ack_timeout) ++code;
+    return code;
+  }
+  constexpr std::uint8_t shortest = detail::default_ack_timeout;
+  constexpr std::uint8_t longest = 22;
+  // A subnet manager knows how long a packet can live. On RoCE, the path's figure is a constant.
+  return on_infiniband ? std::clamp(of_path, shortest, longest) : shortest;
+}
+
+bool is_infiniband(const QueuePair& qp, std::uint8_t port) {
+  ibv_port_attr attributes{};
+  return ibv_query_port(qp->context, port, &attributes) == 0 &&
+         attributes.link_layer == IBV_LINK_LAYER_INFINIBAND;
+}
+
+}  // namespace
 
 std::uint8_t rnr_timer_code(config::Duration delay) {
   // For codes 1 to 31, in microseconds. Code 0 is the longest of all.
@@ -15,13 +38,31 @@ std::uint8_t rnr_timer_code(config::Duration delay) {
   return static_cast<std::uint8_t>(std::max<std::ptrdiff_t>(longer - pauses.begin(), 1));
 }
 
+void apply_service_class(ibv_ah_attr& path, const config::Route& route, const ibv_ah_attr& client) {
+  std::uint8_t& traffic_class = path.grh.traffic_class;
+  traffic_class =
+      route.type_of_service.value_or(traffic_class != 0 ? traffic_class : client.grh.traffic_class);
+  path.sl = route.service_level.value_or(path.sl != 0 ? path.sl : client.sl);
+}
+
+std::optional<ibv_ece> ece_of(const QueuePair& qp) {
+  ibv_ece ece{};
+  if (ibv_query_ece(qp.get(), &ece) != 0 || ece.vendor_id == 0) return std::nullopt;
+  return ece;
+}
+
+bool agree_on_ece(const QueuePair& qp, ibv_ece peer) {
+  const std::optional<ibv_ece> own = ece_of(qp);
+  return own && own->vendor_id == peer.vendor_id && ibv_set_ece(qp.get(), &peer) == 0;
+}
+
 void make_ready(const QueuePair& qp, cm::Transitions transitions, const config::Route& route,
-                std::optional<cm::ReadDepths> depths) {
-  if (route.type_of_service) {
-    transitions.ready_to_receive.attributes.ah_attr.grh.traffic_class = *route.type_of_service;
-  }
-  detail::make_ready(qp, transitions,
-                     {.min_rnr_timer = rnr_timer_code(route.rnr_delay), .depths = depths});
+                const ibv_ah_attr& client_path, std::optional<cm::ReadDepths> depths) {
+  ibv_ah_attr& path = transitions.ready_to_receive.attributes.ah_attr;
+  apply_service_class(path, route, client_path);
+  const std::uint8_t ack_timeout = ack_timeout_code(
+      route, transitions.ready_to_send.attributes.timeout, is_infiniband(qp, path.port_num));
+  detail::make_ready(qp, transitions, {rnr_timer_code(route.rnr_delay), ack_timeout, depths});
 }
 
 }  // namespace ibrelay::control

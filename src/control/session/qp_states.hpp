@@ -7,15 +7,25 @@
 #include "config/config.hpp"
 #include "ibrelay/verbs.hpp"
 
-// The relay sets its own QP states, so that it can wait out a slow receiver whatever that
-// receiver declared.
+// The relay sets its own QP attributes, so that it can wait out a slow receiver whatever that
+// receiver declared, and so that both legs are in one class of service.
 namespace ibrelay::control {
 
 /// The code for the longest RNR pause that is no longer than `delay`.
 std::uint8_t rnr_timer_code(config::Duration delay);
 
+/// Sets a path's traffic class and service level to the route's. Where the route has none and the
+/// path has the default, they become those of `client`, the path of the client's leg.
+void apply_service_class(ibv_ah_attr& path, const config::Route& route,
+                         const ibv_ah_attr& client = {});
+
+/// The ECE options that a QP would use. Absent if its device has none.
+std::optional<ibv_ece> ece_of(const QueuePair& qp);
+/// Has a QP use those of a peer's ECE options that its device shares. Returns whether it does.
+bool agree_on_ece(const QueuePair& qp, ibv_ece peer);
+
 /// Takes a reliable QP to where it can send. Without `depths`, the negotiated ones stand.
 void make_ready(const QueuePair& qp, cm::Transitions transitions, const config::Route& route,
-                std::optional<cm::ReadDepths> depths);
+                const ibv_ah_attr& client_path, std::optional<cm::ReadDepths> depths);
 
 }  // namespace ibrelay::control

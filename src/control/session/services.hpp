@@ -9,7 +9,9 @@
 
 namespace ibrelay::control {
 
-/// What every connection uses of the relay.
+class Quarantine;
+
+/// The parts of the relay that every session uses.
 struct Services {
   os::Timers& timers;
   log::Log& log;
@@ -18,7 +20,8 @@ struct Services {
   Devices& devices;
   Workers& workers;
   os::Helper& memory_helper;
-  /// For legs that no client asked for.
+  Quarantine& quarantine;
+  /// The last number given to a leg that no client asked for.
   std::uint64_t last_own_number;
 
   /// Legs that the connection manager has not yet finished closing.

@@ -1,5 +1,8 @@
 #include "control/session/session.hpp"
 
+#include "control/ports/device_limits.hpp"
+#include "control/session/diagnosis.hpp"
+
 namespace ibrelay::control {
 
 using datapath::Side;
@@ -59,11 +62,31 @@ ConnectionStatus Session::status() const {
           staging != nullptr ? staging->bytes_in_use.get() : 0};
 }
 
-datapath::End Session::end_on(Side side, const cm::Port& port, const QpTransition& init,
-                              bool needs_worker) {
-  leases_[side] = nullptr;
-  if (needs_worker) leases_[side] = services_.workers.lease(name_of(port), now());
-  return {services_.devices.open(port.device.str()), leases_[side].get(), init};
+datapath::PerSide<datapath::End> Session::open_ends(const datapath::PerSide<cm::Port>& ports,
+                                                    const datapath::PerSide<QpTransition>& inits,
+                                                    Spread spread) {
+  datapath::PerSide<datapath::End> ends;
+  for (const Side side : datapath::both_sides) {
+    ends[side] = {.device = services_.devices.open(ports[side].device.str()), .init = inits[side]};
+    const datapath::Device& device = *ends[side].device;
+    if (device.is_iwarp()) throw Error("open", EOPNOTSUPP, iwarp_refusal(device.name));
+    if (device.locks_both_cqs()) spread = Spread::one_worker;
+  }
+  leases_ = {};
+  leases_.client = services_.workers.lease(name_of(ports.client), now());
+  if (spread == Spread::two_workers) {
+    leases_.server = services_.workers.lease(name_of(ports.server), now());
+  }
+  ends.client.handle = leases_.client.get();
+  ends.server.handle = leases_.server ? leases_.server.get() : leases_.client.get();
+  return ends;
+}
+
+void Session::trace(std::string_view step) const {
+  log::Fields fields{
+      {"id", id_}, {"route", settings().name}, {"client", legs_.client.peer.to_string()}};
+  if (backend_) fields.push_back({"server", legs_.server.peer.to_string()});
+  services_.log.debug(step, fields);
 }
 
 void Session::use_backend(std::shared_ptr<Backend> backend) {

@@ -8,29 +8,32 @@
 
 namespace ibrelay::control {
 
-/// Whatever holds a circuit: its claims, its addresses, and the one way in which it ends.
+/// What a new session is given beside its ticket.
+struct SessionOrigin {
+  std::uint64_t id;
+  Services& services;
+  /// Collects the ids of the sessions that may be destroyed.
+  std::vector<std::uint64_t>& finished;
+};
+
+/// A connection, a datagram flow or a bridge: its reservations, its addresses and its circuit.
 class Session {
  public:
-  /// `finished` collects the ids of those that may be destroyed.
-  struct Origin {
-    std::uint64_t id;
-    Services& services;
-    std::vector<std::uint64_t>& finished;
-  };
+  using Origin = SessionOrigin;
 
   Session(Origin origin, Ticket ticket);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   virtual ~Session();
 
-  /// Its turn to be set up has come.
+  /// Starts setting the session up, once its turn has come.
   virtual void begin() = 0;
   virtual void on(const cm::Event& event) = 0;
   void on(const datapath::Event& event);
   void on(const ibv_async_event& event);
-  /// Ends it by the relay's choice, delivering first what can be delivered.
+  /// Ends the session by the relay's choice, delivering first what can be delivered.
   virtual void end(Ending ending) = 0;
-  /// Ends it now.
+  /// Ends the session now.
   virtual void abort(Ending ending) = 0;
   virtual void lose_device(const std::string& device) = 0;
 
@@ -38,24 +41,35 @@ class Session {
   [[nodiscard]] const config::Route& settings() const { return *ticket_.settings; }
   [[nodiscard]] const Backend* backend() const { return backend_.get(); }
   [[nodiscard]] Address client_host() const { return legs_.client.peer.with_port(0); }
+  /// The same for connections that their client uses as one, such as an NVMe controller's queues.
+  /// Zero for a session in no group.
+  [[nodiscard]] std::uint64_t group_id() const { return group() != nullptr ? group()->leader : 0; }
   [[nodiscard]] Totals totals() const { return circuit_.totals(); }
   [[nodiscard]] ConnectionStatus status() const;
 
  protected:
   [[nodiscard]] virtual std::string_view state_name() const = 0;
   virtual void on_fault(datapath::Side side, Ending ending) = 0;
-  /// An event that only some kinds of task send.
+  /// Takes an event that only some kinds of task send.
   virtual void on_other(const datapath::Event& event) = 0;
 
+  [[nodiscard]] Group* group() const {
+    return ticket_.led_group ? ticket_.led_group.get() : ticket_.joined_group.get();
+  }
   [[nodiscard]] os::TimePoint now() const { return services_.timers.now(); }
-  /// Opens that leg's device, and chooses the worker for what arrives on it.
-  datapath::End end_on(datapath::Side side, const cm::Port& port, const QpTransition& init,
-                       bool needs_worker = true);
+  /// Whether a circuit's work goes to a worker of each leg's port, or all to the client's.
+  enum class Spread : std::uint8_t { one_worker, two_workers };
+  /// Opens both legs' devices and chooses their workers. Throws Error if a device cannot be used.
+  datapath::PerSide<datapath::End> open_ends(const datapath::PerSide<cm::Port>& ports,
+                                             const datapath::PerSide<QpTransition>& inits,
+                                             Spread spread);
+  /// Logs a step of the session's life at the debug level.
+  void trace(std::string_view step) const;
   [[nodiscard]] std::shared_ptr<std::atomic<std::int64_t>> capture_room() const {
     return capture_ ? capture_->room() : nullptr;
   }
   void use_backend(std::shared_ptr<Backend> backend);
-  /// Keeps whichever explanation says most.
+  /// Records why the session ends, unless a reason already noted says more.
   void note(Ending ending);
   [[nodiscard]] Ending noted_ending() const { return ending_.value_or(Ending()); }
   /// Frees the circuit, and then counts and logs the close, if the session was ever accepted.

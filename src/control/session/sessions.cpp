@@ -1,9 +1,5 @@
 #include "control/session/sessions.hpp"
 
-#include "control/session/bridge.hpp"
-#include "control/session/connection.hpp"
-#include "control/session/flow.hpp"
-
 namespace ibrelay::control {
 namespace {
 
@@ -24,12 +20,8 @@ void Sessions::on(const cm::Requested& request) {
     return services_.close_leg(request.leg, refusal->private_data);
   }
   const Session::Origin origin{request.leg.connection, services_, finished_};
-  auto& ticket = std::get<Ticket>(verdict);
-  if (route->settings->datagrams) {
-    sessions_[origin.id] = std::make_unique<Flow>(origin, std::move(ticket), request);
-  } else {
-    sessions_[origin.id] = std::make_unique<Connection>(origin, std::move(ticket), request);
-  }
+  sessions_[origin.id] =
+      kind_of(*route->settings).make_session(origin, std::get<Ticket>(std::move(verdict)), request);
   route->waiting.push_back(origin.id);
 }
 
@@ -49,36 +41,38 @@ void Sessions::tidy() {
   routes_.prune();
 }
 
-void Sessions::keep_bridges() {
-  // Only bridges have numbers that no request gave.
+void Sessions::keep_standing_sessions() {
+  // Only standing sessions have numbers that no request gave.
   for (auto each = sessions_.lower_bound(cm::unrequested); each != sessions_.end(); ++each) {
-    Session& bridge = *each->second;
-    if (bridge.route().removed || bridge.settings() != *bridge.route().settings) {
-      bridge.end({Reason::stopped, "a reload changed its route"});
+    Session& session = *each->second;
+    if (session.route().removed || session.settings() != *session.route().settings) {
+      session.end({Reason::stopped, "a reload changed its route"});
     }
   }
   os::TimePoint next_attempt = os::never;
   for (const std::shared_ptr<Route>& route : routes_.all()) {
-    const bool drained =
-        admission_.draining || route->draining || route->backends.front()->draining;
-    if (!route->settings->is_bridge() || route->removed || drained) continue;
-    if (route->connections == 0 && services_.timers.now() >= route->next_bridge_attempt) {
-      start_bridge(route);
+    if (has_listener(*route->settings) || route->removed) continue;
+    if (admission_.draining || route->draining || route->backends.front()->draining) continue;
+    if (route->connections == 0 && services_.timers.now() >= route->standing.next_attempt) {
+      start_standing_session(route);
     }
-    if (route->connections == 0) next_attempt = std::min(next_attempt, route->next_bridge_attempt);
+    if (route->connections == 0)
+      next_attempt = std::min(next_attempt, route->standing.next_attempt);
   }
-  // It only brings about a turn, and with it another call.
-  if (next_attempt != os::never) bridge_retry_.at(next_attempt, [] {});
+  // The timer need only bring about a turn, which calls this again.
+  if (next_attempt != os::never) standing_retry_.at(next_attempt, [] {});
 }
 
-void Sessions::start_bridge(const std::shared_ptr<Route>& route) {
-  route->next_bridge_attempt = services_.timers.now() + std::chrono::seconds(1);
-  std::variant<Ticket, Refusal> verdict = admission_.admit_bridge(route);
+void Sessions::start_standing_session(const std::shared_ptr<Route>& route) {
+  route->standing.next_attempt = services_.timers.now() + std::chrono::seconds(1);
+  std::variant<Ticket, Refusal> verdict = admission_.admit_standing(route);
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
-    return note_bridge_failure(*route, std::string(name_of(refusal->ending.reason)), services_.log);
+    return note_standing_failure(*route, std::string(name_of(refusal->ending.reason)),
+                                 services_.log);
   }
   const Session::Origin origin{++services_.last_own_number, services_, finished_};
-  sessions_[origin.id] = std::make_unique<Bridge>(origin, std::get<Ticket>(std::move(verdict)));
+  sessions_[origin.id] =
+      kind_of(*route->settings).make_session(origin, std::get<Ticket>(std::move(verdict)), {});
   sessions_[origin.id]->begin();
 }
 

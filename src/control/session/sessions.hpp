@@ -14,16 +14,16 @@ class Sessions {
       : services_(services),
         routes_(routes),
         admission_(admission),
-        bridge_retry_(services.timers) {}
+        standing_retry_(services.timers) {}
 
   void on(const cm::Requested& request);
-  /// Null if it has gone, as it may have by the time that an event for it arrives.
+  /// Null if the session has gone, as it may have by the time that an event for it arrives.
   [[nodiscard]] Session* find(std::uint64_t id) const;
-  /// Destroys the finished, and gives waiting ones their turn.
+  /// Destroys finished sessions, and lets waiting ones begin.
   void tidy();
 
-  /// Gives each multicast route a bridge, and ends those that a reload has outdated.
-  void keep_bridges();
+  /// Gives each route without a listener its session, and ends those that a reload has outdated.
+  void keep_standing_sessions();
 
   [[nodiscard]] bool empty() const { return sessions_.empty(); }
   /// Sessions stay in the table until tidy(), whatever `visit` does to them.
@@ -33,7 +33,7 @@ class Sessions {
   }
 
  private:
-  void start_bridge(const std::shared_ptr<Route>& route);
+  void start_standing_session(const std::shared_ptr<Route>& route);
   void reap();
 
   Services& services_;
@@ -41,7 +41,7 @@ class Sessions {
   Admission& admission_;
   std::map<std::uint64_t, std::unique_ptr<Session>> sessions_;
   std::vector<std::uint64_t> finished_;
-  os::Timer bridge_retry_;
+  os::Timer standing_retry_;
 };
 
 }  // namespace ibrelay::control

@@ -1,13 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
-#include "config/config.hpp"
-#include "datapath/mail.hpp"
+#include "datapath/side.hpp"
 
 namespace ibrelay::control {
 
@@ -43,6 +40,7 @@ enum class Reason : std::uint8_t {
   backend_rejected,
   backend_unreachable,
   private_data_too_long,
+  private_data_unsupported,
   connect_timeout,
   out_of_resources,
 };
@@ -68,26 +66,5 @@ struct Ending {
 
 Reason failure_of(datapath::Side side);
 Ending device_lost(const std::string& device);
-
-/// Why a `messages` route cannot carry the client that sent this private data, if that shows it.
-std::optional<Ending> needs_one_sided(std::span<const std::byte> private_data);
-
-struct Totals;
-
-/// Puts faults into words for one connection.
-struct Diagnosis {
-  const config::Route& route;
-  /// The connection's traffic so far, which can show what program it carries.
-  const Totals& totals;
-
-  [[nodiscard]] Ending of(const datapath::Fault& fault) const;
-  [[nodiscard]] Ending of(datapath::Side side, ibv_event_type event) const;
-
- private:
-  [[nodiscard]] Ending of_receive(datapath::Side side, ibv_wc_status status) const;
-  [[nodiscard]] Ending of_send(const datapath::Fault& fault) const;
-  [[nodiscard]] Ending of_one_sided(datapath::Side side, bool is_guess) const;
-  [[nodiscard]] bool looks_like_rping() const;
-};
 
 }  // namespace ibrelay::control

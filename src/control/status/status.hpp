@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "control/status/capacity.hpp"
+#include "control/status/cost.hpp"
 #include "control/status/ending.hpp"
 #include "datapath/side.hpp"
 #include "os/clock.hpp"
@@ -91,6 +91,9 @@ struct ConnectionStatus {
   std::uint64_t staging_in_use = 0;
 };
 
+/// What the last connect to a backend showed.
+enum class Health : std::uint8_t { unknown, up, down };
+
 struct BackendStatus {
   std::string name;
   std::string address;
@@ -102,6 +105,9 @@ struct BackendStatus {
   std::uint64_t connections = 0;
   std::uint64_t accepted = 0;
   std::uint64_t failures = 0;
+  Health health = Health::unknown;
+  /// A reload took the backend away, but it still has connections.
+  bool removed = false;
 };
 
 struct RouteStatus {
@@ -109,10 +115,10 @@ struct RouteStatus {
   std::string listen;
   std::string protocol;
   bool listening = false;
-  /// Why not.
+  /// Why the route is not listening.
   std::string listen_failure;
   bool draining = false;
-  /// A reload took it away, but it still has connections.
+  /// A reload took the route away, but it still has connections.
   bool removed = false;
   std::uint64_t connections = 0;
   std::uint64_t accepted = 0;
@@ -123,6 +129,8 @@ struct RouteStatus {
   std::uint64_t abnormal_closes = 0;
   std::map<Reason, std::uint64_t> rejections;
   std::vector<BackendStatus> backends;
+  /// Why a new client of this route would not be served. Empty if one would.
+  std::string obstacle;
 };
 
 struct WorkerStatus {
@@ -142,7 +150,7 @@ struct WorkerStatus {
 };
 
 struct Status {
-  /// Started, every listener up, and neither draining everything nor stopping.
+  /// A new client would be served: `obstacle` is empty.
   bool ready = false;
   bool draining = false;
   bool stopping = false;
@@ -154,6 +162,8 @@ struct Status {
   std::vector<WorkerStatus> workers;
   /// Empty unless asked for.
   std::vector<ConnectionStatus> connections;
+  /// Why the relay is not ready.
+  std::string obstacle;
 };
 
 }  // namespace ibrelay::control

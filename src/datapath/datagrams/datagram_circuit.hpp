@@ -12,6 +12,9 @@ class DatagramCircuit final : public TwoLaneCircuit {
  public:
   /// The largest MTU there is, behind a GRH.
   static constexpr std::uint32_t slot_size = grh_size + 4096;
+  static constexpr std::uint32_t default_window = 256;
+
+  static Footprint footprint_for(std::uint32_t window) { return footprint({window, slot_size}); }
 
   DatagramCircuit(std::uint64_t connection, PerSide<End> ends, std::uint32_t window,
                   PerSide<DatagramLane::Rules> rules)

@@ -70,9 +70,11 @@ void DatagramLane::receive(const ibv_wc& completion) {
                  (completion.wc_flags & IBV_WC_WITH_IMM) != 0});
 }
 
-/// The cause to count it under, if it must not go on.
+/// The counter of the cause for which a datagram is dropped. Null if it goes on.
 Counter* DatagramLane::objection_to(const ibv_wc& completion, Grh grh) {
-  if (!rules_.own_addresses && !rules_.first_sender_only) return nullptr;
+  if (!rules_.own_addresses && !rules_.first_sender_only) {
+    return rules_.client_has_sent && !*rules_.client_has_sent ? &drops_.stranger : nullptr;
+  }
   const bool has_grh = (completion.wc_flags & IBV_WC_GRH) != 0;
   const Sender sender{has_grh ? source_of(grh) : Gid(),
                       has_grh ? std::uint16_t{0} : completion.slid, completion.src_qp};
@@ -82,6 +84,7 @@ Counter* DatagramLane::objection_to(const ibv_wc& completion, Grh grh) {
   if (first_sender_) return sender == *first_sender_ ? nullptr : &drops_.stranger;
   if (rules_.expected_sender && sender.gid != *rules_.expected_sender) return &drops_.stranger;
   first_sender_ = sender;
+  if (rules_.client_has_sent) *rules_.client_has_sent = true;
   FirstSender event{completion};
   std::ranges::copy(grh, reinterpret_cast<std::uint8_t*>(&event.grh));
   report(event);

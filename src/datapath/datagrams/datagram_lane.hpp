@@ -20,6 +20,9 @@ class DatagramLane final : public Task {
     bool first_sender_only = false;
     /// Where known, the address that the first sender must have.
     std::optional<Gid> expected_sender;
+    /// Shared by a flow's lanes, and set by the client's first datagram. What comes from the server
+    /// before that is no reply to this client.
+    std::shared_ptr<std::atomic<bool>> client_has_sent;
     /// Never forward what came from these.
     std::optional<PerSide<Gid>> own_addresses;
     /// Immediate data that is the sender's QP number becomes ours.

@@ -65,7 +65,7 @@ TEST_CASE("connects beyond the allowed rate are refused until time has passed") 
 
 TEST_CASE("with memory or memlock for two connections, the third is refused and two continue") {
   World world(each_seed());
-  world.route().max_message_size = 16 * 1024;
+  message_size_of(world.route()) = 16 * 1024;
   const control::Cost two = control::cost_per_client(world.route()) * 2;
   const bool by_memlock = GENERATE(true, false);
   if (by_memlock) {
@@ -81,6 +81,37 @@ TEST_CASE("with memory or memlock for two connections, the third is refused and 
   expect_refusal(world, 0, by_memlock ? control::Reason::memlock : control::Reason::memory_limit);
   await_whole(world, one);
   await_whole(world, other);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a client that is over its own limit uses up none of the connect rate") {
+  World world(each_seed(), {.clients = 2});
+  world.route().max_connect_rate = 2;
+  world.route().max_connections_per_client = 1;
+  world.start();
+  connected(world);
+  for (int count = 0; count < 10; ++count) try_connecting(world);
+  CHECK(rejections(world, control::Reason::max_connections_per_client) == 10);
+  connected(world, {.client = 1});
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a client that connects without pause leaves some of the rate to one that was refused") {
+  World world(1, {.clients = 2});
+  world.route().max_connect_rate = 2;
+  world.start();
+  const auto hammer = [&](int rounds) {
+    for (; rounds > 0; --rounds) {
+      world.run_for(100ms);
+      try_connecting(world).client->leave();
+    }
+  };
+  hammer(20);
+  REQUIRE_FALSE(try_connecting(world, {.client = 1}).was_established());
+  for (int count = 0; count < 3; ++count) {
+    hammer(15);
+    CHECK(try_connecting(world, {.client = 1}).was_established());
+  }
   CHECK(world.finish() == "");
 }
 

@@ -2,6 +2,8 @@
 
 #include <list>
 
+#include "kinds/bridge/settings.hpp"
+#include "kinds/datagrams/settings.hpp"
 #include "scenarios/scenario.hpp"
 #include "support/datagram_socket.hpp"
 
@@ -19,6 +21,7 @@ struct DatagramWorld : World {
     add_route("datagrams");
   }
 
+  kinds::datagrams::Settings& flows() { return route().kind_settings.as<kinds::datagrams::Settings>(); }
   DatagramSocket& socket_on(const Machine& machine) {
     const OnHost on(machine.host());
     return sockets.emplace_back();
@@ -49,10 +52,11 @@ struct DatagramWorld : World {
     return member;
   }
   void start_bridge(bool both_ways) {
-    route().listen = endpoint_of(group);
-    route().listen_source = endpoint_of(front_address);
+    route() = config::route_of("datagrams", endpoint_of(group));
+    route().name = "bridge";
+    route().window = 8;
+    route().kind_settings.as<kinds::bridge::Settings>() = {endpoint_of(front_address), both_ways};
     route().backends = {{"far", endpoint_of(group), endpoint_of(back_address)}};
-    route().both_ways = both_ways;
     start();
   }
   void say(DatagramSocket& socket, const std::string& text) {
@@ -107,7 +111,7 @@ TEST_CASE("a refused lookup passes through with its private data") {
 
 TEST_CASE("immediate data is translated only if asked, and only if it names the sender's QP") {
   DatagramWorld world;
-  const bool translates = world.route().translate_immediate = GENERATE(false, true);
+  const bool translates = world.flows().translate_immediate = GENERATE(false, true);
   const DatagramSocket& server = world.serve();
   world.start();
   DatagramSocket& client = world.look_up();
@@ -144,7 +148,7 @@ TEST_CASE("datagrams from a stranger, or too large for the far port, are dropped
 TEST_CASE("flows are bounded, and only idle ones expire") {
   DatagramWorld world;
   world.route().max_connections = 2;
-  world.route().idle_timeout = 4s;
+  world.flows().idle_timeout = 4s;
   const DatagramSocket& server = world.serve();
   world.start();
   DatagramSocket& busy = world.look_up();
@@ -157,6 +161,66 @@ TEST_CASE("flows are bounded, and only idle ones expire") {
   CHECK(server.inbox.size() == 8);
   CHECK(world.status().routes.at(0).closes[control::Reason::idle] == 1);
   CHECK(world.look_up().is_ready);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a late reply to an expired flow reaches no later client, though QP numbers are reused") {
+  DatagramWorld world;
+  world.flows().idle_timeout = 1s;
+  DatagramSocket& server = world.serve();
+  world.start();
+  world.say(world.look_up(0), "a slow question");
+  world.settle(3s);
+  REQUIRE(world.status().connections.empty());
+
+  // Whichever leg's number the driver would hand out next, one of these would get it.
+  std::vector<DatagramSocket*> later{&world.look_up(1), &world.look_up(1)};
+  for (DatagramSocket* client : later) world.say(*client, "hello");
+  server.send(server.inbox.at(0).sender, "a private answer");
+  world.settle();
+  for (const DatagramSocket* client : later) CHECK(heard_by(*client).empty());
+  CHECK(heard_by(server).size() == 3);
+
+  world.settle(3s);
+  CHECK(world.fabric.queue_pairs(world.host).size() == 6);
+  CHECK(world.status().used.connections == 0);
+  CHECK(world.status().used.memory != 0);
+  world.settle(60s);
+  CHECK(world.fabric.queue_pairs(world.host).empty());
+  CHECK(world.status().used.memory == 0);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("an expired flow's QPs do not hold up the removal of a device") {
+  DatagramWorld world;
+  world.flows().idle_timeout = 1s;
+  world.serve();
+  world.start();
+  world.say(world.look_up(), "once");
+  world.settle(GENERATE(0s, 3s));
+  world.fabric.remove_device(*world.back.device);
+  world.settle(5s);
+  CHECK(world.fabric.queue_pairs(world.host).size() == 1);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("what reaches a flow from the servers' side before its client has sent is dropped") {
+  DatagramWorld world;
+  DatagramSocket& server = world.serve();
+  world.start();
+  world.say(world.look_up(0), "shows the way to the relay");
+  const std::vector<ibv_qp*> before = world.fabric.queue_pairs(world.host);
+  DatagramSocket& client = world.look_up(1);
+  auto target = server.inbox.at(0).sender;
+  for (const ibv_qp* qp : world.fabric.queue_pairs(world.host)) {
+    const bool is_new = std::ranges::count(before, qp) == 0;
+    if (is_new && qp->qp_num != client.peer.qp_number) target.qp_number = qp->qp_num;
+  }
+  server.send(target, "meant for a process that has gone");
+  world.settle();
+  world.say(client, "hello");
+  CHECK(heard_by(client).empty());
+  CHECK(world.drops("stranger") == 1);
   CHECK(world.finish() == "");
 }
 

@@ -35,7 +35,7 @@ Manners Simulation::draw_manners() {
 Script Simulation::draw_script() {
   const config::Route& route = world_.route();
   const std::uint32_t most = dice_.percent(25) ? 2 * route.window + 10 : 12;
-  Script script{.sends = {.count = dice_.between(0, most), .max_size = route.max_message_size},
+  Script script{.sends = {.count = dice_.between(0, most), .max_size = message_size_of(route)},
                 .depth = dice_.pick({1U, 4U, 100U}),
                 .manners = draw_manners()};
   if (dice_.percent(15)) script.pause = dice_.up_to(30us);
@@ -78,8 +78,8 @@ void Simulation::draw_misbehaviour(Script& client, Script& server, Expectation& 
     case 0: server.manners.answer = Manners::Answer::reject; break;
     case 1: server.manners.answer = Manners::Answer::ignore; break;
     case 2: server.manners.answer_delay = dice_.up_to(20s); break;
-    case 3: culprit.sends.max_size = world_.route().max_message_size + 1; break;
-    case 4: culprit.manners.receive_size = world_.route().max_message_size - 1; break;
+    case 3: culprit.sends.max_size = message_size_of(world_.route()) + 1; break;
+    case 4: culprit.manners.receive_size = message_size_of(world_.route()) - 1; break;
     case 5: culprit.stall = 40s; break;
     default: culprit.manners.allows_writes = false; culprit.first_pause = 11s;
   }
@@ -91,7 +91,7 @@ void Simulation::draw_controller(const Dialling& dialling) {
       draw_workload({.depth = 2, .controller = controller}, nvme_greeting(0, 2, 0), dialling);
   leaders_.push_back(&admin);
   admin.client_as<StorageClient>().when_open([this, &admin, controller, dialling] {
-    const std::uint32_t depth = world_.config.routes.back().staging.max_queue_depth;
+    const std::uint32_t depth = limits_of(world_.config.routes.back()).max_queue_depth;
     for (auto queue = dice_.between(1, 2); queue > 0; --queue) {
       Conversation& follower =
           draw_workload({.depth = depth, .leaves = true}, nvme_greeting(queue, depth, controller),

@@ -96,17 +96,14 @@ Site::Site(std::uint64_t seed, const Layout& layout)
 
 config::Route& Site::add_route(std::string_view protocol) {
   const auto port = static_cast<std::uint16_t>(first_route_port + config.routes.size());
-  config::Route route{.name = fmt::format("route{}", config.routes.size()),
-                      .listen = endpoint_of(front_address, port),
-                      .adapter = protocols::find(protocol),
-                      .max_message_size = 256,
-                      .window = 8};
+  config::Route route = config::route_of(protocol, endpoint_of(front_address, port));
+  route.name = fmt::format("route{}", config.routes.size());
+  route.window = 8;
   for (std::size_t index = 0; index < servers.size(); ++index) {
     route.backends.push_back(backend_of(index));
   }
-  route.datagrams = protocol == "datagrams";
-  if (route.adapter != nullptr) route.staging = route.adapter->defaults;
-  if (protocol == "nvme-of") route.staging = {16 * 1024UL, 4, 8, 8 * 1024};
+  if (protocol == "messages") message_size_of(route) = 256;
+  if (protocol == "nvme-of") limits_of(route) = {16 * 1024UL, 4, 8, 8 * 1024};
   return config.routes.emplace_back(std::move(route));
 }
 

@@ -2,7 +2,9 @@
 
 #include <deque>
 
-#include "config/config.hpp"
+#include "config/route_kind.hpp"
+#include "kinds/messages/settings.hpp"
+#include "kinds/staged/settings.hpp"
 #include "os/host.hpp"
 #include "peers/machine.hpp"
 #include "world/conversation.hpp"
@@ -22,6 +24,15 @@ config::Endpoint endpoint_of(std::string_view host, std::uint16_t port = 0);
 std::string server_address(std::size_t index);
 std::string client_address(std::size_t index);
 config::Backend backend_of(std::size_t server);
+
+/// The max_message_size of a messages route.
+auto& message_size_of(auto& route) {
+  return route.kind_settings.template as<kinds::messages::Settings>().max_message_size;
+}
+/// The limits of a staged route.
+auto& limits_of(auto& route) {
+  return route.kind_settings.template as<kinds::staged::Settings>().limits;
+}
 
 struct Layout {
   enum class Cabling : std::uint8_t { two_devices, two_ports, one_port };

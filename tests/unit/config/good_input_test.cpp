@@ -4,6 +4,11 @@
 
 #include "config/key.hpp"
 #include "config/units.hpp"
+#include "config/route_kind.hpp"
+#include "kinds/bridge/settings.hpp"
+#include "kinds/datagrams/settings.hpp"
+#include "kinds/messages/settings.hpp"
+#include "kinds/staged/settings.hpp"
 #include "support.hpp"
 #include "support/catch.hpp"
 
@@ -19,9 +24,9 @@ TEST_CASE("only listen and to are required") {
   CHECK(route.listen.address == Address::from_numeric("192.0.2.1", 7471));
   REQUIRE(route.backends.size() == 1);
   CHECK(route.backends[0].name == "198.51.100.2:7471");
-  CHECK(route.adapter == nullptr);
+  CHECK(route.protocol == "messages");
   CHECK(route.window == 64);
-  CHECK(route.max_message_size == 65536);
+  CHECK(kinds::messages::settings_of(route).max_message_size == 65536);
   CHECK(route.keepalive == 10s);
   CHECK(config.spin == 200us);
   CHECK_FALSE(config.memory_limit);
@@ -60,7 +65,7 @@ TEST_CASE("every route key reaches its field") {
   CHECK(route.name == "a: b # c");
   CHECK(route.balance == Balance::least_connections);
   CHECK(route.type_of_service == 104);
-  CHECK(route.max_message_size == 1U << 30);
+  CHECK(kinds::messages::settings_of(route).max_message_size == 1U << 30);
   CHECK(route.window == 16384);
   CHECK(route.rnr_delay == 10us);
   CHECK(route.connect_timeout == 60s);
@@ -102,7 +107,7 @@ TEST_CASE("sizes are read as people type them") {
       GENERATE("65536", "'65536'", "\" 65536 \"", "64k", "64K", "64 KiB", "64kib", "64KB", "64Ki",
                "0.0625M", "0x10000", "65_536", "65536 bytes");
   CAPTURE(size);
-  CHECK(accepted(route_with({"max_message_size: " + size})).routes[0].max_message_size == 65536);
+  CHECK(kinds::messages::settings_of(accepted(route_with({"max_message_size: " + size})).routes[0]).max_message_size == 65536);
 }
 
 TEST_CASE("durations are read as people type them") {
@@ -151,7 +156,7 @@ routes:
   CHECK(config.routes.at(0).window == 1);
   CHECK(config.routes.at(0).keepalive == 60s);
   CHECK(config.routes.at(1).window == 3);
-  CHECK(config.routes.at(1).max_message_size == 1024);
+  CHECK(kinds::messages::settings_of(config.routes.at(1)).max_message_size == 1024);
   CHECK(config.routes.at(1).backends.size() == 2);
 }
 
@@ -191,8 +196,8 @@ TEST_CASE("a staged protocol brings its port and its limits, in any letter case"
     const Config config =
         read(read_source("", {{"--listen", "192.0.2.1"}, {"--to", "b"}, {"--protocol", name}}));
     const Route& route = config.routes.at(0);
-    CHECK(route.adapter == protocol);
-    CHECK(route.staging == protocol->defaults);
+    CHECK(kinds::staged::settings_of(route).adapter == protocol);
+    CHECK(kinds::staged::settings_of(route).limits == protocol->defaults);
     CHECK(route.listen.port == protocol->default_port);
     CHECK(route.backends.at(0).endpoint.port == protocol->default_port);
     CHECK(accepted(to_yaml(config)) == config);
@@ -203,7 +208,7 @@ TEST_CASE("the staging keys reach their fields") {
   const Config config =
       accepted(route_with({"protocol: nvme-of", "staging_size: 8M", "max_io_queues: 2",
                            "max_queue_depth: 32", "max_io_size: 64k"}));
-  CHECK(config.routes.at(0).staging == protocols::Settings{8U << 20, 2, 32, 65536});
+  CHECK(kinds::staged::settings_of(config.routes.at(0)).limits == protocols::Settings{8U << 20, 2, 32, 65536});
 }
 
 TEST_CASE("datagram routes have their own keys and their own ports") {
@@ -216,18 +221,18 @@ TEST_CASE("datagram routes have their own keys and their own ports") {
   const Route& flows = config.routes.at(1);
   CHECK(flows.name == "192.0.2.1:7471/datagrams");
   CHECK(flows.protocol_name() == "datagrams");
-  CHECK_FALSE(flows.is_bridge());
+  CHECK(has_listener(flows));
   CHECK(flows.window == 256);
-  CHECK(flows.idle_timeout == 5s);
-  CHECK(flows.translate_immediate);
+  CHECK(kinds::datagrams::settings_of(flows).idle_timeout == 5s);
+  CHECK(kinds::datagrams::settings_of(flows).translate_immediate);
   CHECK(flows.capture == "a.pcap");
   CHECK(flows.capture_size == 1U << 20);
   const Route& bridge = config.routes.at(2);
-  CHECK(bridge.is_bridge());
-  CHECK(bridge.both_ways);
+  CHECK_FALSE(has_listener(bridge));
+  CHECK(kinds::bridge::settings_of(bridge).both_ways);
   CHECK(bridge.window == 8);
   CHECK(bridge.listen == Endpoint{"239.1.1.1", 0, Address::from_numeric("239.1.1.1", 0)});
-  CHECK(bridge.listen_source.value_or(Endpoint()).host == "192.0.2.1");
+  CHECK(kinds::bridge::settings_of(bridge).listen_source.value_or(Endpoint()).host == "192.0.2.1");
   CHECK(accepted(to_yaml(config)) == config);
 }
 
@@ -278,6 +283,19 @@ TEST_CASE("the manual has a row for every key") {
       CHECK(manual.str().find(std::string(name) + "` |") != std::string::npos);
     }
   }
+}
+
+TEST_CASE("the class of service and the ACK timeout are automatic unless they are given") {
+  const Route usual = accepted(route_with({})).routes.at(0);
+  CHECK_FALSE((usual.type_of_service || usual.service_level || usual.ack_timeout));
+  const Config config = accepted(route_with({"service_level: 15", "ack_timeout: 250ms"}));
+  CHECK(config.routes.at(0).service_level == 15);
+  CHECK(config.routes.at(0).ack_timeout == 250ms);
+  CHECK(accepted(to_yaml(config)) == config);
+}
+
+TEST_CASE("routes differ if only the settings of their kind do") {
+  CHECK_FALSE(accepted(route_with({"max_message_size: 1k"})) == accepted(route_with({})));
 }
 
 }  // namespace ibrelay::config::testing

@@ -1,7 +1,14 @@
-#include "control/session/flow.hpp"
+#include "kinds/datagrams/flow.hpp"
 
-namespace ibrelay::control {
+#include "control/session/qp_states.hpp"
+#include "control/session/quarantine.hpp"
+#include "kinds/datagrams/settings.hpp"
 
+namespace ibrelay::kinds::datagrams {
+
+using control::Ending;
+using control::failure_of;
+using control::Reason;
 using datapath::Side;
 
 namespace {
@@ -20,13 +27,13 @@ std::optional<datapath::Gid> client_gid(const datapath::Device& device,
 }  // namespace
 
 std::unique_ptr<datapath::Circuit> Flow::make_circuit(const cm::Resolved& server) {
-  const datapath::DatagramLane::Rules rules{.translate_immediate = settings().translate_immediate,
-                                            .capture_room = capture_room()};
+  const datapath::DatagramLane::Rules rules{
+      .client_has_sent = std::make_shared<std::atomic<bool>>(false),
+      .translate_immediate = settings_of(settings()).translate_immediate,
+      .capture_room = capture_room()};
   datapath::PerSide<datapath::DatagramLane::Rules> each_way{rules, rules};
   each_way.client.first_sender_only = true;
-  const datapath::PerSide<datapath::End> ends{
-      end_on(Side::client, request().port, request().transitions.init),
-      end_on(Side::server, server.port, server.init)};
+  const datapath::PerSide<datapath::End> ends = open_ends(server, Spread::two_workers);
   each_way.client.expected_sender = client_gid(*ends.client.device, request());
   auto circuit =
       std::make_unique<datapath::DatagramCircuit>(id_, ends, settings().window, each_way);
@@ -37,17 +44,33 @@ std::unique_ptr<datapath::Circuit> Flow::make_circuit(const cm::Resolved& server
 void Flow::on_answer(const cm::Event& event) {
   const auto* server = std::get_if<cm::Located>(&event);
   if (server == nullptr) return;
+  ibv_ah_attr path = server->target.address;
+  control::apply_service_class(path, settings());
   try {
-    datagrams_->aim(Side::server, server->target.address, server->target.qp_number,
-                    server->target.qkey);
+    datagrams_->aim(Side::server, path, server->target.qp_number, server->target.qkey);
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }
   commit();
+  circuit_.pass_qps_to([this](auto circuit) { quarantine(std::move(circuit)); });
   services_.cm.send(
       cm::Accept{leg_id(Side::client),
                  {.qp_number = datagrams_->qp(Side::client)->qp_num, .data = server->data}});
   watch_idleness(0, now());
+}
+
+void Flow::quarantine(std::unique_ptr<datapath::Circuit> circuit) {
+  // A device that went while the flow was closing must not be held.
+  for (const Side side : datapath::both_sides) {
+    const std::shared_ptr<datapath::Device> device = circuit->end(side).device;
+    if (device && !services_.devices.is_open(*device)) circuit->release_device(device->name);
+  }
+  datapath::Footprint queues = datapath::DatagramCircuit::footprint_for(settings().window);
+  queues.buffer_bytes = 0;
+  ticket_.reservation->reduce_to(control::cost_of(queues));
+  constexpr os::Duration shortest = std::chrono::minutes(1);
+  services_.quarantine.hold(std::move(circuit), std::move(ticket_.reservation),
+                            std::max(settings_of(settings()).idle_timeout, shortest));
 }
 
 void Flow::on_leg_event(Side side, const cm::Event& event) {
@@ -75,7 +98,7 @@ void Flow::aim_at_client(datapath::FirstSender sender) {
                             &address) != 0) {
       throw Error("ibv_init_ah_from_wc", errno);
     }
-    address.grh.traffic_class = settings().type_of_service.value_or(address.grh.traffic_class);
+    control::apply_service_class(address, settings());
     datagrams_->aim(Side::client, address, sender.completion.src_qp,
                     request().transitions.init.attributes.qkey);
   } catch (const Error& error) {
@@ -85,13 +108,13 @@ void Flow::aim_at_client(datapath::FirstSender sender) {
 
 void Flow::watch_idleness(std::uint64_t last_count, os::TimePoint last_traffic) {
   // What a stranger sends is never confirmed, so it keeps no flow alive.
-  const Totals so_far = totals();
+  const control::Totals so_far = totals();
   const std::uint64_t count = so_far.from.client.confirmed + so_far.from.server.confirmed;
   if (count != last_count) last_traffic = now();
-  if (now() - last_traffic >= settings().idle_timeout) return abort({Reason::idle});
+  if (now() - last_traffic >= settings_of(settings()).idle_timeout) return abort({Reason::idle});
   constexpr int checks_per_timeout = 4;
-  timer_.after(settings().idle_timeout / checks_per_timeout,
+  timer_.after(settings_of(settings()).idle_timeout / checks_per_timeout,
                [this, count, last_traffic] { watch_idleness(count, last_traffic); });
 }
 
-}  // namespace ibrelay::control
+}  // namespace ibrelay::kinds::datagrams

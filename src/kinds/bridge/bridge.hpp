@@ -3,24 +3,24 @@
 #include "control/session/session.hpp"
 #include "datapath/datagrams/datagram_circuit.hpp"
 
-namespace ibrelay::control {
+namespace ibrelay::kinds::bridge {
 
 /// Repeats one fabric's multicast group on the other. Its "client" leg is the `listen` group.
-class Bridge final : public Session {
+class Bridge final : public control::Session {
  public:
-  Bridge(Origin origin, Ticket ticket);
+  Bridge(Origin origin, control::Ticket ticket);
 
   void begin() override;
   void on(const cm::Event& event) override;
-  void end(Ending ending) override { abort(std::move(ending)); }
-  void abort(Ending ending) override;
+  void end(control::Ending ending) override { abort(std::move(ending)); }
+  void abort(control::Ending ending) override;
   void lose_device(const std::string& device) override;
 
  private:
   enum class State : std::uint8_t { joining, open, over };
 
   [[nodiscard]] std::string_view state_name() const override;
-  void on_fault(datapath::Side side, Ending ending) override;
+  void on_fault(datapath::Side side, control::Ending ending) override;
   void on_other(const datapath::Event& /*event*/) override {}
 
   [[nodiscard]] cm::LegId leg_id(datapath::Side side) const {
@@ -35,7 +35,4 @@ class Bridge final : public Session {
   datapath::PerSide<datapath::Gid> own_gids_{};
 };
 
-/// Logs why a route has no bridge, unless that is what it logged last.
-void note_bridge_failure(Route& route, const std::string& why, log::Log& log);
-
-}  // namespace ibrelay::control
+}  // namespace ibrelay::kinds::bridge

@@ -1,7 +1,13 @@
-#include "control/session/bridge.hpp"
+#include "kinds/bridge/bridge.hpp"
 
-namespace ibrelay::control {
+#include "control/session/qp_states.hpp"
+#include "kinds/bridge/settings.hpp"
 
+namespace ibrelay::kinds::bridge {
+
+using control::Ending;
+using control::failure_of;
+using control::Reason;
 using datapath::Side;
 
 namespace {
@@ -18,10 +24,10 @@ datapath::Gid own_gid(const datapath::Device& device, const ibv_ah_attr& group) 
 
 }  // namespace
 
-Bridge::Bridge(Origin origin, Ticket ticket) : Session(origin, std::move(ticket)) {
+Bridge::Bridge(Origin origin, control::Ticket ticket) : Session(origin, std::move(ticket)) {
   use_backend(ticket_.route->backends.front());
-  const config::Endpoint own = settings().listen_source.value_or(config::Endpoint());
-  legs_.client = {listen_point(settings()).address, own.address.value_or(Address())};
+  const config::Endpoint own = settings_of(settings()).listen_source.value_or(config::Endpoint());
+  legs_.client = {control::listen_point(settings()).address, own.address.value_or(Address())};
   legs_.server = {backend_->addresses.front(), backend_->source()};
 }
 
@@ -51,9 +57,10 @@ void Bridge::build() {
     abort({Reason::out_of_resources, error.what()});
   };
   try {
-    datapath::PerSide<datapath::End> ends;
+    const auto& [near, far] = memberships_;
+    const datapath::PerSide<datapath::End> ends =
+        open_ends({near.port, far.port}, {near.init, far.init}, Spread::two_workers);
     for (const Side side : datapath::both_sides) {
-      ends[side] = end_on(side, memberships_[side].port, memberships_[side].init);
       own_gids_[side] = own_gid(*ends[side].device, memberships_[side].target.address);
     }
     // By address and not by QP, so that an old engine's traffic is not repeated by a new one.
@@ -73,10 +80,9 @@ void Bridge::build() {
 void Bridge::open(datapath::DatagramCircuit& circuit) {
   try {
     for (const Side from : datapath::both_sides) {
-      if (from == Side::server && !settings().both_ways) continue;
+      if (from == Side::server && !settings_of(settings()).both_ways) continue;
       cm::DatagramTarget to = memberships_[opposite(from)].target;
-      to.address.grh.traffic_class =
-          settings().type_of_service.value_or(to.address.grh.traffic_class);
+      control::apply_service_class(to.address, settings());
       circuit.aim(opposite(from), to.address, to.qp_number, to.qkey);
       circuit.attach(from, memberships_[from].target.address);
     }
@@ -85,11 +91,11 @@ void Bridge::open(datapath::DatagramCircuit& circuit) {
   }
   state_ = State::open;
   watch_addresses(circuit);
-  Route& route = *ticket_.route;
+  control::Route& route = *ticket_.route;
   ++route.accepted;
   ++backend_->accepted;
-  route.bridging = true;
-  if (!std::exchange(route.bridge_failure, {}).empty()) {
+  route.standing.is_open = true;
+  if (!std::exchange(route.standing.failure, {}).empty()) {
     services_.log.info("bridging", {{"route", settings().name}});
   }
 }
@@ -115,9 +121,9 @@ void Bridge::watch_addresses(const datapath::Circuit& circuit) {
 void Bridge::abort(Ending ending) {
   const State was = std::exchange(state_, State::over);
   if (was == State::over) return;
-  ticket_.route->bridging = false;
+  ticket_.route->standing.is_open = false;
   if (was == State::joining && !is_orderly(ending.reason)) {
-    note_bridge_failure(*ticket_.route, ending.detail, services_.log);
+    note_standing_failure(*ticket_.route, ending.detail, services_.log);
   }
   note(std::move(ending));
   finish(/*was_accepted=*/was == State::open);
@@ -127,7 +133,8 @@ void Bridge::abort(Ending ending) {
 void Bridge::on_fault(Side /*side*/, Ending ending) { abort(std::move(ending)); }
 
 void Bridge::lose_device(const std::string& device) {
-  if (legs_.client.device == device || legs_.server.device == device) abort(device_lost(device));
+  if (legs_.client.device == device || legs_.server.device == device)
+    abort(control::device_lost(device));
 }
 
 std::string_view Bridge::state_name() const {
@@ -135,9 +142,4 @@ std::string_view Bridge::state_name() const {
   return state_ == State::open ? "open" : "closing";
 }
 
-void note_bridge_failure(Route& route, const std::string& why, log::Log& log) {
-  if (std::exchange(route.bridge_failure, why) == why) return;
-  log.warning("waiting to bridge", {{"route", route.settings->name}, {"detail", why}});
-}
-
-}  // namespace ibrelay::control
+}  // namespace ibrelay::kinds::bridge

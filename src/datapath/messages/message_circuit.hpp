@@ -6,7 +6,7 @@ namespace ibrelay::datapath {
 
 class Lane;
 
-/// Messages mode.
+/// Two reliable QPs with a lane each way.
 class MessageCircuit final : public TwoLaneCircuit {
  public:
   using TwoLaneCircuit::TwoLaneCircuit;

@@ -1,4 +1,4 @@
-#include "datapath/messages/lane_circuit.hpp"
+#include "datapath/messages/message_circuit.hpp"
 
 #include "datapath/messages/lane.hpp"
 

@@ -3,11 +3,11 @@
 #include "control/session/dialled_session.hpp"
 #include "datapath/datagrams/datagram_circuit.hpp"
 
-namespace ibrelay::control {
+namespace ibrelay::kinds::datagrams {
 
 /// One datagram client's path to its backend. Its own pair of QPs tells its replies from any
 /// other client's. Nothing disconnects, so it lasts until it has been idle for idle_timeout.
-class Flow final : public DialledSession {
+class Flow final : public control::DialledSession {
  public:
   using DialledSession::DialledSession;
 
@@ -15,15 +15,16 @@ class Flow final : public DialledSession {
   std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) override;
   void on_answer(const cm::Event& event) override;
   void on_leg_event(datapath::Side side, const cm::Event& event) override;
-  void on_leg_failure(datapath::Side side, Ending ending) override;
+  void on_leg_failure(datapath::Side side, control::Ending ending) override;
   void on_other(const datapath::Event& event) override;
   void wind_down() override { release(); }
   [[nodiscard]] std::string_view committed_state_name() const override { return "open"; }
 
+  void quarantine(std::unique_ptr<datapath::Circuit> circuit);
   void aim_at_client(datapath::FirstSender sender);
   void watch_idleness(std::uint64_t last_count, os::TimePoint last_traffic);
 
   datapath::DatagramCircuit* datagrams_ = nullptr;
 };
 
-}  // namespace ibrelay::control
+}  // namespace ibrelay::kinds::datagrams

@@ -1,16 +1,14 @@
-#include "control/status/capacity.hpp"
+#include "control/routing/capacity.hpp"
 
 #include <fmt/core.h>
 
 #include <limits>
 
-#include "datapath/datagrams/datagram_circuit.hpp"
-#include "datapath/staged/staged_circuit.hpp"
+#include "control/routing/route_kind.hpp"
 
 namespace ibrelay::control {
-namespace {
 
-Cost cost_of_footprint(datapath::Footprint footprint) {
+Cost cost_of(datapath::Footprint footprint) {
   // Work and completion queues differ by device, and are rounded up to powers of two.
   constexpr std::uint64_t bytes_per_work_request = 384;
   constexpr std::uint64_t bytes_per_connection = std::uint64_t{32} << 10;
@@ -20,21 +18,7 @@ Cost cost_of_footprint(datapath::Footprint footprint) {
   return {footprint.buffer_bytes + queues, 2 * footprint.buffer_bytes + queues, 1};
 }
 
-}  // namespace
-
-Cost cost_of(const protocols::Shape& shape) {
-  return cost_of_footprint(datapath::StagedCircuit::footprint(shape));
-}
-
-Cost cost_per_client(const config::Route& route) {
-  if (route.adapter == nullptr) {
-    const std::uint32_t slot_size =
-        route.datagrams ? datapath::DatagramCircuit::slot_size : route.max_message_size;
-    return cost_of_footprint(datapath::TwoLaneCircuit::footprint({route.window, slot_size}));
-  }
-  const protocols::Demand demand = route.adapter->demand(route.staging);
-  return cost_of(demand.first) + cost_of(demand.follower) * demand.followers;
-}
+Cost cost_per_client(const config::Route& route) { return kind_of(route).cost_per_client(route); }
 
 Cost limits_of(const config::Config& config, const os::Host& host) {
   constexpr std::uint64_t mappings_per_connection = 8;
@@ -62,9 +46,7 @@ std::string explain_shortage(const config::Config& config, const os::Host& host)
   const Cost limits = limits_of(config, host);
   for (const config::Route& route : config.routes) {
     const Cost each = cost_per_client(route);
-    const std::string_view smaller =
-        route.adapter != nullptr ? "staging_size"
-                                 : (route.datagrams ? "window" : "window or max_message_size");
+    const std::string_view smaller = kind_of(route).wording().memory_keys;
     if (each.locked > limits.locked) {
       return fmt::format(
           "route {} needs {} bytes of locked memory for one client, and the memlock limit is {} "

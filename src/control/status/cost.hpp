@@ -1,15 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 
-#include "config/config.hpp"
-#include "os/host.hpp"
-
-// The arithmetic of admission. It needs no device.
 namespace ibrelay::control {
 
+/// What connections take, or may take, of the things that are limited.
 struct Cost {
   std::uint64_t memory = 0;
   /// What counts against RLIMIT_MEMLOCK: a page registered on two devices counts twice.
@@ -27,22 +23,12 @@ struct Cost {
   }
 };
 
-Cost cost_of(const protocols::Shape& shape);
-/// The most that one client takes: one connection, or for NVMe a whole controller.
-Cost cost_per_client(const config::Route& route);
-/// What the whole relay may take.
-Cost limits_of(const config::Config& config, const os::Host& host);
-
+/// How many clients of one route there is room for.
 struct Fit {
   std::uint64_t clients = 0;
   std::uint64_t connections = 0;
   /// "memory_limit", "memlock", "vm.max_map_count" or "max_connections".
   std::string_view limited_by;
 };
-
-/// How many fit if this route is the only one in use.
-Fit fit(const config::Route& route, Cost limits);
-/// If some route has no room for even one client: what it needs, the limit and how to raise it.
-std::string explain_shortage(const config::Config& config, const os::Host& host);
 
 }  // namespace ibrelay::control

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "control/routing/routes.hpp"
+#include "control/session/services.hpp"
+
+namespace ibrelay::control {
+
+/// Finds the port that leads to each backend, and starts its workers. It looks at start, after a
+/// failure, and for as long as a path is missing. It resolves addresses and connects to nothing.
+class Paths {
+ public:
+  Paths(Services& services, const Routes& routes)
+      : services_(services), routes_(routes), next_round_(services.timers) {}
+
+  /// Looks for every path that is in doubt, now and every two seconds.
+  void check();
+  /// Looks now for the paths that have never been looked for.
+  void check_untried();
+  /// Puts every path in doubt, as a port or a device has come or gone.
+  void doubt_all();
+  void stop();
+  /// Returns whether the event was the answer to one of its questions.
+  bool on(const cm::Event& event);
+
+  /// Whether every backend has been looked for at least once.
+  [[nodiscard]] bool all_tried() const;
+  /// Set if a `source` can never work.
+  [[nodiscard]] const std::optional<std::string>& hopeless() const { return hopeless_; }
+
+ private:
+  struct Question {
+    explicit Question(os::Timers& timers) : deadline(timers) {}
+
+    std::shared_ptr<Backend> backend;
+    /// Which of the backend's addresses is being resolved.
+    std::size_t address = 0;
+    os::Timer deadline;
+  };
+
+  void ask_about(bool (*is_wanted)(const Path&));
+  void ask_waiting();
+  void ask(const std::shared_ptr<Backend>& backend, std::size_t address);
+  void on_failure(cm::LegId leg, const cm::Failed& failed);
+  void finish(cm::LegId leg);
+
+  Services& services_;
+  const Routes& routes_;
+  std::deque<std::shared_ptr<Backend>> waiting_;
+  std::map<cm::LegId, Question> asked_;
+  os::Timer next_round_;
+  std::optional<std::string> hopeless_;
+};
+
+}  // namespace ibrelay::control

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "datapath/device.hpp"
+#include "datapath/footprint.hpp"
+
+// What a device can do, found by asking it and not by trusting what it advertises.
+namespace ibrelay::control {
+
+/// Why the relay cannot use an iWARP device.
+std::string iwarp_refusal(const std::string& device);
+
+/// Makes a QP with these depths for a moment. If the device refuses it but takes a smaller one,
+/// returns the deepest queue that it takes.
+std::optional<std::uint32_t> depth_limit_below(const datapath::Device& device, ibv_qp_type type,
+                                               datapath::Depths depths);
+
+}  // namespace ibrelay::control

@@ -1,0 +1,66 @@
+#include "control/readiness.hpp"
+
+#include <fmt/core.h>
+
+namespace ibrelay::control {
+
+std::string Readiness::of(const Routes& routes) const {
+  std::string first;
+  bool any_serves = false;
+  for (const auto& route : routes.all()) {
+    if (route->removed) continue;
+    const Obstacle obstacle = of(*route);
+    any_serves |= obstacle.text.empty();
+    if (obstacle.text.empty() || (!obstacle.is_local && !first.empty())) continue;
+    first = fmt::format("route {}: {}", route->settings->name, obstacle.text);
+    if (obstacle.is_local) return first;
+  }
+  return any_serves ? "" : first;
+}
+
+Readiness::Obstacle Readiness::of(const Route& route) const {
+  if (route.removed) return {"a reload has removed it"};
+  if (route.draining) return {"it is drained"};
+  if (!has_listener(*route.settings)) {
+    if (route.standing.is_open) return {};
+    if (route.backends.front()->draining) return {"it is drained"};
+    return {route.standing.failure.empty() ? "it is starting" : route.standing.failure, true};
+  }
+  if (Obstacle obstacle = of_listener(route); !obstacle.text.empty()) return obstacle;
+
+  Obstacle worst;
+  for (const auto& backend : route.backends) {
+    const Obstacle obstacle = of(*backend);
+    if (obstacle.text.empty()) return {};
+    if (worst.text.empty() || (obstacle.is_local && !worst.is_local)) {
+      worst = {fmt::format("backend {} {}", backend->settings.name, obstacle.text),
+               obstacle.is_local};
+    }
+  }
+  return worst;
+}
+
+Readiness::Obstacle Readiness::of_listener(const Route& route) const {
+  const auto found = listeners.all().find(listen_point(*route.settings));
+  if (found == listeners.all().end() || !found->second.answered) return {"not listening", true};
+  const Listeners::Listener& listener = found->second;
+  if (!listener.up) return {"not listening: " + listener.failure, true};
+  const PortName port = name_of(listener.port);
+  // A wildcard listener has no port of its own.
+  if (port.number == 0 || devices.is_active(port)) return {};
+  return {fmt::format("port {} is down", port.to_string()), true};
+}
+
+Readiness::Obstacle Readiness::of(const Backend& backend) const {
+  const Path& path = backend.path;
+  if (backend.draining) return {"is drained"};
+  if (backend.addresses.empty()) return {"has a name that has not been resolved"};
+  if (path.port && !devices.is_active(*path.port)) {
+    return {fmt::format("is behind port {}, which is down", path.port->to_string()), true};
+  }
+  if (!path.failure.empty()) return {"cannot be reached: " + path.failure, path.fails_locally};
+  if (!backend.is_worth_trying(now)) return {"is down: " + backend.last_failure()};
+  return {};
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <variant>
+
+#include "cm/messages.hpp"
+#include "config/route_kind.hpp"
+#include "control/status/cost.hpp"
+#include "control/status/ending.hpp"
+#include "datapath/footprint.hpp"
+
+namespace ibrelay::control {
+
+class Routes;
+class Session;
+struct SessionOrigin;
+struct Ticket;
+
+/// A client that is turned away, and the private data that it is given.
+struct Refusal {
+  Ending ending;
+  cm::PrivateData private_data;
+};
+
+/// The room that one connect request needs.
+struct Claim {
+  Cost own;
+  /// For the connections that will follow this one, as I/O queues follow an admin queue.
+  Cost followers;
+};
+
+/// The descriptor of a kind of route: all that differs between kinds. Its keys are in the base.
+class RouteKind : public config::RouteKind {
+ public:
+  /// How status, `check` and error messages speak of the kind.
+  struct Wording {
+    /// What its sessions are called, such as "connections".
+    std::string_view sessions;
+    /// The keys to lower if a client takes too much memory, or a device refuses its QPs.
+    std::string_view memory_keys;
+    std::string_view depth_keys;
+  };
+  /// What becomes of a peer's RDMA read or write.
+  enum class OneSided : std::uint8_t { refused, staged, impossible };
+  struct QpDemand {
+    ibv_qp_type type;
+    datapath::Depths depths;
+  };
+
+  [[nodiscard]] virtual Wording wording() const = 0;
+  [[nodiscard]] virtual OneSided one_sided() const = 0;
+  /// Completes "a message larger than ", with the remedy if there is one.
+  [[nodiscard]] virtual std::string describe_size_limit(const config::Route& route) const = 0;
+
+  /// The most that one client takes: one connection, or for NVMe a whole controller.
+  [[nodiscard]] virtual Cost cost_per_client(const config::Route& route) const = 0;
+  /// The deepest work queues that a session asks of a device.
+  [[nodiscard]] virtual QpDemand largest_qp(const config::Route& route) const = 0;
+  /// The addresses of this machine that the route binds.
+  [[nodiscard]] virtual std::vector<config::Endpoint> bound_addresses(
+      const config::Route& route) const {
+    return {route.listen};
+  }
+
+  /// Reads a connect request, and completes the ticket with what it learns.
+  virtual std::variant<Claim, Refusal> examine(const cm::Requested& request, const Routes& routes,
+                                               Ticket& ticket) const;
+  /// The private data with which the relay turns a client away for reasons of its own.
+  [[nodiscard]] virtual cm::PrivateData refusal_data(const config::Route& /*route*/) const {
+    return {};
+  }
+  [[nodiscard]] virtual protocols::Affinity affinity(const config::Route& /*route*/) const {
+    return protocols::Affinity::none;
+  }
+  /// A kind without a listener has one standing session, whose `request` is empty.
+  [[nodiscard]] virtual std::unique_ptr<Session> make_session(
+      const SessionOrigin& origin, Ticket ticket, const cm::Requested& request) const = 0;
+};
+
+inline const RouteKind& kind_of(const config::Route& route) {
+  // The registry holds nothing else.
+  return static_cast<const RouteKind&>(*route.kind);  // NOLINT(*-static-cast-downcast)
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "control/routing/admission.hpp"
+#include "datapath/circuit.hpp"
+#include "os/timers.hpp"
+
+namespace ibrelay::control {
+
+/// Keeps the QPs of ended sessions for a while, so that a driver cannot give their numbers to new
+/// ones. A datagram names only a QP number, so a late reply would otherwise reach another client.
+class Quarantine {
+ public:
+  explicit Quarantine(os::Timers& timers) : timers_(timers) {}
+
+  /// The circuit has only its QPs left, and the reservation pays for them.
+  void hold(std::unique_ptr<datapath::Circuit> circuit, std::unique_ptr<Reservation> reservation,
+            os::Duration duration) {
+    const auto entry = entries_.emplace(entries_.end(), timers_);
+    entry->reservation = std::move(reservation);
+    entry->circuit = std::move(circuit);
+    entry->expiry.after(duration, [this, entry] { entries_.erase(entry); });
+  }
+  void release_device(const std::string& device) {
+    for (Entry& entry : entries_) entry.circuit->release_device(device);
+  }
+  void clear() { entries_.clear(); }
+  [[nodiscard]] bool empty() const { return entries_.empty(); }
+
+ private:
+  struct Entry {
+    explicit Entry(os::Timers& timers) : expiry(timers) {}
+
+    std::unique_ptr<Reservation> reservation;
+    std::unique_ptr<datapath::Circuit> circuit;
+    os::Timer expiry;
+  };
+
+  os::Timers& timers_;
+  std::list<Entry> entries_;
+};
+
+}  // namespace ibrelay::control

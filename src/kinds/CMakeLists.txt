@@ -1,0 +1,1 @@
+ibrelay_part(kinds ibrelay_control)

@@ -1,0 +1,88 @@
+#include "kinds/bridge/keys.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "config/addresses.hpp"
+#include "config/shared_keys.hpp"
+#include "config/text.hpp"
+#include "config/topology.hpp"
+#include "kinds/bridge/settings.hpp"
+
+namespace ibrelay::kinds::bridge {
+
+using config::Endpoint;
+using config::Node;
+using config::Problems;
+using config::Route;
+
+config::Keys<Route> keys() {
+  const config::Keys<Route> own{
+      config::window_key(),
+      {{"listen_source", "The address from which to join the multicast group of listen", "ADDRESS",
+        std::string(config::source_form)},
+       [](const Node& node, Route& route, Problems& /*problems*/) {
+         route.kind_settings.as<Settings>().listen_source = config::read_source_address(node);
+       },
+       [](const Route& route) {
+         const std::optional<Endpoint>& source = settings_of(route).listen_source;
+         return source ? Node::scalar(source->host) : Node();
+       }},
+      config::kind_field("both_ways", &Settings::both_ways, config::true_or_false(),
+                         "Also bridge the multicast group back")};
+  return config::joined({own, config::capture_keys()});
+}
+
+void require_sources(const Node& node, const Route& route, Problems& problems) {
+  const auto require = [&](bool present, const char* key, std::string_view side) {
+    if (present) return;
+    problems.add({node.origin.file, node.origin.line, key_or_flag(node, key)},
+                 fmt::format("missing; give this machine's address on the fabric of {}", side));
+  };
+  // A value that could not be read has been reported.
+  const auto unreadable = [&](const char* key) {
+    const Node* value = node.find(key);
+    return value != nullptr && !config::is_word(config::trim(value->text), "auto");
+  };
+  require(settings_of(route).listen_source || unreadable("listen_source"), "listen_source",
+          "listen");
+  if (route.backends.empty()) return;
+  require(route.backends.front().source || unreadable("source"), "source", "to");
+  if (route.backends.size() > 1) {
+    problems.add(route.backends[1].endpoint.origin, "a bridge leads to one group; remove the rest");
+  }
+}
+
+void check_groups(std::span<const Route* const> routes, Problems& problems) {
+  std::vector<std::pair<const Endpoint*, const Endpoint*>> joined;
+  for (const Route* route : routes) {
+    const std::optional<Endpoint>& listen_source = settings_of(*route).listen_source;
+    if (listen_source) check_source(*listen_source, route->listen, problems);
+    if (!listen_source || route->backends.empty()) continue;
+    const config::Backend& far = route->backends.front();
+    if (!far.source) continue;
+    if (same_host(*listen_source, *far.source)) {
+      problems.add(far.source->origin,
+                   "is the same as listen_source; give this machine's address on the other fabric");
+      continue;
+    }
+    for (const auto& side :
+         {std::pair{&route->listen, &*listen_source}, std::pair{&far.endpoint, &*far.source}}) {
+      // A group that could not be read has been reported already.
+      if (side.first->host.empty()) continue;
+      const auto rival = std::ranges::find_if(joined, [&](const auto& other) {
+        return same_host(*side.first, *other.first) && same_host(*side.second, *other.second);
+      });
+      if (rival != joined.end()) {
+        problems.add(side.first->origin,
+                     fmt::format("clashes with {}, which is also joined from {}; keep one bridge, "
+                                 "with both_ways if needed",
+                                 place_of(*rival->first), side.second->host));
+      }
+      joined.push_back(side);
+    }
+  }
+}
+
+}  // namespace ibrelay::kinds::bridge

@@ -1,0 +1,77 @@
+#include "kinds/staged/admission.hpp"
+
+#include "datapath/staged/staged_circuit.hpp"
+#include "kinds/staged/settings.hpp"
+
+namespace ibrelay::kinds::staged {
+namespace {
+
+using control::Group;
+using control::Ticket;
+
+control::Cost cost_of_shape(const protocols::Shape& shape) {
+  return control::cost_of(datapath::StagedCircuit::footprint(shape));
+}
+
+void open_adapter(const cm::Requested& request, const control::Routes& routes, Ticket& ticket) {
+  const Settings& settings = settings_of(*ticket.settings);
+  const protocols::Surroundings surroundings{
+      settings.limits, request.local,
+      std::make_shared<const std::vector<protocols::Mapping>>(routes.mappings_for(*ticket.route))};
+  ticket.private_data = request.data;
+  ticket.opening = settings.adapter->open(surroundings, ticket.private_data.bytes());
+}
+
+/// The client's group with this name, or else its newest, which is the one still making its
+/// connections. Null if none has room.
+Group* find_group(const control::Route& route, const Address& client,
+                  std::optional<std::uint32_t> name) {
+  Group* chosen = nullptr;
+  const auto [first, last] = route.groups.equal_range(client);
+  for (auto listing = first; listing != last; ++listing) {
+    Group& group = *listing->second;
+    const bool has_room = group.backend && group.places_taken < group.places;
+    if (!has_room || (name && group.name && name != group.name)) continue;
+    const bool found_by_name = name && chosen != nullptr && chosen->name == name;
+    if (!found_by_name) chosen = &group;
+  }
+  return chosen;
+}
+
+void join_group(const cm::Requested& request, const control::Routes& routes, Ticket& ticket) {
+  Group* group = find_group(*ticket.route, request.peer.with_port(0), ticket.opening.group);
+  if (group == nullptr) return;
+  if (group->settings != ticket.settings) {
+    // A reload has come since the leader connected, and the client acts on what it was told then.
+    ticket.settings = group->settings;
+    open_adapter(request, routes, ticket);
+  }
+  ++group->places_taken;
+  ticket.joined_group = {group,
+                         [keep = group->shared_from_this()](Group* left) { --left->places_taken; }};
+}
+
+}  // namespace
+
+control::Claim largest_claim(const config::Route& route) {
+  const Settings& settings = settings_of(route);
+  const protocols::Demand demand = settings.adapter->demand(settings.limits);
+  return {cost_of_shape(demand.first), cost_of_shape(demand.follower) * demand.followers};
+}
+
+std::variant<control::Claim, control::Refusal> examine_request(const cm::Requested& request,
+                                                               const control::Routes& routes,
+                                                               Ticket& ticket) {
+  open_adapter(request, routes, ticket);
+  if (ticket.opening.follower) join_group(request, routes, ticket);
+  const protocols::Opening& opening = ticket.opening;
+  if (!opening.adapter) {
+    return control::Refusal{{control::Reason::protocol_error, opening.fault},
+                            cm::PrivateData(opening.rejection)};
+  }
+  return control::Claim{
+      cost_of_shape(opening.shape),
+      opening.follower ? control::Cost() : largest_claim(*ticket.settings).followers};
+}
+
+}  // namespace ibrelay::kinds::staged

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "control/routing/admission.hpp"
+
+namespace ibrelay::kinds::staged {
+
+/// The room that one connection needs, and that its followers will.
+control::Claim largest_claim(const config::Route& route);
+
+/// Has the adapter read a connect request, and gives a follower its place in its leader's group.
+std::variant<control::Claim, control::Refusal> examine_request(const cm::Requested& request,
+                                                               const control::Routes& routes,
+                                                               control::Ticket& ticket);
+
+}  // namespace ibrelay::kinds::staged

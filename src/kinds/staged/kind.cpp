@@ -1,0 +1,96 @@
+// Reliable connections whose messages carry memory keys. An adapter from src/protocols finds the
+// keys, and the data that they name crosses through staging memory.
+
+#include <fmt/core.h>
+
+#include "control/session/connection.hpp"
+#include "datapath/staged/staged_circuit.hpp"
+#include "kinds/staged/admission.hpp"
+#include "kinds/staged/keys.hpp"
+#include "kinds/staged/settings.hpp"
+
+namespace ibrelay::kinds::staged {
+namespace {
+
+using config::Route;
+
+const protocols::Protocol& adapter_of(const Route& route) { return *settings_of(route).adapter; }
+
+class StagedSession final : public control::Connection {
+ public:
+  using Connection::Connection;
+
+ private:
+  std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) override {
+    return std::make_unique<datapath::StagedCircuit>(id_, open_ends(server, Spread::one_worker),
+                                                     ticket_.opening.shape,
+                                                     *ticket_.opening.adapter);
+  }
+};
+
+class Kind final : public control::RouteKind {
+  [[nodiscard]] std::vector<config::Preset> presets() const override {
+    std::vector<config::Preset> all;
+    for (const protocols::Protocol* adapter : protocols::all()) all.push_back(preset_of(*adapter));
+    return all;
+  }
+  [[nodiscard]] std::uint16_t default_port(const Route& route) const override {
+    return adapter_of(route).default_port;
+  }
+  void check(const config::Node& node, const Route& route,
+             config::Problems& problems) const override {
+    check_limits(node, route, problems);
+  }
+  [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
+    return config::PortSpace::reliable;
+  }
+  [[nodiscard]] Wording wording() const override {
+    return {"connections", "staging_size", "max_queue_depth"};
+  }
+  [[nodiscard]] OneSided one_sided() const override { return OneSided::staged; }
+  [[nodiscard]] std::string describe_size_limit(const Route& route) const override {
+    return fmt::format("{} allows", route.protocol);
+  }
+
+  [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
+    const control::Claim claim = largest_claim(route);
+    return claim.own + claim.followers;
+  }
+  [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
+    const protocols::Demand demand = adapter_of(route).demand(settings_of(route).limits);
+    datapath::Depths most;
+    for (const protocols::Shape& shape : {demand.first, demand.follower}) {
+      for (const datapath::Side side : datapath::both_sides) {
+        most.send = std::max(most.send, datapath::StagedConnection::send_depth(shape, side));
+      }
+      most.receive = std::max({most.receive, shape.request_slots, shape.reply_slots});
+    }
+    return {IBV_QPT_RC, most};
+  }
+
+  std::variant<control::Claim, control::Refusal> examine(const cm::Requested& request,
+                                                         const control::Routes& routes,
+                                                         control::Ticket& ticket) const override {
+    return examine_request(request, routes, ticket);
+  }
+  [[nodiscard]] cm::PrivateData refusal_data(const Route& route) const override {
+    return cm::PrivateData(adapter_of(route).refusal);
+  }
+  [[nodiscard]] protocols::Affinity affinity(const Route& route) const override {
+    return adapter_of(route).affinity;
+  }
+  [[nodiscard]] std::unique_ptr<control::Session> make_session(
+      const control::SessionOrigin& origin, control::Ticket ticket,
+      const cm::Requested& request) const override {
+    return std::make_unique<StagedSession>(origin, std::move(ticket), request);
+  }
+};
+
+}  // namespace
+
+const control::RouteKind& kind() {
+  static const Kind descriptor;
+  return descriptor;
+}
+
+}  // namespace ibrelay::kinds::staged

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "config/config.hpp"
+#include "protocols/protocol.hpp"
+
+namespace ibrelay::kinds::staged {
+
+struct Settings {
+  const protocols::Protocol* adapter = nullptr;
+  protocols::Settings limits;
+
+  bool operator==(const Settings&) const = default;
+};
+
+inline const Settings& settings_of(const config::Route& route) {
+  return route.kind_settings.as<Settings>();
+}
+
+}  // namespace ibrelay::kinds::staged
