@@ -9,6 +9,7 @@
 #include "control/status/cost.hpp"
 #include "control/status/ending.hpp"
 #include "datapath/side.hpp"
+#include "ibrelay/address.hpp"
 #include "os/clock.hpp"
 
 // A copy of the relay's state at one moment.

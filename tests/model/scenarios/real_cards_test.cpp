@@ -14,7 +14,7 @@ std::string failure_at_start(World& world) {
 }  // namespace
 
 TEST_CASE("a window that the card refuses stops the start, or the reload, by name") {
-  World world(1, {.device = {.card = card_named("mlx5")}});
+  World world(1, {.device = {.card = mlx5}});
   const auto names_the_limit = ContainsSubstring("8193 entries") &&
                                ContainsSubstring("at most 8192") && ContainsSubstring("window");
   SECTION("start") {
@@ -70,7 +70,7 @@ TEST_CASE("ack_timeout is rounded up to the next that a QP can have") {
 
 TEST_CASE("each leg agrees on the ECE options that its peer and the card share") {
   const bool card_has_ece = GENERATE(false, true);
-  World world(each_seed(), {.device = {.card = card_named(card_has_ece ? "mlx5" : "irdma")}});
+  World world(each_seed(), {.device = {.card = card_has_ece ? mlx5 : irdma}});
   const std::uint32_t own = world.front.device->spec.card.ece_options;
   world.start();
   constexpr std::uint32_t offered = 0xfffffffd;
