@@ -41,7 +41,7 @@ class Circuit {
   /// Destroys the tasks and QPs, and returns their completions.
   virtual void dismantle();
   /// In place of dismantle(), for a circuit whose QPs must outlive its tasks and memory.
-  void destroy_tasks() { tasks_.clear(); }
+  virtual void destroy_tasks() { tasks_.clear(); }
   void free_memory();
   /// After free_memory(): lets go of all that the circuit holds on this device.
   void release_device(const std::string& device);

@@ -25,6 +25,10 @@ class DatagramCircuit final : public TwoLaneCircuit {
   /// Its QPs are ready to send afterwards: they have no peer to wait for.
   void assemble() override;
   void dismantle() override;
+  void destroy_tasks() override {
+    Circuit::destroy_tasks();
+    addresses_ = {};
+  }
 
   /// Opens the lane that sends on this leg.
   void aim(Side to, ibv_ah_attr address, std::uint32_t qp_number, std::uint32_t qkey);

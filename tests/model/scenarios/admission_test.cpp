@@ -7,12 +7,12 @@ namespace {
 
 /// The client is rejected for this reason, before the relay takes anything or asks a backend.
 void expect_refusal(World& world, std::size_t client, control::Reason reason) {
+  const std::uint64_t before = rejections(world, reason);
   std::vector<std::string> costly_calls;
   world.host.intercept = [&](std::string_view call, const ibv_qp*) {
     if (call != "rdma_init_qp_attr" && call != "rdma_reject") costly_calls.emplace_back(call);
     return false;
   };
-  const std::uint64_t before = rejections(world, reason);
   CHECK(try_connecting(world, {.client = client}).client->status() == Status::rejected);
   world.host.intercept = nullptr;
   CHECK(rejections(world, reason) == before + 1);

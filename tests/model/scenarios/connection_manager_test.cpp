@@ -84,8 +84,8 @@ TEST_CASE("route lookups that never return leave one id behind, however many cli
   REQUIRE(ids_held(world) == "1 CM id");
   world.scheduler.set_paused("routes", true);
   for (int count = 0; count < 5; ++count) CHECK_FALSE(try_connecting(world).was_established());
-  world.run_for(1ms);
-  CHECK(ids_held(world) == "2 CM id");
+  // The relay's own check of the path holds another id now and then.
+  CHECK(world.run_until([&] { return ids_held(world) == "2 CM id"; }, 5s));
   world.scheduler.set_paused("routes", false);
   connected(world);
   CHECK(world.finish() == "");

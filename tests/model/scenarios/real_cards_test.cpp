@@ -15,8 +15,8 @@ std::string failure_at_start(World& world) {
 
 TEST_CASE("a window that the card refuses stops the start, or the reload, by name") {
   World world(1, {.device = {.card = mlx5}});
-  const auto names_the_limit = ContainsSubstring("8193 entries") &&
-                               ContainsSubstring("at most 8192") && ContainsSubstring("window");
+  const auto names_the_limit =
+      ContainsSubstring("8193 entries, and back takes at most 8192; lower window");
   SECTION("start") {
     world.route().window = 8192;
     CHECK_THAT(failure_at_start(world), names_the_limit);
@@ -33,9 +33,13 @@ TEST_CASE("a window that the card refuses stops the start, or the reload, by nam
 
 TEST_CASE("an iWARP device on either side stops the start, by name") {
   World world;
-  Device& device = *(GENERATE(false, true) ? world.back : world.front).device;
-  device.spec.iwarp = true;
-  CHECK_THAT(failure_at_start(world), ContainsSubstring(device.spec.name + " is an iWARP device"));
+  world.fabric.add_device(world.host, {.name = "rnic", .iwarp = true}, "198.19.0.2");
+  if (GENERATE(false, true)) {
+    world.route().listen = endpoint_of("198.19.0.2", first_route_port);
+  } else {
+    world.route().backends.front().source = endpoint_of("198.19.0.2");
+  }
+  CHECK_THAT(failure_at_start(world), ContainsSubstring("rnic is an iWARP device"));
 }
 
 TEST_CASE("the backend's leg has the client's class of service, unless the route sets one") {

@@ -41,7 +41,6 @@ void Simulation::draw_route(config::Route& route) {
   route.balance = dice_.pick({round_robin, least_connections, client_address});
   // A batch is 64, and a ring need not be a power of two.
   route.window = dice_.pick({1U, 2U, 3U, 3U, 8U, 8U, 16U, 70U});
-  message_size_of(route) = dice_.pick({1U, 64U, 100U});
   route.rnr_delay = dice_.pick<Duration>({10us, 60us});
   route.close_timeout = dice_.pick<Duration>({10s, 30s});
   route.keepalive = dice_.pick<Duration>({1s, 10s});
@@ -51,6 +50,7 @@ void Simulation::draw_route(config::Route& route) {
   if (dice_.percent(20)) route.backends.front().source = endpoint_of(back_address);
 
   const std::string_view protocol = route.protocol_name();
+  if (protocol == "messages") message_size_of(route) = dice_.pick({1U, 64U, 100U});
   if (protocol == "nvme-of") limits_of(route).max_queue_depth = dice_.pick({4U, 8U});
   if (protocol == "nfs") {
     // Far below what the adapter's check allows, so that calls have to wait for it.
