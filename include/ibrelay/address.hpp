@@ -33,7 +33,8 @@ class Address {
   [[nodiscard]] bool is_wildcard() const noexcept;
   [[nodiscard]] bool is_multicast() const noexcept;
 
-  // These matter only to native addresses. An IP address is in the default partition, 0xffff.
+  // Partitions and port spaces matter only to native addresses. An IP address is in the default
+  // partition, 0xffff.
   [[nodiscard]] std::uint16_t partition_key() const noexcept;
   [[nodiscard]] Address with_partition_of(const Address& other) const noexcept;
   /// A service id names its rdma_port_space, which is RDMA_PS_TCP unless this changes it.

@@ -19,11 +19,11 @@ class CmEvent : public Handle<rdma_cm_event, rdma_ack_cm_event> {
  public:
   explicit CmEvent(rdma_cm_event* event) : Handle(event, "rdma_get_cm_event") {}
 
-  /// Padded with zeros to the most that the message could carry.
+  /// The peer's private data, padded with zeros to the most that the message could carry.
   [[nodiscard]] std::span<const std::byte> private_data() const noexcept;
 };
 
-/// Its descriptor does not block.
+/// An event channel whose descriptor does not block.
 class EventChannel : public Handle<rdma_event_channel, rdma_destroy_event_channel> {
  public:
   EventChannel();
@@ -66,7 +66,7 @@ class CmId : public Handle<rdma_cm_id, rdma_destroy_id> {
   /// Starts a disconnect or answers one. Returns whether the kernel took the request.
   bool disconnect() const noexcept;
 
-  /// What moves a QP that this id does not own into `state`.
+  /// The attributes that move a QP which this id does not own into `state`.
   [[nodiscard]] QpTransition transition_to(ibv_qp_state state) const;
   [[nodiscard]] Address local_address() const { return Address(rdma_get_local_addr(get())); }
   [[nodiscard]] Address peer_address() const { return Address(rdma_get_peer_addr(get())); }

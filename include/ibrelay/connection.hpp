@@ -33,13 +33,13 @@ struct Message {
   std::size_t size = 0;
   /// Immediate data, in host order.
   std::optional<std::uint32_t> tag;
-  /// It came from write_and_notify, and left the receive's own memory untouched.
+  /// The message came from write_and_notify, and left the receive's own memory untouched.
   bool is_write = false;
 };
 
 namespace detail {
 
-/// An id on a channel of its own. It is a base so that it outlives the queues on its device.
+/// An id on a channel of its own. Connection inherits it first, so that the id outlives the queues.
 struct CmLink {
   EventChannel events;
   CmId cm_id;
@@ -63,7 +63,7 @@ class Connection final : private detail::CmLink, public Endpoint {
   void connect(std::span<const std::byte> private_data = {});
   /// Answers a Listener's request, with at most 196 bytes, and waits until the connection is open.
   void accept(std::span<const std::byte> private_data = {});
-  /// The same without the wait: state() tells the outcome.
+  /// As accept(), but without the wait: state() tells the outcome.
   void start_accept(std::span<const std::byte> private_data = {});
   /// Refuses a Listener's request, with at most 148 bytes.
   void reject(std::span<const std::byte> private_data = {});
@@ -80,7 +80,7 @@ class Connection final : private detail::CmLink, public Endpoint {
   void arm();
   /// Handles waiting connection events, such as the peer's disconnect.
   State update();
-  /// As of the last update.
+  /// The state as of the last update().
   [[nodiscard]] State state() const noexcept { return state_; }
 
   /// The next completed receive, or nothing once the connection has closed and all were taken.
@@ -90,13 +90,13 @@ class Connection final : private detail::CmLink, public Endpoint {
   /// the connection and throws.
   void wait_for_sends() { finish("wait_for_sends"); }
 
-  // Each of these is the post of the same name, followed by wait_for_sends().
+  // Each call below is Endpoint's post of the same name, followed by wait_for_sends().
   void send(RegisteredSpan message);
   void read(RegisteredSpan local, const RemoteMemory& remote);
   void write(RegisteredSpan local, const RemoteMemory& remote);
   void write_and_notify(RegisteredSpan local, const RemoteMemory& remote, std::uint32_t tag);
 
-  // Atomics return the word as it was before. See masked.hpp for the last two.
+  // Atomics return the word as it was before. masked.hpp explains the masked ones.
   std::uint64_t fetch_add(const RemoteMemory& word, std::uint64_t addend);
   std::uint64_t compare_swap(const RemoteMemory& word, std::uint64_t expected,
                              std::uint64_t desired);
@@ -141,7 +141,7 @@ class Listener {
   /// The next request, to accept or reject. A timeout throws Error with ETIMEDOUT. If the queues
   /// cannot be made, that client is refused, the error is thrown, and listening goes on.
   [[nodiscard]] Connection wait_for_request(std::chrono::milliseconds timeout = forever);
-  /// The same, if a request is waiting.
+  /// As wait_for_request(), but returns nothing unless a request is already waiting.
   [[nodiscard]] std::optional<Connection> poll();
 
   /// For an event loop: readable when poll() has something to do.

@@ -32,7 +32,8 @@ void attach(auto& request, ibv_sge& element, RegisteredSpan memory) {
              .lkey = memory.local_key()};
   request.sg_list = &element;
   request.num_sge = 1;
-  // One comparison finds both rare cases. Some devices read an empty element as 2 GiB.
+  // One comparison finds both an empty span and one that is too long. Some devices read an empty
+  // element as 2 GiB.
   if (memory.size() - 1 >= max_request_size) [[unlikely]] {
     if (memory.size() != 0) throw_error("work request", EMSGSIZE);
     request.num_sge = 0;
@@ -99,7 +100,7 @@ class Endpoint {
     sends_.post("ibv_post_send", [&] { return ibv_post_send(pair_.get(), &request, &failed); });
   }
 
-  /// Each returns the part of `completions` that it filled. See check_completion.
+  /// A poll returns the part of `completions` that it filled. See check_completion.
   std::span<ibv_wc> poll_sends(std::span<ibv_wc> completions) { return sends_.poll(completions); }
   std::span<ibv_wc> poll_receives(std::span<ibv_wc> completions) {
     return receives_.poll(completions);
@@ -121,7 +122,7 @@ class Endpoint {
     void operator()(std::byte* bytes) const noexcept { std::free(bytes); }
   };
 
-  // In the order of construction: the queue pair goes first, so no device outlives its memory.
+  // In the order of construction: the queue pair is destroyed before the memory that it may use.
   ProtectionDomain domain_;
   std::vector<std::unique_ptr<std::byte, Free>> allocations_;
   std::vector<MemoryRegion> regions_;

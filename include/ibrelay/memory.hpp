@@ -67,7 +67,8 @@ class RemoteMemory {
   using Encoded = std::array<std::byte, 20>;
 
   RemoteMemory() = default;
-  /// For the owner to send. The key opens the whole region, whatever part the handle names.
+  /// A handle for the owner of `memory` to send to a peer. The key opens the whole region, whatever
+  /// part the handle names.
   explicit RemoteMemory(RegisteredSpan memory) noexcept;
   /// Throws Error with ERANGE if the range runs past the end of the address space.
   RemoteMemory(std::uint64_t address, std::uint64_t size, std::uint32_t key);

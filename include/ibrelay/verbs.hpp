@@ -40,7 +40,7 @@ class MemoryRegion : public Handle<ibv_mr, ibv_dereg_mr> {
   MemoryRegion(const ProtectionDomain& domain, std::span<std::byte> bytes, unsigned access);
 };
 
-/// Its descriptor does not block.
+/// A completion channel whose descriptor does not block.
 class CompletionChannel : public Handle<ibv_comp_channel, ibv_destroy_comp_channel> {
  public:
   CompletionChannel() = default;
@@ -62,7 +62,7 @@ class QueuePair : public Handle<ibv_qp, ibv_destroy_qp> {
   QueuePair(const ProtectionDomain& domain, ibv_qp_init_attr attributes);
 
   void modify(ibv_qp_attr attributes, int mask) const;
-  /// Moves it to the error state, which flushes its work. Returns whether the device obeyed.
+  /// Moves the QP to the error state, which flushes its work. Returns whether that succeeded.
   bool fail() const noexcept;
 
  protected:

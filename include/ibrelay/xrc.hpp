@@ -46,7 +46,7 @@ class XrcInbox {
   XrcInbox(XrcInbox&&) = default;
   XrcInbox& operator=(XrcInbox&&) = delete;
 
-  /// What a sender names to reach this inbox.
+  /// The SRQ number, which a sender gives to reach this inbox.
   [[nodiscard]] std::uint32_t number() const;
 
   void post_receive(RegisteredSpan memory, std::uint64_t id = 0);
@@ -87,7 +87,7 @@ struct XrcPath {
   /// The local port_num, and the peer's LID or, on RoCE, its GID.
   ibv_ah_attr address{};
   std::uint32_t peer_qp_number = 0;
-  /// Both ends must give the same values for these two.
+  /// Both ends must give the same `mtu` and `first_packet_number`.
   ibv_mtu mtu = IBV_MTU_1024;
   std::uint32_t first_packet_number = 0;
 };

@@ -69,7 +69,7 @@ struct Id : Object, rdma_cm_id {
   [[nodiscard]] std::size_t request_capacity() const;
   [[nodiscard]] std::size_t reply_capacity() const { return datagrams() ? 136 : 196; }
   [[nodiscard]] std::size_t rejection_capacity() const { return datagrams() ? 136 : 148; }
-  /// From its own address to `destination`.
+  /// The path from the id's own address to `destination`.
   [[nodiscard]] ibv_ah_attr path_to(const Gid& destination) const;
 
   void attach(Port& to);
@@ -95,7 +95,7 @@ struct Id : Object, rdma_cm_id {
 
   int backlog = 0;
   int unfetched_requests = 0;
-  /// A passive id hears nothing until it is accepted.
+  /// A passive id gets no event until it is accepted.
   bool deaf = false;
 
   Id* peer = nullptr;
@@ -104,9 +104,9 @@ struct Id : Object, rdma_cm_id {
   std::optional<RejectReason> rejected_with;
   Bytes rejection;
   bool connecting = false;
-  /// The peer asked for patience, so each retry waits about a minute longer.
+  /// The peer sent an MRA, so each retry waits about a minute longer.
   bool peer_is_busy = false;
-  /// Keeps its messages in order.
+  /// When the id's last message arrives, so that the next one cannot overtake it.
   Time last_arrival{};
 
   std::vector<Membership> memberships;

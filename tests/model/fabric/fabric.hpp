@@ -26,7 +26,7 @@ struct Quirks {
   bool soft_roce_errors = false;
   /// A removed device raises DEVICE_FATAL, flushes nothing and refuses every change of state.
   bool removal_is_fatal = false;
-  /// Ids bound to a removed device hear of it.
+  /// Ids bound to a removed device get DEVICE_REMOVAL.
   bool removal_is_announced = false;
   /// The address of a silent host still resolves, so only the connect times out.
   bool remembers_neighbours = false;
@@ -41,13 +41,13 @@ struct Timing {
   unsigned cm_loss_percent = 0;
   /// The kernel overlooks an ARP reply that comes too quickly, and finds it only at the timeout.
   bool overlooks_arp_replies = false;
-  /// How often the fabric moves on at the start of a call.
+  /// How often pending actions run at the start of a verbs call.
   unsigned advance_in_call_percent = 20;
 };
 
 struct State;
 
-/// A process has one at a time. Any thread may call it.
+/// The model itself. A process has one Fabric at a time, and any thread may call it.
 class Fabric {
  public:
   explicit Fabric(std::uint64_t seed);
@@ -64,7 +64,7 @@ class Fabric {
   Host& add_host();
   /// Port 1 gets `address`. Addresses reach one another within a subnet, and nothing routes.
   Device& add_device(Host& host, const DeviceSpec& spec, std::string_view address = {});
-  /// An address that returns gets another GID index.
+  /// An address that is added again gets a new GID index.
   void add_address(Port& port, std::string_view address);
   void remove_address(Port& port, std::string_view address);
   /// Listeners bound to the address stay on `from`, and get no event.
@@ -81,7 +81,7 @@ class Fabric {
   void set_service_level(rdma_cm_id* id, std::uint8_t level);
 
   [[nodiscard]] Time now() const;
-  /// Time::max() if nothing is pending.
+  /// When the next action is due; Time::max() if there is none.
   [[nodiscard]] Time next_due() const;
   void after(Duration delay, Action action);
   /// Runs the next action, if it is due by `limit`, and moves the clock to it.
@@ -89,7 +89,7 @@ class Fabric {
   /// Runs every action due by `time`, and moves the clock there.
   void advance_to(Time time);
 
-  /// For scripted peers, which have no thread to sleep. `action` must only schedule work.
+  /// Callbacks for scripted peers, which have no thread to sleep. `action` must only schedule work.
   void on_completion(ibv_cq* queue, Action action);
   void on_event(rdma_event_channel* channel, Action action);
   /// Runs at the start of each call from outside the agenda, to let another "thread" cut in.

@@ -10,7 +10,7 @@
 #include "fabric/signal.hpp"
 #include "fabric/topology.hpp"
 
-// What stands behind each verbs handle.
+// The state behind each verbs handle.
 namespace ibrelay::model {
 
 using Bytes = std::vector<std::byte>;
@@ -33,7 +33,7 @@ struct Object {
   /// The context that it was made from; null for rdma_cm's objects.
   Context* origin = nullptr;
   bool alive = true;
-  /// Whether it is a leak if it stays.
+  /// The program must destroy it, so it counts as a leak if it stays.
   bool owned_by_program = true;
   int dependents = 0;
   int unacknowledged_events = 0;
@@ -170,7 +170,7 @@ struct Xrcd : Object, ibv_xrcd {
 struct Srq : Object, ibv_srq {
   ReceiveQueue queue;
   std::uint32_t number = 0;
-  /// Only for XRC.
+  /// `domain` and `cq` are set only for XRC.
   const XrcDomain* domain = nullptr;
   Cq* cq = nullptr;
 };
@@ -189,7 +189,8 @@ struct Qp : Object, ibv_qp {
   /// Gives every buffer back, and tells waiting senders that things have changed.
   void halt();
 
-  /// Its qp_state is the truth; like a real handle, `state` is only what the program last set.
+  /// `attributes.qp_state` is the real state. As with a real handle, `state` is only what the
+  /// program last set.
   ibv_qp_attr attributes{};
   std::uint32_t ece_options = 0;
   bool signal_all = false;

@@ -64,7 +64,7 @@ void Simulation::draw_route(config::Route& route) {
   }
 }
 
-/// Any but the first may refuse or be silent, which no client should notice.
+/// Any backend but the first may refuse or be silent, which no client should notice.
 void Simulation::disable_backends() {
   for (std::size_t index = 1; index < world_.servers.size(); ++index) {
     Machine& server = world_.servers[index];

@@ -80,7 +80,7 @@ class Simulation {
   bool calm_;
   std::deque<Expectation> expectations_;
   std::set<const ibv_qp*> touched_qps_;
-  /// For conversations that have yet to begin.
+  /// The expectation for conversations that have yet to begin.
   Expectation outlook_;
   /// NVMe admin queues, each of which stays until its I/O queues have ended.
   std::multimap<std::size_t, Conversation*> followers_;

@@ -51,7 +51,7 @@ void Simulation::touch_all() {
   for (Expectation& expectation : expectations_) expectation.intact = false;
 }
 
-/// They may be refused, but one that is established must still be whole.
+/// Connects may now be refused, but a connection that is established must still be whole.
 void Simulation::touch_unfinished_connects() {
   outlook_.must_connect = false;
   for (Expectation& expectation : expectations_) expectation.must_connect = false;

@@ -127,7 +127,7 @@ void Scheduler::turn(Thread& thread) {
   }
 }
 
-/// Lets everything else run while the calling loop stands at the door of a verbs call.
+/// Lets everything else run while the calling loop is paused at the start of a verbs call.
 void Scheduler::preempt() {
   if (current_ == nullptr || !fabric_.random().percent(habits_.preemption_percent)) return;
   const Time until = fabric_.now() + fabric_.random().up_to(habits_.preemption);

@@ -72,7 +72,7 @@ class Site {
                       const Dialling& dialling = {});
 
   [[nodiscard]] std::vector<LogLine> logged(std::string_view message) const;
-  /// Throws unless exactly one line reports its close.
+  /// The log line for the conversation's close. Throws unless there is exactly one.
   [[nodiscard]] const LogLine& close_of(const Conversation& conversation) const;
   [[nodiscard]] bool is_closed(const Conversation& conversation) const;
   /// The relay's QP towards a peer, or null.
@@ -93,7 +93,7 @@ class Site {
   std::deque<LogLine> log_lines;
 
  protected:
-  /// For when the relay is gone: all that it did wrong, or left behind.
+  /// Every violation, lost message and leak, a line each. Call it once the relay is destroyed.
   std::vector<std::string> audit();
 
  private:
