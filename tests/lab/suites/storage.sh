@@ -3,6 +3,8 @@
 # lab: --package nfs-kernel-server
 # The staged protocols, between stock clients and servers that have no route to each other.
 
+# shellcheck source=../lib/checked.sh
+source "$SOURCE_DIR/tests/lab/lib/checked.sh"
 # shellcheck source=../lib/nfs.sh
 source "$SOURCE_DIR/tests/lab/lib/nfs.sh"
 # shellcheck source=../lib/nvme.sh
@@ -111,7 +113,107 @@ case_nvme_data_and_reset() {
   await_log relay 'connection closed' 3
   on client await is_live "$controller"
   on client expect_pattern "$disk"
-  expect_no_log relay rejected
+  on client nvme_detach $nqn
+  await_log relay 'connection closed' 6
+  expect_no_fault
+}
+
+# The host keeps its 127 tags, and so sends more commands than the new queues hold.
+case_nvme_reset_after_the_depth_is_lowered() {
+  echo "routes: [{listen: $front, to: $back, protocol: nvme-of, max_queue_depth: 128}]" >relay.yaml
+  start_relay --config relay.yaml
+  attach
+  expect_setting sqsize 127
+  sed -i s/128/16/ relay.yaml
+  signal relay HUP
+  await_log relay reloaded
+  on client nvme reset "/dev/${controller##*/}"
+  on client await is_live "$controller"
+  expect_setting sqsize 15
+  start fio on client verify_with_fio "$disk" 4 --bssplit=4k/80:16k/20 --iodepth=128
+  finish fio
+  expect_equal "$(count_log relay 'connection closed')" 3 "the number of closes"
+  expect_no_fault
+}
+
+# require_secret NQN HOST_NQN HOST_SECRET TARGET_SECRET
+require_secret() {
+  mkdir "$nvmet/hosts/$2"
+  echo "$3" >"$nvmet/hosts/$2/dhchap_key"
+  echo "$4" >"$nvmet/hosts/$2/dhchap_ctrl_key"
+  echo 0 >"$nvmet/subsystems/$1/attr_allow_any_host"
+  ln -s "$nvmet/hosts/$2" "$nvmet/subsystems/$1/allowed_hosts/"
+}
+
+case_nvme_authenticates_both_ways() {
+  local nqn=nqn.2014-08.org.example:guarded host=nqn.2014-08.org.example:host secrets
+  mapfile -t secrets < <(for _ in 1 2 3; do nvme gen-dhchap-key --nqn $host; done)
+  defer on server nvme_unexport $nqn
+  on server nvme_export $nqn "$(on server ram_disk 8M)"
+  on server require_secret $nqn $host "${secrets[0]}" "${secrets[1]}"
+  on server nvme_listen 3 $back:4430 $nqn
+  start_relay --listen $front --to $back:4430 --protocol nvme-of
+  local identity=(--hostnqn "$host" --hostid 00000000-0000-4000-8000-000000000001)
+  expect_failure on client nvme connect --transport rdma --traddr $front --trsvcid 4420 \
+    --nqn $nqn "${identity[@]}" --dhchap-secret "${secrets[2]}"
+  attach "${identity[@]}" --dhchap-secret "${secrets[0]}" --dhchap-ctrl-secret "${secrets[1]}"
+  on client write_pattern "$disk"
+  on client expect_pattern "$disk"
+}
+
+# A stop while the server's disk is slow
+
+slow=$export_folder/slow
+
+# make_slow_folder: a file system whose writes wait while it is frozen, with a file in it.
+make_slow_folder() {
+  local device
+  modprobe ext4
+  device=$(ram_disk 16M)
+  mkfs.ext4 -q -O ^has_journal "$device"
+  mount --mkdir "$device" $slow
+  head -c 4M /dev/zero >$slow/file
+}
+
+remove_slow_folder() {
+  fsfreeze --unfreeze $slow 2>/dev/null || true
+  umount --lazy $slow
+}
+
+a_write_waits() { grep -qs percpu_rwsem_wait /proc/[0-9]*/wchan; }
+
+# write_once FILE: reports before it closes the file, which on NFS takes another call.
+write_once() {
+  exec 3<>"$1"
+  dd if=/dev/urandom bs=64k count=1 oflag=direct status=none >&3
+  echo written
+}
+
+# check_stop_finishes_a_write FILE: there is no other path, so a write that is cut off never ends.
+check_stop_finishes_a_write() {
+  on server fsfreeze --freeze $slow
+  start writer on client write_once "$1"
+  on server await a_write_waits
+  signal relay TERM
+  pause 2
+  expect_no_log relay 'connection closed'
+  on server fsfreeze --unfreeze $slow
+  finish relay
+  await_log writer written
+  expect_no_fault
+}
+
+case_nvme_stop_finishes_a_slow_write() {
+  local nqn=nqn.2014-08.org.example:slow
+  on server make_slow_folder
+  defer on server remove_slow_folder
+  defer on server nvme_unexport $nqn
+  on server nvme_export $nqn $slow/file
+  on server nvme_listen 3 $back:4430 $nqn
+  start_relay --listen $front --to $back:4430 --protocol nvme-of
+  attach
+  check_stop_finishes_a_write "$disk"
+  expect_log relay 'connection closed.*reason=stopped' 3
 }
 
 case_nvme_in_smallest_staging() {
@@ -342,6 +444,20 @@ case_nfs_42_and_a_restart() {
 
 case_nfs_41_in_smallest_staging() { check_nfs 4.1 --staging-size 2112KiB; }
 
+case_nfs_40_and_a_stop_during_a_slow_write() {
+  relay_for nfs
+  mount_export vers=4.0
+  on server make_slow_folder
+  defer on server remove_slow_folder
+  on server exportfs -o rw,fsid=1,no_root_squash,no_subtree_check 198.51.100.0/24:$slow
+  defer on server exportfs -u 198.51.100.0/24:$slow
+  check_stop_finishes_a_write /mnt/slow/file
+  relay_for nfs
+  finish writer
+  on client umount --internal-only /mnt/slow
+  expect_equal "$(on client upload 3001 1048577)" "$(on server checksums $export_folder/up)"
+}
+
 long_case_nfs_41_and_a_restart() {
   check_nfs 4.1
   check_nfs_restart
@@ -354,27 +470,22 @@ long_case_nfs_42_in_smallest_staging() {
 
 # One-sided traffic on a `messages` route
 
-case_hint_for_an_unknown_protocol() {
+case_hint_names_rping() {
   start_relay --listen $front:7174 --to $back:7174
   start server on server rping -s -a $back
   on server await_listener 7174
   start client on client rping -c -a $front -C 1
-  await_log relay 'one-sided'
+  await_log relay 'one-sided.*set protocol: rping'
 }
-
-set_admin_timeout() { echo "$1" >/sys/module/nvme_core/parameters/admin_timeout; }
 
 case_hint_names_nvme_of() {
   start_relay --listen $front:4420 --to $back:4420
-  # The host waits this long for the reply to its first command, even once it is disconnected.
-  defer on client set_admin_timeout 60
-  on client set_admin_timeout 3
   expect_failure on client nvme discover --transport rdma --traddr $front --trsvcid 4420
-  await_log relay 'one-sided.*nvme-of'
+  await_log relay 'rejected.*one-sided.*set protocol: nvme-of'
 }
 
-long_case_hint_names_nfs() {
+case_hint_names_nfs() {
   start_relay --listen $front:20049 --to $back:20049
   expect_failure on client nfs_mount $front /mnt vers=4.2,soft,timeo=20,retrans=1
-  expect_log relay 'one-sided.*set protocol: nfs'
+  await_log relay 'rejected.*one-sided.*set protocol: nfs'
 }
