@@ -2,6 +2,9 @@
 #
 #   nvme connect-all --transport rdma --traddr 192.0.2.1 --trsvcid 4420
 #
+# Linux's target lists only the port that a host asks. For that command to find both paths, give each
+# target port a referral to the other; or run it again with `--trsvcid 4421`.
+#
 # `ibrelay check --config nvme-of.yaml --clients 500` prints the memory that 500 hosts need.
 
 # These are the defaults. Together they reserve about 9 MiB for each controller.
@@ -12,8 +15,8 @@ x-nvme: &nvme
   max_io_size: 128KiB    # hosts split anything larger
   staging_size: 2MiB     # data in flight on each I/O queue; further commands wait
 
-# One route for each target port, so that the discovery log keeps both paths. A list under one `to`
-# would make them one path.
+# One route for each target port, so that hosts see two paths. A list under one `to` would make them
+# one path.
 routes:
   - <<: *nvme
     name: port-1

@@ -7,7 +7,7 @@
 option(IBRELAY_FUZZ "Build the fuzzers; needs Clang" OFF)
 set(IBRELAY_FUZZ_RUNS 30000 CACHE STRING "Inputs that each fuzzer tries as a test")
 
-set(fuzzed_parts ibrelay_config ibrelay_protocols)
+set(fuzzed_parts ibrelay_config ibrelay_checked)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 
 if(NOT IBRELAY_FUZZ)
@@ -18,15 +18,18 @@ if(NOT IBRELAY_FUZZ)
   return()
 endif()
 
+# A test run repeats exactly. Addresses change from run to run, so the fuzzer must not be guided by
+# the depth of the stack, nor (-use_cmp=0) by the values that the program compares.
+set(coverage -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth)
 foreach(part IN LISTS fuzzed_parts)
-  target_compile_options(${part} PRIVATE -fsanitize=fuzzer-no-link)
+  target_compile_options(${part} PRIVATE ${coverage})
 endforeach()
 
 add_custom_target(fuzzers)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(fuzz_${name} ${source})
-  target_compile_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  target_compile_options(fuzz_${name} PRIVATE ${coverage})
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   target_link_libraries(fuzz_${name} PRIVATE ${fuzzed_parts})
   add_dependencies(fuzzers fuzz_${name})
@@ -38,6 +41,7 @@ foreach(source IN LISTS sources)
     list(APPEND seeds ${examples})
   endif()
   set(arguments -seed=1 -runs=${IBRELAY_FUZZ_RUNS} -max_len=4096 -timeout=60 -verbosity=0
+                -use_cmp=0 -reload=0
                 -print_final_stats=1 -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/${name}-)
   if(seeds)
     list(JOIN seeds "," seed_list)

@@ -1,7 +1,9 @@
-#include "adapter_script.hpp"
+#include "staged_peers.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using namespace ibrelay::protocols;
-  testing::AdapterScript("nfs", {.settings = find("nfs")->defaults}).play(data, size);
+  // The smallest limits, so that a short input can reach them.
+  constexpr ibrelay::protocols::Settings settings{.staging_size = 2112 * 1024UL,
+                                                  .max_queue_depth = 1};
+  ibrelay::datapath::testing::StagedPeers("nfs", {settings}).play(data, size);
   return 0;
 }

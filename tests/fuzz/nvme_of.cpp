@@ -1,13 +1,15 @@
-#include "adapter_script.hpp"
+#include "protocols/wire.hpp"
+#include "staged_peers.hpp"
 
-namespace ibrelay::protocols::testing {
+namespace ibrelay::datapath::testing {
 namespace {
 
 Address numeric(std::string_view host, std::uint16_t port) {
   return Address::from_numeric(host, port).value_or(Address());
 }
 
-Surroundings two_routes() {
+protocols::Surroundings two_routes() {
+  using protocols::Mapping;
   return {.settings = {.staging_size = 16384,
                        .max_io_queues = 2,
                        .max_queue_depth = 32,
@@ -19,19 +21,20 @@ Surroundings two_routes() {
 }
 
 /// A discovery read's region is wider than the host's buffer, so the region is no proof.
-void audit_push(const Message& command, const Exchange& exchange) {
-  if (exchange.pushes.empty() || exchange.pushes[0] == 0) return;
-  const auto byte = [&](std::size_t offset) { return static_cast<std::uint32_t>(command[offset]); };
-  require(exchange.pushes[0] == (byte(32) | byte(33) << 8 | byte(34) << 16),
-          "a push is as long as the host's buffer");
+bool fills_the_hosts_buffer(const Message& command, const StagedRig::Posted& write) {
+  using protocols::LittleEndian;
+  return command.size() >= 64 &&
+         LittleEndian<std::uint64_t>{24}.get(command) == write.request.wr.rdma.remote_addr &&
+         LittleEndian<std::uint32_t, 3>{32}.get(command) == write.buffer.size() &&
+         LittleEndian<std::uint32_t>{35}.get(command) == write.request.wr.rdma.rkey;
 }
 
 }  // namespace
-}  // namespace ibrelay::protocols::testing
+}  // namespace ibrelay::datapath::testing
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using namespace ibrelay::protocols::testing;
+  using namespace ibrelay::datapath::testing;
   static const auto surroundings = two_routes();
-  AdapterScript("nvme-of", surroundings, audit_push).play(data, size);
+  StagedPeers("nvme-of", surroundings, fills_the_hosts_buffer).play(data, size);
   return 0;
 }

@@ -1,7 +1,7 @@
-#include "adapter_script.hpp"
+#include "staged_peers.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using namespace ibrelay::protocols;
-  testing::AdapterScript("rping", {.settings = find("rping")->defaults}).play(data, size);
+  using namespace ibrelay;
+  datapath::testing::StagedPeers("rping", {protocols::find("rping")->defaults}).play(data, size);
   return 0;
 }

@@ -208,7 +208,8 @@ TEST_CASE("one-sided traffic on a messages route is named, with the protocol to 
   Conversation& talk = world.store({.dialect = &rping_dialect, .commands = 1, .thought = 1s});
   const LogLine& close = await_close(world, talk);
   CHECK(close.field("reason") == "one_sided");
-  CHECK_THAT(close.text, ContainsSubstring("the server") && ContainsSubstring("set protocol"));
+  CHECK_THAT(close.text,
+             ContainsSubstring("the server") && ContainsSubstring("set protocol: rping"));
   CHECK(world.finish() == "");
 }
 

@@ -364,6 +364,36 @@ TEST_CASE("a discovery entry without a route stays, and is reported once") {
   CHECK(admin.warnings.size() == 16);
 }
 
+TEST_CASE("only an admin queue's keep-alives and event requests are background work") {
+  for (const char* opcode : {"18", "0c"}) {
+    CHECK(admin_queue().ask(command(opcode, 0)).request.background);
+    CHECK_FALSE(io_queue().ask(command(opcode, 0)).request.background);
+  }
+  CHECK_FALSE(admin_queue().ask(identify()).request.background);
+}
+
+TEST_CASE("the log says when max_io_queues, and not the target, denies a host its queues") {
+  const auto warnings = [](const char* wanted, const char* granted) {
+    Conversation admin = admin_queue();
+    Exchange exchange = admin.ask(with(with(command("09", 0), 40, "07"), 44, wanted));
+    REQUIRE(admin.answer(exchange, completion(granted)).empty());
+    return admin.route_warnings;
+  };
+  CHECK_THAT(warnings("0400 0400", "7f00 7f00").at(0), ContainsSubstring("raise max_io_queues"));
+  CHECK(warnings("0300 0300", "7f00 7f00").empty());
+  CHECK(warnings("ff03 ff03", "0300 0300").empty());
+}
+
+TEST_CASE("a link-local discovery entry has no zone, and the log warns of that") {
+  const bool link_local = GENERATE(true, false);
+  const std::string host = link_local ? "fe80::52" : "2001:db8::52";
+  Conversation admin =
+      admin_queue({{at("198.51.100.2", 4420), at(link_local ? host + "%lo" : host, 4420)}});
+  const Message seen = data_of(admin, read_log(1024, 1024), entry("198.51.100.2", "4420"));
+  CHECK(part(seen, 512, 256) == with(Message(256), 0, ascii(host)));
+  CHECK(admin.route_warnings.size() == (link_local ? 1 : 0));
+}
+
 TEST_CASE("NVMe settings that cannot work are named") {
   const auto check = nvme().check;
   CHECK(check({16384, 1, 4, 8192}).empty());
