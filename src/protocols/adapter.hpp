@@ -20,6 +20,8 @@ struct Region {
   std::uint32_t length = 0;
   /// The server reads it, so the relay pulls it first. Otherwise the relay pushes it afterwards.
   bool pull = false;
+  /// For a request's first region: the client asks that the reply invalidate its key.
+  bool invalidate = false;
 };
 
 /// Each region's staged copy starts at a multiple of this, so it takes its length rounded up.

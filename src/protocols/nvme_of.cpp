@@ -166,9 +166,10 @@ bool succeeded(Bytes reply) {
 
 /// Lists the memory that a command names, if any. Returns a fault or null.
 const char* read_descriptor(Bytes message, Region& region) {
-  switch (command::descriptor_type.get(message)) {
+  const std::uint8_t type = command::descriptor_type.get(message);
+  switch (type) {
     case command::keyed_invalidate:
-      // The target must not invalidate the staging key. The host then invalidates its own.
+      // The target must not invalidate the staging key. The relay deals with the host's key.
       command::descriptor_type.set(message, command::keyed);
       break;
     case command::keyed: break;
@@ -185,7 +186,7 @@ const char* read_descriptor(Bytes message, Region& region) {
   const int transfer =
       (opcode == command::fabrics ? command::fabrics_type.get(message) : opcode) & 3;
   region = {command::address.get(message), command::key.get(message), command::length.get(message),
-            transfer == command::to_target};
+            transfer == command::to_target, type == command::keyed_invalidate};
   const bool two_way = region.length != 0 && transfer == command::both_ways;
   return two_way ? "an NVMe command moves data both ways" : nullptr;
 }

@@ -134,9 +134,15 @@ class StagedPeers {
                 copy.data() + offset);
   }
 
-  /// The relay reads and writes only what the client offered for that.
+  /// The relay reads, writes and invalidates only what the client offered for that.
   void check_transfer(const StagedRig::Posted& work) const {
     if (work.request.opcode == IBV_WR_SEND) return;
+    if (work.request.opcode == IBV_WR_SEND_WITH_INV) {
+      IBRELAY_ASSERT(std::ranges::any_of(adapter_->offered, [&](const protocols::Region& region) {
+        return region.invalidate && region.key == work.request.invalidate_rkey;
+      }));
+      return;
+    }
     const bool pull = work.request.opcode == IBV_WR_RDMA_READ;
     IBRELAY_ASSERT(std::ranges::any_of(adapter_->offered, [&](const protocols::Region& region) {
       return region.pull == pull && region.key == work.request.wr.rdma.rkey &&

@@ -38,7 +38,8 @@ class StagedRig {
                     {{{&legs_.client.qp}, {&legs_.server.qp}},
                      {legs_.client.slots, legs_.server.slots},
                      staging_.bytes().first(shape.staging_size),
-                     staging_rkey},
+                     staging_rkey,
+                     /*can_invalidate=*/true},
                     shape, adapter) {
     connection_.attach(context_, WorkId());
     order(Step::start);
@@ -133,7 +134,7 @@ class StagedRig {
     for (; request != nullptr; request = request->next) {
       IBRELAY_ASSERT(leg.posted.size() - leg.completed < leg.send_depth && request->num_sge == 1);
       Posted& posted = leg.posted.emplace_back(Posted{*request});
-      if (request->opcode == IBV_WR_SEND) {
+      if (request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_SEND_WITH_INV) {
         FakeLeg& source = &leg == &legs.client ? legs.server : legs.client;
         posted.buffer = locate(*request->sg_list, source.memory);
         posted.message.assign(posted.buffer.begin(), posted.buffer.end());

@@ -101,6 +101,12 @@ void Connection::on_leg_event(Side side, const cm::Event& event) {
   } else if (std::holds_alternative<cm::Disconnected>(event)) {
     // A client that sends and disconnects at once may never be reported as established.
     client_heard_ |= side == Side::client;
+    // A peer's disconnect can overtake the flushes of a QP that its own request broke, and on
+    // Soft-RoCE those are the only sign of the cause.
+    if (!failed_by_relay_[side] && has_failed(circuit_.running()->qp(side))) {
+      const datapath::Fault flush{side, datapath::Fault::Kind::receive, IBV_WC_WR_FLUSH_ERR};
+      note(Diagnosis{settings(), totals()}.of(flush));
+    }
     on_leg_failure(
         side, {side == Side::client ? Reason::client_disconnected : Reason::server_disconnected});
   } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
@@ -193,7 +199,7 @@ void Connection::await_requests(os::TimePoint deadline) {
 }
 
 bool Connection::is_busy() const {
-  // The client's card has the last reply, but a Linux host needs its QP for a little longer, to
+  // The client's card has the last reply, but a Linux host may need its QP for a little longer, to
   // invalidate the request's memory key.
   constexpr auto client_lag = std::chrono::milliseconds(250);
   return is_committed() && (!requests_finished_ || now() < *requests_finished_ + client_lag);
@@ -222,9 +228,7 @@ void Connection::close(Side ended) {
   ended_ = ended;
   await_delivery(UINT64_MAX, now());
   circuit_.order(Step::leg_ending, ended, [this, ended] {
-    // A peer's disconnect can overtake the flushes of a QP that its own request broke, and on
-    // Soft-RoCE those are the only sign of the cause.
-    failed_by_relay_[ended] = !has_failed(circuit_.running()->qp(ended));
+    failed_by_relay_[ended] = true;
     if (!circuit_.running()->qp(ended).fail()) {
       // A QP that still runs may receive more, and may still read the slots.
       return abort({failure_of(ended), "the device would not stop its QP"});

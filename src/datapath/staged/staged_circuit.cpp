@@ -8,6 +8,13 @@ PerSide<Slots> staged_slots(const protocols::Shape& shape) {
           lay_out_slots(nullptr, shape.reply_slots, shape.reply_size)};
 }
 
+bool can_send_with_invalidate(const ibv_device_attr& device) {
+  // Broadcom's devices have the flag, but their provider refuses the opcode in older rdma-core.
+  constexpr std::uint32_t broadcom = 0x14e4;
+  return (device.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0 &&
+         device.vendor_id != broadcom;
+}
+
 }  // namespace
 
 Footprint StagedCircuit::footprint(const protocols::Shape& shape) {
@@ -46,6 +53,7 @@ void StagedCircuit::assemble() {
     wiring_.legs[side] = make_qp(side, IBV_QPT_RC, *cq, *cq, depths);
     cqs[static_cast<std::size_t>(side)] = cq;
   }
+  wiring_.can_invalidate = can_send_with_invalidate(end(Side::client).device->limits);
   task_ = add_task<StagedConnection>(Side::client, cqs, wiring_, shape_, adapter_);
 }
 

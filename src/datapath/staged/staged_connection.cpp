@@ -82,6 +82,7 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
     : Task(connection, cqs),
       adapter_(adapter),
       shape_(shape),
+      can_invalidate_(wiring.can_invalidate),
       sides_{make_leg(wiring, Side::client), make_leg(wiring, Side::server)},
       staging_(wiring.staging),
       staging_rkey_(wiring.staging_rkey),
@@ -422,8 +423,11 @@ inline void StagedConnection::post_send_ops(Side side) {
     const SendOp& op = state.send_ops.at(state.posted);
     chain.begin_send_op(state.posted);
     if (op.kind == SendOp::Kind::send) {
-      if (op.transaction != nullptr) add_transfers(chain, *op.transaction, false);
-      chain.add(IBV_WR_SEND, sides_[opposite(side)].slots.at(op.slot), op.length);
+      if (op.transaction != nullptr) {
+        add_reply(chain, op);
+      } else {
+        chain.add(IBV_WR_SEND, sides_[opposite(side)].slots.at(op.slot), op.length);
+      }
       sides_[opposite(side)].traffic.sent.add(1);
     } else if (op.kind == SendOp::Kind::pull) {
       for (const Transaction* each = op.transaction; each != nullptr; each = each->partner) {
@@ -437,6 +441,18 @@ inline void StagedConnection::post_send_ops(Side side) {
   }
   chain.signal();
   chain.post();
+}
+
+/// A Linux NVMe host that must invalidate a key itself needs room on its send queue for that, and
+/// resets the controller if there is none.
+inline void StagedConnection::add_reply(Chain& chain, const SendOp& op) {
+  const Transaction& transaction = *op.transaction;
+  add_transfers(chain, transaction, false);
+  ibv_send_wr& send = chain.add(IBV_WR_SEND, sides_.server.slots.at(op.slot), op.length);
+  if (can_invalidate_ && transaction.region_count != 0 && transaction.region_store->invalidate) {
+    send.opcode = IBV_WR_SEND_WITH_INV;
+    send.invalidate_rkey = transaction.region_store->key;
+  }
 }
 
 inline void StagedConnection::add_transfers(Chain& chain, const Transaction& transaction,

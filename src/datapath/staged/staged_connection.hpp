@@ -22,6 +22,8 @@ class StagedConnection final : public Task, private protocols::Notices {
     std::span<std::byte> staging;
     /// The server's key to the staging memory, and to nothing else.
     std::uint32_t staging_rkey;
+    /// Whether the client's leg can send with invalidate.
+    bool can_invalidate = false;
   };
 
   StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
@@ -87,6 +89,7 @@ class StagedConnection final : public Task, private protocols::Notices {
   void report_if_finished();
 
   void post_send_ops(Side side);
+  void add_reply(Chain& chain, const SendOp& op);
   void add_transfers(Chain& chain, const Transaction& transaction, bool pull);
   void repost(Side side);
 
@@ -102,6 +105,7 @@ class StagedConnection final : public Task, private protocols::Notices {
   protocols::Adapter& adapter_;
   protocols::Shape shape_;
   std::atomic<bool> halted_ = false;
+  bool can_invalidate_;
   bool open_ = false;
   /// Since Step::wind_down, new requests are dropped unless they are background ones.
   bool declining_ = false;

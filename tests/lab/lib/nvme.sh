@@ -55,6 +55,7 @@ nvme_unexport() {
     done
     rmdir "${link%/subsystems/*}"
   done
+  rm -f "$nvmet/subsystems/$1"/allowed_hosts/*
   rmdir "$nvmet/subsystems/$1"{/namespaces/1,}
 }
 

@@ -57,13 +57,27 @@ case_ucmatose() {
   expect_clean_end 4
 }
 
-case_ib_write_bw_is_refused_with_a_reason() {
+# expect_one_sided PROGRAM
+expect_one_sided() {
   start_route
-  start server ib_write_bw -R -d rxe_b -p 7472 -n 5
+  start server "$1" -R -d rxe_b -p 7472 -n 5
   await_listener 7472
-  start client ib_write_bw -R -p 7471 -n 5 192.0.2.1
-  await_log relay "$abnormal_close.*one-sided"
-  finish client 1
+  start client "$1" -R -p 7471 -n 5 192.0.2.1
+  await_log relay "$abnormal_close.*one-sided.*ib_send_bw -R"
+  finish client any
+  expect_log client 'Completion with error'
+}
+
+case_ib_write_bw_is_refused_with_a_reason() { expect_one_sided ib_write_bw; }
+long_case_ib_read_bw_is_refused_with_a_reason() { expect_one_sided ib_read_bw; }
+long_case_ib_atomic_bw_is_refused_with_a_reason() { expect_one_sided ib_atomic_bw; }
+
+case_rsockets_programs_are_rejected_with_a_reason() {
+  start_route
+  expect_failure rstream -s 192.0.2.1 -p 7471
+  expect_failure riostream -s 192.0.2.1 -p 7471
+  expect_failure rcopy /etc/passwd 192.0.2.1:/dev/null -p 7471
+  await_log relay 'rejected.*one_sided.*rsockets' 3
 }
 
 verify_with_window() {

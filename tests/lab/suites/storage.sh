@@ -24,6 +24,7 @@ set_up_server() {
   nvme_refer 1 $second_back:4420
   nvme_refer 2 $back:4420
   nfs_serve $export_folder 198.51.100.0/24
+  make_slow_disk
 }
 
 suite_setup() {
@@ -163,24 +164,19 @@ case_nvme_authenticates_both_ways() {
 
 # A stop while the server's disk is slow
 
-slow=$export_folder/slow
-
-# make_slow_folder: a file system whose writes wait while it is frozen, with a file in it.
-make_slow_folder() {
-  local device
-  modprobe ext4
-  device=$(ram_disk 16M)
-  mkfs.ext4 -q -O ^has_journal "$device"
-  mount --mkdir "$device" $slow
-  head -c 4M /dev/zero >$slow/file
+# make_slow_disk: its I/O waits while it is suspended.
+make_slow_disk() {
+  modprobe dm-mod
+  dmsetup create slow --noudevsync --table "0 32768 linear $(ram_disk 16M) 0"
+  dmsetup mknodes slow
 }
 
-remove_slow_folder() {
-  fsfreeze --unfreeze $slow 2>/dev/null || true
-  umount --lazy $slow
-}
+slow_disk=/dev/mapper/slow
+set_slow_disk() { dmsetup "$1" --noudevsync --nolockfs slow; }
 
-a_write_waits() { grep -qs percpu_rwsem_wait /proc/[0-9]*/wchan; }
+has_pulled() {
+  (($(ibrelay status --json | jq '.routes[0].staging.pulled_bytes') >= $1))
+}
 
 # write_once FILE: reports before it closes the file, which on NFS takes another call.
 write_once() {
@@ -191,13 +187,14 @@ write_once() {
 
 # check_stop_finishes_a_write FILE: there is no other path, so a write that is cut off never ends.
 check_stop_finishes_a_write() {
-  on server fsfreeze --freeze $slow
+  defer on server set_slow_disk resume
+  on server set_slow_disk suspend
   start writer on client write_once "$1"
-  on server await a_write_waits
+  await has_pulled 65536
   signal relay TERM
   pause 2
   expect_no_log relay 'connection closed'
-  on server fsfreeze --unfreeze $slow
+  on server set_slow_disk resume
   finish relay
   await_log writer written
   expect_no_fault
@@ -205,10 +202,8 @@ check_stop_finishes_a_write() {
 
 case_nvme_stop_finishes_a_slow_write() {
   local nqn=nqn.2014-08.org.example:slow
-  on server make_slow_folder
-  defer on server remove_slow_folder
   defer on server nvme_unexport $nqn
-  on server nvme_export $nqn $slow/file
+  on server nvme_export $nqn $slow_disk
   on server nvme_listen 3 $back:4430 $nqn
   start_relay --listen $front --to $back:4430 --protocol nvme-of
   attach
@@ -444,13 +439,25 @@ case_nfs_42_and_a_restart() {
 
 case_nfs_41_in_smallest_staging() { check_nfs 4.1 --staging-size 2112KiB; }
 
+# export_slow_disk FOLDER: with one file in it.
+export_slow_disk() {
+  modprobe ext4
+  mkfs.ext4 -q -F -O ^has_journal $slow_disk
+  mount --mkdir $slow_disk "$1"
+  touch "$1/file"
+  exportfs -o rw,fsid=1,no_root_squash,no_subtree_check "198.51.100.0/24:$1"
+}
+
+unexport_slow_disk() {
+  exportfs -u "198.51.100.0/24:$1"
+  umount --lazy "$1"
+}
+
 case_nfs_40_and_a_stop_during_a_slow_write() {
   relay_for nfs
   mount_export vers=4.0
-  on server make_slow_folder
-  defer on server remove_slow_folder
-  on server exportfs -o rw,fsid=1,no_root_squash,no_subtree_check 198.51.100.0/24:$slow
-  defer on server exportfs -u 198.51.100.0/24:$slow
+  on server export_slow_disk $export_folder/slow
+  defer on server unexport_slow_disk $export_folder/slow
   check_stop_finishes_a_write /mnt/slow/file
   relay_for nfs
   finish writer

@@ -128,4 +128,14 @@ TEST_CASE("a messages route rejects a client whose private data shows that it ca
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("one-sided traffic is named even if the disconnect overtakes its completions") {
+  World world(each_seed());
+  world.fabric.quirks().soft_roce_errors = true;
+  world.fabric.timing().flush = 1s;
+  world.start();
+  Conversation& talk = world.store({.dialect = &rping_dialect, .commands = 1, .thought = 1s});
+  CHECK(await_close(world, talk).field("reason") == "one_sided");
+  CHECK(world.finish() == "");
+}
+
 }  // namespace ibrelay::model

@@ -123,6 +123,19 @@ TEST_CASE("a request is pulled before it is forwarded, and pushed before its rep
   CHECK(peers.rig.staging_in_use() == 0);
 }
 
+TEST_CASE("a reply invalidates the client's key only if the request asked for that") {
+  Peers peers;
+  Call asking = call(1, {pushed(64)});
+  asking.regions[0].invalidate = true;
+  peers.exchange(asking);
+  peers.exchange(answer(1, {64}));
+  CHECK(peers.rig.posted(Side::client).back().request.opcode == IBV_WR_SEND_WITH_INV);
+  CHECK(peers.rig.posted(Side::client).back().request.invalidate_rkey == pushed(0).key);
+  peers.exchange(call(2));
+  peers.exchange(answer(2));
+  CHECK(peers.rig.posted(Side::client).back().request.opcode == IBV_WR_SEND);
+}
+
 TEST_CASE("a bad request closes the connection") {
   Peers peers;
   peers.exchange(call(1));

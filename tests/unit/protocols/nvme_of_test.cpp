@@ -372,6 +372,11 @@ TEST_CASE("only an admin queue's keep-alives and event requests are background w
   CHECK_FALSE(admin_queue().ask(identify()).request.background);
 }
 
+TEST_CASE("an NVMe command's descriptor says whether its key is to be invalidated") {
+  CHECK(io_queue().ask(command("02", 512, "4f")).regions.at(0).invalidate);
+  CHECK_FALSE(io_queue().ask(command("02", 512, "40")).regions.at(0).invalidate);
+}
+
 TEST_CASE("the log says when max_io_queues, and not the target, denies a host its queues") {
   const auto warnings = [](const char* wanted, const char* granted) {
     Conversation admin = admin_queue();
