@@ -61,7 +61,7 @@ model_suite(model_scenario_tests ${sources})
 target_link_libraries(model_scenario_tests PRIVATE model_world ibrelay_checked)
 model_test(scenarios model_scenario_tests)
 ibrelay_quick_test(model.scenarios model_scenario_tests)
-foreach(card IN ITEMS mlx5 irdma)
+foreach(card IN ITEMS mlx5 bnxt_re irdma)
   model_test(scenarios.${card} model_scenario_tests)
   model_test(simulation.${card} model_simulate --seeds 300)
   set_tests_properties(model.scenarios.${card} model.simulation.${card}

@@ -211,3 +211,30 @@ follows_its_address() {
 
 case_listener_follows_its_address_to_another_interface() { follows_its_address; }
 case_supervised_listener_follows_its_address() { follows_its_address --supervise; }
+
+case_wildcard_listener_starts_no_worker_on_a_port_that_is_down() {
+  ip link add unplugged type dummy
+  defer ip link delete unplugged
+  rdma link add rxe_down type rxe netdev unplugged
+  defer rdma link delete rxe_down
+  expect_match "$(rdma link show rxe_down/1)" 'state DOWN'
+  start_relay --listen 0.0.0.0:7471 --to $back
+  expect_equal "$(ibrelay status --json | jq -c '[.workers[].device] | sort')" '["rxe_a","rxe_b"]'
+}
+
+# is_refused_on CARD REGEX [OPTION]...: both at start and by doctor. See preload/imitate_card.cpp.
+is_refused_on() {
+  local on_card=(env "CARD=$1" "LD_PRELOAD=$BUILD_DIR/tests/lab/bin/imitate_card.so")
+  start relay "${on_card[@]}" ibrelay run --listen $front --to $back "${@:3}"
+  finish relay 1
+  expect_log relay "$2"
+  start doctor "${on_card[@]}" ibrelay doctor --listen $front --to $back "${@:3}"
+  finish doctor 1
+  expect_log doctor "$2"
+}
+
+case_iwarp_is_refused_by_name() { is_refused_on iwarp 'rxe_. is an iWARP device'; }
+
+case_window_that_the_device_refuses_is_named_at_once() {
+  is_refused_on mlx5 'rxe_. takes at most 8192; lower window' --window 8192 --max-message-size 64
+}

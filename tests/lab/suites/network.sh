@@ -93,6 +93,39 @@ case_type_of_service_marks_both_legs() {
   finish marked_b
 }
 
+case_backend_leg_inherits_the_clients_type_of_service() {
+  local test=(ib_send_bw -R -F -e -s 64 -n 100)
+  start_route
+  start marked dumpcap -q -i port_b -c 20 -w b.pcap \
+    -f 'src host 198.51.100.1 and udp port 4791 and ip[1] & 0xfc = 104'
+  await_log marked '^File:'
+  start server on server "${test[@]}" -d rxe_b -p "${back#*:}"
+  on server await_listener "${back#*:}"
+  on client "${test[@]}" -d rxe_a --tos 104 -p "${front#*:}" "${front%:*}"
+  finish marked
+}
+
+case_name_with_both_families_reaches_a_server_on_ipv4_alone() {
+  local file
+  add_address relay port_b 2001:db8:b::1/64
+  add_address server port_b 2001:db8:b::2/64
+  printf '%s\n' '2001:db8:b::2 back.test' '198.51.100.2 back.test' >hosts
+  echo 'hosts: files' >nsswitch.conf
+  for file in hosts nsswitch.conf; do
+    mount --bind $file /etc/$file
+    defer umount /etc/$file
+  done
+  await on server has_gid_like rxe_b '^2001:0db8:000b'
+  await has_gid_like rxe_b '^2001:0db8:000b'
+  expect_match "$(getent ahosts back.test)" '^2001:db8:b::2 .*198.51.100.2 '
+  start_relay --listen $front --to back.test:7472
+  passes_traffic $front $back --messages 5
+  expect_no_log relay 'backend down'
+  expect_clean_end 1
+}
+
+has_gid_like() { grep -qis "$2" "/sys/class/infiniband/$1/ports/1/gids"/{0..7}; }
+
 link_local_of() {
   [[ $(on "$1" ip -6 address show dev "$2" scope link) =~ (fe80[0-9a-f:]+) ]] || fail "none on $2"
   echo "${BASH_REMATCH[1]}"
@@ -221,7 +254,7 @@ flap() {
   ip address delete "$2/24" dev "port_$1"
   await lacks_gid "rxe_$1" "$3"
   add_address relay "port_$1" "2001:db8:f$1::1/64"
-  await grep -qis "^2001:0db8:00f$1" "/sys/class/infiniband/rxe_$1/ports/1/gids"/{0..7}
+  await has_gid_like "rxe_$1" "^2001:0db8:00f$1"
   ip address add "$2/24" dev "port_$1"
   await has_gid "rxe_$1" "$3"
   [[ $(gid_index_of "rxe_$1" "$3") != "$before" ]] || fail "$2 returned at the same index"
@@ -257,5 +290,30 @@ END
   await on client lab_peer connect $front
   await on client lab_peer connect 192.0.2.1:7473
   stop bystander
+  stop relay
+}
+
+# readiness_is HTTP_CODE READY
+readiness_is() {
+  [[ $(curl -s --noproxy '*' -o /dev/null -w '%{http_code}' 127.0.0.1:9471/readyz) == "$1" &&
+    $(ibrelay status --json | jq .ready) == "$2" ]]
+}
+
+# Soft-RoCE may never connect again through an interface that has been down.
+renew_device() {
+  ip link set "port_$1" up
+  rdma link delete "rxe_$1"
+  rdma link add "rxe_$1" type rxe netdev "port_$1"
+}
+
+case_readiness_follows_the_server_side_port_with_no_client() {
+  printf '%s\n' 'http: 127.0.0.1:9471' "routes: [{listen: '$front', to: '$back'}]" >relay.yaml
+  start_relay --config relay.yaml
+  await readiness_is 200 true
+  defer renew_device b
+  ip link set port_b down
+  await readiness_is 503 false
+  ip link set port_b up
+  await readiness_is 200 true
   stop relay
 }
