@@ -52,7 +52,9 @@ std::size_t join_named(Json& list, const Json& others, OnMatch on_match) {
     }
     list.push_back(other);
     list.back()["removed"] = true;
-    if (other.contains("listening")) list.back()["listening"] = false;
+    if (!other.contains("listening")) continue;
+    list.back().update(
+        {{"listening", false}, {"ready", false}, {"obstacle", "a reload has removed it"}});
   }
   return own;
 }

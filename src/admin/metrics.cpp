@@ -21,7 +21,7 @@ struct Metric {
 };
 
 constexpr Metric relay_metrics[] = {
-    {"ready", "/ready", "Whether every route listens and the relay takes new connections"},
+    {"ready", "/ready", "Whether a new client would be served"},
     {"draining", "/draining", "Whether everything is being drained"},
     {"uptime_seconds", "/uptime_seconds", "Time since the start"},
     {"memory_used_bytes", "/memory/used_bytes", "Memory committed to connections"},
@@ -37,6 +37,7 @@ constexpr Metric engine_metrics[] = {
 };
 
 constexpr Metric route_metrics[] = {
+    {"route_ready", "/ready", "Whether a new client of the route would be served"},
     {"route_listening", "/listening", "Whether the route's listener is up"},
     {"route_draining", "/draining", "Whether the route is being drained"},
     {"route_removed", "/removed",
@@ -176,6 +177,11 @@ std::string to_metrics(const Json& status) {
 
   const Metric build{"build_info", "", "The version of the current engine"};
   const Metric active{"port_active", "", "Whether the port's state is active"};
+  const Metric known{"backend_health_known", "", "0 until backend_up has been put to the test"};
+  std::string tested;
+  for (const auto& [labels, backend] : backends) {
+    tested += sample(known, labels, backend->value("health", "") != "unknown");
+  }
   std::string states;
   for (const auto& [labels, port] : ports) {
     states += sample(active, labels, port->at("state") == "active");
@@ -183,8 +189,8 @@ std::string to_metrics(const Json& status) {
   return family(build, sample(build, label("version", status.at("version")), 1)) +
          families(relay_metrics, {{"", &status}}) + families(engine_metrics, engines) +
          families(route_metrics, routes) + families(side_metrics, sides) +
-         families(backend_metrics, backends) + families(worker_metrics, workers) +
-         family(active, states) + families(port_metrics, ports);
+         families(backend_metrics, backends) + family(known, tested) +
+         families(worker_metrics, workers) + family(active, states) + families(port_metrics, ports);
 }
 
 }  // namespace ibrelay::admin

@@ -68,12 +68,14 @@ Json RelayService::handle(const Json& request) {
 }
 
 Json RelayService::status(const Json& request) {
-  // A route's credits are the sum of its connections', whether or not they are listed.
-  return to_status_json(ask([this] { return relay_.status(/*with_connections=*/true); }),
-                        request.value("connections", false));
+  const bool listed = request.value("connections", false);
+  return to_status_json(ask([this, listed] { return relay_.status(listed); }), listed);
 }
 
-Json RelayService::readiness() { return readiness_in(status(Json::object())); }
+Json RelayService::readiness() {
+  const std::string obstacle = ask([this] { return relay_.obstacle(); });
+  return {{"ready", obstacle.empty()}, {"obstacle", obstacle}};
+}
 
 Json RelayService::start_progress() {
   const auto [started, running] = ask([this] {

@@ -14,29 +14,6 @@ namespace {
 
 using datapath::Side;
 
-/// What some connections hold at this moment.
-struct Holdings {
-  datapath::PerSide<control::Credits> credits{};
-  /// How many of them have a sender with no credit.
-  datapath::PerSide<std::uint64_t> blocked{};
-  std::uint64_t staging = 0;
-
-  Holdings& operator+=(const control::ConnectionStatus& connection) {
-    for (const Side side : datapath::both_sides) {
-      const control::Credits& more = connection.credits[side];
-      if (more.window == 0) continue;
-      control::Credits& sum = credits[side];
-      const std::uint64_t low_water = std::min(more.low_water, more.window);
-      sum.low_water = sum.window == 0 ? low_water : std::min(sum.low_water, low_water);
-      sum.window += more.window;
-      sum.in_use += more.in_use;
-      if (more.in_use == more.window && connection.state == "open") ++blocked[side];
-    }
-    staging += connection.staging_in_use;
-    return *this;
-  }
-};
-
 double seconds_json(os::Duration duration) {
   return static_cast<double>(duration / std::chrono::milliseconds(1)) / 1000;
 }
@@ -51,7 +28,7 @@ Json named_counts_json(const std::map<control::Reason, std::uint64_t>& counts) {
   return named;
 }
 
-void add_traffic(Json& entry, const control::Totals& totals, const Holdings& held) {
+void add_traffic(Json& entry, const control::Totals& totals, const control::Holdings& held) {
   for (const Side side : datapath::both_sides) {
     const control::Counts& counts = totals.from[side];
     const control::Credits& credits = held.credits[side];
@@ -71,7 +48,7 @@ void add_traffic(Json& entry, const control::Totals& totals, const Holdings& hel
   entry["staging"] = {{"pulled_bytes", totals.pulled_bytes},
                       {"pushed_bytes", totals.pushed_bytes},
                       {"waits", totals.staging_waits},
-                      {"bytes_in_use", held.staging}};
+                      {"bytes_in_use", held.staging_bytes}};
   entry["drops"] = Json::object();
   for (const auto& [cause, count] : totals.drops) entry["drops"][std::string(cause)] = count;
 }
@@ -81,17 +58,21 @@ Json backend_json(const control::BackendStatus& backend) {
           {"address", backend.address},
           {"backup", backend.backup},
           {"draining", backend.draining},
-          {"up", backend.up},
+          {"removed", backend.removed},
+          {"health", name_of(backend.health)},
+          {"up", backend.health != control::Health::down},
           {"last_failure", backend.last_failure},
           {"connections", backend.connections},
           {"accepted", backend.accepted},
           {"failures", backend.failures}};
 }
 
-Json route_json(const control::RouteStatus& route, const Holdings& held) {
+Json route_json(const control::RouteStatus& route) {
   Json entry = {{"name", route.name},
                 {"listen", route.listen},
                 {"protocol", route.protocol},
+                {"ready", route.obstacle.empty()},
+                {"obstacle", route.obstacle},
                 {"listening", route.listening},
                 {"listen_failure", route.listen_failure},
                 {"draining", route.draining},
@@ -104,7 +85,7 @@ Json route_json(const control::RouteStatus& route, const Holdings& held) {
                 {"abnormal_closes", route.abnormal_closes},
                 {"rejections", named_counts_json(route.rejections)},
                 {"backends", Json::array()}};
-  add_traffic(entry, route.totals, held);
+  add_traffic(entry, route.totals, route.held);
   for (const auto& backend : route.backends) entry["backends"].push_back(backend_json(backend));
   return entry;
 }
@@ -125,7 +106,7 @@ Json connection_json(const control::ConnectionStatus& connection) {
                 {"age_seconds", seconds_json(connection.age)},
                 {"client", leg_json(connection.legs.client)},
                 {"server", leg_json(connection.legs.server)}};
-  add_traffic(entry, connection.totals, Holdings() += connection);
+  add_traffic(entry, connection.totals, connection.held);
   return entry;
 }
 
@@ -169,16 +150,20 @@ Json ports_json(const std::vector<control::WorkerStatus>& workers) {
 }  // namespace
 
 Json to_status_json(const control::Status& status, bool list_connections) {
+  // status.used would also count the places that are reserved for NVMe queues.
+  std::uint64_t connections = 0;
+  for (const auto& route : status.routes) connections += route.connections;
   const Json engine = {{"pid", getpid()},
                        {"version", IBRELAY_VERSION},
                        {"state", "current"},
                        {"responding", true},
                        {"uptime_seconds", seconds_json(status.uptime)},
-                       {"connections", status.used.connections},
+                       {"connections", connections},
                        {"memory_bytes", status.used.memory}};
   Json whole = {{"schema", status_schema},
                 {"version", IBRELAY_VERSION},
                 {"ready", status.ready},
+                {"obstacle", status.obstacle},
                 {"draining", status.draining},
                 {"stopping", status.stopping},
                 {"uptime_seconds", seconds_json(status.uptime)},
@@ -191,11 +176,7 @@ Json to_status_json(const control::Status& status, bool list_connections) {
                 {"routes", Json::array()},
                 {"workers", workers_json(status.workers)},
                 {"ports", ports_json(status.workers)}};
-  std::map<std::string, Holdings> held;
-  for (const auto& connection : status.connections) held[connection.route] += connection;
-  for (const auto& route : status.routes) {
-    whole["routes"].push_back(route_json(route, held[route.name]));
-  }
+  for (const auto& route : status.routes) whole["routes"].push_back(route_json(route));
   if (list_connections) {
     Json& list = whole["connections"] = Json::array();
     for (const auto& connection : status.connections) list.push_back(connection_json(connection));

@@ -88,8 +88,9 @@ std::vector<Change> changes_in(const char* list, const Json& now, const Json& be
   for (const Json& entry : before.at(list)) earlier[identity(entry)] = &entry;
   const double seconds = now.value("uptime_seconds", 0.0) - before.value("uptime_seconds", 0.0);
   std::vector<Change> changes;
-  for (const Json& entry : now.at(list))
+  for (const Json& entry : now.at(list)) {
     changes.push_back({&entry, earlier[identity(entry)], seconds});
+  }
   return changes;
 }
 
@@ -99,6 +100,7 @@ std::string credits_cell(const Json& traffic) {
 
 std::string headline(const Json& status) {
   std::string state = status.at("ready") ? "ready" : "NOT READY";
+  if (const std::string why = status.value("obstacle", ""); !why.empty()) state += " (" + why + ')';
   if (status.at("draining")) state = "DRAINING";
   if (status.at("stopping")) state = "STOPPING";
   const Json& memory = status.at("memory");
@@ -151,7 +153,11 @@ std::string events_text(const std::vector<Change>& routes) {
     const auto add = [&](const char* what, const std::string& detail) {
       if (!detail.empty()) table.add({cell(route, "name"), what, detail});
     };
-    if (!route.at("listening")) add("not listening", cell(route, "listen_failure"));
+    if (!route.at("listening")) {
+      add("not listening", cell(route, "listen_failure"));
+    } else if (!route.at("draining")) {
+      add("not ready", route.value("obstacle", ""));
+    }
     add("closed", as_tally(route.at("closes")));
     if (route.at("abnormal_closes") != 0) add("closed abnormally", cell(route, "abnormal_closes"));
     add("rejected", as_tally(route.at("rejections")));
@@ -170,9 +176,10 @@ std::string backends_text(const Json& status) {
       {"ROUTE", "BACKEND", "ADDRESS", "STATE", ">OPEN", ">ACCEPTED", ">FAILURES", "LAST FAILURE"});
   for (const Json& route : status.at("routes")) {
     for (const Json& backend : route.at("backends")) {
-      std::string state = backend.at("up") ? "up" : "DOWN";
+      std::string state = backend.at("up") ? backend.value("health", "up") : "DOWN";
       if (backend.at("backup")) state += ", backup";
       if (backend.at("draining")) state += ", draining";
+      if (backend.value("removed", false)) state += ", removed";
       table.add({cell(route, "name"), cell(backend, "name"),
                  backend.at("name") == backend.at("address") ? "" : cell(backend, "address"), state,
                  cell(backend, "connections"), cell(backend, "accepted"), cell(backend, "failures"),

@@ -16,7 +16,7 @@ using control::Cost;
 
 constexpr std::uint64_t max_clients = 100'000;
 
-/// Rounded up, so that a limit set to this figure is enough.
+/// Writes a size rounded up, so that a limit set to this figure is enough.
 std::string rough_size(std::uint64_t bytes) {
   constexpr std::array names{"KiB", "MiB", "GiB", "TiB"};
   std::size_t unit = 0;
@@ -41,7 +41,7 @@ void print_fit(const config::Route& route, Cost limits) {
              room.limited_by, cost);
 }
 
-/// Returns whether they fit.
+/// Prints what this many clients need. Returns whether they fit.
 bool print_needs(const config::Config& config, std::uint64_t clients, Cost limits) {
   Cost total;
   for (const config::Route& route : config.routes) {

@@ -27,16 +27,17 @@ class UsageError : public std::runtime_error {
 struct Option {
   /// "--json", or a word such as "ID" for a positional argument.
   std::string name;
-  /// What its value is called, such as "FILE". Empty for a switch or a positional argument.
+  /// What the option's value is called, such as "FILE". Empty for a switch or a positional
+  /// argument.
   std::string placeholder;
   std::string help;
   /// Another name, such as "-c".
   std::string short_name;
   bool required = false;
   bool repeatable = false;
-  /// Its heading in --help.
+  /// The option's heading in --help.
   std::string group;
-  /// The words that it takes, for the shell to offer.
+  /// The words that the option takes, for the shell to offer.
   std::vector<std::string> choices;
 };
 
@@ -49,7 +50,7 @@ class Arguments {
   [[nodiscard]] std::vector<std::string> all(const std::string& name) const;
   [[nodiscard]] std::optional<std::string> text(const std::string& name) const;
 
-  // These read values as the configuration does: 64k, 1.5s.
+  // The accessors below read values as the configuration does: 64k, 1.5s.
   [[nodiscard]] std::optional<std::uint64_t> number(const std::string& name, std::uint64_t least,
                                                     std::uint64_t most) const;
   [[nodiscard]] std::optional<std::uint64_t> size(const std::string& name, std::uint64_t least,
@@ -64,12 +65,12 @@ class Arguments {
 
 struct Command {
   std::string name;
-  /// One line.
+  /// A description in one line.
   std::string summary;
   /// Whole command lines, shown at the end of --help.
   std::vector<std::string> examples;
   std::vector<Option> options;
-  /// Returns the exit status. Null if it only holds subcommands.
+  /// Runs the command and returns the exit status. Null for a command that only holds subcommands.
   std::function<int(const Arguments&)> run;
   std::vector<Command> subcommands;
   /// For the relay's own use: left out of --help, the manual page and the completions.

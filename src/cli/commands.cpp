@@ -2,7 +2,7 @@
 
 namespace ibrelay::cli {
 
-// Each is defined in the file of its name.
+// Each subcommand is defined in the file of its name.
 Command run_command();
 Command check_command();
 Command doctor_command();

@@ -11,9 +11,10 @@ namespace ibrelay::cm {
 /// Raise it when an existing message of messages.hpp, or a field of an EngineStartup, changes.
 inline constexpr std::uint32_t link_version = 1;
 
-/// Throws if `socket` is not one.
+/// Sends the greeting. Throws if `socket` is not a socket.
 void send_greeting(int socket);
-/// Returns false if the other end has closed. Throws if it is silent, or of another version.
+/// Waits for the greeting. Returns false if the other end has closed. Throws if it is silent, or of
+/// another version.
 [[nodiscard]] bool await_greeting(int socket, os::Duration patience);
 
 }  // namespace ibrelay::cm

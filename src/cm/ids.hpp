@@ -24,7 +24,8 @@ struct KernelEvent {
 };
 
 rdma_port_space port_space_of(Transport transport);
-/// Empty for a wildcard listener, and for an id whose ADDR_RESOLVED event has not been read.
+/// The id's device. There is none for a wildcard listener, or before the id's ADDR_RESOLVED event
+/// has been read.
 Port port_of(const rdma_cm_id* id);
 Failure failure_of(const Error& error);
 

@@ -8,7 +8,8 @@
 namespace ibrelay::cm {
 namespace {
 
-/// Absent if the list cannot be read, which must not be taken for every device having gone.
+/// The devices' names. Absent if the list cannot be read, which must not be taken for every device
+/// having gone.
 std::optional<std::set<std::string>> list_devices() {
   errno = 0;
   const std::vector<std::string> devices = device_names();

@@ -20,7 +20,8 @@ class RemoteManager final : public Link {
   void send(const Command& command) override {
     if (command.index() < known_commands_) channel_.send(command);
   }
-  /// Throws once the supervisor has gone, for the kernel has then disconnected every peer.
+  /// The next event. Throws once the supervisor has gone, for the kernel has then disconnected
+  /// every peer.
   std::optional<Event> receive() override {
     std::optional<Event> event = channel_.receive();
     if (channel_.has_ended()) {

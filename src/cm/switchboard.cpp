@@ -7,7 +7,8 @@ namespace {
 
 constexpr int most_in_one_turn = 64;
 
-/// These end in a Closed event, which ends the claim. The others may follow that event.
+/// Whether a command opens a leg, which belongs to its engine until the Closed event. Other
+/// commands may follow that event.
 bool claims_its_leg(const Command& command) {
   return std::holds_alternative<Resolve>(command) || std::holds_alternative<Join>(command) ||
          std::holds_alternative<Close>(command);
@@ -30,13 +31,15 @@ bool Switchboard::promote(EngineId engine, const Superseded& farewell) {
   const std::scoped_lock lock(mutex_);
   const auto found = engines_.find(engine);
   if (found == engines_.end()) return false;
-  // Its wishes come first, or a listener that both engines want would be closed for a moment.
+  // Read the new engine's Listen commands first, or a listener that both engines want would close
+  // for a moment.
   while (read_commands(engine, found->second)) continue;
   if (found->second.channel.has_ended()) return false;
 
   if (const std::optional<EngineId> before = std::exchange(current_, engine)) {
     Engine& old = engines_.at(*before);
-    // Behind its last request, so that it cannot leave with one unread.
+    // Superseded follows the old engine's last request, so that the engine cannot exit with one
+    // unread.
     old.channel.send(farewell);
     old.superseded = true;
     old.wanted.clear();
@@ -142,7 +145,7 @@ void Switchboard::disconnect(EngineId id) {
 }
 
 void Switchboard::close_unwanted_listeners() {
-  // With no engine to say otherwise, all are kept for the next.
+  // With no current engine, every listener is kept for the next one.
   if (!current_) return;
   std::erase_if(listeners_, [this](const ListenPoint& point) {
     const auto wants_it = [&](const auto& engine) { return engine.second.wanted.contains(point); };

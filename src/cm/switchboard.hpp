@@ -21,9 +21,9 @@ class Switchboard final : public os::Loop {
 
   explicit Switchboard(Link& manager);
 
-  /// When the socket ends, that engine's peers are disconnected, but the listeners stay.
+  /// Adds an engine. When its socket ends, its peers are disconnected, but the listeners stay.
   void connect(EngineId engine, os::Descriptor socket);
-  /// Makes it the current engine, and tells the one before. Returns false if it has gone.
+  /// Makes this engine the current one, and tells the one before. Returns false if it has gone.
   bool promote(EngineId engine, const Superseded& farewell);
   /// Gives a deadline to an engine that has been superseded, unless it has gone.
   void retire(EngineId engine, const Superseded& superseded);

@@ -22,7 +22,7 @@ bool is_wildcard(const Endpoint& endpoint);
 bool is_loopback(const Endpoint& endpoint);
 bool is_multicast(const Endpoint& endpoint);
 bool is_gid(const Endpoint& endpoint);
-/// By address where both have one, or else by name.
+/// Two endpoints are compared by address where both have one, or else by name.
 bool same_host(const Endpoint& one, const Endpoint& other);
 
 }  // namespace ibrelay::config

@@ -19,7 +19,7 @@ using Duration = std::chrono::nanoseconds;
 /// Where a value was written, for messages. Origins compare equal, so that moving a value within
 /// a file is no change.
 struct Origin {
-  /// Empty for a flag.
+  /// The file's path. Empty for a flag.
   std::string file;
   int line = 0;
   /// The key or flag.
@@ -37,9 +37,9 @@ struct Flag {
 };
 
 struct Endpoint {
-  /// As written: a number or a name.
+  /// The host as it was written: a numeric address or a name.
   std::string host;
-  /// Zero for a source or a multicast group.
+  /// The port, which is zero for a source or a multicast group.
   std::uint16_t port = 0;
   /// Absent for a name. resolve_local_names() fills it in for listeners and sources; the relay
   /// looks up backends in the background.
@@ -57,7 +57,7 @@ struct Endpoint {
 struct Backend {
   std::string name;
   Endpoint endpoint;
-  /// Its own, or else the route's. Absent: by the routing table.
+  /// The backend's source address, or else the route's. If absent, the routing table chooses.
   std::optional<Endpoint> source;
   bool backup = false;
 
@@ -89,19 +89,19 @@ struct Route {
   Balance balance = Balance::round_robin;
   std::uint32_t window = 64;
   Duration connect_timeout = std::chrono::seconds(15);
-  /// Absent: the client's.
+  /// If absent, the backend's leg inherits the client's.
   std::optional<std::uint8_t> type_of_service;
   std::optional<std::uint8_t> service_level;
 
   // For reliable connections.
   Duration rnr_delay = std::chrono::microseconds(60);
   Duration close_timeout = std::chrono::seconds(30);
-  /// Absent: off.
+  /// If absent, peers are not probed.
   std::optional<Duration> keepalive = std::chrono::seconds(10);
-  /// Absent: by the path.
+  /// If absent, the timeout follows the path.
   std::optional<Duration> ack_timeout;
 
-  /// Absent: what memory allows.
+  /// If absent, only memory limits the connections.
   std::optional<std::uint32_t> max_connections;
   std::optional<std::uint32_t> max_connections_per_client;
   /// New connections a second, from all clients together.
@@ -110,7 +110,7 @@ struct Route {
   std::vector<Subnet> allow;
   std::vector<Subnet> deny;
 
-  /// The path of a pcap file. Empty: off.
+  /// The path of a pcap file. Empty for no capture.
   std::string capture;
   std::uint64_t capture_size = std::uint64_t{64} << 20;
 
@@ -121,9 +121,9 @@ struct Route {
 struct Workers {
   /// An RDMA device or a network interface.
   std::string device;
-  /// Absent: every port of the device.
+  /// If absent, the entry covers every port of the device.
   std::optional<std::uint8_t> port;
-  /// One worker on each.
+  /// The port gets one worker on each of these CPUs.
   std::vector<unsigned> cpus;
 
   bool operator==(const Workers&) const = default;
@@ -131,12 +131,12 @@ struct Workers {
 
 struct Config {
   log::Settings log;
-  /// Absent: half of what the machine or cgroup has.
+  /// If absent, the limit is half of the memory of the machine or cgroup.
   std::optional<std::uint64_t> memory_limit;
-  /// Absent: forever.
+  /// How long an idle worker polls before it sleeps. If absent, it never sleeps.
   std::optional<Duration> spin = std::chrono::microseconds(200);
   Duration stop_timeout = std::chrono::seconds(30);
-  /// Empty: the default for this user.
+  /// The socket's path. Empty for this user's default.
   std::string admin_socket;
   std::optional<Endpoint> http;
   std::vector<Workers> workers;

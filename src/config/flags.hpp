@@ -13,10 +13,10 @@ struct FlagInfo {
   std::string name;
   std::string placeholder;
   std::string help;
-  /// Empty if there is none to show.
+  /// The default value for --help. Empty if there is none to show.
   std::string default_value;
   bool repeatable = false;
-  /// The map that holds its key: "routes", "log", or empty for the top level.
+  /// The map that holds the flag's key: "routes", "log", or empty for the top level.
   std::string section;
   std::string key;
   std::vector<std::string> choices;

@@ -48,7 +48,7 @@ void check_key_names(const Node& node, std::span<const std::string_view> names,
   }
   for (const Node& child : node.children) {
     if (std::ranges::find(names, child.key) != names.end()) continue;
-    // Past the limit it is only counted, and advice takes time.
+    // Past the limit a problem is only counted, so do not spend time on advice.
     const bool listed = problems.count() < 10 * Problems::max_listed;
     const std::string subject = child.origin.file.empty() ? quote(child.key) + ": " : "";
     problems.add(child.origin, subject + (listed ? advice_for(child.key, names) : "unknown key"));

@@ -27,9 +27,9 @@ struct KeyInfo {
 template <typename Target>
 struct Key {
   KeyInfo info;
-  /// Throws BadValue, or adds the problems of the node's parts.
+  /// Reads the key's value. Throws BadValue, or adds the problems of the node's parts.
   std::function<void(const Node&, Target&, Problems&)> read;
-  /// An empty node is left out.
+  /// Gives the key's value for printing. A key whose node is empty is not printed.
   std::function<Node(const Target&)> show;
   /// Why the key means nothing beside the keys read before it; empty if it does. May be null.
   std::function<std::string(const Target&)> objection;
@@ -79,7 +79,7 @@ std::vector<std::string_view> names_of(const Keys<Target>& keys) {
 void check_key_names(const Node& node, std::span<const std::string_view> names, Problems& problems);
 /// How the user would add `key` to this map.
 std::string key_or_flag(const Node& map, std::string_view key);
-/// Says nothing if a misspelling of the key has been reported.
+/// Reports that a required key is missing, unless a misspelling of it has been reported.
 void report_missing(const Node& map, const KeyInfo& key, Problems& problems);
 
 /// Reads in the order of the table, so a key may depend on those above it.
@@ -110,7 +110,7 @@ Node show_map(const Keys<Target>& keys, const Target& target) {
   return map;
 }
 
-/// Empty if there is no item.
+/// Prints a list. With no items the node is empty, so its key is not printed.
 template <typename Item, typename Show>
 Node show_list(const std::vector<Item>& items, const Show& show) {
   Node list{.kind = items.empty() ? Node::Kind::empty : Node::Kind::list};
@@ -124,7 +124,9 @@ const Keys<Workers>& worker_keys();
 const Keys<Route>& route_keys();
 const Keys<Backend>& backend_keys();
 
-Route read_route(const Node& node, Problems& problems);
+/// Absent if the protocol or the listen address could not be read, which has then been reported.
+/// Like an unreadable backend, such a route is left out, so later checks see only whole addresses.
+std::optional<Route> read_route(const Node& node, Problems& problems);
 Node show_route(const Route& route);
 
 }  // namespace ibrelay::config

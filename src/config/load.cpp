@@ -17,7 +17,7 @@
 namespace ibrelay::config {
 namespace {
 
-/// Stops soon after the limit, so that an endless file is refused too.
+/// Reads a file, but stops soon after the size limit, so that an endless file is refused too.
 std::string contents_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string bytes;
@@ -64,7 +64,7 @@ std::vector<Address> interface_addresses() {
 
 int family_of(const Endpoint& endpoint) { return endpoint.address.value_or(Address()).family(); }
 
-/// Of several answers it takes the first of `family`, if there is one.
+/// Looks up a name. Of several addresses, the first of `family` is preferred.
 void look_up_name(Endpoint& endpoint, int family, Problems& problems) {
   if (endpoint.address) return;
   try {

@@ -15,14 +15,14 @@ Config parse(std::string_view yaml, const std::string& file, const std::vector<F
 
 /// Settings as they were given.
 struct Source {
-  /// Empty if the flags make the one route.
+  /// The file's path. Empty if the flags make the one route.
   std::string path;
   std::string text;
   std::vector<Flag> flags;
 };
 
 Source read_source(const std::string& path, const std::vector<Flag>& flags = {});
-/// It looks up no name.
+/// Reads and checks the settings. Host names are left unresolved, so this never blocks.
 Config read(const Source& source);
 
 /// Looks up the names of listeners, sources and `http`, then repeats the checks that need their

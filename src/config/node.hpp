@@ -12,13 +12,13 @@
 // The tree that files and flags both become before any key is understood.
 namespace ibrelay::config {
 
-/// Bounds a file, and its text once aliases are expanded. This and max_nodes have room for what
-/// `check` prints for the most routes, each with the most backends.
+/// The largest file, and the most text once aliases are expanded. This limit and max_nodes have
+/// room for what `check` prints for the most routes, each with the most backends.
 constexpr std::size_t max_file_size = std::size_t{16} << 20;
 constexpr std::size_t max_depth = 16;
-/// Keys and values, once aliases are expanded.
+/// The most keys and values, once aliases are expanded.
 constexpr std::size_t max_nodes = 1'000'000;
-/// How many of those aliases may make. A short file must not take seconds to refuse.
+/// The most nodes that aliases may add. A short file must not take seconds to refuse.
 constexpr std::size_t max_copied_nodes = 150'000;
 
 struct Node {
@@ -27,10 +27,10 @@ struct Node {
   Kind kind = Kind::empty;
   std::string text;
   std::vector<Node> children;
-  /// Its key, if it is in a map.
+  /// The node's key, if the node is in a map.
   std::string key;
   Origin origin;
-  /// It is a top-level value that an alias repeats elsewhere.
+  /// The node is a top-level value that an alias repeats elsewhere.
   bool aliased = false;
 
   static Node scalar(std::string text) { return {.kind = Kind::scalar, .text = std::move(text)}; }

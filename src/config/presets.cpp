@@ -30,7 +30,7 @@ const Key<Route>* key_in(const Preset& preset, std::string_view name) {
   return found != preset.keys.end() ? &*found : nullptr;
 }
 
-/// Null if the route's preset has no key of this name.
+/// The key of this name in the route's preset, or null.
 const Key<Route>* key_of(const Route& route, std::string_view name) {
   for (const Preset& preset : all_presets()) {
     if (preset.route.kind == route.kind && preset.route.protocol == route.protocol) {
@@ -63,7 +63,8 @@ std::string objection_to(std::string_view key, const Route& route) {
   return route.listen.host.empty() ? "" : std::string(route.kind->objection_to_sibling_key());
 }
 
-/// For --help, which has no route: the default protocol's default, or else that of all who agree.
+/// The default that --help shows for a key: that of the default protocol, or else one that all
+/// protocols with the key share.
 Node usual_value(std::string_view name) {
   std::optional<Node> usual;
   for (const Preset& preset : all_presets()) {

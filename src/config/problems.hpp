@@ -60,7 +60,7 @@ class Problems {
   bool overflowed_ = false;
 };
 
-/// For a problem after which nothing more can be read.
+/// Throws Invalid at once, for a problem after which nothing more can be read.
 [[noreturn]] void refuse(const Origin& origin, std::string_view text);
 
 }  // namespace ibrelay::config

@@ -135,13 +135,13 @@ const Keys<Route>& route_keys() {
   return keys;
 }
 
-Route read_route(const Node& node, Problems& problems) {
+std::optional<Route> read_route(const Node& node, Problems& problems) {
   Route route = default_route();
   read_map(node, route_keys(), route, problems);
-  // With an unknown protocol its ports are guesses, which must not be found to clash.
-  if (route.kind == nullptr) return default_route();
+  if (route.kind == nullptr) return std::nullopt;
   route.kind->check(node, route, problems);
-  if (route.name.empty() && !route.listen.host.empty()) {
+  if (route.listen.host.empty()) return std::nullopt;
+  if (route.name.empty()) {
     // A reliable route may have the same address.
     const bool lookups = route.kind->port_space() == PortSpace::datagram;
     route.name = route.listen.to_string() + (lookups ? "/datagrams" : "");

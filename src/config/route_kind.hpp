@@ -28,7 +28,7 @@ class RouteKind {
   virtual ~RouteKind() = default;
 
   [[nodiscard]] virtual std::vector<Preset> presets() const = 0;
-  /// Absent if the kind has no listener, and so no clients.
+  /// The port space of the kind's listeners. Absent if the kind has no listener, and so no clients.
   [[nodiscard]] virtual std::optional<PortSpace> port_space() const = 0;
   /// The port of an address that is written without one. Zero if one must be written.
   [[nodiscard]] virtual std::uint16_t default_port(const Route& /*route*/) const { return 0; }

@@ -16,7 +16,7 @@ Keys<Route> capture_keys();
 Keys<Route> joined(std::initializer_list<Keys<Route>> parts);
 
 inline constexpr std::string_view source_form = "an address of this machine with no port, or auto";
-/// Absent for "auto".
+/// Reads a source address. "auto" gives no value.
 std::optional<Endpoint> read_source_address(const Node& node);
 
 }  // namespace ibrelay::config

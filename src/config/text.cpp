@@ -24,7 +24,7 @@ std::size_t utf8_length(std::string_view text) {
           .length(state, bytes.data(), bytes.data() + bytes.size(), bytes.size()));
 }
 
-/// Insertions, deletions, replacements and swaps of neighbours.
+/// The edit distance, counting insertions, deletions, replacements and swaps of neighbours.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> before(to.size() + 1);
   std::vector<std::size_t> last(to.size() + 1);

@@ -12,13 +12,13 @@ std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 /// Lower case, with '_' for '-': the form in which words are compared.
 std::string fold(std::string_view text);
-/// Whether it is UTF-8 with no control character.
+/// Whether the text is UTF-8 with no control character.
 bool is_printable(std::string_view text);
 
-/// In quotes, escaped and cut short, so that it is safe in a message.
+/// The text in quotes, escaped and cut short, so that it is safe in a message.
 std::string quote(std::string_view text);
 std::string quote_if_odd(std::string_view text);
-/// "a, b or c".
+/// Joins words as "a, b or c".
 std::string one_of(std::span<const std::string_view> words);
 
 /// The candidate of which `word` is plausibly a misspelling.

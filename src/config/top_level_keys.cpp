@@ -101,7 +101,9 @@ Node show_workers(const Config& config) {
 }
 
 void add_route(const Node& node, Config& config, Problems& problems) {
-  const Route& route = config.routes.emplace_back(read_route(node, problems));
+  std::optional<Route> read = read_route(node, problems);
+  if (!read) return;
+  const Route& route = config.routes.emplace_back(std::move(*read));
   if (route.capture.empty()) return;
   const auto file = std::filesystem::path(route.capture).lexically_normal();
   const auto writes_there = [&](const Route& any) {

@@ -32,7 +32,7 @@ void check_backend(const Route& route, const Backend& backend, Problems& problem
   if (is_wildcard(target)) {
     problems.add(target.origin,
                  fmt::format("{} is not one host; give the server's address", target.host));
-  } else if (!route.listen.host.empty() && is_multicast(target) != is_multicast(route.listen)) {
+  } else if (is_multicast(target) != is_multicast(route.listen)) {
     problems.add(target.origin, fmt::format("{} is {}a multicast group; listen and to must both be "
                                             "groups, or neither",
                                             target.host, is_multicast(target) ? "" : "not "));
@@ -44,7 +44,8 @@ using Port = std::pair<std::optional<PortSpace>, std::uint16_t>;
 /// The routes that listen on each port, by their index.
 using Listeners = std::multimap<Port, std::size_t>;
 
-/// Returns whether the route's address is free.
+/// Reports a clash between this route's listen address and an earlier one. Returns true if there is
+/// none.
 bool add_listener(const std::vector<Route>& routes, std::size_t index, Listeners& listeners,
                   Problems& problems) {
   const Endpoint& listen = routes[index].listen;
@@ -63,13 +64,12 @@ bool add_listener(const std::vector<Route>& routes, std::size_t index, Listeners
   return true;
 }
 
-/// Leaves out bridges, and each route that clashes with an earlier one.
+/// Indexes the listeners by port, leaving out each route that clashes with an earlier one.
 Listeners check_clashes(const std::vector<Route>& routes, Problems& problems) {
   Listeners listeners;
   std::map<std::string_view, const Endpoint*> names;
   for (std::size_t index = 0; index < routes.size(); ++index) {
     const Endpoint& listen = routes[index].listen;
-    if (listen.host.empty()) continue;
     if (!is_multicast(listen) && !add_listener(routes, index, listeners, problems)) continue;
     if (const auto [namesake, fresh] = names.emplace(routes[index].name, &listen); !fresh) {
       problems.add({listen.origin.file, listen.origin.line, "name"},
@@ -149,7 +149,7 @@ void check_source(const Endpoint& source, const Endpoint& target, Problems& prob
   if (is_wildcard(source) || is_loopback(source) || is_multicast(source)) {
     problems.add(source.origin,
                  fmt::format("{} is not the address of an RDMA port; give one", source.host));
-  } else if (other_family && !target.host.empty()) {
+  } else if (other_family) {
     problems.add(source.origin,
                  fmt::format("{} cannot reach {}; give a source of the same address family",
                              source.host, target.host));

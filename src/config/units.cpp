@@ -16,7 +16,7 @@ namespace {
 
 struct Unit {
   std::uint64_t scale;
-  /// The first is the one printed.
+  /// The unit's spellings. Output uses the first.
   std::array<std::string_view, 5> names;
 };
 

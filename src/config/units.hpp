@@ -10,16 +10,16 @@
 // Numbers with and without units. Letter case never matters.
 namespace ibrelay::config {
 
-/// "4096", "4_096" or "0x1000".
+/// Reads "4096", "4_096" or "0x1000".
 std::optional<std::uint64_t> parse_number(std::string_view text);
-/// "65536", "64k", "64 KiB" or "1.5GB". Every multiple is a power of 1024.
+/// Reads "65536", "64k", "64 KiB" or "1.5GB". Every multiple is a power of 1024.
 std::optional<std::uint64_t> parse_size(std::string_view text);
-/// "60us", "1.5 s" or "2m". Only zero needs no unit.
+/// Reads "60us", "1.5 s" or "2m". Only zero needs no unit.
 std::optional<Duration> parse_duration(std::string_view text);
 
-/// Exact, in the largest unit that divides it: "64KiB".
+/// Writes a size exactly, in the largest unit that divides it: "64KiB".
 std::string format_size(std::uint64_t bytes);
-/// Exact, in the largest unit that divides it: "200us".
+/// Writes a duration exactly, in the largest unit that divides it: "200us".
 std::string format_duration(Duration duration);
 
 }  // namespace ibrelay::config

@@ -17,24 +17,24 @@ namespace ibrelay::config {
 
 template <typename Value>
 struct Syntax {
-  /// For --help, such as "SIZE".
+  /// What --help calls the value, such as "SIZE".
   std::string placeholder;
   /// Completes "... is not ": "a whole number from 1 to 16384".
   std::string expected;
   std::function<std::optional<Value>(std::string_view)> parse;
   std::function<std::string(const Value&)> format;
-  /// Every value, if they are few words.
+  /// All the values that a key can take, if they are a few words.
   std::vector<std::string> choices;
 };
 
 Syntax<std::uint64_t> number_between(std::uint64_t least, std::uint64_t most);
 Syntax<std::uint64_t> size_between(std::uint64_t least, std::uint64_t most);
 Syntax<Duration> duration_between(Duration least, Duration most);
-/// The index of one of `words`.
+/// Reads one of `words`, and gives its index.
 Syntax<std::size_t> word_among(const std::vector<std::string_view>& words);
 Syntax<bool> true_or_false();
 Syntax<std::string> text_up_to(std::size_t bytes, std::string placeholder);
-/// A path, or `word`, which is kept as the empty string.
+/// Reads a path. `word`, such as "off", is read as the empty string.
 Syntax<std::string> path_or(std::string_view word, std::size_t bytes);
 
 /// Whether `text` is `word`. The usual synonyms stand for "off".
@@ -54,7 +54,7 @@ Value read_value(const Node& node, const Syntax<Value>& syntax) {
   return std::move(*value);
 }
 
-/// Also accepts `word`, such as "auto", which stands for no value.
+/// Extends a syntax with `word`, such as "auto", which stands for no value.
 template <typename Value>
 Syntax<std::optional<Value>> or_word(std::string_view word, const Syntax<Value>& syntax) {
   using Optional = std::optional<Value>;

@@ -95,7 +95,7 @@ class TreeBuilder final : public YAML::EventHandler {
     std::vector<Node> merges;
   };
 
-  /// A value in a list goes by the key of that list. One from a flag goes by the flag.
+  /// In messages, a list's item is named by the list's key, and a flag's value by the flag.
   [[nodiscard]] Origin origin_at(const YAML::Mark& mark) const {
     Origin origin = source_;
     if (origin.file.empty()) return origin;

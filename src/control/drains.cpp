@@ -14,8 +14,9 @@ void require_existing(const DrainTarget& target, const Routes& routes) {
   for (const auto& route : routes.all()) {
     route_names.insert(route->settings->name);
     if (!DrainTarget{target.route}.covers(*route, nullptr)) continue;
-    for (const auto& backend : route->visible_backends())
+    for (const auto& backend : route->visible_backends()) {
       backend_names.insert(backend->settings.name);
+    }
   }
   const auto require = [](std::string_view kind, const std::string& name, const auto& names) {
     if (name.empty() || names.contains(name)) return;
@@ -61,8 +62,9 @@ std::deque<Drains::Turn> Drains::plan_turns(const DrainTarget& target) const {
   std::multimap<double, Turn> by_place;
   for (double rank = 0; const auto& [host, turns] : by_host) {
     double place = rank++ / static_cast<double>(by_host.size());
-    for (const Turn& turn : turns)
+    for (const Turn& turn : turns) {
       by_place.emplace(place++ / static_cast<double>(turns.size()), turn);
+    }
   }
   std::deque<Turn> ordered;
   for (const auto& [place, turn] : by_place) ordered.push_back(turn);

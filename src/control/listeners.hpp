@@ -17,7 +17,7 @@ class Listeners {
     /// The connection manager has answered at least once.
     bool answered = false;
     bool up = false;
-    /// Its first answer was a failure that waiting will not mend.
+    /// The manager's first answer was a failure that waiting will not mend.
     bool hopeless = false;
     std::string failure;
     cm::Port port;
@@ -26,7 +26,7 @@ class Listeners {
 
   explicit Listeners(Services& services) : services_(services) {}
 
-  /// Stops those not in the set, and starts those not running.
+  /// Stops the listeners that are not in the set, and starts those that are not running.
   void keep(const std::set<cm::ListenPoint>& wanted);
   void on(const cm::Listening& event);
   void on(const cm::NotListening& event);
@@ -34,7 +34,7 @@ class Listeners {
   [[nodiscard]] const std::map<cm::ListenPoint, Listener>& all() const { return listeners_; }
   [[nodiscard]] bool all_answered() const;
   [[nodiscard]] bool all_up() const;
-  /// Why one of them cannot start, if so.
+  /// Why a listener can never start. Absent if all can.
   [[nodiscard]] std::optional<std::string> hopeless() const;
 
  private:

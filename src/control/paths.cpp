@@ -69,7 +69,7 @@ bool Paths::all_tried() const {
 
 void Paths::ask_waiting() {
   for (; !waiting_.empty() && asked_.size() < most_asked_at_once; waiting_.pop_front()) {
-    // A reload may have given it a name since.
+    // A reload may have replaced the backend's address with a name meanwhile.
     if (!waiting_.front()->addresses.empty()) ask(waiting_.front(), 0);
   }
 }

@@ -22,12 +22,12 @@ class Paths {
   /// Puts every path in doubt, as a port or a device has come or gone.
   void doubt_all();
   void stop();
-  /// Returns whether the event was the answer to one of its questions.
+  /// Takes an event that answers one of this object's lookups. Returns false for any other.
   bool on(const cm::Event& event);
 
   /// Whether every backend has been looked for at least once.
   [[nodiscard]] bool all_tried() const;
-  /// Set if a `source` can never work.
+  /// Why a `source` can never work. Absent if all can.
   [[nodiscard]] const std::optional<std::string>& hopeless() const { return hopeless_; }
 
  private:

@@ -358,13 +358,16 @@ Status Relay::status(bool with_connections) const {
                 .obstacle = obstacle()};
   status.ready = status.obstacle.empty();
   std::map<const Route*, Totals> open_totals;
+  std::map<const Route*, Holdings> held;
   sessions_.for_each([&](const Session& session) {
     open_totals[&session.route()] += session.totals();
+    held[&session.route()] += session.holdings();
     if (with_connections) status.connections.push_back(session.status());
   });
   for (const auto& route : routes_.all()) {
     RouteStatus& entry = status.routes.emplace_back(status_of(*route, admission_.limits()));
     entry.totals += open_totals[route.get()];
+    entry.held = held[route.get()];
     entry.obstacle = readiness.of(*route).text;
     const auto listener = listeners_.all().find(listen_point(*route->settings));
     if (route->removed || listener == listeners_.all().end()) continue;

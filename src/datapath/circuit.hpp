@@ -51,8 +51,9 @@ class Circuit {
     return *static_cast<const std::uint64_t*>(qp->qp_context);
   }
 
-  /// Whether the messages received on a leg may still be forwarded after that leg has ended.
-  [[nodiscard]] virtual bool delivers_after_close() const { return false; }
+  /// Whether the client repeats its unanswered requests on its next connection, so that those left
+  /// at an orderly close are no loss.
+  [[nodiscard]] virtual bool client_repeats_requests() const { return false; }
   /// This accessor and those below it need an assembled circuit.
   [[nodiscard]] virtual const Traffic& traffic(Side from) const = 0;
   [[nodiscard]] virtual const StagingCounters* staging() const { return nullptr; }

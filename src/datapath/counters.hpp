@@ -24,7 +24,7 @@ class Counter {
 struct Traffic {
   Counter received;
   Counter bytes;
-  /// Posted on the other leg, and of those, acknowledged by its peer.
+  /// Messages posted on the other leg, and of those, the ones that its peer acknowledged.
   Counter sent;
   Counter confirmed;
   /// Receives ever posted. Those not yet used are the sender's credits.

@@ -6,7 +6,7 @@ namespace ibrelay::datapath {
 
 /// Datagrams that arrived on one leg and were not sent on, by cause.
 struct Drops {
-  /// For the MTU of the far port.
+  /// Larger than the MTU of the far port.
   Counter too_large;
   /// From someone other than the flow's client.
   Counter stranger;

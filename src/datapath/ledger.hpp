@@ -9,7 +9,7 @@ namespace ibrelay::datapath {
 
 class Ledger;
 
-/// Entries promised in one CQ. Destroy it after the QPs that use them.
+/// Entries reserved in one CQ. Destroy the reservation after the QPs that use them.
 class CqCredit {
  public:
   CqCredit() = default;

@@ -59,7 +59,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 }
 
 bool Worker::poll_quiet(std::size_t count) {
-  // A full round starts at the first, so that promotions cannot make it miss one.
+  // A full round starts at the first CQ, so that promotions cannot make it miss one.
   if (count > 1) next_quiet_ = active_;
   bool worked = false;
   for (count = std::min(count, cqs_.size() - active_); count != 0; --count, ++next_quiet_) {

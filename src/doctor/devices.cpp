@@ -10,7 +10,7 @@
 namespace ibrelay::doctor {
 namespace {
 
-/// Returns whether this user can open it.
+/// Checks a device's node in /dev. Returns whether this user can open it.
 bool check_node(const Machine& machine, const std::string& subject, const std::string& node,
                 std::string_view module, Report& report) {
   const std::string path = "/dev/infiniband/" + node;

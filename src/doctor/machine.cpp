@@ -39,7 +39,7 @@ void probe_mtus(const std::string& device, Machine& machine) {
       machine.mtus[fmt::format("{}:{}", device, port)] = 128U << code;
     }
   } catch (const Error&) {
-    // The check of the device's node says why.
+    // check_devices() reports why the device cannot be opened.
     return;
   }
 }

@@ -12,10 +12,10 @@ namespace ibrelay::doctor {
 
 /// What the checks read: the files under `root`, and what only system calls can tell.
 struct Machine {
-  /// Holds sys, proc and dev.
+  /// The folder that holds sys, proc and dev.
   std::filesystem::path root = "/";
   os::Host host;
-  /// By network interface.
+  /// The IP addresses of each network interface.
   std::map<std::string, std::vector<config::Subnet>> addresses;
   /// The devices that libibverbs has a driver for.
   std::vector<std::string> verbs_devices;
@@ -29,7 +29,7 @@ struct Machine {
 
 /// The names in a folder, sorted; none if it cannot be read.
 std::vector<std::string> names_in(const std::filesystem::path& folder);
-/// False also if that cannot be told.
+/// Whether the file exists. A path that cannot be examined counts as missing.
 bool is_there(const std::filesystem::path& path);
 
 }  // namespace ibrelay::doctor

@@ -16,15 +16,15 @@ constexpr unsigned largest_mtu = 4096;
 struct Port {
   std::string device;
   std::string number;
-  /// "mlx5_0:1".
+  /// The device and port, such as "mlx5_0:1".
   std::string name;
   std::filesystem::path folder;
   bool infiniband = false;
-  /// Such as "ACTIVE".
+  /// The port's state, such as "ACTIVE".
   std::string state;
-  /// The network interfaces that give it addresses.
+  /// The network interfaces that give the port its addresses.
   std::set<std::string> interfaces;
-  /// Of an Ethernet port: "IB/RoCE v1" and "RoCE v2".
+  /// The GID types of an Ethernet port, such as "IB/RoCE v1" and "RoCE v2".
   std::set<std::string> gid_types;
 };
 

@@ -9,6 +9,7 @@
 #include "doctor/checks.hpp"
 #include "ibrelay/cm.hpp"
 #include "ibrelay/error.hpp"
+#include "rdma/address_lookup.hpp"
 
 namespace ibrelay::doctor {
 namespace {
@@ -77,13 +78,14 @@ void check_listen(const std::string& subject, const config::Route& route,
   }
 }
 
-/// Throws Error unless the next event is `expected`.
-void await_event(const EventChannel& channel, rdma_cm_event_type expected, std::string_view call) {
+/// Waits for the next event. Returns zero if it is `expected`, or else an errno value.
+int await_event(const EventChannel& channel, rdma_cm_event_type expected) {
   pollfd readable{.fd = channel.get()->fd, .events = POLLIN};
   ::poll(&readable, 1, static_cast<int>(2 * resolve_timeout.count()));
   const auto event = channel.poll();
-  if (!event) throw Error(call, ETIMEDOUT);
-  if (event->get()->event != expected) throw Error(call, std::abs(event->get()->status));
+  if (!event) return ETIMEDOUT;
+  if (event->get()->event == expected) return 0;
+  return event->get()->status != 0 ? std::abs(event->get()->status) : ENODEV;
 }
 
 /// Reports the path to `target`. Throws Error if there is none.
@@ -92,11 +94,15 @@ void check_path(const std::string& subject, const config::Route& route, const Ad
   const rdma_port_space space = space_of(route);
   const EventChannel channel;
   const CmId id(channel, space);
-  id.resolve_address(source.with_partition_of(target).in_port_space(space),
-                     target.in_port_space(space), resolve_timeout);
-  await_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED, "rdma_resolve_addr");
+  if (source.family() != AF_UNSPEC) id.bind(source.with_partition_of(target).in_port_space(space));
+  detail::AddressLookup lookup(id, target.in_port_space(space), resolve_timeout);
+  while (const int code = await_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED)) {
+    if (!lookup.try_again(id, code)) throw Error("rdma_resolve_addr", code);
+  }
   id.resolve_route(resolve_timeout);
-  await_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED, "rdma_resolve_route");
+  if (const int code = await_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED)) {
+    throw Error("rdma_resolve_route", code);
+  }
   report.ok(subject, fmt::format("has a path to {}, from {} on {}", target.to_string(),
                                  id.local_address().host(), port_of(id)));
   check_device_of(id, subject, route, report);

@@ -37,7 +37,7 @@ class ClientSession final : public Session {
     send_hello();
   }
 
-  /// It takes effect in the next turn.
+  /// Starts the traffic, from the session's next turn.
   void start(Clock::time_point deadline) {
     deadline_ = deadline;
     phase_ = Phase::starting;

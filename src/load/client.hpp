@@ -31,7 +31,7 @@ struct Measurement {
   /// Data messages that reached the far end, over all connections.
   std::uint64_t to_server = 0;
   std::uint64_t to_client = 0;
-  /// Empty unless the plan is a ping-pong.
+  /// Round-trip times. Empty unless the plan is a ping-pong.
   Histogram round_trips;
 };
 

@@ -20,10 +20,10 @@ class Scheduler {
 
   void add(Session& session);
   void remove(Session& session);
-  /// For work that no completion announces.
+  /// Gives every session a turn, for work that no completion announces.
   void wake_all();
 
-  /// Sleeps for at most a tenth of a second.
+  /// Runs the sessions that have work. If none has, sleeps for at most a tenth of a second.
   Outcome turn();
 
  private:

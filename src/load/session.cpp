@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t cache_line = 64;
 constexpr std::uint64_t first_receive_id = ~std::uint64_t{0};
-/// 60 us: a longer pause leaves a fast link idle whenever the receiver falls behind.
+/// The RNR pause, 60 us. A longer one leaves a fast link idle whenever the receiver falls behind.
 constexpr std::uint8_t short_rnr_timer = 5;
 
 static_assert(hello_size <= cache_line, "the smallest slot must hold a hello");

@@ -17,7 +17,7 @@ struct Resources {
   std::uint32_t window = 64;
   /// Whether to sleep when idle, instead of spinning.
   bool sleep = false;
-  /// For the buffers of all connections.
+  /// The most memory that the buffers of all connections may take.
   std::uint64_t memory_limit = 0;
 
   [[nodiscard]] ConnectionOptions connection_options() const;
@@ -67,7 +67,7 @@ class Session {
   void take_data(std::span<const std::byte> message);
   void take_end(Header header) const;
 
-  /// For a message that comes before the rings exist.
+  /// Posts a receive for a message that comes before the rings exist.
   void post_first_receive();
 
  private:

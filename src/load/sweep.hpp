@@ -25,7 +25,7 @@ struct Target {
   Address address;
 };
 
-/// Every quantity, at every size, at every target.
+/// A sweep measures every quantity, at every size, at every target.
 struct Sweep {
   std::vector<Target> targets;
   std::vector<std::uint64_t> sizes{64, 4096, 65536};
@@ -40,7 +40,7 @@ struct Sweep {
   Resources resources;
 
   [[nodiscard]] Trial trial(Quantity quantity, std::uint64_t size, const Target& target) const;
-  /// What the buffers of its largest trial take.
+  /// The memory that the buffers of the sweep's largest trial take.
   [[nodiscard]] std::uint64_t memory() const;
 };
 
@@ -51,7 +51,7 @@ struct Result {
   Measurement measurement;
 
   [[nodiscard]] double seconds() const;
-  /// Both directions together.
+  /// The message rate of both directions together.
   [[nodiscard]] double messages_per_second() const;
   [[nodiscard]] double gigabits_per_second() const;
   [[nodiscard]] double round_trip_us(unsigned per_mille) const;

@@ -11,7 +11,7 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-/// At least three significant digits, and never an exponent.
+/// Writes a figure with at least three significant digits, and never an exponent.
 std::string figure(double value) {
   const int magnitude = value > 0 ? static_cast<int>(std::floor(std::log10(value))) : 2;
   return fmt::format("{:.{}f}", value, std::max(0, 2 - magnitude));

@@ -46,7 +46,8 @@ std::uint64_t word_at(std::span<const std::byte> message, std::size_t index) {
   return le64toh(value);
 }
 
-/// It changes with the connection, the message and the place, so that misplaced bytes show.
+/// The expected content depends on the connection, the message and the offset, so that misplaced
+/// bytes show.
 std::uint64_t content_word(const Plan& plan, std::uint64_t number, std::size_t index) {
   return plan.seed + number * 0x9e3779b97f4a7c15 + index * 0xd1b54a32d192ed03;
 }

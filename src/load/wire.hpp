@@ -62,7 +62,7 @@ void write_hello(std::span<std::byte> message, const Plan& plan);
 /// Fills the whole of `message` if the plan verifies, and otherwise only its header.
 void write_data(std::span<std::byte> message, const Plan& plan, std::uint64_t number);
 
-// These throw FaultFound.
+// The readers and checks below throw FaultFound.
 Header read_header(std::span<const std::byte> message);
 Plan read_hello(std::span<const std::byte> message);
 void check_data(std::span<const std::byte> message, const Plan& plan, std::uint64_t number);

@@ -65,7 +65,7 @@ constexpr std::uint32_t read_list = reply_chunk + 1;
 
 struct Segment {
   std::uint32_t chunk = 0;
-  /// Its place in a Write or Reply chunk.
+  /// The segment's place in a Write or Reply chunk.
   std::uint32_t index = 0;
   Bytes fields;
 };
@@ -73,7 +73,7 @@ struct Segment {
 /// Finds the segments in a header's Read list, Write list and Reply chunk, in that order.
 class ChunkLists {
  public:
-  /// Returns a fault or null.
+  /// Walks the three lists. Returns what is wrong with them, or null.
   const char* parse(Bytes message) {
     rest_ = message.subspan(header::lists_offset);
     count_ = 0;

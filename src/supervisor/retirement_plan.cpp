@@ -17,8 +17,9 @@ void RetirementPlan::schedule(const std::vector<EngineId>& engines, os::TimePoin
 std::vector<RetirementPlan::Order> RetirementPlan::take_due(os::TimePoint now) {
   std::vector<Order> orders;
   for (auto& [engine, turn] : turns_) {
-    if (!std::exchange(turn.ordered, true))
+    if (!std::exchange(turn.ordered, true)) {
       orders.push_back({engine, std::max(turn.end, now) - now});
+    }
     if (turn.end > now) break;
   }
   return orders;

@@ -7,11 +7,10 @@ release=d5b9f99276f24b740fda5124ffb0114a9c640706
 [[ ! -x $build/release/ibrelay ]] || exit 0
 git -C "$source_dir" cat-file -e $release ||
   fail "the history lacks commit $release; run git fetch --unshallow"
+"$source_dir/scripts/install-packages" release
 git -C "$source_dir" archive $release | tar --extract
-# The release needs cpp-httplib 0.11. These files, from the commit that did away with it, let it
-# build anywhere, and have no part in an upgrade.
-git -C "$source_dir" archive 38f822f8b391f23400ffb468c37dd8985b61991c \
-  src/admin/{CMakeLists.txt,{endpoints,http_server}.{hpp,cpp}} | tar --extract
-cmake -S . -B build -DCMAKE_BUILD_TYPE=Debug -DIBRELAY_BUILD_TESTS=OFF
+# The release calls a member that later versions of cpp-httplib have made protected.
+cmake -S . -B build -DCMAKE_BUILD_TYPE=Unoptimised -DIBRELAY_BUILD_TESTS=OFF \
+  -DCMAKE_CXX_FLAGS=-fno-access-control
 cmake --build build --target ibrelay --parallel "$(nproc)"
 install -D --strip build/ibrelay "$build/release/ibrelay"

@@ -23,7 +23,8 @@ class Playback final : public Service {
       return Json::parse(line);
     }
     control::Status status = samples::status_after(++seconds_, samples::odd_name);
-    status.connections[0].credits.client.in_use = 64;
+    status.routes[0].held.credits.client.in_use = 64;
+    status.routes[0].held.blocked.client = 1;
     Json reply = to_status_json(status, false);
     reply["ports"][0]["errors"]["symbol_error"] = 2;
     return reply;

@@ -11,7 +11,7 @@
 namespace ibrelay::control {
 namespace {
 
-/// Copies that wait for a slow disk, outside memory_limit.
+/// The most bytes that may wait for a slow disk. They are outside memory_limit.
 constexpr std::int64_t most_unwritten_bytes = 32 << 20;
 
 }  // namespace
@@ -31,7 +31,7 @@ void Capture::add(const datapath::Captured& datagram) {
       [] {});
 }
 
-/// It adds to an earlier capture, and never overwrites anything.
+/// Opens the file for appending, so that an earlier capture is never overwritten.
 void Capture::File::open() {
   try {
     descriptor = os::Descriptor(

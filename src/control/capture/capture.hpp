@@ -16,7 +16,8 @@ class Capture {
   Capture(std::string path, std::uint64_t size, os::Helper& writer, log::Log& log);
 
   void add(const datapath::Captured& datagram);
-  /// Workers copy datagrams out only while this is positive. Writing one gives its room back.
+  /// The bytes left for datagrams that wait to be written. Workers copy datagrams only while it is
+  /// positive.
   [[nodiscard]] std::shared_ptr<std::atomic<std::int64_t>> room() const {
     return {file_, &file_->room};
   }

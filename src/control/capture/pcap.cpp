@@ -57,7 +57,7 @@ void put_grh(PcapBytes& out, datapath::Grh grh, std::size_t transport_length) {
   append(out, datapath::destination_of(grh));
 }
 
-/// That of pcap, then that of ERF.
+/// Writes a record's two headers: pcap's, then ERF's.
 void put_record_headers(PcapBytes& out, std::chrono::system_clock::time_point time,
                         std::size_t packet_length) {
   constexpr std::size_t erf_header_size = 16;

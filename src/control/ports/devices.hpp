@@ -22,14 +22,14 @@ struct PortName {
 /// The devices in use, each opened once, and their asynchronous events.
 class Devices {
  public:
-  /// Called after the event is acknowledged, so it may destroy what the event names.
+  /// The handler is called after the event is acknowledged, so it may destroy what the event names.
   using Handler = std::function<void(const std::string& device, const ibv_async_event& event)>;
 
   Devices(os::Watches& watches, Handler handler)
       : watches_(watches), handler_(std::move(handler)) {}
 
   std::shared_ptr<datapath::Device> open(const std::string& name);
-  /// False once the device has been forgotten.
+  /// Whether this device is still in use: false once forget() has been called for it.
   [[nodiscard]] bool is_open(const datapath::Device& device) const {
     const auto found = open_.find(device.name);
     return found != open_.end() && found->second.get() == &device;
@@ -38,7 +38,7 @@ class Devices {
   /// forget_port_states().
   bool is_active(const PortName& port);
   void forget_port_states() { active_.clear(); }
-  /// The device closes when its last connection has gone. The next open() starts afresh.
+  /// Drops a device, which closes when its last connection has gone. The next open() starts afresh.
   void forget(const std::string& name);
   /// Every port of every device that can be opened.
   static std::vector<PortName> all_ports();

@@ -13,7 +13,7 @@ namespace ibrelay::control {
 /// Starts workers, pins them, and chooses one for each leg.
 class Workers {
  public:
-  /// A worker's load is the number of these that are held.
+  /// One leg's claim on a worker. A worker's load is the number of leases that are held.
   using Lease = std::shared_ptr<datapath::WorkerHandle>;
   using Handler = std::function<void(const datapath::Report&)>;
 
@@ -25,7 +25,7 @@ class Workers {
   void start(const PortName& port);
   Lease lease(const PortName& port, os::TimePoint now);
 
-  /// Hands their reports to the handler.
+  /// Passes the workers' waiting reports to the handler.
   void collect();
   /// Leaves the CPUs to a successor: no pinning, no spinning.
   void step_aside();

@@ -26,10 +26,18 @@ class Reservation {
   Cost cost_;
 };
 
-class Connection;
-
 /// Room for the connections that will follow a first one, as I/O queues follow an admin queue.
 struct Group : std::enable_shared_from_this<Group> {
+  /// One of the group's connections, as the others see it.
+  class Member {
+   public:
+    virtual ~Member() = default;
+    /// Starts a planned close, unless one has started.
+    virtual void end_with_group(const Ending& ending) = 0;
+    /// Whether a close now would cut off a request.
+    [[nodiscard]] virtual bool is_busy() const = 0;
+  };
+
   Group(std::shared_ptr<Route> route, const Address& client);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
@@ -45,11 +53,12 @@ struct Group : std::enable_shared_from_this<Group> {
   std::uint32_t places = 0;
   std::uint32_t places_taken = 0;
   std::optional<std::uint32_t> name;
-  /// Set while the first connection is open. The others go exactly where it went.
+  /// The first connection's backend, while that connection is open. Followers go to the same
+  /// address.
   std::shared_ptr<Backend> backend;
   Address backend_address;
   /// The first connection and its followers. A planned close ends them all together.
-  std::vector<Connection*> members;
+  std::vector<Member*> members;
 
  private:
   std::shared_ptr<Route> route_;
@@ -61,7 +70,7 @@ struct Ticket {
   std::shared_ptr<Route> route;
   std::shared_ptr<const config::Route> settings;
   std::unique_ptr<Reservation> reservation;
-  /// The group that it leads, or that it has a place in.
+  /// The group that the connection leads, or the one in which it has a place.
   std::shared_ptr<Group> led_group;
   std::shared_ptr<Group> joined_group;
   /// The adapter's answer to the request, for a staged protocol.

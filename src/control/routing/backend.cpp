@@ -89,17 +89,11 @@ Address Backend::source() const {
 }
 
 BackendStatus Backend::status() const {
-  return {settings.name,
-          settings.endpoint.to_string(),
-          settings.backup,
-          draining,
-          health_ != Health::down,
-          last_failure_,
-          connections,
-          accepted,
-          failures_,
-          health_,
-          removed};
+  return {settings.name,   settings.endpoint.to_string(),
+          settings.backup, draining,
+          health_,         last_failure_,
+          connections,     accepted,
+          failures_,       removed};
 }
 
 Backends choose_backends(const Backends& all, const config::Route& route, const Address& client,

@@ -27,19 +27,19 @@ class Backend {
  public:
   explicit Backend(const config::Backend& its_settings) { configure(its_settings); }
 
-  /// A new address keeps the counts, but nothing that was known of the old one. Returns whether the
-  /// address is new.
+  /// Applies new settings. A new address keeps the counts, but forgets the old one's health and
+  /// path. Returns whether the address is new.
   bool configure(const config::Backend& new_settings);
 
   /// Whether the backend is up, or down and due for another try.
   [[nodiscard]] bool is_worth_trying(os::TimePoint now) const { return now >= retry_at_; }
   /// Keeps other clients from a backend that is down while one finds out whether it is back.
   void note_attempt(os::TimePoint deadline);
-  /// Returns whether the backend was not yet known to be down.
+  /// Records a failed connect. Returns whether the backend was not yet known to be down.
   bool note_failure(std::string why, os::TimePoint now);
-  /// Returns whether the backend was down.
+  /// Records that the backend answered a connect. Returns whether it had been down.
   bool note_answer();
-  /// A path that returns ends the back-off.
+  /// Records the port that leads to the backend. A path that returns ends the back-off.
   void note_path(const PortName& port);
   [[nodiscard]] const std::string& last_failure() const { return last_failure_; }
 
@@ -47,7 +47,7 @@ class Backend {
   [[nodiscard]] BackendStatus status() const;
 
   config::Backend settings;
-  /// For a name, those of the last lookup.
+  /// The backend's addresses. For a name, they are those of the last lookup.
   std::vector<Address> addresses;
   /// The address that last took a connection, which is tried first.
   Address last_good_address;
@@ -63,7 +63,7 @@ class Backend {
 
  private:
   Health health_ = Health::unknown;
-  /// Zero unless the backend is down.
+  /// How long to wait between tries. Zero unless the backend is down.
   os::Duration back_off_{};
   os::TimePoint failed_at_;
   os::TimePoint retry_at_ = os::at_once;

@@ -19,7 +19,7 @@ Cost cost_per_client(const config::Route& route);
 /// What the whole relay may take.
 Cost limits_of(const config::Config& config, const os::Host& host);
 
-/// How many fit if this route is the only one in use.
+/// How many connections fit if this route is the only one in use.
 Fit fit(const config::Route& route, Cost limits);
 /// If some route has no room for even one client: what it needs, the limit and how to raise it.
 std::string explain_shortage(const config::Config& config, const os::Host& host);

@@ -18,7 +18,7 @@ class ConnectRate {
       return false;
     }
     count(client, per_second);
-    // While others come, the busiest keeps leaving them room.
+    // As long as other clients connect, the busiest one stays at half the rate.
     if (!is_busiest && now < yields_until_) yields_until_ = now + yield_time;
     return true;
   }
@@ -42,7 +42,7 @@ class ConnectRate {
   os::TokenBucket all_;
   Address busiest_;
   std::uint32_t lead_ = 0;
-  /// Until then the busiest client gets half the rate, because another was refused.
+  /// Until this time the busiest client gets half the rate, because another was refused.
   os::TimePoint yields_until_ = os::at_once;
   os::TimePoint busiest_due_ = os::at_once;
 };

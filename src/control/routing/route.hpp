@@ -27,7 +27,7 @@ struct Route {
     return visible;
   }
 
-  /// A reload replaces this. A connection keeps the settings that it started with.
+  /// The current settings, which a reload replaces. A connection keeps those that it started with.
   std::shared_ptr<const config::Route> settings;
   Backends backends;
   /// Backends that a reload removed, oldest first. They may have connections, and keep their
@@ -51,7 +51,7 @@ struct Route {
   std::uint64_t admitted = 0;
   std::map<Address, std::uint64_t> admitted_by_client;
   ConnectRate connect_rate;
-  /// By client, oldest first.
+  /// The groups of each client, oldest first.
   std::multimap<Address, Group*> groups;
   /// How many clients have chosen a backend, for round-robin.
   std::uint64_t turn = 0;

@@ -29,7 +29,7 @@ class Routes {
   os::Helper& file_helper_;
   log::Log& log_;
   std::vector<std::shared_ptr<Route>> routes_;
-  /// Out of the table, oldest first, and kept for their counts.
+  /// Routes that have left the table, oldest first. They are kept for their counts.
   std::deque<std::shared_ptr<Route>> former_routes_;
 };
 

@@ -73,9 +73,9 @@ void CircuitOwner::retire(Then then) {
 }
 
 void CircuitOwner::settle(const std::optional<Ending>& ending) {
-  // A staged protocol's client repeats its unanswered requests. A server that leaves some
-  // unanswered has still failed it.
-  const bool abandoned = circuit_->staging() != nullptr && ending && is_orderly(ending->reason) &&
+  // A server that disconnects with requests unanswered has failed its client.
+  const bool abandoned = circuit_->client_repeats_requests() && ending &&
+                         is_orderly(ending->reason) &&
                          ending->reason != Reason::server_disconnected;
   settled_ = totals();
   for (const Side side : datapath::both_sides) {
@@ -140,7 +140,7 @@ Credits CircuitOwner::credits(Side from) const {
   // The worker moves on between these reads, so their difference may be out of range.
   const std::uint64_t received = traffic.received.get();
   const std::uint64_t free = std::min(traffic.granted.get() - received, window);
-  return {window, window - free, traffic.fewest_credits.get()};
+  return {window, window - free, std::min<std::uint64_t>(traffic.fewest_credits.get(), window)};
 }
 
 }  // namespace ibrelay::control

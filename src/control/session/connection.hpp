@@ -4,43 +4,50 @@
 
 namespace ibrelay::control {
 
-/// A reliable connection, from the backend's answer to its close.
+/// A reliable connection, from the backend's answer until it is open and probed. How it closes
+/// depends on its kind of route. docs/architecture.md has a table of its states and events.
 class Connection : public DialledSession {
  public:
-  Connection(Origin origin, Ticket ticket, const cm::Requested& request);
-  ~Connection() override;
+  using DialledSession::DialledSession;
 
- private:
+ protected:
   /// A connection only moves forward through these, and only winding_down may be skipped.
   enum class State : std::uint8_t { accepting, open, winding_down, closing };
 
-  [[nodiscard]] cm::ReadDepths depths_for_backend() const override;
-  void on_answer(const cm::Event& event) override;
-  void on_leg_event(datapath::Side side, const cm::Event& event) override;
-  void on_leg_failure(datapath::Side side, Ending ending) override;
+  /// How many reads the relay should be able to have outstanding towards the client.
+  [[nodiscard]] virtual std::uint8_t reads_of_client(cm::ReadDepths backend) const = 0;
+  /// May change the private data of the backend's accept before the client sees it. Returns why
+  /// the connection cannot go on, or null.
+  virtual const char* review_accept(cm::PrivateData& /*data*/, cm::ReadDepths /*towards_client*/) {
+    return nullptr;
+  }
+  /// The client's leg is up.
+  virtual void on_established();
+  /// In winding_down: waits for the work in hand, and then closes.
+  virtual void finish_work() = 0;
+
   void on_other(const datapath::Event& event) override;
-  void wind_down() override;
-  [[nodiscard]] std::string_view committed_state_name() const override;
+
+  [[nodiscard]] State state() const { return state_; }
+  void enter(State next);
+  /// Lets the tasks forward what has waited. A server's leg that has ended is not established.
+  void open(bool server_is_up);
+  /// Whether the client is known to have its leg up, though rdma_cm may not have said so.
+  [[nodiscard]] bool client_was_heard() const { return client_heard_; }
+
+ private:
+  [[nodiscard]] cm::ReadDepths depths_for_backend() const final;
+  void on_answer(const cm::Event& event) final;
+  void on_leg_event(datapath::Side side, const cm::Event& event) final;
+  void wind_down() final;
+  [[nodiscard]] std::string_view committed_state_name() const final;
 
   [[nodiscard]] cm::ReadDepths depths_for_client(cm::ReadDepths backend) const;
   [[nodiscard]] cm::ReadDepths device_depths() const;
-  /// Whether closing a staged connection now would cut off a request.
-  [[nodiscard]] bool is_busy() const;
-
-  void enter(State next);
   void accept(cm::Responded response);
-  void open();
   void schedule_probe();
-  void await_quiet(std::uint64_t last_activity, os::TimePoint last_progress);
-  void await_requests(os::TimePoint deadline);
-  void close(datapath::Side ended);
-  void await_delivery(std::uint64_t last_confirmed, os::TimePoint last_progress);
-  void time_out();
 
   State state_ = State::accepting;
-  /// The first leg to end. While accepting, only the server's is remembered here.
-  std::optional<datapath::Side> ended_;
-  std::optional<os::TimePoint> requests_finished_;
   bool client_heard_ = false;
   bool wind_down_when_open_ = false;
 };

@@ -5,28 +5,11 @@
 #include <system_error>
 
 #include "control/routing/route_kind.hpp"
-#include "protocols/rsockets.hpp"
 
 namespace ibrelay::control {
 
 using datapath::Fault;
 using datapath::Side;
-
-std::optional<Ending> needs_one_sided(std::span<const std::byte> private_data) {
-  constexpr std::string_view obstacle = "protocol: messages carries no one-sided traffic";
-  for (const protocols::Protocol* protocol : protocols::all()) {
-    if (protocol->recognises == nullptr || !protocol->recognises(private_data)) continue;
-    return Ending{
-        Reason::one_sided,
-        fmt::format("the client speaks {0}, and {1}; set protocol: {0}", protocol->name, obstacle)};
-  }
-  if (!protocols::is_rsockets(private_data)) return std::nullopt;
-  return Ending{Reason::one_sided,
-                fmt::format("the client uses rsockets, which writes into its peer's memory; {}, "
-                            "and no adapter carries rsockets; use TCP sockets through a TCP proxy "
-                            "(rstream -T s), or measure with ib_send_bw -R",
-                            obstacle)};
-}
 
 Ending Diagnosis::of(const Fault& fault) const {
   if (fault.is_flush()) return of_one_sided(fault.side, /*is_guess=*/true);

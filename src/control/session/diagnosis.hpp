@@ -1,16 +1,10 @@
 #pragma once
 
-#include <optional>
-#include <span>
-
 #include "config/config.hpp"
 #include "control/status/status.hpp"
 #include "datapath/mail.hpp"
 
 namespace ibrelay::control {
-
-/// Why a `messages` route cannot carry the client that sent this private data, if that shows it.
-std::optional<Ending> needs_one_sided(std::span<const std::byte> private_data);
 
 /// Puts faults into words for one connection.
 struct Diagnosis {

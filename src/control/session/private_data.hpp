@@ -19,7 +19,8 @@ inline bool is_blank(std::span<const std::byte> bytes) {
   return std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; });
 }
 
-/// Events pad private data with zeros, so only those may be cut. Absent if it does not fit.
+/// The data cut to fit `room`, or absent if it cannot be. Only the zeros with which events pad
+/// private data may be cut.
 inline std::optional<cm::PrivateData> fit_into(const cm::PrivateData& data, std::size_t room) {
   const std::span<const std::byte> bytes = data.bytes();
   if (bytes.size() <= room) return data;

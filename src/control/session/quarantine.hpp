@@ -15,7 +15,7 @@ class Quarantine {
  public:
   explicit Quarantine(os::Timers& timers) : timers_(timers) {}
 
-  /// The circuit has only its QPs left, and the reservation pays for them.
+  /// Holds a circuit that has only its QPs left. The reservation accounts for their memory.
   void hold(std::unique_ptr<datapath::Circuit> circuit, std::unique_ptr<Reservation> reservation,
             os::Duration duration) {
     const auto entry = entries_.emplace(entries_.end(), timers_);

@@ -48,18 +48,28 @@ void Session::on(const ibv_async_event& event) {
   on_fault(side, Diagnosis{settings(), totals()}.of(side, event.event_type));
 }
 
-ConnectionStatus Session::status() const {
+Holdings Session::holdings() const {
   const datapath::Circuit* circuit = circuit_.running();
-  const datapath::StagingCounters* staging = circuit != nullptr ? circuit->staging() : nullptr;
-  return {id_,
-          settings().name,
-          backend_ ? backend_->settings.name : "",
-          state_name(),
-          now() - started_,
-          legs_,
-          circuit_.totals(),
-          {circuit_.credits(Side::client), circuit_.credits(Side::server)},
-          staging != nullptr ? staging->bytes_in_use.get() : 0};
+  if (circuit == nullptr) return {};
+  Holdings held;
+  for (const Side side : datapath::both_sides) {
+    const Credits& credits = held.credits[side] = circuit_.credits(side);
+    const bool is_full = credits.window != 0 && credits.in_use == credits.window;
+    held.blocked[side] = is_full && state_name() == "open" ? 1 : 0;
+  }
+  if (const auto* staging = circuit->staging()) held.staging_bytes = staging->bytes_in_use.get();
+  return held;
+}
+
+ConnectionStatus Session::status() const {
+  return {.id = id_,
+          .route = settings().name,
+          .backend = backend_ ? backend_->settings.name : "",
+          .state = state_name(),
+          .age = now() - started_,
+          .legs = legs_,
+          .totals = totals(),
+          .held = holdings()};
 }
 
 datapath::PerSide<datapath::End> Session::open_ends(const datapath::PerSide<cm::Port>& ports,

@@ -45,6 +45,7 @@ class Session {
   /// Zero for a session in no group.
   [[nodiscard]] std::uint64_t group_id() const { return group() != nullptr ? group()->leader : 0; }
   [[nodiscard]] Totals totals() const { return circuit_.totals(); }
+  [[nodiscard]] Holdings holdings() const;
   [[nodiscard]] ConnectionStatus status() const;
 
  protected:

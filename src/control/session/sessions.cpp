@@ -3,7 +3,8 @@
 namespace ibrelay::control {
 namespace {
 
-/// For each route, so that one silent backend cannot hold up the others.
+/// The limit on connects in progress is for each route, so that one silent backend cannot hold up
+/// other routes.
 constexpr std::uint32_t most_setting_up = 64;
 
 }  // namespace

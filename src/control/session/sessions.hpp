@@ -17,7 +17,8 @@ class Sessions {
         standing_retry_(services.timers) {}
 
   void on(const cm::Requested& request);
-  /// Null if the session has gone, as it may have by the time that an event for it arrives.
+  /// The session with this id. Null if it has gone, as it may have by the time an event for it
+  /// arrives.
   [[nodiscard]] Session* find(std::uint64_t id) const;
   /// Destroys finished sessions, and lets waiting ones begin.
   void tidy();

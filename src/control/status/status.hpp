@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -69,8 +70,33 @@ struct Totals {
 struct Credits {
   std::uint64_t window = 0;
   std::uint64_t in_use = 0;
-  /// The fewest that were ever free.
+  /// The fewest credits that were ever free.
   std::uint64_t low_water = 0;
+
+  Credits& operator+=(const Credits& other) {
+    if (other.window == 0) return *this;
+    low_water = window == 0 ? other.low_water : std::min(low_water, other.low_water);
+    window += other.window;
+    in_use += other.in_use;
+    return *this;
+  }
+};
+
+/// What one connection, or several together, hold at this moment.
+struct Holdings {
+  datapath::PerSide<Credits> credits{};
+  /// How many open connections have no credit left for this side.
+  datapath::PerSide<std::uint64_t> blocked{};
+  std::uint64_t staging_bytes = 0;
+
+  Holdings& operator+=(const Holdings& other) {
+    for (const datapath::Side side : datapath::both_sides) {
+      credits[side] += other.credits[side];
+      blocked[side] += other.blocked[side];
+    }
+    staging_bytes += other.staging_bytes;
+    return *this;
+  }
 };
 
 struct LegAddresses {
@@ -88,25 +114,27 @@ struct ConnectionStatus {
   os::Duration age{};
   datapath::PerSide<LegAddresses> legs;
   Totals totals;
-  datapath::PerSide<Credits> credits{};
-  std::uint64_t staging_in_use = 0;
+  Holdings held;
 };
 
 /// What the last connect to a backend showed.
 enum class Health : std::uint8_t { unknown, up, down };
+
+inline std::string_view name_of(Health health) {
+  if (health == Health::unknown) return "unknown";
+  return health == Health::up ? "up" : "down";
+}
 
 struct BackendStatus {
   std::string name;
   std::string address;
   bool backup = false;
   bool draining = false;
-  /// False from a failed connect until a good one.
-  bool up = true;
+  Health health = Health::unknown;
   std::string last_failure;
   std::uint64_t connections = 0;
   std::uint64_t accepted = 0;
   std::uint64_t failures = 0;
-  Health health = Health::unknown;
   /// A reload took the backend away, but it still has connections.
   bool removed = false;
 };
@@ -124,8 +152,9 @@ struct RouteStatus {
   std::uint64_t connections = 0;
   std::uint64_t accepted = 0;
   Fit fit;
-  /// Of open and closed connections together.
+  /// The traffic of open and closed connections together.
   Totals totals;
+  Holdings held;
   std::map<Reason, std::uint64_t> closes;
   std::uint64_t abnormal_closes = 0;
   std::map<Reason, std::uint64_t> rejections;
@@ -138,10 +167,10 @@ struct WorkerStatus {
   std::string device;
   unsigned port = 0;
   unsigned cpu = 0;
-  /// Legs whose arrivals it handles.
+  /// The legs whose arrivals the worker handles.
   std::uint64_t legs = 0;
   std::uint64_t completions = 0;
-  /// Doorbells.
+  /// Calls of ibv_post_send, each of which rings a doorbell.
   std::uint64_t send_posts = 0;
   std::uint64_t receive_posts = 0;
   std::uint64_t sleeps = 0;
@@ -161,7 +190,7 @@ struct Status {
   Cost used;
   std::vector<RouteStatus> routes;
   std::vector<WorkerStatus> workers;
-  /// Empty unless asked for.
+  /// Every connection, if the caller asked for them.
   std::vector<ConnectionStatus> connections;
   /// Why the relay is not ready.
   std::string obstacle;

@@ -34,7 +34,7 @@ void DatagramCircuit::attach(Side side, const ibv_ah_attr& group) {
   groups_[side] = group;
 }
 
-/// A QP that is attached cannot be destroyed.
+/// Detaches the QPs from their multicast groups, because an attached QP cannot be destroyed.
 void DatagramCircuit::detach() noexcept {
   for (const Side side : both_sides) {
     if (const auto group = std::exchange(groups_[side], std::nullopt)) {

@@ -22,7 +22,7 @@ class DatagramCircuit final : public TwoLaneCircuit {
         rules_(std::move(rules)) {}
   ~DatagramCircuit() override { detach(); }
 
-  /// Its QPs are ready to send afterwards: they have no peer to wait for.
+  /// Leaves the QPs ready to send, since they have no peer to wait for.
   void assemble() override;
   void dismantle() override;
   void destroy_tasks() override {

@@ -109,7 +109,8 @@ void DatagramLane::post_sends() {
   std::size_t count = 0;
   while (count < batch_size && !waiting_.empty()) {
     const Datagram datagram = waiting_.pop();
-    // Some devices would fail the QP for this, and Soft-RoCE would claim to have sent it.
+    // Some devices would fail the QP for a send beyond the MTU, and Soft-RoCE would claim to have
+    // sent it.
     if (datagram.length > destination_.mtu) {
       drops_.too_large.add(1);
       free_slots_.push(datagram.slot);

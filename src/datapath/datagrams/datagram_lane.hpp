@@ -23,11 +23,12 @@ class DatagramLane final : public Task {
     /// Shared by a flow's lanes, and set by the client's first datagram. What comes from the server
     /// before that is no reply to this client.
     std::shared_ptr<std::atomic<bool>> client_has_sent;
-    /// Never forward what came from these.
+    /// The relay's own addresses, whose datagrams are never forwarded.
     std::optional<PerSide<Gid>> own_addresses;
     /// Immediate data that is the sender's QP number becomes ours.
     bool translate_immediate = false;
-    /// What may still be copied out for a capture, by capture_cost(). Null for no capture.
+    /// The bytes that may still be copied for a capture, as capture_cost() counts them. Null for no
+    /// capture.
     std::shared_ptr<std::atomic<std::int64_t>> capture_room;
   };
   struct Destination {

@@ -24,7 +24,7 @@ inline bool holds_ipv4(Grh grh) {
   return grh[ipv4_offset] == 0x45 && sum % 0xffff == 0;
 }
 
-/// From 16 bytes, or from the 4 of an IPv4 address, which RoCE maps into IPv6.
+/// Makes a GID from 16 bytes, or from the 4 of an IPv4 address, which RoCE maps into IPv6.
 inline Gid gid_of(std::span<const std::uint8_t> address) {
   Gid gid{};
   gid[10] = gid[11] = 0xff;

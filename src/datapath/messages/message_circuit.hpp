@@ -12,7 +12,6 @@ class MessageCircuit final : public TwoLaneCircuit {
   using TwoLaneCircuit::TwoLaneCircuit;
 
   void assemble() override;
-  [[nodiscard]] bool delivers_after_close() const override { return true; }
   [[nodiscard]] const Traffic& traffic(Side from) const override;
 
  private:

@@ -18,6 +18,7 @@ class StagedCircuit final : public Circuit {
   void allocate() override;
   void assemble() override;
 
+  [[nodiscard]] bool client_repeats_requests() const override { return true; }
   [[nodiscard]] const Traffic& traffic(Side from) const override { return task_->traffic(from); }
   [[nodiscard]] const StagingCounters* staging() const override { return &task_->staging(); }
   [[nodiscard]] std::uint32_t window(Side from) const override { return wiring_.slots[from].count; }

@@ -69,8 +69,6 @@ void check_groups(std::span<const Route* const> routes, Problems& problems) {
     }
     for (const auto& side :
          {std::pair{&route->listen, &*listen_source}, std::pair{&far.endpoint, &*far.source}}) {
-      // A group that could not be read has been reported already.
-      if (side.first->host.empty()) continue;
       const auto rival = std::ranges::find_if(joined, [&](const auto& other) {
         return same_host(*side.first, *other.first) && same_host(*side.second, *other.second);
       });

@@ -13,8 +13,8 @@ using datapath::Side;
 
 namespace {
 
-/// QP numbers are reused, so an expired flow's client could be the first to reach a new flow. Only
-/// on RoCE does a lookup tell the GID from which its datagrams will come.
+/// The GID from which the client's datagrams must come, so that a stranger cannot claim its flow by
+/// sending first. Only on RoCE does a lookup tell it.
 std::optional<datapath::Gid> client_gid(const datapath::Device& device,
                                         const cm::Requested& lookup) {
   if (lookup.peer.family() == AF_IB ||

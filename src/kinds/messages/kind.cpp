@@ -3,29 +3,33 @@
 #include <fmt/core.h>
 
 #include "config/shared_keys.hpp"
-#include "control/session/connection.hpp"
-#include "datapath/messages/message_circuit.hpp"
+#include "kinds/messages/connection.hpp"
 #include "kinds/messages/settings.hpp"
+#include "protocols/rsockets.hpp"
 
 namespace ibrelay::kinds::messages {
 namespace {
 
 using config::Route;
+using control::Ending;
+using control::Reason;
 
-datapath::MessageCircuit::Shape shape_of(const Route& route) {
-  return {route.window, settings_of(route).max_message_size};
-}
-
-class MessageConnection final : public control::Connection {
- public:
-  using Connection::Connection;
-
- private:
-  std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) override {
-    return std::make_unique<datapath::MessageCircuit>(id_, open_ends(server, Spread::two_workers),
-                                                      shape_of(settings()));
+/// Why this kind cannot carry the client that sent this private data, if the data shows that.
+std::optional<Ending> needs_one_sided(std::span<const std::byte> private_data) {
+  constexpr std::string_view obstacle = "protocol: messages carries no one-sided traffic";
+  for (const protocols::Protocol* protocol : protocols::all()) {
+    if (protocol->recognises == nullptr || !protocol->recognises(private_data)) continue;
+    return Ending{
+        Reason::one_sided,
+        fmt::format("the client speaks {0}, and {1}; set protocol: {0}", protocol->name, obstacle)};
   }
-};
+  if (!protocols::is_rsockets(private_data)) return std::nullopt;
+  return Ending{Reason::one_sided,
+                fmt::format("the client uses rsockets, which writes into its peer's memory; {}, "
+                            "and no adapter carries rsockets; use TCP sockets through a TCP proxy "
+                            "(rstream -T s), or measure with ib_send_bw -R",
+                            obstacle)};
+}
 
 class Kind final : public control::RouteKind {
   [[nodiscard]] std::vector<config::Preset> presets() const override {
@@ -53,6 +57,16 @@ class Kind final : public control::RouteKind {
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
     return {IBV_QPT_RC, datapath::MessageCircuit::depths_for(route.window)};
+  }
+
+  std::variant<control::Claim, control::Refusal> examine(const cm::Requested& request,
+                                                         const control::Routes& routes,
+                                                         control::Ticket& ticket) const override {
+    // Once connected, such a client would wait a minute or for ever for a transfer that failed.
+    if (const auto obstacle = needs_one_sided(request.data.bytes())) {
+      return control::Refusal{*obstacle};
+    }
+    return control::RouteKind::examine(request, routes, ticket);
   }
   [[nodiscard]] std::unique_ptr<control::Session> make_session(
       const control::SessionOrigin& origin, control::Ticket ticket,

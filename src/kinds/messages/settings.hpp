@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/config.hpp"
+#include "datapath/messages/message_circuit.hpp"
 
 namespace ibrelay::kinds::messages {
 
@@ -12,6 +13,10 @@ struct Settings {
 
 inline const Settings& settings_of(const config::Route& route) {
   return route.kind_settings.as<Settings>();
+}
+
+inline datapath::MessageCircuit::Shape shape_of(const config::Route& route) {
+  return {route.window, settings_of(route).max_message_size};
 }
 
 }  // namespace ibrelay::kinds::messages

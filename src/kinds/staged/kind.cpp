@@ -3,9 +3,9 @@
 
 #include <fmt/core.h>
 
-#include "control/session/connection.hpp"
 #include "datapath/staged/staged_circuit.hpp"
 #include "kinds/staged/admission.hpp"
+#include "kinds/staged/connection.hpp"
 #include "kinds/staged/keys.hpp"
 #include "kinds/staged/settings.hpp"
 
@@ -15,18 +15,6 @@ namespace {
 using config::Route;
 
 const protocols::Protocol& adapter_of(const Route& route) { return *settings_of(route).adapter; }
-
-class StagedSession final : public control::Connection {
- public:
-  using Connection::Connection;
-
- private:
-  std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) override {
-    return std::make_unique<datapath::StagedCircuit>(id_, open_ends(server, Spread::one_worker),
-                                                     ticket_.opening.shape,
-                                                     *ticket_.opening.adapter);
-  }
-};
 
 class Kind final : public control::RouteKind {
   [[nodiscard]] std::vector<config::Preset> presets() const override {

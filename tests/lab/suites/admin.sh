@@ -99,7 +99,7 @@ case_drain_resume_and_close() {
   expect_output 1 'no connection has the id 999' ibrelay close 999
 
   expect_output 0 '4 connections left' ibrelay drain --deadline 1h
-  expect_equal "$(fetch /readyz)$(fetch /healthz)" $'draining\n 503ok\n 200'
+  expect_equal "$(fetch /readyz)$(fetch /healthz)" $'it is drained\n 503ok\n 200'
   expect_status 3 visit 7471
   expect_output 0 'a wider drain still applies' ibrelay resume --route main
   expect_output 0 '^resumed everything$' ibrelay resume
@@ -121,12 +121,14 @@ case_failover_from_a_silent_backend() {
     "$(route main 7471 "['198.51.100.9:7481', {address: '$back:7481', backup: true}]")" \
     "$(route picky 7472 "['$back:7482', {address: '$back:7481', backup: true}]")"
   start_relay --config relay.yaml
+  expect_status_is '[.routes[].backends[].health] | unique == ["unknown"]'
   visit 7471
   expect_log relay 'backend down route=main backend=198.51.100.9:7481'
   # An application's own rejection passes through, and is no failure.
   expect_status 3 visit 7472
   expect_status_is '[.routes[].backends[] | [.up, .failures, .accepted]] ==
     [[false, 1, 0], [true, 0, 1], [true, 0, 0], [true, 0, 0]] and
+    [.routes[].backends[].health] == ["down", "up", "up", "unknown"] and
     [.routes[].rejections] == [{}, {backend_rejected: 1}]'
 }
 

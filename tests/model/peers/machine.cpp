@@ -38,14 +38,14 @@ void Machine::handle_events() {
   events_due_ = false;
   while (std::optional<CmEvent> event = channel_.poll()) {
     rdma_cm_id* id = (*event)->id;
-    const Peer::News news{(*event)->event, (*event)->status, (*event)->param.conn,
-                          Bytes(event->private_data().begin(), event->private_data().end())};
+    const Peer::CmEvent copy{(*event)->event, (*event)->status, (*event)->param.conn,
+                             Bytes(event->private_data().begin(), event->private_data().end())};
     event.reset();
-    if (news.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    if (copy.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
       ++requests_seen_;
-      static_cast<Listener*>(id->context)->welcome(news.private_data).answer(CmId(id), news);
+      static_cast<Listener*>(id->context)->welcome(copy.private_data).answer(CmId(id), copy);
     } else {
-      static_cast<Peer*>(id->context)->hear(news);
+      static_cast<Peer*>(id->context)->on_event(copy);
     }
   }
 }

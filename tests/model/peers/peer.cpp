@@ -29,7 +29,7 @@ void Peer::leave(Departure how, Duration delay) {
   later(delay, [this, how] { end(Status::left, how); });
 }
 
-void Peer::answer(CmId id, const News& request) {
+void Peer::answer(CmId id, const CmEvent& request) {
   id_ = std::move(id);
   id_->context = this;
   local_ = id_.local_address();
@@ -54,22 +54,22 @@ void Peer::answer(CmId id, const News& request) {
   });
 }
 
-void Peer::hear(const News& news) {
+void Peer::on_event(const CmEvent& event) {
   if (vanished_) return;
   if (has_ended()) {
-    answered_ = news.type == RDMA_CM_EVENT_DISCONNECTED && news.status == 0;
+    answered_ = event.type == RDMA_CM_EVENT_DISCONNECTED && event.status == 0;
     id_ = {};
     return;
   }
   try {
-    proceed(news);
+    proceed(event);
   } catch (const Error&) {
     end(Status::rejected, Departure::exit);
   }
 }
 
-void Peer::proceed(const News& news) {
-  switch (news.type) {
+void Peer::proceed(const CmEvent& event) {
+  switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       local_ = id_.local_address();
       remote_ = id_.peer_address();
@@ -78,15 +78,15 @@ void Peer::proceed(const News& news) {
       return id_.resolve_route(2s);
     case RDMA_CM_EVENT_ROUTE_RESOLVED: make_queue_pair(); return id_.connect(parameters());
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
-      greeting_heard_ = news.private_data;
-      remote_qp_number_ = news.parameters.qp_num;
+      greeting_heard_ = event.private_data;
+      remote_qp_number_ = event.parameters.qp_num;
       note_remote_end();
       ready_queue_pair();
       id_.establish();
       return become_established();
     case RDMA_CM_EVENT_ESTABLISHED: return become_established();
     case RDMA_CM_EVENT_REJECTED:
-      if (!was_established_) greeting_heard_ = news.private_data;
+      if (!was_established_) greeting_heard_ = event.private_data;
       return end(Status::rejected, Departure::exit);
     case RDMA_CM_EVENT_DISCONNECTED:
       return end(Status::disconnected,

@@ -59,7 +59,7 @@ class Peer {
     /// Its QP goes, and nothing is ever sent or answered.
     vanish,
   };
-  struct News {
+  struct CmEvent {
     rdma_cm_event_type type;
     int status;
     rdma_conn_param parameters;
@@ -101,8 +101,8 @@ class Peer {
   [[nodiscard]] std::uint32_t received() const { return received_; }
 
   // For its Machine.
-  void answer(CmId id, const News& request);
-  void hear(const News& news);
+  void answer(CmId id, const CmEvent& request);
+  void on_event(const CmEvent& event);
 
  protected:
   using Done = std::function<void(const Bytes& bytes)>;
@@ -126,7 +126,7 @@ class Peer {
     bool is_message;
   };
 
-  void proceed(const News& news);
+  void proceed(const CmEvent& event);
   void note_remote_end();
   void make_queue_pair();
   void ready_queue_pair();

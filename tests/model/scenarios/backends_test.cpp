@@ -118,7 +118,7 @@ TEST_CASE("a failed backend is tried ever less often, and is used again when it 
   CHECK(failures_in(12s) == 1);
   world.start_listening(0);
   CHECK(failures_in(31s) == 0);
-  CHECK(world.status().routes[0].backends[0].up);
+  CHECK(world.status().routes[0].backends[0].health == control::Health::up);
   CHECK(spread_of(world, 4) == Spread{2, 2});
   CHECK(world.finish() == "");
 }

@@ -94,7 +94,8 @@ TEST_CASE("late flushes of a dead peer's full queues do not touch the next conne
   connected(world);
   Conversation& dying = await_answer(world, world.converse(stalling(1h, 100), stalling(1h, 100)));
   world.run_for(10ms);
-  REQUIRE(world.status().connections.back().credits.client.in_use == world.route().window);
+  REQUIRE(world.status().connections.back().held.credits.client.in_use == world.route().window);
+  CHECK(world.status().routes[0].held.credits.client.in_use == world.route().window);
   dying.client->leave(Peer::Departure::exit);
   dying.server().leave(Peer::Departure::exit);
 

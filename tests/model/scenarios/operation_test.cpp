@@ -14,7 +14,7 @@ TEST_CASE("a reload adds, changes and removes routes without touching establishe
   world.add_route();
   CHECK(world.reload().error == "");
   CHECK(server_of(world, connected(world)) == 1);
-  CHECK(world.status().connections.back().credits.client.window == 3);
+  CHECK(world.status().connections.back().held.credits.client.window == 3);
   connected(world, {.port = first_route_port + 1});
 
   const config::Route removed = world.route();
@@ -143,7 +143,8 @@ TEST_CASE("a deadline closes one host's paths far apart, and a shorter deadline 
   std::vector<std::pair<Peer*, Peer*>> hosts;
   for (std::size_t client = 0; client < 3; ++client) {
     Peer* first = connected(world, {.client = client}).client;
-    hosts.emplace_back(first, connected(world, {.port = first_route_port + 1, .client = client}).client);
+    hosts.emplace_back(first,
+                       connected(world, {.port = first_route_port + 1, .client = client}).client);
   }
   world.relay().close_within(1h);
   world.relay().close_within(60s);

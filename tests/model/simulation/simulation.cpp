@@ -53,7 +53,7 @@ void Simulation::prove_recovery() {
   world_.fabric.timing().cm_loss_percent = 0;
   if (world_.status().stopping || (calm_ && dice_.percent(70))) return;
   world_.relay().drains().resume({});
-  // The relay may have yet to read the news of the last fault.
+  // The relay may have yet to read the event of the last fault.
   world_.run_for(10ms);
   if (!world_.eventually([&] { return world_.status().ready; }, 10s)) {
     faults_ += "the relay is not ready again\n";

@@ -13,6 +13,7 @@ inline const std::string odd_name = "<img src=x onerror=\"document.title='run'\"
 inline control::Status status_after(std::uint64_t seconds, const std::string& route = "disks") {
   control::Totals totals;
   totals.from.client = {.received = 1000 * seconds, .bytes = 125'000 * seconds};
+  const control::Holdings held{.credits = {{64, 1, 60}, {64, 0, 64}}};
   const Address client = Address::from_numeric("192.0.2.2", 40000).value();
   return {.ready = true,
           .uptime = std::chrono::seconds(seconds),
@@ -26,9 +27,13 @@ inline control::Status status_after(std::uint64_t seconds, const std::string& ro
                       .accepted = 3,
                       .fit = {.connections = 128, .limited_by = "memory_limit"},
                       .totals = totals,
+                      .held = held,
                       .closes = {{control::Reason::client_disconnected, 2}},
                       .rejections = {{control::Reason::denied, 5}},
-                      .backends = {{.name = "one", .connections = 1, .accepted = 3}}}},
+                      .backends = {{.name = "one",
+                                    .health = control::Health::up,
+                                    .connections = 1,
+                                    .accepted = 3}}}},
           .workers = {{.device = "no_such_device", .port = 1, .cpu = 2}},
           .connections = {{.id = 7,
                            .route = route,
@@ -36,7 +41,7 @@ inline control::Status status_after(std::uint64_t seconds, const std::string& ro
                            .state = "open",
                            .legs = {{.peer = client}, {}},
                            .totals = totals,
-                           .credits = {{64, 1, 60}, {64, 0, 64}}}}};
+                           .held = held}}};
 }
 
 /// Answers every request with `reply`.

@@ -53,9 +53,9 @@ TEST_CASE("the text gives rates between two samples") {
 TEST_CASE("the slow side is opposite the sender that has no credit") {
   control::Status status = status_after(2);
   SECTION("now") {
-    status.connections[0].credits.client.in_use = 64;
+    status.routes[0].held.blocked.client = 1;
     CHECK_THAT(text_after_a_second(status), ContainsSubstring("  SERVER\n"));
-    status.connections[0].credits.server.in_use = 64;
+    status.routes[0].held.blocked.server = 1;
     CHECK_THAT(text_after_a_second(status), ContainsSubstring("  BOTH\n"));
   }
   SECTION("between the samples") {
@@ -70,10 +70,43 @@ TEST_CASE("the slow side is opposite the sender that has no credit") {
 
 TEST_CASE("a short list of connections keeps those that are held up") {
   control::Status status = status_after(2);
-  status.connections.push_back({.id = 8, .backend = "stuck", .state = "open", .credits = {{4, 4}}});
+  status.connections.push_back({.id = 8,
+                                .backend = "stuck",
+                                .state = "open",
+                                .held = {.credits = {{4, 4}}, .blocked = {1}}});
   CHECK_THAT(text_after_a_second(status, 1), ContainsSubstring("stuck") &&
                                                  !ContainsSubstring("192.0.2.2:40000") &&
                                                  ContainsSubstring("and 1 more"));
+}
+
+TEST_CASE("a backend that was never tried is not shown as up, and fires no alert") {
+  control::Status status = status_after(2);
+  const auto metrics = [&] { return to_metrics(to_status_json(status, false)); };
+  const std::string labels = R"({route="disks",backend="one"})";
+  CHECK_THAT(text_after_a_second(status), ContainsSubstring("one      up "));
+  CHECK_THAT(metrics(), ContainsSubstring("ibrelay_backend_health_known" + labels + " 1"));
+  status.routes[0].backends[0].health = control::Health::unknown;
+  CHECK_THAT(text_after_a_second(status), ContainsSubstring("one      unknown "));
+  CHECK_THAT(metrics(), ContainsSubstring("ibrelay_backend_health_known" + labels + " 0") &&
+                            ContainsSubstring("ibrelay_backend_up" + labels + " 1"));
+}
+
+TEST_CASE("the status says why the relay and a route are not ready") {
+  control::Status status = status_after(2);
+  status.ready = false;
+  status.routes[0].obstacle = "port b:1 is down";
+  status.obstacle = "route disks: port b:1 is down";
+  CHECK_THAT(text_after_a_second(status),
+             ContainsSubstring("NOT READY (route disks: port b:1 is down), up") &&
+                 ContainsSubstring("not ready  port b:1 is down\n"));
+  CHECK_THAT(to_metrics(to_status_json(status, false)),
+             ContainsSubstring(R"(ibrelay_route_ready{route="disks"} 0)"));
+}
+
+TEST_CASE("an engine's open connections leave out the places that are only reserved") {
+  control::Status status = status_after(1);
+  status.used.connections = 5;
+  CHECK(to_status_json(status, false)["engines"][0]["connections"] == 1);
 }
 
 TEST_CASE("a table aligns any text, and passes on no control character") {
@@ -100,9 +133,10 @@ TEST_CASE("metrics keep integers exact and escape labels") {
 
 TEST_CASE("merging sums counts, and keeps the current engine's settings and health") {
   control::Status older = status_after(10);
-  older.ready = older.routes[0].backends[0].up = false;
+  older.ready = false;
+  older.routes[0].backends[0].health = control::Health::down;
   older.routes[0].rejections[control::Reason::draining] = 1;
-  older.connections[0].credits.client.low_water = 9;
+  older.routes[0].held.credits.client.low_water = 9;
   const Json whole = merge_status({to_status_json(status_after(1), true), as_older_engine(older)});
 
   CHECK(whole["ready"] == true);

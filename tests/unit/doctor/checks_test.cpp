@@ -136,6 +136,10 @@ TEST_CASE_METHOD(FakeMachine, "a fault of a device comes with its fix") {
     machine.verbs_devices = {"ib"};
     expect(Verdict::problem, "roce: libibverbs has no driver", "ibverbs-providers");
   }
+  SECTION("an iWARP card") {
+    write_card("roce/node_type", "4: RNIC");
+    expect(Verdict::warning, "roce is an iWARP device", "rdma link");
+  }
   SECTION("a narrow slot") {
     write_card("ib/device/current_link_width", "8");
     expect(Verdict::warning, "ib: PCIe x8 at 16 GT/s, but the card can do x16", "lspci");

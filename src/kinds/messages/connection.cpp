@@ -1,0 +1,98 @@
+#include "kinds/messages/connection.hpp"
+
+#include <fmt/core.h>
+
+#include "kinds/messages/settings.hpp"
+
+namespace ibrelay::kinds::messages {
+
+using control::Counts;
+using control::Reason;
+using control::Totals;
+using datapath::Side;
+using datapath::Step;
+
+std::unique_ptr<datapath::Circuit> MessageConnection::make_circuit(const cm::Resolved& server) {
+  return std::make_unique<datapath::MessageCircuit>(id_, open_ends(server, Spread::two_workers),
+                                                    shape_of(settings()));
+}
+
+void MessageConnection::on_established() {
+  if (!ended_) return Connection::on_established();
+  open(/*server_is_up=*/false);
+  close(*ended_);
+}
+
+void MessageConnection::on_leg_failure(Side side, control::Ending ending) {
+  note(std::move(ending));
+  if (ended_ == side) return;
+  // With both legs gone, there is nobody to deliver to.
+  if (ended_) return release();
+  if (state() != State::accepting) return close(side);
+  if (side == Side::server) {
+    // The server's messages can still be delivered, once the client's leg is up.
+    ended_ = side;
+  } else if (client_was_heard() || totals().from.client.received != 0) {
+    open(/*server_is_up=*/true);
+    close(side);
+  } else {
+    release();
+  }
+}
+
+void MessageConnection::await_quiet(std::uint64_t last_activity, os::TimePoint last_progress) {
+  const Totals so_far = totals();
+  const std::uint64_t received = so_far.from.client.received + so_far.from.server.received;
+  const std::uint64_t confirmed = so_far.from.client.confirmed + so_far.from.server.confirmed;
+  const std::uint64_t activity = received + confirmed;
+  if (activity != last_activity) {
+    last_progress = now();
+  } else if (received == confirmed) {
+    return close(Side::client);
+  } else if (now() - last_progress >= settings().close_timeout) {
+    return time_out();
+  }
+  // Longer than a sender with credit left could be held up by our own RNR pause.
+  const os::Duration moment = std::chrono::milliseconds(250) + settings().rnr_delay;
+  timer_.after(moment, [this, activity, last_progress] { await_quiet(activity, last_progress); });
+}
+
+/// Stops posting to the ended leg, fails its QP, delivers its messages, and ends the other leg.
+void MessageConnection::close(Side ended) {
+  enter(State::closing);
+  ended_ = ended;
+  await_delivery(UINT64_MAX, now());
+  circuit_.order(Step::leg_ending, ended, [this, ended] {
+    failed_by_relay_[ended] = true;
+    if (!circuit_.running()->qp(ended).fail()) {
+      // A QP that still runs may receive more, and may still read the slots.
+      return abort({control::failure_of(ended), "the device would not stop its QP"});
+    }
+    close_leg(ended);
+    circuit_.order(Step::leg_ended, ended, [this] { release(); });
+  });
+}
+
+void MessageConnection::await_delivery(std::uint64_t last_confirmed, os::TimePoint last_progress) {
+  const Totals so_far = totals();
+  const std::uint64_t confirmed = so_far.from.client.confirmed + so_far.from.server.confirmed;
+  if (confirmed != last_confirmed) {
+    last_progress = now();
+  } else if (now() - last_progress >= settings().close_timeout) {
+    return time_out();
+  }
+  constexpr int checks_per_timeout = 8;
+  timer_.after(settings().close_timeout / checks_per_timeout + os::Duration(1),
+               [this, confirmed, last_progress] { await_delivery(confirmed, last_progress); });
+}
+
+void MessageConnection::time_out() {
+  const Counts from_client = totals().from.client;
+  const Side stalled = ended_                                          ? opposite(*ended_)
+                       : from_client.received != from_client.confirmed ? Side::server
+                                                                       : Side::client;
+  abort({Reason::close_timeout,
+         fmt::format("the {} took no message for the whole of close_timeout", name_of(stalled))});
+}
+
+}  // namespace ibrelay::kinds::messages

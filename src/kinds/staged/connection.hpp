@@ -1,0 +1,34 @@
+#pragma once
+
+#include "control/session/connection.hpp"
+
+namespace ibrelay::kinds::staged {
+
+/// A connection whose requests name client memory. A planned close finishes the requests in flight.
+/// When a leg ends by itself, both end at once: the client will repeat its requests elsewhere, and
+/// a write that was delivered late could overwrite a newer one.
+class StagedSession final : public control::Connection, private control::Group::Member {
+ public:
+  StagedSession(Origin origin, control::Ticket ticket, const cm::Requested& request);
+  ~StagedSession() override;
+
+ private:
+  std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) override;
+  /// The relay itself reads the client, however little the server reads.
+  [[nodiscard]] std::uint8_t reads_of_client(cm::ReadDepths /*backend*/) const override {
+    return request().depths.issued;
+  }
+  const char* review_accept(cm::PrivateData& data, cm::ReadDepths towards_client) override;
+  void on_other(const datapath::Event& event) override;
+  void on_leg_failure(datapath::Side side, control::Ending ending) override;
+  void finish_work() override { await_requests(now() + settings().close_timeout); }
+
+  void end_with_group(const control::Ending& ending) override;
+  [[nodiscard]] bool is_busy() const override;
+
+  void await_requests(os::TimePoint deadline);
+
+  std::optional<os::TimePoint> requests_finished_;
+};
+
+}  // namespace ibrelay::kinds::staged
