@@ -18,7 +18,7 @@ for file in etc/ibrelay/ibrelay.yaml usr/lib/sysusers.d/ibrelay.conf usr/share/m
   expect 0 "^-rw-r--r-- root/root .* \./$file$" dpkg-deb --contents "$package"
 done
 expect 0 '^/etc/ibrelay/ibrelay.yaml$' cat root/DEBIAN/conffiles
-expect 0 '^ExecStart=/usr/bin/ibrelay run --config /etc/ibrelay/ibrelay.yaml$' \
+expect 0 '^ExecStart=/usr/bin/ibrelay run --supervise --config /etc/ibrelay/ibrelay.yaml$' \
   cat root/usr/lib/systemd/system/ibrelay.service
 expect 0 'name: example' root/usr/bin/ibrelay check --config root/etc/ibrelay/ibrelay.yaml
 expect_silence find root -path root/usr/local -o -name '*.hpp' -o -name '*.a'
