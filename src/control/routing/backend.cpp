@@ -50,7 +50,7 @@ bool Backend::configure(const config::Backend& new_settings) {
   path = {};
   health_ = Health::unknown;
   back_off_ = {};
-  retry_at_ = os::at_once;
+  retry_at_ = trial_ends_ = os::at_once;
   last_failure_.clear();
   return true;
 }
@@ -61,7 +61,7 @@ void Backend::note_path(const PortName& port) {
 }
 
 void Backend::note_attempt(os::TimePoint deadline) {
-  if (back_off_ != os::Duration::zero()) retry_at_ = std::max(retry_at_, deadline);
+  if (back_off_ != os::Duration::zero()) trial_ends_ = deadline;
 }
 
 bool Backend::note_failure(std::string why, os::TimePoint now) {
@@ -79,7 +79,7 @@ bool Backend::note_failure(std::string why, os::TimePoint now) {
 }
 
 bool Backend::note_answer() {
-  retry_at_ = os::at_once;
+  retry_at_ = trial_ends_ = os::at_once;
   back_off_ = {};
   return std::exchange(health_, Health::up) == Health::down;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
@@ -32,9 +33,13 @@ class Backend {
   bool configure(const config::Backend& new_settings);
 
   /// Whether the backend is up, or down and due for another try.
-  [[nodiscard]] bool is_worth_trying(os::TimePoint now) const { return now >= retry_at_; }
+  [[nodiscard]] bool is_worth_trying(os::TimePoint now) const {
+    return now >= std::max(retry_at_, trial_ends_);
+  }
   /// Keeps other clients from a backend that is down while one finds out whether it is back.
   void note_attempt(os::TimePoint deadline);
+  /// Lets another client try, when an attempt has ended in any way but an answer.
+  void end_attempt() { trial_ends_ = os::at_once; }
   /// Records a failed connect. Returns whether the backend was not yet known to be down.
   bool note_failure(std::string why, os::TimePoint now);
   /// Records that the backend answered a connect. Returns whether it had been down.
@@ -66,6 +71,7 @@ class Backend {
   /// How long to wait between tries. Zero unless the backend is down.
   os::Duration back_off_{};
   os::TimePoint failed_at_;
+  os::TimePoint trial_ends_ = os::at_once;
   os::TimePoint retry_at_ = os::at_once;
   std::uint64_t failures_ = 0;
   std::string last_failure_;

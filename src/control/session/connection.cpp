@@ -94,9 +94,13 @@ void Connection::on_leg_event(Side side, const cm::Event& event) {
   } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
     on_leg_failure(side, {failure_of(side), failed->failure.text.str()});
   } else if (std::holds_alternative<cm::Rejected>(event)) {
-    // A peer whose QP our first messages broke also rejects; their completions then say more.
-    on_leg_failure(side, {failure_of(side), "it withdrew before the connect was complete",
-                          /*is_guess=*/true});
+    // A peer whose QP our first messages broke also rejects. Their completions say more, but only
+    // if they come before the rejection.
+    std::string detail = "it withdrew before the connect was complete";
+    if (side == Side::server && totals().from.client.received != 0) {
+      detail += "; the server's receive buffer may be smaller than the first messages";
+    }
+    on_leg_failure(side, {failure_of(side), detail, /*is_guess=*/true});
   }
 }
 

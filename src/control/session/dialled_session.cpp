@@ -221,6 +221,7 @@ void DialledSession::backend_answered() {
 }
 
 void DialledSession::abandon_attempt(const std::string& why, os::Duration pause) {
+  backend_->end_attempt();
   last_failure_ = {Reason::backend_unreachable,
                    fmt::format("{}: {}", legs_.server.peer.to_string(), why)};
   if (plan_.empty()) return reject(last_failure_);
@@ -253,6 +254,7 @@ void DialledSession::commit() {
 
 void DialledSession::reject(const Ending& ending, const cm::PrivateData& data) {
   enter(Phase::over);
+  if (backend_) backend_->end_attempt();
   leave_setup();
   ++ticket_.route->rejections[ending.reason];
   services_.journal.rejected(settings().name, legs_.client.peer, ending);
