@@ -16,7 +16,8 @@ struct PortName {
   unsigned number = 0;
 
   [[nodiscard]] std::string to_string() const { return device + ':' + std::to_string(number); }
-  auto operator<=>(const PortName&) const = default;
+  auto operator<=>(const PortName&) const =
+      default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 /// The devices in use, each opened once, and their asynchronous events.

@@ -21,7 +21,9 @@ struct DatagramWorld : World {
     add_route("datagrams");
   }
 
-  kinds::datagrams::Settings& flows() { return route().kind_settings.as<kinds::datagrams::Settings>(); }
+  kinds::datagrams::Settings& flows() {
+    return route().kind_settings.as<kinds::datagrams::Settings>();
+  }
   DatagramSocket& socket_on(const Machine& machine) {
     const OnHost on(machine.host());
     return sockets.emplace_back();

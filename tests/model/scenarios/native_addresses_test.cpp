@@ -62,8 +62,8 @@ TEST_CASE("private data that a request to a GID would change is refused, not cha
   World world(each_seed());
   dial_natively(world);
   world.start();
-  const auto [index, value, crosses] = GENERATE(
-      table<std::size_t, int, bool>({{0, 1, false}, {1, 0x40, false}, {1, 0x6f, false}, {1, 7, true}}));
+  const auto [index, value, crosses] = GENERATE(table<std::size_t, int, bool>(
+      {{0, 1, false}, {1, 0x40, false}, {1, 0x6f, false}, {1, 7, true}}));
   Script script{.manners = {Bytes(2)}};
   script.manners.greeting[index] = static_cast<std::byte>(value);
   CHECK(await_answer(world, world.converse(script)).was_established() == crosses);

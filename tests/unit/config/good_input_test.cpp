@@ -3,8 +3,8 @@
 #include <sstream>
 
 #include "config/key.hpp"
-#include "config/units.hpp"
 #include "config/route_kind.hpp"
+#include "config/units.hpp"
 #include "kinds/bridge/settings.hpp"
 #include "kinds/datagrams/settings.hpp"
 #include "kinds/messages/settings.hpp"
@@ -107,7 +107,8 @@ TEST_CASE("sizes are read as people type them") {
       GENERATE("65536", "'65536'", "\" 65536 \"", "64k", "64K", "64 KiB", "64kib", "64KB", "64Ki",
                "0.0625M", "0x10000", "65_536", "65536 bytes");
   CAPTURE(size);
-  CHECK(kinds::messages::settings_of(accepted(route_with({"max_message_size: " + size})).routes[0]).max_message_size == 65536);
+  CHECK(kinds::messages::settings_of(accepted(route_with({"max_message_size: " + size})).routes[0])
+            .max_message_size == 65536);
 }
 
 TEST_CASE("durations are read as people type them") {
@@ -208,7 +209,8 @@ TEST_CASE("the staging keys reach their fields") {
   const Config config =
       accepted(route_with({"protocol: nvme-of", "staging_size: 8M", "max_io_queues: 2",
                            "max_queue_depth: 32", "max_io_size: 64k"}));
-  CHECK(kinds::staged::settings_of(config.routes.at(0)).limits == protocols::Settings{8U << 20, 2, 32, 65536});
+  CHECK(kinds::staged::settings_of(config.routes.at(0)).limits ==
+        protocols::Settings{8U << 20, 2, 32, 65536});
 }
 
 TEST_CASE("datagram routes have their own keys and their own ports") {
