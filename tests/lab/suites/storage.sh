@@ -71,10 +71,10 @@ long_case_rping() {
 
 # attach [OPTION]...: sets `disk` and `controller`.
 attach() {
-  defer on client nvme_detach $nqn
-  on client nvme_attach $front:4420 $nqn "$@"
-  disk=$(on client nvme_namespace $nqn)
-  controller=$(on client nvme_controller $front:4420 $nqn)
+  defer on client nvme_detach "$nqn"
+  on client nvme_attach $front:4420 "$nqn" "$@"
+  disk=$(on client nvme_namespace "$nqn")
+  controller=$(on client nvme_controller $front:4420 "$nqn")
 }
 
 # expect_setting FILE VALUE: in the controller's folder on the host.
@@ -131,7 +131,9 @@ case_nvme_reset_after_the_depth_is_lowered() {
   on client nvme reset "/dev/${controller##*/}"
   on client await is_live "$controller"
   expect_setting sqsize 15
-  start fio on client verify_with_fio "$disk" 4 --bssplit=4k/80:16k/20 --iodepth=128
+  # Well beyond the new depth, but within the host's own send queue. A host that overruns that keeps
+  # resetting on Soft-RoCE, with no relay too.
+  start fio on client verify_with_fio "$disk" 4 --bssplit=4k/80:16k/20 --iodepth=40
   finish fio
   expect_equal "$(count_log relay 'connection closed')" 3 "the number of closes"
   expect_no_fault
