@@ -13,13 +13,30 @@ class DeviceList {
     return {list_.get(), list_ ? static_cast<std::size_t>(count_) : 0};
   }
 
+  [[nodiscard]] std::vector<std::string> names() const {
+    std::vector<std::string> names;
+    for (ibv_device* device : devices()) names.emplace_back(ibv_get_device_name(device));
+    return names;
+  }
+
  private:
   int count_ = 0;
   std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> list_;
 };
 
+/// Linux lists devices by position, one call each, and so skips one if an earlier one is removed
+/// meanwhile. A list is therefore trusted only when the one before it was the same.
+DeviceList settled_device_list() {
+  std::vector<std::string> earlier = DeviceList().names();
+  while (true) {
+    DeviceList list;
+    if (list.names() == earlier) return list;
+    earlier = list.names();
+  }
+}
+
 ibv_context* open_by_name(std::string_view name) {
-  const DeviceList list;
+  const DeviceList list = settled_device_list();
   for (ibv_device* device : list.devices()) {
     if (name != ibv_get_device_name(device)) continue;
     if (ibv_context* context = ibv_open_device(device)) return context;
@@ -30,12 +47,7 @@ ibv_context* open_by_name(std::string_view name) {
 
 }  // namespace
 
-std::vector<std::string> device_names() {
-  const DeviceList list;
-  std::vector<std::string> names;
-  for (ibv_device* device : list.devices()) names.emplace_back(ibv_get_device_name(device));
-  return names;
-}
+std::vector<std::string> device_names() { return settled_device_list().names(); }
 
 Context::Context(std::string_view device_name)
     : Handle(open_by_name(device_name), "ibv_open_device") {}

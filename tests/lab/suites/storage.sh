@@ -131,9 +131,9 @@ case_nvme_reset_after_the_depth_is_lowered() {
   on client nvme reset "/dev/${controller##*/}"
   on client await is_live "$controller"
   expect_setting sqsize 15
-  # Well beyond the new depth, but within the host's own send queue. A host that overruns that keeps
-  # resetting on Soft-RoCE, with no relay too.
-  start fio on client verify_with_fio "$disk" 4 --bssplit=4k/80:16k/20 --iodepth=40
+  # The host's send queue now holds 49 requests, and a command takes up to two. A host that overruns
+  # it keeps resetting on Soft-RoCE, with no relay too.
+  start fio on client verify_with_fio "$disk" 4 --bssplit=4k/80:16k/20 --iodepth=24
   finish fio
   expect_equal "$(count_log relay 'connection closed')" 3 "the number of closes"
   expect_no_fault

@@ -98,6 +98,8 @@ struct Host {
   std::function<void()> before_cm_event;
   /// Stands in for the kernel's netlink message when one of the host's addresses is removed.
   std::function<void(const Gid& address)> on_address_removed;
+  /// The next device list lacks this device, as Linux's does if another is removed meanwhile.
+  const Device* skipped_by_next_list = nullptr;
   /// How many of the next connect requests to this host are rejected as stale (reason 10).
   int stale_rejections = 0;
   /// How long rdma_resolve_route blocks its caller, as it does while ibacm asks the fabric.

@@ -80,11 +80,12 @@ extern "C" {
 
 ibv_device** ibv_get_device_list(int* num_devices) {
   const Call call("ibv_get_device_list");
-  const Host& host = current_host();
+  Host& host = current_host();
+  const Device* const skipped = std::exchange(host.skipped_by_next_list, nullptr);
   auto** list = new ibv_device* [host.devices.size() + 1] {};
   int count = 0;
   for (Device* device : host.devices) {
-    if (device->present) list[count++] = device;
+    if (device->present && device != skipped) list[count++] = device;
   }
   if (num_devices != nullptr) *num_devices = count;
   return list;

@@ -94,6 +94,18 @@ TEST_CASE("a device that returns and at once goes again, unannounced, is let go 
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a device that one listing skips is not taken for removed") {
+  World world(each_seed());
+  world.start();
+  Conversation& conversation = await_answer(world, world.converse(ticking(10s), {}));
+  Device& device = *world.back.device;
+  device.host->skipped_by_next_list = &device;
+  REQUIRE(world.run_until([&] { return device.host->skipped_by_next_list == nullptr; }, 5s));
+  await_whole(world, conversation);
+  CHECK(world.logged("device removed").empty());
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("losing the last device stops the relay with a reason") {
   World world(each_seed(), {.cabling = Layout::Cabling::two_ports});
   world.start();
