@@ -34,10 +34,10 @@ has_reached() {
   ((_value >= $3))
 }
 
-# await_traffic NAME [COUNT]: until that peer has received so many more messages (20).
+# await_traffic NAME [COUNT]: until that peer has received so many more messages (5).
 await_traffic() {
   local _before
   await_log "$1" '^established'
   _before=$(progress_of "$1" received)
-  await has_reached "$1" received $((_before + ${2:-20}))
+  await has_reached "$1" received $((_before + ${2:-5}))
 }

@@ -5,7 +5,7 @@
 front=192.0.2.1 back=198.51.100.1
 http=127.0.0.1:9471
 small=(--max-message-size 4k --window 16)
-stream=(--until-signal --pace 50)
+stream=(--until-signal --pace 250)
 
 # status_is FILTER [OPTION]...: whether that jq filter holds of the status.
 status_is() { ibrelay status --json "${@:2}" | tee status.json | jq -e "$1" >/dev/null; }

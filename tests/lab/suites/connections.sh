@@ -64,8 +64,8 @@ END
   start_relay --config relay.yaml
   start_server b 198.51.100.1:7472 --connections 3
   start_server a 192.0.2.1:7474 --connections 2
-  start_client to_b 192.0.2.1:7471 --connections 3 --until-signal --pace 50
-  start_client to_a 198.51.100.1:7473 --connections 2 --until-signal --pace 50
+  start_client to_b 192.0.2.1:7471 --connections 3 --until-signal --pace 250
+  start_client to_a 198.51.100.1:7473 --connections 2 --until-signal --pace 250
   await_log to_b '^all-established'
   await_log to_a '^all-established'
   await_traffic to_b
@@ -125,7 +125,7 @@ END
   start_relay --config relay.yaml
   start_server failing $back --drop
   start_server steady 198.51.100.1:7474 --connections 1
-  start_client bystander 192.0.2.1:7473 --until-signal --pace 50
+  start_client bystander 192.0.2.1:7473 --until-signal --pace 250
   await_traffic bystander 2
   local before clients
   before=$(relay_holdings) clients=$(short_or_long 320 3200)

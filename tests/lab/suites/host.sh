@@ -16,7 +16,7 @@ case_memlock_for_two_connections_rejects_the_third() {
     ibrelay run --listen $front --to $back --window 16
   await_ready relay
   start_server server $back
-  start_client two $front --connections 2 --until-signal --pace 50
+  start_client two $front --connections 2 --until-signal --pace 250
   await_log two '^all-established'
   expect_status 3 lab_peer connect $front
   await_log relay 'connection rejected.*memlock'
@@ -49,7 +49,7 @@ case_workers_are_pinned() {
 case_connections_spread_over_a_ports_workers() {
   start_route --workers '{device: rxe_a, cpus: [0, 1]}'
   start_server server $back --connections 4
-  start_client client $front --connections 4 --until-signal --pace 50
+  start_client client $front --connections 4 --until-signal --pace 250
   await_log client '^all-established'
   await_traffic client
   expect_equal "$(ibrelay status --json |
@@ -154,7 +154,7 @@ routes:
 END
   start_server server 192.0.2.1:7474
   start_disturbed --supervise --config relay.yaml
-  start_client bystander 192.0.2.1:7473 --until-signal --pace 50
+  start_client bystander 192.0.2.1:7473 --until-signal --pace 250
   await_traffic bystander 2
   touch stop-after-address-lookup
   start_client doomed $front

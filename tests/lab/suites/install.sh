@@ -124,7 +124,7 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   expect_equal "$(in_systemd stat -c %U "/proc/$before")" ibrelay "the service's user"
 
   start_server server on peers 198.51.100.2:7471 --connections 1
-  start_client client on peers 192.0.2.1:7471 --until-signal --pace 20
+  start_client client on peers 192.0.2.1:7471 --until-signal --pace 250
   await_traffic client
   echo '# mine' >>/etc/ibrelay/ibrelay.yaml
   in_systemd systemctl reload ibrelay
@@ -197,7 +197,7 @@ case_a_floating_address_follows_the_ready_relay() {
   await on relay2 ibrelay ready
   await on relay2 lacks_floating_address
 
-  start_client first on peers 192.0.2.10:7471 --until-signal --pace 20
+  start_client first on peers 192.0.2.10:7471 --until-signal --pace 250
   await_traffic first
   crash relay
   finish first 3

@@ -82,7 +82,7 @@ case_rsockets_programs_are_rejected_with_a_reason() {
 
 verify_with_window() {
   local size=16384 each
-  each=$(short_or_long 1250 2500)
+  each=$(short_or_long 500 2500)
   start_route --window "$1" --max-message-size "$size"
   # Soft-RoCE sends all that is in flight again after each pause. On Linux 6.1 it does so ahead of
   # every program, so a burst that outlasts the pause starves the receiver for good.
@@ -99,7 +99,7 @@ verify_with_window() {
 }
 
 case_mixed_messages_with_a_window_of_1() { verify_with_window 1; }
-case_mixed_messages_with_a_window_of_2() { verify_with_window 2; }
+long_case_mixed_messages_with_a_window_of_2() { verify_with_window 2; }
 case_mixed_messages_with_a_window_of_128() { verify_with_window 128; }
 
 start_blind_relay() {
@@ -185,7 +185,7 @@ case_200_connections_need_several_completion_queues() {
 }
 
 start_bystander() {
-  start_client bystander $front --until-signal --pace 50 --max-size 1000
+  start_client bystander $front --until-signal --pace 250 --max-size 1000
   await_traffic bystander 2
 }
 

@@ -226,7 +226,7 @@ case_crashed_host_is_found_and_live_idle_peers_stay() {
   start_server server on server $back
   start_client live $front --wait --replies 0
   start_client idle on client $front --messages 0 --hold
-  start_client sending on client $front --until-signal --pace 50
+  start_client sending on client $front --until-signal --pace 250
   await_log live '^established'
   await_log idle '^established'
   await_traffic sending
@@ -278,8 +278,8 @@ routes:
 END
   start_relay --config relay.yaml
   start_server server on server $back
-  start_client doomed on client $front --connections 2 --until-signal --pace 20
-  start_client bystander on server 198.51.100.1:7475 --until-signal --pace 50
+  start_client doomed on client $front --connections 2 --until-signal --pace 250
+  start_client bystander on server 198.51.100.1:7475 --until-signal --pace 250
   await_traffic doomed
   await_traffic bystander 2
   start delete rdma link delete rxe_a

@@ -218,7 +218,7 @@ case_nvme_stop_finishes_a_slow_write() {
   expect_log relay 'connection closed.*reason=stopped' 3
 }
 
-case_nvme_in_smallest_staging() {
+long_case_nvme_in_smallest_staging() {
   relay_for nvme-of --staging-size 16KiB --max-io-size 8KiB
   attach
   check_nvme_data "$(short_or_long 1 8)"
@@ -444,7 +444,7 @@ case_nfs_42_and_a_restart() {
   check_nfs_restart
 }
 
-case_nfs_41_in_smallest_staging() { check_nfs 4.1 --staging-size 2112KiB; }
+long_case_nfs_41_in_smallest_staging() { check_nfs 4.1 --staging-size 2112KiB; }
 
 # export_slow_disk FOLDER: with one file in it.
 export_slow_disk() {

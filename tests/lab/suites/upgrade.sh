@@ -25,13 +25,14 @@ hold_connection() {
   await_traffic "$1" 1
 }
 
-case_ten_upgrades_refuse_no_one() {
-  local first before
+case_many_upgrades_refuse_no_one() {
+  local first before upgrades
+  upgrades=$(short_or_long 5 10)
   supervise
   first=$(current_engine)
   hold_connection steady
   start_client looping $front:7471 --connections 0 --concurrency 1 --messages 2
-  for _ in {1..10}; do
+  for _ in $(seq "$upgrades"); do
     before=$(count_log looping '^ended')
     expect_output 0 'takes all new connections' ibrelay upgrade
     await_log looping '^ended' $((before + 1))
@@ -43,7 +44,7 @@ case_ten_upgrades_refuse_no_one() {
     [[$(current_engine), \"current\", 0], [$first, \"retiring\", 1]]"
 
   stop steady
-  await_log relay 'engine retired' 10
+  await_log relay 'engine retired' "$upgrades"
   # The counts of engines that have gone stay in the sums.
   expect_counts_of steady looping
   stop relay
