@@ -21,3 +21,11 @@ impair() { tc qdisc replace dev "$1" root netem limit 100000 "${@:2}"; }
 cut_link() { impair "$1" loss 100%; }
 
 mend_link() { tc qdisc replace dev "$1" root pfifo; }
+
+# renew_device a|b: brings a port back up. Soft-RoCE may never connect again through an interface
+# that has been down, so the device is made anew.
+renew_device() {
+  ip link set "port_$1" up
+  rdma link delete "rxe_$1"
+  rdma link add "rxe_$1" type rxe netdev "port_$1"
+}

@@ -193,7 +193,7 @@ case_a_floating_address_follows_the_ready_relay() {
   on relay2 ip link set port_b down
   await holds_floating_address
   expect_status 1 on relay2 ibrelay ready
-  on relay2 ip link set port_b up
+  on relay2 renew_device b
   await on relay2 ibrelay ready
   await on relay2 lacks_floating_address
 

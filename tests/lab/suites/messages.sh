@@ -169,7 +169,8 @@ case_server_that_disconnects_at_once_loses_nothing() {
 }
 
 case_200_connections_need_several_completion_queues() {
-  start_route --window 256 --max-message-size 1KiB --connect-timeout 50s
+  # A busy guest drops some of 200 disconnect requests, and a probe could fail before the resend.
+  start_route --window 256 --max-message-size 1KiB --connect-timeout 50s --keepalive off
   start_server server $back --connections 200 --wait
   start_client client $front --connections 200 --max-size 1024 --wait \
     --messages "$(short_or_long 40 300)"

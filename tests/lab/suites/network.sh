@@ -299,13 +299,6 @@ readiness_is() {
     $(ibrelay status --json | jq .ready) == "$2" ]]
 }
 
-# Soft-RoCE may never connect again through an interface that has been down.
-renew_device() {
-  ip link set "port_$1" up
-  rdma link delete "rxe_$1"
-  rdma link add "rxe_$1" type rxe netdev "port_$1"
-}
-
 case_readiness_follows_the_server_side_port_with_no_client() {
   printf '%s\n' 'http: 127.0.0.1:9471' "routes: [{listen: '$front', to: '$back'}]" >relay.yaml
   start_relay --config relay.yaml

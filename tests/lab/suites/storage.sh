@@ -131,10 +131,12 @@ case_nvme_reset_after_the_depth_is_lowered() {
   on client nvme reset "/dev/${controller##*/}"
   on client await is_live "$controller"
   expect_setting sqsize 15
-  # The host's send queue now holds 49 requests, and a command takes up to two. A host that overruns
-  # it keeps resetting on Soft-RoCE, with no relay too.
-  start fio on client verify_with_fio "$disk" 4 --bssplit=4k/80:16k/20 --iodepth=24
-  finish fio
+  # The host has shrunk its send queue and its pool of memory registrations, and resets if it runs
+  # out, with no relay too. A 4 KiB write travels in its command, and so needs no registration.
+  start writes on client verify_with_fio "$disk" 4 --bssplit=4k/100 --iodepth=24 --do_verify=0
+  finish writes
+  start reads on client verify_with_fio "$disk" 4 --bssplit=4k/100 --iodepth=4 --verify_only
+  finish reads
   expect_equal "$(count_log relay 'connection closed')" 3 "the number of closes"
   expect_no_fault
 }

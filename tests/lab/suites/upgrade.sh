@@ -223,7 +223,9 @@ case_a_deadline_closes_every_old_engine_in_turn() {
   supervise
   for name in a b c; do
     engines+=("$(current_engine)")
-    hold_connection $name
+    # Idle, because a busy connection's close waits for a pause in its traffic.
+    start_client $name $front:7471 --messages 1 --hold
+    await_log $name '^established'
     [[ $name == c ]] || ibrelay upgrade
   done
   began=$SECONDS
@@ -232,7 +234,6 @@ case_a_deadline_closes_every_old_engine_in_turn() {
   ((SECONDS - began >= 6)) || fail "the closes were not spread over the deadline"
   await_log relay 'engine retired' 3
   expect_equal "$(sed -n 's/.*engine retired pid=//p' relay.log | xargs)" "${engines[*]}"
-  grep 'connection closed' relay.log | cut -d ' ' -f 1
 }
 
 case_counters_never_fall() {
