@@ -25,6 +25,12 @@ hold_connection() {
   await_traffic "$1" 1
 }
 
+# For the relay to close: it would wait for a pause in a stream, and could meet its next message.
+hold_idle_connection() {
+  start_client "$1" $front:7471 --messages 0 --hold
+  await_log "$1" '^established'
+}
+
 case_many_upgrades_refuse_no_one() {
   local first before upgrades
   upgrades=$(short_or_long 5 10)
@@ -117,14 +123,14 @@ case_old_engines_step_aside_and_are_bounded() {
   (($(sleeps_of "$first") > 0)) || fail "the old engine still spins"
 
   for name in b c d; do
-    hold_connection $name
+    hold_idle_connection $name
     ibrelay upgrade
   done
   expect_output 1 '4 old engines still have connections' ibrelay upgrade
   ibrelay close "$(ibrelay status --json | jq ".connections[] | select(.engine == $first).id")"
   await_log relay "engine retired pid=$first"
 
-  hold_connection e
+  hold_idle_connection e
   ibrelay upgrade --deadline 1s
   finish e any
   await_log relay 'connection closed id=.*reason=stopped'
@@ -223,9 +229,7 @@ case_a_deadline_closes_every_old_engine_in_turn() {
   supervise
   for name in a b c; do
     engines+=("$(current_engine)")
-    # Idle, because a busy connection's close waits for a pause in its traffic.
-    start_client $name $front:7471 --messages 1 --hold
-    await_log $name '^established'
+    hold_idle_connection $name
     [[ $name == c ]] || ibrelay upgrade
   done
   began=$SECONDS
