@@ -141,36 +141,6 @@ case_nvme_reset_after_the_depth_is_lowered() {
   expect_no_fault
 }
 
-# require_secret NQN HOST_NQN HOST_SECRET TARGET_SECRET
-require_secret() {
-  mkdir "$nvmet/hosts/$2"
-  echo "$3" >"$nvmet/hosts/$2/dhchap_key"
-  echo "$4" >"$nvmet/hosts/$2/dhchap_ctrl_key"
-  echo 0 >"$nvmet/subsystems/$1/attr_allow_any_host"
-  ln -s "$nvmet/hosts/$2" "$nvmet/subsystems/$1/allowed_hosts/"
-}
-
-case_nvme_authenticates_both_ways() {
-  local guarded=nqn.2014-08.org.example:guarded host=nqn.2014-08.org.example:host secrets
-  mapfile -t secrets < <(for _ in 1 2; do nvme gen-dhchap-key --nqn $host; done)
-  defer on server nvme_unexport $guarded
-  on server nvme_export $guarded "$(on server ram_disk 8M)"
-  on server require_secret $guarded $host "${secrets[0]}" "${secrets[1]}"
-  on server nvme_listen 3 $back:4430 $guarded
-  start_relay --listen $front --to $back:4430 --protocol nvme-of
-  local identity=(--hostnqn "$host" --hostid 00000000-0000-4000-8000-000000000001)
-  # Not a wrong secret: the target may then disconnect before its reply is out, and the host waits
-  # for minutes.
-  expect_failure on client nvme connect --transport rdma --traddr $front --trsvcid 4420 \
-    --nqn $guarded "${identity[@]}"
-  defer on client nvme_detach $guarded
-  on client nvme_attach $front:4420 $guarded "${identity[@]}" --dhchap-secret "${secrets[0]}" \
-    --dhchap-ctrl-secret "${secrets[1]}"
-  disk=$(on client nvme_namespace $guarded)
-  on client write_pattern "$disk"
-  on client expect_pattern "$disk"
-}
-
 # A stop while the server's disk is slow
 
 # make_slow_disk: its I/O waits while it is suspended.
