@@ -41,7 +41,7 @@ class TreeBuilder final : public YAML::EventHandler {
         "check the indentation (spaces, not tabs), the plain space after each colon, and quotes";
     if (error.mark.line == last_bracket_line_) {
       remedy = "check the brackets, and put an IPv6 address in quotes: \"[2001:db8::1]:7471\"";
-    } else if (error.msg == YAML::ErrorMsg::UNKNOWN_ANCHOR) {
+    } else if (error.msg.starts_with(YAML::ErrorMsg::UNKNOWN_ANCHOR)) {
       remedy = "define it further up, or quote a value that starts with *";
     }
     refuse(origin_at(error.mark), fmt::format("not valid YAML ({}); {}", cause, remedy));

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "config/config.hpp"
 #include "control/ports/devices.hpp"
 #include "control/status/status.hpp"
 #include "datapath/worker_handle.hpp"

@@ -2,6 +2,8 @@
 
 #include <arpa/inet.h>
 
+#include <utility>
+
 #include "fabric/call.hpp"
 #include "fabric/transport.hpp"
 

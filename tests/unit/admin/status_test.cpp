@@ -2,6 +2,7 @@
 #include <future>
 #include <set>
 #include <sstream>
+#include <thread>
 
 #include "admin/endpoints.hpp"
 #include "admin/merge.hpp"

@@ -257,7 +257,6 @@ TEST_CASE("an interface that this machine lacks is a problem only when names are
 TEST_CASE("bad YAML is explained") {
   for (const auto& [yaml, part] : Cases{
            {"", "the file is empty"},
-           {"# saved with CR alone\rroutes: []\r", "LF or CRLF"},
            {"routes: []", "at least one route"},
            {"- listen: a:1", "not a list"},
            {"routes:\n  - listen: [2001:db8::1]:7471\n", "put an IPv6 address in quotes"},
@@ -270,6 +269,12 @@ TEST_CASE("bad YAML is explained") {
        }) {
     check_one_problem(yaml, "relay.yaml:", part);
   }
+}
+
+TEST_CASE("lines that end in CR alone are read, or named as the cause") {
+  // yaml-cpp reads them from version 0.8 on.
+  CHECK_THAT(refusal("# a comment\rroutes: [{listen: '192.0.2.1:1', to: '198.51.100.2:1'}]\r"),
+             Catch::Matchers::Equals("accepted") || ContainsSubstring("LF or CRLF"));
 }
 
 TEST_CASE("size, depth and expansion are bounded") {
@@ -299,7 +304,7 @@ TEST_CASE("the list of problems is bounded") {
   for (int key = 0; key < 500; ++key) yaml += "key" + std::to_string(key) + ": 1\n";
   const std::string message = refusal(yaml);
   CHECK(std::ranges::count(message, '\n') == 100);
-  CHECK_THAT(message, Catch::EndsWith("more problems than these 100"));
+  CHECK_THAT(message, Catch::Matchers::EndsWith("more problems than these 100"));
 }
 
 TEST_CASE("a file that cannot be read is named with the cause") {
