@@ -19,9 +19,11 @@ start_client() {
 # total_of NAME KEY: prints a total of a peer that has ended.
 total_of() { log_value "$1" '^done' "$2"; }
 
-# progress_of NAME KEY: prints a total of a running peer, which must have printed something.
+# progress_of NAME KEY: prints a total of a running peer.
 progress_of() {
   local _reports
+  # Until it has printed something, the signal might kill it.
+  await_log "$1" .
   _reports=$(count_log "$1" '^progress')
   signal "$1" USR1
   await_log "$1" '^progress' $((_reports + 1))
