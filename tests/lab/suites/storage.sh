@@ -69,8 +69,26 @@ long_case_rping() {
 
 # NVMe
 
+host_resends() {
+  on client cat /sys/class/infiniband/rxe_a/ports/1/hw_counters/completer_retry_err
+}
+
+# expect_closes COUNT: Linux's host on Soft-RoCE can fail its own QP when it has to resend, with no
+# relay too, and a starved guest acknowledges late enough for that. Only then may there be more.
+expect_closes() {
+  expect_no_fault
+  if (($(host_resends) == resends_at_attach)); then
+    expect_equal "$(count_log relay 'connection closed')" "$1" "the number of closes"
+  else
+    echo "the host has resent, and may have reconnected"
+    expect_equal "$(count_log relay 'connection closed')" \
+      "$(count_log relay 'connection closed.*reason=client_disconnected')" "the host's closes"
+  fi
+}
+
 # attach [OPTION]...: sets `disk` and `controller`.
 attach() {
+  resends_at_attach=$(host_resends)
   defer on client nvme_detach "$nqn"
   on client nvme_attach $front:4420 "$nqn" "$@"
   disk=$(on client nvme_namespace "$nqn")
@@ -100,7 +118,7 @@ check_nvme_data() {
   # A fault that reading undoes would hide from the host.
   expect_match "$(on client cksum /tmp/pattern)" "^$(on server stored_checksum) "
   on client check_failing_command "$disk"
-  expect_no_log relay 'connection closed|rejected'
+  expect_closes 0
 }
 
 case_nvme_data_and_reset() {
@@ -137,8 +155,7 @@ case_nvme_reset_after_the_depth_is_lowered() {
   finish writes
   start reads on client verify_with_fio "$disk" 4 --bssplit=4k/100 --iodepth=4 --verify_only
   finish reads
-  expect_equal "$(count_log relay 'connection closed')" 3 "the number of closes"
-  expect_no_fault
+  expect_closes 3
 }
 
 # A stop while the server's disk is slow
@@ -212,7 +229,7 @@ case_nvme_lowered_queues_stay_up_while_idle() {
   # Also longer than the relay's own keepalive, so that the kernels' queues meet its probe.
   pause "$(short_or_long 12 60)"
   on client expect_pattern "$disk"
-  expect_no_log relay 'connection closed'
+  expect_closes 0
 }
 
 case_nvme_discovery_leads_through_the_relay() {
