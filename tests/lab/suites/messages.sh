@@ -190,12 +190,24 @@ start_bystander() {
   await_traffic bystander 2
 }
 
+# send_when_established [OPTION]...: a first message can overtake the end of the connect. If it
+# breaks the connection then, the server sees a rejection and not a close.
+send_when_established() {
+  local before
+  before=$(count_log server '^established')
+  start_client client $front --wait "$@"
+  await_log client '^established'
+  await_log server '^established' $((before + 1))
+  signal client USR2
+}
+
 case_oversized_message_closes_only_its_connection() {
   start_route --max-message-size 5000
   start_server server $back
   start_bystander
   lab_peer connect $front --size 0 --size 5000
-  expect_status 3 lab_peer connect $front --size 5001 --replies 0
+  send_when_established --size 5001 --replies 0
+  finish client 3
   await_log relay "$abnormal_close.*max_message_size"
   await_log server '^ended stream=broken sent=0 received=0 '
   await_traffic bystander 2
@@ -207,7 +219,8 @@ case_receiver_with_small_buffers_is_named() {
   start_route
   start_server server $back --buffer-size 1000
   start_bystander
-  expect_status 3 lab_peer connect $front --size 1000 --size 1001 --messages 1000 --replies 0
+  send_when_established --size 1000 --size 1001 --messages 1000 --replies 0
+  finish client 3
   await_log relay "$abnormal_close.*the server's receive buffer"
   await_log server '^ended stream=broken sent=0 received=1 '
   await_traffic bystander 2

@@ -229,6 +229,7 @@ case_crashed_host_is_found_and_live_idle_peers_stay() {
   start_client sending on client $front --until-signal --pace 250
   await_log live '^established'
   await_log idle '^established'
+  await_log server '^established' 3
   await_traffic sending
   silence client port_a
   # The interval, then seven tries of about a second; the rest allows for a busy machine.
