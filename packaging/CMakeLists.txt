@@ -10,6 +10,7 @@ add_custom_target(ibrelay_manuals ALL DEPENDS ibrelay.1 ibrelay.bash)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME relay)
 install(TARGETS ibrelay)
+install(TARGETS ibrelay_preload LIBRARY DESTINATION lib/ibrelay)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ibrelay.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ibrelay.bash RENAME ibrelay
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

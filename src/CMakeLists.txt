@@ -9,6 +9,7 @@ function(ibrelay_part name)
   target_link_libraries(ibrelay_${name} PUBLIC fmt::fmt ${ARGN})
 endfunction()
 
-foreach(part IN ITEMS os log protocols config datapath cm control kinds load doctor admin supervisor cli)
+foreach(part IN ITEMS os log protocols wire config datapath cm host preload control kinds load doctor
+                       admin supervisor cli)
   add_subdirectory(${part})
 endforeach()

@@ -135,7 +135,7 @@ class NvmeLoad final : public Load {
   [[nodiscard]] bool adds_up() const override {
     const std::uint64_t issued = null_device::received_on(circuit_.qp(Side::client).get()).requests;
     return issued == finished() && issued == host_.transfers() && issued == target_.rewritten() &&
-           circuit_.staging()->bytes_in_use.get() == 0;
+           circuit_.staging(Side::client)->bytes_in_use.get() == 0;
   }
 
  private:

@@ -10,4 +10,5 @@ target_compile_definitions(ibrelay_cli PUBLIC IBRELAY_VERSION="${PROJECT_VERSION
 add_executable(ibrelay main.cpp)
 target_link_libraries(ibrelay PRIVATE CLI11::CLI11 ibrelay_cli)
 set_target_properties(ibrelay PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(ibrelay ibrelay_preload)
 ibrelay_optimise_at_link_time(ibrelay)

@@ -39,6 +39,8 @@ struct Option {
   std::string group;
   /// The words that the option takes, for the shell to offer.
   std::vector<std::string> choices;
+  /// A positional argument that takes all the words after `--`, as they are.
+  bool follows_dashes = false;
 };
 
 /// What was given on the command line, by Option::name. Bad values throw UsageError.

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/command.hpp"
+#include "cli/host_settings.hpp"
 #include "cli/settings.hpp"
 #include "config/load.hpp"
 #include "doctor/checks.hpp"
@@ -9,8 +10,12 @@ namespace ibrelay::cli {
 namespace {
 
 int run_doctor(const Arguments& arguments) {
+  // Beside --relay, --key-file is the host's and not a route's.
+  const bool is_host = arguments.has("--relay");
+  const bool has_routes = is_host ? arguments.has("--config") : has_settings(arguments);
   const config::Config config =
-      has_settings(arguments) ? config::load(read_source(arguments)) : config::Config();
+      has_routes ? config::load(read_source(arguments)) : config::Config();
+  const host::Settings tunnel = is_host ? read_host_settings(arguments) : host::Settings();
 
   const auto machine = doctor::Machine::probe();
   doctor::Report report;
@@ -18,6 +23,7 @@ int run_doctor(const Arguments& arguments) {
   doctor::check_ports(machine, report);
   doctor::check_memory(machine, report);
   doctor::check_routes(config, report);
+  if (is_host) doctor::check_relays(tunnel, report);
   fmt::print("{}", report.to_string());
   return report.count(doctor::Verdict::problem) == 0 ? exit_success : exit_failure;
 }
@@ -27,10 +33,12 @@ int run_doctor(const Arguments& arguments) {
 Command doctor_command() {
   std::vector<Option> options = settings_options();
   options.front().help = "Also try this file's listen addresses and backends";
+  options.push_back(relay_option("Also ask whether this tunnel relay would serve this host"));
   return {.name = "doctor",
           .summary = "Examine this machine's RDMA set-up, and say how to fix what is wrong",
           .examples = {"ibrelay doctor", "ibrelay doctor --config relay.yaml",
-                       "ibrelay doctor --listen 192.0.2.1:7471 --to 198.51.100.2:7471"},
+                       "ibrelay doctor --listen 192.0.2.1:7471 --to 198.51.100.2:7471",
+                       "ibrelay doctor --relay 192.0.2.1"},
           .options = options,
           .run = run_doctor};
 }

@@ -66,13 +66,15 @@ void declare_command(CLI::App& app, const Command& command) {
       guess ? fmt::format("did you mean {}?", *guess) : fmt::format("see {} --help", path)));
 }
 
-int dispatch(const CLI::App& app, const Command& command, const std::string& path) {
+int dispatch(const CLI::App& app, const Command& command, const std::string& path,
+             std::span<char*> after_dashes) {
   if (const auto extras = app.remaining(); !extras.empty()) {
     reject_argument(extras.front(), command, path);
   }
   for (const Command& subcommand : command.subcommands) {
     const CLI::App& chosen = *app.get_subcommand(subcommand.name);
-    if (chosen.parsed()) return dispatch(chosen, subcommand, path + ' ' + subcommand.name);
+    if (chosen.parsed())
+      return dispatch(chosen, subcommand, path + ' ' + subcommand.name, after_dashes);
   }
   if (!command.run) {
     fmt::print(stderr, "{}", app.help(path.substr(0, path.rfind(' ') + 1)));
@@ -83,6 +85,13 @@ int dispatch(const CLI::App& app, const Command& command, const std::string& pat
     const CLI::Option& given = *app.get_option(option.name);
     if (given.count() > 0) arguments.set(option.name, given.results());
   }
+  if (!after_dashes.empty()) {
+    const auto taker = std::ranges::find_if(command.options, &Option::follows_dashes);
+    if (taker == command.options.end() || arguments.has(taker->name)) {
+      reject_argument("--", command, path);
+    }
+    arguments.set(taker->name, {after_dashes.begin(), after_dashes.end()});
+  }
   return command.run(arguments);
 }
 
@@ -92,14 +101,16 @@ int parse_and_run(int argc, char** argv) {
   app.get_formatter()->column_width(34);
   app.set_version_flag("--version", "ibrelay " IBRELAY_VERSION, "Print the version");
   declare_command(app, program);
+  // The parser would find lists and subcommands in another program's arguments.
+  char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(dashes - argv), argv);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     throw UsageError(fmt::format("{}; see --help", error.what()));
   }
-  return dispatch(app, program, program.name);
+  return dispatch(app, program, program.name, {std::min(dashes + 1, argv + argc), argv + argc});
 }
 
 int fail(int status, const char* prefix, const std::exception& error) noexcept {

@@ -85,6 +85,8 @@ struct Route {
   KindSettings kind_settings;
 
   Endpoint listen;
+  /// For a kind that has clients on both fabrics, and so no backends.
+  std::optional<Endpoint> second_listen;
   std::vector<Backend> backends;
   Balance balance = Balance::round_robin;
   std::uint32_t window = 64;
@@ -115,6 +117,9 @@ struct Route {
   std::uint64_t capture_size = std::uint64_t{64} << 20;
 
   [[nodiscard]] std::string_view protocol_name() const { return protocol; }
+  [[nodiscard]] std::vector<Endpoint> listen_endpoints() const {
+    return second_listen ? std::vector{listen, *second_listen} : std::vector{listen};
+  }
   bool operator==(const Route&) const = default;
 };
 

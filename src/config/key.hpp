@@ -88,9 +88,10 @@ void read_map(const Node& node, const Keys<Target>& keys, Target& target, Proble
   check_key_names(node, names_of(keys), problems);
   for (const Key<Target>& key : keys) {
     const Node* value = node.find(key.info.name);
+    const auto objection = [&] { return key.objection ? key.objection(target) : ""; };
     if (value == nullptr) {
-      if (key.info.required) report_missing(node, key.info, problems);
-    } else if (const auto why = key.objection ? key.objection(target) : ""; !why.empty()) {
+      if (key.info.required && objection().empty()) report_missing(node, key.info, problems);
+    } else if (const std::string why = objection(); !why.empty()) {
       problems.add(value->origin, why);
     } else {
       problems.attempt(value->origin, [&] { key.read(*value, target, problems); });

@@ -107,6 +107,7 @@ void resolve_local_names(Config& config) {
   if (config.http) look_up_name(*config.http, AF_INET, problems);
   for (Route& route : config.routes) {
     look_up_name(route.listen, AF_UNSPEC, problems);
+    if (route.second_listen) look_up_name(*route.second_listen, AF_UNSPEC, problems);
     for (Endpoint* name : route.kind->local_names(route)) {
       look_up_name(*name, family_of(route.listen), problems);
     }

@@ -28,6 +28,10 @@ std::uint16_t default_port_of(const Route& route) {
   return route.kind != nullptr ? route.kind->default_port(route) : 1;
 }
 
+std::string objection_to_address(const Route& route) {
+  return std::string(route.kind != nullptr ? route.kind->objection_to_address_keys() : "");
+}
+
 Key<Route> listen_key() {
   return {{"listen", "The address that clients dial; 0.0.0.0 is every RDMA port", "ADDRESS:PORT",
            std::string(endpoint_form), true},
@@ -35,7 +39,8 @@ Key<Route> listen_key() {
             route.listen = read_endpoint(node, default_port_of(route));
             settle_kind(route);
           },
-          [](const Route& route) { return Node::scalar(route.listen.to_string()); }};
+          [](const Route& route) { return Node::scalar(route.listen.to_string()); },
+          objection_to_address};
 }
 
 void read_backend(const Node& node, Route& route, Problems& problems) {
@@ -82,7 +87,8 @@ Key<Route> source_key() {
               if (!backend.source) backend.source = source;
             }
           },
-          [](const Route& /*route*/) { return Node(); }};
+          [](const Route& /*route*/) { return Node(); },
+          objection_to_address};
 }
 
 /// The keys of every kind of route.
@@ -95,7 +101,8 @@ Keys<Route> common_keys() {
       {{"to", "A backend, or one as '{address: ..., name: ..., source: ..., backup: true}'",
         "ADDRESS:PORT", std::string(endpoint_form), true, true},
        read_backends,
-       show_backends},
+       show_backends,
+       objection_to_address},
       source_key(),
       field<Route>("type_of_service", &Route::type_of_service,
                    or_word("auto", number_between(0, UINT8_MAX)),

@@ -33,6 +33,9 @@ class RouteKind {
   /// The port of an address that is written without one. Zero if one must be written.
   [[nodiscard]] virtual std::uint16_t default_port(const Route& /*route*/) const { return 0; }
 
+  /// Why the keys `listen`, `to` and `source` are refused, for a kind that has its own for that.
+  [[nodiscard]] virtual std::string_view objection_to_address_keys() const { return {}; }
+
   /// Whether a route with this listen address is of this kind, and not of an earlier kind that has
   /// the same protocol.
   [[nodiscard]] virtual bool claims(const Endpoint& /*listen*/) const { return false; }

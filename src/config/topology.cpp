@@ -12,8 +12,7 @@
 namespace ibrelay::config {
 namespace {
 
-void check_listener(const Route& route, Problems& problems) {
-  const Endpoint& listen = route.listen;
+void check_listener(const Route& route, const Endpoint& listen, Problems& problems) {
   if (is_loopback(listen)) {
     problems.add(listen.origin,
                  fmt::format("{} is a loopback address, which rdma_cm opens to every RDMA port; "
@@ -41,18 +40,21 @@ void check_backend(const Route& route, const Backend& backend, Problems& problem
 }
 
 using Port = std::pair<std::optional<PortSpace>, std::uint16_t>;
-/// The routes that listen on each port, by their index.
-using Listeners = std::multimap<Port, std::size_t>;
+struct Listener {
+  Endpoint endpoint;
+  /// The index of its route.
+  std::size_t route;
+};
+using Listeners = std::multimap<Port, Listener>;
 
-/// Reports a clash between this route's listen address and an earlier one. Returns true if there is
-/// none.
-bool add_listener(const std::vector<Route>& routes, std::size_t index, Listeners& listeners,
+/// Reports a clash between a listener and an earlier one. Returns true if there is none.
+bool add_listener(const Route& route, const Listener& listener, Listeners& listeners,
                   Problems& problems) {
-  const Endpoint& listen = routes[index].listen;
-  const Port port{routes[index].kind->port_space(), listen.port};
+  const Endpoint& listen = listener.endpoint;
+  const Port port{route.kind->port_space(), listen.port};
   const auto [first, last] = listeners.equal_range(port);
   for (auto entry = first; entry != last; ++entry) {
-    const Endpoint& other = routes[entry->second].listen;
+    const Endpoint& other = entry->second.endpoint;
     if (!is_wildcard(listen) && !is_wildcard(other) && !same_host(listen, other)) continue;
     problems.add(listen.origin,
                  fmt::format("{} clashes with {}{}; give each route its own address or port",
@@ -60,7 +62,7 @@ bool add_listener(const std::vector<Route>& routes, std::size_t index, Listeners
                              same_host(listen, other) ? "" : ", as a wildcard takes the port"));
     return false;
   }
-  listeners.emplace(port, index);
+  listeners.emplace(port, listener);
   return true;
 }
 
@@ -69,8 +71,11 @@ Listeners check_clashes(const std::vector<Route>& routes, Problems& problems) {
   Listeners listeners;
   std::map<std::string_view, const Endpoint*> names;
   for (std::size_t index = 0; index < routes.size(); ++index) {
+    const auto is_free = [&](const Endpoint& each) {
+      return is_multicast(each) || add_listener(routes[index], {each, index}, listeners, problems);
+    };
+    if (!std::ranges::all_of(routes[index].listen_endpoints(), is_free)) continue;
     const Endpoint& listen = routes[index].listen;
-    if (!is_multicast(listen) && !add_listener(routes, index, listeners, problems)) continue;
     if (const auto [namesake, fresh] = names.emplace(routes[index].name, &listen); !fresh) {
       problems.add({listen.origin.file, listen.origin.line, "name"},
                    fmt::format("{} also names the route for {}; give each its own name",
@@ -115,8 +120,8 @@ class LoopFinder {
                                                     std::optional<PortSpace> space) const {
     const auto [first, last] = listeners_.equal_range({space, target.port});
     for (auto entry = first; entry != last; ++entry) {
-      const Endpoint& listen = routes_[entry->second].listen;
-      if (is_wildcard(listen) ? is_own(target) : same_host(listen, target)) return entry->second;
+      const auto& [listen, route] = entry->second;
+      if (is_wildcard(listen) ? is_own(target) : same_host(listen, target)) return route;
     }
     return std::nullopt;
   }
@@ -159,7 +164,7 @@ void check_source(const Endpoint& source, const Endpoint& target, Problems& prob
 void check_topology(const Config& config, std::span<const Address> own_addresses,
                     Problems& problems) {
   for (const Route& route : config.routes) {
-    check_listener(route, problems);
+    for (const Endpoint& listen : route.listen_endpoints()) check_listener(route, listen, problems);
     for (const Backend& backend : route.backends) check_backend(route, backend, problems);
   }
   for (const RouteKind* kind : route_kinds()) {

@@ -32,6 +32,12 @@ class Listeners {
   void on(const cm::NotListening& event);
 
   [[nodiscard]] const std::map<cm::ListenPoint, Listener>& all() const { return listeners_; }
+  /// The port of a listener that has been up. Absent for a wildcard, which has none of its own.
+  [[nodiscard]] std::optional<cm::Port> port_at(const cm::ListenPoint& point) const {
+    const auto found = listeners_.find(point);
+    if (found == listeners_.end() || found->second.port.number == 0) return std::nullopt;
+    return found->second.port;
+  }
   [[nodiscard]] bool all_answered() const;
   [[nodiscard]] bool all_up() const;
   /// Why a listener can never start. Absent if all can.

@@ -26,7 +26,9 @@ Readiness::Obstacle Readiness::of(const Route& route) const {
     if (route.backends.front()->draining) return {"it is drained"};
     return {route.standing.failure.empty() ? "it is starting" : route.standing.failure, true};
   }
-  if (Obstacle obstacle = of_listener(route); !obstacle.text.empty()) return obstacle;
+  for (const cm::ListenPoint& point : listen_points(*route.settings)) {
+    if (Obstacle obstacle = of_listener(point); !obstacle.text.empty()) return obstacle;
+  }
 
   Obstacle worst;
   for (const auto& backend : route.backends) {
@@ -40,8 +42,8 @@ Readiness::Obstacle Readiness::of(const Route& route) const {
   return worst;
 }
 
-Readiness::Obstacle Readiness::of_listener(const Route& route) const {
-  const auto found = listeners.all().find(listen_point(*route.settings));
+Readiness::Obstacle Readiness::of_listener(const cm::ListenPoint& point) const {
+  const auto found = listeners.all().find(point);
   if (found == listeners.all().end() || !found->second.answered) return {"not listening", true};
   const Listeners::Listener& listener = found->second;
   if (!listener.up) return {"not listening: " + listener.failure, true};

@@ -26,7 +26,7 @@ struct Readiness {
   os::TimePoint now;
 
  private:
-  [[nodiscard]] Obstacle of_listener(const Route& route) const;
+  [[nodiscard]] Obstacle of_listener(const cm::ListenPoint& point) const;
   [[nodiscard]] Obstacle of(const Backend& backend) const;
 };
 

@@ -19,10 +19,10 @@ config::Config require_room(config::Config config, const os::Host& host) {
   return config;
 }
 
-std::set<cm::ListenPoint> listen_points(const config::Config& config) {
+std::set<cm::ListenPoint> all_listen_points(const config::Config& config) {
   std::set<cm::ListenPoint> points;
   for (const config::Route& route : config.routes) {
-    if (has_listener(route)) points.insert(listen_point(route));
+    for (const cm::ListenPoint& point : listen_points(route)) points.insert(point);
   }
   return points;
 }
@@ -54,9 +54,19 @@ Relay::Relay(config::Config config, Environment environment)
       memory_helper_("memory", watches_, environment_.launch),
       file_helper_("files", watches_, environment_.launch),
       names_(timers_, watches_, journal_, environment_.launch),
-      services_{timers_,         environment_.log, journal_,
-                environment_.cm, devices_,         workers_,
-                memory_helper_,  quarantine_,      environment_.first_own_number},
+      services_{timers_,
+                watches_,
+                environment_.log,
+                journal_,
+                environment_.cm,
+                devices_,
+                workers_,
+                memory_helper_,
+                quarantine_,
+                admission_,
+                sessions_,
+                listeners_,
+                environment_.first_own_number},
       routes_(names_, file_helper_, environment_.log),
       admission_(routes_, limits_of(config_, environment_.host)),
       quarantine_(timers_),
@@ -71,7 +81,7 @@ Relay::Relay(config::Config config, Environment environment)
   watches_.add(environment_.cm.fd(), [] {});
   watches_.add(posted_wakeup_.fd(), [this] { run_posted(); });
   routes_.configure(config_.routes);
-  listeners_.keep(listen_points(config_));
+  listeners_.keep(all_listen_points(config_));
   paths_.check();
   start_deadline_.after(start_patience, [] {});
 }
@@ -229,6 +239,7 @@ void Relay::announce() {
     for (const config::Backend& backend : route.backends) {
       backends.push_back(backend.endpoint.to_string());
     }
+    if (route.second_listen) backends.push_back(route.second_listen->to_string());
     const Fit room = fit(route, admission_.limits());
     const std::string listen = route.listen.to_string();
     routes.push_back(fmt::format("{}{} -> {} ({}, {} connections fit, limited by {})",
@@ -247,9 +258,9 @@ void Relay::reload(config::Config config, std::function<void(ReloadResult)> done
     return done({std::move(shortage)});
   }
   // The old listeners stay until the new ones are known to work, unless they hold the same port.
-  const std::set<cm::ListenPoint> next = listen_points(config);
+  const std::set<cm::ListenPoint> next = all_listen_points(config);
   std::set<cm::ListenPoint> both = next;
-  for (const cm::ListenPoint& old : listen_points(config_)) {
+  for (const cm::ListenPoint& old : all_listen_points(config_)) {
     const auto clashes = [&old](const cm::ListenPoint& point) {
       return point.transport == old.transport && point.address.port() == old.address.port() &&
              (point.address.is_wildcard() || old.address.is_wildcard());
@@ -277,7 +288,7 @@ void Relay::advance_reload() {
     routes_.configure(config_.routes);
     if (phase_ < Phase::retiring) paths_.check_untried();
   }
-  listeners_.keep(listen_points(config_));
+  listeners_.keep(all_listen_points(config_));
   reload.done(std::move(result));
 }
 
@@ -295,10 +306,7 @@ void Relay::retire(const cm::Superseded& farewell) {
   listeners_.keep({});
   paths_.stop();
   workers_.step_aside();
-  sessions_.for_each([](Session& session) {
-    if (has_listener(session.settings())) return;
-    session.end({Reason::stopped, "a new engine has taken over"});
-  });
+  sessions_.for_each([](Session& session) { session.step_aside(); });
 }
 
 void Relay::close_within(os::Duration deadline) {
@@ -369,10 +377,13 @@ Status Relay::status(bool with_connections) const {
     entry.totals += open_totals[route.get()];
     entry.held = held[route.get()];
     entry.obstacle = readiness.of(*route).text;
-    const auto listener = listeners_.all().find(listen_point(*route->settings));
-    if (route->removed || listener == listeners_.all().end()) continue;
-    entry.listening = listener->second.up;
-    entry.listen_failure = listener->second.failure;
+    for (const cm::ListenPoint& point : listen_points(*route->settings)) {
+      const auto listener = listeners_.all().find(point);
+      if (route->removed || listener == listeners_.all().end()) continue;
+      entry.listening = listener->second.up;
+      entry.listen_failure = listener->second.failure;
+      if (!entry.listening) break;
+    }
   }
   return status;
 }

@@ -27,9 +27,10 @@ DevicesByHost backend_devices(const Routes& running) {
 std::set<std::string> devices_of(const config::Route& route, const Listeners& listeners,
                                  const DevicesByHost& by_host) {
   std::set<std::string> names;
-  const auto listener = listeners.all().find(listen_point(route));
-  if (listener != listeners.all().end() && listener->second.port.number != 0) {
-    names.insert(listener->second.port.device.str());
+  for (const cm::ListenPoint& point : listen_points(route)) {
+    if (const std::optional<cm::Port> port = listeners.port_at(point)) {
+      names.insert(port->device.str());
+    }
   }
   for (const config::Backend& backend : route.backends) {
     if (const auto known = by_host.find(backend.endpoint.host); known != by_host.end()) {

@@ -57,15 +57,14 @@ void Circuit::make_domains(bool may_share) {
   }
 }
 
-const MemoryRegion& Circuit::register_on(Side side, std::span<std::byte> bytes, unsigned access) {
-  // Nothing reads these bytes before a completion says so, which makes relaxed ordering safe.
-  // Devices and kernels that lack it ignore the flag.
-  return regions_.emplace_back(domain(side), bytes, access | IBV_ACCESS_RELAXED_ORDERING);
+const MemoryRegion& Circuit::register_on(Side side, std::span<std::byte> bytes, unsigned access,
+                                         Ordering ordering) {
+  return regions_.emplace_back(domain(side), bytes, access | static_cast<unsigned>(ordering));
 }
 
-void Circuit::register_locally(Side side, std::span<std::byte> bytes) {
-  lkeys_[side] =
-      domains_[side] ? register_on(side, bytes, IBV_ACCESS_LOCAL_WRITE)->lkey : lkeys_.client;
+void Circuit::register_locally(Side side, std::span<std::byte> bytes, Ordering ordering) {
+  lkeys_[side] = domains_[side] ? register_on(side, bytes, IBV_ACCESS_LOCAL_WRITE, ordering)->lkey
+                                : lkeys_.client;
 }
 
 const Cq* Circuit::reserve(Side worker_side, Side device_side, std::uint32_t entries) {
@@ -73,18 +72,24 @@ const Cq* Circuit::reserve(Side worker_side, Side device_side, std::uint32_t ent
   return credits_.emplace_back(ledger.reserve(ends_[device_side].device, entries)).cq();
 }
 
-Leg Circuit::make_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
-                     Depths depths) {
+QueuePair Circuit::create_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
+                             Depths depths) {
   const ibv_qp_cap capacity{.max_send_wr = depths.send,
                             .max_recv_wr = depths.receive,
                             .max_send_sge = 1,
                             .max_recv_sge = 1};
-  qps_[side] = QueuePair(domain(side), {.qp_context = &connection_,
-                                        .send_cq = sends.handle.get(),
-                                        .recv_cq = receives.handle.get(),
-                                        .cap = capacity,
-                                        .qp_type = type});
-  qps_[side].modify(ends_[side].init.attributes, ends_[side].init.mask);
+  QueuePair qp(domain(side), {.qp_context = &connection_,
+                              .send_cq = sends.handle.get(),
+                              .recv_cq = receives.handle.get(),
+                              .cap = capacity,
+                              .qp_type = type});
+  qp.modify(ends_[side].init.attributes, ends_[side].init.mask);
+  return qp;
+}
+
+Leg Circuit::make_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
+                     Depths depths) {
+  qps_[side] = create_qp(side, type, sends, receives, depths);
   return {qps_[side].get(), lkeys_[side]};
 }
 

@@ -37,7 +37,7 @@ class Circuit {
   /// Sends a step to every task. Returns the number of tasks.
   std::size_t order(Step step, Side side = Side::client) const;
   /// Stops both legs now, whatever is in flight.
-  void cut() const;
+  virtual void cut() const;
   /// Destroys the tasks and QPs, and returns their completions.
   virtual void dismantle();
   /// In place of dismantle(), for a circuit whose QPs must outlive its tasks and memory.
@@ -51,30 +51,46 @@ class Circuit {
     return *static_cast<const std::uint64_t*>(qp->qp_context);
   }
 
+  [[nodiscard]] virtual Side side_of(const ibv_qp* qp) const {
+    return qp == qps_.client.get() ? Side::client : Side::server;
+  }
+
+  /// Whether a sender learns of every request that was not delivered, so that none is lost.
+  [[nodiscard]] virtual bool confirms_end_to_end() const { return false; }
   /// Whether the client repeats its unanswered requests on its next connection, so that those left
   /// at an orderly close are no loss.
   [[nodiscard]] virtual bool client_repeats_requests() const { return false; }
   /// This accessor and those below it need an assembled circuit.
   [[nodiscard]] virtual const Traffic& traffic(Side from) const = 0;
-  [[nodiscard]] virtual const StagingCounters* staging() const { return nullptr; }
+  [[nodiscard]] virtual const StagingCounters* staging(Side /*from*/) const { return nullptr; }
   [[nodiscard]] virtual const Drops* drops(Side /*from*/) const { return nullptr; }
   [[nodiscard]] virtual std::uint32_t window(Side from) const = 0;
   [[nodiscard]] const QueuePair& qp(Side side) const { return qps_[side]; }
   [[nodiscard]] const End& end(Side side) const { return ends_[side]; }
 
  protected:
+  /// Relaxed ordering is safe for bytes that nothing reads before a completion says so. Devices and
+  /// kernels that lack it ignore the flag.
+  enum class Ordering : std::uint32_t { strict = 0, relaxed = IBV_ACCESS_RELAXED_ORDERING };
+
   [[nodiscard]] std::uint64_t connection() const { return connection_; }
   [[nodiscard]] const ProtectionDomain& domain(Side side) const;
 
   std::span<std::byte> map(std::size_t size);
   /// Gives each leg a protection domain, or both the same one if they share a device and may.
   void make_domains(bool may_share);
-  const MemoryRegion& register_on(Side side, std::span<std::byte> bytes, unsigned access);
+  const MemoryRegion& register_on(Side side, std::span<std::byte> bytes, unsigned access,
+                                  Ordering ordering = Ordering::relaxed);
   /// Registers the buffers that one leg's QP sends from and receives into, with no remote access.
-  void register_locally(Side side, std::span<std::byte> bytes);
+  void register_locally(Side side, std::span<std::byte> bytes,
+                        Ordering ordering = Ordering::relaxed);
+  [[nodiscard]] std::uint32_t lkey(Side side) const { return lkeys_[side]; }
 
   /// Reserves completions on one leg's device, in a CQ of the worker of `worker_side`.
   const Cq* reserve(Side worker_side, Side device_side, std::uint32_t entries);
+  /// Makes a QP on one leg's device, in INIT. make_qp() also keeps it, as that leg's.
+  QueuePair create_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
+                      Depths depths);
   Leg make_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives, Depths depths);
 
   template <typename Kind, typename... Arguments>

@@ -20,6 +20,7 @@ enum class Step : std::uint8_t {
   start,       ///< * Post receives, and hold what arrives.
   open,        ///< Both legs are up: forward.
   probe,       ///< Find out whether the peers are alive.
+  lend,        ///< The memory that the lane from that side asked for is ready.
   wind_down,   ///< Take no new work, and finish what was taken.
   leg_ending,  ///< * Post nothing more on that leg.
   leg_ended,   ///< * That leg's QP is in error. Answered once its messages are delivered.
@@ -29,7 +30,7 @@ enum class Step : std::uint8_t {
 struct Order {
   Task* task;
   Step step;
-  /// For leg_ending and leg_ended.
+  /// For a step that concerns one leg.
   Side side;
 };
 struct AddCq {
@@ -87,8 +88,24 @@ struct Captured {
   std::vector<std::byte> bytes;
 };
 
+/// A tunnel lane has a message of this length that must go whole, and its staging is too small.
+struct WantsLoan {
+  Side from;
+  std::uint32_t length;
+};
+struct LoanReturned {
+  Side from;
+};
+/// A tunnel lane has wound down; or its next request has failed, and all before it are finished.
+struct LaneStopped {
+  Side from;
+  ibv_wc_status status;
+  /// The status came from the peer's fabric, and not from a check of the request.
+  bool at_far_end;
+};
+
 using Event = std::variant<Done, Heard, RequestsFinished, Fault, GroupNamed, GroupDisbanded,
-                           Warning, FirstSender, Captured>;
+                           Warning, FirstSender, Captured, WantsLoan, LoanReturned, LaneStopped>;
 
 struct Report {
   std::uint64_t connection;

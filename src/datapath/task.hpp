@@ -29,8 +29,9 @@ struct WorkerContext {
   os::Mailbox<Response> responses;
 };
 
-/// What a worker runs: a lane, or a staged connection. The control thread makes and destroys it;
-/// from Step::start until Step::release is answered, it may only read the counters and cut().
+/// What a worker runs: a lane of any kind, or a staged connection. The control thread makes and
+/// destroys it; from Step::start until Step::release is answered, it may only read the counters and
+/// cut().
 class alignas(os::cache_line) Task {
  public:
   /// The CQs on which its receives and its sends complete, or each leg's.

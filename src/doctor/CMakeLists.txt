@@ -1,1 +1,1 @@
-ibrelay_part(doctor ibrelay_control)
+ibrelay_part(doctor ibrelay_control ibrelay_host)

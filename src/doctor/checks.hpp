@@ -6,8 +6,9 @@
 #include "config/config.hpp"
 #include "doctor/machine.hpp"
 #include "doctor/report.hpp"
+#include "host/settings.hpp"
 
-// The checks of `ibrelay doctor`. None changes the machine, or connects to anything.
+// The checks of `ibrelay doctor`. None changes the machine, and only the last connects to anything.
 namespace ibrelay::doctor {
 
 /// Devices, their nodes in /dev, and their place on PCIe and NUMA.
@@ -19,5 +20,7 @@ void check_memory(const Machine& machine, Report& report);
 
 /// Binds each listen address for a moment, and asks rdma_cm for a path to each backend.
 void check_routes(const config::Config& config, Report& report);
+/// Links to each relay as a program under `ibrelay exec` would, and leaves again.
+void check_relays(const host::Settings& settings, Report& report);
 
 }  // namespace ibrelay::doctor

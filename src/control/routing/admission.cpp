@@ -21,13 +21,13 @@ bool is_within(const Address& client, const config::Subnet& subnet) {
   return true;
 }
 
+}  // namespace
+
 bool is_allowed(const Address& client, const config::Route& route) {
   const auto matches = [&](const config::Subnet& subnet) { return is_within(client, subnet); };
   return std::ranges::none_of(route.deny, matches) &&
          (route.allow.empty() || std::ranges::any_of(route.allow, matches));
 }
-
-}  // namespace
 
 std::variant<Claim, Refusal> RouteKind::examine(const cm::Requested& /*request*/,
                                                 const Routes& /*routes*/, Ticket& ticket) const {
@@ -75,7 +75,8 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   const Address client = request.peer.with_port(0);
   const RouteKind& kind = kind_of(settings);
   const auto refuse = [&](Ending why) {
-    return Refusal{std::move(why), kind.refusal_data(settings)};
+    const cm::PrivateData data = kind.explain_refusal(settings, why);
+    return Refusal{std::move(why), data};
   };
   if (!is_allowed(client, settings)) return refuse({Reason::denied});
 
@@ -86,13 +87,8 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   if (ticket.joined_group) return ticket;
 
   const auto [own, followers] = std::get<Claim>(verdict);
-  std::optional<Ending> obstacle = check_policy(*route);
-  if (!obstacle) obstacle = check_room(*route, client, own + followers);
-  if (obstacle) return refuse(*obstacle);
-  // The rate comes last, so that a client refused for another reason uses up none of it.
-  const std::optional<std::uint32_t> rate = settings.max_connect_rate;
-  if (rate && !route->connect_rate.take(client, *rate, now)) {
-    return refuse({Reason::max_connect_rate});
+  if (const auto obstacle = check_all(*route, client, own + followers, now)) {
+    return refuse(*obstacle);
   }
 
   ticket.reservation = std::make_unique<Reservation>(used_, route, client, own);
@@ -114,9 +110,27 @@ std::variant<Ticket, Refusal> Admission::admit_standing(const std::shared_ptr<Ro
                 std::make_unique<Reservation>(used_, route, Address(), cost)};
 }
 
-std::optional<Ending> Admission::check_policy(const Route& route) const {
+std::variant<Ticket, Refusal> Admission::admit_unrequested(const std::shared_ptr<Route>& route,
+                                                           const Address& client, Cost cost,
+                                                           os::TimePoint now) {
+  if (const auto obstacle = check_all(*route, client, cost, now)) return Refusal{*obstacle};
+  return Ticket{route, route->settings, std::make_unique<Reservation>(used_, route, client, cost)};
+}
+
+std::unique_ptr<Reservation> Admission::reserve_more(const std::shared_ptr<Route>& route,
+                                                     const Address& client, Cost cost) {
+  if (check_memory(cost)) return nullptr;
+  return std::make_unique<Reservation>(used_, route, client, cost);
+}
+
+std::optional<Ending> Admission::check_all(Route& route, const Address& client, Cost cost,
+                                           os::TimePoint now) const {
   if (draining || route.draining) return Ending{Reason::draining};
   if (route.waiting.size() >= most_waiting_per_route) return Ending{Reason::too_many_pending};
+  if (std::optional<Ending> obstacle = check_room(route, client, cost)) return obstacle;
+  // The rate comes last, so that a client refused for another reason uses up none of it.
+  const std::optional<std::uint32_t> rate = route.settings->max_connect_rate;
+  if (rate && !route.connect_rate.take(client, *rate, now)) return Ending{Reason::max_connect_rate};
   return std::nullopt;
 }
 
@@ -132,7 +146,10 @@ std::optional<Ending> Admission::check_room(const Route& route, const Address& c
     return Ending{Reason::max_connections_per_client};
   }
   if (exceeds(route.admitted, settings.max_connections)) return Ending{Reason::max_connections};
+  return check_memory(cost);
+}
 
+std::optional<Ending> Admission::check_memory(Cost cost) const {
   const Cost total = used_ + cost;
   if (total.memory + memory_held_elsewhere > limits_.memory) {
     return Ending{Reason::memory_limit,

@@ -79,6 +79,9 @@ struct Ticket {
   cm::PrivateData private_data;
 };
 
+/// Whether the route's `allow` and `deny` admit this address.
+bool is_allowed(const Address& client, const config::Route& route);
+
 /// Decides who gets in, before any memory is committed.
 class Admission {
  public:
@@ -89,6 +92,14 @@ class Admission {
 
   /// A standing session has no client, so only a lack of room refuses it.
   std::variant<Ticket, Refusal> admit_standing(const std::shared_ptr<Route>& route);
+
+  /// For a session that an admitted client asks for by other means than a connect request.
+  std::variant<Ticket, Refusal> admit_unrequested(const std::shared_ptr<Route>& route,
+                                                  const Address& client, Cost cost,
+                                                  os::TimePoint now);
+  /// More memory for a session of this client, which must outlast it. Null if there is no room.
+  std::unique_ptr<Reservation> reserve_more(const std::shared_ptr<Route>& route,
+                                            const Address& client, Cost cost);
 
   void set_limits(Cost limits) { limits_ = limits; }
   [[nodiscard]] Cost limits() const { return limits_; }
@@ -101,7 +112,9 @@ class Admission {
   std::uint64_t memory_held_elsewhere = 0;
 
  private:
-  [[nodiscard]] std::optional<Ending> check_policy(const Route& route) const;
+  [[nodiscard]] std::optional<Ending> check_all(Route& route, const Address& client, Cost cost,
+                                                os::TimePoint now) const;
+  [[nodiscard]] std::optional<Ending> check_memory(Cost cost) const;
   [[nodiscard]] std::optional<Ending> check_room(const Route& route, const Address& client,
                                                  Cost cost) const;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <any>
 #include <deque>
 #include <iterator>
 #include <map>
@@ -36,6 +37,8 @@ struct Route {
   bool draining = false;
   bool removed = false;
 
+  /// What the sessions of a route share, of a type that only their kind knows.
+  std::any kind_state;
   std::shared_ptr<Capture> capture;
   /// The texts of the warnings that a route logs only once.
   std::set<std::string> warnings_given;
@@ -72,6 +75,16 @@ inline cm::ListenPoint listen_point(const config::Route& route) {
   return {route.listen.address.value_or(Address()),
           route.kind->port_space() == config::PortSpace::datagram ? cm::Transport::datagram
                                                                   : cm::Transport::reliable};
+}
+
+/// None for a route without a listener, and two for a tunnel.
+inline std::vector<cm::ListenPoint> listen_points(const config::Route& route) {
+  if (!has_listener(route)) return {};
+  std::vector points{listen_point(route)};
+  if (route.second_listen) {
+    points.push_back({route.second_listen->address.value_or(Address()), points.front().transport});
+  }
+  return points;
 }
 
 }  // namespace ibrelay::control

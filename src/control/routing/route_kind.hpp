@@ -61,7 +61,7 @@ class RouteKind : public config::RouteKind {
   /// The addresses of this machine that the route binds.
   [[nodiscard]] virtual std::vector<config::Endpoint> bound_addresses(
       const config::Route& route) const {
-    return {route.listen};
+    return route.listen_endpoints();
   }
 
   /// Reads a connect request, and completes the ticket with what it learns.
@@ -70,6 +70,11 @@ class RouteKind : public config::RouteKind {
   /// The private data with which the relay turns a client away for reasons of its own.
   [[nodiscard]] virtual cm::PrivateData refusal_data(const config::Route& /*route*/) const {
     return {};
+  }
+  /// The same from admission, for a kind whose clients can be told the reason.
+  [[nodiscard]] virtual cm::PrivateData explain_refusal(const config::Route& route,
+                                                        const Ending& /*why*/) const {
+    return refusal_data(route);
   }
   [[nodiscard]] virtual protocols::Affinity affinity(const config::Route& /*route*/) const {
     return protocols::Affinity::none;

@@ -92,7 +92,7 @@ void Routes::prune() {
 
 std::shared_ptr<Route> Routes::listening_at(const cm::ListenPoint& point) const {
   const auto found = std::ranges::find_if(routes_, [&](const auto& route) {
-    return !route->removed && listen_point(*route->settings) == point;
+    return !route->removed && std::ranges::count(listen_points(*route->settings), point) != 0;
   });
   return found != routes_.end() ? *found : nullptr;
 }

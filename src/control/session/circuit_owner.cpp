@@ -74,9 +74,9 @@ void CircuitOwner::retire(Then then) {
 
 void CircuitOwner::settle(const std::optional<Ending>& ending) {
   // A server that disconnects with requests unanswered has failed its client.
-  const bool abandoned = circuit_->client_repeats_requests() && ending &&
-                         is_orderly(ending->reason) &&
-                         ending->reason != Reason::server_disconnected;
+  const bool repeated = circuit_->client_repeats_requests() && ending &&
+                        is_orderly(ending->reason) && ending->reason != Reason::server_disconnected;
+  const bool abandoned = repeated || circuit_->confirms_end_to_end();
   settled_ = totals();
   for (const Side side : datapath::both_sides) {
     Counts& counts = settled_.from[side];
@@ -124,11 +124,11 @@ Totals CircuitOwner::totals() const {
       totals.drops["stranger"] += drops->stranger.get();
       totals.drops["looped"] += drops->looped.get();
     }
-  }
-  if (const datapath::StagingCounters* staging = circuit_->staging()) {
-    totals.pulled_bytes = staging->pulled_bytes.get();
-    totals.pushed_bytes = staging->pushed_bytes.get();
-    totals.staging_waits = staging->waits.get();
+    if (const datapath::StagingCounters* staging = circuit_->staging(side)) {
+      totals.pulled_bytes += staging->pulled_bytes.get();
+      totals.pushed_bytes += staging->pushed_bytes.get();
+      totals.staging_waits += staging->waits.get();
+    }
   }
   return totals;
 }

@@ -22,7 +22,9 @@ class CircuitOwner {
   /// Allocates and assembles the circuit, and starts its tasks.
   void build(std::unique_ptr<datapath::Circuit> circuit, Then then,
              std::function<void(const Error&)> otherwise);
-  void order(datapath::Step step) const { circuit_->order(step); }
+  void order(datapath::Step step, datapath::Side side = datapath::Side::client) const {
+    circuit_->order(step, side);
+  }
   void order(datapath::Step step, datapath::Side side, Then then);
   /// From any stage: stops the circuit, settles its counts and frees it.
   void retire(Then then);

@@ -5,7 +5,14 @@
 namespace ibrelay::control {
 namespace {
 
-/// An ACK timeout is 4.096 us times two to the power of its code.
+bool is_infiniband(const QueuePair& qp, std::uint8_t port) {
+  ibv_port_attr attributes{};
+  return ibv_query_port(qp->context, port, &attributes) == 0 &&
+         attributes.link_layer == IBV_LINK_LAYER_INFINIBAND;
+}
+
+}  // namespace
+
 std::uint8_t ack_timeout_code(const config::Route& route, std::uint8_t of_path,
                               bool on_infiniband) {
   if (route.ack_timeout) {
@@ -18,14 +25,6 @@ std::uint8_t ack_timeout_code(const config::Route& route, std::uint8_t of_path,
   // A subnet manager knows how long a packet can live. On RoCE, the path's figure is a constant.
   return on_infiniband ? std::clamp(of_path, shortest, longest) : shortest;
 }
-
-bool is_infiniband(const QueuePair& qp, std::uint8_t port) {
-  ibv_port_attr attributes{};
-  return ibv_query_port(qp->context, port, &attributes) == 0 &&
-         attributes.link_layer == IBV_LINK_LAYER_INFINIBAND;
-}
-
-}  // namespace
 
 std::uint8_t rnr_timer_code(config::Duration delay) {
   // For codes 1 to 31, in microseconds. Code 0 is the longest of all.

@@ -11,6 +11,9 @@
 // receiver declared, and so that both legs are in one class of service.
 namespace ibrelay::control {
 
+/// An ACK timeout is 4.096 us times two to the power of its code.
+std::uint8_t ack_timeout_code(const config::Route& route, std::uint8_t of_path = 0,
+                              bool on_infiniband = false);
 /// The code for the longest RNR pause that is no longer than `delay`.
 std::uint8_t rnr_timer_code(config::Duration delay);
 

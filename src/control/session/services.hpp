@@ -9,11 +9,15 @@
 
 namespace ibrelay::control {
 
+class Admission;
+class Listeners;
 class Quarantine;
+class Sessions;
 
 /// The parts of the relay that every session uses.
 struct Services {
   os::Timers& timers;
+  os::Watches& watches;
   log::Log& log;
   Journal& journal;
   cm::Link& cm;
@@ -21,6 +25,9 @@ struct Services {
   Workers& workers;
   os::Helper& memory_helper;
   Quarantine& quarantine;
+  Admission& admission;
+  Sessions& sessions;
+  const Listeners& listeners;
   /// The last number given to a leg that no client asked for.
   std::uint64_t last_own_number;
 

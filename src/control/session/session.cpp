@@ -43,8 +43,7 @@ void Session::on(const datapath::Event& event) {
 void Session::on(const ibv_async_event& event) {
   const datapath::Circuit* circuit = circuit_.running();
   if (circuit == nullptr) return;
-  const Side side =
-      circuit->qp(Side::client).get() == event.element.qp ? Side::client : Side::server;
+  const Side side = circuit->side_of(event.element.qp);
   on_fault(side, Diagnosis{settings(), totals()}.of(side, event.event_type));
 }
 
@@ -56,8 +55,10 @@ Holdings Session::holdings() const {
     const Credits& credits = held.credits[side] = circuit_.credits(side);
     const bool is_full = credits.window != 0 && credits.in_use == credits.window;
     held.blocked[side] = is_full && state_name() == "open" ? 1 : 0;
+    if (const auto* staging = circuit->staging(side)) {
+      held.staging_bytes += staging->bytes_in_use.get();
+    }
   }
-  if (const auto* staging = circuit->staging()) held.staging_bytes = staging->bytes_in_use.get();
   return held;
 }
 

@@ -36,6 +36,8 @@ class Session {
   /// Ends the session now.
   virtual void abort(Ending ending) = 0;
   virtual void lose_device(const std::string& device) = 0;
+  /// A new engine has taken over. This one goes on serving the sessions that it has.
+  virtual void step_aside() {}
 
   [[nodiscard]] const Route& route() const { return *ticket_.route; }
   [[nodiscard]] const config::Route& settings() const { return *ticket_.settings; }

@@ -26,6 +26,21 @@ void Sessions::on(const cm::Requested& request) {
   route->waiting.push_back(origin.id);
 }
 
+std::optional<Ending> Sessions::start(const std::shared_ptr<Route>& route, const Address& client,
+                                      Cost cost, const Maker& make) {
+  std::variant<Ticket, Refusal> verdict =
+      admission_.admit_unrequested(route, client.with_port(0), cost, services_.timers.now());
+  if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
+    ++route->rejections[refusal->ending.reason];
+    services_.journal.rejected(route->settings->name, client, refusal->ending);
+    return refusal->ending;
+  }
+  const Session::Origin origin{++services_.last_own_number, services_, finished_};
+  sessions_[origin.id] = make(origin, std::get<Ticket>(std::move(verdict)));
+  sessions_[origin.id]->begin();
+  return std::nullopt;
+}
+
 Session* Sessions::find(std::uint64_t id) const {
   const auto found = sessions_.find(id);
   return found != sessions_.end() ? found->second.get() : nullptr;
@@ -43,9 +58,8 @@ void Sessions::tidy() {
 }
 
 void Sessions::keep_standing_sessions() {
-  // Only standing sessions have numbers that no request gave.
-  for (auto each = sessions_.lower_bound(cm::unrequested); each != sessions_.end(); ++each) {
-    Session& session = *each->second;
+  for (const std::uint64_t id : standing_) {
+    Session& session = *sessions_.at(id);
     if (session.route().removed || session.settings() != *session.route().settings) {
       session.end({Reason::stopped, "a reload changed its route"});
     }
@@ -74,11 +88,15 @@ void Sessions::start_standing_session(const std::shared_ptr<Route>& route) {
   const Session::Origin origin{++services_.last_own_number, services_, finished_};
   sessions_[origin.id] =
       kind_of(*route->settings).make_session(origin, std::get<Ticket>(std::move(verdict)), {});
+  standing_.insert(origin.id);
   sessions_[origin.id]->begin();
 }
 
 void Sessions::reap() {
-  for (const std::uint64_t id : std::exchange(finished_, {})) sessions_.erase(id);
+  for (const std::uint64_t id : std::exchange(finished_, {})) {
+    sessions_.erase(id);
+    standing_.erase(id);
+  }
 }
 
 }  // namespace ibrelay::control

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 
 #include "control/session/session.hpp"
 
@@ -17,6 +18,11 @@ class Sessions {
         standing_retry_(services.timers) {}
 
   void on(const cm::Requested& request);
+  /// Admits and begins a session that `client` asks for by other means than a connect request.
+  /// Returns why not, if it is refused.
+  using Maker = std::function<std::unique_ptr<Session>(const Session::Origin&, Ticket)>;
+  std::optional<Ending> start(const std::shared_ptr<Route>& route, const Address& client, Cost cost,
+                              const Maker& make);
   /// The session with this id. Null if it has gone, as it may have by the time an event for it
   /// arrives.
   [[nodiscard]] Session* find(std::uint64_t id) const;
@@ -41,6 +47,7 @@ class Sessions {
   Routes& routes_;
   Admission& admission_;
   std::map<std::uint64_t, std::unique_ptr<Session>> sessions_;
+  std::set<std::uint64_t> standing_;
   std::vector<std::uint64_t> finished_;
   os::Timer standing_retry_;
 };

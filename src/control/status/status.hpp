@@ -25,7 +25,8 @@ struct Counts {
   /// Settled at the close: sent on but never acknowledged, and never sent on.
   std::uint64_t unconfirmed = 0;
   std::uint64_t discarded = 0;
-  /// Left over at the orderly close of a staged connection. Its client repeats what it still wants.
+  /// Left over at a close that loses nothing: a staged connection's client repeats what it still
+  /// wants, and a tunnel's program is told.
   std::uint64_t abandoned = 0;
   /// How often this side was left without credit.
   std::uint64_t window_full = 0;

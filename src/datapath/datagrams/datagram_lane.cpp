@@ -12,6 +12,7 @@ DatagramLane::DatagramLane(std::uint64_t connection, Cqs cqs, Side from, Leg ing
       egress_(egress),
       slots_(slots),
       rules_(std::move(rules)),
+      only_sender_(rules_.only_sender),
       free_slots_(slots.count),
       waiting_(slots.count),
       in_flight_(slots.count) {
@@ -72,7 +73,7 @@ void DatagramLane::receive(const ibv_wc& completion) {
 
 /// The counter of the cause for which a datagram is dropped. Null if it goes on.
 Counter* DatagramLane::objection_to(const ibv_wc& completion, Grh grh) {
-  if (!rules_.own_addresses && !rules_.first_sender_only) {
+  if (!rules_.own_addresses && !rules_.first_sender_only && !only_sender_) {
     return rules_.client_has_sent && !*rules_.client_has_sent ? &drops_.stranger : nullptr;
   }
   const bool has_grh = (completion.wc_flags & IBV_WC_GRH) != 0;
@@ -81,9 +82,9 @@ Counter* DatagramLane::objection_to(const ibv_wc& completion, Grh grh) {
   if (const auto& own = rules_.own_addresses) {
     return sender.gid == own->client || sender.gid == own->server ? &drops_.looped : nullptr;
   }
-  if (first_sender_) return sender == *first_sender_ ? nullptr : &drops_.stranger;
+  if (only_sender_) return sender == *only_sender_ ? nullptr : &drops_.stranger;
   if (rules_.expected_sender && sender.gid != *rules_.expected_sender) return &drops_.stranger;
-  first_sender_ = sender;
+  only_sender_ = sender;
   if (rules_.client_has_sent) *rules_.client_has_sent = true;
   FirstSender event{completion};
   std::ranges::copy(grh, reinterpret_cast<std::uint8_t*>(&event.grh));

@@ -15,7 +15,17 @@ namespace ibrelay::datapath {
 /// GRH. Some datagrams are dropped, so slots return through a free list and not in ring order.
 class DatagramLane final : public Task {
  public:
+  /// A datagram that has a GRH is known by its GID, and any other by its LID.
+  struct Sender {
+    Gid gid{};
+    std::uint16_t lid = 0;
+    std::uint32_t qp_number = 0;
+
+    bool operator==(const Sender&) const = default;
+  };
   struct Rules {
+    /// Take only this sender's datagrams.
+    std::optional<Sender> only_sender;
     /// Take only the first sender's datagrams, and report who that is.
     bool first_sender_only = false;
     /// Where known, the address that the first sender must have.
@@ -57,13 +67,6 @@ class DatagramLane final : public Task {
   [[nodiscard]] const Drops& drops() const { return drops_; }
 
  private:
-  struct Sender {
-    Gid gid{};
-    std::uint16_t lid = 0;
-    std::uint32_t qp_number = 0;
-
-    bool operator==(const Sender&) const = default;
-  };
   struct Datagram {
     std::uint32_t length;
     std::uint32_t immediate;
@@ -85,7 +88,7 @@ class DatagramLane final : public Task {
   Slots slots_;
   Rules rules_;
   Destination destination_;
-  std::optional<Sender> first_sender_;
+  std::optional<Sender> only_sender_;
 
   Ring<std::uint16_t> free_slots_;
   Ring<Datagram> waiting_;

@@ -223,7 +223,8 @@ void Lane::take(Step step, Side side) {
       mode_ = Mode::blocked;
       reposting_ = finishing_ = false;
       break;
-    case Step::start: break;
+    case Step::start:
+    case Step::lend: break;
   }
 }
 

@@ -20,7 +20,9 @@ class StagedCircuit final : public Circuit {
 
   [[nodiscard]] bool client_repeats_requests() const override { return true; }
   [[nodiscard]] const Traffic& traffic(Side from) const override { return task_->traffic(from); }
-  [[nodiscard]] const StagingCounters* staging() const override { return &task_->staging(); }
+  [[nodiscard]] const StagingCounters* staging(Side from) const override {
+    return from == Side::client ? &task_->staging() : nullptr;
+  }
   [[nodiscard]] std::uint32_t window(Side from) const override { return wiring_.slots[from].count; }
 
  private:

@@ -15,6 +15,7 @@ class Bridge final : public control::Session {
   void end(control::Ending ending) override { abort(std::move(ending)); }
   void abort(control::Ending ending) override;
   void lose_device(const std::string& device) override;
+  void step_aside() override { abort({control::Reason::stopped, "a new engine has taken over"}); }
 
  private:
   enum class State : std::uint8_t { joining, open, over };

@@ -1,0 +1,88 @@
+#include "datapath/tunnel/tunnel_circuit.hpp"
+
+namespace ibrelay::datapath {
+namespace {
+
+Slots descriptor_slots(const TunnelCircuit::Shape& shape, Side from, std::byte* base = nullptr) {
+  return lay_out_slots(base, shape.windows[from], shape.slot_sizes[from]);
+}
+
+std::size_t staging_pages(const TunnelCircuit::Shape& shape) {
+  return os::round_up(shape.staging_size, os::page_size);
+}
+
+}  // namespace
+
+Footprint TunnelCircuit::footprint(const Shape& shape) {
+  Footprint footprint;
+  for (const Side from : both_sides) {
+    const std::uint32_t window = shape.windows[from];
+    footprint.buffer_bytes += staging_pages(shape) + page_bytes(descriptor_slots(shape, from));
+    footprint.work_requests +=
+        TunnelLane::near_depth(window) + window + TunnelLane::far_depth(window);
+  }
+  return footprint;
+}
+
+void TunnelCircuit::allocate() {
+  const std::span<std::byte> bytes = map(footprint(shape_).buffer_bytes);
+  std::span<std::byte> rest = bytes;
+  for (const Side from : both_sides) {
+    TunnelLane::Wiring& wiring = wirings_[from];
+    wiring = {.from = from,
+              .slots = descriptor_slots(shape_, from, &rest[staging_pages(shape_)]),
+              .staging = rest.first(staging_pages(shape_)),
+              .max_message_size = shape_.max_message_size};
+    const std::size_t size = wiring.staging.size() + page_bytes(wiring.slots);
+    os::prefer_node(rest.first(size), end(from).device->numa_node);
+    rest = rest.subspan(size);
+  }
+  make_domains(/*may_share=*/true);
+  for (const Side side : both_sides) register_locally(side, bytes, Ordering::strict);
+}
+
+void TunnelCircuit::assemble() {
+  for (const Side from : both_sides) {
+    const Side to = opposite(from);
+    TunnelLane::Wiring& wiring = wirings_[from];
+    const Depths near = companion_depths(shape_.windows[from]);
+    const Depths far{TunnelLane::far_depth(shape_.windows[from]), 1};
+    const Task::Cqs cqs{reserve(from, from, near.send + near.receive), reserve(from, to, far.send)};
+    companions_[from] = create_qp(from, IBV_QPT_RC, *cqs[0], *cqs[0], near);
+    wiring.near = {companions_[from].get(), lkey(from)};
+    wiring.far = make_qp(to, IBV_QPT_RC, *cqs[1], *cqs[1], far);
+    lanes_[from] = add_task<TunnelLane>(from, cqs, wiring);
+  }
+}
+
+void TunnelCircuit::cut() const {
+  Circuit::cut();
+  for (const Side side : both_sides) companions_[side].fail();
+}
+
+void TunnelCircuit::dismantle() {
+  companions_ = {};
+  Circuit::dismantle();
+}
+
+void TunnelCircuit::make_loan(Side from, std::size_t size) {
+  auto loan = std::make_unique<Loan>(Loan{os::Pages(size)});
+  os::prefer_node(loan->pages.bytes(), end(from).device->numa_node);
+  for (const Side side : both_sides) {
+    loan->regions[side] = MemoryRegion(domain(side), loan->pages.bytes(), IBV_ACCESS_LOCAL_WRITE);
+  }
+  loans_[from] = std::move(loan);
+}
+
+void TunnelCircuit::lend(Side from) {
+  const Loan& loan = *loans_[from];
+  lanes_[from]->lend(
+      {loan.pages.bytes(), loan.regions[from]->lkey, loan.regions[opposite(from)]->lkey});
+  order(Step::lend, from);
+}
+
+Side TunnelCircuit::side_of(const ibv_qp* qp) const {
+  return qp == companions_.client.get() ? Side::client : Circuit::side_of(qp);
+}
+
+}  // namespace ibrelay::datapath

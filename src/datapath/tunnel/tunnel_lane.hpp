@@ -1,0 +1,129 @@
+#pragma once
+
+#include "datapath/ring.hpp"
+#include "datapath/task.hpp"
+#include "datapath/tunnel/staging_ring.hpp"
+#include "wire/descriptor.hpp"
+
+namespace ibrelay::datapath {
+
+/// Performs one program's requests on its peer's QP.
+///
+/// Descriptors come on the near QP, from the program's companion. Each is cut into pieces, which
+/// pass through these stages in order:
+///
+///   cut        it has its staging memory, and a payload that did not ride is being pulled
+///   forwarded  its request is posted on the far QP
+///   performed  the far end has it
+///   answered   what it fetched, and the acknowledgement of a signalled request, are posted
+///   retired    those have arrived
+class TunnelLane final : public Task {
+ public:
+  struct Wiring {
+    Side from;
+    Leg near;
+    Leg far;
+    Slots slots;
+    std::span<std::byte> staging;
+    std::uint32_t max_message_size;
+  };
+
+  static std::uint32_t far_depth(std::uint32_t window) { return window + 16; }
+  /// A piece needs a request for each of its segments, and one for its acknowledgement.
+  static std::uint32_t near_depth(std::uint32_t window) {
+    return far_depth(window) + 2 * wire::most_segments;
+  }
+
+  TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
+
+  /// Answers WantsLoan. The control thread calls this before it sends Step::lend.
+  void lend(StagingArea area) { offered_ = area; }
+
+  std::size_t complete(std::span<const ibv_wc> completions) override;
+  void flush() override;
+  void take(Step step, Side side) override;
+  void cut() noexcept override { halted_.store(true, std::memory_order_relaxed); }
+
+  [[nodiscard]] const Traffic& traffic() const { return traffic_; }
+  [[nodiscard]] const StagingCounters& staging() const { return counters_; }
+
+ private:
+  struct Piece {
+    const wire::Descriptor* descriptor;
+    /// Its part of the request's bytes.
+    std::uint32_t offset;
+    std::uint32_t length;
+    /// Empty if the payload rode with the descriptor.
+    StagingRing::Block block;
+    /// Entries of the near send queue that it holds.
+    std::uint8_t near_requests;
+    bool is_last;
+    bool pulls;
+    bool has_answer;
+  };
+  enum class Loan : std::uint8_t { none, wanted, in_use, unused };
+  class Chain;
+
+  void receive(const ibv_wc& completion);
+  void fail(const ibv_wc& completion);
+  void halt(Fault fault);
+  [[nodiscard]] bool halted() const { return halted_.load(std::memory_order_relaxed); }
+  /// The position after the piece that a completion names.
+  [[nodiscard]] std::uint32_t after(const ibv_wc& completion) const;
+
+  void answer();
+  void retire();
+  void cut_pieces();
+  bool may_begin(const wire::Descriptor& descriptor);
+  bool cut_staged_piece(const wire::Descriptor& descriptor, Chain& pulls);
+  void add_transfers(Chain& chain, const Piece& piece, std::uint64_t wr_id, ibv_wr_opcode opcode);
+  void forward();
+  void repost();
+  void report_if_stopped();
+
+  void want_loan(std::uint32_t length);
+  void return_loan();
+
+  Side from_;
+  bool open_ = false;
+  std::atomic<bool> halted_ = false;
+  Leg near_;
+  Leg far_;
+  Slots slots_;
+  std::uint32_t max_message_size_;
+
+  /// Requests are counted, and use the slots in turn. Those before `released_` have no more need of
+  /// their slots, and `cut_bytes_` of request `uncut_` are in pieces already.
+  std::uint64_t released_ = 0;
+  std::uint64_t uncut_ = 0;
+  std::uint32_t cut_bytes_ = 0;
+  std::uint32_t uncut_slot_ = 0;
+  std::uint32_t next_posted_slot_ = 0;
+  /// No request from this one on is begun.
+  std::uint64_t last_ = UINT64_MAX;
+
+  /// Each position is that of the first piece that has yet to reach its stage.
+  Ring<Piece> pieces_;
+  std::uint32_t most_pieces_;
+  std::uint32_t pulled_ = 0;
+  std::uint32_t forwarded_ = 0;
+  std::uint32_t performed_ = 0;
+  std::uint32_t answered_ = 0;
+  std::uint32_t arrived_ = 0;
+  std::uint32_t free_near_requests_;
+
+  /// Why the request after the last one performed has failed.
+  ibv_wc_status failure_ = IBV_WC_SUCCESS;
+  bool far_failed_ = false;
+  bool stopped_ = false;
+
+  StagingArea own_staging_;
+  StagingRing staging_;
+  Loan loan_ = Loan::none;
+  StagingArea offered_;
+
+  Traffic traffic_;
+  StagingCounters counters_;
+};
+
+}  // namespace ibrelay::datapath

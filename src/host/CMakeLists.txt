@@ -1,0 +1,1 @@
+ibrelay_part(host ibrelay_wire)

@@ -1,0 +1,274 @@
+#include "host/connection.hpp"
+
+#include <fmt/core.h>
+
+namespace ibrelay::host {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long an offer stays with one of several relays, whose peer may not reach that one.
+constexpr auto offer_interval = 2s;
+/// The least that requests wait for their peer's offer, and the most that they wait for anything.
+constexpr auto meeting_patience = 20s;
+constexpr auto longest_patience = 60s;
+
+constexpr int changeable = IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
+
+ibv_qp_attr query(ibv_qp* qp) {
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr unused{};
+  const ibv_qp_state shown = qp->state;
+  ibv_query_qp(qp, &attributes, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS, &unused);
+  qp->state = shown;
+  return attributes;
+}
+
+}  // namespace
+
+Connection::Connection(Core& core, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
+                       const ibv_qp_attr& attributes, int mask)
+    : id(core.new_id()),
+      core_(core),
+      links_(links),
+      qp_(qp),
+      peer_(peer),
+      shown_{.qp_access_flags = query(qp.handle).qp_access_flags},
+      queue_(qp, send_cq, qp.view->path),
+      // Both a process's QPs and a host's processes take turns among the relays.
+      turn_(id + qp.view->welcome.name.back() + static_cast<std::size_t>(getpid())) {
+  if (qp.is_extended) extended_.emplace(qp.handle);
+  keep(attributes, mask);
+  offer();
+}
+
+void Connection::keep(const ibv_qp_attr& attributes, int mask) {
+  const auto take = [&](int flag, auto member) {
+    if ((mask & flag) != 0) shown_.*member = attributes.*member;
+  };
+  take(IBV_QP_STATE, &ibv_qp_attr::qp_state);
+  take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  take(IBV_QP_AV, &ibv_qp_attr::ah_attr);
+  take(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
+  take(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
+  take(IBV_QP_RQ_PSN, &ibv_qp_attr::rq_psn);
+  take(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
+  take(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
+  take(IBV_QP_SQ_PSN, &ibv_qp_attr::sq_psn);
+  take(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
+  take(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
+  take(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
+  take(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
+  qp_.handle->state = shown_.qp_state;
+}
+
+void Connection::disguise(ibv_qp_attr& attributes) const {
+  const ibv_qp_attr real = std::exchange(attributes, shown_);
+  if (real.qp_state == IBV_QPS_ERR) attributes.qp_state = IBV_QPS_ERR;
+  attributes.cur_qp_state = qp_.handle->state = attributes.qp_state;
+  attributes.cap = real.cap;
+  attributes.pkey_index = real.pkey_index;
+  attributes.port_num = real.port_num;
+}
+
+int Connection::modify(const ibv_qp_attr& attributes, int mask, Core::Guard& guard) {
+  const ibv_qp_state wanted = (mask & IBV_QP_STATE) != 0 ? attributes.qp_state : shown_.qp_state;
+  if (wanted == IBV_QPS_ERR) {
+    enter_error(guard);
+    return 0;
+  }
+  if (wanted == IBV_QPS_SQD) return core_.refuse("the state SQD");
+  if ((mask & IBV_QP_ALT_PATH) != 0) return core_.refuse("an alternate path");
+
+  const bool begins_sending = shown_.qp_state == IBV_QPS_RTR;
+  const int required = begins_sending ? wire::required_to_send : 0;
+  const int optional = changeable | IBV_QP_STATE | IBV_QP_CUR_STATE | IBV_QP_PATH_MIG_STATE;
+  if (wanted != IBV_QPS_RTS || state_ == State::failed ||
+      (mask & ~optional) != (required & ~optional) ||
+      (begins_sending &&
+       (attributes.timeout > 31 || attributes.retry_cnt > 7 || attributes.rnr_retry > 7))) {
+    return EINVAL;
+  }
+  if (ibv_qp_attr change = attributes; state_ != State::offered && (mask & changeable) != 0) {
+    if (const int code = ibv_modify_qp(qp_.handle, &change, mask & changeable)) return code;
+  }
+  keep(attributes, mask);
+  if (begins_sending) {
+    queue_.allow_posts();
+    announce_sending();
+  }
+  return 0;
+}
+
+/// Only the relay knows which requests were finished, and must not be flushed.
+void Connection::enter_error(Core::Guard& guard) {
+  const SendQueue::Progress progress = queue_.progress();
+  if (state_ == State::joined && progress.posted != progress.retired) {
+    holders_.front()->send(wire::Withdraw{id});
+    core_.wait_until(guard, [this] { return state_ != State::joined; });
+  }
+  fail(IBV_WC_WR_FLUSH_ERR);
+  qp_.handle->state = shown_.qp_state = IBV_QPS_ERR;
+}
+
+void Connection::offer() {
+  if (state_ != State::offered || core_.now() < next_offer_) return;
+  const std::vector<LinkPointer> usable = links_.usable(qp_.view);
+  if (peer_.call != 0) {
+    // The call may be with an engine that is retiring.
+    for (const LinkPointer& link : links_.open()) {
+      if (link->relay == peer_.relay && link->view() == qp_.view) offer_to(link);
+    }
+  } else if (qp_.view->welcome.fabric == 1) {
+    for (const LinkPointer& link : usable) offer_to(link);
+  } else if (holders_.empty() && !usable.empty()) {
+    offer_to(usable[turn_++ % usable.size()]);
+    next_offer_ = core_.now() + offer_interval;
+  } else if (!holders_.empty() && usable.size() > 1) {
+    holders_.front()->send(wire::Recall{id});
+    next_offer_ = core_.now() + offer_interval;
+  }
+}
+
+void Connection::offer_to(const LinkPointer& link) {
+  if (std::ranges::count(holders_, link) != 0) return;
+  holders_.push_back(link);
+  constexpr std::uint8_t service_level_mask = 15;
+  link->send(wire::Offer{
+      .id = id,
+      .qp_number = qp_.handle->qp_num,
+      .peer = peer_.name,
+      .call = peer_.call,
+      .receive_psn = shown_.rq_psn & wire::number_mask,
+      .companion = queue_.companion_number(),
+      .depth = queue_.depth(),
+      .slot_size = queue_.slot_size(),
+      .reads = shown_.max_dest_rd_atomic,
+      .companion_reads = companion_reads(),
+      .traffic_class = shown_.ah_attr.grh.traffic_class,
+      .service_level = static_cast<std::uint8_t>(shown_.ah_attr.sl & service_level_mask)});
+}
+
+std::uint8_t Connection::companion_reads() const {
+  return static_cast<std::uint8_t>(std::clamp(qp_.device.limits.max_qp_rd_atom, 1, 16));
+}
+
+void Connection::on(const LinkPointer& link, const wire::Declined& declined) {
+  if (state_ != State::offered || std::erase(holders_, link) == 0) return;
+  const std::string reason = declined.reason.str();
+  if (!reason.empty()) obstacle_ = fmt::format("relay {}: {}", link->address().host(), reason);
+  // A relay that gives a reason will give it again for a while, though another may do.
+  const bool has_others = turn_ % std::max<std::size_t>(links_.usable(qp_.view).size(), 1) != 0 &&
+                          qp_.view->welcome.fabric == 0 && peer_.call == 0;
+  next_offer_ = reason.empty() || has_others ? os::at_once : core_.now() + 500ms;
+  offer();
+}
+
+void Connection::on(const LinkPointer& link, const wire::Joined& joined) {
+  if (state_ != State::offered || std::erase(holders_, link) == 0) return;
+  withdraw();
+  holders_ = {link};
+  state_ = State::joined;
+  deadline_ = os::never;
+  obstacle_.clear();
+  try {
+    connect(link->path().in_class(shown_.ah_attr.grh.traffic_class, shown_.ah_attr.sl), joined);
+  } catch (const Error& error) {
+    core_.complain(fmt::format("a QP could not be connected to its relay: {}", error.what()));
+    return fail(IBV_WC_GENERAL_ERR);
+  }
+  link->send(wire::Ready{id});
+  announce_sending();
+  queue_.open();
+}
+
+void Connection::connect(const wire::Path& path, const wire::Joined& joined) {
+  QpTransition receiving = wire::to_receive(path, joined.qp_number, joined.psn,
+                                            shown_.max_dest_rd_atomic, shown_.min_rnr_timer);
+  receiving.attributes.qp_access_flags = shown_.qp_access_flags;
+  receiving.mask |= IBV_QP_ACCESS_FLAGS;
+  // The real QP never sends. It is in RTS because only there can its attributes be changed.
+  wire::apply(qp_.handle, {receiving, wire::to_send(joined.psn, 0)});
+  qp_.handle->state = shown_.qp_state;
+  wire::apply(queue_.companion().get(),
+              {wire::to_receive(path, joined.companion, joined.psn, companion_reads(), 1),
+               wire::to_send(joined.psn, 0)});
+}
+
+void Connection::announce_sending() {
+  if (state_ != State::joined || shown_.qp_state != IBV_QPS_RTS) return;
+  holders_.front()->send(wire::Sending{id, shown_.sq_psn & wire::number_mask, shown_.timeout,
+                                       shown_.retry_cnt, shown_.rnr_retry});
+}
+
+void Connection::on(const LinkPointer& link, const wire::Ended& ended) {
+  if (state_ != State::joined || link != holders_.front()) return;
+  state_ = State::orphaned;
+  completed_ = ended.completed;
+  queue_.close();
+  if (ended.status == IBV_WC_SUCCESS) return tend();
+  if (ended.status == IBV_WC_LOC_LEN_ERR) {
+    core_.complain(
+        fmt::format("a request had a length that cannot be carried; a message may have "
+                    "{} bytes, by the relay's max_message_size",
+                    link->max_message_size()));
+  }
+  fail(static_cast<ibv_wc_status>(std::min<std::uint32_t>(ended.status, IBV_WC_GENERAL_ERR)));
+}
+
+void Connection::on_down(const LinkPointer& link) {
+  if (std::erase(holders_, link) == 0) return;
+  next_offer_ = os::at_once;
+  if (state_ != State::joined) return;
+  state_ = State::orphaned;
+  obstacle_ = fmt::format("relay {}: {}", link->address().host(), link->failure());
+  queue_.close();
+}
+
+void Connection::tend() {
+  if (state_ == State::failed) return;
+  const SendQueue::Progress progress = queue_.progress();
+  if (progress.has_failed) {
+    if (!completed_) core_.complain("a QP has failed, since its relay has stopped acknowledging");
+    return fail(IBV_WC_RETRY_EXC_ERR);
+  }
+  offer();
+  // As on a direct connection, a QP learns that its peer has gone only by sending.
+  if (state_ == State::joined || progress.posted == progress.retired ||
+      progress.posted == completed_) {
+    return;
+  }
+  if (query(qp_.handle).qp_state == IBV_QPS_ERR) return fail(IBV_WC_WR_FLUSH_ERR);
+  deadline_ = std::min(deadline_, core_.now() + patience());
+  if (core_.now() < deadline_) return;
+  if (!completed_) core_.complain(explain_silence());
+  fail(IBV_WC_RETRY_EXC_ERR);
+}
+
+/// As long as the program's own retries would take.
+os::Duration Connection::patience() const {
+  const os::Duration retries =
+      shown_.timeout == 0 ? longest_patience
+                          : 4096ns * (std::int64_t{1} << shown_.timeout) * (shown_.retry_cnt + 1);
+  return std::clamp<os::Duration>(retries, state_ == State::offered ? meeting_patience : 0s,
+                                  longest_patience);
+}
+
+std::string Connection::explain_silence() const {
+  if (!obstacle_.empty()) return "a QP has failed because of " + obstacle_;
+  return "a QP has failed, since its peer was never offered to its relay. The peer must run under "
+         "ibrelay exec, with the same key and a relay that both reach. " +
+         links_.failures();
+}
+
+void Connection::fail(ibv_wc_status status) {
+  queue_.fail(completed_.value_or(queue_.progress().retired), status);
+  state_ = State::failed;
+  withdraw();
+}
+
+void Connection::withdraw() {
+  for (const LinkPointer& link : std::exchange(holders_, {})) link->send(wire::Withdraw{id});
+}
+
+}  // namespace ibrelay::host

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "host/extended_qp.hpp"
+#include "host/links.hpp"
+#include "host/send_queue.hpp"
+
+namespace ibrelay::host {
+
+/// Where a reliable QP's peer is: named by the program, or at the other end of an rdma_cm call.
+struct Peer {
+  wire::QpName name;
+  std::uint32_t call = 0;
+  /// The relay that has the call.
+  std::size_t relay = 0;
+};
+
+/// A reliable QP whose peer is on the other fabric, from RTR until it is reset or destroyed.
+///
+/// The real QP stays in INIT while it is offered to relays, so that RTR waits for nobody. It is
+/// connected to the relay that joins it with its peer. The program sees the states that it set.
+class Connection {
+ public:
+  /// Throws Error.
+  Connection(Core& core, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
+             const ibv_qp_attr& attributes, int mask);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() { withdraw(); }
+
+  /// Any change but a reset. Returns an errno value.
+  int modify(const ibv_qp_attr& attributes, int mask, Core::Guard& guard);
+  /// Replaces the real QP's attributes with the program's.
+  void disguise(ibv_qp_attr& attributes) const;
+
+  void on(const LinkPointer& link, const wire::Joined& joined);
+  void on(const LinkPointer& link, const wire::Declined& declined);
+  void on(const LinkPointer& link, const wire::Ended& ended);
+  void on_down(const LinkPointer& link);
+  /// Offers the QP where that is due, and fails requests that have waited as long as they would for
+  /// a dead peer.
+  void tend();
+  /// Whether tend() is rarely needed.
+  [[nodiscard]] bool is_settled() const {
+    return state_ == State::joined || state_ == State::failed;
+  }
+
+  const std::uint32_t id;
+
+ private:
+  enum class State : std::uint8_t { offered, joined, orphaned, failed };
+
+  void keep(const ibv_qp_attr& attributes, int mask);
+  void offer();
+  void offer_to(const LinkPointer& link);
+  void connect(const wire::Path& path, const wire::Joined& joined);
+  void announce_sending();
+  void enter_error(Core::Guard& guard);
+  void fail(ibv_wc_status status);
+  void withdraw();
+  [[nodiscard]] std::uint8_t companion_reads() const;
+  [[nodiscard]] os::Duration patience() const;
+  [[nodiscard]] std::string explain_silence() const;
+
+  Core& core_;
+  Links& links_;
+  const Qp& qp_;
+  Peer peer_;
+  ibv_qp_attr shown_{};
+  SendQueue queue_;
+  std::optional<ExtendedQp> extended_;
+  State state_ = State::offered;
+
+  /// The links that have the offer, and once it is joined, the one that has the QP.
+  std::vector<LinkPointer> holders_;
+  os::TimePoint next_offer_ = os::at_once;
+  std::size_t turn_;
+  /// What a relay last said against it, for the user.
+  std::string obstacle_;
+  /// How many requests the relay finished, if it has said.
+  std::optional<std::uint32_t> completed_;
+  os::TimePoint deadline_ = os::never;
+};
+
+}  // namespace ibrelay::host

@@ -1,0 +1,94 @@
+#include "host/cq.hpp"
+
+#include "host/datagram_qp.hpp"
+#include "host/send_queue.hpp"
+#include "wire/keys.hpp"
+
+namespace ibrelay::host {
+namespace {
+
+constexpr unsigned serial_bits = 16;
+
+constinit LastingDirectory<Cq> cqs;
+/// The upper bits of every tag. With the top one set, no pointer has them.
+const std::uint64_t tag_secret = (wire::random_value<std::uint64_t>() | 1ULL << 63) >> serial_bits;
+
+int poll_cq(ibv_cq* handle, int most, ibv_wc* completions) {
+  if (Cq* cq = cqs.entries.find(handle)) return cq->poll(most, completions);
+  return Device::find(handle->context)->provider.poll_cq(handle, most, completions);
+}
+
+}  // namespace
+
+Cq::Cq(Device& its_device, ibv_cq* handle)
+    : device(its_device), handle_(handle), poll_provider_(device.provider.poll_cq) {}
+
+Cq::~Cq() { cqs.entries.set(handle_, nullptr); }
+
+std::uint64_t Cq::new_tag() {
+  static std::atomic<std::uint16_t> serial;
+  return tag_secret << serial_bits | ++serial;
+}
+
+void Cq::divert() {
+  cqs.entries.set(handle_, this);
+  device.context->ops.poll_cq = poll_cq;
+}
+
+void Cq::set_companion(std::uint32_t number, SendQueue* queue) {
+  const std::scoped_lock guard(lock);
+  queue != nullptr ? void(companions_[number] = queue) : void(companions_.erase(number));
+  recent_ = nullptr;
+  divert();
+}
+
+void Cq::set_datagram_qp(std::uint32_t number, DatagramQp* qp) {
+  const std::scoped_lock guard(lock);
+  qp != nullptr ? void(datagram_qps_[number] = qp) : void(datagram_qps_.erase(number));
+  divert();
+}
+
+[[gnu::always_inline]] inline bool Cq::restore(ibv_wc& completion) {
+  if (completion.wr_id >> serial_bits != tag_secret) {
+    if (!datagram_qps_.empty()) restore_datagram(completion);
+    return true;
+  }
+  if (recent_ == nullptr || recent_->companion_number() != completion.qp_num) {
+    const auto found = companions_.find(completion.qp_num);
+    if (found == companions_.end()) return false;
+    recent_ = found->second;
+  }
+  // An earlier companion with this number may have left completions behind.
+  return recent_->tag() == completion.wr_id && recent_->restore(completion);
+}
+
+void Cq::restore_datagram(ibv_wc& completion) {
+  const auto found = datagram_qps_.find(completion.qp_num);
+  if (found != datagram_qps_.end()) found->second->restore(completion);
+}
+
+int Cq::poll(int most, ibv_wc* completions) {
+  const std::scoped_lock guard(lock);
+  const int found = poll_provider_(handle_, most, completions);
+  for (int index = 0; index < found; ++index) {
+    if (!restore(completions[index])) [[unlikely]] {
+      return poll_past(index, found, most, completions);
+    }
+  }
+  return found;
+}
+
+/// Drops completion `index`, and fills the gaps: a short count tells a program that a CQ is empty.
+[[gnu::noinline]] int Cq::poll_past(int index, int found, int most, ibv_wc* completions) {
+  int kept = index++;
+  for (;;) {
+    for (; index < found; ++index) {
+      if (restore(completions[index])) completions[kept++] = completions[index];
+    }
+    if (kept == found) return kept;
+    index = kept;
+    found = kept + std::max(poll_provider_(handle_, most - kept, &completions[kept]), 0);
+  }
+}
+
+}  // namespace ibrelay::host

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <deque>
+#include <mutex>
+#include <span>
+#include <vector>
+
+namespace ibrelay::host {
+
+/// While it exists, a QP's ibv_wr_* calls build ordinary requests, and ibv_wr_complete posts them
+/// with ibv_post_send. The QP must have been made with send_ops_flags.
+class ExtendedQp {
+ public:
+  explicit ExtendedQp(ibv_qp* qp);
+  ExtendedQp(const ExtendedQp&) = delete;
+  ExtendedQp& operator=(const ExtendedQp&) = delete;
+  ~ExtendedQp();
+
+ private:
+  struct Draft {
+    ibv_send_wr request{};
+    std::vector<ibv_sge> entries;
+    std::vector<std::byte> inline_data;
+  };
+
+  static ExtendedQp& of(ibv_qp_ex* handle);
+  void install_operations();
+  void install_setters();
+  ibv_send_wr& begin(ibv_wr_opcode opcode, std::uint32_t key = 0, std::uint64_t address = 0);
+  Draft& current() { return drafts_.at(count_ - 1); }
+  void set_inline(std::span<const ibv_data_buf> buffers);
+  int complete();
+
+  ibv_qp_ex* handle_;
+  ibv_qp_ex provider_{};
+  /// Held from ibv_wr_start to ibv_wr_complete.
+  std::mutex mutex_;
+  /// The first `count_` are in use. The rest keep their memory for the next batch.
+  std::deque<Draft> drafts_;
+  std::size_t count_ = 0;
+};
+
+}  // namespace ibrelay::host

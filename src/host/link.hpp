@@ -1,0 +1,70 @@
+#pragma once
+
+#include "host/port_view.hpp"
+#include "host/settings.hpp"
+#include "os/clock.hpp"
+#include "os/descriptor.hpp"
+#include "rdma/address_lookup.hpp"
+#include "wire/channel.hpp"
+
+namespace ibrelay::host {
+
+/// A process's connection to one relay, from the connect through the proof of their key.
+class Link {
+ public:
+  enum class State : std::uint8_t { connecting, proving, up, retiring, down };
+
+  /// Its descriptors join `poller`. It is down at once if it cannot even begin.
+  Link(std::size_t relay_index, const Settings& settings, PortViews& views,
+       const os::Poller& poller, os::TimePoint now);
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link() { end({}); }
+
+  /// Does what is due, and returns the messages that are not the link's own business.
+  std::vector<wire::Message> serve(os::TimePoint now);
+  [[nodiscard]] os::TimePoint due() const { return due_; }
+  void send(const wire::Message& message);
+
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] bool takes_new_work() const { return state_ == State::up; }
+  [[nodiscard]] const Address& address() const { return settings_.relays.at(relay); }
+  /// Why it is down.
+  [[nodiscard]] const std::string& failure() const { return failure_; }
+  // These three hold once it has been up.
+  [[nodiscard]] const PortView* view() const { return view_; }
+  [[nodiscard]] const wire::Path& path() const { return path_; }
+  [[nodiscard]] std::uint32_t max_message_size() const { return max_message_size_; }
+
+  const std::size_t relay;
+
+ private:
+  void on(const CmEvent& event);
+  void connect();
+  void prove(const CmEvent& response);
+  /// Returns whether the message was the link's own.
+  bool take(const wire::Message& message, os::TimePoint now);
+  void on_welcome(const wire::Welcome& welcome, os::TimePoint now);
+  void keep_time(os::TimePoint now);
+  void end(std::string why);
+
+  const Settings& settings_;
+  PortViews& views_;
+  const os::Poller& poller_;
+  State state_ = State::connecting;
+  os::TimePoint due_;
+  unsigned unanswered_pings_ = 0;
+  std::string failure_;
+
+  std::optional<EventChannel> events_;
+  CmId id_;
+  detail::AddressLookup lookup_;
+  std::optional<wire::Channel> channel_;
+  wire::Nonces nonces_;
+  std::vector<wire::FarSubnet> far_subnets_;
+  wire::Path path_;
+  const PortView* view_ = nullptr;
+  std::uint32_t max_message_size_ = 0;
+};
+
+}  // namespace ibrelay::host

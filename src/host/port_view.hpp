@@ -1,0 +1,53 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "wire/messages.hpp"
+#include "wire/reliable_qp.hpp"
+
+namespace ibrelay::host {
+
+/// A port through which a relay is reached, and how its program is shown it. wire/names.hpp says
+/// why that may differ from the truth.
+struct PortView {
+  std::string device;
+  /// The path to a relay, which says the port's number and the GID that it uses.
+  wire::Path path;
+  bool is_infiniband = false;
+  ibv_gid gid{};
+  wire::Welcome welcome;
+
+  [[nodiscard]] bool is_virtual() const { return welcome.has_virtual_subnet != 0; }
+  void disguise(ibv_port_attr& attributes) const;
+  [[nodiscard]] ibv_gid virtual_gid() const;
+  /// The virtual LID of a port on this host's fabric. `source` matters only on RoCE.
+  [[nodiscard]] std::uint16_t lid_of_neighbour(std::uint16_t lid, const wire::Ip& source) const;
+  // Between a program's path to a port on its own fabric, and the device's.
+  void make_real(ibv_ah_attr& address) const;
+  void make_virtual(ibv_ah_attr& address) const;
+};
+
+/// What the relays have said of the two fabrics. Any thread may ask, under any lock.
+class PortViews {
+ public:
+  /// A port keeps its first view, since its program may have told others of it. Throws Error.
+  const PortView& add(ibv_context* context, const wire::Path& path, const wire::Welcome& welcome,
+                      const std::vector<wire::FarSubnet>& subnets);
+
+  /// Null for a port through which no relay has been reached.
+  [[nodiscard]] const PortView* find(const ibv_context* context, unsigned port) const;
+  [[nodiscard]] bool is_far(const wire::Ip& address) const;
+  /// The name of the port that a program's path leads to, if that is on the other fabric.
+  [[nodiscard]] std::optional<wire::PortName> far_end_of(const ibv_ah_attr& address,
+                                                         const PortView* view) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::list<PortView> views_;
+  std::set<std::pair<wire::Ip, std::uint32_t>> far_subnets_;
+};
+
+}  // namespace ibrelay::host

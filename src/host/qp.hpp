@@ -1,0 +1,20 @@
+#pragma once
+
+#include "host/cq.hpp"
+#include "host/port_view.hpp"
+
+namespace ibrelay::host {
+
+/// What the library knows of one of the program's QPs.
+struct Qp {
+  ibv_qp* handle;
+  Device& device;
+  ibv_qp_cap capacity;
+  bool signals_all;
+  /// It was made for ibv_wr_*.
+  bool is_extended;
+  /// Null before INIT, and on a port through which no relay is reached.
+  const PortView* view = nullptr;
+};
+
+}  // namespace ibrelay::host

@@ -1,0 +1,60 @@
+#include "host/settings.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <stdexcept>
+
+#include "ibrelay/error.hpp"
+#include "wire/messages.hpp"
+
+namespace ibrelay::host {
+namespace {
+
+Address read_relay(std::string_view text) {
+  const auto complaint = [&](std::string_view what) {
+    return std::runtime_error(fmt::format("the relay '{}' {}", wire::Text(text).str(), what));
+  };
+  std::string_view host = text;
+  std::uint16_t port = wire::default_port;
+  const std::size_t colon = text.rfind(':');
+  if (colon != std::string_view::npos && (text.find(':') == colon || text[colon - 1] == ']')) {
+    host = text.substr(0, colon);
+    const auto [end, error] = std::from_chars(&text[colon] + 1, text.end(), port);
+    if (error != std::errc() || end != text.end() || port == 0) {
+      throw complaint("needs a port from 1 to 65535 after its colon");
+    }
+  }
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  try {
+    const Address address = Address::resolve(host, port).front();
+    if (address.family() != AF_IB && !address.is_wildcard() && !address.is_multicast()) {
+      return address;
+    }
+  } catch (const Error&) {
+    throw complaint("is neither an IP address nor a name that resolves; correct it");
+  }
+  throw complaint("is not one port's IP address; give the relay's address on this host's fabric");
+}
+
+}  // namespace
+
+Settings Settings::read(std::string_view relays, const std::string& key_file) {
+  constexpr std::string_view separators = ", \t\r\n";
+  Settings settings;
+  for (std::size_t start = relays.find_first_not_of(separators); start != std::string_view::npos;) {
+    const std::size_t end = relays.find_first_of(separators, start);
+    const Address relay = read_relay(relays.substr(start, end - start));
+    if (std::ranges::count(settings.relays, relay) == 0) settings.relays.push_back(relay);
+    start = relays.find_first_not_of(separators, end);
+  }
+  if (settings.relays.empty() || settings.relays.size() > most_relays) {
+    throw std::runtime_error(fmt::format(
+        "give from 1 to {} relays, by their addresses on this host's fabric, in --relay or {}",
+        most_relays, relay_variable));
+  }
+  if (!key_file.empty()) settings.key = wire::Key::read(key_file);
+  return settings;
+}
+
+}  // namespace ibrelay::host

@@ -1,0 +1,288 @@
+#include "kinds/tunnel/link.hpp"
+
+#include <fmt/core.h>
+
+#include "control/listeners.hpp"
+#include "control/session/qp_states.hpp"
+#include "kinds/tunnel/exchange.hpp"
+#include "kinds/tunnel/linked_session.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+using control::Ending;
+using control::Reason;
+using datapath::Side;
+
+namespace {
+
+/// How often a link looks for a drain or a reload.
+constexpr auto watch_interval = std::chrono::seconds(1);
+constexpr auto last_words_patience = std::chrono::seconds(2);
+
+}  // namespace
+
+Reason departure_of(Side side) {
+  return side == Side::client ? Reason::client_disconnected : Reason::server_disconnected;
+}
+
+wire::Text text_for(const Ending& ending) {
+  return wire::Text(ending.detail.empty() ? name_of(ending.reason) : ending.detail);
+}
+
+cm::PrivateData rejection_for(const Ending& ending, int status) {
+  return cm::PrivateData(
+      wire::bytes_of(wire::Rejection{.status = status, .reason = text_for(ending)}));
+}
+
+control::Cost Link::cost() {
+  return control::cost_of({os::round_up(wire::Channel::buffer_bytes, os::page_size),
+                           std::uint64_t{2} * wire::Channel::window});
+}
+
+Link::Link(Origin origin, control::Ticket ticket, const cm::Requested& request)
+    : Session(origin, std::move(ticket)),
+      exchange_(Exchange::of(*ticket_.route)),
+      request_(request),
+      host_{.side = side_of(request.point, settings()),
+            .address = request.peer,
+            .relay_address = request.local,
+            .port = request.port,
+            .path = wire::Path::of(request.transitions)},
+      nonces_{wire::read_marked<wire::Hello>(request.data.bytes()).value_or(wire::Hello()).nonce} {
+  legs_.client = {request.peer, request.local, request.port.device.str()};
+  control::apply_service_class(host_.path.address, settings());
+}
+
+Link::~Link() {
+  // Only a relay that is being destroyed leaves a link open.
+  for (LinkedSession* user : std::exchange(users_, {})) user->forget(*this);
+}
+
+void Link::begin() {
+  if (state_ != State::proving) return;
+  try {
+    if (const std::optional<std::string> objection = identify()) {
+      return abort({Reason::denied, *objection});
+    }
+    accept();
+  } catch (const Error& error) {
+    return abort({Reason::out_of_resources, error.what()});
+  }
+  timer_.after(settings().connect_timeout, [this] {
+    abort({Reason::connect_timeout, "the host never introduced itself"});
+  });
+}
+
+ibv_port_attr Link::query_port(Side side) const {
+  const Address own = address_on(side, settings());
+  const std::optional<cm::Port> port = services_.listeners.port_at({own});
+  if (!port) throw Error("listen", EADDRNOTAVAIL, "the relay is waiting for " + own.host());
+  return services_.devices.open(port->device.str())->context.query_port(port->number);
+}
+
+std::optional<std::string> Link::identify() {
+  const ibv_port_attr far = query_port(opposite(host_.side));
+  const bool on_infiniband = query_port(host_.side).link_layer == IBV_LINK_LAYER_INFINIBAND;
+  has_virtual_subnet_ = on_infiniband || far.link_layer == IBV_LINK_LAYER_INFINIBAND;
+  far_mtu_ = far.active_mtu;
+  const ibv_ah_attr& path = host_.path.address;
+  const wire::Ip gid = std::to_array(path.grh.dgid.raw);
+  // On RoCE the path shows where packets go. A request's IP address is only what its host says.
+  const Address address = on_infiniband ? host_.address : wire::address_of(gid, 0);
+  if (!is_allowed_on(host_.side, address, settings())) {
+    return fmt::format("allow does not put {} on this fabric", address.host());
+  }
+  if (!has_virtual_subnet_) {
+    host_.name = gid;
+    return std::nullopt;
+  }
+  if (on_infiniband && path.dlid >= wire::lids_per_fabric) {
+    return fmt::format("LID {} is too high; a tunnel takes those below {}", path.dlid,
+                       wire::lids_per_fabric);
+  }
+  if (!on_infiniband &&
+      !wire::share_prefix(gid, wire::ip_of(host_.relay_address), wire::lid_prefix_bits)) {
+    return "to reach InfiniBand, a RoCE host's address may differ from the relay's only in its "
+           "last 14 bits";
+  }
+  const std::uint16_t lid = on_infiniband ? path.dlid : wire::lid_for(gid);
+  host_.name = wire::name_for(wire::virtual_lid(fabric_number(host_.side, settings()), lid));
+  return std::nullopt;
+}
+
+void Link::accept() {
+  device_ = services_.devices.open(request_.port.device.str());
+  nonces_.relay = wire::random_value<wire::Nonce>();
+  wire::Channel& channel =
+      channel_.emplace(device_->context.get(), request_.transitions.init, &id_);
+  services_.watches.add(channel.fd(), [this] { read_channel(); });
+  control::make_ready(channel.qp(), request_.transitions, settings(), {}, cm::ReadDepths());
+  const cm::PrivateData hello(wire::bytes_of(wire::Hello{.nonce = nonces_.relay}));
+  services_.cm.send(cm::Accept{request_.leg, {channel.qp()->qp_num, {}, hello}});
+}
+
+void Link::on(const cm::Event& event) {
+  if (std::holds_alternative<cm::Disconnected>(event) ||
+      std::holds_alternative<cm::Rejected>(event)) {
+    abort({departure_of(host_.side)});
+  } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
+    abort({control::failure_of(host_.side), failed->failure.text.str()});
+  }
+}
+
+void Link::read_channel() {
+  if (!channel_) return;
+  for (const wire::Message& message : channel_->receive()) {
+    if (state_ >= State::closing) break;
+    if (const auto* proof = std::get_if<wire::Prove>(&message); proof && !was_welcomed_) {
+      on(*proof);
+    } else if (!was_welcomed_) {
+      refuse("a link must begin with the proof of its key");
+    } else if (std::holds_alternative<wire::Ping>(message)) {
+      tell(message);
+    } else {
+      exchange_.on(*this, message);
+    }
+  }
+  if (!channel_) return;
+  if (!channel_->failure().empty()) {
+    abort({control::failure_of(host_.side), "its link failed: " + channel_->failure()});
+  } else if (state_ == State::closing && channel_->is_idle()) {
+    abort(noted_ending());
+  }
+}
+
+void Link::on(const wire::Prove& proof) {
+  const std::vector<KeyFile>& keys = settings_of(settings()).keys;
+  if (keys.empty() && proof.has_key == 0) return welcome({});
+  for (const KeyFile& file : keys) {
+    if (!file.key.is_proved_by(proof.proof, wire::Prover::host, nonces_)) continue;
+    host_.job = file.key.job();
+    return welcome(file.key.prove(wire::Prover::relay, nonces_));
+  }
+  const Ending why{Reason::denied,
+                   keys.empty() ? "the host has a key and the route has none; set its key_file"
+                   : proof.has_key != 0 ? "the host's key is not among the route's key_file"
+                                        : "the route needs a key; give the host --key-file"};
+  tell(wire::Refused{text_for(why)});
+  close(why);
+}
+
+void Link::welcome(const wire::Digest& proof) {
+  for (const config::Subnet& subnet : settings().allow) {
+    if (fabric_of(subnet, settings()) == host_.side) continue;
+    tell(wire::FarSubnet{wire::ip_of(subnet.address), prefix_bits(subnet)});
+  }
+  tell(wire::Welcome{proof, host_.name, settings_of(settings()).max_message_size,
+                     fabric_number(host_.side, settings()), has_virtual_subnet_,
+                     static_cast<std::uint16_t>(far_mtu_)});
+  state_ = State::open;
+  was_welcomed_ = true;
+  ++ticket_.route->accepted;
+  trace("link open");
+  exchange_.calls.add(*this);
+  next_ping_ = now() + settings().keepalive.value_or(os::Duration());
+  watch();
+}
+
+void Link::watch() {
+  timer_.after(watch_interval, [this] { watch(); });
+  // A process that is stopped leaves pings unread, and one that waits is as good a probe as many.
+  if (const auto interval = settings().keepalive; interval && now() >= next_ping_) {
+    next_ping_ = now() + *interval;
+    if (channel_ && channel_->is_idle()) tell(wire::Ping());
+  }
+  if (services_.admission.draining || route().draining) {
+    retire({Reason::drained});
+  } else if (route().removed || current_settings() != settings()) {
+    retire({Reason::stopped, "a reload changed its route"});
+  } else if (is_superseded_) {
+    retire({Reason::stopped, "a new engine has taken over"});
+  }
+}
+
+void Link::step_aside() {
+  is_superseded_ = true;
+  if (state_ == State::open) watch();
+}
+
+void Link::retire(Ending ending) {
+  if (state_ != State::open) return;
+  state_ = State::retiring;
+  note(std::move(ending));
+  tell(wire::Retiring());
+  exchange_.retire(*this);
+  if (users_.empty()) close(noted_ending());
+}
+
+void Link::end(Ending ending) {
+  if (state_ == State::proving) return abort(std::move(ending));
+  retire(ending);
+  for (LinkedSession* user : std::set(users_)) {
+    if (users_.contains(user)) user->end(ending);
+  }
+}
+
+void Link::remove_user(LinkedSession& user) {
+  users_.erase(&user);
+  // In a later turn, since the caller may be going through the exchange's tables.
+  if (users_.empty() && state_ == State::retiring) {
+    timer_.at(now(), [this] { users_.empty() ? close(noted_ending()) : watch(); });
+  }
+}
+
+void Link::refuse(std::string why) {
+  const Ending ending{Reason::protocol_error, std::move(why)};
+  tell(wire::Refused{text_for(ending)});
+  close(ending);
+}
+
+void Link::close(Ending ending) {
+  if (state_ >= State::closing) return;
+  state_ = State::closing;
+  note(std::move(ending));
+  leave_exchange(noted_ending());
+  const bool is_done = channel_ && channel_->is_idle();
+  timer_.after(is_done ? os::Duration() : last_words_patience, [this] { abort(noted_ending()); });
+}
+
+void Link::leave_exchange(const Ending& ending) {
+  exchange_.forget(*this);
+  while (!users_.empty()) users_.extract(users_.begin()).value()->lose_link(*this, ending);
+}
+
+void Link::abort(Ending ending) {
+  const State was = std::exchange(state_, State::over);
+  if (was == State::over) return;
+  // Whatever befalls a link that is closing is not why it closed.
+  if (was != State::closing) note(std::move(ending));
+  leave_exchange(noted_ending());
+  if (channel_) services_.watches.remove(channel_->fd());
+  channel_.reset();
+  device_.reset();
+  if (!was_welcomed_) {
+    ++ticket_.route->rejections[noted_ending().reason];
+    services_.journal.rejected(settings().name, host_.address, noted_ending());
+  }
+  services_.close_leg(request_.leg, rejection_for(noted_ending()));
+  finish(was_welcomed_);
+}
+
+void Link::lose_device(const std::string& device) {
+  if (legs_.client.device == device) abort(control::device_lost(device));
+}
+
+void Link::tell(const wire::Message& message) {
+  if (channel_) channel_->send(message);
+}
+
+std::optional<Ending> Link::start(control::Cost cost, const control::Sessions::Maker& make) {
+  return services_.sessions.start(ticket_.route, host_.address, cost, make);
+}
+
+std::string_view Link::state_name() const {
+  if (state_ == State::proving) return "connecting";
+  return state_ == State::open ? "open" : "closing";
+}
+
+}  // namespace ibrelay::kinds::tunnel

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <set>
+
+#include "control/session/sessions.hpp"
+#include "kinds/tunnel/settings.hpp"
+#include "wire/channel.hpp"
+#include "wire/reliable_qp.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+struct Exchange;
+class LinkedSession;
+
+control::Reason departure_of(datapath::Side side);
+/// A reason in the words that a host shows its user.
+wire::Text text_for(const control::Ending& ending);
+/// The private data with which the relay rejects a link or a call.
+cm::PrivateData rejection_for(const control::Ending& ending, int status = 0);
+
+/// The connection from one process under `ibrelay exec`. It finds out who that is, and then passes
+/// its messages to the route's Exchange.
+class Link final : public control::Session {
+ public:
+  /// What is known of the host. None of it is the host's own word.
+  struct Identity {
+    /// Zeros on a route without keys.
+    wire::Digest job{};
+    wire::PortName name{};
+    datapath::Side side = datapath::Side::client;
+    Address address;
+    Address relay_address;
+    cm::Port port;
+    wire::Path path;
+  };
+
+  static control::Cost cost();
+  Link(Origin origin, control::Ticket ticket, const cm::Requested& request);
+  ~Link() override;
+
+  void begin() override;
+  void on(const cm::Event& event) override;
+  void end(control::Ending ending) override;
+  void abort(control::Ending ending) override;
+  void lose_device(const std::string& device) override;
+  void step_aside() override;
+
+  [[nodiscard]] const Identity& host() const { return host_; }
+  [[nodiscard]] bool takes_new_work() const { return state_ == State::open; }
+  void tell(const wire::Message& message);
+  /// Ends the link for a message that no host of this version sends.
+  void refuse(std::string why);
+  /// Admits and begins a session that this host has asked for. Returns why not, if it is refused.
+  std::optional<control::Ending> start(control::Cost cost, const control::Sessions::Maker& make);
+  [[nodiscard]] const config::Route& current_settings() const { return *route().settings; }
+
+  /// A link that is retiring stays for as long as it has users.
+  void add_user(LinkedSession& user) { users_.insert(&user); }
+  void remove_user(LinkedSession& user);
+
+ private:
+  enum class State : std::uint8_t { proving, open, retiring, closing, over };
+
+  [[nodiscard]] std::string_view state_name() const override;
+  void on_fault(datapath::Side /*side*/, control::Ending /*ending*/) override {}
+  void on_other(const datapath::Event& /*event*/) override {}
+
+  [[nodiscard]] ibv_port_attr query_port(datapath::Side side) const;
+  /// Names the host's port. Returns why it cannot use the tunnel, if so.
+  std::optional<std::string> identify();
+  void accept();
+  void read_channel();
+  void on(const wire::Prove& proof);
+  void welcome(const wire::Digest& proof);
+  void watch();
+  void retire(control::Ending ending);
+  /// Closes once the host has all that was said to it.
+  void close(control::Ending ending);
+  void leave_exchange(const control::Ending& ending);
+
+  Exchange& exchange_;
+  cm::Requested request_;
+  State state_ = State::proving;
+  bool was_welcomed_ = false;
+  bool is_superseded_ = false;
+  bool has_virtual_subnet_ = false;
+  ibv_mtu far_mtu_ = IBV_MTU_4096;
+  Identity host_;
+  wire::Nonces nonces_;
+  std::shared_ptr<datapath::Device> device_;
+  std::optional<wire::Channel> channel_;
+  std::set<LinkedSession*> users_;
+  os::TimePoint next_ping_;
+};
+
+}  // namespace ibrelay::kinds::tunnel

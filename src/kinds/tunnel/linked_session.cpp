@@ -1,0 +1,46 @@
+#include "kinds/tunnel/linked_session.hpp"
+
+#include "kinds/tunnel/exchange.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+using datapath::Side;
+
+LinkedSession::LinkedSession(Origin origin, control::Ticket ticket)
+    : Session(origin, std::move(ticket)), exchange_(Exchange::of(*ticket_.route)) {}
+
+void LinkedSession::hold(Link& link) {
+  const Link::Identity& host = link.host();
+  links_[host.side] = &link;
+  hosts_[host.side] = host;
+  legs_[host.side] = {host.address, host.relay_address, host.port.device.str()};
+  link.add_user(*this);
+}
+
+void LinkedSession::let_go() {
+  for (const Side side : datapath::both_sides) {
+    if (Link* link = std::exchange(links_[side], nullptr)) link->remove_user(*this);
+  }
+}
+
+void LinkedSession::lose_link(const Link& link, const control::Ending& ending) {
+  forget(link);
+  lose_host(link.host().side, ending);
+}
+
+void LinkedSession::lose_device(const std::string& device) {
+  if (legs_.client.device == device || legs_.server.device == device) {
+    abort(control::device_lost(device));
+  }
+}
+
+void LinkedSession::tell(Side side, const wire::Message& message) const {
+  if (links_[side] != nullptr) links_[side]->tell(message);
+}
+
+datapath::PerSide<datapath::End> LinkedSession::open_ends(
+    const datapath::PerSide<QpTransition>& inits) {
+  return Session::open_ends({hosts_.client.port, hosts_.server.port}, inits, Spread::two_workers);
+}
+
+}  // namespace ibrelay::kinds::tunnel

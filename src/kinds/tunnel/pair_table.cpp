@@ -1,0 +1,128 @@
+#include "kinds/tunnel/pair_table.hpp"
+
+#include "kinds/tunnel/call.hpp"
+#include "kinds/tunnel/call_table.hpp"
+#include "kinds/tunnel/pair.hpp"
+
+namespace ibrelay::kinds::tunnel {
+namespace {
+
+bool is_sound(const wire::Offer& offer) {
+  constexpr std::uint8_t highest_service_level = 15;
+  return std::max({offer.qp_number, offer.companion, offer.receive_psn}) <= wire::number_mask &&
+         offer.depth != 0 && offer.slot_size >= wire::smallest_slot &&
+         offer.slot_size <= wire::largest_slot && offer.companion_reads != 0 &&
+         offer.service_level <= highest_service_level;
+}
+
+}  // namespace
+
+void PairTable::on(Link& link, const wire::Offer& offer) {
+  if (!is_sound(offer) || entries_.find(link, offer.id) != nullptr) {
+    return link.refuse("the host made a malformed offer");
+  }
+  const auto decline = [&](std::string_view why) {
+    link.tell(wire::Declined{offer.id, wire::Text(why)});
+  };
+  if (entries_.of(link).size() == most_entries_per_link) return decline("it has too many QPs");
+  if (offer.call == 0 && !link.takes_new_work()) return decline("the relay is stepping aside");
+  const std::optional<Meeting> meeting = meeting_for(link, offer);
+  if (!meeting) return decline("its rdma_cm connection is over");
+
+  const Meeting mirror{meeting->job, meeting->is_call, meeting->peer, meeting->own};
+  const auto [first, last] = waiting_.equal_range(mirror);
+  if (first != last && first->second.first->host().side != link.host().side) {
+    return join(link, offer, first);
+  }
+  entries_.of(link)[offer.id] = {offer, nullptr,
+                                 waiting_.emplace(*meeting, std::pair(&link, offer.id))};
+}
+
+std::optional<PairTable::Meeting> PairTable::meeting_for(const Link& link,
+                                                         const wire::Offer& offer) const {
+  const Link::Identity& host = link.host();
+  if (offer.call == 0) return Meeting{host.job, false, {host.name, offer.qp_number}, offer.peer};
+  const Call* call = calls_.find(offer.call);
+  const Link* other = call != nullptr ? call->other_than(link) : nullptr;
+  if (other == nullptr) return std::nullopt;
+  return Meeting{host.job, true, {host.name, offer.call}, {other->host().name, offer.call}};
+}
+
+void PairTable::join(Link& link, const wire::Offer& offer, Waiting::iterator other) {
+  datapath::PerSide<Link*> links{};
+  datapath::PerSide<wire::Offer> offers;
+  const auto [other_link, other_id] = other->second;
+  links[link.host().side] = &link;
+  links[other_link->host().side] = other_link;
+  offers[link.host().side] = offer;
+  offers[other_link->host().side] = entries_.find(*other_link, other_id)->offer;
+  drop(*other_link, other_id);
+
+  const auto make = [&](const control::SessionOrigin& origin, control::Ticket ticket) {
+    auto pair = std::make_unique<Pair>(origin, std::move(ticket), links, offers);
+    for (const datapath::Side side : datapath::both_sides) {
+      entries_.of(*links[side])[offers[side].id] = {offers[side], pair.get()};
+    }
+    return pair;
+  };
+  // The link's settings may be older than the route's, which a session starts with.
+  const control::Cost cost = control::cost_of(
+      datapath::TunnelCircuit::footprint(Pair::shape_for(offers, link.current_settings())));
+  if (const std::optional<control::Ending> refusal = link.start(cost, make)) {
+    for (const datapath::Side side : datapath::both_sides) {
+      links[side]->tell(wire::Declined{offers[side].id, text_for(*refusal)});
+    }
+  }
+}
+
+void PairTable::on(Link& link, const wire::Recall& recall) {
+  const Entry* entry = entries_.find(link, recall.id);
+  if (entry == nullptr || entry->pair != nullptr) return;
+  drop(link, recall.id);
+  link.tell(wire::Declined{recall.id});
+}
+
+void PairTable::on(Link& link, const wire::Ready& ready) {
+  const Entry* entry = entries_.find(link, ready.id);
+  if (entry != nullptr && entry->pair != nullptr) entry->pair->on_ready(link.host().side);
+}
+
+void PairTable::on(Link& link, const wire::Sending& sending) {
+  constexpr std::uint8_t longest_timeout = 31;
+  constexpr std::uint8_t most_retries = 7;
+  if (sending.timeout > longest_timeout ||
+      std::max(sending.retries, sending.rnr_retries) > most_retries) {
+    return link.refuse("the host asked for retries that no QP has");
+  }
+  const Entry* entry = entries_.find(link, sending.id);
+  if (entry != nullptr && entry->pair != nullptr) {
+    entry->pair->on_sending(link.host().side, sending);
+  }
+}
+
+void PairTable::on(Link& link, const wire::Withdraw& withdrawal) {
+  const Entry* entry = entries_.find(link, withdrawal.id);
+  if (entry == nullptr) return;
+  if (entry->pair == nullptr) return drop(link, withdrawal.id);
+  entry->pair->on_withdrawal(link.host().side);
+}
+
+void PairTable::retire(Link& link) {
+  for (const auto& [id, entry] : ByLink<Entry>::Entries(entries_.of(link))) {
+    if (entry.offer.call == 0) on(link, wire::Recall{id});
+  }
+}
+
+void PairTable::forget(const Link& link) {
+  for (const auto& [id, entry] : entries_.of(link)) {
+    if (entry.pair == nullptr) waiting_.erase(entry.place);
+  }
+  entries_.forget(link);
+}
+
+void PairTable::drop(const Link& link, std::uint32_t id) {
+  waiting_.erase(entries_.find(link, id)->place);
+  remove(link, id);
+}
+
+}  // namespace ibrelay::kinds::tunnel

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "kinds/tunnel/by_link.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+class CallTable;
+class Pair;
+
+/// Holds each host's offers, and joins two QPs when each has named the other.
+class PairTable {
+ public:
+  explicit PairTable(CallTable& calls) : calls_(calls) {}
+
+  void on(Link& link, const wire::Offer& offer);
+  void on(Link& link, const wire::Recall& recall);
+  void on(Link& link, const wire::Ready& ready);
+  void on(Link& link, const wire::Sending& sending);
+  void on(Link& link, const wire::Withdraw& withdrawal);
+  void retire(Link& link);
+  void forget(const Link& link);
+
+  /// A pair is over.
+  void remove(const Link& link, std::uint32_t id) { entries_.of(link).erase(id); }
+
+ private:
+  /// A QP and the one that it wants. For a call, both numbers are the call's.
+  struct Meeting {
+    wire::Digest job;
+    bool is_call;
+    wire::QpName own;
+    wire::QpName peer;
+
+    auto operator<=>(const Meeting&) const = default;  // NOLINT(modernize-use-nullptr): false alarm
+  };
+  /// Of two offers for one QP, the earlier is taken.
+  using Waiting = std::multimap<Meeting, std::pair<Link*, std::uint32_t>>;
+  struct Entry {
+    wire::Offer offer;
+    /// Null while the offer is at `place`.
+    Pair* pair = nullptr;
+    Waiting::iterator place;
+  };
+
+  [[nodiscard]] std::optional<Meeting> meeting_for(const Link& link,
+                                                   const wire::Offer& offer) const;
+  void join(Link& link, const wire::Offer& offer, Waiting::iterator other);
+  void drop(const Link& link, std::uint32_t id);
+
+  CallTable& calls_;
+  ByLink<Entry> entries_;
+  Waiting waiting_;
+};
+
+}  // namespace ibrelay::kinds::tunnel

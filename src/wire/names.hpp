@@ -1,0 +1,54 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "ibrelay/address.hpp"
+
+// How programs name each other's ports across a tunnel.
+//
+// Between two RoCE fabrics a port's name is its GID, which is its IP address. InfiniBand subnets
+// reuse each other's LIDs, so if either fabric is InfiniBand, programs are shown one virtual
+// subnet in which each fabric has half of the LIDs, and a port's name is its LID there.
+namespace ibrelay::wire {
+
+/// An IPv6 address, or an IPv4 address mapped into one.
+using Ip = std::array<std::uint8_t, 16>;
+using PortName = std::array<std::uint8_t, 16>;
+
+struct QpName {
+  PortName port{};
+  std::uint32_t number = 0;
+
+  auto operator<=>(const QpName&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
+};
+
+Ip ip_of(const Address& address);
+Address address_of(const Ip& ip, std::uint16_t port);
+bool share_prefix(const Ip& one, const Ip& other, unsigned bits);
+
+inline constexpr std::uint16_t lids_per_fabric = 0x6000;
+/// On RoCE a virtual LID stands for the last bits of an address, so all others must be shared.
+inline constexpr unsigned lid_prefix_bits = 128 - 14;
+
+/// The number, from 1, of a RoCE port among the LIDs of its fabric.
+std::uint16_t lid_for(const Ip& address);
+/// The reverse, given any address on the same fabric.
+Ip address_for(std::uint16_t lid, const Ip& neighbour);
+
+constexpr std::uint16_t virtual_lid(unsigned fabric, std::uint16_t lid) {
+  return static_cast<std::uint16_t>(fabric * lids_per_fabric + lid);
+}
+/// Absent for zero and for a multicast LID.
+constexpr std::optional<unsigned> fabric_of(std::uint16_t lid) {
+  if (lid == 0 || lid >= 2 * lids_per_fabric) return std::nullopt;
+  return lid / lids_per_fabric;
+}
+
+PortName name_for(std::uint16_t lid);
+std::uint16_t lid_in(const PortName& name);
+
+}  // namespace ibrelay::wire

@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# A tunnel between the guests of --three, and programs that run through it.
+# shellcheck disable=SC2034 # the suites use these
+
+server_address=198.51.100.2
+declare -A relays_of=([client]=192.0.2.1 [server]=198.51.100.1)
+tunnel_route=(--protocol tunnel --between "192.0.2.1,198.51.100.1"
+  --allow "192.0.2.0/24,198.51.100.0/24")
+
+route_tcp_by() {
+  ip -batch - <<<"route add $1 via $2 table 100
+rule add ipproto tcp lookup 100"
+}
+
+# As on a management network, TCP crosses the relay's host. RoCE, which is UDP, does not.
+route_tcp() {
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  ip -batch - <<<"rule add iif port_a ipproto udp blackhole
+rule add iif port_b ipproto udp blackhole"
+  on client route_tcp_by 198.51.100.0/24 192.0.2.1
+  on server route_tcp_by 192.0.2.0/24 198.51.100.1
+}
+
+# tunnelled COMMAND...: runs it under `ibrelay exec`, with this guest's relays.
+tunnelled() { exec ibrelay exec --relay "${relays_of[$LAB_GUEST]}" -- "$@"; }
+
+is_listening_on_tcp() { [[ $(ss -Hltn sport "$1") ]]; }
+
+server_listens() {
+  is_running server || fail "the server has ended"
+  if [[ $1 == tcp:* ]]; then
+    on server is_listening_on_tcp "${1#*:}"
+  else
+    on server is_listening "${1#*:}"
+  fi
+}
+
+# await_server tcp:PORT|rdma:PORT
+await_server() { await server_listens "$1"; }
+patience=30 # DEV
+
+# cross tcp:PORT|rdma:PORT COMMAND...: runs a server, and the same command with its address.
+cross() {
+  start server on server tunnelled "${@:2}"
+  await_server "$1"
+  start client on client tunnelled "${@:2}" $server_address
+  finish client
+  finish server
+  expect_no_log client '^ibrelay:'
+  expect_no_log server '^ibrelay:'
+}
+
+# The bytes of all requests and datagrams that the relay has logged, both ways.
+carried_bytes() {
+  awk '{for (i = 1; i <= NF; i++) if (sub(/^(client|server)_bytes=/, "", $i)) sum += $i}
+    END {printf "%.0f\n", sum}' "$CASE_DIR/${1:-relay}.log"
+}
+
+# expect_carried BYTES: stops the relay, through which at least so many must have gone.
+expect_carried() {
+  local bytes
+  stop relay
+  bytes=$(carried_bytes)
+  ((bytes >= $1)) || fail "the tunnel carried $bytes bytes, and not $1"
+  expect_no_log relay 'abnormally'
+}

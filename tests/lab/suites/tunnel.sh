@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# lab: --three
+# Stock programs that use one-sided operations, or connect by hand, through a tunnel.
+# shellcheck source=../lib/tunnel.sh
+source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
+
+suite_setup() { route_tcp; }
+
+# perftest tcp|rdma PROGRAM...: runs each for 20 iterations, of 8 bytes for atomics and else 20,000.
+perftest() {
+  local program options bytes=0
+  start_relay "${tunnel_route[@]}"
+  for program in "${@:2}"; do
+    options=(-F -n 20 -x 1)
+    [[ $1 == tcp ]] || options+=(-R)
+    [[ $program == *atomic* ]] || { options+=(-s 20000) && bytes=$((bytes + 20 * 20000)); }
+    [[ $program == ib_write_* ]] || options+=(-e)
+    cross "$1:18515" "$program" "${options[@]}"
+    expect_log client '^ (8|20000) +20 '
+  done
+  expect_carried $bytes
+}
+
+case_perftest_bandwidth() { perftest tcp ib_{send,write,read,atomic}_bw; }
+case_perftest_latency() { perftest tcp ib_{send,write,read,atomic}_lat; }
+case_perftest_bandwidth_through_rdma_cm() { perftest rdma ib_{send,write,read,atomic}_bw; }
+case_perftest_latency_through_rdma_cm() { perftest rdma ib_{send,write,read,atomic}_lat; }
+
+case_pingpongs() {
+  start_relay "${tunnel_route[@]}"
+  cross tcp:18515 ibv_rc_pingpong -g 1 -n 20 -c -e -N
+  expect_log client '^20 iters'
+  cross tcp:18515 ibv_srq_pingpong -g 1 -n 20 -q 4 -c -e
+  expect_log client '^20 iters'
+  cross tcp:18515 ibv_ud_pingpong -g 1 -n 20 -s 1024 -c -e
+  expect_log client '^20 iters'
+  expect_no_log server 'invalid data'
+  expect_carried $((2 * 20 * (2 * 4096 + 1024)))
+}
+
+case_rping() {
+  start_relay "${tunnel_route[@]}"
+  start server on server tunnelled rping -s -C 10 -S 5000 -V
+  await_server rdma:7174
+  on client tunnelled rping -c -a $server_address -C 10 -S 5000 -V
+  finish server any
+  expect_carried $((2 * 10 * 5000))
+}
+
+case_rstream_and_synchronous_ids() {
+  start_relay "${tunnel_route[@]}"
+  start server on server tunnelled rstream -I 5 -C 4 -S 30000 -T v -T b
+  await_server rdma:7471
+  start client on client tunnelled rstream -s $server_address -I 5 -C 4 -S 30000 -T v -T b
+  finish client
+  finish server
+  expect_log client '^custom '
+  start server on server tunnelled rdma_server
+  await_server rdma:7471
+  on client tunnelled rdma_client -s $server_address
+  finish server
+  expect_carried $((2 * 5 * 4 * 30000))
+}
