@@ -8,6 +8,10 @@ function(ibrelay_quick_test test program)
   set_property(TEST ${test} APPEND PROPERTY LABELS quick)
 endfunction()
 
+# One seeded program, for the model and the lab alike.
+add_library(random_verbs_rounds STATIC support/random_plan.cpp support/random_round.cpp)
+target_link_libraries(random_verbs_rounds PUBLIC ibrelay::ibrelay)
+
 foreach(suite IN ITEMS unit cli monitoring model fuzz library lab)
   add_subdirectory(${suite})
 endforeach()

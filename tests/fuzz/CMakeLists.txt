@@ -7,13 +7,13 @@
 option(IBRELAY_FUZZ "Build the fuzzers; needs Clang" OFF)
 set(IBRELAY_FUZZ_RUNS 30000 CACHE STRING "Inputs that each fuzzer tries as a test")
 
-set(fuzzed_parts ibrelay_config ibrelay_checked)
+set(fuzzed_parts ibrelay_config ibrelay_checked ibrelay_wire ibrelay_kinds)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 
 if(NOT IBRELAY_FUZZ)
   # Never built, but it tells the linter and editors how to read the sources.
   add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${sources})
-  target_link_libraries(fuzz_sources PRIVATE ${fuzzed_parts})
+  target_link_libraries(fuzz_sources PRIVATE ${fuzzed_parts} model_tunnel_world)
   set_target_properties(fuzz_sources PROPERTIES UNITY_BUILD OFF)
   return()
 endif()
@@ -40,7 +40,13 @@ foreach(source IN LISTS sources)
     file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/config/*.yaml)
     list(APPEND seeds ${examples})
   endif()
-  set(arguments -seed=1 -runs=${IBRELAY_FUZZ_RUNS} -max_len=4096 -timeout=60 -verbosity=0
+  set(runs ${IBRELAY_FUZZ_RUNS})
+  if(name STREQUAL "tunnel")
+    # Each input starts and stops a whole relay on the model.
+    target_link_libraries(fuzz_${name} PRIVATE model_fabric model_tunnel_world)
+    math(EXPR runs "${runs} / 20")
+  endif()
+  set(arguments -seed=1 -runs=${runs} -max_len=4096 -timeout=60 -verbosity=0
                 -use_cmp=0 -reload=0
                 -print_final_stats=1 -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/${name}-)
   if(seeds)

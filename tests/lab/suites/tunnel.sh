@@ -61,3 +61,27 @@ case_rstream_and_synchronous_ids() {
   finish server
   expect_carried $((2 * 5 * 4 * 30000))
 }
+
+both_threads_listen() { is_listening_on_tcp 18600 && is_listening_on_tcp 18601; }
+
+# The relay's guest and the client share a fabric, so there the same rounds run directly. Soft-RoCE's
+# own ibv_wr_* and extended CQs have faults, so only the tunnel's are used.
+case_random_operations_give_what_they_give_directly() {
+  local seeds side
+  seeds=$(short_or_long 32 400)
+  start direct_server random_verbs rxe_a plain "$seeds"
+  await both_threads_listen
+  start direct_client on client random_verbs rxe_a plain "$seeds" 192.0.2.1
+  patience=90 finish direct_client
+  finish direct_server
+
+  start_relay "${tunnel_route[@]}" --staging-size 16k --window 8
+  start server on server tunnelled random_verbs rxe_b extended "$seeds"
+  on server await both_threads_listen
+  start client on client tunnelled random_verbs rxe_a extended "$seeds" $server_address
+  patience=90 finish client
+  finish server
+  expect_log direct_client '^seed ' "$seeds"
+  expect_log direct_client 'remote access error' 3
+  for side in client server; do grep -v '^ibrelay:' $side.log | diff -u direct_$side.log -; done
+}

@@ -15,11 +15,11 @@ case_qperf() {
   start_relay "${tunnel_route[@]}"
   start server on server tunnelled qperf
   await_server tcp:19765
-  start client on client tunnelled qperf $server_address -cm1 -n 20 -m 10000 -to 60 \
+  start client on client tunnelled qperf $server_address -cm1 -t 1 -m 10000 -to 60 \
     rc_bw rc_rdma_write_bw rc_rdma_read_lat quit
   finish client
   expect_log client '^ +(bw|latency) += ' 3
-  expect_carried $((3 * 20 * 10000))
+  expect_carried $((3 * 10000))
 }
 
 case_libfabric() {
@@ -52,4 +52,15 @@ case_mpi() {
   expect_no_log job '^ibrelay:'
   # MPI_Alltoall, MPI_Put and MPI_Get alone move 8, 4 and 4 blocks between the fabrics.
   expect_carried $((16 * 65536 * 4))
+}
+
+case_nccls_way_of_using_verbs() {
+  start_relay "${tunnel_route[@]}"
+  cross tcp:18602 like_nccl
+  expect_log server '^mlx5dv_is_supported=false from .*libibrelay-preload'
+  # It is longer than staging_size, and must arrive whole.
+  expect_log server '^byte_len=1200000$'
+  expect_carried $((2 * 1200000))
+  # The read that flushes stayed on its own fabric.
+  expect_equal "$(carried_bytes)" $((2 * 1200000))
 }

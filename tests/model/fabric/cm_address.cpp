@@ -131,6 +131,9 @@ void Id::publish_addresses() {
 }
 
 ibv_ah_attr Id::path_to(const Gid& destination) const {
+  if (const Port* far = state().port_with(destination); far != nullptr && port->is_infiniband()) {
+    return {.dlid = far->lid, .port_num = port_num};
+  }
   constexpr std::uint8_t no_such_index = 255;
   return {.grh = {.dgid = to_ibv_gid(destination),
                   .sgid_index = port->index_of(local.gid).value_or(no_such_index),

@@ -67,14 +67,18 @@ void deliver(const Qp& sender, Qp& receiver, const ibv_send_wr& request, const B
     receiver.complete_receive(queue, receiver.recv_cq, {.status = IBV_WC_LOC_LEN_ERR});
     return receiver.enter_error();
   }
-  buffer.write(packet);
+  const bool has_grh = static_cast<const Ah*>(request.wr.ud.ah)->attributes.is_global != 0;
+  Bytes written = packet;
+  if (!has_grh) std::fill_n(written.begin(), grh_size, std::byte{0xee});
+  buffer.write(written);
   const unsigned immediate = request.opcode == IBV_WR_SEND_WITH_IMM ? IBV_WC_WITH_IMM : 0;
   receiver.complete_receive(queue, receiver.recv_cq,
                             {.opcode = IBV_WC_RECV,
                              .byte_len = static_cast<std::uint32_t>(packet.size()),
                              .imm_data = request.imm_data,
                              .src_qp = sender.qp_num,
-                             .wc_flags = IBV_WC_GRH | immediate},
+                             .wc_flags = (has_grh ? unsigned{IBV_WC_GRH} : 0U) | immediate,
+                             .slid = sender.port().lid},
                             (request.send_flags & IBV_SEND_SOLICITED) != 0);
 }
 
@@ -148,7 +152,7 @@ int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port_num, ibv_wc* wc,
                         ibv_ah_attr* ah_attr) {
   const Call call("ibv_init_ah_from_wc");
   if (const int code = call.refusal(Context::of(context))) return cm_result(code);
-  *ah_attr = {.port_num = port_num};
+  *ah_attr = {.dlid = wc->slid, .port_num = port_num};
   if ((wc->wc_flags & IBV_WC_GRH) == 0) return 0;
   ibv_grh header{};
   iphdr ipv4{};

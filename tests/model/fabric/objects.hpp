@@ -138,10 +138,14 @@ std::byte* remote_bytes(const ibv_pd* pd, std::uint32_t key, std::uint64_t addre
 struct SendWork {
   ibv_send_wr request{};
   Buffer buffer;
+  /// After a fence, the device takes its memory only when the request's turn comes.
+  std::optional<std::vector<ibv_sge>> unclaimed;
   /// What goes out, as it was when posted; or what a read or an atomic brought back.
   Bytes payload;
   ibv_wc_status status = IBV_WC_SUCCESS;
   bool awaits_peer = false;
+
+  void claim(const ibv_pd* pd, std::span<const ibv_sge> entries);
 };
 
 struct ReceiveWork {
@@ -206,6 +210,7 @@ struct Qp : Object, ibv_qp {
   Slots send_slots;
   std::uint32_t unsignalled_sends = 0;
   bool flush_due = false;
+  bool has_had_fence = false;
 
   /// This many sends, from the oldest, have their outcome and await its acknowledgement.
   std::size_t executed = 0;

@@ -85,6 +85,14 @@ void settle(Qp& qp, ibv_wc_status status, bool awaits_peer) {
 void transmit(Qp& qp) {
   if (qp.current_state() != IBV_QPS_RTS) return;
   SendWork& work = qp.sends[qp.executed];
+  const auto is_fetch = [](const SendWork& each) { return fetches(each.request.opcode); };
+  if ((work.request.send_flags & IBV_SEND_FENCE) != 0 &&
+      std::any_of(qp.sends.begin(), qp.sends.begin() + static_cast<std::ptrdiff_t>(qp.executed),
+                  is_fetch)) {
+    state().after(state().timing.acknowledgement, [&qp] { transmit(qp); });
+    return;
+  }
+  if (const auto entries = std::exchange(work.unclaimed, std::nullopt)) work.claim(qp.pd, *entries);
   if (!work.buffer.valid()) return settle(qp, IBV_WC_LOC_PROT_ERR, false);
   Qp* responder = responder_for(qp);
   if (responder == nullptr) {

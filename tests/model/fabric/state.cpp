@@ -45,6 +45,14 @@ Port* State::port_with(const Gid& gid) const {
 Port* State::follow(const Qp& sender, const ibv_ah_attr& path) const {
   const Port& source = sender.port();
   if (!source.carries_traffic() || sender.origin->stale()) return nullptr;
+  if (source.is_infiniband()) {
+    for (const auto& [gid, port] : ports) {
+      if (port->subnet != source.subnet || port->lid != path.dlid) continue;
+      const bool is_named = path.is_global == 0 || port->gids.front() == to_gid(path.grh.dgid);
+      return is_named && port->carries_traffic() ? port : nullptr;
+    }
+    return nullptr;
+  }
   const std::optional<Gid>& own = source.gids.at(path.grh.sgid_index);
   const Gid wanted = to_gid(path.grh.dgid);
   Port* destination = port_with(wanted);

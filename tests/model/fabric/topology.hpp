@@ -55,7 +55,11 @@ struct Port {
   bool active = true;
   /// The port passes no packet, and raises no event to say so.
   bool cut = false;
+  /// Not zero on InfiniBand, where a packet goes to the port of its LID in the sender's subnet.
+  unsigned subnet = 0;
+  std::uint16_t lid = 0;
 
+  [[nodiscard]] bool is_infiniband() const { return subnet != 0; }
   [[nodiscard]] std::optional<std::uint8_t> index_of(const Gid& gid) const;
   [[nodiscard]] bool carries_traffic() const;
 };

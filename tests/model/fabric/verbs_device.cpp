@@ -26,9 +26,11 @@ int query_port(ibv_context* handle, std::uint8_t number, ibv_port_attr* attribut
                  .gid_tbl_len = static_cast<int>(port->gids.size()),
                  .max_msg_sz = 1U << 30,
                  .pkey_tbl_len = static_cast<std::uint16_t>(port->partitions.size()),
+                 .lid = port->lid,
                  .active_width = 2,
                  .active_speed = 32,
-                 .link_layer = IBV_LINK_LAYER_ETHERNET};
+                 .link_layer = static_cast<std::uint8_t>(
+                     port->is_infiniband() ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET)};
   return 0;
 }
 

@@ -32,6 +32,7 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
   if (const int code = call.refusal(Context::of(context))) return no_object(code);
   auto& pd = state().make<Pd>("PD", Context::of(context));
   pd.context = context;
+  pd.handle = static_cast<std::uint32_t>(state().objects.size());
   return &pd;
 }
 
@@ -66,6 +67,10 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
 ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, std::size_t length, int access) {
   return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr),
                           static_cast<unsigned>(access));
+}
+
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd*, std::uint64_t, std::size_t, std::uint64_t, int, int) {
+  return no_object(EOPNOTSUPP);
 }
 
 int ibv_dereg_mr(ibv_mr* mr) {

@@ -57,6 +57,7 @@ int post_one_send(const Call& call, Qp& qp, const ibv_send_wr& request) {
   if (const int code = check_send(call, qp, request)) return code;
   if (call.intercepted(*qp.host, &qp)) return ENOMEM;
   SendWork work{.request = request};
+  qp.has_had_fence |= qp.qp_type == IBV_QPT_RC && (request.send_flags & IBV_SEND_FENCE) != 0;
   if (qp.current_state() == IBV_QPS_ERR) {
     qp.flush_soon();
   } else if ((request.send_flags & IBV_SEND_INLINE) != 0) {
@@ -64,11 +65,10 @@ int post_one_send(const Call& call, Qp& qp, const ibv_send_wr& request) {
     if (work.payload.size() > qp.attributes.cap.max_inline_data) {
       return call.misuse("too long to send inline");
     }
-  } else if (fetches(request.opcode)) {
-    work.buffer.claim(qp.pd, entries_of(request), Buffer::Use::device_writes);
+  } else if (qp.has_had_fence) {
+    work.unclaimed.emplace(entries_of(request).begin(), entries_of(request).end());
   } else {
-    work.buffer.claim(qp.pd, entries_of(request), Buffer::Use::device_reads);
-    work.payload = work.buffer.read();
+    work.claim(qp.pd, entries_of(request));
   }
   ++qp.send_slots.used;
   qp.sends.push_back(std::move(work));
@@ -126,6 +126,12 @@ int post_srq_recv(ibv_srq* handle, ibv_recv_wr* chain, ibv_recv_wr** refused) {
 }
 
 }  // namespace
+
+void SendWork::claim(const ibv_pd* pd, std::span<const ibv_sge> entries) {
+  const bool is_filled = fetches(request.opcode);
+  buffer.claim(pd, entries, is_filled ? Buffer::Use::device_writes : Buffer::Use::device_reads);
+  if (!is_filled) payload = buffer.read();
+}
 
 void install_posting_operations(Context& context) {
   context.context.ops.post_send = post_send;

@@ -121,6 +121,22 @@ void remove_queue_pair(Qp& qp) {
   }
 }
 
+/// Forgets its work and its completions, as the drivers do that reuse a QP.
+void reset_queue_pair(Qp& qp) {
+  qp.halt();
+  qp.sends.clear();
+  qp.receives.posted.clear();
+  for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) {
+    std::erase_if(static_cast<Cq*>(cq)->entries,
+                  [&](const Cq::Entry& entry) { return entry.completion.qp_num == qp.qp_num; });
+  }
+  qp.attributes = {.qp_state = IBV_QPS_RESET, .cap = qp.attributes.cap};
+  qp.state = IBV_QPS_RESET;
+  qp.send_slots.used = qp.receives.slots.used = qp.unsignalled_sends = 0;
+  qp.executed = 0;
+  qp.transmitting = qp.acknowledging = qp.heard_from_peer = false;
+}
+
 Qp& behind(ibv_qp* handle) {
   auto& qp = *static_cast<Qp*>(handle);
   return qp.shared != nullptr ? *qp.shared : qp;
@@ -129,8 +145,9 @@ Qp& behind(ibv_qp* handle) {
 }  // namespace
 
 bool is_valid_path(Device& device, const ibv_ah_attr& path) {
-  if (path.port_num < 1 || path.port_num > device.ports.size() || path.is_global == 0) return false;
+  if (path.port_num < 1 || path.port_num > device.ports.size()) return false;
   const Port& port = device.port(path.port_num);
+  if (port.is_infiniband() ? path.dlid == 0 : path.is_global == 0) return false;
   return path.grh.sgid_index < port.gids.size() && port.gids[path.grh.sgid_index];
 }
 
@@ -187,6 +204,10 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   if (!call.accepts(*static_cast<Qp*>(qp))) return EINVAL;
   Qp& changing = behind(qp);
   const ibv_qp_attr wanted = merged(changing.attributes, *attr, attr_mask);
+  if ((attr_mask & IBV_QP_STATE) != 0 && wanted.qp_state == IBV_QPS_RESET) {
+    reset_queue_pair(changing);
+    return 0;
+  }
   const bool to_error = (attr_mask & IBV_QP_STATE) != 0 && wanted.qp_state == IBV_QPS_ERR;
   if (!to_error) {
     if (const int code = call.refusal(changing, qp)) return code;

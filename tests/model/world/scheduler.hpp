@@ -33,6 +33,10 @@ class Scheduler final : public os::Clock {
   Habits& habits() { return habits_; }
 
   void add(os::Loop& loop, const std::string& name);
+  /// Not from within a turn.
+  void remove(const os::Loop& loop) {
+    std::erase_if(threads_, [&](const Thread& thread) { return thread.loop == &loop; });
+  }
   void clear() { threads_.clear(); }
   /// Makes a loop take a turn, as it does after a call from its own thread.
   void wake(const os::Loop& loop);

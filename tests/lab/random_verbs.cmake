@@ -1,0 +1,1 @@
+target_link_libraries(random_verbs PRIVATE random_verbs_rounds)

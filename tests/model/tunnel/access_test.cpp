@@ -1,0 +1,190 @@
+// Who may reach what through a tunnel, and how it is run.
+
+#include "config/addresses.hpp"
+#include "tunnel/test_qp.hpp"
+#include "tunnel/world/rogue.hpp"
+
+namespace ibrelay::model {
+namespace {
+
+wire::Key key_of(char job) { return wire::Key(std::string(32, job)); }
+
+}  // namespace
+
+TEST_CASE("a host is refused, and told why") {
+  TunnelWorld world;
+  std::optional<wire::Key> key;
+  std::string reason;
+  SECTION("outside allow") {
+    world.route().deny = {config::parse_subnet(client_address(0))};
+    reason = "denied";
+  }
+  SECTION("without the key") {
+    world.tunnel().keys = {{"a", key_of('a')}};
+    reason = "--key-file";
+  }
+  SECTION("with another key") {
+    world.tunnel().keys = {{"a", key_of('a')}};
+    key = key_of('b');
+    reason = "not among the route's key_file";
+  }
+  SECTION("with a key that the route does not ask for") {
+    key = key_of('a');
+    reason = "set its key_file";
+  }
+  SECTION("with a LID beyond its fabric's half") {
+    for (Port* port : {&world.front, &world.clients[0].port()}) port->subnet = 1;
+    world.front.lid = 1;
+    world.clients[0].port().lid = wire::lids_per_fabric;
+    reason = "too high";
+  }
+  world.start();
+  {
+    const Program program(world, world.clients[0], key);
+    CHECK(program.context == nullptr);
+    CHECK_THAT(program.complaints(), ContainsSubstring(reason));
+  }
+  CHECK(world.finish() == "");
+  CHECK(world.logged("connection rejected").front().field("reason") == "denied");
+}
+
+TEST_CASE("a host of another version is told which side to upgrade") {
+  TunnelWorld world;
+  world.start();
+  const std::uint32_t version = GENERATE(wire::version - 1, wire::version + 1);
+  const wire::Hello hello{.version = version};
+  const auto bytes = wire::bytes_of(hello);
+  const Conversation& talk = world.converse({.manners = {.greeting = {bytes.begin(), bytes.end()}}},
+                                            {}, {.port = wire::default_port});
+  REQUIRE(world.run_until([&] { return talk.client->has_ended(); }));
+  CHECK_THAT(world.logged("connection rejected").at(0).field("detail"),
+             ContainsSubstring(version < wire::version ? "upgrade ibrelay on the host"
+                                                       : "upgrade ibrelay on the relay"));
+}
+
+TEST_CASE("QPs are joined only within a job, and only if each names the other and its PSN") {
+  enum class Flaw : std::uint8_t { none, other_job, one_sided, wrong_psn };
+  const Flaw flaw = GENERATE(Flaw::none, Flaw::other_job, Flaw::one_sided, Flaw::wrong_psn);
+  TunnelWorld world;
+  world.tunnel().keys = {{"a", key_of('a')}, {"b", key_of('b')}};
+  world.start();
+  Program near(world, world.clients[0], key_of('a'));
+  Program far(world, world.servers[0], key_of(flaw == Flaw::other_job ? 'b' : 'a'));
+  TestQp client(near);
+  const TestQp bystander(near);
+  TestQp server(far);
+  client.connect_to(server, flaw == Flaw::wrong_psn ? 1 : 0);
+  server.connect_to(flaw == Flaw::one_sided ? bystander : client);
+  client.memory[0] = 42;
+  REQUIRE(client.post(IBV_WR_RDMA_WRITE, 1, server) == 0);
+  CHECK(client.next().status == (flaw == Flaw::none ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR));
+  CHECK(server.memory[0] == (flaw == Flaw::none ? 42 : 0));
+}
+
+TEST_CASE("a host cannot claim a QP of another, nor one that is already offered") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  Couple couple(world);
+  const bool shares_host = GENERATE(true, false);
+  Rogue rogue(world, world.servers[shares_host ? 0 : 1]);
+  if (shares_host) couple.server.connect_to(couple.client);
+  world.run_for(10ms);
+  wire::Offer claim =
+      rogue.offer_to({to_gid(couple.client.path().grh.dgid), couple.client.qp->qp_num});
+  claim.qp_number = couple.server.qp->qp_num;
+  rogue.say(claim);
+  world.run_for(10ms);
+  couple.client.connect_to(couple.server);
+  world.run_for(10ms);
+  if (!shares_host) couple.server.connect_to(couple.client);
+
+  REQUIRE(couple.client.post(IBV_WR_RDMA_WRITE, 1, couple.server) == 0);
+  CHECK(couple.client.next().status == IBV_WC_SUCCESS);
+  rogue.listen();
+  CHECK(rogue.heard<wire::Joined>() == nullptr);
+}
+
+TEST_CASE("a malformed offer costs its host the link") {
+  TunnelWorld world;
+  world.start();
+  Rogue rogue(world, world.clients[0]);
+  wire::Offer offer = rogue.offer_to({});
+  offer.slot_size = 1 << 30;
+  rogue.say(offer);
+  world.run_for(10ms);
+  rogue.listen();
+  CHECK_THAT(rogue.link().failure(), ContainsSubstring("malformed offer"));
+}
+
+TEST_CASE("rogues cost only their own connections") {
+  TunnelWorld world(GENERATE(range<std::uint64_t>(1, 101)));
+  world.start();
+  {
+    Couple couple(world);
+    couple.open();
+    std::vector<std::uint8_t> script(200);
+    std::ranges::generate(script, [&] { return world.fabric.random().next(); });
+    play_rogues(world, script);
+    REQUIRE(couple.client.post(IBV_WR_RDMA_READ, 50000, couple.server) == 0);
+    CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
+  }
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("QPs over a limit wait for room, and say why if none comes") {
+  TunnelWorld world(some_seeds());
+  // Two links and one pair.
+  world.route().max_connections = 3;
+  world.start();
+  Couple couple(world);
+  couple.open();
+  TestQp second(couple.near);
+  TestQp seconds_peer(couple.far);
+  second.connect_to(seconds_peer);
+  seconds_peer.connect_to(second);
+  REQUIRE(second.post(IBV_WR_RDMA_WRITE, 8, seconds_peer) == 0);
+  CHECK_FALSE(second.completion_within(5s));
+  if (GENERATE(true, false)) {
+    REQUIRE(couple.client.enter(IBV_QPS_RESET) == 0);
+    CHECK(second.outcome() == Outcome(1, IBV_WC_SUCCESS));
+  } else {
+    CHECK(second.outcome() == Outcome(1, IBV_WC_RETRY_EXC_ERR));
+    CHECK_THAT(couple.near.complaints(), ContainsSubstring("max_connections"));
+  }
+}
+
+TEST_CASE("a reload or a drain leaves pairs alone, and new QPs wait for new links") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  {
+    Couple couple(world);
+    couple.open();
+    const bool drains = GENERATE(true, false);
+    if (drains) {
+      world.relay().drains().drain({}, std::nullopt);
+    } else {
+      world.tunnel().staging_size *= 2;
+      REQUIRE(world.reload().error == "");
+    }
+    world.run_for(3s);
+    TestQp second(couple.near);
+    TestQp seconds_peer(couple.far);
+    second.connect_to(seconds_peer);
+    seconds_peer.connect_to(second);
+    REQUIRE(second.post(IBV_WR_RDMA_WRITE, 8, seconds_peer) == 0);
+    REQUIRE(couple.client.post(IBV_WR_RDMA_WRITE, 8, couple.server) == 0);
+    CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
+
+    REQUIRE(couple.client.enter(IBV_QPS_RESET) == 0);
+    if (drains) {
+      CHECK(world.eventually([&] { return world.sessions() == 0; }, 3s));
+      world.relay().drains().resume({});
+    }
+    CHECK(second.outcome() == Outcome(1, IBV_WC_SUCCESS));
+    CHECK(world.eventually([&] { return world.sessions() == 3; }, 3s));
+  }
+  CHECK(world.finish() == "");
+  CHECK(world.logged("connection closed abnormally").empty());
+}
+
+}  // namespace ibrelay::model

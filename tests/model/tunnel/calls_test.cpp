@@ -1,0 +1,168 @@
+// rdma_cm under the tunnel's library. Each step here is what src/preload/cm.cpp does for a program.
+
+#include <cstring>
+
+#include "tunnel/test_qp.hpp"
+
+namespace ibrelay::model {
+namespace {
+
+constexpr std::uint16_t service = 7471;
+
+class CmProgram {
+ public:
+  explicit CmProgram(Program& program) : program_(program), qp(program) {
+    const OnHost on(program.machine.host());
+    channel_.emplace();
+    id = CmId(*channel_, RDMA_PS_TCP);
+  }
+  CmProgram(const CmProgram&) = delete;
+  ~CmProgram() { calls().forget(id.get()); }
+
+  void listen() {
+    listener_ = std::move(id);
+    listener_.bind(address_of("0.0.0.0", service));
+    listener_.listen(0);
+  }
+  void dial(Address server, std::uint8_t rnr_retries = 7) {
+    REQUIRE(
+        calls().resolve(id.get(), server.get(), RDMA_PS_TCP, [](sockaddr* to, rdma_cm_id*& same) {
+          return rdma_resolve_addr(same, nullptr, to, 1000);
+        }) == 0);
+    REQUIRE(next().event == RDMA_CM_EVENT_ADDR_RESOLVED);
+    REQUIRE(calls().resolve_route(id.get(), [&] { return rdma_resolve_route(id.get(), 1000); }) ==
+            0);
+    REQUIRE(next().event == RDMA_CM_EVENT_ROUTE_RESOLVED);
+    calls().announce_connect(id.get());
+    id.connect(parameters("hello", rnr_retries));
+  }
+  [[nodiscard]] rdma_conn_param parameters(const char* text, std::uint8_t rnr_retries = 7) const {
+    return {text,         static_cast<std::uint8_t>(std::strlen(text)), 2, 2, 0, 6, rnr_retries, 0,
+            qp.qp->qp_num};
+  }
+  void ready_qp() {
+    for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) {
+      QpTransition change = id.transition_to(state);
+      calls().note_attributes(id.get(), change.attributes, change.mask);
+      REQUIRE(qp.enter(state, change.attributes, change.mask) == 0);
+    }
+  }
+
+  /// The next event that the program sees. Its private data is left in `data`.
+  rdma_cm_event next() {
+    for (;;) {
+      std::optional<CmEvent> event;
+      REQUIRE(program_.world.eventually([&] { return (event = channel_->poll()).has_value(); }));
+      const bool is_shown = calls().restore(*event->get());
+      const rdma_cm_event copy = *event->get();
+      const auto* text = static_cast<const char*>(copy.param.conn.private_data);
+      data = text != nullptr ? text : "";
+      event.reset();
+      if (copy.event == RDMA_CM_EVENT_CONNECT_REQUEST) id = CmId(copy.id);
+      if (is_shown) return copy;
+      id = {};
+    }
+  }
+
+ private:
+  host::Calls& calls() { return program_.library.calls; }
+
+  Program& program_;
+  std::optional<EventChannel> channel_;
+  CmId listener_;
+
+ public:
+  TestQp qp;
+  CmId id;
+  std::string data;
+};
+
+void establish(CmProgram& client, CmProgram& server, std::uint8_t servers_rnr_retries = 7) {
+  server.listen();
+  client.dial(address_of(server_address(0), service));
+  REQUIRE(server.next().event == RDMA_CM_EVENT_CONNECT_REQUEST);
+  CHECK(server.data == "hello");
+  server.ready_qp();
+  server.id.accept(server.parameters("welcome", servers_rnr_retries));
+  REQUIRE(client.next().event == RDMA_CM_EVENT_CONNECT_RESPONSE);
+  CHECK(client.data == "welcome");
+  client.ready_qp();
+  client.id.establish();
+  REQUIRE(server.next().event == RDMA_CM_EVENT_ESTABLISHED);
+}
+
+}  // namespace
+
+TEST_CASE("both ends of a call know each other's address, and its end follows its completions") {
+  TunnelWorld world(some_seeds(), each_pair_of_link_layers());
+  world.supervised = GENERATE(false, true);
+  world.fabric.timing().acknowledgement = 2ms;
+  world.start();
+  {
+    Program far(world, world.servers[0]);
+    const bool crosses = GENERATE(true, false);
+    Program near(world, crosses ? world.clients[0] : world.servers[1]);
+    CmProgram client(near);
+    CmProgram server(far);
+    establish(client, server);
+    CHECK(client.id.peer_address() == address_of(server_address(0), service));
+    CHECK(server.id.peer_address() == client.id.local_address());
+
+    server.qp.post_receive(0, 100);
+    REQUIRE(client.qp.post(IBV_WR_SEND, 100, server.qp) == 0);
+    CHECK(server.qp.next().byte_len == 100);
+    REQUIRE(server.qp.enter(IBV_QPS_ERR) == 0);
+    server.id.disconnect();
+    REQUIRE(client.next().event == RDMA_CM_EVENT_DISCONNECTED);
+    if (crosses) REQUIRE(client.qp.enter(IBV_QPS_ERR) == 0);
+    CHECK(client.qp.outcome() == Outcome(1, IBV_WC_SUCCESS));
+  }
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("the RNR count that a server accepts with governs its client's sends") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  Program near(world, world.clients[0]);
+  Program far(world, world.servers[0]);
+  CmProgram client(near);
+  CmProgram server(far);
+  establish(client, server, 0);
+  REQUIRE(client.qp.post(IBV_WR_SEND, 100, server.qp) == 0);
+  CHECK(client.qp.outcome() == Outcome(1, IBV_WC_RNR_RETRY_EXC_ERR));
+}
+
+TEST_CASE("a call is rejected as a direct connect would be") {
+  constexpr int no_listener = 8;
+  constexpr int by_application = 28;
+  TunnelWorld world(some_seeds());
+  world.start();
+  {
+    Program near(world, world.clients[0]);
+    Program far(world, world.servers[0]);
+    CmProgram client(near);
+    CmProgram server(far);
+    SECTION("by its server") {
+      server.listen();
+      client.dial(address_of(server_address(0), service));
+      REQUIRE(server.next().event == RDMA_CM_EVENT_CONNECT_REQUEST);
+      server.id.reject(std::as_bytes(std::span("busy")));
+      CHECK(client.next().status == by_application);
+      CHECK(client.data == "busy");
+    }
+    SECTION("for want of a listener") {
+      client.dial(address_of(server_address(0), service));
+      CHECK(client.next().status == no_listener);
+      CHECK(client.data == "");
+    }
+    SECTION("and never reaches a host that is not in the job") {
+      client.dial(address_of(server_address(1), server_port));
+      CHECK(client.next().status == no_listener);
+      CHECK(world.servers[1].requests_seen() == 0);
+      CHECK_THAT(near.complaints(), ContainsSubstring("runs under ibrelay exec"));
+    }
+  }
+  CHECK(world.finish() == "");
+}
+
+}  // namespace ibrelay::model

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "host/process.hpp"
+#include "kinds/tunnel/settings.hpp"
+#include "support/random_round.hpp"
+#include "world/world.hpp"
+
+namespace ibrelay::model {
+
+struct LinkLayers {
+  bool front_is_infiniband = false;
+  bool back_is_infiniband = false;
+};
+
+/// A world whose one route is a tunnel, with little staging. It has one client and two servers. On
+/// InfiniBand both subnets number their ports from LID 1, and have the same GID prefix.
+class TunnelWorld : public World {
+ public:
+  explicit TunnelWorld(std::uint64_t seed = 1, LinkLayers layers = {});
+
+  kinds::tunnel::Settings& tunnel() { return route().kind_settings.as<kinds::tunnel::Settings>(); }
+  [[nodiscard]] host::Settings settings_for(const Machine& machine) const;
+  /// Sessions of every sort: links, pairs, flows and calls.
+  [[nodiscard]] std::uint64_t sessions() const { return status().routes.front().connections; }
+};
+
+/// A program with its device open. Its verbs are those of the tunnel's library, as under
+/// `ibrelay exec`, and the library's thread is one of the world's loops.
+class Program final : public random_verbs::Verbs, private os::Loop {
+ public:
+  Program(TunnelWorld& its_world, Machine& its_machine, std::optional<wire::Key> key = {});
+  ~Program() override;
+
+  [[nodiscard]] random_verbs::Port port() { return {*this, context}; }
+  /// All that the library has said to its user.
+  [[nodiscard]] const std::string& complaints() const { return complaints_; }
+
+  ibv_gid gid(ibv_context* device, int index) override;
+  ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) override;
+  int dereg_mr(ibv_mr* region) override { return host::Devices::deregister(region); }
+  ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) override {
+    return library.devices.create_qp(pd, wanted);
+  }
+  int modify_qp(ibv_qp* qp, ibv_qp_attr attributes, int mask) override {
+    return library.qps.modify(qp, &attributes, mask);
+  }
+  int destroy_qp(ibv_qp* qp) override { return library.qps.destroy(qp); }
+  int destroy_cq(ibv_cq* cq) override { return library.qps.destroy(cq); }
+
+  TunnelWorld& world;
+  Machine& machine;
+  host::Process library;
+  /// Null if no relay would have it.
+  ibv_context* context = nullptr;
+
+ private:
+  os::TimePoint turn(const os::Clock& clock) override;
+  [[nodiscard]] int wake_fd() const override { return library.wake_fd(); }
+
+  std::string complaints_;
+};
+
+}  // namespace ibrelay::model

@@ -1,0 +1,195 @@
+#include "tunnel/world/rogue.hpp"
+
+#include <cstring>
+
+namespace ibrelay::model {
+namespace {
+
+constexpr unsigned all_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+                                IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+
+/// Reads values from bytes, and zeros once they run out.
+class Moves {
+ public:
+  explicit Moves(std::span<const std::uint8_t> bytes) : bytes_(bytes) {}
+
+  [[nodiscard]] bool empty() const { return bytes_.empty(); }
+  void fill(std::span<std::byte> to) {
+    const std::size_t count = std::min(to.size(), bytes_.size());
+    std::ranges::copy(std::as_bytes(bytes_.first(count)), to.begin());
+    bytes_ = bytes_.subspan(count);
+  }
+  std::uint8_t byte() {
+    std::byte value{};
+    fill({&value, 1});
+    return static_cast<std::uint8_t>(value);
+  }
+  /// Changes up to two bytes of something sound, which gets further than noise does.
+  void damage(std::span<std::byte> bytes) {
+    for (int count = byte() % 8 - 5; count > 0; --count) {
+      const std::size_t place = byte() % bytes.size();
+      bytes[place] = std::byte{byte()};
+    }
+  }
+
+ private:
+  std::span<const std::uint8_t> bytes_;
+};
+
+wire::Message sound_message(Moves& script, const Rogue& own, const Rogue& other) {
+  const std::uint32_t id = script.byte() % 3;
+  const std::array<wire::Message, 16> messages{own.offer_to(other.name()),
+                                               own.offer_to(other.name()),
+                                               wire::Ready{1},
+                                               wire::Sending{1, 0, 10, 1, 1},
+                                               wire::Recall{id},
+                                               wire::Withdraw{id},
+                                               wire::Bind{id, own.name().number, 1},
+                                               wire::Seek{id, other.name()},
+                                               wire::FlowReady{id, other.name()},
+                                               wire::Dial{other.name().port, 1, 2},
+                                               wire::Undial{2},
+                                               wire::Identify{wire::first_call},
+                                               wire::Ping(),
+                                               wire::Ping(),
+                                               wire::Prove(),
+                                               wire::Joined()};
+  return messages.at(script.byte() % messages.size());
+}
+
+void say_something(Moves& script, Rogue& own, const Rogue& other) {
+  std::array<std::byte, wire::largest_message> bytes{};
+  const std::span encoded(bytes.data(), wire::encode(sound_message(script, own, other), bytes));
+  script.damage(encoded);
+  if (const std::optional<wire::Message> message = wire::decode(encoded)) own.say(*message);
+}
+
+void describe_something(Moves& script, Rogue& own, const Rogue& other) {
+  struct {
+    wire::Descriptor header;
+    std::array<wire::Segment, 3> segments;
+  } whole{{.opcode = static_cast<std::uint8_t>(script.byte() % 7),
+           .flags = static_cast<std::uint8_t>(script.byte() % 8),
+           .segment_count = static_cast<std::uint8_t>(script.byte() % 4),
+           .remote_address = other.exposed().address,
+           .remote_key = other.exposed().key}};
+  if (wire::is_atomic(whole.header.opcode)) whole.header.segment_count = 1;
+  for (wire::Segment& segment : std::span(whole.segments).first(whole.header.segment_count)) {
+    segment = own.exposed();
+    segment.length = wire::is_atomic(whole.header.opcode) ? 8 : 1 + 80U * script.byte();
+    whole.header.length += segment.length;
+  }
+  const auto bytes = std::as_writable_bytes(std::span(&whole, 1)).first(whole.header.size());
+  script.damage(bytes);
+  own.describe(bytes);
+}
+
+}  // namespace
+
+Rogue::Rogue(TunnelWorld& world, Machine& machine)
+    : world_(world),
+      machine_(machine),
+      settings_(world.settings_for(machine)),
+      memory_(exposed_size + std::size_t{depth} * wire::largest_slot) {
+  const OnHost on(machine.host());
+  link_.emplace(0, settings_, views_, poller_, world.scheduler.now());
+  while (link_->state() < host::Link::State::up) {
+    world.run_for(200us);
+    listen();
+  }
+  if (link_->view() == nullptr) return;
+  context_ = ibrelay::Context(machine.port().device->name);
+  domain_ = ProtectionDomain(context_.get());
+  exposed_ = MemoryRegion(domain_, std::span(memory_).first(exposed_size), all_access);
+  descriptors_ = MemoryRegion(domain_, std::span(memory_).subspan(exposed_size), 0);
+  cq_ = CompletionQueue(context_.get(), 4 * depth);
+  for (QueuePair* qp : {&qp_, &companion_}) {
+    *qp = QueuePair(domain_, {.send_cq = cq_.get(),
+                              .recv_cq = cq_.get(),
+                              .cap = {depth, depth, 1, 1},
+                              .qp_type = IBV_QPT_RC});
+    wire::apply(qp->get(), {wire::to_init(link_->path(), all_access)});
+  }
+  for (std::uint32_t count = 0; count < depth; ++count) {
+    ibv_recv_wr request{};
+    ibv_recv_wr* refused = nullptr;
+    ibv_post_recv(companion_.get(), &request, &refused);
+  }
+  ibv_sge room{exposed().address, exposed_size, exposed_->lkey};
+  ibv_recv_wr request{.sg_list = &room, .num_sge = 1};
+  ibv_recv_wr* refused = nullptr;
+  ibv_post_recv(qp_.get(), &request, &refused);
+}
+
+void Rogue::listen() {
+  const OnHost on(machine_.host());
+  for (const wire::Message& message : link_->serve(world_.scheduler.now())) {
+    heard_.push_back(message);
+    const auto* joined = std::get_if<wire::Joined>(&message);
+    if (joined == nullptr || qp_->state != IBV_QPS_INIT) continue;
+    for (const auto& [qp, peer] : {std::pair(qp_.get(), joined->qp_number),
+                                   std::pair(companion_.get(), joined->companion)}) {
+      wire::apply(qp, {wire::to_receive(link_->path(), peer, joined->psn, 4, 1),
+                       wire::to_send(joined->psn, 0)});
+    }
+  }
+}
+
+wire::Offer Rogue::offer_to(const wire::QpName& peer) const {
+  return {.id = 1,
+          .qp_number = qp_->qp_num,
+          .peer = peer,
+          .companion = companion_->qp_num,
+          .depth = depth,
+          .slot_size = wire::smallest_slot,
+          .reads = 4,
+          .companion_reads = 4};
+}
+
+wire::Segment Rogue::exposed() const {
+  return {reinterpret_cast<std::uintptr_t>(memory_.data()), exposed_size, exposed_->rkey};
+}
+
+void Rogue::describe(std::span<const std::byte> bytes) {
+  if (companion_->state != IBV_QPS_RTS || described_ == depth) return;
+  std::byte* const slot = &memory_[exposed_size + std::size_t{described_++} * wire::largest_slot];
+  std::ranges::copy(bytes, slot);
+  ibv_sge entry{reinterpret_cast<std::uintptr_t>(slot), static_cast<std::uint32_t>(bytes.size()),
+                descriptors_->lkey};
+  ibv_send_wr request{.sg_list = &entry, .num_sge = 1, .opcode = IBV_WR_SEND};
+  ibv_send_wr* refused = nullptr;
+  ibv_post_send(companion_.get(), &request, &refused);
+}
+
+void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> bytes) {
+  Moves script(bytes);
+  std::array<Rogue, 2> rogues{Rogue(world, world.clients[0]), Rogue(world, world.servers[1])};
+  const auto pause = [&](Duration duration) {
+    world.run_for(duration);
+    for (Rogue& rogue : rogues) rogue.listen();
+  };
+  if (script.byte() % 4 != 1) {
+    for (const std::size_t side : {0U, 1U})
+      rogues.at(side).say(rogues.at(side).offer_to(rogues.at(1 - side).name()));
+    pause(5ms);
+    for (Rogue& rogue : rogues) {
+      rogue.say(wire::Ready{1});
+      rogue.say(wire::Sending{1, 0, 10, 1, 1});
+    }
+  }
+  while (!script.empty()) {
+    const std::uint8_t choice = script.byte();
+    Rogue& own = rogues.at(choice % 2);
+    const Rogue& other = rogues.at(1 - choice % 2);
+    if (choice / 2 % 8 == 0) {
+      pause(20us * script.byte());
+    } else if (choice / 2 % 8 == 1) {
+      say_something(script, own, other);
+    } else {
+      describe_something(script, own, other);
+    }
+  }
+  pause(5ms);
+}
+
+}  // namespace ibrelay::model
