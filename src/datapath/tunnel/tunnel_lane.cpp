@@ -309,7 +309,7 @@ void TunnelLane::forward() {
     if (!wire::is_divisible(descriptor.opcode) && std::exchange(is_awaited, false)) {
       chain.signal_last();
     }
-    is_awaited |= piece.has_answer;
+    is_awaited |= piece.has_answer || wire::is_divisible(descriptor.opcode);
     chain.make_room(1);
     ibv_send_wr& request = chain.add(id().with(far_work, static_cast<std::uint16_t>(forwarded_)),
                                      static_cast<ibv_wr_opcode>(descriptor.opcode), buffer);

@@ -196,7 +196,9 @@ void Pair::abort(Ending ending) {
     if (was != State::building) {
       tell_end(side, IBV_WC_SUCCESS);
     } else {
-      tell(side, wire::Declined{offers_[side].id, text_for(noted_ending())});
+      const bool is_to_blame = !is_orderly(noted_ending().reason);
+      tell(side,
+           wire::Declined{offers_[side].id, is_to_blame ? text_for(noted_ending()) : wire::Text()});
     }
     if (links_[side] != nullptr) exchange_.pairs.remove(*links_[side], offers_[side].id);
   }

@@ -53,7 +53,8 @@ int main(int count, char** arguments) try {
   };
   auto first_half = std::async(std::launch::async, play_from, 1, seeds / 2, 18600);
   auto second_half = std::async(std::launch::async, play_from, seeds / 2 + 1, seeds, 18601);
-  for (auto* half : {&first_half, &second_half}) fmt::print("{}", half->get());
+  const std::string text = first_half.get();
+  fmt::print("{}{}", text, second_half.get());
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "random_verbs: %s\n", error.what());

@@ -64,6 +64,9 @@ case_rstream_and_synchronous_ids() {
 
 both_threads_listen() { is_listening_on_tcp 18600 && is_listening_on_tcp 18601; }
 
+# Soft-RoCE flushes a request with a wrong local key. The library, like a card, names the fault.
+comparable() { sed '/^ibrelay:/d; s/local protection error/Work Request Flushed Error/' "$1.log"; }
+
 # The relay's guest and the client share a fabric, so there the same rounds run directly. Soft-RoCE's
 # own ibv_wr_* and extended CQs have faults, so only the tunnel's are used.
 case_random_operations_give_what_they_give_directly() {
@@ -83,5 +86,6 @@ case_random_operations_give_what_they_give_directly() {
   finish server
   expect_log direct_client '^seed ' "$seeds"
   expect_log direct_client 'remote access error' 3
-  for side in client server; do grep -v '^ibrelay:' $side.log | diff -u direct_$side.log -; done
+  expect_log client 'local protection error'
+  for side in client server; do diff -u <(comparable direct_$side) <(comparable $side); done
 }

@@ -29,6 +29,16 @@ struct Rounds {
     const bool first_is_done = first.step();
     return second.step() && first_is_done;
   }
+  /// Returns false if no request completes for `patience`.
+  bool finish(World& world, Duration patience = 300s) {
+    const auto completions = [this] { return first.sends().size() + second.sends().size(); };
+    while (!step()) {
+      const std::size_t before = completions();
+      if (!world.eventually([&] { return step() || completions() != before; }, patience))
+        return false;
+    }
+    return true;
+  }
 
   Round first;
   Round second;
@@ -37,8 +47,11 @@ struct Rounds {
 Reports play(TunnelWorld& world, const Plan& plan, const random_verbs::Port& one,
              const random_verbs::Port& other) {
   Rounds rounds(plan, one, other);
-  REQUIRE(world.eventually([&] { return rounds.step(); }));
-  return {rounds.first.report(), rounds.second.report()};
+  const bool has_ended = rounds.finish(world);
+  Reports reports{rounds.first.report(), rounds.second.report()};
+  CAPTURE(reports[0], reports[1]);
+  REQUIRE(has_ended);
+  return reports;
 }
 
 Reports play_directly(TunnelWorld& world, const Plan& plan) {
@@ -116,14 +129,17 @@ TEST_CASE("whatever dies during random operations, each completes, and truly", "
     Program client(world, world.clients[0]);
     Program server(world, world.servers[0]);
     Rounds rounds(plan, client.port(), server.port());
-    std::ignore = world.eventually([&] { return rounds.step(); }, world.fabric.random().up_to(3ms));
+    for (auto steps = world.fabric.random().between(0, 150); steps != 0; --steps) {
+      rounds.step();
+      world.run_for(20us);
+    }
     if (blow == Blow::front_cut || blow == Blow::both_cut) world.fabric.set_cut(world.front, true);
     if (blow == Blow::both_cut) world.fabric.set_cut(world.back, true);
     if (blow == Blow::server_cut) world.fabric.set_cut(world.servers[0].port(), true);
     if (blow == Blow::stop) world.relay().stop();
     if (blow == Blow::device_removed) world.fabric.remove_device(*world.back.device);
     if (blow == Blow::close) world.relay().close(world.status().connections.back().id);
-    REQUIRE(world.eventually([&] { return rounds.step(); }, 300s));
+    REQUIRE(rounds.finish(world));
     for (Round* round : {&rounds.first, &rounds.second}) {
       round->report();
       check_order(round->sends());

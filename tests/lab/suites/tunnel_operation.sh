@@ -1,0 +1,116 @@
+# shellcheck shell=bash
+# lab: --three
+# What an operator does to a tunnel, and what its users see when something is wrong.
+# shellcheck source=../lib/tunnel.sh
+source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
+# shellcheck source=../lib/admin.sh
+source "$SOURCE_DIR/tests/lab/lib/admin.sh"
+
+pingpong=(ibv_rc_pingpong -g 1 -n 10 -e -c)
+
+suite_setup() { route_tcp; }
+
+# A connection through rdma_cm that sends a few messages a second, and checks them.
+start_steady() {
+  start steady_server on server tunnelled lab_peer serve $server_address:7481 --connections 1
+  await_log steady_server '^listening'
+  start steady on client tunnelled lab_peer connect $server_address:7481 "${stream[@]}"
+  await_traffic steady 2
+}
+
+# with_key FILE COMMAND...
+with_key() { IBRELAY_KEY_FILE=$OUT/$1 "${@:2}"; }
+
+case_nothing_crosses_without_the_library() {
+  start_relay "${tunnel_route[@]}"
+  start server on server "${pingpong[@]}"
+  await_server tcp:18515
+  expect_failure on client timeout 60 "${pingpong[@]}" $server_address
+  crash server
+  expect_failure on client rping -c -a $server_address -C 1
+  stop relay
+  expect_equal "$(carried_bytes)" 0
+}
+
+case_variables_alone_are_enough_and_a_key_keeps_others_out() {
+  echo 'the key of the first job' >"$OUT/first"
+  printf '\xef\xbb\xbfthe key of the first job\r\n' >"$OUT/first_from_windows"
+  echo 'the key of nobody at all' >"$OUT/other"
+  start_relay "${tunnel_route[@]}" --key-file "$OUT/first"
+  start server on server env LD_PRELOAD="$BUILD_DIR/libibrelay-preload.so" \
+    IBRELAY_RELAY=198.51.100.1 IBRELAY_KEY_FILE="$OUT/first" "${pingpong[@]}"
+  await_server tcp:18515
+  expect_output 1 'ibrelay: no relay can be used.*not among' \
+    on client with_key other tunnelled "${pingpong[@]}" $server_address
+  on client with_key first_from_windows tunnelled "${pingpong[@]}" $server_address
+  finish server
+  expect_log relay 'connection rejected.*reason=denied'
+}
+
+case_doctor_says_whether_a_relay_answers() {
+  start_relay "${tunnel_route[@]}"
+  expect_output 0 'relay 192.0.2.1:7470: answers through rxe_a:1.*GID index 1' \
+    on client ibrelay doctor --relay 192.0.2.1
+  expect_output 1 'relay 192.0.2.1:7000: no tunnel listens there' \
+    on client ibrelay doctor --relay 192.0.2.1:7000
+}
+
+case_status_and_metrics_count_what_crosses() {
+  start_relay "${tunnel_route[@]}" --name main --http $http
+  start_steady
+  # Two links, the call and its pair.
+  expect_status_is '.ready and .routes[0].protocol == "tunnel" and .routes[0].connections == 4'
+  expect_output 0 '192\.0\.2\.2:.*198\.51\.100\.2:' ibrelay status --connections
+  stop steady
+  finish steady_server
+  await status_is '.routes[0].connections == 0'
+  expect_counts_of steady
+  expect_carried 1
+}
+
+case_an_upgrade_keeps_old_qps_and_takes_new_ones() {
+  start relay ibrelay run --supervise "${tunnel_route[@]}"
+  await_ready relay
+  start_steady
+  # It links to the first engine, and meets its peer at the second.
+  start server on server tunnelled rping -s -C 3 -V
+  await_server rdma:7174
+  expect_output 0 'takes all new connections' ibrelay upgrade
+  on client tunnelled rping -c -a $server_address -C 3 -V
+  finish server any
+  await_traffic steady 2
+  stop steady
+  finish steady_server
+  await_log relay 'engine retired'
+  expect_carried 1
+}
+
+case_a_killed_relay_fails_its_qps() {
+  start_relay "${tunnel_route[@]}"
+  start server on server tunnelled ib_read_bw -F -x 1 -e -s 20000 -t 1 -n 1000000
+  await_server tcp:18515
+  start client on client tunnelled ib_read_bw -F -x 1 -e -s 20000 -t 1 -n 1000000 $server_address
+  await status_is '.routes[0].from_client.confirmed > 0'
+  crash relay
+  finish client 1
+  # 12 is IBV_WC_RETRY_EXC_ERR.
+  expect_log client 'Failed status 12'
+  expect_log client '^ibrelay: a QP has failed'
+}
+
+case_qps_spread_over_relays_and_avoid_one_that_is_down() {
+  local relay
+  relays_of=([client]="192.0.2.1,192.0.2.1:7480" [server]="198.51.100.1:7480,198.51.100.1")
+  start_relay "${tunnel_route[@]}" --admin-socket "$PWD/first"
+  start second ibrelay run --protocol tunnel --between 198.51.100.1:7480,192.0.2.1:7480 \
+    --allow 192.0.2.0/24,198.51.100.0/24 --admin-socket "$PWD/second"
+  await_ready second
+  cross tcp:18515 ib_write_bw -F -x 1 -q 8 -n 10 -s 1000
+  for relay in first second; do
+    expect_status_is '.routes[0] | .from_client.bytes + .from_server.bytes > 0' \
+      --admin-socket "$PWD/$relay"
+  done
+  crash second
+  cross tcp:18515 ib_write_bw -F -x 1 -q 8 -n 10 -s 1000
+  expect_carried $((9 * 10 * 1000))
+}
