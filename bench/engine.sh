@@ -112,3 +112,19 @@ measure_engine() {
     sample "instructions.send_$contender" library_instructions $contender
   done
 }
+
+host_instructions() {
+  local writes=320000
+  echo "$(instructions_in '*::send_writes*' "$build_dir/bench/host_bench" "$1" $writes) $writes"
+}
+
+measure_tunnel_on_null_device() {
+  local run each
+  for ((run = 0; run < runs; run++)); do
+    sample rate.messages engine_rate
+    for each in 1 32; do sample rate.writes_$each engine_rate --tunnel $each; done
+  done
+  sample instructions.messages engine_instructions
+  for each in 1 32; do sample instructions.writes_$each engine_instructions --tunnel $each; done
+  for each in plain near far; do sample instructions.$each host_instructions $each; done
+}

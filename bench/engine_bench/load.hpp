@@ -24,6 +24,8 @@ class Load {
 using Ends = datapath::PerSide<datapath::End>;
 
 std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, std::uint32_t size);
+std::unique_ptr<Load> make_tunnel_load(std::uint64_t id, const Ends& ends, std::uint32_t size,
+                                       std::uint32_t signal_interval);
 std::unique_ptr<Load> make_nvme_load(std::uint64_t id, const Ends& ends, NvmeCommand command,
                                      std::uint32_t size);
 

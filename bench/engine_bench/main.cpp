@@ -76,9 +76,10 @@ class Rig {
  private:
   std::unique_ptr<Load> connect(const Ends& ends, const Options& options) {
     const std::uint64_t id = idle_.size() + busy_.size();
-    std::unique_ptr<Load> load = options.nvme
-                                     ? make_nvme_load(id, ends, *options.nvme, options.size)
-                                     : make_message_load(id, ends, options.size);
+    std::unique_ptr<Load> load =
+        options.nvme     ? make_nvme_load(id, ends, *options.nvme, options.size)
+        : options.tunnel ? make_tunnel_load(id, ends, options.size, *options.tunnel)
+                         : make_message_load(id, ends, options.size);
     datapath::Circuit& circuit = load->circuit();
     circuit.allocate();
     circuit.assemble();

@@ -27,6 +27,7 @@ message. It fails unless the relay's counts and the device's agree.
   --max-cqe N        the device's limit on a completion queue (4194303)
   --workers 1|2      one for both ports, or one for each (1)
   --nvme read|write  NVMe commands, staged by the nvme-of adapter, instead of messages
+  --tunnel N         a tunnel's writes instead of messages, one in N of them signalled
   --seconds S        how long to run (1)
   --messages N       instead, stop soon after N, using no threads; for callgrind
   --counts           also print the messages, doorbells and completions
@@ -57,6 +58,7 @@ void apply_flag(std::string_view flag, Options& options) {
   if (flag == "size") options.size = number_for(flag, 1U, 1U << 24);
   if (flag == "max-cqe") options.max_cqe = number_for(flag, 255, 1 << 24);
   if (flag == "workers") options.workers = number_for(flag, 1U, 2U);
+  if (flag == "tunnel") options.tunnel = number_for(flag, 1U, 128U);
   if (flag == "seconds") options.seconds = number_for(flag, 0.001, 3600.0);
   if (flag == "messages") options.messages = number_for<std::uint64_t>(flag, 1, 1'000'000'000'000);
   if (flag == "counts") options.counts = true;
@@ -74,7 +76,7 @@ void apply_flag(std::string_view flag, Options& options) {
 }  // namespace
 
 Options parse_options(int count, char** arguments) {
-  constexpr std::array<option, 13> flags{{{"batch", required_argument},
+  constexpr std::array<option, 14> flags{{{"batch", required_argument},
                                           {"connections", required_argument},
                                           {"interleave", no_argument},
                                           {"idle", required_argument},
@@ -82,6 +84,7 @@ Options parse_options(int count, char** arguments) {
                                           {"max-cqe", required_argument},
                                           {"workers", required_argument},
                                           {"nvme", required_argument},
+                                          {"tunnel", required_argument},
                                           {"seconds", required_argument},
                                           {"messages", required_argument},
                                           {"counts", no_argument},
@@ -95,6 +98,8 @@ Options parse_options(int count, char** arguments) {
   }
   if (optind != count) refuse(fmt::format("unexpected argument '{}'", arguments[optind]));
   if (options.nvme && options.workers != 1) refuse("--nvme runs on one worker");
+  if (options.tunnel && options.size > 256) refuse("--tunnel takes a --size of up to 256");
+  if (options.tunnel && 128 % *options.tunnel != 0) refuse("--tunnel takes a power of two");
   if (options.size == 0) options.size = options.nvme ? 4096 : 64;
   return options;
 }

@@ -16,6 +16,8 @@ struct Options {
   std::optional<int> max_cqe;
   bool interleave = false;
   std::optional<NvmeCommand> nvme;
+  /// Tunnelled writes, of which one in this many is signalled.
+  std::optional<std::uint32_t> tunnel;
   double seconds = 1;
   std::optional<std::uint64_t> messages;
   bool counts = false;

@@ -24,7 +24,13 @@ int post_receives(ibv_qp* pair, ibv_recv_wr* request, ibv_recv_wr** refused) {
     if (end == limit || request->num_sge != 1 || buffer->lkey != queue.key ||
         buffer->length < queue.message_size) [[unlikely]] {
       ring.end = end;
-      return refuse_request(request, refused);
+      if (end == limit || request->num_sge != 0 || request->next != nullptr ||
+          queue.message_size != 0) {
+        return refuse_request(request, refused);
+      }
+      // A lone receive with no buffer, for an empty message.
+      ring.entries[ring.end++ & ring.mask] = {request->wr_id, 0};
+      return 0;
     }
     ring.entries[end++ & ring.mask] = {request->wr_id, buffer->addr};
   } while ((request = request->next) != nullptr);
@@ -171,6 +177,16 @@ void feed(ibv_qp* pair, std::uint32_t size, Peer* peer) {
 }
 
 void stop_feeding(ibv_qp* pair) { static_cast<NullPair*>(pair)->receives.messages_a_turn = 0; }
+
+std::vector<std::byte*> posted_on(const ibv_qp* pair) {
+  const EntryRing<PostedReceive>& ring = static_cast<const NullPair*>(pair)->receives.posted;
+  std::vector<std::byte*> buffers;
+  for (std::uint64_t position = ring.begin; position != ring.end; ++position) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carries addresses as integers
+    buffers.push_back(reinterpret_cast<std::byte*>(ring.entries[position & ring.mask].address));
+  }
+  return buffers;
+}
 
 Tally received_on(const ibv_qp* pair) {
   const ReceiveQueue& queue = static_cast<const NullPair*>(pair)->receives;

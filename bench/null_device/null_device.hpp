@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 // Two RDMA devices with no wire behind them. Linking this library replaces libibverbs. A device
 // reads every work request and writes every completion, but moves no payload and raises no event.
@@ -40,6 +41,8 @@ class Peer {
 /// Once a fed QP has been destroyed, its receive CQ must not be polled.
 void feed(ibv_qp* pair, std::uint32_t size, Peer* peer = nullptr);
 void stop_feeding(ibv_qp* pair);
+/// The buffers of its posted receives, in order.
+std::vector<std::byte*> posted_on(const ibv_qp* pair);
 
 /// What has passed through one work queue.
 struct Tally {

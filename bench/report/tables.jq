@@ -148,6 +148,32 @@ def nvme:
     | at_least("\($heading), against the gateway";
         ratio("\($name).ibrelay"; "\($name).gateway"); 1; " ×"));
 
+def tunnel:
+  def added($name): median("instructions.\($name)") - median("instructions.plain");
+  def paths: [["direct", "direct"], ["tunnel", "tunnel"]];
+  table(["the relay, on a null device", "command", "millions a second", "instructions each"];
+    (["messages", "a `messages` route", "engine_bench"],
+     ["writes_1", "writes, each signalled", "engine_bench --tunnel 1"],
+     ["writes_32", "writes, one in 32 signalled", "engine_bench --tunnel 32"]) as [$name, $heading, $command]
+    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread("instructions.\($name)"; 0)]),
+  table(["the library, on a null device", "command", "instructions for a post and its completion"];
+    (["plain", "no library, or no peer on the other fabric"],
+     ["near", "a peer on the same fabric, beside others"],
+     ["far", "a peer on the other fabric"]) as [$name, $heading]
+    | [$heading, "`host_bench \($name)`", spread("instructions.\($name)"; 0)]),
+  grid("MiB a second at 1 MiB, emulated"; "mib_per_second";
+    [["write", "`ib_write_bw`"], ["read", "`ib_read_bw`"]]; paths; 1),
+  "`ib_send_bw` through a `messages` route got \(spread("mib_per_second.send.messages"; 1)).",
+  grid("median latency at 64 B, µs, emulated"; "latency_us";
+    [["send", "`ib_send_lat`"], ["read", "`ib_read_lat`"]]; paths; 0),
+  targets(
+    at_least("signalled writes, against messages"; ratio("rate.writes_1"; "rate.messages"); 0.4; " ×"),
+    ["instructions that the library adds", "at most 150", (added("far") | fixed(0)),
+     verdict(added("far") <= 150)],
+    (("write", "read") as $kind
+     | at_least("\($kind)s of 1 MiB, against sends on a `messages` route";
+         ratio("mib_per_second.\($kind).tunnel"; "mib_per_second.send.messages"); 0.9; " ×")));
+
 # Payload alone: framing and headers only make the link easier to fill.
 def sizing:
   def power_of_two: pow(2; log2 | ceil);
@@ -164,6 +190,7 @@ def block($name):
        if $name == "engine" then engine
        elif $name == "messages" then messages
        elif $name == "scale" then scale
+       elif $name == "tunnel" then tunnel
        else nvme end]
     | join("\n\n")
   end;

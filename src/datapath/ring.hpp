@@ -13,6 +13,14 @@ namespace ibrelay::datapath {
 template <typename Value>
 class Ring {
  public:
+  /// The values by position, for a loop that keeps it in registers.
+  struct View {
+    Value* values;
+    std::uint32_t mask;
+
+    Value& operator[](std::uint32_t position) const { return values[position & mask]; }
+  };
+
   explicit Ring(std::uint32_t capacity)
       : values_(std::bit_ceil(capacity)), mask_(std::bit_ceil(capacity) - 1) {}
 
@@ -33,6 +41,17 @@ class Ring {
   Value pop() {
     IBRELAY_CHECK(!empty());
     return values_[begin_++ & mask_];
+  }
+
+  [[nodiscard]] View view() { return {values_.data(), mask_}; }
+  /// Takes in values that were written past the end through a view.
+  void grow(std::uint32_t count) {
+    IBRELAY_CHECK(size() + count <= mask_ + 1);
+    end_ += count;
+  }
+  void drop(std::uint32_t count) {
+    IBRELAY_CHECK(count <= size());
+    begin_ += count;
   }
 
   /// How many values lead up to and include the one whose position ends in these 16 bits.

@@ -45,6 +45,7 @@ SendQueue::SendQueue(const Qp& qp, Cq& cq, const wire::Path& path)
       implied_flags_(qp.signals_all ? IBV_SEND_SIGNALED : 0),
       depth_(std::max(capacity_.max_send_wr, 1U)),
       slot_size_(slot_size_for(capacity_)),
+      longest_ride_(slot_size_ - std::uint32_t{sizeof(Descriptor)}),
       entries_(os::round_up(depth_, signal_interval) + signal_interval),
       receive_{.wr_id = Cq::new_tag()},
       pages_(entries_.size() * slot_size_),
@@ -60,8 +61,7 @@ SendQueue::SendQueue(const Qp& qp, Cq& cq, const wire::Path& path)
   wire::apply(companion_.get(),
               {wire::to_init(path, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)});
   capacity_.max_send_sge = std::min(capacity_.max_send_sge, wire::most_segments);
-  capacity_.max_inline_data =
-      std::min(capacity_.max_inline_data, slot_size_ - std::uint32_t{sizeof(Descriptor)});
+  capacity_.max_inline_data = std::min(capacity_.max_inline_data, longest_ride_);
   lay_out_entries();
   cq_.set_companion(companion_number_, this);
   device_.divert(qp_, this);
@@ -92,19 +92,40 @@ void SendQueue::lay_out_entries() {
 
 int SendQueue::post_send(ibv_send_wr* request, ibv_send_wr** refused) {
   const std::scoped_lock lock(cq_.lock);
-  int code = 0;
   for (; request != nullptr; request = request->next) {
-    if (posted_ - reaped_ >= entries_.size()) [[unlikely]] {
-      await_room();
+    if (add_plain(*request)) [[likely]] {
+      continue;
     }
-    code = add(*request);
-    if (code != 0) [[unlikely]] {
+    if (const int code = add(*request)) {
       *refused = request;
-      break;
+      hand_over();
+      return code;
     }
   }
   hand_over();
-  return code;
+  return 0;
+}
+
+/// The usual small request: one range of memory that rides, in an open queue with room. Returns
+/// false, having changed nothing, for any other.
+[[gnu::always_inline]] inline bool SendQueue::add_plain(const ibv_send_wr& request) {
+  const unsigned flags = request.send_flags | implied_flags_;
+  if (posted_ == plain_until_ || request.num_sge != 1 || wire::fetches(request.opcode) ||
+      (flags & IBV_SEND_FENCE) != 0) {
+    return false;
+  }
+  const ibv_sge& payload = *request.sg_list;
+  const bool is_inline = (flags & IBV_SEND_INLINE) != 0;
+  const std::uint32_t length = payload.length;
+  if (length > (is_inline ? capacity_.max_inline_data : longest_ride_)) return false;
+  const std::byte* const bytes = bytes_of(payload, is_inline);
+  if (bytes == nullptr) return false;
+
+  Entry& entry = begin_entry(request, flags, length);
+  describe(request, flags, entry);
+  std::memcpy(entry.descriptor + 1, bytes, length);
+  if ((flags & IBV_SEND_SIGNALED) != 0) post_receive();
+  return true;
 }
 
 bool SendQueue::has_room_for(std::size_t count) const {
@@ -112,10 +133,10 @@ bool SendQueue::has_room_for(std::size_t count) const {
   return count <= depth_ - (posted_ - retired_);
 }
 
-[[gnu::always_inline]] inline int SendQueue::add(const ibv_send_wr& request) {
-  const auto opcode = static_cast<unsigned>(request.opcode);
-  if (posted_ - retired_ >= allowed_ || !wire::is_carried(opcode) ||
-      static_cast<unsigned>(request.num_sge) > capacity_.max_send_sge) [[unlikely]] {
+[[gnu::noinline]] int SendQueue::add(const ibv_send_wr& request) {
+  if (posted_ - reaped_ >= entries_.size()) await_room();
+  if (posted_ - retired_ >= allowed_ || !wire::is_carried(request.opcode) ||
+      static_cast<unsigned>(request.num_sge) > capacity_.max_send_sge) {
     return objection_to(request);
   }
   std::uint64_t length = 0;
@@ -123,18 +144,29 @@ bool SendQueue::has_room_for(std::size_t count) const {
   const unsigned flags = request.send_flags | implied_flags_;
   if ((flags & IBV_SEND_INLINE) != 0 && length > capacity_.max_inline_data) return EINVAL;
 
+  Entry& entry = begin_entry(request, flags, static_cast<std::uint32_t>(length));
+  // Once the relay takes no more, the companion may never be done with this entry's descriptor.
+  if (state_ <= State::open) {
+    describe(request, flags, entry);
+    add_payload(request, flags, length, entry);
+  }
+  const auto room = static_cast<std::uint32_t>(entries_.size()) - (posted_ - reaped_);
+  const bool is_plain = state_ <= State::open && !is_behind_fence_;
+  plain_until_ = posted_ + (is_plain ? std::min(room, allowed_ - (posted_ - retired_)) : 0);
+  if (entry.is_signalled || state_ == State::failed) post_receive();
+  return 0;
+}
+
+[[gnu::always_inline]] inline SendQueue::Entry& SendQueue::begin_entry(const ibv_send_wr& request,
+                                                                       unsigned flags,
+                                                                       std::uint32_t length) {
   Entry& entry = *(newest_ = newest_->next);
   entry.wr_id = request.wr_id;
-  entry.length = static_cast<std::uint32_t>(length);
-  entry.opcode = completion_opcodes[opcode];
+  entry.length = length;
+  entry.opcode = completion_opcodes[request.opcode];
   entry.is_signalled = (flags & IBV_SEND_SIGNALED) != 0;
   ++posted_;
-  if (entry.is_signalled || state_ == State::failed) post_receive();
-  // Once the relay takes no more, the companion may never be done with this entry's descriptor.
-  if (state_ <= State::open) [[likely]] {
-    describe(request, flags, length, entry);
-  }
-  return 0;
+  return entry;
 }
 
 [[gnu::cold]] int SendQueue::objection_to(const ibv_send_wr& request) const {
@@ -145,26 +177,29 @@ bool SendQueue::has_room_for(std::size_t count) const {
   return allowed_ != 0 && posted_ - retired_ >= allowed_ ? ENOMEM : EINVAL;
 }
 
+/// As for a payload that rides.
 [[gnu::always_inline]] inline void SendQueue::describe(const ibv_send_wr& request, unsigned flags,
-                                                       std::uint64_t length, Entry& entry) {
+                                                       Entry& entry) {
+  const std::uint32_t length = entry.length;
   Descriptor& descriptor = *entry.descriptor;
-  const auto opcode = static_cast<std::uint8_t>(request.opcode);
-  descriptor.opcode = opcode;
+  entry.buffer.length = std::uint32_t{sizeof(Descriptor)} + length;
+  descriptor.opcode = static_cast<std::uint8_t>(request.opcode);
   descriptor.flags = flags & Descriptor::all_flags;
   descriptor.segment_count = 0;
   descriptor.status = IBV_WC_SUCCESS;
-  descriptor.length = static_cast<std::uint32_t>(length);
+  descriptor.length = length;
   descriptor.remote_address = request.wr.rdma.remote_addr;
   descriptor.remote_key = request.wr.rdma.rkey;
   descriptor.immediate = request.imm_data;
-  entry.buffer.length = static_cast<std::uint32_t>(sizeof(Descriptor) + length);
+}
 
-  if ((flags & IBV_SEND_FENCE) != 0 || is_behind_fence_) [[unlikely]] {
-    note_fence(flags);
-  }
+void SendQueue::add_payload(const ibv_send_wr& request, unsigned flags, std::uint64_t length,
+                            Entry& entry) {
+  Descriptor& descriptor = *entry.descriptor;
+  if ((flags & IBV_SEND_FENCE) != 0 || is_behind_fence_) note_fence(flags);
   const bool is_inline = (flags & IBV_SEND_INLINE) != 0;
-  const bool may_ride = !wire::fetches(opcode) && length <= slot_size_ - sizeof(Descriptor) &&
-                        (is_inline || !is_behind_fence_);
+  const bool may_ride =
+      !wire::fetches(request.opcode) && length <= longest_ride_ && (is_inline || !is_behind_fence_);
   if (may_ride && copy_payload(request, is_inline, reinterpret_cast<std::byte*>(&descriptor + 1))) {
     return;
   }
@@ -178,19 +213,22 @@ void SendQueue::note_fence(unsigned flags) {
   is_behind_fence_ = is_within(after_fenced_fetch_, retired_ + 1, posted_);
 }
 
-[[gnu::always_inline]] inline bool SendQueue::copy_payload(const ibv_send_wr& request,
-                                                           bool is_inline, std::byte* to) const {
+/// Null if the key is wrong, or the CPU cannot read that memory.
+[[gnu::always_inline]] inline const std::byte* SendQueue::bytes_of(const ibv_sge& entry,
+                                                                   bool is_inline) const {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carry addresses as integers
+  if (is_inline) return reinterpret_cast<const std::byte*>(entry.addr);
+  const Region* region = device_.regions.holding(entry, domain_);
+  return region != nullptr && region->bytes != nullptr ? region->bytes + (entry.addr - region->iova)
+                                                       : nullptr;
+}
+
+bool SendQueue::copy_payload(const ibv_send_wr& request, bool is_inline, std::byte* to) const {
   for (const ibv_sge& entry : entries_of(request)) {
     if (entry.length == 0) continue;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carry addresses as integers
-    const auto* from = reinterpret_cast<const std::byte*>(entry.addr);
-    if (!is_inline) {
-      const Region* region = device_.regions.holding(entry, domain_);
-      if (region == nullptr || region->bytes == nullptr) return false;
-      from = region->bytes + (entry.addr - region->iova);
-    }
-    std::memcpy(to, from, entry.length);
-    to += entry.length;
+    const std::byte* const from = bytes_of(entry, is_inline);
+    if (from == nullptr) return false;
+    to = std::copy_n(from, entry.length, to);
   }
   return true;
 }
@@ -318,6 +356,7 @@ void SendQueue::open() {
 void SendQueue::close() {
   const std::scoped_lock lock(cq_.lock);
   state_ = std::max(state_, State::closed);
+  plain_until_ = posted_;
 }
 
 void SendQueue::fail(std::uint32_t completed, ibv_wc_status status) {
@@ -330,6 +369,7 @@ void SendQueue::fail(std::uint32_t completed, ibv_wc_status status) {
   completed_ = is_within(completed, retired_, posted_) ? completed : retired_;
   failure_ = status;
   allowed_ = depth_;
+  plain_until_ = posted_;
   // A request that fails or is flushed completes, even if it is not signalled.
   const Entry* entry = oldest_;
   for (std::uint32_t position = retired_; position != posted_; ++position, entry = entry->next) {

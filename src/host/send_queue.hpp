@@ -67,9 +67,13 @@ class SendQueue final : public Poster {
   };
 
   void lay_out_entries();
+  bool add_plain(const ibv_send_wr& request);
   int add(const ibv_send_wr& request);
   [[nodiscard]] int objection_to(const ibv_send_wr& request) const;
-  void describe(const ibv_send_wr& request, unsigned flags, std::uint64_t length, Entry& entry);
+  Entry& begin_entry(const ibv_send_wr& request, unsigned flags, std::uint32_t length);
+  static void describe(const ibv_send_wr& request, unsigned flags, Entry& entry);
+  void add_payload(const ibv_send_wr& request, unsigned flags, std::uint64_t length, Entry& entry);
+  [[nodiscard]] const std::byte* bytes_of(const ibv_sge& entry, bool is_inline) const;
   void note_fence(unsigned flags);
   bool copy_payload(const ibv_send_wr& request, bool is_inline, std::byte* to) const;
   void refer_to_payload(const ibv_send_wr& request, std::uint64_t length,
@@ -92,12 +96,15 @@ class SendQueue final : public Poster {
   unsigned implied_flags_;
   std::uint32_t depth_;
   std::uint32_t slot_size_;
+  std::uint32_t longest_ride_;
   /// The most requests that may be outstanding: none until the QP is ready to send.
   std::uint32_t allowed_ = 0;
   State state_ = State::waiting;
 
   std::uint32_t posted_ = 0;
   std::uint32_t retired_ = 0;
+  /// Requests before this number are known to have room, and no fence before them.
+  std::uint32_t plain_until_ = 0;
   /// Descriptors that the companion is known to have finished sending.
   std::uint32_t reaped_ = 0;
   /// One more than the number of the last read or atomic, and of the last that a fence waits for.

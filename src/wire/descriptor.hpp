@@ -68,6 +68,11 @@ constexpr bool is_divisible(unsigned opcode) {
 
 /// What is wrong with a descriptor that came in a message of `size` bytes, or null.
 inline const char* objection_to(const Descriptor& descriptor, std::uint32_t size) {
+  const bool is_plain = (descriptor.segment_count | descriptor.status) == 0 &&
+                        !fetches(descriptor.opcode) && descriptor.flags <= Descriptor::all_flags;
+  if (is_plain && sizeof(Descriptor) + descriptor.length == size) [[likely]] {
+    return nullptr;
+  }
   if (size < sizeof(Descriptor) || descriptor.size() != size) {
     return "a descriptor's size is not that of its message";
   }

@@ -39,39 +39,48 @@ void for_each_part(const Descriptor& descriptor, std::uint32_t offset, std::uint
 /// Requests for one QP, gathered in the worker's own. The last of each post is signalled.
 class TunnelLane::Chain {
  public:
-  Chain(TunnelLane& lane, ibv_qp* qp, Side side) : lane_(lane), qp_(qp), side_(side) {}
+  Chain(TunnelLane& lane, ibv_qp* qp, Side side)
+      : lane_(lane), qp_(qp), side_(side), first_(&lane.context().sends[0]), next_(first_) {}
 
   /// Keeps the next `count` requests in one post, so that only the last of them can be signalled.
   void make_room(std::size_t count) {
-    if (length_ + count > batch_size) post();
+    if (next_ > first_ + (batch_size - count)) [[unlikely]] {
+      post();
+    }
   }
-  ibv_send_wr& add(std::uint64_t wr_id, ibv_wr_opcode opcode, ibv_sge buffer) {
-    SendRequests::Entry& entry = lane_.context().sends[length_++];
+  ibv_send_wr& add(std::uint64_t wr_id, ibv_wr_opcode opcode, ibv_sge buffer, unsigned flags = 0) {
+    IBRELAY_CHECK(next_ < first_ + batch_size);
+    SendRequests::Entry& entry = *next_++;
     entry.buffer = buffer;
     entry.request.wr_id = wr_id;
     entry.request.opcode = opcode;
-    entry.request.send_flags = 0;
+    entry.request.send_flags = flags;
     return entry.request;
   }
-  void signal_last() { lane_.context().sends[length_ - 1].request.send_flags |= IBV_SEND_SIGNALED; }
+  void signal_last() { next_[-1].request.send_flags |= IBV_SEND_SIGNALED; }
   void post() {
-    if (length_ == 0) return;
+    if (next_ == first_) return;
     signal_last();
-    const std::size_t length = std::exchange(length_, 0);
-    if (lane_.halted()) return;
-    lane_.context().counters.send_posts.add(1);
-    ibv_send_wr* refused = nullptr;
-    if (const int code = lane_.context().sends.post(qp_, length, refused)) [[unlikely]] {
-      lane_.halt({side_, Fault::Kind::post, code});
-    }
+    lane_.post(qp_, side_, first_, std::exchange(next_, first_) - 1);
   }
 
  private:
   TunnelLane& lane_;
   ibv_qp* qp_;
   Side side_;
-  std::size_t length_ = 0;
+  SendRequests::Entry* first_;
+  SendRequests::Entry* next_;
 };
+
+void TunnelLane::post(ibv_qp* qp, Side side, SendRequests::Entry* first,
+                      SendRequests::Entry* last) {
+  if (halted()) return;
+  context().counters.send_posts.add(1);
+  ibv_send_wr* refused = nullptr;
+  if (const int code = SendRequests::post(qp, first, last, refused)) [[unlikely]] {
+    halt({side, Fault::Kind::post, code});
+  }
+}
 
 TunnelLane::TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
     : Task(connection, cqs),
@@ -82,7 +91,6 @@ TunnelLane::TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
       max_message_size_(wiring.max_message_size),
       pieces_(far_depth(slots_.count)),
       most_pieces_(far_depth(slots_.count)),
-      free_near_requests_(near_depth(slots_.count)),
       own_staging_{wiring.staging, near_.lkey, far_.lkey},
       staging_(own_staging_) {
   traffic_.fewest_credits.set(slots_.count);
@@ -95,12 +103,7 @@ std::size_t TunnelLane::complete(std::span<const ibv_wc> completions) {
   if (first.status != IBV_WC_SUCCESS) [[unlikely]] {
     fail(first);
   } else if (work.kind() == descriptor_work) {
-    std::size_t count = 0;
-    do {
-      receive(completions[count++]);
-    } while (count < completions.size() && completions[count].status == IBV_WC_SUCCESS &&
-             work.same_task_and_kind(WorkId(completions[count].wr_id)));
-    return count;
+    return receive(completions);
   } else if (work.kind() == far_work) {
     performed_ = after(first);
   } else if (work.kind() == answer_work) {
@@ -111,15 +114,26 @@ std::size_t TunnelLane::complete(std::span<const ibv_wc> completions) {
   return 1;
 }
 
-void TunnelLane::receive(const ibv_wc& completion) {
-  if (halted()) return;
-  const auto& descriptor =
-      *reinterpret_cast<const Descriptor*>(slots_.at(WorkId(completion.wr_id).sequence()));
-  // An empty write with immediate data also takes a receive, and has a length of zero.
-  if (const char* objection = wire::objection_to(descriptor, completion.byte_len)) [[unlikely]] {
-    return halt({from_, Fault::Kind::protocol, 0, objection});
+std::size_t TunnelLane::receive(std::span<const ibv_wc> completions) {
+  if (halted()) return 1;
+  const WorkId first(completions.front().wr_id);
+  const Slots slots = slots_;
+  std::size_t count = 0;
+  std::uint64_t bytes = 0;
+  for (const ibv_wc& completion : completions) {
+    const WorkId work(completion.wr_id);
+    if (completion.status != IBV_WC_SUCCESS || !first.same_task_and_kind(work)) break;
+    const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots.at(work.sequence()));
+    // An empty write with immediate data also takes a receive, and fails here for its length.
+    if (const char* objection = wire::objection_to(descriptor, completion.byte_len)) [[unlikely]] {
+      halt({from_, Fault::Kind::protocol, 0, objection});
+      return count + 1;
+    }
+    bytes += descriptor.length;
+    ++count;
   }
-  traffic_.count_arrivals(1, descriptor.length);
+  traffic_.count_arrivals(count, bytes);
+  return count;
 }
 
 std::uint32_t TunnelLane::after(const ibv_wc& completion) const {
@@ -172,62 +186,102 @@ void TunnelLane::flush() {
 }
 
 void TunnelLane::answer() {
+  const std::uint32_t end = performed_;
+  if (answered_ == end) return;
   Chain chain(*this, near_.qp, from_);
-  for (; answered_ != performed_; ++answered_) {
-    const Piece& piece = pieces_.at(answered_);
-    released_ += piece.is_last;
-    if (!piece.has_answer) continue;
-    const std::uint64_t wr_id = id().with(answer_work, static_cast<std::uint16_t>(answered_));
-    const bool pushes = piece.block.taken != 0 && !piece.pulls;
-    chain.make_room(piece.near_requests);
-    if (pushes) {
-      add_transfers(chain, piece, wr_id, IBV_WR_RDMA_WRITE);
-      counters_.pushed_bytes.add(piece.length);
+  const ibv_sge nothing{slots_.address(0), 0, near_.lkey};
+  const std::uint64_t first_id = id().with(answer_work, 0);
+  const Ring<Piece>::View pieces = pieces_.view();
+  std::uint32_t awaited = awaited_;
+  for (std::uint32_t position = answered_; position != end; ++position) {
+    const Piece& piece = pieces[position];
+    if (!piece.has_answer()) continue;
+    awaited = position + 1;
+    const std::uint64_t wr_id = first_id | static_cast<std::uint16_t>(position);
+    if ((piece.traits & Piece::pushes) == 0) {
+      chain.make_room(1);
+      chain.add(wr_id, IBV_WR_SEND, nothing);
+      continue;
     }
-    if (piece.is_last && (piece.descriptor->flags & Descriptor::signalled) != 0) {
-      chain.add(wr_id, IBV_WR_SEND, {slots_.address(0), 0, near_.lkey});
-    }
-    if (pushes) chain.signal_last();
+    chain.make_room(piece.descriptor->segment_count + 1U);
+    add_transfers(chain, piece, wr_id, IBV_WR_RDMA_WRITE);
+    if ((piece.traits & Piece::acknowledges) != 0) chain.add(wr_id, IBV_WR_SEND, nothing);
+    chain.signal_last();
+    counters_.pushed_bytes.add(piece.length);
   }
   chain.post();
+  awaited_ = awaited;
+  answered_ = end;
+  released_ += pieces[end - 1].through.requests - static_cast<std::uint32_t>(released_);
 }
 
 void TunnelLane::retire() {
-  std::uint32_t requests = 0;
-  while (pieces_.begin_position() != answered_) {
-    const Piece& piece = pieces_.front();
-    if (piece.has_answer && has_reached(pieces_.begin_position(), arrived_)) break;
-    requests += piece.is_last;
-    free_near_requests_ += piece.near_requests;
-    staging_.give_back(piece.block);
-    pieces_.pop();
+  const std::uint32_t end = arrived_ == awaited_ ? answered_ : arrived_;
+  const std::uint32_t begin = pieces_.begin_position();
+  if (has_reached(begin, end)) return;
+  const Totals through = pieces_.at(end - 1).through;
+  traffic_.confirmed.add(through.requests - std::exchange(retired_, through).requests);
+  if (staging_.used() != 0) {
+    for (std::uint32_t position = begin; position != end; ++position) {
+      if (pieces_.at(position).is_staged()) staging_.give_back(pieces_.at(position).block);
+    }
+    counters_.bytes_in_use.set(staging_.used());
   }
+  pieces_.drop(end - begin);
   // A position that lagged by half the range of its type would seem to lead.
-  if (has_reached(pieces_.begin_position(), arrived_)) arrived_ = pieces_.begin_position();
+  if (arrived_ == awaited_) arrived_ = awaited_ = end;
   if (has_reached(forwarded_, pulled_)) pulled_ = forwarded_;
-  traffic_.confirmed.add(requests);
-  counters_.bytes_in_use.set(staging_.used());
 }
 
 void TunnelLane::cut_pieces() {
   Chain pulls(*this, near_.qp, from_);
   const std::uint64_t end = std::min(traffic_.received.get(), last_);
-  while (uncut_ < end && pieces_.size() < most_pieces_ && free_near_requests_ != 0) {
+  while (uncut_ < end && pieces_.size() < most_pieces_ && free_near_requests() != 0) {
     const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots_.at(uncut_slot_));
     if (cut_bytes_ == 0 && !may_begin(descriptor)) break;
     if (descriptor.segment_count == 0) {
-      const bool signalled = (descriptor.flags & Descriptor::signalled) != 0;
-      pieces_.push({&descriptor, 0, descriptor.length, {}, signalled, true, false, signalled});
-      free_near_requests_ -= signalled;
-    } else {
-      if (!cut_staged_piece(descriptor, pulls)) break;
-      if (cut_bytes_ != descriptor.length) continue;
-      cut_bytes_ = 0;
+      cut_riding_pieces(end);
+    } else if (!cut_staged_piece(descriptor, pulls)) {
+      break;
     }
-    ++uncut_;
-    if (++uncut_slot_ == slots_.count) uncut_slot_ = 0;
   }
   pulls.post();
+}
+
+/// Takes the next request, whose payload rode with it, and all after it that are as plain.
+void TunnelLane::cut_riding_pieces(std::uint64_t end) {
+  const auto most = static_cast<std::uint32_t>(
+      std::min<std::uint64_t>({end - uncut_, slots_.count - uncut_slot_,
+                               most_pieces_ - pieces_.size(), free_near_requests()}));
+  const std::byte* slot = slots_.at(uncut_slot_);
+  const std::uint32_t stride = slots_.stride;
+  const std::uint32_t first = pieces_.end_position();
+  const Ring<Piece>::View pieces = pieces_.view();
+  Totals totals = cut_;
+  std::uint32_t count = 0;
+  for (;;) {
+    const auto* descriptor = reinterpret_cast<const Descriptor*>(slot);
+    const bool is_signalled = (descriptor->flags & Descriptor::signalled) != 0;
+    totals = {totals.requests + 1, totals.near_requests + is_signalled};
+    Piece& piece = pieces[first + count];
+    piece.descriptor = descriptor;
+    piece.through = totals;
+    piece.traits = is_signalled ? Piece::acknowledges : Piece::Trait();
+    if (++count == most) break;
+    slot += stride;
+    const auto& next = *reinterpret_cast<const Descriptor*>(slot);
+    if ((next.segment_count | next.status | (next.flags & Descriptor::fenced)) != 0) break;
+  }
+  pieces_.grow(count);
+  cut_ = totals;
+  finish_cutting(count);
+}
+
+void TunnelLane::finish_cutting(std::uint32_t requests) {
+  cut_bytes_ = 0;
+  uncut_ += requests;
+  uncut_slot_ += requests;
+  if (uncut_slot_ == slots_.count) uncut_slot_ = 0;
 }
 
 bool TunnelLane::may_begin(const Descriptor& descriptor) {
@@ -252,38 +306,42 @@ bool TunnelLane::may_begin(const Descriptor& descriptor) {
 }
 
 bool TunnelLane::cut_staged_piece(const Descriptor& descriptor, Chain& pulls) {
-  Piece piece{&descriptor, cut_bytes_, descriptor.length - cut_bytes_};
+  Piece piece{
+      .descriptor = &descriptor, .offset = cut_bytes_, .length = descriptor.length - cut_bytes_};
   if (wire::is_divisible(descriptor.opcode)) {
     const auto longest = static_cast<std::uint32_t>(own_staging_.bytes.size() / pieces_in_staging);
     piece.length = std::min(piece.length, longest);
   }
-  piece.is_last = piece.offset + piece.length == descriptor.length;
-  piece.pulls = !wire::fetches(descriptor.opcode);
-  const bool acknowledges = piece.is_last && (descriptor.flags & Descriptor::signalled) != 0;
-  piece.has_answer = acknowledges || !piece.pulls;
-  piece.near_requests = acknowledges;
-  for_each_part(descriptor, piece.offset, piece.length, [&](auto) { ++piece.near_requests; });
-  if (piece.near_requests > free_near_requests_) return false;
+  const bool is_last = piece.offset + piece.length == descriptor.length;
+  const bool acknowledges = is_last && (descriptor.flags & Descriptor::signalled) != 0;
+  piece.traits = (wire::fetches(descriptor.opcode) ? Piece::pushes : Piece::pulls) |
+                 (acknowledges ? Piece::acknowledges : Piece::Trait());
+  std::uint32_t near_requests = acknowledges;
+  for_each_part(descriptor, piece.offset, piece.length, [&](auto) { ++near_requests; });
+  if (near_requests > free_near_requests()) return false;
   const std::optional<StagingRing::Block> block = staging_.take(piece.length);
   if (!block) return false;
 
   piece.block = *block;
-  free_near_requests_ -= piece.near_requests;
-  cut_bytes_ += piece.length;
-  if (piece.pulls) {
-    pulls.make_room(piece.near_requests);
+  piece.through = cut_ = {cut_.requests + is_last, cut_.near_requests + near_requests};
+  if ((piece.traits & Piece::pulls) != 0) {
+    pulls.make_room(near_requests);
     const auto sequence = static_cast<std::uint16_t>(pieces_.end_position());
     add_transfers(pulls, piece, id().with(pull_work, sequence), IBV_WR_RDMA_READ);
     pulls.signal_last();
     counters_.pulled_bytes.add(piece.length);
   }
   pieces_.push(piece);
+  counters_.bytes_in_use.set(staging_.used());
+  cut_bytes_ += piece.length;
+  if (is_last) finish_cutting(1);
   return true;
 }
 
 /// Moves a piece between staging and the program's memory.
-void TunnelLane::add_transfers(Chain& chain, const Piece& piece, std::uint64_t wr_id,
-                               ibv_wr_opcode opcode) {
+[[gnu::always_inline]] inline void TunnelLane::add_transfers(Chain& chain, const Piece& piece,
+                                                             std::uint64_t wr_id,
+                                                             ibv_wr_opcode opcode) {
   std::uint64_t address = staging_.address(piece.block);
   for_each_part(*piece.descriptor, piece.offset, piece.length, [&](wire::Segment part) {
     chain.add(wr_id, opcode, {address, part.length, staging_.area().near_key}).wr.rdma = {
@@ -294,50 +352,65 @@ void TunnelLane::add_transfers(Chain& chain, const Piece& piece, std::uint64_t w
 
 void TunnelLane::forward() {
   Chain chain(*this, far_.qp, opposite(from_));
-  std::uint32_t requests = 0;
+  const std::uint64_t first_id = id().with(far_work, 0);
+  const std::uint32_t key = far_.lkey;
+  const Ring<Piece>::View pieces = pieces_.view();
   bool is_awaited = false;
-  for (; forwarded_ != pieces_.end_position(); ++forwarded_) {
-    const Piece& piece = pieces_.at(forwarded_);
-    if (piece.pulls && has_reached(forwarded_, pulled_)) break;
+  std::uint32_t position = forwarded_;
+  for (const std::uint32_t end = pieces_.end_position(); position != end; ++position) {
+    const Piece& piece = pieces[position];
+    if ((piece.traits & Piece::pulls) != 0 && has_reached(position, pulled_)) break;
     const Descriptor& descriptor = *piece.descriptor;
-    const bool is_staged = piece.block.taken != 0;
-    const ibv_sge buffer =
-        is_staged
-            ? ibv_sge{staging_.address(piece.block), piece.length, staging_.area().far_key}
-            : ibv_sge{reinterpret_cast<std::uintptr_t>(&descriptor + 1), piece.length, far_.lkey};
-    // This one may wait for a receive for ever, which must not delay the answers before it.
-    if (!wire::is_divisible(descriptor.opcode) && std::exchange(is_awaited, false)) {
-      chain.signal_last();
-    }
-    is_awaited |= piece.has_answer || wire::is_divisible(descriptor.opcode);
+    const auto opcode = static_cast<ibv_wr_opcode>(descriptor.opcode);
+    // This one may wait for a receive for ever, which must not delay the news of those before it.
+    if (!wire::is_divisible(opcode) && is_awaited) chain.signal_last();
+    is_awaited = wire::is_divisible(opcode) || piece.has_answer();
+
     chain.make_room(1);
-    ibv_send_wr& request = chain.add(id().with(far_work, static_cast<std::uint16_t>(forwarded_)),
-                                     static_cast<ibv_wr_opcode>(descriptor.opcode), buffer);
-    // Signalling each staged piece lets its memory go on to the next at once.
-    request.send_flags =
-        (descriptor.flags & Descriptor::solicited) | (is_staged ? unsigned{IBV_SEND_SIGNALED} : 0U);
-    request.imm_data = descriptor.immediate;
-    if (wire::is_atomic(descriptor.opcode)) [[unlikely]] {
-      request.wr.atomic = {descriptor.remote_address, descriptor.compare_add, descriptor.swap,
-                           descriptor.remote_key};
-    } else {
-      request.wr.rdma = {descriptor.remote_address + piece.offset, descriptor.remote_key};
+    const std::uint64_t wr_id = first_id | static_cast<std::uint16_t>(position);
+    if (piece.is_staged()) {
+      forward_staged(chain, piece, wr_id);
+      continue;
     }
-    requests += piece.is_last;
+    const ibv_sge payload{reinterpret_cast<std::uintptr_t>(&descriptor + 1), descriptor.length,
+                          key};
+    ibv_send_wr& request =
+        chain.add(wr_id, opcode, payload, descriptor.flags & Descriptor::solicited);
+    request.imm_data = descriptor.immediate;
+    request.wr.rdma = {descriptor.remote_address, descriptor.remote_key};
   }
-  traffic_.sent.add(requests);
+  if (position == forwarded_) return;
+  forwarded_ = position;
+  const std::uint32_t requests = pieces[position - 1].through.requests;
+  traffic_.sent.add(requests - std::exchange(forwarded_requests_, requests));
   chain.post();
+}
+
+[[gnu::always_inline]] inline void TunnelLane::forward_staged(Chain& chain, const Piece& piece,
+                                                              std::uint64_t wr_id) {
+  const Descriptor& descriptor = *piece.descriptor;
+  // Signalling each lets its memory go on to the next at once.
+  ibv_send_wr& request =
+      chain.add(wr_id, static_cast<ibv_wr_opcode>(descriptor.opcode),
+                {staging_.address(piece.block), piece.length, staging_.area().far_key},
+                (descriptor.flags & Descriptor::solicited) | IBV_SEND_SIGNALED);
+  request.imm_data = descriptor.immediate;
+  if (wire::is_atomic(descriptor.opcode)) {
+    request.wr.atomic = {descriptor.remote_address, descriptor.compare_add, descriptor.swap,
+                         descriptor.remote_key};
+  } else {
+    request.wr.rdma = {descriptor.remote_address + piece.offset, descriptor.remote_key};
+  }
 }
 
 void TunnelLane::repost() {
   const std::uint64_t count = released_ + slots_.count - traffic_.granted.get();
   if (count == 0) return;
   traffic_.granted.add(count);
-  const auto next_slot = [this] {
-    const std::uint32_t slot = next_posted_slot_;
-    if (++next_posted_slot_ == slots_.count) next_posted_slot_ = 0;
-    return slot;
+  const auto next_slot = [slot = next_posted_slot_, slots = slots_.count]() mutable {
+    return std::exchange(slot, slot + 1 == slots ? 0 : slot + 1);
   };
+  next_posted_slot_ = static_cast<std::uint32_t>((next_posted_slot_ + count) % slots_.count);
   if (!post_receives(from_, near_, slots_, descriptor_work, count, next_slot)) cut();
 }
 

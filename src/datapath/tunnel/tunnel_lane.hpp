@@ -48,36 +48,51 @@ class TunnelLane final : public Task {
   [[nodiscard]] const StagingCounters& staging() const { return counters_; }
 
  private:
+  /// Running totals, so that any number of pieces can be settled at once by a subtraction.
+  struct Totals {
+    std::uint32_t requests = 0;
+    std::uint32_t near_requests = 0;
+  };
   struct Piece {
+    enum Trait : std::uint32_t { pulls = 1, pushes = 2, acknowledges = 4 };
+
+    [[nodiscard]] bool is_staged() const { return (traits & (pulls | pushes)) != 0; }
+    [[nodiscard]] bool has_answer() const { return (traits & (pushes | acknowledges)) != 0; }
+
     const wire::Descriptor* descriptor;
-    /// Its part of the request's bytes.
+    /// Those of all pieces up to and including this one.
+    Totals through;
+    std::uint32_t traits;
+    /// If it is staged: its part of the request's bytes, and where those are.
     std::uint32_t offset;
     std::uint32_t length;
-    /// Empty if the payload rode with the descriptor.
     StagingRing::Block block;
-    /// Entries of the near send queue that it holds.
-    std::uint8_t near_requests;
-    bool is_last;
-    bool pulls;
-    bool has_answer;
   };
   enum class Loan : std::uint8_t { none, wanted, in_use, unused };
   class Chain;
 
-  void receive(const ibv_wc& completion);
+  std::size_t receive(std::span<const ibv_wc> completions);
   void fail(const ibv_wc& completion);
   void halt(Fault fault);
   [[nodiscard]] bool halted() const { return halted_.load(std::memory_order_relaxed); }
   /// The position after the piece that a completion names.
   [[nodiscard]] std::uint32_t after(const ibv_wc& completion) const;
 
+  [[nodiscard]] std::uint32_t free_near_requests() const {
+    return near_depth(slots_.count) - (cut_.near_requests - retired_.near_requests);
+  }
+
   void answer();
   void retire();
   void cut_pieces();
+  void cut_riding_pieces(std::uint64_t end);
+  void finish_cutting(std::uint32_t requests);
   bool may_begin(const wire::Descriptor& descriptor);
   bool cut_staged_piece(const wire::Descriptor& descriptor, Chain& pulls);
   void add_transfers(Chain& chain, const Piece& piece, std::uint64_t wr_id, ibv_wr_opcode opcode);
   void forward();
+  void forward_staged(Chain& chain, const Piece& piece, std::uint64_t wr_id);
+  void post(ibv_qp* qp, Side side, SendRequests::Entry* first, SendRequests::Entry* last);
   void repost();
   void report_if_stopped();
 
@@ -110,7 +125,11 @@ class TunnelLane final : public Task {
   std::uint32_t performed_ = 0;
   std::uint32_t answered_ = 0;
   std::uint32_t arrived_ = 0;
-  std::uint32_t free_near_requests_;
+  /// After the last piece whose answer was posted.
+  std::uint32_t awaited_ = 0;
+  Totals cut_;
+  Totals retired_;
+  std::uint32_t forwarded_requests_ = 0;
 
   /// Why the request after the last one performed has failed.
   ibv_wc_status failure_ = IBV_WC_SUCCESS;

@@ -26,7 +26,6 @@ case_nothing_crosses_without_the_library() {
   start server on server "${pingpong[@]}"
   await_server tcp:18515
   expect_failure on client timeout 60 "${pingpong[@]}" $server_address
-  crash server
   expect_failure on client rping -c -a $server_address -C 1
   stop relay
   expect_equal "$(carried_bytes)" 0
@@ -60,7 +59,7 @@ case_status_and_metrics_count_what_crosses() {
   start_steady
   # Two links, the call and its pair.
   expect_status_is '.ready and .routes[0].protocol == "tunnel" and .routes[0].connections == 4'
-  expect_output 0 '192\.0\.2\.2:.*198\.51\.100\.2:' ibrelay status --connections
+  expect_output 0 '192\.0\.2\.2:.*198\.51\.100\.2:' ibrelay status
   stop steady
   finish steady_server
   await status_is '.routes[0].connections == 0'

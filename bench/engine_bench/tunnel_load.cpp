@@ -1,0 +1,76 @@
+#include <cstring>
+
+#include "datapath/tunnel/tunnel_circuit.hpp"
+#include "engine_bench/load.hpp"
+#include "null_device/null_device.hpp"
+
+namespace ibrelay::bench {
+namespace {
+
+using datapath::Side;
+
+/// Writes that ride with their descriptors. The device moves no bytes, so each slot is filled once.
+class TunnelLoad final : public Load {
+ public:
+  TunnelLoad(std::uint64_t id, const Ends& ends, std::uint32_t size, std::uint32_t signal_interval)
+      : circuit_(
+            id, ends,
+            {{window, window}, {wire::smallest_slot, wire::smallest_slot}, 512 << 10, 1 << 20}),
+        size_(size),
+        signal_interval_(signal_interval) {}
+
+  datapath::Circuit& circuit() override { return circuit_; }
+
+  void start() override {
+    circuit_.order(datapath::Step::open, Side::server);
+    for (const Side side : datapath::both_sides) {
+      ibv_qp* const companion = circuit_.companion(side).get();
+      for (std::uint32_t count = 0; std::byte * slot : null_device::posted_on(companion)) {
+        const bool is_signalled = ++count % signal_interval_ == 0;
+        const wire::Descriptor descriptor{
+            .opcode = IBV_WR_RDMA_WRITE,
+            .flags = is_signalled ? wire::Descriptor::signalled : std::uint8_t{0},
+            .length = size_};
+        std::memcpy(slot, &descriptor, sizeof(descriptor));
+      }
+      null_device::feed(companion, std::uint32_t{sizeof(wire::Descriptor)} + size_);
+    }
+  }
+
+  void stop() override {
+    for (const Side side : datapath::both_sides)
+      null_device::stop_feeding(circuit_.companion(side).get());
+  }
+
+  [[nodiscard]] std::uint64_t finished() const override {
+    return circuit_.traffic(Side::client).confirmed.get() +
+           circuit_.traffic(Side::server).confirmed.get();
+  }
+
+  [[nodiscard]] bool adds_up() const override {
+    return std::ranges::all_of(datapath::both_sides, [this](Side from) {
+      const ibv_qp* companion = circuit_.companion(from).get();
+      const std::uint64_t brought = null_device::received_on(companion).requests;
+      const null_device::Tally written = null_device::sent_on(circuit_.qp(opposite(from)).get());
+      return written.requests == brought && written.bytes == brought * size_ &&
+             null_device::sent_on(companion).requests == brought / signal_interval_ &&
+             circuit_.traffic(from).confirmed.get() == brought;
+    });
+  }
+
+ private:
+  static constexpr std::uint32_t window = 128;
+
+  datapath::TunnelCircuit circuit_;
+  std::uint32_t size_;
+  std::uint32_t signal_interval_;
+};
+
+}  // namespace
+
+std::unique_ptr<Load> make_tunnel_load(std::uint64_t id, const Ends& ends, std::uint32_t size,
+                                       std::uint32_t signal_interval) {
+  return std::make_unique<TunnelLoad>(id, ends, size, signal_interval);
+}
+
+}  // namespace ibrelay::bench

@@ -1,0 +1,88 @@
+// What the tunnel's library adds to a signalled write of 64 bytes and its completion, on the null
+// device. `plain` has no library. `far` has its peer on the other fabric. `near` has it on its own,
+// in a program that has far peers too.
+#include <fmt/core.h>
+
+#include <chrono>
+
+#include "host/send_queue.hpp"
+#include "null_device/null_device.hpp"
+
+namespace {
+
+using namespace ibrelay;
+
+constexpr std::uint32_t batch = 32;
+constexpr std::uint32_t size = 64;
+
+[[gnu::noinline]] void send_writes(ibv_qp* qp, ibv_sge entry, std::uint64_t rounds) {
+  std::array<ibv_wc, batch> completions;
+  ibv_send_wr request{.sg_list = &entry,
+                      .num_sge = 1,
+                      .opcode = IBV_WR_RDMA_WRITE,
+                      .send_flags = IBV_SEND_SIGNALED};
+  for (std::uint64_t expected = 1; rounds != 0; --rounds) {
+    for (std::uint32_t count = 0; count < batch; ++count) {
+      ibv_send_wr* refused;
+      ++request.wr_id;
+      if (ibv_post_send(qp, &request, &refused) != 0) throw std::runtime_error("a post failed");
+    }
+    if (ibv_poll_cq(qp->send_cq, batch, completions.data()) != batch)
+      throw std::runtime_error("a poll fell short");
+    for (const ibv_wc& completion : completions) {
+      if (completion.status != IBV_WC_SUCCESS || completion.wr_id != expected++) {
+        throw std::runtime_error("a completion is wrong");
+      }
+    }
+  }
+}
+
+void measure(const std::string& contender, std::uint64_t rounds) {
+  null_device::configure({.batch = batch});
+  const Context context(null_device::first_name);
+  const ProtectionDomain domain(context.get());
+  std::array<std::byte, size> memory{};
+  const MemoryRegion region(domain, memory, 0);
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+  const ibv_qp_cap capacity{128, 1, 1, 1};
+  const std::array cqs{CompletionQueue(context.get(), 128), CompletionQueue(context.get(), 128)};
+  const auto qp_on = [&](const CompletionQueue& cq) {
+    return QueuePair(domain, {.send_cq = cq.get(), .recv_cq = cq.get(), .cap = capacity});
+  };
+  const std::array qps{qp_on(cqs[0]), qp_on(cqs[1])};
+
+  const os::SteadyClock clock;
+  host::Core core({clock});
+  host::Device device(core, context.get());
+  device.regions.add(*region.get(), {address});
+  host::Cq far_cq(device, cqs[1].get());
+  std::optional<host::SendQueue> far;
+  if (contender != "plain") {
+    far.emplace(host::Qp{qps[1].get(), device, capacity}, far_cq, wire::Path());
+    far->allow_posts();
+    far->open();
+    null_device::feed(far->companion().get(), 0);
+  }
+
+  const os::TimePoint start = clock.now();
+  send_writes(qps.at(contender == "far").get(), {address, size, region->lkey}, rounds);
+  const double seconds = os::in_seconds(clock.now() - start);
+  const ibv_qp* sender = far && contender == "far" ? far->companion().get() : qps[0].get();
+  if (null_device::sent_on(sender).requests != rounds * batch)
+    throw std::runtime_error("the device did not see every write");
+  fmt::print("{:.1f} Mmsg/s\n", static_cast<double>(rounds * batch) / seconds / 1e6);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::string contender = argc > 1 ? argv[1] : "";
+  if (contender != "plain" && contender != "near" && contender != "far") {
+    fmt::print(stderr, "usage: host_bench plain|near|far [WRITES]\n");
+    return 2;
+  }
+  measure(contender, (argc > 2 ? std::stoull(argv[2]) : 32'000'000) / batch);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "host_bench: %s\n", error.what());
+  return 1;
+}
