@@ -13,7 +13,8 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "ibrelay accepts RDMA connections on one InfiniBand or RoCE port and continues
-them on another. Clients and servers need no change.")
+them on another. Clients and servers need no change. It includes the library
+under which MPI and other one-sided programs cross.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # libibverbs loads its drivers at run time, where dpkg-shlibdeps cannot see them.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS

@@ -148,12 +148,15 @@ ibv_qp* Devices::create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
 ibv_qp* Devices::create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
   Entry& entry = entry_of(context);
   if (Inside::now()) return entry.create_qp_ex(context, attributes);
+  const bool is_extended = (attributes->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
+  if (is_extended && (attributes->send_ops_flags & ~ExtendedQp::known_operations) != 0) {
+    return refuse(context, "a QP for memory windows, TSO, flushes or atomic writes");
+  }
   const Inside inside;
   ibv_qp* const qp = entry.create_qp_ex(context, attributes);
   if (qp == nullptr) return nullptr;
   entry.has_queues = true;
-  entry.owner.qps_.add(entry.device, qp, attributes->cap, attributes->sq_sig_all != 0,
-                       (attributes->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0);
+  entry.owner.qps_.add(entry.device, qp, attributes->cap, attributes->sq_sig_all != 0, is_extended);
   return qp;
 }
 

@@ -13,6 +13,10 @@ namespace ibrelay::host {
 /// with ibv_post_send. The QP must have been made with send_ops_flags.
 class ExtendedQp {
  public:
+  /// The flags up to IBV_QP_EX_WITH_LOCAL_INV, and one more.
+  static constexpr std::uint64_t known_operations =
+      (2 * IBV_QP_EX_WITH_LOCAL_INV - 1) | IBV_QP_EX_WITH_SEND_WITH_INV;
+
   explicit ExtendedQp(ibv_qp* qp);
   ExtendedQp(const ExtendedQp&) = delete;
   ExtendedQp& operator=(const ExtendedQp&) = delete;

@@ -77,7 +77,7 @@ const PortView& PortViews::add(ibv_context* context, const wire::Path& path,
   }
   const std::scoped_lock lock(mutex_);
   for (const wire::FarSubnet& subnet : subnets) {
-    far_subnets_.emplace(subnet.address, subnet.prefix_bits);
+    subnets_[{subnet.address, subnet.prefix_bits}] = 1U - welcome.fabric;
   }
   return known != nullptr ? *known : views_.emplace_back(std::move(view));
 }
@@ -90,11 +90,14 @@ const PortView* PortViews::find(const ibv_context* context, unsigned port) const
   return found != views_.end() ? &*found : nullptr;
 }
 
-bool PortViews::is_far(const wire::Ip& address) const {
+bool PortViews::is_far(const wire::Ip& address, const PortView* from) const {
   const std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(far_subnets_, [&](const auto& subnet) {
-    return wire::share_prefix(address, subnet.first, subnet.second);
+  const auto subnet = std::ranges::find_if(subnets_, [&](const auto& each) {
+    return wire::share_prefix(address, each.first.first, each.first.second);
   });
+  if (subnet == subnets_.end()) return false;
+  const auto is_on_it = [&](const PortView& view) { return view.welcome.fabric == subnet->second; };
+  return from != nullptr ? !is_on_it(*from) : std::ranges::none_of(views_, is_on_it);
 }
 
 std::optional<wire::PortName> PortViews::far_end_of(const ibv_ah_attr& address,
@@ -104,7 +107,7 @@ std::optional<wire::PortName> PortViews::far_end_of(const ibv_ah_attr& address,
     return wire::name_for(address.dlid);
   }
   const wire::Ip gid = std::to_array(address.grh.dgid.raw);
-  return address.is_global != 0 && is_far(gid) ? std::optional(gid) : std::nullopt;
+  return address.is_global != 0 && is_far(gid, view) ? std::optional(gid) : std::nullopt;
 }
 
 }  // namespace ibrelay::host

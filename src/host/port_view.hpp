@@ -1,8 +1,8 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <mutex>
-#include <set>
 #include <vector>
 
 #include "wire/messages.hpp"
@@ -39,7 +39,8 @@ class PortViews {
 
   /// Null for a port through which no relay has been reached.
   [[nodiscard]] const PortView* find(const ibv_context* context, unsigned port) const;
-  [[nodiscard]] bool is_far(const wire::Ip& address) const;
+  /// Whether an address is across the tunnel from that port, or with null from all of them.
+  [[nodiscard]] bool is_far(const wire::Ip& address, const PortView* from = nullptr) const;
   /// The name of the port that a program's path leads to, if that is on the other fabric.
   [[nodiscard]] std::optional<wire::PortName> far_end_of(const ibv_ah_attr& address,
                                                          const PortView* view) const;
@@ -47,7 +48,8 @@ class PortViews {
  private:
   mutable std::mutex mutex_;
   std::list<PortView> views_;
-  std::set<std::pair<wire::Ip, std::uint32_t>> far_subnets_;
+  /// The fabric of each address and prefix length.
+  std::map<std::pair<wire::Ip, std::uint32_t>, unsigned> subnets_;
 };
 
 }  // namespace ibrelay::host

@@ -27,7 +27,7 @@ constexpr std::array status_meanings{
     StatusMeaning{IBV_WC_REM_OP_ERR, EREMOTEIO, "the message may exceed the peer's receive"},
     StatusMeaning{IBV_WC_REM_ACCESS_ERR, EACCES,
                   "use a handle from this connection's peer, registered with the access needed; "
-                  "a relay does not carry one-sided operations"},
+                  "a relay carries one-sided operations only in a tunnel"},
     StatusMeaning{IBV_WC_RETRY_EXC_ERR, ETIMEDOUT, "check the link, and that the peer still runs"},
     StatusMeaning{IBV_WC_RNR_RETRY_EXC_ERR, ETIMEDOUT,
                   "the peer must post receives sooner, or set rnr_retry_count to 7"},

@@ -9,7 +9,7 @@ package=$build/package/ibrelay.deb
 cp ibrelay_*.deb "$package"
 dpkg-deb --raw-extract "$package" root
 
-for needed in libibverbs1 librdmacm1 libyaml-cpp libfmt 'libstdc\+\+6' ibverbs-providers; do
+for needed in libibverbs1 librdmacm1 libyaml-cpp libfmt libnettle 'libstdc\+\+6' ibverbs-providers; do
   expect 0 "(^|, )$needed" dpkg-deb --field "$package" Depends
 done
 for file in etc/ibrelay/ibrelay.yaml usr/lib/sysusers.d/ibrelay.conf usr/share/man/man1/ibrelay.1.gz \
@@ -21,4 +21,6 @@ expect 0 '^/etc/ibrelay/ibrelay.yaml$' cat root/DEBIAN/conffiles
 expect 0 '^ExecStart=/usr/bin/ibrelay run --supervise --config /etc/ibrelay/ibrelay.yaml$' \
   cat root/usr/lib/systemd/system/ibrelay.service
 expect 0 'name: example' root/usr/bin/ibrelay check --config root/etc/ibrelay/ibrelay.yaml
+expect 0 "^$PWD/root/usr/lib/ibrelay/libibrelay-preload.so$" \
+  root/usr/bin/ibrelay exec --relay 127.0.0.2 -- printenv LD_PRELOAD
 expect_silence find root -path root/usr/local -o -name '*.hpp' -o -name '*.a'

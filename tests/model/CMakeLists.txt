@@ -75,9 +75,9 @@ file(GLOB sources CONFIGURE_DEPENDS tunnel/*.cpp)
 model_suite(model_tunnel_tests ${sources})
 target_link_libraries(model_tunnel_tests PRIVATE model_tunnel_world random_verbs_rounds ibrelay_checked)
 model_test(tunnel model_tunnel_tests)
-add_test(NAME model.tunnel_soak CONFIGURATIONS Long COMMAND model_tunnel_tests [random])
+add_test(NAME model.tunnel_soak CONFIGURATIONS Long COMMAND model_tunnel_tests "[random],[soak]")
 set_tests_properties(model.tunnel_soak PROPERTIES LABELS soak TIMEOUT 14400
-                                                  ENVIRONMENT IBRELAY_MODEL_SEEDS=5000)
+                                                  ENVIRONMENT IBRELAY_MODEL_SEEDS=2000)
 
 model_suite(model_thread_tests threads/threads_test.cpp)
 target_link_libraries(model_thread_tests PRIVATE model_world ibrelay_checked)

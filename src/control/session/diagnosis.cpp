@@ -93,7 +93,9 @@ Ending Diagnosis::of_one_sided(Side side, bool is_guess) const {
     for (const protocols::Protocol* each : protocols::all()) {
       remedy += fmt::format("{}{}", each->name, each == protocols::all().back() ? "" : ", ");
     }
-    remedy += "; of perftest, only ib_send_bw -R and ib_send_lat -R cross";
+    remedy +=
+        "; of perftest, only ib_send_bw -R and ib_send_lat -R cross this way, and any program "
+        "under ibrelay exec with protocol: tunnel";
   }
   return {Reason::one_sided,
           fmt::format("{}, and protocol: messages carries no one-sided traffic; {}{}", did, remedy,

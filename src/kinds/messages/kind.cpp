@@ -26,8 +26,8 @@ std::optional<Ending> needs_one_sided(std::span<const std::byte> private_data) {
   if (!protocols::is_rsockets(private_data)) return std::nullopt;
   return Ending{Reason::one_sided,
                 fmt::format("the client uses rsockets, which writes into its peer's memory; {}, "
-                            "and no adapter carries rsockets; use TCP sockets through a TCP proxy "
-                            "(rstream -T s), or measure with ib_send_bw -R",
+                            "and no adapter carries rsockets; run both ends under ibrelay exec, "
+                            "with protocol: tunnel",
                             obstacle)};
 }
 

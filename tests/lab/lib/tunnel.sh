@@ -37,7 +37,6 @@ server_listens() {
 
 # await_server tcp:PORT|rdma:PORT
 await_server() { await server_listens "$1"; }
-patience=30 # DEV
 
 # cross tcp:PORT|rdma:PORT COMMAND...: runs a server, and the same command with its address.
 cross() {

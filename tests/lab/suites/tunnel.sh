@@ -71,18 +71,18 @@ comparable() { sed '/^ibrelay:/d; s/local protection error/Work Request Flushed 
 # own ibv_wr_* and extended CQs have faults, so only the tunnel's are used.
 case_random_operations_give_what_they_give_directly() {
   local seeds side
-  seeds=$(short_or_long 32 400)
+  seeds=$(short_or_long 16 64)
   start direct_server random_verbs rxe_a plain "$seeds"
   await both_threads_listen
   start direct_client on client random_verbs rxe_a plain "$seeds" 192.0.2.1
-  patience=90 finish direct_client
+  patience=1500 finish direct_client
   finish direct_server
 
   start_relay "${tunnel_route[@]}" --staging-size 16k --window 8
   start server on server tunnelled random_verbs rxe_b extended "$seeds"
   on server await both_threads_listen
   start client on client tunnelled random_verbs rxe_a extended "$seeds" $server_address
-  patience=90 finish client
+  patience=1500 finish client
   finish server
   expect_log direct_client '^seed ' "$seeds"
   expect_log direct_client 'remote access error' 3

@@ -59,7 +59,7 @@ case_status_and_metrics_count_what_crosses() {
   start_steady
   # Two links, the call and its pair.
   expect_status_is '.ready and .routes[0].protocol == "tunnel" and .routes[0].connections == 4'
-  expect_output 0 '192\.0\.2\.2:.*198\.51\.100\.2:' ibrelay status
+  expect_output 0 'main +192\.0\.2\.2:[0-9]+ +open .* [0-9]+/31 ' ibrelay status
   stop steady
   finish steady_server
   await status_is '.routes[0].connections == 0'

@@ -92,9 +92,8 @@ TEST_CASE("a send that waits for a receive delays neither what is before it nor 
   CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
 }
 
-TEST_CASE("a long write or read crosses in the memory that the relay has already") {
-  constexpr std::uint32_t size = 8 << 20;
-  TunnelWorld world(some_seeds());
+static void cross_in_pieces(std::uint64_t seed, std::uint32_t size) {
+  TunnelWorld world(seed);
   world.start();
   Couple couple(world, IBV_QPT_RC, size);
   couple.open();
@@ -107,6 +106,25 @@ TEST_CASE("a long write or read crosses in the memory that the relay has already
   CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
   CHECK((couple.client.memory == couple.server.memory));
   CHECK(world.host.peak_registered_bytes == registered);
+}
+
+TEST_CASE("a long write or read crosses in the memory that the relay has already") {
+  cross_in_pieces(some_seeds(), 4 << 20);
+}
+
+TEST_CASE("so does one of a gibibyte", "[.][soak]") { cross_in_pieces(1, 1 << 30); }
+
+TEST_CASE("a message of the default max_message_size arrives whole", "[.][soak]") {
+  constexpr std::uint32_t size = 64 << 20;
+  TunnelWorld world;
+  world.start();
+  Couple couple(world, IBV_QPT_RC, size);
+  couple.connect();
+  couple.client.memory.back() = 42;
+  couple.server.post_receive(0, 0);
+  REQUIRE(couple.client.post(IBV_WR_RDMA_WRITE_WITH_IMM, size, couple.server) == 0);
+  CHECK(couple.server.next().byte_len == size);
+  CHECK(couple.server.memory.back() == 42);
 }
 
 TEST_CASE("a long message borrows memory, waits for it if need be, and gives it back") {

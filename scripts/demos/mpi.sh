@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# lab: --three
+# packages: mpi
+# builds: checked_job
+# shellcheck source=../../tests/lab/lib/tunnel.sh
+source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
+# shellcheck source=../../tests/lab/lib/mpi.sh
+source "$SOURCE_DIR/tests/lab/lib/mpi.sh"
+
+step "Three guests are up, with Soft-RoCE devices. TCP is routed between the fabrics, and RDMA is not:"
+cat <<'END'
+
+   client ═══ fabric a ═══ relay ═══ fabric b ═══ server
+   ranks 0, 1    192.0.2.1       198.51.100.1     ranks 2, 3
+END
+route_tcp
+
+step "Start the tunnel."
+show_start relay relay ibrelay run "${tunnel_route[@]}"
+await_ready relay
+
+step "Run a job on stock MPICH and UCX. It checks its collectives and its one-sided calls."
+mpi_job checked_job
+show relay "${job[@]}"
+
+step "The relay's own counts."
+stop relay
+echo "   $(count_log relay 'pulled_bytes') pairs of QPs moved bulk data, and $(carried_bytes) bytes crossed in all."

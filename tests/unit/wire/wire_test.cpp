@@ -1,0 +1,51 @@
+#include "support/catch.hpp"
+#include "wire/descriptor.hpp"
+#include "wire/messages.hpp"
+
+namespace ibrelay::wire {
+
+TEST_CASE("a message decodes only at its own size") {
+  std::array<std::byte, largest_message> bytes{};
+  const std::size_t size = encode(Ended{7, 8, 9}, bytes);
+  CHECK(std::get<Ended>(decode(std::span(bytes).first(size)).value_or(Ping())).completed == 8);
+  for (const std::size_t wrong : {std::size_t{0}, size - 1, size + 1}) {
+    CHECK_FALSE(decode(std::span(bytes).first(wrong)));
+  }
+  bytes[0] = std::byte{std::variant_size_v<Message>};
+  CHECK_FALSE(decode(std::span(bytes).first(size)));
+}
+
+TEST_CASE("a peer's text stays text") { CHECK(Text("a\n\x1b[2J\xff").str() == "a??[2J?"); }
+
+TEST_CASE("a proof serves for one key, one role and one pair of nonces") {
+  const Key key("0123456789abcdef");
+  const Nonces nonces{{1}, {2}};
+  const Digest proof = key.prove(Prover::host, nonces);
+  CHECK(key.is_proved_by(proof, Prover::host, nonces));
+  CHECK_FALSE(key.is_proved_by(proof, Prover::relay, nonces));
+  CHECK_FALSE(key.is_proved_by(proof, Prover::host, {{1}, {3}}));
+  CHECK_FALSE(Key("0123456789abcdeg").is_proved_by(proof, Prover::host, nonces));
+}
+
+TEST_CASE("a descriptor must account for every byte that it moves") {
+  struct {
+    Descriptor header{.opcode = IBV_WR_RDMA_READ, .segment_count = 2, .length = 30};
+    std::array<Segment, 2> segments{{{0, 10}, {0, 20}}};
+  } whole;
+  std::uint32_t size = sizeof(whole);
+  REQUIRE(objection_to(whole.header, size) == nullptr);
+  SECTION("a longer transfer than its segments") { whole.header.length = 31; }
+  SECTION("lengths that wrap around") { whole.segments = {{{0, UINT32_MAX}, {0, 31}}}; }
+  SECTION("an empty segment") { whole.segments = {{{0, 0}, {0, 30}}}; }
+  SECTION("segments beyond the message") { whole.header.segment_count = 3; }
+  SECTION("an atomic that is not a word") { whole.header.opcode = IBV_WR_ATOMIC_CMP_AND_SWP; }
+  SECTION("an unknown opcode") { whole.header.opcode = IBV_WR_SEND_WITH_INV; }
+  SECTION("a read into the relay's own slot") {
+    whole.header = {.opcode = IBV_WR_RDMA_READ, .length = 32};
+  }
+  SECTION("more payload than came") { whole.header = {.opcode = IBV_WR_SEND, .length = 33}; }
+  SECTION("less than a header") { size = 0; }
+  CHECK(objection_to(whole.header, size) != nullptr);
+}
+
+}  // namespace ibrelay::wire
