@@ -5,10 +5,10 @@
 // What the interposers share.
 
 /// The definition that `name` would have without this library.
-#define IBRELAY_REAL(name)                                                                      \
-  ([] {                                                                                         \
-    static const auto found = reinterpret_cast<decltype(&name)>(ibrelay::preload::next(#name)); \
-    return found;                                                                               \
+#define IBRELAY_REAL(name)                                                                        \
+  ([] {                                                                                           \
+    static const auto found = reinterpret_cast<decltype(&(name))>(ibrelay::preload::next(#name)); \
+    return found;                                                                                 \
   }())
 
 namespace ibrelay::preload {

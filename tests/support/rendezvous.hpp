@@ -32,13 +32,13 @@ class Rendezvous {
 
   /// Gives the peer a value, and returns its own. So it also waits for the peer.
   template <typename Value>
-  Value swap(Value value) const {
+  Value trade(Value value) const {
     check(::send(socket_.get(), &value, sizeof(value), MSG_NOSIGNAL) == sizeof(value), "send");
     errno = ECONNRESET;
     check(::recv(socket_.get(), &value, sizeof(value), MSG_WAITALL) == sizeof(value), "recv");
     return value;
   }
-  void meet() const { swap('.'); }
+  void meet() const { trade('.'); }
 
  private:
   static void check(bool succeeded, const char* call) {

@@ -77,7 +77,7 @@ void Flow::lose_host(Side side, const Ending& ending) {
   state_ = State::lingering;
   note(ending);
   if (is_aimed_at_[opposite(side)]) leave_table();
-  timer_.after(std::chrono::milliseconds(250), [this] { abort(noted_ending()); });
+  timer_.after(std::chrono::seconds(1), [this] { abort(noted_ending()); });
 }
 
 void Flow::leave_table() {

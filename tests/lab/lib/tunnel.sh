@@ -52,7 +52,7 @@ cross() {
 # The bytes of all requests and datagrams that the relay has logged, both ways.
 carried_bytes() {
   awk '{for (i = 1; i <= NF; i++) if (sub(/^(client|server)_bytes=/, "", $i)) sum += $i}
-    END {printf "%.0f\n", sum}' "$CASE_DIR/${1:-relay}.log"
+    END {printf "%.0f\n", sum}' "$CASE_DIR/relay.log"
 }
 
 # expect_carried BYTES: stops the relay, through which at least so many must have gone.

@@ -13,7 +13,7 @@
 
 #include "support/rendezvous.hpp"
 
-#define LOADED(name, version) reinterpret_cast<decltype(&name)>(load(#name, version))
+#define LOADED(name, version) reinterpret_cast<decltype(&(name))>(load(#name, version))
 
 namespace {
 
@@ -115,7 +115,7 @@ void run(const char* server) {
   Card own{{}, address, region->rkey, qp->qp_num};
   require(LOADED(ibv_query_gid, "IBVERBS_1.1")(context, 1, 1, &own.gid) == 0, "ibv_query_gid");
   const lab::Rendezvous link(server, 18602);
-  const Card peer = link.swap(own);
+  const Card peer = link.trade(own);
   connect_qp(qp, peer);
   own.qp_number = flush_qp->qp_num;
   connect_qp(flush_qp, own);

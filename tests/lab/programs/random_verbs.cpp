@@ -19,7 +19,7 @@ std::string play(const Port& port, const lab::Rendezvous& peer, std::uint64_t se
                  std::size_t side) {
   const Plan plan(seed);
   Round round(port, plan, side);
-  round.connect(peer.swap(round.card()));
+  round.connect(peer.trade(round.card()));
   peer.meet();
   round.begin();
   peer.meet();

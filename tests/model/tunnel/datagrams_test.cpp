@@ -71,7 +71,7 @@ TEST_CASE("a datagram arrives though its sender has gone, and a new flow follows
       sender.reset();
       CHECK(couple.server.next().src_qp == number);
     }
-    CHECK(world.eventually([&] { return world.sessions() == 2; }, 1s));
+    CHECK(world.eventually([&] { return world.sessions() == 2; }, 2s));
   }
   CHECK(world.finish() == "");
 }

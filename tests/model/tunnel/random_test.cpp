@@ -59,7 +59,7 @@ Reports play_directly(TunnelWorld& world, const Plan& plan) {
   using Open = Owner<ibv_context, ibv_close_device>;
   const Open one(ibv_open_device(world.servers[0].port().device), "open");
   const Open other(ibv_open_device(world.servers[1].port().device), "open");
-  const Reports reports = play(world, plan, {plain, one.get()}, {plain, other.get()});
+  Reports reports = play(world, plan, {plain, one.get()}, {plain, other.get()});
   // The model objects to a wrong local key. The library keeps one from ever reaching a device.
   if (plan.fault == Fault::wrong_local_key) REQUIRE(world.fabric.take_violations().size() == 1);
   return reports;

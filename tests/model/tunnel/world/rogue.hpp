@@ -55,6 +55,6 @@ class Rogue {
 };
 
 /// Lets a rogue on each fabric do what the bytes say.
-void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> script);
+void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> bytes);
 
 }  // namespace ibrelay::model
