@@ -70,10 +70,10 @@ endforeach()
 
 # Programs under the tunnel's library, with the relay between them.
 add_library(model_tunnel_world STATIC tunnel/world/program.cpp tunnel/world/rogue.cpp)
-target_link_libraries(model_tunnel_world PUBLIC model_world ibrelay_host)
+target_link_libraries(model_tunnel_world PUBLIC model_world ibrelay_host random_verbs_rounds)
 file(GLOB sources CONFIGURE_DEPENDS tunnel/*.cpp)
 model_suite(model_tunnel_tests ${sources})
-target_link_libraries(model_tunnel_tests PRIVATE model_tunnel_world random_verbs_rounds ibrelay_checked)
+target_link_libraries(model_tunnel_tests PRIVATE model_tunnel_world ibrelay_checked)
 model_test(tunnel model_tunnel_tests)
 add_test(NAME model.tunnel_soak CONFIGURATIONS Long COMMAND model_tunnel_tests "[random],[soak]")
 set_tests_properties(model.tunnel_soak PROPERTIES LABELS soak TIMEOUT 14400

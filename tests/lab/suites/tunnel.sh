@@ -14,7 +14,8 @@ perftest() {
     options=(-F -n 20 -x 1)
     [[ $1 == tcp ]] || options+=(-R)
     [[ $program == *atomic* ]] || { options+=(-s 20000) && bytes=$((bytes + 20 * 20000)); }
-    [[ $program == ib_write_* ]] || options+=(-e)
+    # With -e, ib_send_lat takes the first event for its send's, though a reply may come first.
+    [[ $program == ib_write_* || $program == ib_send_lat ]] || options+=(-e)
     cross "$1:18515" "$program" "${options[@]}"
     expect_log client '^ (8|20000) +20 '
   done
