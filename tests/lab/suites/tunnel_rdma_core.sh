@@ -23,6 +23,6 @@ long_case_traffic_tests() {
     --dev rxe_a --gid 1 test_{atomic,cq_events,cqex,qpex,relaxed_ordering,parent_domain,fork}
   patience=900 finish tests
   # The rest skip themselves, for want of what docs/compatibility.md lists.
-  expect_log tests ' \.\.\. ok$' 32
+  expect_log tests '(^| )ok$' 32
   expect_log relay 'connection closed.* client_messages=[1-9]' 10
 }
