@@ -298,7 +298,8 @@ void SendQueue::await_room() {
 void SendQueue::reap() {
   std::array<ibv_wc, 16> completions;  // NOLINT(*-member-init): the poll fills what it counts
   const int count = device_.provider.poll_cq(own_cq_.get(), completions.size(), completions.data());
-  for (const ibv_wc& completion : std::span(completions.data(), std::max(count, 0) * 1UL)) {
+  if (count <= 0) return;
+  for (const ibv_wc& completion : std::span(completions).first(static_cast<std::size_t>(count))) {
     if (completion.status != IBV_WC_SUCCESS) return fail_locked(retired_, IBV_WC_RETRY_EXC_ERR);
     reaped_ += signal_interval;
   }

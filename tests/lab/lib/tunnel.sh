@@ -49,6 +49,16 @@ cross() {
   expect_no_log server '^ibrelay:'
 }
 
+# ping_across COUNT OPTION...: rping's exit status says nothing, since at its end it may close the
+# event channel under its own thread.
+ping_across() {
+  start client on client tunnelled rping -c -a $server_address -V -v -C "$@"
+  finish client any
+  finish server any
+  expect_log client '^ping data: rdma-ping-' "$1"
+  expect_no_log client 'mismatch|^ibrelay:'
+}
+
 # The bytes of all requests and datagrams that the relay has logged, both ways.
 carried_bytes() {
   awk '{for (i = 1; i <= NF; i++) if (sub(/^(client|server)_bytes=/, "", $i)) sum += $i}

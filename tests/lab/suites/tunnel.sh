@@ -43,8 +43,7 @@ case_rping() {
   start_relay "${tunnel_route[@]}"
   start server on server tunnelled rping -s -C 10 -S 5000 -V
   await_server rdma:7174
-  on client tunnelled rping -c -a $server_address -C 10 -S 5000 -V
-  finish server any
+  ping_across 10 -S 5000
   expect_carried $((2 * 10 * 5000))
 }
 
@@ -65,8 +64,10 @@ case_rstream_and_synchronous_ids() {
 
 both_threads_listen() { is_listening_on_tcp 18600 && is_listening_on_tcp 18601; }
 
-# Soft-RoCE flushes a request with a wrong local key. The library, like a card, names the fault.
-comparable() { sed '/^ibrelay:/d; s/local protection error/Work Request Flushed Error/' "$1.log"; }
+# For a wrong local key the library gives a card's status. Soft-RoCE's depends on its kernel.
+comparable() {
+  sed -E '/^ibrelay:/d; s/local (protection|QP operation) error/Work Request Flushed Error/' "$1.log"
+}
 
 # The relay's guest and the client share a fabric, so there the same rounds run directly. Soft-RoCE's
 # own ibv_wr_* and extended CQs have faults, so only the tunnel's are used.

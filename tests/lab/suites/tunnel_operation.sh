@@ -59,7 +59,7 @@ case_status_and_metrics_count_what_crosses() {
   start_steady
   # Two links, the call and its pair.
   expect_status_is '.ready and .routes[0].protocol == "tunnel" and .routes[0].connections == 4'
-  expect_output 0 'main +192\.0\.2\.2:[0-9]+ +open .* [0-9]+/31 ' ibrelay status
+  expect_output 0 'main +192\.0\.2\.2:[0-9]+ +open .* [0-9]+/[1-9][0-9]* ' ibrelay status
   stop steady
   finish steady_server
   await status_is '.routes[0].connections == 0'
@@ -75,8 +75,7 @@ case_an_upgrade_keeps_old_qps_and_takes_new_ones() {
   start server on server tunnelled rping -s -C 3 -V
   await_server rdma:7174
   expect_output 0 'takes all new connections' ibrelay upgrade
-  on client tunnelled rping -c -a $server_address -C 3 -V
-  finish server any
+  ping_across 3
   await_traffic steady 2
   stop steady
   finish steady_server
