@@ -8,9 +8,9 @@ source "$SOURCE_DIR/tests/lab/lib/relay.sh"
 # through_relay PROGRAM OPTION...: runs a perftest program at both ends.
 through_relay() {
   start_route
-  start server "$@" -R -d rxe_b -p 7472
+  start server dial_after_listen "$@" -R -d rxe_b -p 7472
   await_listener 7472
-  start client "$@" -R -p 7471 192.0.2.1
+  start client dial_after_listen "$@" -R -p 7471 192.0.2.1
   finish client
   finish server
   # One connection to agree on terms, and one to measure.
@@ -60,9 +60,9 @@ case_ucmatose() {
 # expect_one_sided PROGRAM
 expect_one_sided() {
   start_route
-  start server "$1" -R -d rxe_b -p 7472 -n 5
+  start server dial_after_listen "$1" -R -d rxe_b -p 7472 -n 5
   await_listener 7472
-  start client "$1" -R -p 7471 -n 5 192.0.2.1
+  start client dial_after_listen "$1" -R -p 7471 -n 5 192.0.2.1
   await_log relay "$abnormal_close.*one-sided.*ib_send_bw -R"
   finish client any
   expect_log client 'Completion with error'

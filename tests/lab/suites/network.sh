@@ -94,7 +94,7 @@ case_type_of_service_marks_both_legs() {
 }
 
 case_backend_leg_inherits_the_clients_type_of_service() {
-  local test=(ib_send_bw -R -F -e -s 64 -n 100)
+  local test=(dial_after_listen ib_send_bw -R -F -e -s 64 -n 100)
   start_route
   start marked dumpcap -q -i port_b -c 20 -w b.pcap \
     -f 'src host 198.51.100.1 and udp port 4791 and ip[1] & 0xfc = 104'

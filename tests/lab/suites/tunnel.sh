@@ -8,7 +8,8 @@ suite_setup() { route_tcp; }
 
 # perftest tcp|rdma PROGRAM...: runs each for 20 iterations, of 8 bytes for atomics and else 20,000.
 perftest() {
-  local program options bytes=0
+  local program options launcher=() bytes=0
+  [[ $1 == tcp ]] || launcher=(dial_after_listen)
   start_relay "${tunnel_route[@]}"
   for program in "${@:2}"; do
     options=(-F -n 20 -x 1)
@@ -16,7 +17,7 @@ perftest() {
     [[ $program == *atomic* ]] || { options+=(-s 20000) && bytes=$((bytes + 20 * 20000)); }
     # With -e, ib_send_lat takes the first event for its send's, though a reply may come first.
     [[ $program == ib_write_* || $program == ib_send_lat ]] || options+=(-e)
-    cross "$1:18515" "$program" "${options[@]}"
+    cross "$1:18515" "${launcher[@]}" "$program" "${options[@]}"
     expect_log client '^ (8|20000) +20 '
   done
   expect_carried $bytes
