@@ -9,21 +9,39 @@ target_include_directories(ibrelay_null_device PUBLIC ${CMAKE_CURRENT_SOURCE_DIR
 target_compile_options(ibrelay_null_device PRIVATE -fno-tree-vectorize)
 target_link_options(ibrelay_null_device INTERFACE LINKER:--no-as-needed)
 
-# NAME_bench.cpp, or the folder NAME_bench, becomes a program that runs on the null device. That
-# is linked first, so its symbols hide those of libibverbs.
-file(GLOB programs CONFIGURE_DEPENDS LIST_DIRECTORIES true *_bench *_bench.cpp)
+# The card's side of a ConnectX's rings, and a kernel under the real libmlx5. The tests use both.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(IBRELAY_MLX5 REQUIRED IMPORTED_TARGET GLOBAL libmlx5)
+add_library(pretend_card STATIC pretend_card/rings.cpp pretend_card/over_verbs.cpp)
+target_include_directories(pretend_card PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+set_target_properties(pretend_card PROPERTIES POSITION_INDEPENDENT_CODE ON)
+add_library(pretend_kernel OBJECT pretend_card/kernel.cpp pretend_card/commands.cpp)
+target_link_libraries(pretend_kernel PUBLIC pretend_card PkgConfig::IBRELAY_MLX5)
+# It defines functions that a fortified C library would define too, and libraries must find them.
+target_compile_options(pretend_kernel PRIVATE -U_FORTIFY_SOURCE)
+target_link_options(pretend_kernel INTERFACE LINKER:--export-dynamic-symbol=socket)
+
+# NAME_bench.cpp becomes a program that runs on the null device. That is linked first, so its
+# symbols hide those of libibverbs.
+file(GLOB programs CONFIGURE_DEPENDS *_bench.cpp)
 foreach(program IN LISTS programs)
   get_filename_component(name ${program} NAME_WE)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}.cpp ${name}/*.cpp)
-  add_executable(${name} ${sources})
+  add_executable(${name} ${program})
   target_link_libraries(${name} PRIVATE ibrelay_null_device ibrelay::ibrelay fmt::fmt)
 endforeach()
-target_link_libraries(engine_bench PRIVATE ibrelay_datapath)
-ibrelay_optimise_at_link_time(engine_bench)
 target_link_libraries(host_bench PRIVATE ibrelay_host)
 
+file(GLOB sources CONFIGURE_DEPENDS engine_bench/*.cpp)
+add_executable(engine_bench ${sources} engine_bench/devices/null.cpp)
+target_link_libraries(engine_bench PRIVATE ibrelay_null_device ibrelay_datapath)
+ibrelay_optimise_at_link_time(engine_bench)
+add_executable(engine_bench_mlx5 ${sources} engine_bench/devices/mlx5.cpp)
+target_link_libraries(engine_bench_mlx5 PRIVATE pretend_kernel ibrelay_datapath)
+ibrelay_optimise_at_link_time(engine_bench_mlx5)
+add_dependencies(engine_bench engine_bench_mlx5)
+
 add_executable(textbook_relay textbook_relay.cpp)
-target_link_libraries(textbook_relay PRIVATE ibrelay::ibrelay fmt::fmt)
+target_link_libraries(textbook_relay PRIVATE ibrelay::ibrelay fmt::fmt Threads::Threads)
 
 # engine_bench prints nothing unless the relay's counts and the device's agree.
 function(ibrelay_count_test name doorbells completions)
@@ -42,3 +60,18 @@ ibrelay_count_test(nvme_reads 0.0[0-9]+ 2.0[0-9]+ --messages 6400 --nvme read)
 ibrelay_count_test(nvme_writes 0.[0-9]+ 3.[0-9]+ --messages 6400 --nvme write --size 131072)
 add_test(NAME bench.host_library COMMAND host_bench far 6400)
 set_tests_properties(bench.host_library PROPERTIES LABELS bench)
+
+foreach(path IN ITEMS verbs mlx5)
+  set(on --device mlx5 --data-path ${path})
+  ibrelay_count_test(${path}.batches 0.031 1.031 ${on} --messages 6400 --batch 32)
+  ibrelay_count_test(${path}.whole_windows 0.031 1.031 ${on} --messages 6400 --batch 64)
+  ibrelay_count_test(${path}.many_inline 1.000 2.000 ${on} --messages 20000 --connections 100
+                     --interleave --inline 200 --size 150)
+  ibrelay_count_test(${path}.two_workers 0.031 1.031 ${on} --seconds 0.2 --workers 2)
+  ibrelay_count_test(${path}.tunnel_writes 0.0[0-9]+ 1.0[0-9]+ ${on} --messages 6400 --tunnel 1)
+  ibrelay_count_test(${path}.nvme_writes 0.[0-9]+ 3.[0-9]+ ${on} --messages 6400 --nvme write)
+  add_test(NAME bench.${path}.bare_loop COMMAND engine_bench ${on} --loop bare --messages 6400)
+endforeach()
+add_test(NAME bench.textbook_loop COMMAND engine_bench --device mlx5 --loop textbook --messages 6400)
+set_tests_properties(bench.verbs.bare_loop bench.mlx5.bare_loop bench.textbook_loop
+                     PROPERTIES LABELS bench)

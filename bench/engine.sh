@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154 # bench/run sets the variables
-# The engine section of bench/run. Rates are in millions a second.
+# The sections of bench/run that need no guest. Rates are in millions for each second of CPU time.
 
 # Each is a name and the options of engine_bench.
 engine_cases=(
@@ -14,28 +14,18 @@ engine_cases=(
   'nvme_read --nvme read'
   'nvme_write --nvme write'
 )
-
-# testpmd_rate BURST: both ports' packets, over the first whole second of forwarding.
-testpmd_rate() {
-  local output libraries
-  libraries=$(dirname "$dpdk"/usr/lib/*/librte_eal.so)
-  exec {output}< <(
-    LD_LIBRARY_PATH=$libraries exec timeout 60 "$dpdk/usr/bin/dpdk-testpmd" \
-      -l "${cpus[-2]},${cpus[-1]}" --no-huge -m 512 --no-pci --no-shconf --no-telemetry \
-      -d librte_net_null.so -d librte_mempool_ring.so --vdev net_null0 --vdev net_null1 \
-      -- --forward-mode=io --burst="$1" --total-num-mbufs=8192 --stats-period 1 --no-mlockall \
-      2>"$scratch/testpmd"
-  )
-  local testpmd=$! label rate _ reports=0 sum=0
-  # The first report, of two lines, comes at the start and says 0.
-  while ((reports < 4)) && read -r label rate _ <&"$output"; do
-    [[ $label != Tx-pps: ]] || reports=$((reports + 1)) sum=$((sum + rate))
-  done
-  ((reports == 4 && sum > 0)) || die "testpmd forwarded nothing: $(tail -n 5 "$scratch/testpmd")"
-  kill -INT $testpmd
-  cat <&"$output" >/dev/null
-  echo "$sum 1000000"
-}
+# These run on libmlx5, once for each data path.
+mlx5_cases=(
+  'bare_32 --loop bare'
+  'batch_32'
+  'bare_1 --loop bare --batch 1'
+  'batch_1 --batch 1'
+  'interleaved_64 --connections 64 --interleave'
+  'interleaved_1024 --connections 1024 --interleave'
+  'nvme_read --nvme read'
+  'nvme_write --nvme write'
+  'tunnel --tunnel 1'
+)
 
 # rate_of COMMAND...: the number that it prints first.
 rate_of() {
@@ -46,11 +36,12 @@ rate_of() {
 
 engine_rate() { rate_of "$build_dir/bench/engine_bench" --seconds "${milliseconds}e-3" "$@"; }
 
-# What two CPUs give when nothing is shared, which bounds what two workers can get from them.
+# two_processes_rate OPTION...: what two CPUs give when nothing is shared, which bounds what two
+# workers can get from them.
 two_processes_rate() {
   local cpu
   for cpu in "${cpus[@]: -2}"; do
-    taskset -c "$cpu" "$build_dir/bench/engine_bench" --seconds "${milliseconds}e-3" &
+    taskset -c "$cpu" "$build_dir/bench/engine_bench" --seconds "${milliseconds}e-3" "$@" &
   done | awk '{ sum += $1 } END { print sum; exit NR != 2 }'
 }
 
@@ -63,7 +54,7 @@ sample() {
 
 # instructions_in FUNCTION COMMAND...: prints callgrind's count, and keeps the command's output.
 instructions_in() {
-  valgrind --quiet --tool=callgrind --callgrind-out-file="$scratch/callgrind" \
+  valgrind --quiet --tool=callgrind --trace-children=yes --callgrind-out-file="$scratch/callgrind" \
     --toggle-collect="$1" "${@:2}" >"$scratch/output"
   sed -n 's/^summary: \([1-9][0-9]*\)$/\1/p' "$scratch/callgrind" | grep . ||
     die "callgrind counted nothing in $1"
@@ -71,7 +62,7 @@ instructions_in() {
 
 engine_instructions() {
   local total
-  total=$(instructions_in '*Rig::run_until*' "$build_dir/bench/engine_bench" --counts \
+  total=$(instructions_in '*::run_until*' "$build_dir/bench/engine_bench" --counts \
     --messages 300000 "$@")
   echo "$total $(sed -n 's/^messages=\([0-9]*\).*/\1/p' "$scratch/output")"
 }
@@ -82,22 +73,49 @@ library_instructions() {
   echo "$total $sends"
 }
 
-measure_engine() {
-  local dpdk cpus run each words contender
+# Sets `cpus` to those that this process may use.
+find_cpus() {
   mapfile -t cpus < <(sed -n 's/^Cpus_allowed_list:\s*//p' /proc/self/status | tr , '\n' |
     awk -F- '{ for (cpu = $1; cpu <= $NF; cpu++) print cpu }')
-  ((${#cpus[@]} > 1)) || die "the engine section needs two CPUs"
-  dpdk=$("$source_dir/scripts/unpack" dpdk-dev)
+  ((${#cpus[@]} > 1)) || die "this section needs two CPUs"
+}
 
+# sample_mlx5_cases rate|instructions
+sample_mlx5_cases() {
+  local each words path
+  sample "$1.textbook.verbs" "engine_$1" --device mlx5 --loop textbook
+  for each in "${mlx5_cases[@]}"; do
+    read -ra words <<<"$each"
+    for path in verbs mlx5; do
+      sample "$1.${words[0]}.$path" "engine_$1" --device mlx5 --data-path $path "${words[@]:1}"
+    done
+  done
+}
+
+measure_mlx5() {
+  local cpus run path on
+  find_cpus
   for ((run = 0; run < runs; run++)); do
-    sample rate.testpmd_1 testpmd_rate 1
-    sample rate.testpmd_32 testpmd_rate 32
+    sample_mlx5_cases rate
+    for path in verbs mlx5; do
+      on=(--device mlx5 --data-path "$path")
+      sample "rate.lanes_apart.$path" engine_rate "${on[@]}" --workers 2
+      sample "rate.two_workers.$path" engine_rate "${on[@]}" --workers 2 --connections 2 \
+        --lanes together
+      sample "rate.two_processes.$path" two_processes_rate "${on[@]}"
+    done
+  done
+  sample_mlx5_cases instructions
+}
+
+measure_engine() {
+  local cpus run each words contender
+  find_cpus
+  for ((run = 0; run < runs; run++)); do
     for each in "${engine_cases[@]}"; do
       read -ra words <<<"$each"
       sample "rate.${words[0]}" engine_rate "${words[@]:1}"
     done
-    sample rate.two_workers engine_rate --workers 2
-    sample rate.two_processes two_processes_rate
     for contender in raw library; do
       sample "rate.send_$contender" rate_of taskset -c "${cpus[-1]}" \
         "$build_dir/bench/library_bench" $contender $((milliseconds * 100000))

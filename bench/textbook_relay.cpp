@@ -1,5 +1,5 @@
 // The relay that one would write first, as a yardstick: one post and one signalled send for each
-// message. It carries one connection at a time, and sleeps whenever it has nothing to do.
+// message. Each connection has a thread, which sleeps whenever it has nothing to do.
 
 #include <fmt/core.h>
 #include <poll.h>
@@ -8,6 +8,7 @@
 #include <array>
 #include <cstring>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "ibrelay/connection.hpp"
@@ -32,17 +33,19 @@ class Direction {
   Direction(Connection& from, Connection& to, bool copies, Counts& counts)
       : from_(from),
         to_(to),
-        inbox_(from.allocate(window * slot_size)),
+        // A relay that copies has the same memory, and so half of it for receiving.
+        slots_(copies ? window / 2 : window),
+        inbox_(from.allocate(slots_ * slot_size)),
         outbox_(copies ? to.allocate(inbox_.size()) : to.register_memory(inbox_)),
         copies_(copies),
         counts_(counts) {
-    for (std::uint64_t slot = 0; slot < window; ++slot) post_receive(slot);
+    for (std::uint64_t slot = 0; slot < slots_; ++slot) post_receive(slot);
   }
 
   /// Returns whether there was work. A failed leg is left for its disconnect to end.
   bool turn() {
     const std::uint64_t before = counts_.completions;
-    const std::span room = std::span(completions_).first(to_.send_room());
+    const std::span room = std::span(completions_).first(to_.send_room() - (window - slots_));
     for (const ibv_wc& arrival : from_.poll_receives(room)) {
       if (arrival.status == IBV_WC_SUCCESS) forward(arrival);
     }
@@ -71,6 +74,7 @@ class Direction {
 
   Connection& from_;
   Connection& to_;
+  std::uint32_t slots_;
   RegisteredSpan inbox_;
   RegisteredSpan outbox_;
   bool copies_;
@@ -135,9 +139,11 @@ int main(int count, char** arguments) try {
   ibrelay::Listener listener(address_of(words[0]), options);
   fmt::print(stderr, "textbook_relay: ready\n");
   for (;;) {
-    const Counts counts = carry(listener.wait_for_request(), backend, copies);
-    fmt::print(stderr, "textbook_relay: closed doorbells={} completions={}\n", counts.doorbells,
-               counts.completions);
+    std::thread([client = listener.wait_for_request(), backend, copies]() mutable {
+      const Counts counts = carry(std::move(client), backend, copies);
+      fmt::print(stderr, "textbook_relay: closed doorbells={} completions={}\n", counts.doorbells,
+                 counts.completions);
+    }).detach();
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "textbook_relay: %s\n", error.what());

@@ -9,7 +9,7 @@ function(ibrelay_part name)
   target_link_libraries(ibrelay_${name} PUBLIC fmt::fmt ${ARGN})
 endfunction()
 
-foreach(part IN ITEMS os log protocols wire config datapath cm host preload control kinds load doctor
+foreach(part IN ITEMS os log protocols wire mlx5 config datapath cm host preload control kinds load doctor
                        admin supervisor cli)
   add_subdirectory(${part})
 endforeach()

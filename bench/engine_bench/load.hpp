@@ -7,7 +7,7 @@
 
 namespace ibrelay::bench {
 
-/// One of the relay's connections, and the traffic that the null device brings it.
+/// One of the relay's connections, and the traffic that the device brings it.
 class Load {
  public:
   virtual ~Load() = default;
@@ -23,7 +23,10 @@ class Load {
 
 using Ends = datapath::PerSide<datapath::End>;
 
-std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, std::uint32_t size);
+/// Takes its QPs to RTS, with no peers.
+void make_ready(const datapath::Circuit& circuit);
+
+std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, const Options& options);
 std::unique_ptr<Load> make_tunnel_load(std::uint64_t id, const Ends& ends, std::uint32_t size,
                                        std::uint32_t signal_interval);
 std::unique_ptr<Load> make_nvme_load(std::uint64_t id, const Ends& ends, NvmeCommand command,

@@ -1,6 +1,6 @@
 #include "datapath/messages/message_circuit.hpp"
+#include "engine_bench/device.hpp"
 #include "engine_bench/load.hpp"
-#include "null_device/null_device.hpp"
 
 namespace ibrelay::bench {
 namespace {
@@ -9,17 +9,25 @@ using datapath::Side;
 
 class MessageLoad final : public Load {
  public:
-  MessageLoad(std::uint64_t id, const Ends& ends, std::uint32_t size)
-      : circuit_(id, ends, {.window = default_window, .slot_size = size}), size_(size) {}
+  MessageLoad(std::uint64_t id, const Ends& ends, const Options& options)
+      : circuit_(id, ends,
+                 {default_window, std::max(options.size, options.slot_size), options.inline_size}),
+        size_(options.size),
+        is_inline_(options.size <= options.inline_size) {}
 
   datapath::Circuit& circuit() override { return circuit_; }
 
   void start() override {
-    for (const Side side : datapath::both_sides) null_device::feed(circuit_.qp(side).get(), size_);
+    for (const Side side : datapath::both_sides) {
+      device::feed({.qp = circuit_.qp(side).get(),
+                    .size = size_,
+                    .causes = {circuit_.qp(opposite(side)).get()},
+                    .poller = circuit_.end(side).handle});
+    }
   }
 
   void stop() override {
-    for (const Side side : datapath::both_sides) null_device::stop_feeding(circuit_.qp(side).get());
+    for (const Side side : datapath::both_sides) device::stop_feeding(circuit_.qp(side).get());
   }
 
   [[nodiscard]] std::uint64_t finished() const override {
@@ -29,11 +37,13 @@ class MessageLoad final : public Load {
 
   [[nodiscard]] bool adds_up() const override {
     return std::ranges::all_of(datapath::both_sides, [this](Side from) {
-      const null_device::Tally brought = null_device::received_on(circuit_.qp(from).get());
+      const device::Tally brought = device::received_on(circuit_.qp(from).get());
       const datapath::Traffic& traffic = circuit_.traffic(from);
-      return brought == null_device::sent_on(circuit_.qp(opposite(from)).get()) &&
-             brought.requests == traffic.confirmed.get() && brought.bytes == traffic.bytes.get() &&
-             traffic.credits() == default_window;
+      device::Tally sent = device::sent_on(circuit_.qp(opposite(from)).get());
+      // An inline send names no buffer.
+      if (is_inline_) sent.address_sum = brought.address_sum;
+      return brought == sent && brought.requests == traffic.confirmed.get() &&
+             brought.bytes == traffic.bytes.get() && traffic.credits() == default_window;
     });
   }
 
@@ -42,12 +52,14 @@ class MessageLoad final : public Load {
 
   datapath::MessageCircuit circuit_;
   std::uint32_t size_;
+  bool is_inline_;
 };
 
 }  // namespace
 
-std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, std::uint32_t size) {
-  return std::make_unique<MessageLoad>(id, ends, size);
+std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends,
+                                        const Options& options) {
+  return std::make_unique<MessageLoad>(id, ends, options);
 }
 
 }  // namespace ibrelay::bench

@@ -4,8 +4,8 @@
 #include <stdexcept>
 
 #include "datapath/staged/staged_circuit.hpp"
+#include "engine_bench/device.hpp"
 #include "engine_bench/load.hpp"
-#include "null_device/null_device.hpp"
 #include "protocols/wire.hpp"
 
 namespace ibrelay::bench {
@@ -36,7 +36,7 @@ Bytes bytes_sent_by(const ibv_send_wr& request) {
 }
 
 /// Keeps its queue full.
-class NvmeHost final : public null_device::Peer {
+class NvmeHost final : public device::Peer {
  public:
   NvmeHost(std::uint32_t depth, NvmeCommand command, std::uint32_t size)
       : free_ids_(depth), size_(size) {
@@ -74,7 +74,7 @@ class NvmeHost final : public null_device::Peer {
 };
 
 /// Answers in order, with success. Its own transfers would not involve the relay's CPU.
-class NvmeTarget final : public null_device::Peer {
+class NvmeTarget final : public device::Peer {
  public:
   explicit NvmeTarget(std::uint32_t depth) : unanswered_(depth) {}
 
@@ -122,18 +122,21 @@ class NvmeLoad final : public Load {
   datapath::Circuit& circuit() override { return circuit_; }
 
   void start() override {
-    null_device::feed(circuit_.qp(Side::client).get(), command_size, &host_);
-    null_device::feed(circuit_.qp(Side::server).get(), reply_size, &target_);
+    ibv_qp* const client = circuit_.qp(Side::client).get();
+    ibv_qp* const server = circuit_.qp(Side::server).get();
+    const void* const poller = circuit_.end(Side::client).handle;
+    device::feed({client, command_size, &host_, {client}, poller});
+    device::feed({server, reply_size, &target_, {server}, poller});
   }
 
-  void stop() override { null_device::stop_feeding(circuit_.qp(Side::client).get()); }
+  void stop() override { device::stop_feeding(circuit_.qp(Side::client).get()); }
 
   [[nodiscard]] std::uint64_t finished() const override {
     return circuit_.traffic(Side::server).confirmed.get();
   }
 
   [[nodiscard]] bool adds_up() const override {
-    const std::uint64_t issued = null_device::received_on(circuit_.qp(Side::client).get()).requests;
+    const std::uint64_t issued = device::received_on(circuit_.qp(Side::client).get()).requests;
     return issued == finished() && issued == host_.transfers() && issued == target_.rewritten() &&
            circuit_.staging(Side::client)->bytes_in_use.get() == 0;
   }

@@ -1,31 +1,36 @@
 #include "engine_bench/options.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <getopt.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdlib>
 #include <string_view>
-
-#include "datapath/requests.hpp"
 
 namespace ibrelay::bench {
 namespace {
 
 constexpr std::string_view help = R"(Usage: engine_bench [OPTION]...
 
-Runs the relay's workers over a null device, with traffic both ways, and prints their rate. That
-is software overhead, the device's included, and no wire rate. A receive and its send count as one
-message. It fails unless the relay's counts and the device's agree.
+Runs the relay's workers with traffic both ways, and prints their rate for each second of CPU time.
+That is software overhead, the device's included, and no wire rate. A receive and its send count as
+one message. It fails unless the relay's counts and the device's agree.
 
+  --device NAME      null, or mlx5 for the real libmlx5 over a pretend card (null)
+  --data-path NAME   verbs, or mlx5 to use the card's rings directly (verbs)
+  --loop NAME        relay, or a yardstick for one connection: textbook or bare (relay)
   --batch N          messages that arrive together (32)
   --connections N    busy connections, which take turns to bring a batch (1)
   --interleave       make each batch of one message from each of several connections
   --idle N           further connections that stay silent (0)
   --size BYTES       of each message (64), or of each NVMe transfer (4096)
-  --max-cqe N        the device's limit on a completion queue (4194303)
+  --slot-size BYTES  of each buffer, if that is more than --size
+  --inline BYTES     send messages of up to this size inline (0)
+  --max-cqe N        the null device's limit on a completion queue (4194303)
   --workers 1|2      one for both ports, or one for each (1)
+  --lanes WHERE      apart, on a worker each, or together on one (apart)
   --nvme read|write  NVMe commands, staged by the nvme-of adapter, instead of messages
   --tunnel N         a tunnel's writes instead of messages, one in N of them signalled
   --seconds S        how long to run (1)
@@ -49,9 +54,17 @@ Number number_for(std::string_view flag, Number least, Number most) {
   return value;
 }
 
+/// The option's place among `words`.
+template <typename Choice>
+Choice choice_for(std::string_view flag, std::initializer_list<std::string_view> words) {
+  const auto* const found = std::ranges::find(words, std::string_view(optarg));
+  if (found == words.end()) refuse(fmt::format("--{} takes {}", flag, fmt::join(words, " or ")));
+  return static_cast<Choice>(found - words.begin());
+}
+
 void apply_flag(std::string_view flag, Options& options) {
   constexpr std::uint32_t most_connections = 100'000;
-  if (flag == "batch") options.batch = number_for<std::uint32_t>(flag, 1, datapath::batch_size);
+  if (flag == "batch") options.batch = number_for<std::uint32_t>(flag, 1, queues::batch_size);
   if (flag == "connections") options.connections = number_for(flag, 1U, most_connections);
   if (flag == "interleave") options.interleave = true;
   if (flag == "idle") options.idle = number_for(flag, 0U, most_connections);
@@ -62,10 +75,15 @@ void apply_flag(std::string_view flag, Options& options) {
   if (flag == "seconds") options.seconds = number_for(flag, 0.001, 3600.0);
   if (flag == "messages") options.messages = number_for<std::uint64_t>(flag, 1, 1'000'000'000'000);
   if (flag == "counts") options.counts = true;
+  if (flag == "slot-size") options.slot_size = number_for(flag, 1U, 1U << 24);
+  if (flag == "inline") options.inline_size = number_for(flag, 0U, 256U);
+  if (flag == "device") options.device = choice_for<DeviceKind>(flag, {"null", "mlx5"});
+  if (flag == "data-path") options.path = choice_for<queues::DataPath>(flag, {"verbs", "mlx5"});
+  if (flag == "loop") options.loop = choice_for<LoopKind>(flag, {"relay", "textbook", "bare"});
+  if (flag == "lanes") options.lanes_together = choice_for<bool>(flag, {"apart", "together"});
   if (flag == "nvme") {
-    const std::string_view command = optarg;
-    if (command != "read" && command != "write") refuse("--nvme takes read or write");
-    options.nvme = command == "read" ? NvmeCommand::read : NvmeCommand::write;
+    options.nvme =
+        choice_for<bool>(flag, {"read", "write"}) ? NvmeCommand::write : NvmeCommand::read;
   }
   if (flag == "help") {
     fmt::print("{}", help);
@@ -76,7 +94,13 @@ void apply_flag(std::string_view flag, Options& options) {
 }  // namespace
 
 Options parse_options(int count, char** arguments) {
-  constexpr std::array<option, 14> flags{{{"batch", required_argument},
+  constexpr std::array<option, 20> flags{{{"device", required_argument},
+                                          {"data-path", required_argument},
+                                          {"loop", required_argument},
+                                          {"lanes", required_argument},
+                                          {"slot-size", required_argument},
+                                          {"inline", required_argument},
+                                          {"batch", required_argument},
                                           {"connections", required_argument},
                                           {"interleave", no_argument},
                                           {"idle", required_argument},
@@ -97,7 +121,20 @@ Options parse_options(int count, char** arguments) {
     apply_flag(flags[static_cast<std::size_t>(index)].name, options);
   }
   if (optind != count) refuse(fmt::format("unexpected argument '{}'", arguments[optind]));
-  if (options.nvme && options.workers != 1) refuse("--nvme runs on one worker");
+  if (options.nvme && options.connections < options.workers) {
+    refuse("--nvme needs a connection for each worker");
+  }
+  const bool is_direct = options.path == queues::DataPath::mlx5;
+  if (is_direct && options.device != DeviceKind::mlx5)
+    refuse("--data-path mlx5 needs --device mlx5");
+  if (options.max_cqe && options.device != DeviceKind::null)
+    refuse("--max-cqe needs --device null");
+  if (options.loop == LoopKind::textbook && is_direct) refuse("--loop textbook uses verbs");
+  if (options.loop != LoopKind::relay &&
+      (options.nvme || options.tunnel ||
+       options.connections + options.idle + options.workers != 2)) {
+    refuse("a yardstick carries messages, on one connection and one worker");
+  }
   if (options.tunnel && options.size > 256) refuse("--tunnel takes a --size of up to 256");
   if (options.tunnel && 128 % *options.tunnel != 0) refuse("--tunnel takes a power of two");
   if (options.size == 0) options.size = options.nvme ? 4096 : 64;

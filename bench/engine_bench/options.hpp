@@ -3,16 +3,27 @@
 #include <cstdint>
 #include <optional>
 
+#include "queues/queues.hpp"
+
 namespace ibrelay::bench {
 
 enum class NvmeCommand : std::uint8_t { write = 1, read = 2 };
 
+enum class DeviceKind : std::uint8_t { null, mlx5 };
+enum class LoopKind : std::uint8_t { relay, textbook, bare };
+
 struct Options {
+  DeviceKind device = DeviceKind::null;
+  queues::DataPath path = queues::DataPath::verbs;
+  LoopKind loop = LoopKind::relay;
   std::uint32_t batch = 32;
   std::uint32_t connections = 1;
   std::uint32_t idle = 0;
   std::uint32_t size = 0;
+  std::uint32_t slot_size = 0;
+  std::uint32_t inline_size = 0;
   std::uint32_t workers = 1;
+  bool lanes_together = false;
   std::optional<int> max_cqe;
   bool interleave = false;
   std::optional<NvmeCommand> nvme;

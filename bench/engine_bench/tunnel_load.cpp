@@ -1,8 +1,8 @@
 #include <cstring>
 
 #include "datapath/tunnel/tunnel_circuit.hpp"
+#include "engine_bench/device.hpp"
 #include "engine_bench/load.hpp"
-#include "null_device/null_device.hpp"
 
 namespace ibrelay::bench {
 namespace {
@@ -25,7 +25,7 @@ class TunnelLoad final : public Load {
     circuit_.order(datapath::Step::open, Side::server);
     for (const Side side : datapath::both_sides) {
       ibv_qp* const companion = circuit_.companion(side).get();
-      for (std::uint32_t count = 0; std::byte * slot : null_device::posted_on(companion)) {
+      for (std::uint32_t count = 0; std::byte * slot : device::posted_on(companion)) {
         const bool is_signalled = ++count % signal_interval_ == 0;
         const wire::Descriptor descriptor{
             .opcode = IBV_WR_RDMA_WRITE,
@@ -33,13 +33,16 @@ class TunnelLoad final : public Load {
             .length = size_};
         std::memcpy(slot, &descriptor, sizeof(descriptor));
       }
-      null_device::feed(companion, std::uint32_t{sizeof(wire::Descriptor)} + size_);
+      device::feed({.qp = companion,
+                    .size = std::uint32_t{sizeof(wire::Descriptor)} + size_,
+                    .causes = {circuit_.qp(opposite(side)).get(), companion},
+                    .poller = circuit_.end(side).handle});
     }
   }
 
   void stop() override {
     for (const Side side : datapath::both_sides)
-      null_device::stop_feeding(circuit_.companion(side).get());
+      device::stop_feeding(circuit_.companion(side).get());
   }
 
   [[nodiscard]] std::uint64_t finished() const override {
@@ -49,11 +52,11 @@ class TunnelLoad final : public Load {
 
   [[nodiscard]] bool adds_up() const override {
     return std::ranges::all_of(datapath::both_sides, [this](Side from) {
-      const ibv_qp* companion = circuit_.companion(from).get();
-      const std::uint64_t brought = null_device::received_on(companion).requests;
-      const null_device::Tally written = null_device::sent_on(circuit_.qp(opposite(from)).get());
+      ibv_qp* const companion = circuit_.companion(from).get();
+      const std::uint64_t brought = device::received_on(companion).requests;
+      const device::Tally written = device::sent_on(circuit_.qp(opposite(from)).get());
       return written.requests == brought && written.bytes == brought * size_ &&
-             null_device::sent_on(companion).requests == brought / signal_interval_ &&
+             device::sent_on(companion).requests == brought / signal_interval_ &&
              circuit_.traffic(from).confirmed.get() == brought;
     });
   }

@@ -20,18 +20,6 @@ start_sleeping_relay() {
   await_ready "$1"
 }
 
-# sum_of KEY JSON: adds up the numbers under that key. Starting jq would take a second.
-sum_of() {
-  local rest=$2 found=()
-  while [[ $rest =~ \"$1\":\ *([0-9]+)(.*) ]]; do
-    found+=("${BASH_REMATCH[1]}")
-    rest=${BASH_REMATCH[2]}
-  done
-  ((${#found[@]} > 0)) || fail "no $1 in: $2"
-  local IFS=+
-  echo $((${found[*]}))
-}
-
 # sample_field NAME KEY JSON
 sample_field() {
   [[ $3 =~ \"$2\":\ *([0-9.e+]+) ]] || fail "no $2 in: $3"

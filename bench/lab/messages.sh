@@ -9,50 +9,24 @@ declare -A address_of=(
   [direct]=$far:7500 [ibrelay]=$near:7501 [textbook]=$near:7502 [copying]=$near:7503
 )
 
-# work_of CONTENDER: prints the doorbells it has rung and the completions it has polled, so far.
-work_of() {
-  local status doorbells=0 completions=0 line
-  if [[ $1 == ibrelay ]]; then
-    status=$(ibrelay status --json --admin-socket "$CASE_DIR/ibrelay.sock")
-    doorbells=$(sum_of send_posts "$status")
-    completions=$(sum_of completions "$status")
-  else
-    while read -r line; do
-      [[ $line =~ doorbells=([0-9]+)\ completions=([0-9]+) ]] || continue
-      doorbells=$((doorbells + BASH_REMATCH[1])) completions=$((completions + BASH_REMATCH[2]))
-    done <"$CASE_DIR/$1.log"
-  fi
-  echo "$doorbells $completions"
-}
-
-# measure CONTENDER SIZE throughput|latency: leaves the result in `json`, once the relay is done.
+# measure CONTENDER SIZE throughput|latency: leaves the result in `json`.
 measure() {
   json=$(load "${address_of[$1]}" --sizes "$2" --measure "$3" --duration "${MILLISECONDS}ms")
-  [[ $1 != direct ]] || return 0
-  carried[$1]=$((${carried[$1]:-0} + 1))
-  await_log "$1" ' closed' "${carried[$1]}"
 }
 
-# take_turn CONTENDER SIZE
-take_turn() {
-  local json before after messages
-  [[ $1 == direct ]] || before=$(work_of "$1")
-  measure "$1" "$2" throughput
-  sample_field "messages_per_second.$2.$1" messages_per_second "$json"
-  if [[ $1 != direct ]]; then
-    after=$(work_of "$1")
-    # The load generator adds five messages of its own to each connection.
-    messages=$(($(sum_of messages_to_server "$json") + 5))
-    sample "doorbells.$2.$1" $((${after% *} - ${before% *})) $messages
-    sample "completions.$2.$1" $((${after#* } - ${before#* })) $messages
-  fi
-  measure "$1" "$2" latency
-  sample_field "round_trip_us.$2.$1" p50 "$json"
+# stream CONTENDER SIZE: runs ib_send_bw, whose server stands in for the load generator's.
+stream() {
+  local row address=${address_of[$1]}
+  local test=(dial_after_listen ib_send_bw -R -F -e -s "$2" -n $(($2 > 4096 ? 200 : 2000)))
+  start server "${test[@]}" -d rxe_b -p "${address_of[direct]#*:}"
+  await_listener "${address_of[direct]#*:}"
+  read -ra row < <("${test[@]}" -p "${address#*:}" "${address%:*}" | grep -E '^ [0-9]+ +[0-9]+ ')
+  finish server
+  sample "ib_send_bw.$2.$1" "${row[4]}" 0.000001
 }
 
 case_measure() {
   local run size contender json
-  local -A carried=()
   start server ibrelay bench serve --listen "${address_of[direct]}" --sleep
   start textbook textbook_relay "${address_of[textbook]}" "${address_of[direct]}"
   start copying textbook_relay "${address_of[copying]}" "${address_of[direct]}" --copy
@@ -63,7 +37,18 @@ case_measure() {
   for contender in direct ibrelay textbook copying; do measure $contender 4096 throughput; done
   for ((run = 0; run < RUNS; run++)); do
     for size in 64 4096 65536; do
-      for contender in direct ibrelay textbook copying; do take_turn $contender $size; done
+      for contender in direct ibrelay textbook copying; do
+        measure $contender $size throughput
+        sample_field "messages_per_second.$size.$contender" messages_per_second "$json"
+        measure $contender $size latency
+        sample_field "round_trip_us.$size.$contender" p50 "$json"
+      done
+    done
+  done
+  stop server
+  for ((run = 0; run < RUNS; run++)); do
+    for size in 64 4096 65536; do
+      for contender in ibrelay textbook copying; do stream $contender $size; done
     done
   done
 }

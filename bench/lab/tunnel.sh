@@ -14,7 +14,7 @@ perftest() {
   if [[ $1 == tunnel ]]; then
     server=(ibrelay exec --relay "$far" --) client=(ibrelay exec --relay "$near" --) device=rxe_a
   elif [[ $1 == messages ]]; then
-    program+=(-R) device=rxe_a target=$near
+    program=(dial_after_listen "${program[@]}" -R) device=rxe_a target=$near
   fi
   if [[ $1 == messages ]]; then
     start server "${program[@]}" -d rxe_b -p 18516

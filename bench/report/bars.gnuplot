@@ -12,6 +12,6 @@ set grid ytics lc "#cccccc"
 set xrange [-0.6:|$groups| - 0.4]
 set yrange [0:*]
 set key below
-array colours[3] = ["#0072b2", "#e69f00", "#bbbbbb"]
+array colours[4] = ["#cccccc", "#56b4e9", "#0072b2", "#777777"]
 plot for [i = 1:|series|] $groups using 3 * i - 1 : 3 * i : 3 * i + 1 : xtic(1) \
   title series[i] lc rgb colours[i]

@@ -59,65 +59,75 @@ def caption($section):
        else " **Other work kept the CPUs \(.busy_percent_before)% busy, so the times mean little.**"
        end);
 
-def engine_cases: [
-  ["testpmd_32", "DPDK, bursts of 32", "`dpdk-testpmd --burst=32`"],
-  ["testpmd_1", "DPDK, single packets", "`dpdk-testpmd --burst=1`"],
-  ["batch_32", "batches of 32", "`engine_bench --batch 32`"],
-  ["batch_1", "single messages", "`engine_bench --batch 1`"],
-  ["large_messages", "messages of 1 MiB", "`engine_bench --size 1048576`"],
-  ["busy", "1,024 busy connections", "`engine_bench --connections 1024`"],
-  ["busy_interleaved", "the same, one message each", "`engine_bench --connections 1024 --interleave`"],
-  ["idle", "10,000 idle connections", "`engine_bench --idle 10000`"],
-  ["idle_small_queues", "the same, Soft-RoCE's CQ limit", "`engine_bench --idle 10000 --max-cqe 32767`"],
-  ["two_workers", "two workers", "`engine_bench --workers 2`"],
-  ["two_processes", "two processes, summed", "`engine_bench`, on two CPUs at once"],
-  ["nvme_read", "NVMe reads", "`engine_bench --nvme read`"],
-  ["nvme_write", "NVMe writes", "`engine_bench --nvme write`"],
-  ["send_raw", "a send in raw verbs", "`library_bench raw`"],
-  ["send_library", "a send through the library", "`library_bench library`"]
-];
+def mlx5:
+  def paths: "verbs", "mlx5";
+  def figure($name):
+    if .samples["rate.\($name)"] == null then ""
+    else spread("rate.\($name)"; 1)
+      + if .samples["instructions.\($name)"] then "; \(spread("instructions.\($name)"; 0))" else "" end
+    end;
+  def target($what; $name; $other; $limit):
+    at_least($what; ratio("rate.\($name)"; "rate.\($other)"); $limit; " ×");
+  def path_name: if . == "mlx5" then "direct" else . end;
+  table(["millions a second; instructions each", "options", "verbs path", "direct path"];
+    (["textbook", "the textbook relay's loop", "--loop textbook"],
+     ["bare_32", "a bare loop, batches of 32", "--loop bare"],
+     ["batch_32", "**ibrelay, batches of 32**", "--batch 32"],
+     ["bare_1", "a bare loop, single messages", "--loop bare --batch 1"],
+     ["batch_1", "**ibrelay, single messages**", "--batch 1"],
+     ["interleaved_64", "64 connections, one message each", "--connections 64 --interleave"],
+     ["interleaved_1024", "1,024 connections, one message each", "--connections 1024 --interleave"],
+     ["nvme_read", "NVMe reads", "--nvme read"],
+     ["nvme_write", "NVMe writes", "--nvme write"],
+     ["tunnel", "a tunnel's writes, each signalled", "--tunnel 1"],
+     ["lanes_apart", "two workers share one connection", "--workers 2"],
+     ["two_workers", "two workers, a connection each", "--workers 2 --connections 2 --lanes together"],
+     ["two_processes", "two processes, summed", ""]) as [$name, $heading, $options]
+    | [$heading, if $options == "" then "" else "`\($options)`" end,
+       (paths as $path | figure("\($name).\($path)"))]),
+  "![Rates on libmlx5, beside the bare loops](plots/engine.svg)",
+  targets(
+    ((["verbs", 0.9], ["mlx5", 3]) as [$path, $limit]
+     | target("\($path | path_name), batches of 32, against the bare verbs loop";
+         "batch_32.\($path)"; "bare_32.verbs"; $limit)),
+    ((["verbs", 0.8], ["mlx5", 2]) as [$path, $limit]
+     | target("\($path | path_name), single messages, against the bare verbs loop";
+         "batch_1.\($path)"; "bare_1.verbs"; $limit)),
+    (paths as $path
+     | target("\($path | path_name), 1,024 connections, against single messages on one";
+         "interleaved_1024.\($path)"; "batch_1.\($path)"; 0.6)),
+    (("read", "write") as $kind
+     | target("direct, NVMe \($kind)s, against verbs"; "nvme_\($kind).mlx5"; "nvme_\($kind).verbs"; 2)),
+    (paths as $path
+     | target("\($path | path_name), two workers, against two processes";
+         "two_workers.\($path)"; "two_processes.\($path)"; 0.95)));
 
 def engine:
-  def rates($name; $other): ratio("rate.\($name)"; "rate.\($other)");
   table(["case", "command", "millions a second", "instructions each"];
-    engine_cases[] as [$name, $heading, $command]
-    | [$heading, $command, spread("rate.\($name)"; 1),
-       if .samples["instructions.\($name)"] then spread("instructions.\($name)"; 0) else "" end]),
-  "![Rates of ibrelay and testpmd](plots/engine.svg)",
-  targets(
-    at_least("batches of 32, against DPDK"; rates("batch_32"; "testpmd_32"); 1.5; " ×"),
-    ["batches of 32, instructions", "at most 150", "above",
-     verdict(median("instructions.batch_32") <= 150)],
-    at_least("single messages, against DPDK"; rates("batch_1"; "testpmd_1"); 0.8; " ×"),
-    at_least("1 MiB messages, against 64 B"; rates("large_messages"; "batch_32"); 0.95; " ×"),
-    at_least("1,024 busy connections, against one"; rates("busy"; "batch_32"); 0.5; " ×"),
-    at_least("the same, one message each, against single messages on one";
-      rates("busy_interleaved"; "batch_1"); 0.5; " ×"),
-    at_least("10,000 idle connections, against none"; rates("idle"; "batch_32"); 0.95; " ×"),
-    at_least("the same, Soft-RoCE's CQ limit"; rates("idle_small_queues"; "batch_32"); 0.95; " ×"),
-    at_least("two workers, against one"; rates("two_workers"; "batch_32"); 1.8; " ×"),
-    ((["read", "write"][]) as $kind
-     | rates("nvme_\($kind)"; "testpmd_32") as $share
-     | ["NVMe \($kind)s, against DPDK", "at least 0.125 ×, or 5 million a second",
-        "\($share | fixed(3)) ×", verdict($share >= 0.125 or median("rate.nvme_\($kind)") >= 5)]),
-    at_most("time of a send through the library, against raw verbs";
-      rates("send_raw"; "send_library"); 1.1; " ×"));
+    (["batch_32", "batches of 32", "engine_bench --batch 32"],
+     ["batch_1", "single messages", "engine_bench --batch 1"],
+     ["large_messages", "messages of 1 MiB", "engine_bench --size 1048576"],
+     ["busy", "1,024 busy connections", "engine_bench --connections 1024"],
+     ["busy_interleaved", "the same, one message each", "engine_bench --connections 1024 --interleave"],
+     ["idle", "10,000 idle connections", "engine_bench --idle 10000"],
+     ["idle_small_queues", "the same, Soft-RoCE's CQ limit", "engine_bench --idle 10000 --max-cqe 32767"],
+     ["nvme_read", "NVMe reads", "engine_bench --nvme read"],
+     ["nvme_write", "NVMe writes", "engine_bench --nvme write"],
+     ["send_raw", "a send in raw verbs", "library_bench raw"],
+     ["send_library", "a send through the [library](library.md)", "library_bench library"])
+      as [$name, $heading, $command]
+    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread("instructions.\($name)"; 0)]);
 
 def messages:
-  grid("messages a second"; "messages_per_second"; sizes; message_paths; 0),
-  "![Throughput in the lab](plots/throughput.svg)",
-  grid("median round trip, µs"; "round_trip_us"; sizes; message_paths; 0),
-  "![Latency in the lab](plots/latency.svg)",
-  grid("doorbells a message"; "doorbells"; sizes; relays; 2),
-  grid("completions a message"; "completions"; sizes; relays; 2),
-  targets_on_both_clocks(
-    def against_textbook($name): ratio("\(.clock + $name).ibrelay"; "\(.clock + $name).textbook");
-    (sizes[] as [$size, $heading]
-     | at_least("throughput at \($heading), against the textbook relay";
-         against_textbook("messages_per_second.\($size)"); 1; " ×")),
-    (sizes[] as [$size, $heading]
-     | at_most("round trip at \($heading), against the textbook relay";
-         against_textbook("round_trip_us.\($size)"); 1.1; " ×")));
+  # Older results have no samples of ib_send_bw.
+  (if .samples["ib_send_bw.64.ibrelay"] then "ib_send_bw" else "messages_per_second" end) as $rate
+  | grid("messages a second"; "messages_per_second"; sizes; message_paths; 0),
+    grid("median round trip, µs"; "round_trip_us"; sizes; message_paths; 0),
+    targets_on_both_clocks(
+      def against($name; $other): ratio("\(.clock + $name).ibrelay"; "\(.clock + $name).\($other)");
+      sizes[] as [$size, $heading]
+      | at_least("`\($rate)` at \($heading), against the better textbook relay";
+          [against("\($rate).\($size)"; "textbook", "copying")] | min; 1; " ×"));
 
 def scale:
   table(["connections", "set-up, ms each", "relay's CPU time, ms each", "own memory, KiB each"];
@@ -141,7 +151,6 @@ def scale:
 
 def nvme:
   grid("MiB a second"; "mib_per_second"; fio_jobs; nvme_paths; 1),
-  "![fio in the lab](plots/nvme.svg)",
   targets_on_both_clocks(
     fio_jobs[] as [$job, $heading]
     | "\(.clock)mib_per_second.\($job)" as $name
@@ -187,7 +196,8 @@ def block($name):
   elif .sections[$name] == null then "Not measured yet: run `bench/run \($name)`."
   else .sections[$name]
     | [caption($name),
-       if $name == "engine" then engine
+       if $name == "mlx5" then mlx5
+       elif $name == "engine" then engine
        elif $name == "messages" then messages
        elif $name == "scale" then scale
        elif $name == "tunnel" then tunnel

@@ -53,20 +53,20 @@ class CompletionChannel : public Handle<ibv_comp_channel, ibv_destroy_comp_chann
 class CompletionQueue : public Handle<ibv_cq, ibv_destroy_cq> {
  public:
   CompletionQueue() = default;
-  CompletionQueue(ibv_context* context, int entries, ibv_comp_channel* channel = nullptr);
+  CompletionQueue(ibv_context* context, int entries, ibv_comp_channel* channel = nullptr,
+                  int completion_vector = 0);
 };
 
 class QueuePair : public Handle<ibv_qp, ibv_destroy_qp> {
  public:
   QueuePair() = default;
   QueuePair(const ProtectionDomain& domain, ibv_qp_init_attr attributes);
+  /// Takes the result of another call that makes a QP, which is null with errno set if it failed.
+  QueuePair(ibv_qp* pair, std::string_view call) : Handle(pair, call) {}
 
   void modify(ibv_qp_attr attributes, int mask) const;
   /// Moves the QP to the error state, which flushes its work. Returns whether that succeeded.
   bool fail() const noexcept;
-
- protected:
-  QueuePair(ibv_qp* pair, std::string_view call) : Handle(pair, call) {}
 };
 
 class SharedReceiveQueue : public Handle<ibv_srq, ibv_destroy_srq> {

@@ -118,6 +118,7 @@ Json workers_json(const std::vector<control::WorkerStatus>& workers) {
                     {"device", worker.device},
                     {"port", worker.port},
                     {"cpu", worker.cpu},
+                    {"data_path", worker.data_path},
                     {"legs", worker.legs},
                     {"completions", worker.completions},
                     {"send_posts", worker.send_posts},

@@ -201,12 +201,14 @@ std::string machinery_text(const std::vector<Change>& worker_changes, const Json
          as_age(engine.at("uptime_seconds")), cell(engine, "connections"),
          as_size(engine.at("memory_bytes"))});
   }
-  Table workers({"WORKER", "ENGINE", "PORT", ">CPU", ">LEGS", ">COMPLETIONS/S", ">SLEEPS/S"});
+  Table workers(
+      {"WORKER", "ENGINE", "PORT", "PATH", ">CPU", ">LEGS", ">COMPLETIONS/S", ">SLEEPS/S"});
   for (const Change& change : worker_changes) {
     const Json& worker = *change.now;
     workers.add({cell(worker, "id"), status.at("engines").size() > 1 ? cell(worker, "engine") : "",
-                 port_of(worker), cell(worker, "cpu"), cell(worker, "legs"),
-                 as_count(change.rate("/completions")), as_count(change.rate("/sleeps"))});
+                 port_of(worker), worker.value("data_path", "verbs"), cell(worker, "cpu"),
+                 cell(worker, "legs"), as_count(change.rate("/completions")),
+                 as_count(change.rate("/sleeps"))});
   }
   Table ports({"PORT", "STATE", "RATE", "ERRORS"});
   for (const Json& port : status.at("ports")) {

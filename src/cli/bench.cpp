@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "cli/command.hpp"
+#include "cli/bench_selftest.hpp"
 #include "config/addresses.hpp"
 #include "config/problems.hpp"
 #include "config/units.hpp"
@@ -156,7 +156,7 @@ Command bench_command() {
   return {.name = "bench",
           .summary = "Measure throughput and latency, directly or through a relay",
           .examples = {serve.examples.front(), run.examples.front()},
-          .subcommands = {serve, run}};
+          .subcommands = {serve, run, bench_selftest_command()}};
 }
 
 }  // namespace ibrelay::cli

@@ -10,6 +10,7 @@
 #include "ibrelay/address.hpp"
 #include "log/log.hpp"
 #include "protocols/protocol.hpp"
+#include "queues/queues.hpp"
 
 // The validated settings. docs/configuration.md explains each.
 namespace ibrelay::config {
@@ -140,6 +141,7 @@ struct Config {
   std::optional<std::uint64_t> memory_limit;
   /// How long an idle worker polls before it sleeps. If absent, it never sleeps.
   std::optional<Duration> spin = std::chrono::microseconds(200);
+  queues::DataPath data_path = queues::DataPath::verbs;
   Duration stop_timeout = std::chrono::seconds(30);
   /// The socket's path. Empty for this user's default.
   std::string admin_socket;

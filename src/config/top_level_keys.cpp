@@ -179,6 +179,8 @@ const Keys<Config>& top_level_keys() {
                     "Memory for all connections; auto is half of the machine's or cgroup's"),
       field<Config>("spin", &Config::spin, or_word("forever", duration_between(0s, 1h)),
                     "How long an idle worker polls before it sleeps"),
+      field<Config>("data_path", &Config::data_path, word_among({"verbs", "mlx5"}),
+                    "How workers reach a card; mlx5 uses a ConnectX's rings directly"),
       field<Config>("stop_timeout", &Config::stop_timeout, duration_between(0s, 24h),
                     "How long a stop may take to close connections in order"),
       field<Config>("admin_socket", &Config::admin_socket,

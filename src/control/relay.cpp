@@ -34,6 +34,7 @@ std::vector<std::string> keep_fixed_settings(config::Config& next, const config:
     if (std::exchange(next.*member, current.*member) != current.*member) changed.emplace_back(key);
   };
   keep("spin", &config::Config::spin);
+  keep("data_path", &config::Config::data_path);
   keep("workers", &config::Config::workers);
   keep("admin_socket", &config::Config::admin_socket);
   keep("http", &config::Config::http);
@@ -49,24 +50,19 @@ Relay::Relay(config::Config config, Environment environment)
       timers_(environment_.clock),
       journal_(environment_.log, timers_),
       devices_(watches_, [this](const auto& device, const auto& event) { on(device, event); }),
+      data_paths_(config_.data_path, timers_, environment_.log),
       workers_(config_, environment_.host.cpus, watches_, environment_.launch,
                [this](const datapath::Report& report) { on(report); }),
       memory_helper_("memory", watches_, environment_.launch),
       file_helper_("files", watches_, environment_.launch),
       names_(timers_, watches_, journal_, environment_.launch),
-      services_{timers_,
-                watches_,
-                environment_.log,
-                journal_,
-                environment_.cm,
-                devices_,
-                workers_,
-                memory_helper_,
-                quarantine_,
-                admission_,
-                sessions_,
-                listeners_,
-                environment_.first_own_number},
+      services_{timers_,          watches_,
+                environment_.log, journal_,
+                environment_.cm,  devices_,
+                data_paths_,      workers_,
+                memory_helper_,   quarantine_,
+                admission_,       sessions_,
+                listeners_,       environment_.first_own_number},
       routes_(names_, file_helper_, environment_.log),
       admission_(routes_, limits_of(config_, environment_.host)),
       quarantine_(timers_),
@@ -178,6 +174,7 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
       journal_.warning(event.event_type == IBV_EVENT_PORT_ERR ? "port down" : "port up",
                        {{"port", port()}});
       paths_.doubt_all();
+      if (event.event_type == IBV_EVENT_PORT_ACTIVE) data_paths_.on_port_up(device);
       break;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
@@ -193,6 +190,7 @@ void Relay::lose_device(const std::string& device) {
   sessions_.for_each([&](Session& session) { session.lose_device(device); });
   quarantine_.release_device(device);
   devices_.forget(device);
+  data_paths_.forget(device);
   paths_.doubt_all();
 }
 
@@ -213,7 +211,7 @@ void Relay::advance_start() {
     if (!objection.empty()) return fail(std::move(objection));
     has_started_ = true;
   }
-  if (!all_routes_up()) return;
+  if (!all_routes_up() || data_paths_.is_starting()) return;
 
   std::optional<std::vector<PortName>> every_port;
   for (const auto& [point, listener] : listeners_.all()) {
@@ -365,6 +363,9 @@ Status Relay::status(bool with_connections) const {
                 .workers = workers_.status(),
                 .obstacle = obstacle()};
   status.ready = status.obstacle.empty();
+  for (WorkerStatus& worker : status.workers) {
+    worker.data_path = queues::name_of(data_paths_.in_use(worker.device));
+  }
   std::map<const Route*, Totals> open_totals;
   std::map<const Route*, Holdings> held;
   sessions_.for_each([&](const Session& session) {

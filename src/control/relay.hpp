@@ -107,6 +107,7 @@ class Relay final : public os::Loop {
   Journal journal_;
   /// Mutable because it caches the ports' states.
   mutable Devices devices_;
+  DataPaths data_paths_;
   Workers workers_;
   os::Helper memory_helper_;
   os::Helper file_helper_;

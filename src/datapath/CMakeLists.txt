@@ -1,4 +1,4 @@
-ibrelay_part(datapath ibrelay_os ibrelay_protocols ibrelay_wire)
+ibrelay_part(datapath ibrelay_os ibrelay_protocols ibrelay_wire ibrelay_mlx5)
 ibrelay_optimise_at_link_time(ibrelay_datapath)
 
 # The data path and the adapters again, with IBRELAY_CHECK compiled in. These objects come first on

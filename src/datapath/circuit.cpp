@@ -10,14 +10,15 @@ std::size_t Circuit::order(Step step, Side side) const {
 void Circuit::cut() const {
   for (const Assignment& each : tasks_) each.task->cut();
   // The server's QP fails first, because a late write to the server is what could do harm.
-  for (const Side side : {Side::server, Side::client}) {
-    if (qps_[side]) qps_[side].fail();
+  for (const QueuePair* qp : all_qps()) {
+    if (*qp) qp->fail();
   }
 }
 
 void Circuit::dismantle() {
   tasks_.clear();
   qps_ = {};
+  parent_domains_.clear();
   credits_.clear();
 }
 
@@ -69,20 +70,24 @@ void Circuit::register_locally(Side side, std::span<std::byte> bytes, Ordering o
 
 const Cq* Circuit::reserve(Side worker_side, Side device_side, std::uint32_t entries) {
   Ledger& ledger = ends_[worker_side].handle->ledger();
-  return credits_.emplace_back(ledger.reserve(ends_[device_side].device, entries)).cq();
+  const End& end = ends_[device_side];
+  return credits_.emplace_back(ledger.reserve(end.device, end.path, entries)).cq();
 }
 
 QueuePair Circuit::create_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
                              Depths depths) {
-  const ibv_qp_cap capacity{.max_send_wr = depths.send,
-                            .max_recv_wr = depths.receive,
-                            .max_send_sge = 1,
-                            .max_recv_sge = 1};
-  QueuePair qp(domain(side), {.qp_context = &connection_,
-                              .send_cq = sends.handle.get(),
-                              .recv_cq = receives.handle.get(),
-                              .cap = capacity,
-                              .qp_type = type});
+  ibv_pd* pd = domain(side).get();
+  // A QP's worker polls both its CQs, unless its two queues have a worker each.
+  if (sends.thread_domain && sends.thread_domain == receives.thread_domain && type == IBV_QPT_RC) {
+    pd = parent_domains_.emplace_back(sends.thread_domain->parent_of(domain(side))).get();
+  }
+  QueuePair qp = ends_[side].device->create_qp(ends_[side].path,
+                                               {.qp_context = &connection_,
+                                                .send_cq = sends.handle.get(),
+                                                .recv_cq = receives.handle.get(),
+                                                .qp_type = type,
+                                                .pd = pd},
+                                               depths);
   qp.modify(ends_[side].init.attributes, ends_[side].init.mask);
   return qp;
 }
@@ -90,7 +95,7 @@ QueuePair Circuit::create_qp(Side side, ibv_qp_type type, const Cq& sends, const
 Leg Circuit::make_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
                      Depths depths) {
   qps_[side] = create_qp(side, type, sends, receives, depths);
-  return {qps_[side].get(), lkeys_[side]};
+  return leg_of(side, qps_[side]);
 }
 
 }  // namespace ibrelay::datapath

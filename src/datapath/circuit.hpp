@@ -17,6 +17,7 @@ struct End {
   WorkerHandle* handle = nullptr;
   /// Takes a new QP to INIT, where it can be given receives.
   QpTransition init;
+  DataPath path = DataPath::verbs;
 };
 
 /// All that the data path holds for one connection: memory, two QPs and the tasks that use them.
@@ -37,7 +38,7 @@ class Circuit {
   /// Sends a step to every task. Returns the number of tasks.
   std::size_t order(Step step, Side side = Side::client) const;
   /// Stops both legs now, whatever is in flight.
-  virtual void cut() const;
+  void cut() const;
   /// Destroys the tasks and QPs, and returns their completions.
   virtual void dismantle();
   /// In place of dismantle(), for a circuit whose QPs must outlive its tasks and memory.
@@ -66,6 +67,9 @@ class Circuit {
   [[nodiscard]] virtual const Drops* drops(Side /*from*/) const { return nullptr; }
   [[nodiscard]] virtual std::uint32_t window(Side from) const = 0;
   [[nodiscard]] const QueuePair& qp(Side side) const { return qps_[side]; }
+  [[nodiscard]] virtual std::vector<const QueuePair*> all_qps() const {
+    return {&qps_.server, &qps_.client};
+  }
   [[nodiscard]] const End& end(Side side) const { return ends_[side]; }
 
  protected:
@@ -84,18 +88,19 @@ class Circuit {
   /// Registers the buffers that one leg's QP sends from and receives into, with no remote access.
   void register_locally(Side side, std::span<std::byte> bytes,
                         Ordering ordering = Ordering::relaxed);
-  [[nodiscard]] std::uint32_t lkey(Side side) const { return lkeys_[side]; }
 
   /// Reserves completions on one leg's device, in a CQ of the worker of `worker_side`.
   const Cq* reserve(Side worker_side, Side device_side, std::uint32_t entries);
   /// Makes a QP on one leg's device, in INIT. make_qp() also keeps it, as that leg's.
   QueuePair create_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
                       Depths depths);
+  [[nodiscard]] Leg leg_of(Side side, const QueuePair& qp) const {
+    return {qp.get(), lkeys_[side], ends_[side].path};
+  }
   Leg make_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives, Depths depths);
 
-  template <typename Kind, typename... Arguments>
-  Kind* add_task(Side worker_side, Arguments&&... arguments) {
-    auto task = std::make_unique<Kind>(connection_, std::forward<Arguments>(arguments)...);
+  template <typename Kind>
+  Kind* add_task(Side worker_side, std::unique_ptr<Kind> task) {
     Kind* const added = task.get();
     tasks_.push_back({std::move(task), &ends_[worker_side].handle->worker()});
     return added;
@@ -115,6 +120,7 @@ class Circuit {
   std::list<MemoryRegion> regions_;
   PerSide<std::uint32_t> lkeys_{};
   std::list<CqCredit> credits_;
+  std::vector<ThreadDomain::Parent> parent_domains_;
   PerSide<QueuePair> qps_;
   std::vector<Assignment> tasks_;
 };

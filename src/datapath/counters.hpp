@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -29,6 +30,8 @@ struct Traffic {
   Counter confirmed;
   /// Receives ever posted. Those not yet used are the sender's credits.
   Counter granted;
+  /// Fewer credits than this are a new low, or none at all.
+  std::uint64_t notable_below = UINT64_MAX;
   Counter fewest_credits;
   /// How often the sender was left with no credit.
   Counter window_full;
@@ -41,11 +44,10 @@ struct Traffic {
     received.set(total);
     bytes.add(their_bytes);
     const std::uint64_t left = granted.get() - total;
-    if (left < fewest_credits.get()) [[unlikely]] {
+    if (left < notable_below) [[unlikely]] {
       fewest_credits.set(left);
-    }
-    if (left == 0) [[unlikely]] {
-      window_full.add(1);
+      notable_below = std::max<std::uint64_t>(left, 1);
+      if (left == 0) window_full.add(1);
     }
   }
 };
@@ -60,7 +62,7 @@ struct StagingCounters {
 
 struct WorkerCounters {
   Counter completions;
-  /// Calls of ibv_post_send: each rings a doorbell.
+  /// Chains of sends, each of which rings a doorbell.
   Counter send_posts;
   Counter receive_posts;
   Counter sleeps;

@@ -3,8 +3,10 @@
 #include <optional>
 #include <string>
 
+#include "datapath/footprint.hpp"
 #include "ibrelay/verbs.hpp"
 #include "os/sysfs.hpp"
+#include "queues/queues.hpp"
 
 namespace ibrelay::datapath {
 
@@ -23,6 +25,11 @@ struct Device {
   /// Broadcom's provider locks both of a QP's CQs, in an order that differs between polling and
   /// destroying. A QP there must have one CQ, or two threads can deadlock.
   [[nodiscard]] bool locks_both_cqs() const { return limits.vendor_id == 0x14e4; }
+  [[nodiscard]] bool is_connectx() const { return limits.vendor_id == 0x02c9; }
+
+  /// Makes a QP as the tasks need it. `attributes` give its context, CQs, type and domain.
+  [[nodiscard]] QueuePair create_qp(queues::DataPath path, ibv_qp_init_attr_ex attributes,
+                                    Depths depths) const;
 
   std::string name;
   Context context;

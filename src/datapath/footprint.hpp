@@ -15,6 +15,8 @@ struct Footprint {
 struct Depths {
   std::uint32_t send = 0;
   std::uint32_t receive = 0;
+  /// The longest payload that is copied into an entry of the send queue.
+  std::uint32_t inline_size = 0;
 };
 
 }  // namespace ibrelay::datapath

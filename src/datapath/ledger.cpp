@@ -8,24 +8,24 @@
 
 namespace ibrelay::datapath {
 
-CqCredit Ledger::reserve(const std::shared_ptr<Device>& device, std::uint32_t entries) {
+CqCredit Ledger::reserve(const std::shared_ptr<Device>& device, DataPath path,
+                         std::uint32_t entries) {
   const auto roomy = std::ranges::find_if(accounts_, [&](const Account& account) {
-    return account.cq.device == device && !account.closing &&
-           account.cq.capacity - account.reserved >= entries;
+    return account.is_open_for(device, path) && account.cq.capacity - account.reserved >= entries;
   });
-  Account& account = roomy != accounts_.end() ? *roomy : open_account(device, entries);
+  Account& account = roomy != accounts_.end() ? *roomy : open_account(device, path, entries);
   account.reserved += entries;
   IBRELAY_ASSERT(entries != 0 && account.reserved <= account.cq.capacity);
   return {&account.cq, {&worker_, entries}};
 }
 
-Ledger::Account& Ledger::open_account(const std::shared_ptr<Device>& device,
+Ledger::Account& Ledger::open_account(const std::shared_ptr<Device>& device, DataPath path,
                                       std::uint32_t entries) {
   // Devices keep one entry spare and round up to a power of two, so ask for one less.
   constexpr std::uint32_t smallest = 255;
   std::uint32_t size = std::max(smallest, std::bit_ceil(entries + 1) - 1);
   for (const Account& account : accounts_) {
-    if (account.cq.device == device && !account.closing) {
+    if (account.is_open_for(device, path)) {
       size = std::max(size, 2 * account.cq.capacity + 1);
     }
   }
@@ -35,7 +35,11 @@ Ledger::Account& Ledger::open_account(const std::shared_ptr<Device>& device,
   }
 
   std::list<Account> opened;
-  Account& account = opened.emplace_back(device, size);
+  Account& account = opened.emplace_back(device, path, size, cpu_);
+  const auto sibling =
+      std::ranges::find(accounts_, device, [](const Account& each) { return each.cq.device; });
+  account.cq.thread_domain =
+      sibling != accounts_.end() ? sibling->cq.thread_domain : ThreadDomain::make(device);
   worker_.wake_on(account.cq);
   worker_.send(AddCq{&account.cq});
   accounts_.splice(accounts_.end(), opened);

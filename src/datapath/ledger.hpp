@@ -9,7 +9,9 @@ namespace ibrelay::datapath {
 
 class Ledger;
 
-/// Entries reserved in one CQ. Destroy the reservation after the QPs that use them.
+/// Entries reserved in one CQ. Destroy the reservation right after the QPs that use them. The
+/// worker then polls past what they left, before it can start a task whose QP has one of their
+/// numbers.
 class CqCredit {
  public:
   CqCredit() = default;
@@ -33,10 +35,10 @@ class CqCredit {
 /// could ever leave waiting is promised room first, so no CQ can overrun.
 class Ledger {
  public:
-  explicit Ledger(Worker& worker) : worker_(worker) {}
+  Ledger(Worker& worker, unsigned cpu) : worker_(worker), cpu_(cpu) {}
 
   /// Reserves entries in one of the worker's CQs on this device, adding a CQ if none has room.
-  CqCredit reserve(const std::shared_ptr<Device>& device, std::uint32_t entries);
+  CqCredit reserve(const std::shared_ptr<Device>& device, DataPath path, std::uint32_t entries);
 
   /// Frees entries, once the worker has polled the last completions of the QPs that held them.
   void settle(const SweepCq& swept);
@@ -48,18 +50,24 @@ class Ledger {
 
  private:
   struct Account {
-    Account(std::shared_ptr<Device> device, std::uint32_t entries)
-        : cq(std::move(device), entries) {}
+    Account(std::shared_ptr<Device> device, DataPath path, std::uint32_t entries, unsigned cpu)
+        : cq(std::move(device), path, entries, cpu) {}
+
+    [[nodiscard]] bool is_open_for(const std::shared_ptr<Device>& device, DataPath path) const {
+      return cq.device == device && cq.path == path && !closing;
+    }
 
     Cq cq;
     std::uint32_t reserved = 0;
     bool closing = false;
   };
 
-  Account& open_account(const std::shared_ptr<Device>& device, std::uint32_t entries);
+  Account& open_account(const std::shared_ptr<Device>& device, DataPath path,
+                        std::uint32_t entries);
   std::list<Account>::iterator account_of(const Cq* cq);
 
   Worker& worker_;
+  unsigned cpu_;
   std::list<Account> accounts_;
 };
 

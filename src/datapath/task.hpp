@@ -6,24 +6,25 @@
 #include <span>
 #include <utility>
 
+#include "datapath/counters.hpp"
 #include "datapath/mail.hpp"
-#include "datapath/requests.hpp"
+#include "datapath/slots.hpp"
 #include "datapath/work_id.hpp"
 #include "os/mailbox.hpp"
+#include "queues/queues.hpp"
 
 namespace ibrelay::datapath {
+
+using queues::batch_size;
+using queues::DataPath;
+using queues::Leg;
 
 /// The work requests, counters and mailbox that a worker's tasks share.
 struct WorkerContext {
   /// The tasks to flush at the end of this batch.
   std::size_t unflushed_count = 0;
   std::array<Task*, batch_size> unflushed{};
-  /// Sends that the lanes of one batch fill in complete() and keep until flush().
-  SendRequests batch_sends;
-  std::size_t batch_sends_used = 0;
-  /// Work requests that any task may fill, and must post before it returns.
-  SendRequests sends;
-  ReceiveRequests receives;
+  queues::Scratch scratch;
 
   WorkerCounters counters;
   os::Mailbox<Response> responses;
@@ -54,6 +55,8 @@ class alignas(os::cache_line) Task {
   /// Posts all that is ready. The worker calls it after each step, and after flush_later().
   virtual void flush() = 0;
   virtual void take(Step step, Side side) = 0;
+  /// Attaches each of its work queues, before its first step; detaches them, after its last.
+  virtual void set_attached(bool is_attached) = 0;
   /// Stops a task whose late posts could do harm from posting any more. Any thread may call it.
   virtual void cut() noexcept {}
 
@@ -72,14 +75,17 @@ class alignas(os::cache_line) Task {
   /// Reports a leg's first fault, and its first that says more than "flushed".
   void report_fault(Fault fault);
 
+  static void set_each_attached(bool is_attached, auto&... queues) {
+    ((is_attached ? queues.attach() : queues.detach()), ...);
+  }
+
   /// Posts `count` receives in as few chains as possible, for the slots that `next_slot` yields.
   /// Returns false after reporting a failure.
-  template <typename NextSlot>
-  bool post_receives(Side side, Leg leg, Slots slots, WorkKind kind, std::size_t count,
-                     NextSlot next_slot) {
+  bool post_receives(Side side, auto& queue, Slots slots, WorkKind kind, std::size_t count,
+                     auto next_slot) {
     for (std::size_t length = 0; count != 0; count -= length) {
       length = std::min(count, batch_size);
-      if (const int code = post_receive_chain(leg, slots, kind, length, next_slot)) [[unlikely]] {
+      if (const int code = post_receive_chain(queue, slots, kind, length, next_slot)) [[unlikely]] {
         report_fault({side, Fault::Kind::post, code});
         return false;
       }
@@ -88,21 +94,14 @@ class alignas(os::cache_line) Task {
   }
 
   /// Posts one chain, of from 1 to batch_size receives. Returns an errno value.
-  template <typename NextSlot>
-  int post_receive_chain(const Leg& leg, const Slots& slots, WorkKind kind, std::size_t length,
-                         NextSlot&& next_slot) {
-    IBRELAY_CHECK(length != 0 && length <= batch_size);
+  [[gnu::always_inline]] int post_receive_chain(auto& queue, const Slots& slots, WorkKind kind,
+                                                std::size_t length, auto&& next_slot) {
     context_->counters.receive_posts.add(1);
-    ReceiveRequests::Entry* const first = &context_->receives[0];
-    ReceiveRequests::Entry* last = first;
-    for (;; ++last) {
+    const std::uint64_t first_id = id_.with(kind, 0);
+    return queue.post(context_->scratch, length, slots.size, [&next_slot, slots, first_id] {
       const std::uint32_t slot = next_slot();
-      last->buffer = {slots.address(slot), slots.size, leg.lkey};
-      last->request.wr_id = id_.with(kind, 0) | slot;
-      if (--length == 0) break;
-    }
-    ibv_recv_wr* refused;
-    return ReceiveRequests::post(leg.qp, first, last, refused);
+      return queues::ReceiveRequest{first_id | slot, slots.address(slot)};
+    });
   }
 
  private:

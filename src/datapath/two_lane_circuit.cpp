@@ -24,7 +24,7 @@ void TwoLaneCircuit::allocate() {
 
 TwoLaneCircuit::Wiring TwoLaneCircuit::wire(ibv_qp_type type) {
   // A flush completes even unsignalled sends, so every request needs room.
-  const Depths depths = depths_for(shape_.window);
+  const Depths depths = depths_for(shape_.window, shape_.inline_size);
   Wiring wiring{.slots = slots_};
   const bool one_cq_for_each_qp =
       end(Side::client).device->locks_both_cqs() || end(Side::server).device->locks_both_cqs();

@@ -10,13 +10,16 @@ class TwoLaneCircuit : public Circuit {
   struct Shape {
     std::uint32_t window;
     std::uint32_t slot_size;
+    std::uint32_t inline_size = 0;
   };
 
   TwoLaneCircuit(std::uint64_t connection, PerSide<End> ends, Shape shape)
       : Circuit(connection, std::move(ends)), shape_(shape) {}
 
   /// Every slot may be in flight, behind one probe.
-  static Depths depths_for(std::uint32_t window) { return {window + 1, window}; }
+  static Depths depths_for(std::uint32_t window, std::uint32_t inline_size = 0) {
+    return {window + 1, window, inline_size};
+  }
   static Footprint footprint(Shape shape);
 
   void allocate() override;
@@ -30,6 +33,7 @@ class TwoLaneCircuit : public Circuit {
     PerSide<Slots> slots;
   };
 
+  [[nodiscard]] const Shape& shape() const { return shape_; }
   Wiring wire(ibv_qp_type type);
 
  private:

@@ -9,8 +9,10 @@ namespace {
 
 /// A CQ that comes up empty this many times running is "quiet", and is polled less often.
 constexpr std::uint32_t empty_polls_until_quiet = 256;
-/// While there is other work, one quiet CQ is polled in this many turns.
+/// While there is other work, quiet CQs are polled once in this many turns.
 constexpr std::uint32_t busy_turns_per_quiet_poll = 8;
+/// How many quiet CQs are polled then, if that is cheap or there is nothing else to do.
+constexpr std::size_t quiet_round = 16;
 
 /// An armed CQ notifies once, so reading until its channel is empty would waste a system call.
 bool take_notification(const Cq& cq) {
@@ -18,6 +20,13 @@ bool take_notification(const Cq& cq) {
   void* unused = nullptr;
   if (ibv_get_cq_event(cq.channel.get(), &notified, &unused) != 0) return false;
   ibv_ack_cq_events(notified, 1);
+  if (cq.ring) cq.ring->count_event();
+  return true;
+}
+
+bool request_notification(const Cq& cq) {
+  if (!cq.ring) return ibv_req_notify_cq(cq.handle.get(), 0) == 0;
+  cq.ring->arm();
   return true;
 }
 
@@ -36,7 +45,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
     asleep_ = false;
     worked |= poll_quiet(cqs_.size());
   } else if (active_ != cqs_.size() && (!worked || ++turns_ % busy_turns_per_quiet_poll == 0)) {
-    worked |= poll_quiet(1);
+    worked |= poll_quiet(worked && verbs_cqs_ != 0 ? 1 : quiet_round);
   }
   if (!worked) return spin_or_sleep(clock);
   idle_since_ = os::never;
@@ -47,7 +56,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
   bool worked = false;
   for (std::size_t index = 0; index < active_; ++index) {
     Polled& polled = cqs_[index];
-    if (poll(polled.handle) != 0) [[likely]] {
+    if (poll(polled) != 0) [[likely]] {
       polled.empty_polls = 0;
       worked = true;
     } else if (++polled.empty_polls == empty_polls_until_quiet) [[unlikely]] {
@@ -60,12 +69,12 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 
 bool Worker::poll_quiet(std::size_t count) {
   // A full round starts at the first CQ, so that promotions cannot make it miss one.
-  if (count > 1) next_quiet_ = active_;
+  if (count >= cqs_.size()) next_quiet_ = active_;
   bool worked = false;
   for (count = std::min(count, cqs_.size() - active_); count != 0; --count, ++next_quiet_) {
     if (next_quiet_ < active_ || next_quiet_ >= cqs_.size()) next_quiet_ = active_;
     Polled& polled = cqs_[next_quiet_];
-    if (poll(polled.handle) == 0) continue;
+    if (poll(polled) == 0) continue;
     polled.empty_polls = 0;
     std::swap(polled, cqs_[active_++]);
     worked = true;
@@ -74,8 +83,10 @@ bool Worker::poll_quiet(std::size_t count) {
 }
 
 /// A CQ that cannot be polled also raises a device event, on which control ends its users.
-[[gnu::always_inline]] inline std::size_t Worker::poll(ibv_cq* cq) {
-  const int result = ibv_poll_cq(cq, batch_size, completions_.data());
+[[gnu::always_inline]] inline std::size_t Worker::poll(const Polled& polled) {
+  const int result = polled.ring != nullptr
+                         ? static_cast<int>(polled.ring->poll(completions_))
+                         : ibv_poll_cq(polled.handle, batch_size, completions_.data());
   if (result <= 0) return 0;
   const auto count = static_cast<std::size_t>(result);
   dispatch({completions_.data(), count});
@@ -104,13 +115,13 @@ bool Worker::poll_quiet(std::size_t count) {
     task->unflushed_ = false;
     task->flush();
   }
-  context_.batch_sends_used = 0;
+  context_.scratch.reclaim();
 }
 
 /// Polls every completion that the CQ holds, so that none outlives its task.
 void Worker::sweep(const Cq& cq) {
   for (std::size_t seen = 0; seen < cq.capacity;) {
-    const std::size_t count = poll(cq.handle.get());
+    const std::size_t count = poll(Polled(cq));
     if (count == 0) break;
     seen += count;
   }
@@ -148,7 +159,7 @@ bool Worker::arm() {
   }
   bool all_armed = true;
   for (Polled& polled : cqs_) {
-    polled.armed = polled.armed || ibv_req_notify_cq(polled.handle, 0) == 0;
+    polled.armed = polled.armed || request_notification(*polled.cq);
     all_armed &= polled.armed;
   }
   return all_armed;
@@ -183,7 +194,8 @@ void Worker::execute(const Order& order) {
 }
 
 void Worker::execute(const AddCq& command) {
-  cqs_.push_back({command.cq->handle.get(), command.cq});
+  cqs_.emplace_back(*command.cq);
+  verbs_cqs_ += command.cq->path == DataPath::verbs;
 }
 
 void Worker::execute(const SweepCq& command) {
@@ -196,6 +208,7 @@ void Worker::execute(const DropCq& command) {
   IBRELAY_ASSERT(position != cqs_.end());
   if (static_cast<std::size_t>(position - cqs_.begin()) < active_) --active_;
   cqs_.erase(position);
+  verbs_cqs_ -= command.cq->path == DataPath::verbs;
   sleep_set_.remove(command.cq->channel->fd);
   context_.responses.send(command);
 }
@@ -211,10 +224,12 @@ void Worker::add_task(Task& task) {
   free_indexes_.pop_back();
   entry.task = &task;
   task.attach(context_, entry.id);
+  task.set_attached(true);
 }
 
-void Worker::remove_task(const Task& task) {
+void Worker::remove_task(Task& task) {
   IBRELAY_ASSERT(tasks_[task.id_.index()].task == &task && !task.unflushed_);
+  task.set_attached(false);
   tasks_[task.id_.index()] = {task.id_.next_generation()};
   free_indexes_.push_back(task.id_.index());
 }

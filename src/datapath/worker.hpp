@@ -30,7 +30,11 @@ class Worker final : public os::Loop {
  private:
   /// A CQ's polling state. Every turn writes it, so it has a cache line to itself.
   struct alignas(os::cache_line) Polled {
+    explicit Polled(const Cq& its_cq)
+        : handle(its_cq.handle.get()), ring(its_cq.ring.get()), cq(&its_cq) {}
+
     ibv_cq* handle;
+    mlx5::CompletionRing* ring;
     const Cq* cq;
     std::uint32_t empty_polls = 0;
     bool armed = false;
@@ -42,7 +46,7 @@ class Worker final : public os::Loop {
 
   bool poll_active();
   bool poll_quiet(std::size_t count);
-  std::size_t poll(ibv_cq* cq);
+  std::size_t poll(const Polled& polled);
   void dispatch(std::span<const ibv_wc> completions);
   void flush_tasks();
   void sweep(const Cq& cq);
@@ -57,12 +61,14 @@ class Worker final : public os::Loop {
   void execute(const DropCq& command);
   void execute(const StopSpinning& command);
   void add_task(Task& task);
-  void remove_task(const Task& task);
+  void remove_task(Task& task);
 
   /// The first `active_` are polled on every turn, the rest in rotation.
   std::vector<Polled> cqs_;
   std::size_t active_ = 0;
   std::size_t next_quiet_ = 0;
+  /// An empty poll of these costs a call and a lock, and of the others one load.
+  std::size_t verbs_cqs_ = 0;
   std::uint32_t turns_ = 0;
 
   std::vector<TaskEntry> tasks_;

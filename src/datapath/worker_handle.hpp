@@ -9,7 +9,8 @@ namespace ibrelay::datapath {
 /// A worker as the control thread sees it.
 class WorkerHandle {
  public:
-  explicit WorkerHandle(std::optional<os::Duration> spin) : worker_(spin), ledger_(worker_) {}
+  WorkerHandle(std::optional<os::Duration> spin, unsigned cpu)
+      : worker_(spin), ledger_(worker_, cpu) {}
 
   /// The next report about a connection. Answers about CQs are settled on the way.
   std::optional<Report> next_report() {

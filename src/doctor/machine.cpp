@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "ibrelay/error.hpp"
-#include "ibrelay/verbs.hpp"
+#include "datapath/device.hpp"
+#include "mlx5/self_test.hpp"
 
 namespace ibrelay::doctor {
 namespace {
@@ -31,9 +31,11 @@ void probe_addresses(Machine& machine) {
   freeifaddrs(list);
 }
 
-void probe_mtus(const std::string& device, Machine& machine) {
+void probe_device(const std::string& device, Machine& machine) {
   try {
-    const Context context(device);
+    const datapath::Device opened(device);
+    if (opened.is_connectx()) machine.self_tests[device] = mlx5::run_self_test(device);
+    const Context& context = opened.context;
     for (unsigned port = 1; port <= context.query_device().phys_port_cnt; ++port) {
       const ibv_mtu code = context.query_port(static_cast<std::uint8_t>(port)).active_mtu;
       machine.mtus[fmt::format("{}:{}", device, port)] = 128U << code;
@@ -49,7 +51,7 @@ void probe_mtus(const std::string& device, Machine& machine) {
 Machine Machine::probe() {
   Machine machine{.host = os::Host::probe(), .verbs_devices = device_names()};
   probe_addresses(machine);
-  for (const std::string& device : machine.verbs_devices) probe_mtus(device, machine);
+  for (const std::string& device : machine.verbs_devices) probe_device(device, machine);
   const auto nodes = machine.root / "dev/infiniband";
   for (const std::string& node : names_in(nodes)) {
     if (access((nodes / node).c_str(), R_OK | W_OK) != 0) machine.forbidden_nodes.push_back(node);

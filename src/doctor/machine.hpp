@@ -21,6 +21,8 @@ struct Machine {
   std::vector<std::string> verbs_devices;
   /// The active RDMA MTU in bytes, by "device:port".
   std::map<std::string, unsigned> mtus;
+  /// For each ConnectX, why it failed the self-test of the direct data path; empty if it passed.
+  std::map<std::string, std::string> self_tests;
   /// The files in dev/infiniband that this user cannot read and write.
   std::vector<std::string> forbidden_nodes;
 

@@ -89,8 +89,10 @@ bool CompletionChannel::clear() const noexcept {
   return notified;
 }
 
-CompletionQueue::CompletionQueue(ibv_context* context, int entries, ibv_comp_channel* channel)
-    : Handle(ibv_create_cq(context, entries, nullptr, channel, 0), "ibv_create_cq") {}
+CompletionQueue::CompletionQueue(ibv_context* context, int entries, ibv_comp_channel* channel,
+                                 int completion_vector)
+    : Handle(ibv_create_cq(context, entries, nullptr, channel, completion_vector),
+             "ibv_create_cq") {}
 
 QueuePair::QueuePair(const ProtectionDomain& domain, ibv_qp_init_attr attributes)
     : Handle(ibv_create_qp(domain.get(), &attributes), "ibv_create_qp") {}

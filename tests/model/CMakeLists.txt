@@ -2,7 +2,9 @@
 file(GLOB sources CONFIGURE_DEPENDS fabric/*.cpp)
 add_library(model_fabric OBJECT ${sources})
 target_include_directories(model_fabric PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(model_fabric PUBLIC PkgConfig::IBRELAY_RDMA_CORE)
+target_link_libraries(model_fabric PUBLIC pretend_card PkgConfig::IBRELAY_RDMA_CORE)
+# The relay finds these with dlsym.
+target_link_options(model_fabric INTERFACE LINKER:--export-dynamic-symbol=mlx5dv_*)
 
 add_custom_target(model_all)
 
@@ -47,7 +49,7 @@ model_test(library model_library_tests)
 file(GLOB sources CONFIGURE_DEPENDS peers/*.cpp world/*.cpp)
 add_library(model_world STATIC ${sources})
 target_include_directories(model_world PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(model_world PUBLIC ibrelay_control)
+target_link_libraries(model_world PUBLIC ibrelay_control pretend_card)
 
 file(GLOB sources CONFIGURE_DEPENDS simulation/*.cpp)
 model_program(model_simulate ${sources})
@@ -82,3 +84,14 @@ set_tests_properties(model.tunnel_soak PROPERTIES LABELS soak TIMEOUT 14400
 model_suite(model_thread_tests threads/threads_test.cpp)
 target_link_libraries(model_thread_tests PRIVATE model_world ibrelay_checked)
 model_test(threads model_thread_tests)
+
+# All of it again, with the relay writing the pretend card's rings.
+model_test(direct.scenarios model_scenario_tests)
+model_test(direct.simulation model_simulate --seeds 2000)
+model_test(direct.tunnel model_tunnel_tests)
+model_test(direct.threads model_thread_tests)
+add_test(NAME model.direct.soak CONFIGURATIONS Long COMMAND model_simulate --seeds 50000)
+set_tests_properties(model.direct.soak PROPERTIES LABELS soak TIMEOUT 14400)
+set_tests_properties(
+  model.direct.scenarios model.direct.simulation model.direct.tunnel model.direct.threads
+  model.direct.soak PROPERTIES ENVIRONMENT "IBRELAY_MODEL_CARD=mlx5;IBRELAY_MODEL_DATA_PATH=mlx5")

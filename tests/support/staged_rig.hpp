@@ -34,20 +34,20 @@ class StagedRig {
       : staging_(shape.staging_size),
         legs_{{*this, shape, Side::client, shape.request_slots, shape.request_size},
               {*this, shape, Side::server, shape.reply_slots, shape.reply_size}},
-        connection_(1, {},
-                    {{{&legs_.client.qp}, {&legs_.server.qp}},
-                     {legs_.client.slots, legs_.server.slots},
-                     staging_.bytes().first(shape.staging_size),
-                     staging_rkey,
-                     /*can_invalidate=*/true},
-                    shape, adapter) {
-    connection_.attach(context_, WorkId());
+        connection_(StagedConnection::make(1, {},
+                                           {{{&legs_.client.qp}, {&legs_.server.qp}},
+                                            {legs_.client.slots, legs_.server.slots},
+                                            staging_.bytes().first(shape.staging_size),
+                                            staging_rkey,
+                                            /*can_invalidate=*/true},
+                                           shape, adapter)) {
+    connection_->attach(context_, WorkId());
     order(Step::start);
     order(Step::open);
   }
 
   void order(Step step) {
-    connection_.take(step, Side::client);
+    connection_->take(step, Side::client);
     flush();
   }
 
@@ -91,7 +91,7 @@ class StagedRig {
   [[nodiscard]] std::size_t receives(Side from) const { return legs_[from].receives.size(); }
   [[nodiscard]] std::span<std::byte> staging() const { return staging_.bytes(); }
   [[nodiscard]] std::uint64_t staging_in_use() const {
-    return connection_.staging().bytes_in_use.get();
+    return connection_->staging().bytes_in_use.get();
   }
 
   std::vector<Fault> faults;
@@ -157,12 +157,12 @@ class StagedRig {
   }
 
   void complete(const ibv_wc& completion) {
-    connection_.complete({&completion, 1});
+    connection_->complete({&completion, 1});
     flush();
   }
 
   void flush() {
-    connection_.flush();
+    connection_->flush();
     while (const std::optional<Response> response = context_.responses.receive()) {
       const Event& event = std::get<Report>(*response).event;
       if (const auto* fault = std::get_if<Fault>(&event)) faults.push_back(*fault);
@@ -173,7 +173,7 @@ class StagedRig {
   WorkerContext context_;
   os::Pages staging_;
   PerSide<FakeLeg> legs_;
-  StagedConnection connection_;
+  std::unique_ptr<StagedConnection> connection_;
 };
 
 }  // namespace ibrelay::datapath::testing

@@ -18,3 +18,9 @@ endforeach()
 
 # os/pages_test.cpp imitates a machine with 64 KiB pages.
 target_link_options(os_tests PRIVATE LINKER:--wrap=getpagesize,--wrap=mmap,--wrap=munmap)
+
+target_link_libraries(mlx5_tests PRIVATE pretend_kernel)
+# The direct path must also compile where libmlx5's header is missing.
+add_library(without_mlx5 OBJECT ${PROJECT_SOURCE_DIR}/src/mlx5/provider.cpp)
+target_compile_definitions(without_mlx5 PRIVATE IBRELAY_WITHOUT_MLX5)
+target_link_libraries(without_mlx5 PRIVATE ibrelay_mlx5)

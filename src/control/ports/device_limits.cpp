@@ -14,7 +14,8 @@ bool takes_qp(const datapath::Device& device, ibv_qp_type type, datapath::Depths
     const ibv_qp_cap capacity{.max_send_wr = depths.send,
                               .max_recv_wr = depths.receive,
                               .max_send_sge = 1,
-                              .max_recv_sge = 1};
+                              .max_recv_sge = 1,
+                              .max_inline_data = depths.inline_size};
     const QueuePair qp(
         domain, {.send_cq = cq.get(), .recv_cq = cq.get(), .cap = capacity, .qp_type = type});
     return true;
@@ -31,10 +32,16 @@ std::string iwarp_refusal(const std::string& device) {
          "offer as another mode";
 }
 
+bool refuses_inline(const datapath::Device& device, ibv_qp_type type, std::uint32_t size) {
+  return size != 0 && !takes_qp(device, type, {1, 1, size}) && takes_qp(device, type, {1, 1});
+}
+
 std::optional<std::uint32_t> depth_limit_below(const datapath::Device& device, ibv_qp_type type,
                                                datapath::Depths depths) {
   const auto takes = [&](std::uint32_t most) {
-    return takes_qp(device, type, {std::min(depths.send, most), std::min(depths.receive, most)});
+    return takes_qp(
+        device, type,
+        {std::min(depths.send, most), std::min(depths.receive, most), depths.inline_size});
   };
   const std::uint32_t wanted = std::max(depths.send, depths.receive);
   // A device that takes no QP at all has another fault, which may pass.

@@ -72,7 +72,7 @@ std::vector<unsigned> Workers::cpus_for(const PortName& port) const {
 void Workers::start(const PortName& port) {
   if (std::ranges::find(members_, port, &Member::port) != members_.end()) return;
   for (const unsigned cpu : cpus_for(port)) {
-    Member member{port, cpu, std::make_shared<datapath::WorkerHandle>(spin_)};
+    Member member{port, cpu, std::make_shared<datapath::WorkerHandle>(spin_, cpu)};
     os::Mailbox<datapath::Response>& responses = member.handle->worker().responses();
     watches_.add(responses.fd(), [this, &responses] {
       responses.clear_wakeup();
@@ -83,14 +83,22 @@ void Workers::start(const PortName& port) {
   }
 }
 
-Workers::Lease Workers::lease(const PortName& port, os::TimePoint now) {
-  start(port);
+std::uint64_t Workers::legs_on(std::initializer_list<PortName> ports) const {
+  std::uint64_t legs = 0;
+  for (const Member& member : members_) {
+    if (std::ranges::count(ports, member.port) != 0) legs += leases_of(member.handle);
+  }
+  return legs;
+}
+
+Workers::Lease Workers::lease(std::initializer_list<PortName> ports, os::TimePoint now) {
+  for (const PortName& port : ports) start(port);
   sample(now);
   std::vector<const Member*> choices;
   std::uint64_t leases = 0;
   std::uint64_t completions = 0;
   for (const Member& member : members_) {
-    if (member.port != port) continue;
+    if (std::ranges::count(ports, member.port) == 0) continue;
     choices.push_back(&member);
     leases += leases_of(member.handle);
     completions += member.recent_completions;

@@ -24,7 +24,10 @@ class Workers {
 
   /// Starts this port's workers, unless they are running.
   void start(const PortName& port);
-  Lease lease(const PortName& port, os::TimePoint now);
+  /// The least busy worker of these ports.
+  Lease lease(std::initializer_list<PortName> ports, os::TimePoint now);
+  /// How many legs the workers of these ports have.
+  [[nodiscard]] std::uint64_t legs_on(std::initializer_list<PortName> ports) const;
 
   /// Passes the workers' waiting reports to the handler.
   void collect();

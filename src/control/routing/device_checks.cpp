@@ -10,8 +10,12 @@ namespace ibrelay::control {
 std::string DeviceChecks::objection(const datapath::Device& device, const config::Route& route) {
   if (device.is_iwarp()) return iwarp_refusal(device.name);
   const auto [type, depths] = kind_of(route).largest_qp(route);
-  const auto [entry, is_new] =
-      depth_limits_.try_emplace(Question(device.name, type, depths.send, depths.receive));
+  if (refuses_inline(device, type, depths.inline_size)) {
+    return fmt::format("{} cannot send {} bytes inline; lower max_inline_size", device.name,
+                       depths.inline_size);
+  }
+  const auto [entry, is_new] = depth_limits_.try_emplace(
+      Question(device.name, type, depths.send, depths.receive, depths.inline_size));
   std::optional<std::uint32_t>& limit = entry->second;
   if (is_new) limit = depth_limit_below(device, type, depths);
   if (!limit) return {};

@@ -16,7 +16,8 @@ class DeviceChecks {
   std::string objection(const datapath::Device& device, const config::Route& route);
 
  private:
-  using Question = std::tuple<std::string, ibv_qp_type, std::uint32_t, std::uint32_t>;
+  using Question =
+      std::tuple<std::string, ibv_qp_type, std::uint32_t, std::uint32_t, std::uint32_t>;
 
   std::map<Question, std::optional<std::uint32_t>> depth_limits_;
 };

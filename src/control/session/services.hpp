@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cm/link.hpp"
+#include "control/ports/data_paths.hpp"
 #include "control/ports/workers.hpp"
 #include "control/status/journal.hpp"
 #include "os/helper.hpp"
@@ -22,6 +23,7 @@ struct Services {
   Journal& journal;
   cm::Link& cm;
   Devices& devices;
+  DataPaths& data_paths;
   Workers& workers;
   os::Helper& memory_helper;
   Quarantine& quarantine;

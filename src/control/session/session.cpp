@@ -81,15 +81,22 @@ datapath::PerSide<datapath::End> Session::open_ends(const datapath::PerSide<cm::
     ends[side] = {.device = services_.devices.open(ports[side].device.str()), .init = inits[side]};
     const datapath::Device& device = *ends[side].device;
     if (device.is_iwarp()) throw Error("open", EOPNOTSUPP, iwarp_refusal(device.name));
+    ends[side].path = services_.data_paths.choose(device.name);
     if (device.locks_both_cqs()) spread = Spread::one_worker;
   }
   leases_ = {};
-  leases_.client = services_.workers.lease(name_of(ports.client), now());
-  if (spread == Spread::two_workers) {
-    leases_.server = services_.workers.lease(name_of(ports.server), now());
+  Workers& workers = services_.workers;
+  const PortName client = name_of(ports.client);
+  const PortName server = name_of(ports.server);
+  // One other connection may be only the side channel of a program that has a single busy one.
+  const bool is_quiet = workers.legs_on({client, server}) <= 2;
+  if (spread == Spread::two_workers || (spread == Spread::two_workers_while_quiet && is_quiet)) {
+    leases_.client = workers.lease({client}, now());
+    leases_.server = workers.lease({server}, now());
+  } else {
+    leases_.client = leases_.server = workers.lease({client, server}, now());
   }
-  ends.client.handle = leases_.client.get();
-  ends.server.handle = leases_.server ? leases_.server.get() : leases_.client.get();
+  for (const Side side : datapath::both_sides) ends[side].handle = leases_[side].get();
   return ends;
 }
 

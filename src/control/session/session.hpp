@@ -60,8 +60,9 @@ class Session {
     return ticket_.led_group ? ticket_.led_group.get() : ticket_.joined_group.get();
   }
   [[nodiscard]] os::TimePoint now() const { return services_.timers.now(); }
-  /// Whether a circuit's work goes to a worker of each leg's port, or all to the client's.
-  enum class Spread : std::uint8_t { one_worker, two_workers };
+  /// Whether a circuit's work goes to a worker of each leg's port, or all to the least busy of
+  /// those.
+  enum class Spread : std::uint8_t { one_worker, two_workers, two_workers_while_quiet };
   /// Opens both legs' devices and chooses their workers. Throws Error if a device cannot be used.
   datapath::PerSide<datapath::End> open_ends(const datapath::PerSide<cm::Port>& ports,
                                              const datapath::PerSide<QpTransition>& inits,

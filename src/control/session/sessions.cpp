@@ -48,6 +48,7 @@ Session* Sessions::find(std::uint64_t id) const {
 
 void Sessions::tidy() {
   for (const std::shared_ptr<Route>& route : routes_.all()) {
+    if (services_.data_paths.is_starting()) break;
     for (; !route->waiting.empty() && route->setting_up < most_setting_up;
          route->waiting.pop_front()) {
       if (Session* session = find(route->waiting.front())) session->begin();

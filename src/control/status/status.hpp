@@ -171,13 +171,15 @@ struct WorkerStatus {
   /// The legs whose arrivals the worker handles.
   std::uint64_t legs = 0;
   std::uint64_t completions = 0;
-  /// Calls of ibv_post_send, each of which rings a doorbell.
+  /// Chains of sends, each of which rings a doorbell.
   std::uint64_t send_posts = 0;
   std::uint64_t receive_posts = 0;
   std::uint64_t sleeps = 0;
   std::uint64_t completion_queues = 0;
   std::uint64_t completion_capacity = 0;
   std::uint64_t completions_reserved = 0;
+  /// The data path that new connections take on its device.
+  std::string_view data_path = "verbs";
 };
 
 struct Status {

@@ -8,8 +8,9 @@ void DatagramCircuit::assemble() {
     qp(side).modify({.qp_state = IBV_QPS_RTR}, IBV_QP_STATE);
     qp(side).modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN);
     lanes_[side] =
-        add_task<DatagramLane>(side, wiring.cqs[side], side, wiring.legs[side],
-                               wiring.legs[opposite(side)], wiring.slots[side], rules_[side]);
+        add_task(side, std::make_unique<DatagramLane>(
+                           connection(), wiring.cqs[side], side, wiring.legs[side],
+                           wiring.legs[opposite(side)], wiring.slots[side], rules_[side]));
   }
 }
 

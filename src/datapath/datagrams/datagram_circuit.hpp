@@ -18,7 +18,7 @@ class DatagramCircuit final : public TwoLaneCircuit {
 
   DatagramCircuit(std::uint64_t connection, PerSide<End> ends, std::uint32_t window,
                   PerSide<DatagramLane::Rules> rules)
-      : TwoLaneCircuit(connection, std::move(ends), {window, slot_size}),
+      : TwoLaneCircuit(connection, on_verbs(std::move(ends)), {window, slot_size}),
         rules_(std::move(rules)) {}
   ~DatagramCircuit() override { detach(); }
 
@@ -39,6 +39,12 @@ class DatagramCircuit final : public TwoLaneCircuit {
   [[nodiscard]] const Drops* drops(Side from) const override { return &lanes_[from]->drops(); }
 
  private:
+  /// The direct path has no datagrams.
+  static PerSide<End> on_verbs(PerSide<End> ends) {
+    ends.client.path = ends.server.path = DataPath::verbs;
+    return ends;
+  }
+
   void detach() noexcept;
 
   PerSide<DatagramLane::Rules> rules_;

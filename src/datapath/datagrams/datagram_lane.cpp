@@ -10,6 +10,7 @@ DatagramLane::DatagramLane(std::uint64_t connection, Cqs cqs, Side from, Leg ing
       from_(from),
       ingress_(ingress),
       egress_(egress),
+      egress_qp_number_(egress.qp->qp_num),
       slots_(slots),
       rules_(std::move(rules)),
       only_sender_(rules_.only_sender),
@@ -67,7 +68,7 @@ void DatagramLane::receive(const ibv_wc& completion) {
   }
   const bool names_sender =
       rules_.translate_immediate && be32toh(completion.imm_data) == completion.src_qp;
-  waiting_.push({length, names_sender ? htobe32(egress_.qp->qp_num) : completion.imm_data, slot,
+  waiting_.push({length, names_sender ? htobe32(egress_qp_number_) : completion.imm_data, slot,
                  (completion.wc_flags & IBV_WC_WITH_IMM) != 0});
 }
 
@@ -106,7 +107,7 @@ void DatagramLane::confirm(std::uint16_t sequence) {
 }
 
 void DatagramLane::post_sends() {
-  SendRequests& requests = context().sends;
+  auto chain = queues::chain_for(egress_, context().scratch);
   std::size_t count = 0;
   while (count < batch_size && !waiting_.empty()) {
     const Datagram datagram = waiting_.pop();
@@ -117,26 +118,25 @@ void DatagramLane::post_sends() {
       free_slots_.push(datagram.slot);
       continue;
     }
-    SendRequests::Entry& entry = requests[count++];
-    entry.buffer = {slots_.address(datagram.slot) + grh_size, datagram.length, egress_.lkey};
-    ibv_send_wr& request = entry.request;
-    request.wr_id =
-        id().with(WorkKind::send, static_cast<std::uint16_t>(in_flight_.end_position()));
-    request.opcode = datagram.has_immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
-    request.send_flags = IBV_SEND_SOLICITED;
-    request.imm_data = datagram.immediate;
-    request.wr.ud = {destination_.address, destination_.qp_number, destination_.qkey};
+    const auto sequence = static_cast<std::uint16_t>(in_flight_.end_position());
+    chain.add_datagram(
+        {.id = id().with(WorkKind::send, sequence),
+         .opcode = datagram.has_immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND,
+         .buffer = {slots_.address(datagram.slot) + grh_size, datagram.length, egress_.lkey()},
+         .flags = IBV_SEND_SOLICITED,
+         .immediate = datagram.immediate},
+        destination_.address, destination_.qp_number, destination_.qkey);
+    ++count;
     in_flight_.push(datagram.slot);
   }
   if (count == 0) return;
 
-  requests[count - 1].request.send_flags |= IBV_SEND_SIGNALED;
+  chain.signal_last();
   traffic_.sent.add(count);
   context().counters.send_posts.add(1);
-  ibv_send_wr* refused = nullptr;
-  if (const int code = requests.post(egress_.qp, count, refused)) {
+  if (const queues::Refusal refusal = chain.post()) {
     halted_ = true;
-    report_fault({opposite(from_), Fault::Kind::post, code});
+    report_fault({opposite(from_), Fault::Kind::post, refusal.code});
   }
 }
 

@@ -8,6 +8,7 @@
 #include "datapath/drops.hpp"
 #include "datapath/ring.hpp"
 #include "datapath/task.hpp"
+#include "queues/verbs.hpp"
 
 namespace ibrelay::datapath {
 
@@ -62,6 +63,7 @@ class DatagramLane final : public Task {
   std::size_t complete(std::span<const ibv_wc> completions) override;
   void flush() override;
   void take(Step step, Side side) override;
+  void set_attached(bool /*is_attached*/) override {}
 
   [[nodiscard]] const Traffic& traffic() const { return traffic_; }
   [[nodiscard]] const Drops& drops() const { return drops_; }
@@ -83,8 +85,9 @@ class DatagramLane final : public Task {
   Side from_;
   bool open_ = false;
   bool halted_ = false;
-  Leg ingress_;
-  Leg egress_;
+  queues::Verbs::ReceiveQueue ingress_;
+  queues::Verbs::SendQueue egress_;
+  std::uint32_t egress_qp_number_;
   Slots slots_;
   Rules rules_;
   Destination destination_;

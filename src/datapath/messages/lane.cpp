@@ -1,128 +1,190 @@
 #include "datapath/messages/lane.hpp"
 
+#include "datapath/data_paths.hpp"
 #include "os/check.hpp"
 
 namespace ibrelay::datapath {
+namespace {
 
-Lane::Lane(std::uint64_t connection, Cqs cqs, Side from, Leg ingress, Leg egress, Slots slots)
-    : Task(connection, cqs),
-      from_(from),
-      free_(slots.count),
-      ingress_(ingress),
-      egress_(egress),
-      slots_(slots) {
-  traffic_.fewest_credits.set(slots.count);
-  held_.reserve(slots.count);
-}
+/// A completion does not show whether the sender solicited, and the receiver may depend on it.
+constexpr unsigned forwarding_flags = IBV_SEND_SOLICITED;
 
-std::size_t Lane::complete(std::span<const ibv_wc> completions) {
-  const ibv_wc& first = completions.front();
-  const WorkId work(first.wr_id);
-  if (first.status == IBV_WC_SUCCESS && mode_ == Mode::forwarding) [[likely]] {
-    if (work.kind() == WorkKind::receive) return forward(completions);
-    if (work.kind() == WorkKind::send && reposting_) [[likely]] {
-      return recycle(work.sequence());
-    }
-  }
-  return complete_slowly(first);
-}
-
-void Lane::flush() {
-  if (chain_length_ != 0) post_sends(chain_first_, chain_last_, std::exchange(chain_length_, 0));
-  while (free_ != 0 && reposting_) {
-    const std::uint32_t count = std::min<std::uint32_t>(free_, batch_size);
-    free_ -= count;
-    repost(count);
-  }
-  if (finishing_ && traffic_.confirmed.get() == traffic_.received.get()) [[unlikely]] {
-    finishing_ = false;
-    report(Done{Step::leg_ended});
-  }
-}
-
-/// Fills in the send that forwards a received message. Returns the message's length.
-inline std::uint32_t Lane::fill(SendRequests::Entry& entry, const ibv_wc& arrival) const {
-  const std::uint16_t slot = WorkId(arrival.wr_id).sequence();
-  IBRELAY_CHECK(arrival.byte_len <= slots_.size || arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM);
-  entry.buffer = {slots_.address(slot), arrival.byte_len, egress_.lkey};
-  ibv_send_wr& request = entry.request;
+std::uint64_t send_id_for(const ibv_wc& arrival) {
   static_assert(WorkId().with(WorkKind::receive, 0) == 0);
-  request.wr_id = arrival.wr_id | WorkId().with(WorkKind::send, 0);
-  request.next = &(&entry)[1].request;
-  request.opcode = IBV_WR_SEND;
-  // A completion does not show whether the sender solicited, and the receiver may depend on it.
-  request.send_flags = IBV_SEND_SOLICITED;
-  if ((arrival.wc_flags & IBV_WC_WITH_IMM) != 0) {
-    request.opcode = IBV_WR_SEND_WITH_IMM;
-    request.imm_data = arrival.imm_data;
-    // No key of ours allows a write, so one that got here was empty.
-    if (arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM) [[unlikely]] {
-      request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-      entry.buffer.length = 0;
-    }
-  }
-  return entry.buffer.length;
+  return arrival.wr_id | WorkId().with(WorkKind::send, 0);
 }
 
-[[gnu::noinline]] std::size_t Lane::forward(std::span<const ibv_wc> completions) {
-  const WorkId run(completions.front().wr_id);
-  SendRequests::Entry* const first = &context().batch_sends[context().batch_sends_used];
-  SendRequests::Entry* last = first;
-  std::uint64_t bytes = fill(*first, completions.front());
-  std::size_t count = 1;
-  for (; count != completions.size(); ++count) {
-    const ibv_wc& next = completions[count];
-    if (!run.same_task_and_kind(WorkId(next.wr_id)) || next.status != IBV_WC_SUCCESS) break;
-    bytes += fill(*++last, next);
+}  // namespace
+
+template <typename IngressPath, typename EgressPath, bool inlines>
+class Lane::On final : public Lane {
+ public:
+  On(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
+      : Lane(connection, cqs, wiring), receives_(wiring.ingress), sends_(wiring.egress) {}
+
+  std::size_t complete(std::span<const ibv_wc> completions) override {
+    const ibv_wc& first = completions.front();
+    const WorkId work(first.wr_id);
+    if (first.status == IBV_WC_SUCCESS && mode_ == Mode::forwarding) [[likely]] {
+      if (work.kind() == WorkKind::receive) {
+        if (inlines || (first.wc_flags & IBV_WC_WITH_IMM) != 0) return forward_run(completions);
+        if (completions.size() == 1) return forward_alone<true>(first);
+        return work.same_task_and_kind(WorkId(completions[1].wr_id)) ? forward_run(completions)
+                                                                     : forward_alone<false>(first);
+      }
+      if (work.kind() == WorkKind::send && reposting_) [[likely]] {
+        return work.sequence() == last_confirmed_ ? recycle_one() : recycle(work.sequence());
+      }
+    }
+    return complete_slowly(first);
   }
-  IBRELAY_CHECK(context().batch_sends_used + count <= batch_size);
+
+  void flush() override {
+    if (held_sends_ != 0) post_held(sends_);
+    if (free_ != 0) [[unlikely]] {
+      repost_free_slots(receives_);
+    }
+    if (finishing_) [[unlikely]] {
+      report_if_delivered();
+    }
+  }
+
+  void take(Step step, Side side) override { take_step(sends_, step, side); }
+  void set_attached(bool is_attached) override {
+    set_each_attached(is_attached, receives_, sends_);
+  }
+
+ private:
+  // Each case is a function of its own. One that has no loop has far fewer registers to save.
+
+  [[gnu::noinline]] std::size_t forward_run(std::span<const ibv_wc> completions) {
+    return forward<inlines>(sends_, completions);
+  }
+  template <bool ends_batch>
+  [[gnu::noinline]] std::size_t forward_alone(const ibv_wc& arrival) {
+    forward_one(sends_, arrival, ends_batch);
+    return 1;
+  }
+  /// Reposts the slots of one acknowledged chain of sends, as one chain of receives.
+  [[gnu::noinline]] std::size_t recycle(std::uint32_t last_slot) {
+    repost(receives_, confirm(last_slot));
+    return 1;
+  }
+  [[gnu::noinline]] std::size_t recycle_one() {
+    ++last_confirmed_;
+    traffic_.confirmed.add(1);
+    repost(receives_, 1);
+    return 1;
+  }
+
+  typename IngressPath::ReceiveQueue receives_;
+  typename EgressPath::SendQueue sends_;
+};
+
+Lane::Lane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
+    : Task(connection, cqs),
+      from_(wiring.from),
+      free_(wiring.slots.count),
+      longest_chain_(std::clamp<std::uint32_t>(wiring.slots.count / 2, 1, batch_size)),
+      inline_size_(wiring.inline_size),
+      slots_(wiring.slots) {
+  traffic_.fewest_credits.set(slots_.count);
+  early_arrivals_.reserve(slots_.count);
+}
+
+/// Adds the send that forwards a message from `buffer`. Returns the message's length.
+template <bool inlines>
+[[gnu::always_inline]] inline std::uint32_t Lane::add_send(auto& chain, const ibv_wc& arrival,
+                                                           ibv_sge buffer) const {
+  IBRELAY_CHECK(arrival.byte_len <= slots_.size || arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM);
+  queues::SendRequest request{
+      .id = send_id_for(arrival), .buffer = buffer, .flags = forwarding_flags};
+  if ((arrival.wc_flags & IBV_WC_WITH_IMM) != 0) [[unlikely]] {
+    request.opcode = IBV_WR_SEND_WITH_IMM;
+    request.immediate = arrival.imm_data;
+    // No key of ours allows a write, so one that got here was empty.
+    if (arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+      request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+      request.buffer.length = 0;
+    }
+  } else if (!inlines) {
+    chain.send(request.id, buffer, forwarding_flags);
+    return buffer.length;
+  }
+  inlines&& request.buffer.length <= inline_size_ ? chain.add_inline(request) : chain.add(request);
+  return request.buffer.length;
+}
+
+[[gnu::always_inline]] inline void Lane::forward_one(auto& sends, const ibv_wc& arrival,
+                                                     bool ends_batch) {
+  IBRELAY_CHECK(arrival.byte_len <= slots_.size);
+  traffic_.count_arrivals(1, arrival.byte_len);
+  auto chain = queues::chain_for(sends, context().scratch);
+  chain.send(send_id_for(arrival),
+             {slots_.address(WorkId(arrival.wr_id).sequence()), arrival.byte_len, sends.lkey()},
+             forwarding_flags);
+  post_or_hold(sends, chain, 1, /*may_grow=*/!ends_batch);
+}
+
+template <bool inlines>
+[[gnu::always_inline]] inline std::size_t Lane::forward(auto& sends,
+                                                        std::span<const ibv_wc> completions) {
+  auto chain = queues::chain_for(sends, context().scratch);
+  const ibv_wc* arrival = completions.data();
+  const std::size_t most = std::min<std::size_t>(completions.size(), longest_chain_ - held_sends_);
+  const ibv_wc* const end = arrival + most;
+  // Slots fill in order, so a run is of neighbours. It ends where the ring wraps.
+  const std::uint64_t first_id = arrival->wr_id;
+  std::uint64_t work_id = first_id;
+  std::uint64_t address = slots_.address(WorkId(work_id).sequence());
+  const std::uint32_t stride = slots_.stride;
+  const std::uint32_t key = sends.lkey();
+  std::uint64_t bytes = 0;
+  do {
+    bytes += add_send<inlines>(chain, *arrival, {address, arrival->byte_len, key});
+    address += stride;
+    ++work_id;
+  } while (++arrival != end && arrival->wr_id == work_id && arrival->status == IBV_WC_SUCCESS);
+  const std::size_t count = work_id - first_id;
   traffic_.count_arrivals(count, bytes);
-  // Only a later completion of this batch could lengthen the chain.
-  if (count == completions.size() && chain_length_ == 0) [[likely]] {
-    post_sends(&first->request, &last->request, count);
-  } else {
-    enqueue(&first->request, &last->request, count);
-  }
+  post_or_hold(sends, chain, static_cast<std::uint32_t>(count), /*may_grow=*/count != most);
   return count;
 }
 
-inline void Lane::enqueue(ibv_send_wr* first, ibv_send_wr* last, std::size_t count) {
-  (chain_length_ == 0 ? chain_first_ : chain_last_->next) = first;
-  chain_last_ = last;
-  chain_length_ += static_cast<std::uint32_t>(count);
-  context().batch_sends_used += count;
+/// `may_grow` says that a later completion of this batch could lengthen the chain.
+[[gnu::always_inline]] inline void Lane::post_or_hold(auto& sends, auto& chain, std::uint32_t count,
+                                                      bool may_grow) {
+  if (!may_grow && held_sends_ == 0) [[likely]] {
+    chain.signal_last();
+    return count_post(chain.post(), count);
+  }
+  chain.hold();
   flush_later();
+  held_sends_ += count;
+  if (held_sends_ == longest_chain_) [[unlikely]] {
+    post_held_now(sends);
+  }
 }
 
-inline void Lane::post_sends(ibv_send_wr* first, ibv_send_wr* last, std::size_t count) {
-  last->next = nullptr;
-  last->send_flags = IBV_SEND_SOLICITED | IBV_SEND_SIGNALED;
+[[gnu::noinline]] void Lane::post_held_now(auto& sends) { post_held(sends); }
+
+inline void Lane::post_held(auto& sends) {
+  count_post(sends.post_held(), std::exchange(held_sends_, 0));
+}
+
+[[gnu::always_inline]] inline void Lane::count_post(queues::Refusal refusal, std::uint32_t count) {
   context().counters.send_posts.add(1);
-  ibv_send_wr* refused = nullptr;
-  if (const int code = ibv_post_send(egress_.qp, first, &refused)) [[unlikely]] {
-    refuse_sends(first, refused, code);
-  } else {
-    traffic_.sent.add(count);
-    IBRELAY_CHECK(traffic_.sent.get() <= traffic_.received.get());
+  if (refusal) [[unlikely]] {
+    return refuse_sends(refusal);
   }
+  traffic_.sent.add(count);
+  IBRELAY_CHECK(traffic_.sent.get() <= traffic_.received.get());
 }
 
-[[gnu::cold]] void Lane::refuse_sends(const ibv_send_wr* first, const ibv_send_wr* refused,
-                                      int code) {
-  // If the provider names no refused request, any of them may have gone out.
-  for (const ibv_send_wr* request = first; request != refused && request != nullptr;
-       request = request->next) {
-    traffic_.sent.add(1);
-  }
+[[gnu::cold, gnu::noinline]] void Lane::refuse_sends(queues::Refusal refusal) {
+  traffic_.sent.add(refusal.accepted);
   mode_ = Mode::blocked;
-  report_fault({opposite(from_), Fault::Kind::post, code});
-}
-
-/// Reposts the slots of one acknowledged chain of sends, as one chain of receives.
-[[gnu::noinline]] std::size_t Lane::recycle(std::uint32_t last_slot) {
-  const std::uint32_t count = confirm(last_slot);
-  repost(count);
-  return 1;
+  report_fault({opposite(from_), Fault::Kind::post, refusal.code});
 }
 
 /// Counts the sends up to a signalled one as acknowledged, and returns their number.
@@ -138,21 +200,38 @@ inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
   return count;
 }
 
-inline void Lane::repost(std::uint32_t count) {
+[[gnu::always_inline]] inline void Lane::repost(auto& receives, std::uint32_t count) {
   traffic_.granted.add(count);
   // A slot is reposted only once its message has been acknowledged, or will never be sent.
   IBRELAY_CHECK(traffic_.credits() <= slots_.count);
   IBRELAY_CHECK(mode_ == Mode::discarding ||
                 traffic_.granted.get() - traffic_.confirmed.get() <= slots_.count);
-  const auto next_slot = [this, window = slots_.count] {
-    if (next_free_ == window) [[unlikely]] {
-      next_free_ = 0;
+  std::uint32_t slot = next_free_;
+  const auto next_slot = [&slot, window = slots_.count] {
+    if (slot == window) [[unlikely]] {
+      slot = 0;
     }
-    return next_free_++;
+    return slot++;
   };
-  if (const int code = post_receive_chain(ingress_, slots_, WorkKind::receive, count, next_slot)) {
+  const int code = post_receive_chain(receives, slots_, WorkKind::receive, count, next_slot);
+  next_free_ = slot;
+  if (code != 0) [[unlikely]] {
     refuse_receives(code);
   }
+}
+
+[[gnu::noinline]] void Lane::repost_free_slots(auto& receives) {
+  while (free_ != 0 && reposting_) {
+    const std::uint32_t count = std::min<std::uint32_t>(free_, batch_size);
+    free_ -= count;
+    repost(receives, count);
+  }
+}
+
+[[gnu::cold]] void Lane::report_if_delivered() {
+  if (traffic_.confirmed.get() != traffic_.received.get()) return;
+  finishing_ = false;
+  report(Done{Step::leg_ended});
 }
 
 [[gnu::cold]] void Lane::refuse_receives(int code) {
@@ -181,8 +260,8 @@ void Lane::hold_or_discard(const ibv_wc& arrival) {
   traffic_.count_arrivals(1, arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : arrival.byte_len);
   if (mode_ == Mode::discarding) ++free_;
   if (mode_ == Mode::holding) {
-    if (held_.empty() && from_ == Side::client) report(Heard{});
-    held_.push_back(arrival);
+    if (early_arrivals_.empty() && from_ == Side::client) report(Heard{});
+    early_arrivals_.push_back(arrival);
   }
 }
 
@@ -194,15 +273,15 @@ void Lane::fail(const ibv_wc& completion) {
     return;
   }
   if (mode_ == Mode::forwarding) mode_ = Mode::blocked;
-  chain_length_ = 0;
+  held_sends_ = 0;
   report_fault({opposite(from_), kind == WorkKind::probe ? Fault::Kind::probe : Fault::Kind::send,
                 completion.status});
 }
 
-void Lane::take(Step step, Side side) {
+void Lane::take_step(auto& sends, Step step, Side side) {
   switch (step) {
-    case Step::open: open(); break;
-    case Step::probe: probe(); break;
+    case Step::open: open(sends); break;
+    case Step::probe: probe(sends); break;
     case Step::wind_down: reposting_ = false; break;
     case Step::leg_ending:
       if (side == from_) {
@@ -228,35 +307,34 @@ void Lane::take(Step step, Side side) {
   }
 }
 
-void Lane::open() {
+void Lane::open(auto& sends) {
   IBRELAY_ASSERT(mode_ == Mode::holding);
   mode_ = Mode::forwarding;
-  for (std::span<const ibv_wc> rest = held_; !rest.empty() && mode_ == Mode::forwarding;) {
-    const std::size_t count = std::min(rest.size(), batch_size);
-    SendRequests& sends = context().batch_sends;
-    for (std::size_t index = 0; index < count; ++index) fill(sends[index], rest[index]);
-    post_sends(&sends[0].request, &sends[count - 1].request, count);
+  const std::vector<ibv_wc> arrivals = std::exchange(early_arrivals_, {});
+  for (std::span<const ibv_wc> rest = arrivals; !rest.empty() && mode_ == Mode::forwarding;) {
+    const auto count = std::min(static_cast<std::uint32_t>(rest.size()), longest_chain_);
+    auto chain = queues::chain_for(sends, context().scratch);
+    for (const ibv_wc& arrival : rest.first(count)) {
+      const std::uint64_t address = slots_.address(WorkId(arrival.wr_id).sequence());
+      add_send<false>(chain, arrival, {address, arrival.byte_len, sends.lkey()});
+    }
+    chain.signal_last();
+    count_post(chain.post(), count);
     rest = rest.subspan(count);
   }
-  held_ = std::vector<ibv_wc>();
 }
 
 /// An empty write needs no key and consumes no receive, but a dead peer fails to acknowledge it.
-void Lane::probe() {
+void Lane::probe(auto& sends) {
   const bool sending = traffic_.sent.get() != traffic_.confirmed.get();
   if (mode_ != Mode::forwarding || probing_ || sending) return;
   probing_ = true;
-  ibv_sge empty{slots_.address(0), 0, egress_.lkey};
-  ibv_send_wr request{.wr_id = id().with(WorkKind::probe, 0),
-                      .sg_list = &empty,
-                      .num_sge = 1,
-                      .opcode = IBV_WR_RDMA_WRITE,
-                      .send_flags = IBV_SEND_SIGNALED};
-  ibv_send_wr* refused = nullptr;
-  if (const int code = ibv_post_send(egress_.qp, &request, &refused)) {
-    mode_ = Mode::blocked;
-    report_fault({opposite(from_), Fault::Kind::post, code});
-  }
+  auto chain = queues::chain_for(sends, context().scratch);
+  chain.add({.id = id().with(WorkKind::probe, 0),
+             .opcode = IBV_WR_RDMA_WRITE,
+             .buffer = {slots_.address(0), 0, sends.lkey()},
+             .flags = IBV_SEND_SIGNALED});
+  if (const queues::Refusal refusal = chain.post()) refuse_sends({refusal.code});
 }
 
 /// A QP in error reads no more, so its slots return without waiting for flushes that may not come.
@@ -265,6 +343,13 @@ void Lane::discard() {
   mode_ = Mode::discarding;
   free_ = slots_.count - static_cast<std::uint32_t>(traffic_.credits());
   report(Done{Step::leg_ended});
+}
+
+std::unique_ptr<Lane> Lane::make(std::uint64_t connection, Cqs cqs, const Wiring& wiring) {
+  const auto& [from, ingress, egress, slots, inline_size] = wiring;
+  return inline_size == 0
+             ? make_for_paths<Lane, Plain>(ingress, egress, connection, cqs, wiring)
+             : make_for_paths<Lane, Inlining>(ingress, egress, connection, cqs, wiring);
 }
 
 }  // namespace ibrelay::datapath

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "datapath/task.hpp"
@@ -7,18 +8,32 @@
 namespace ibrelay::datapath {
 
 /// One direction of a connection in messages mode. Its slots form a ring: each is received into,
-/// sent from, and reposted once that send is acknowledged. The CPU never touches their bytes.
-class Lane final : public Task {
+/// sent from, and reposted once that send is acknowledged. The CPU never touches their bytes,
+/// unless it is told to send small messages inline.
+class Lane : public Task {
  public:
-  Lane(std::uint64_t connection, Cqs cqs, Side from, Leg ingress, Leg egress, Slots slots);
+  struct Wiring {
+    Side from;
+    Leg ingress;
+    Leg egress;
+    Slots slots;
+    /// The longest message to send inline, or zero for none.
+    std::uint32_t inline_size;
+  };
 
-  std::size_t complete(std::span<const ibv_wc> completions) override;
-  void flush() override;
-  void take(Step step, Side side) override;
+  static std::unique_ptr<Lane> make(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
   [[nodiscard]] const Traffic& traffic() const { return traffic_; }
 
  private:
+  /// Adds the work queues, and passes them to the members below that take `receives` or `sends`.
+  template <typename IngressPath, typename EgressPath, bool inlines>
+  class On;
+  template <typename IngressPath, typename EgressPath>
+  using Plain = On<IngressPath, EgressPath, false>;
+  template <typename IngressPath, typename EgressPath>
+  using Inlining = On<IngressPath, EgressPath, true>;
+
   enum class Mode : std::uint8_t {
     holding,  ///< The far leg is not up yet.
     forwarding,
@@ -26,23 +41,32 @@ class Lane final : public Task {
     discarding,  ///< Receive and count, so that the surviving peer cannot block.
   };
 
-  std::size_t forward(std::span<const ibv_wc> completions);
-  std::uint32_t fill(SendRequests::Entry& entry, const ibv_wc& arrival) const;
-  void enqueue(ibv_send_wr* first, ibv_send_wr* last, std::size_t count);
-  void post_sends(ibv_send_wr* first, ibv_send_wr* last, std::size_t count);
-  void refuse_sends(const ibv_send_wr* first, const ibv_send_wr* refused, int code);
+  Lane(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
-  std::size_t recycle(std::uint32_t last_slot);
+  void forward_one(auto& sends, const ibv_wc& arrival, bool ends_batch);
+  template <bool inlines>
+  std::size_t forward(auto& sends, std::span<const ibv_wc> completions);
+  template <bool inlines>
+  std::uint32_t add_send(auto& chain, const ibv_wc& arrival, ibv_sge buffer) const;
+  void post_or_hold(auto& sends, auto& chain, std::uint32_t count, bool may_grow);
+  void post_held(auto& sends);
+  void post_held_now(auto& sends);
+  void count_post(queues::Refusal refusal, std::uint32_t count);
+  void refuse_sends(queues::Refusal refusal);
+
   std::uint32_t confirm(std::uint32_t last_slot);
-  void repost(std::uint32_t count);
+  void repost(auto& receives, std::uint32_t count);
+  void repost_free_slots(auto& receives);
   void refuse_receives(int code);
+  void report_if_delivered();
 
   std::size_t complete_slowly(const ibv_wc& completion);
   void hold_or_discard(const ibv_wc& arrival);
   void fail(const ibv_wc& completion);
 
-  void open();
-  void probe();
+  void take_step(auto& sends, Step step, Side side);
+  void open(auto& sends);
+  void probe(auto& sends);
   void discard();
 
   Mode mode_ = Mode::holding;
@@ -57,16 +81,17 @@ class Lane final : public Task {
   std::uint32_t free_;
   std::uint32_t last_confirmed_ = 0;
 
-  /// Sends made of this batch's arrivals.
-  std::uint32_t chain_length_ = 0;
-  ibv_send_wr* chain_first_ = nullptr;
-  ibv_send_wr* chain_last_ = nullptr;
+  /// A chain's slots come back only when all of it is acknowledged. So a chain takes at most half
+  /// the window, and the sender can fill one half while the other is on its way.
+  std::uint32_t longest_chain_;
+  /// Sends made of this batch's arrivals, which the send queue holds until flush().
+  std::uint32_t held_sends_ = 0;
+  std::uint32_t inline_size_;
 
-  Leg ingress_;
-  Leg egress_;
   Slots slots_;
   Traffic traffic_;
-  std::vector<ibv_wc> held_;
+  /// What arrived before the lane was opened.
+  std::vector<ibv_wc> early_arrivals_;
 };
 
 }  // namespace ibrelay::datapath

@@ -54,7 +54,8 @@ void StagedCircuit::assemble() {
     cqs[static_cast<std::size_t>(side)] = cq;
   }
   wiring_.can_invalidate = can_send_with_invalidate(end(Side::client).device->limits);
-  task_ = add_task<StagedConnection>(Side::client, cqs, wiring_, shape_, adapter_);
+  task_ =
+      add_task(Side::client, StagedConnection::make(connection(), cqs, wiring_, shape_, adapter_));
 }
 
 }  // namespace ibrelay::datapath

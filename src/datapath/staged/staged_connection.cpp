@@ -2,25 +2,11 @@
 
 #include <cstring>
 
-#include "os/pages.hpp"
-
 namespace ibrelay::datapath {
 namespace {
 
 using protocols::Region;
 using Stage = Transaction::Stage;
-
-std::uint64_t staged_length(const Region& region) {
-  return os::round_up(std::uint64_t{region.length}, protocols::staging_alignment);
-}
-
-constexpr WorkKind receive_kind(Side side) {
-  return side == Side::client ? WorkKind::receive : WorkKind::server_receive;
-}
-
-constexpr WorkKind send_kind(Side side) {
-  return side == Side::client ? WorkKind::send : WorkKind::server_send;
-}
 
 constexpr Side side_of(WorkKind kind) {
   return kind == WorkKind::receive || kind == WorkKind::send ? Side::client : Side::server;
@@ -32,56 +18,12 @@ Fault protocol_fault(Side side, const char* detail) {
 
 }  // namespace
 
-/// Builds one leg's requests, and posts them a batch at a time.
-class StagedConnection::Chain {
- public:
-  Chain(StagedConnection& owner, Side side)
-      : owner_(owner),
-        requests_(owner.context().sends),
-        leg_(owner.sides_[side].leg),
-        side_(side) {}
-
-  void begin_send_op(std::uint32_t position) {
-    work_id_ = owner_.id().with(send_kind(side_), static_cast<std::uint16_t>(position));
-  }
-
-  ibv_send_wr& add(ibv_wr_opcode opcode, const std::byte* bytes, std::uint32_t length) {
-    if (length_ == batch_size) post();
-    SendRequests::Entry& entry = requests_[length_++];
-    entry.buffer = {reinterpret_cast<std::uintptr_t>(bytes), length, leg_.lkey};
-    entry.request.wr_id = work_id_;
-    entry.request.opcode = opcode;
-    entry.request.send_flags = opcode == IBV_WR_SEND ? IBV_SEND_SOLICITED : 0;
-    return entry.request;
-  }
-
-  /// Signals the last request, which must end a SendOp. Its completion covers all earlier ones.
-  void signal() { requests_[length_ - 1].request.send_flags |= IBV_SEND_SIGNALED; }
-
-  void post() {
-    const std::size_t length = std::exchange(length_, 0);
-    if (owner_.halted()) return;
-    owner_.context().counters.send_posts.add(1);
-    ibv_send_wr* refused = nullptr;
-    if (const int code = requests_.post(leg_.qp, length, refused)) [[unlikely]] {
-      owner_.halt({side_, Fault::Kind::post, code});
-    }
-  }
-
- private:
-  StagedConnection& owner_;
-  SendRequests& requests_;
-  Leg leg_;
-  Side side_;
-  std::uint64_t work_id_ = 0;
-  std::size_t length_ = 0;
-};
-
 StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
                                    const protocols::Shape& shape, protocols::Adapter& adapter)
     : Task(connection, cqs),
       adapter_(adapter),
       shape_(shape),
+      longest_chain_(std::max(shape.max_requests / 2, 1U)),
       can_invalidate_(wiring.can_invalidate),
       sides_{make_leg(wiring, Side::client), make_leg(wiring, Side::server)},
       staging_(wiring.staging),
@@ -109,7 +51,7 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
 StagedConnection::LegState StagedConnection::make_leg(const Wiring& wiring, Side side) {
   // Every send operation but the probe holds a slot.
   const std::uint32_t most_send_ops = wiring.slots.client.count + wiring.slots.server.count + 1;
-  return {wiring.legs[side], wiring.slots[side], Ring<std::uint16_t>(wiring.slots[side].count),
+  return {wiring.slots[side], Ring<std::uint16_t>(wiring.slots[side].count),
           Ring<SendOp>(most_send_ops)};
 }
 
@@ -141,16 +83,6 @@ std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
   } while (++count < completions.size() &&
            run.same_task_and_kind(WorkId(completions[count].wr_id)));
   return count;
-}
-
-void StagedConnection::flush() {
-  // Receives first: a message must find one posted for whatever it provokes.
-  for (const Side side : both_sides) repost(side);
-  if (!open_) return;
-  for (const Side side : both_sides) post_send_ops(side);
-  if (finishing_) [[unlikely]] {
-    report_if_finished();
-  }
 }
 
 [[gnu::cold]] void StagedConnection::report_if_finished() {
@@ -413,74 +345,6 @@ void StagedConnection::fail(const ibv_wc& completion) {
 void StagedConnection::halt(Fault fault) {
   cut();
   report_fault(fault);
-}
-
-inline void StagedConnection::post_send_ops(Side side) {
-  LegState& state = sides_[side];
-  if (state.posted == state.send_ops.end_position() || halted()) return;
-  Chain chain(*this, side);
-  for (; state.posted != state.send_ops.end_position(); ++state.posted) {
-    const SendOp& op = state.send_ops.at(state.posted);
-    chain.begin_send_op(state.posted);
-    if (op.kind == SendOp::Kind::send) {
-      if (op.transaction != nullptr) {
-        add_reply(chain, op);
-      } else {
-        chain.add(IBV_WR_SEND, sides_[opposite(side)].slots.at(op.slot), op.length);
-      }
-      sides_[opposite(side)].traffic.sent.add(1);
-    } else if (op.kind == SendOp::Kind::pull) {
-      for (const Transaction* each = op.transaction; each != nullptr; each = each->partner) {
-        add_transfers(chain, *each, true);
-      }
-      // The request must not wait for whatever is queued behind its data.
-      chain.signal();
-    } else {
-      chain.add(IBV_WR_RDMA_WRITE, state.slots.at(0), 0).wr.rdma = {};
-    }
-  }
-  chain.signal();
-  chain.post();
-}
-
-/// A Linux NVMe host that must invalidate a key itself needs room on its send queue for that, and
-/// resets the controller if there is none.
-inline void StagedConnection::add_reply(Chain& chain, const SendOp& op) {
-  const Transaction& transaction = *op.transaction;
-  add_transfers(chain, transaction, false);
-  ibv_send_wr& send = chain.add(IBV_WR_SEND, sides_.server.slots.at(op.slot), op.length);
-  if (can_invalidate_ && transaction.region_count != 0 && transaction.region_store->invalidate) {
-    send.opcode = IBV_WR_SEND_WITH_INV;
-    send.invalidate_rkey = transaction.region_store->key;
-  }
-}
-
-inline void StagedConnection::add_transfers(Chain& chain, const Transaction& transaction,
-                                            bool pull) {
-  std::uint64_t offset = transaction.staging_offset;
-  for (std::size_t index = 0; index < transaction.region_count; ++index) {
-    const Region& region = transaction.region_store[index];
-    const std::uint32_t length = pull ? region.length : transaction.push_lengths[index];
-    if (region.pull == pull && length != 0) {
-      IBRELAY_CHECK(length <= region.length &&
-                    offset + length <= transaction.staging_offset + transaction.staging_length);
-      chain.add(pull ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, &staging_[offset], length).wr.rdma = {
-          region.address, region.key};
-      (pull ? counters_.pulled_bytes : counters_.pushed_bytes).add(length);
-    }
-    offset += staged_length(region);
-  }
-}
-
-inline void StagedConnection::repost(Side side) {
-  LegState& state = sides_[side];
-  if (state.free_slots.empty() || halted()) return;
-  state.traffic.granted.add(state.free_slots.size());
-  IBRELAY_CHECK(state.traffic.credits() <= state.slots.count);
-  if (!post_receives(side, state.leg, state.slots, receive_kind(side), state.free_slots.size(),
-                     [&state] { return state.free_slots.pop(); })) {
-    cut();
-  }
 }
 
 }  // namespace ibrelay::datapath

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <vector>
 
 #include "datapath/ring.hpp"
@@ -14,7 +15,7 @@ namespace ibrelay::datapath {
 /// Carries a protocol whose messages name client memory. It pulls what the server will read into
 /// staging before forwarding a request, and pushes what the server wrote before forwarding the
 /// reply. Both devices know the staging memory, so the CPU copies nothing.
-class StagedConnection final : public Task, private protocols::Notices {
+class StagedConnection : public Task, private protocols::Notices {
  public:
   struct Wiring {
     PerSide<Leg> legs;
@@ -26,14 +27,14 @@ class StagedConnection final : public Task, private protocols::Notices {
     bool can_invalidate = false;
   };
 
-  StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
-                   const protocols::Shape& shape, protocols::Adapter& adapter);
+  static std::unique_ptr<StagedConnection> make(std::uint64_t connection, Cqs cqs,
+                                                const Wiring& wiring, const protocols::Shape& shape,
+                                                protocols::Adapter& adapter);
 
   /// The size of a leg's send queue. It holds all that can be in flight, so no reply ever waits.
   static std::uint32_t send_depth(const protocols::Shape& shape, Side side);
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
-  void flush() override;
   void take(Step step, Side side) override;
   void cut() noexcept override { halted_.store(true, std::memory_order_relaxed); }
 
@@ -53,7 +54,6 @@ class StagedConnection final : public Task, private protocols::Notices {
   };
 
   struct LegState {
-    Leg leg;
     Slots slots;
     Ring<std::uint16_t> free_slots;
     /// Those before position `posted` are on the send queue, and stay here until they complete.
@@ -67,8 +67,21 @@ class StagedConnection final : public Task, private protocols::Notices {
     std::uint32_t length;
   };
 
+  /// Adds the work queues, and passes them to the members below that post.
+  template <typename ClientPath, typename ServerPath>
+  class On;
+  template <typename SendQueue>
   class Chain;
 
+  StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
+                   const protocols::Shape& shape, protocols::Adapter& adapter);
+
+  static constexpr WorkKind receive_kind(Side side) {
+    return side == Side::client ? WorkKind::receive : WorkKind::server_receive;
+  }
+  static constexpr WorkKind send_kind(Side side) {
+    return side == Side::client ? WorkKind::send : WorkKind::server_send;
+  }
   static LegState make_leg(const Wiring& wiring, Side side);
   static std::uint32_t region_budget(const protocols::Shape& shape);
 
@@ -88,10 +101,12 @@ class StagedConnection final : public Task, private protocols::Notices {
   void halt(Fault fault);
   void report_if_finished();
 
-  void post_send_ops(Side side);
-  void add_reply(Chain& chain, const SendOp& op);
-  void add_transfers(Chain& chain, const Transaction& transaction, bool pull);
-  void repost(Side side);
+  template <typename SendQueue>
+  void post_send_ops(Side side, SendQueue& sends);
+  void add_send_op(auto& chain, Side side, const SendOp& op);
+  void add_reply(auto& chain, const SendOp& op);
+  void add_transfers(auto& chain, const Transaction& transaction, bool pull);
+  void repost(Side side, auto& receives);
 
   [[nodiscard]] bool halted() const { return halted_.load(std::memory_order_relaxed); }
   void send_on(Side to, std::uint32_t slot, std::uint32_t length,
@@ -105,6 +120,9 @@ class StagedConnection final : public Task, private protocols::Notices {
   protocols::Adapter& adapter_;
   protocols::Shape shape_;
   std::atomic<bool> halted_ = false;
+  /// The most send operations that one completion may stand for: half of what a client may have
+  /// outstanding, so that it need not wait for all of it at once.
+  std::uint32_t longest_chain_;
   bool can_invalidate_;
   bool open_ = false;
   /// Since Step::wind_down, new requests are dropped unless they are background ones.

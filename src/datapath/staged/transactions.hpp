@@ -7,9 +7,15 @@
 #include <vector>
 
 #include "os/check.hpp"
-#include "protocols/adapter.hpp"
+#include "os/pages.hpp"
+#include "protocols/protocol.hpp"
 
 namespace ibrelay::datapath {
+
+/// What a region takes of staging memory.
+inline std::uint64_t staged_length(const protocols::Region& region) {
+  return os::round_up(std::uint64_t{region.length}, protocols::staging_alignment);
+}
 
 /// A tracked request, from its arrival until the client has acknowledged its reply.
 struct Transaction {

@@ -49,15 +49,14 @@ void TunnelCircuit::assemble() {
     const Depths far{TunnelLane::far_depth(shape_.windows[from]), 1};
     const Task::Cqs cqs{reserve(from, from, near.send + near.receive), reserve(from, to, far.send)};
     companions_[from] = create_qp(from, IBV_QPT_RC, *cqs[0], *cqs[0], near);
-    wiring.near = {companions_[from].get(), lkey(from)};
+    wiring.near = leg_of(from, companions_[from]);
     wiring.far = make_qp(to, IBV_QPT_RC, *cqs[1], *cqs[1], far);
-    lanes_[from] = add_task<TunnelLane>(from, cqs, wiring);
+    lanes_[from] = add_task(from, TunnelLane::make(connection(), cqs, wiring));
   }
 }
 
-void TunnelCircuit::cut() const {
-  Circuit::cut();
-  for (const Side side : both_sides) companions_[side].fail();
+std::vector<const QueuePair*> TunnelCircuit::all_qps() const {
+  return {&qp(Side::server), &qp(Side::client), &companions_.client, &companions_.server};
 }
 
 void TunnelCircuit::dismantle() {

@@ -35,7 +35,6 @@ class TunnelCircuit final : public Circuit {
 
   void allocate() override;
   void assemble() override;
-  void cut() const override;
   void dismantle() override;
 
   // These two are slow, and belong to the thread that allocates. The first throws Error.
@@ -45,6 +44,7 @@ class TunnelCircuit final : public Circuit {
   void lend(Side from);
 
   [[nodiscard]] const QueuePair& companion(Side side) const { return companions_[side]; }
+  [[nodiscard]] std::vector<const QueuePair*> all_qps() const override;
   [[nodiscard]] Side side_of(const ibv_qp* qp) const override;
   /// A program's completion comes only once the far end has its request.
   [[nodiscard]] bool confirms_end_to_end() const override { return true; }

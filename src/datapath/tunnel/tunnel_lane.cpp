@@ -1,5 +1,7 @@
 #include "datapath/tunnel/tunnel_lane.hpp"
 
+#include "datapath/data_paths.hpp"
+
 namespace ibrelay::datapath {
 namespace {
 
@@ -36,62 +38,74 @@ void for_each_part(const Descriptor& descriptor, std::uint32_t offset, std::uint
 
 }  // namespace
 
-/// Requests for one QP, gathered in the worker's own. The last of each post is signalled.
-class TunnelLane::Chain {
+template <typename NearPath, typename FarPath>
+class TunnelLane::On final : public TunnelLane {
  public:
-  Chain(TunnelLane& lane, ibv_qp* qp, Side side)
-      : lane_(lane), qp_(qp), side_(side), first_(&lane.context().sends[0]), next_(first_) {}
+  On(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
+      : TunnelLane(connection, cqs, wiring),
+        descriptors_(wiring.near),
+        near_sends_(wiring.near),
+        far_sends_(wiring.far) {}
 
-  /// Keeps the next `count` requests in one post, so that only the last of them can be signalled.
-  void make_room(std::size_t count) {
-    if (next_ > first_ + (batch_size - count)) [[unlikely]] {
-      post();
+  void flush() override {
+    answer(near_sends_);
+    retire();
+    if (halted()) return;
+    if (open_ && !far_failed_) {
+      cut_pieces(near_sends_);
+      forward(far_sends_);
+    }
+    repost(descriptors_);
+    if (failure_ != IBV_WC_SUCCESS || last_ != UINT64_MAX) [[unlikely]] {
+      report_if_stopped();
     }
   }
-  ibv_send_wr& add(std::uint64_t wr_id, ibv_wr_opcode opcode, ibv_sge buffer, unsigned flags = 0) {
-    IBRELAY_CHECK(next_ < first_ + batch_size);
-    SendRequests::Entry& entry = *next_++;
-    entry.buffer = buffer;
-    entry.request.wr_id = wr_id;
-    entry.request.opcode = opcode;
-    entry.request.send_flags = flags;
-    return entry.request;
+
+  void set_attached(bool is_attached) override {
+    set_each_attached(is_attached, descriptors_, near_sends_, far_sends_);
   }
-  void signal_last() { next_[-1].request.send_flags |= IBV_SEND_SIGNALED; }
-  void post() {
-    if (next_ == first_) return;
-    signal_last();
-    lane_.post(qp_, side_, first_, std::exchange(next_, first_) - 1);
+
+ private:
+  typename NearPath::ReceiveQueue descriptors_;
+  typename NearPath::SendQueue near_sends_;
+  typename FarPath::SendQueue far_sends_;
+};
+
+/// Requests for one QP. The last of each post is signalled.
+template <typename SendQueue>
+class TunnelLane::Chain : public SendQueue::Chain {
+ public:
+  Chain(TunnelLane& lane, SendQueue& sends, Side side)
+      : SendQueue::Chain(sends, lane.context().scratch), lane_(lane), side_(side) {}
+
+  /// Keeps the next `count` requests in one post, so that only the last of them can be signalled.
+  [[gnu::always_inline]] void make_room(std::size_t count) {
+    if (!this->has_room_for(count)) [[unlikely]] {
+      finish();
+    }
+  }
+  [[gnu::always_inline]] void finish() {
+    if (this->empty() || lane_.halted()) return this->abandon();
+    this->signal_last();
+    lane_.context().counters.send_posts.add(1);
+    if (const queues::Refusal refusal = this->post()) [[unlikely]] {
+      lane_.halt({side_, Fault::Kind::post, refusal.code});
+    }
   }
 
  private:
   TunnelLane& lane_;
-  ibv_qp* qp_;
   Side side_;
-  SendRequests::Entry* first_;
-  SendRequests::Entry* next_;
 };
-
-void TunnelLane::post(ibv_qp* qp, Side side, SendRequests::Entry* first,
-                      SendRequests::Entry* last) {
-  if (halted()) return;
-  context().counters.send_posts.add(1);
-  ibv_send_wr* refused = nullptr;
-  if (const int code = SendRequests::post(qp, first, last, refused)) [[unlikely]] {
-    halt({side, Fault::Kind::post, code});
-  }
-}
 
 TunnelLane::TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
     : Task(connection, cqs),
       from_(wiring.from),
-      near_(wiring.near),
-      far_(wiring.far),
       slots_(wiring.slots),
       max_message_size_(wiring.max_message_size),
       pieces_(far_depth(slots_.count)),
       most_pieces_(far_depth(slots_.count)),
-      own_staging_{wiring.staging, near_.lkey, far_.lkey},
+      own_staging_{wiring.staging, wiring.near.lkey, wiring.far.lkey},
       staging_(own_staging_) {
   traffic_.fewest_credits.set(slots_.count);
 }
@@ -171,25 +185,11 @@ void TunnelLane::take(Step step, Side side) {
   if (step == Step::probe && loan_ == Loan::in_use) loan_ = Loan::unused;
 }
 
-void TunnelLane::flush() {
-  answer();
-  retire();
-  if (halted()) return;
-  if (open_ && !far_failed_) {
-    cut_pieces();
-    forward();
-  }
-  repost();
-  if (failure_ != IBV_WC_SUCCESS || last_ != UINT64_MAX) [[unlikely]] {
-    report_if_stopped();
-  }
-}
-
-void TunnelLane::answer() {
+void TunnelLane::answer(auto& near_sends) {
   const std::uint32_t end = performed_;
   if (answered_ == end) return;
-  Chain chain(*this, near_.qp, from_);
-  const ibv_sge nothing{slots_.address(0), 0, near_.lkey};
+  Chain chain(*this, near_sends, from_);
+  const ibv_sge nothing{slots_.address(0), 0, near_sends.lkey()};
   const std::uint64_t first_id = id().with(answer_work, 0);
   const Ring<Piece>::View pieces = pieces_.view();
   std::uint32_t awaited = awaited_;
@@ -200,16 +200,16 @@ void TunnelLane::answer() {
     const std::uint64_t wr_id = first_id | static_cast<std::uint16_t>(position);
     if ((piece.traits & Piece::pushes) == 0) {
       chain.make_room(1);
-      chain.add(wr_id, IBV_WR_SEND, nothing);
+      chain.send(wr_id, nothing, 0);
       continue;
     }
     chain.make_room(piece.descriptor->segment_count + 1U);
     add_transfers(chain, piece, wr_id, IBV_WR_RDMA_WRITE);
-    if ((piece.traits & Piece::acknowledges) != 0) chain.add(wr_id, IBV_WR_SEND, nothing);
+    if ((piece.traits & Piece::acknowledges) != 0) chain.send(wr_id, nothing, 0);
     chain.signal_last();
     counters_.pushed_bytes.add(piece.length);
   }
-  chain.post();
+  chain.finish();
   awaited_ = awaited;
   answered_ = end;
   released_ += pieces[end - 1].through.requests - static_cast<std::uint32_t>(released_);
@@ -233,8 +233,8 @@ void TunnelLane::retire() {
   if (has_reached(forwarded_, pulled_)) pulled_ = forwarded_;
 }
 
-void TunnelLane::cut_pieces() {
-  Chain pulls(*this, near_.qp, from_);
+void TunnelLane::cut_pieces(auto& near_sends) {
+  Chain pulls(*this, near_sends, from_);
   const std::uint64_t end = std::min(traffic_.received.get(), last_);
   while (uncut_ < end && pieces_.size() < most_pieces_ && free_near_requests() != 0) {
     const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots_.at(uncut_slot_));
@@ -245,7 +245,7 @@ void TunnelLane::cut_pieces() {
       break;
     }
   }
-  pulls.post();
+  pulls.finish();
 }
 
 /// Takes the next request, whose payload rode with it, and all after it that are as plain.
@@ -305,7 +305,7 @@ bool TunnelLane::may_begin(const Descriptor& descriptor) {
   return !is_fenced || pieces_.empty();
 }
 
-bool TunnelLane::cut_staged_piece(const Descriptor& descriptor, Chain& pulls) {
+bool TunnelLane::cut_staged_piece(const Descriptor& descriptor, auto& pulls) {
   Piece piece{
       .descriptor = &descriptor, .offset = cut_bytes_, .length = descriptor.length - cut_bytes_};
   if (wire::is_divisible(descriptor.opcode)) {
@@ -339,71 +339,82 @@ bool TunnelLane::cut_staged_piece(const Descriptor& descriptor, Chain& pulls) {
 }
 
 /// Moves a piece between staging and the program's memory.
-[[gnu::always_inline]] inline void TunnelLane::add_transfers(Chain& chain, const Piece& piece,
+[[gnu::always_inline]] inline void TunnelLane::add_transfers(auto& chain, const Piece& piece,
                                                              std::uint64_t wr_id,
                                                              ibv_wr_opcode opcode) {
   std::uint64_t address = staging_.address(piece.block);
   for_each_part(*piece.descriptor, piece.offset, piece.length, [&](wire::Segment part) {
-    chain.add(wr_id, opcode, {address, part.length, staging_.area().near_key}).wr.rdma = {
-        part.address, part.key};
+    chain.add({.id = wr_id,
+               .opcode = opcode,
+               .buffer = {address, part.length, staging_.area().near_key},
+               .remote_address = part.address,
+               .remote_key = part.key});
     address += part.length;
   });
 }
 
-void TunnelLane::forward() {
-  Chain chain(*this, far_.qp, opposite(from_));
+void TunnelLane::forward(auto& far_sends) {
+  Chain chain(*this, far_sends, opposite(from_));
   const std::uint64_t first_id = id().with(far_work, 0);
-  const std::uint32_t key = far_.lkey;
+  const std::uint32_t key = far_sends.lkey();
   const Ring<Piece>::View pieces = pieces_.view();
   bool is_awaited = false;
   std::uint32_t position = forwarded_;
   for (const std::uint32_t end = pieces_.end_position(); position != end; ++position) {
     const Piece& piece = pieces[position];
-    if ((piece.traits & Piece::pulls) != 0 && has_reached(position, pulled_)) break;
     const Descriptor& descriptor = *piece.descriptor;
+    const std::uint64_t wr_id = first_id | static_cast<std::uint16_t>(position);
+    const ibv_sge payload{reinterpret_cast<std::uintptr_t>(&descriptor + 1), descriptor.length,
+                          key};
+    // Small writes are what programs send fastest.
+    if (!piece.is_staged() && descriptor.opcode == IBV_WR_RDMA_WRITE) [[likely]] {
+      is_awaited = true;
+      chain.make_room(1);
+      chain.add({wr_id, IBV_WR_RDMA_WRITE, payload, 0, 0, descriptor.remote_address,
+                 descriptor.remote_key});
+      continue;
+    }
+    if ((piece.traits & Piece::pulls) != 0 && has_reached(position, pulled_)) break;
     const auto opcode = static_cast<ibv_wr_opcode>(descriptor.opcode);
     // This one may wait for a receive for ever, which must not delay the news of those before it.
     if (!wire::is_divisible(opcode) && is_awaited) chain.signal_last();
     is_awaited = wire::is_divisible(opcode) || piece.has_answer();
 
     chain.make_room(1);
-    const std::uint64_t wr_id = first_id | static_cast<std::uint16_t>(position);
     if (piece.is_staged()) {
       forward_staged(chain, piece, wr_id);
       continue;
     }
-    const ibv_sge payload{reinterpret_cast<std::uintptr_t>(&descriptor + 1), descriptor.length,
-                          key};
-    ibv_send_wr& request =
-        chain.add(wr_id, opcode, payload, descriptor.flags & Descriptor::solicited);
-    request.imm_data = descriptor.immediate;
-    request.wr.rdma = {descriptor.remote_address, descriptor.remote_key};
+    chain.add({wr_id, opcode, payload, unsigned{descriptor.flags} & Descriptor::solicited,
+               descriptor.immediate, descriptor.remote_address, descriptor.remote_key});
   }
   if (position == forwarded_) return;
   forwarded_ = position;
   const std::uint32_t requests = pieces[position - 1].through.requests;
   traffic_.sent.add(requests - std::exchange(forwarded_requests_, requests));
-  chain.post();
+  chain.finish();
 }
 
-[[gnu::always_inline]] inline void TunnelLane::forward_staged(Chain& chain, const Piece& piece,
+[[gnu::always_inline]] inline void TunnelLane::forward_staged(auto& chain, const Piece& piece,
                                                               std::uint64_t wr_id) {
   const Descriptor& descriptor = *piece.descriptor;
-  // Signalling each lets its memory go on to the next at once.
-  ibv_send_wr& request =
-      chain.add(wr_id, static_cast<ibv_wr_opcode>(descriptor.opcode),
-                {staging_.address(piece.block), piece.length, staging_.area().far_key},
-                (descriptor.flags & Descriptor::solicited) | IBV_SEND_SIGNALED);
-  request.imm_data = descriptor.immediate;
+  const queues::SendRequest request{
+      .id = wr_id,
+      .opcode = static_cast<ibv_wr_opcode>(descriptor.opcode),
+      .buffer = {staging_.address(piece.block), piece.length, staging_.area().far_key},
+      // Signalling each lets its memory go on to the next at once.
+      .flags = (unsigned{descriptor.flags} & Descriptor::solicited) | IBV_SEND_SIGNALED,
+      .immediate = descriptor.immediate,
+      .remote_address = descriptor.remote_address + piece.offset,
+      .remote_key = descriptor.remote_key};
   if (wire::is_atomic(descriptor.opcode)) {
-    request.wr.atomic = {descriptor.remote_address, descriptor.compare_add, descriptor.swap,
-                         descriptor.remote_key};
+    chain.add_atomic(request, descriptor.compare_add, descriptor.swap);
   } else {
-    request.wr.rdma = {descriptor.remote_address + piece.offset, descriptor.remote_key};
+    chain.add(request);
   }
 }
 
-void TunnelLane::repost() {
+void TunnelLane::repost(auto& receives) {
   const std::uint64_t count = released_ + slots_.count - traffic_.granted.get();
   if (count == 0) return;
   traffic_.granted.add(count);
@@ -411,7 +422,7 @@ void TunnelLane::repost() {
     return std::exchange(slot, slot + 1 == slots ? 0 : slot + 1);
   };
   next_posted_slot_ = static_cast<std::uint32_t>((next_posted_slot_ + count) % slots_.count);
-  if (!post_receives(from_, near_, slots_, descriptor_work, count, next_slot)) cut();
+  if (!post_receives(from_, receives, slots_, descriptor_work, count, next_slot)) cut();
 }
 
 void TunnelLane::report_if_stopped() {
@@ -432,6 +443,11 @@ void TunnelLane::return_loan() {
   staging_ = StagingRing(own_staging_);
   loan_ = Loan::none;
   report(LoanReturned{from_});
+}
+
+std::unique_ptr<TunnelLane> TunnelLane::make(std::uint64_t connection, Cqs cqs,
+                                             const Wiring& wiring) {
+  return make_for_paths<TunnelLane, On>(wiring.near, wiring.far, connection, cqs, wiring);
 }
 
 }  // namespace ibrelay::datapath

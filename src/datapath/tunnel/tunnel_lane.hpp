@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "datapath/ring.hpp"
 #include "datapath/task.hpp"
 #include "datapath/tunnel/staging_ring.hpp"
@@ -17,7 +19,7 @@ namespace ibrelay::datapath {
 ///   performed  the far end has it
 ///   answered   what it fetched, and the acknowledgement of a signalled request, are posted
 ///   retired    those have arrived
-class TunnelLane final : public Task {
+class TunnelLane : public Task {
  public:
   struct Wiring {
     Side from;
@@ -34,13 +36,12 @@ class TunnelLane final : public Task {
     return far_depth(window) + 2 * wire::most_segments;
   }
 
-  TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
+  static std::unique_ptr<TunnelLane> make(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
   /// Answers WantsLoan. The control thread calls this before it sends Step::lend.
   void lend(StagingArea area) { offered_ = area; }
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
-  void flush() override;
   void take(Step step, Side side) override;
   void cut() noexcept override { halted_.store(true, std::memory_order_relaxed); }
 
@@ -69,7 +70,13 @@ class TunnelLane final : public Task {
     StagingRing::Block block;
   };
   enum class Loan : std::uint8_t { none, wanted, in_use, unused };
+  /// Adds the work queues, and passes them to the members below that post.
+  template <typename NearPath, typename FarPath>
+  class On;
+  template <typename SendQueue>
   class Chain;
+
+  TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
   std::size_t receive(std::span<const ibv_wc> completions);
   void fail(const ibv_wc& completion);
@@ -82,18 +89,17 @@ class TunnelLane final : public Task {
     return near_depth(slots_.count) - (cut_.near_requests - retired_.near_requests);
   }
 
-  void answer();
+  void answer(auto& near_sends);
   void retire();
-  void cut_pieces();
+  void cut_pieces(auto& near_sends);
   void cut_riding_pieces(std::uint64_t end);
   void finish_cutting(std::uint32_t requests);
   bool may_begin(const wire::Descriptor& descriptor);
-  bool cut_staged_piece(const wire::Descriptor& descriptor, Chain& pulls);
-  void add_transfers(Chain& chain, const Piece& piece, std::uint64_t wr_id, ibv_wr_opcode opcode);
-  void forward();
-  void forward_staged(Chain& chain, const Piece& piece, std::uint64_t wr_id);
-  void post(ibv_qp* qp, Side side, SendRequests::Entry* first, SendRequests::Entry* last);
-  void repost();
+  bool cut_staged_piece(const wire::Descriptor& descriptor, auto& pulls);
+  void add_transfers(auto& chain, const Piece& piece, std::uint64_t wr_id, ibv_wr_opcode opcode);
+  void forward(auto& far_sends);
+  void forward_staged(auto& chain, const Piece& piece, std::uint64_t wr_id);
+  void repost(auto& receives);
   void report_if_stopped();
 
   void want_loan(std::uint32_t length);
@@ -102,8 +108,6 @@ class TunnelLane final : public Task {
   Side from_;
   bool open_ = false;
   std::atomic<bool> halted_ = false;
-  Leg near_;
-  Leg far_;
   Slots slots_;
   std::uint32_t max_message_size_;
 

@@ -13,7 +13,12 @@ using datapath::Side;
 using datapath::Step;
 
 std::unique_ptr<datapath::Circuit> MessageConnection::make_circuit(const cm::Resolved& server) {
-  return std::make_unique<datapath::MessageCircuit>(id_, open_ends(server, Spread::two_workers),
+  // Two workers take the line of a QP's doorbell records from each other at every post.
+  const Lanes lanes = settings_of(settings()).lanes;
+  const Spread spread = lanes == Lanes::automatic ? Spread::two_workers_while_quiet
+                        : lanes == Lanes::apart   ? Spread::two_workers
+                                                  : Spread::one_worker;
+  return std::make_unique<datapath::MessageCircuit>(id_, open_ends(server, spread),
                                                     shape_of(settings()));
 }
 

@@ -36,7 +36,13 @@ class Kind final : public control::RouteKind {
     const config::Keys<Route> buffers{
         config::kind_field("max_message_size", &Settings::max_message_size,
                            config::size_between(1, 1U << 30), "The largest message"),
-        config::window_key()};
+        config::window_key(),
+        config::kind_field("max_inline_size", &Settings::max_inline_size,
+                           config::or_word("off", config::size_between(1, 256)),
+                           "The largest message that the CPU copies into its send request"),
+        config::kind_field("lanes", &Settings::lanes,
+                           config::word_among({"auto", "together", "apart"}),
+                           "Whether the two directions of a connection share a worker")};
     return {{{.protocol = "messages", .kind_settings = config::KindSettings::of(Settings())},
              config::joined({buffers, config::reliable_keys(), config::client_keys()})}};
   }
@@ -56,7 +62,8 @@ class Kind final : public control::RouteKind {
     return control::cost_of(datapath::MessageCircuit::footprint(shape_of(route)));
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
-    return {IBV_QPT_RC, datapath::MessageCircuit::depths_for(route.window)};
+    return {IBV_QPT_RC,
+            datapath::MessageCircuit::depths_for(route.window, shape_of(route).inline_size)};
   }
 
   std::variant<control::Claim, control::Refusal> examine(const cm::Requested& request,

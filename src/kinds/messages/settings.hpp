@@ -5,8 +5,14 @@
 
 namespace ibrelay::kinds::messages {
 
+/// Whether the two lanes of a connection share a worker.
+enum class Lanes : std::uint8_t { automatic, together, apart };
+
 struct Settings {
   std::uint32_t max_message_size = 64 * 1024;
+  /// If absent, no message is sent inline.
+  std::optional<std::uint32_t> max_inline_size;
+  Lanes lanes = Lanes::automatic;
 
   bool operator==(const Settings&) const = default;
 };
@@ -16,7 +22,8 @@ inline const Settings& settings_of(const config::Route& route) {
 }
 
 inline datapath::MessageCircuit::Shape shape_of(const config::Route& route) {
-  return {route.window, settings_of(route).max_message_size};
+  const Settings& own = settings_of(route);
+  return {route.window, own.max_message_size, own.max_inline_size.value_or(0)};
 }
 
 }  // namespace ibrelay::kinds::messages

@@ -4,6 +4,9 @@ namespace ibrelay::model {
 
 Call::Call(const char* name) : name_(name) {
   if (fabric_.depth == 0) {
+    // A worker that posts or polls may have written to a ring earlier in its turn.
+    if (std::string_view(name).starts_with("ibv_po"))
+      fabric_.as_card(&pretend_card::CardOverVerbs::read_rings);
     if (fabric_.random.percent(fabric_.timing.advance_in_call_percent)) {
       const Time limit = fabric_.now + fabric_.timing.wire;
       for (auto steps = fabric_.random.between(1, 4); steps > 0; --steps) fabric_.step(limit);
@@ -27,7 +30,8 @@ int Call::refusal(const Object& object, const ibv_qp* qp) const {
 }
 
 bool Call::intercepted(const Host& host, const ibv_qp* qp) const {
-  if (!host.intercept || !host.intercept(name_, qp)) return false;
+  // A write to a ring cannot be refused.
+  if (fabric_.card_depth != 0 || !host.intercept || !host.intercept(name_, qp)) return false;
   fabric_.trace(std::string("injected failure of ") + name_);
   return true;
 }

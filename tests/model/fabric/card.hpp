@@ -16,6 +16,7 @@ struct Card {
   std::uint32_t deepest_rc_send_queue = 16384;
   std::uint32_t deepest_ud_send_queue = 16384;
   std::uint32_t deepest_receive_queue = 16384;
+  std::uint32_t most_inline_bytes = 256;
   std::uint8_t max_rd_atomic = 16;
   bool xrc = true;
   bool blocks_own_multicast = true;
@@ -59,6 +60,7 @@ inline constexpr Card irdma{.name = "irdma",
                             .deepest_rc_send_queue = 32768 - 258,
                             .deepest_ud_send_queue = 32768 - 258,
                             .deepest_receive_queue = 32768 - 1,
+                            .most_inline_bytes = 101,
                             .max_rd_atomic = 127,
                             .xrc = false,
                             .blocks_own_multicast = false};

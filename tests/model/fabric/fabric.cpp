@@ -271,10 +271,16 @@ OnHost::~OnHost() { host_of_thread = previous_; }
 AsThread::AsThread(const void* identity) : previous_(std::exchange(assumed_thread, identity)) {}
 AsThread::~AsThread() { assumed_thread = previous_; }
 
+void Fabric::read_rings() {
+  const Lock lock;
+  state_->as_card(&pretend_card::CardOverVerbs::read_rings);
+}
+
 Runner::Runner(Fabric& fabric)
     : thread_([&fabric](const std::stop_token& stop) {
         const auto origin = std::chrono::steady_clock::now() - fabric.now();
         while (!stop.stop_requested()) {
+          fabric.read_rings();
           fabric.advance_to(std::chrono::steady_clock::now() - origin);
           std::this_thread::sleep_for(200us);
         }

@@ -89,6 +89,9 @@ class Fabric {
   /// Runs every action due by `time`, and moves the clock there.
   void advance_to(Time time);
 
+  /// Has the cards see what programs have written to their rings. A post or a poll does so too.
+  void read_rings();
+
   /// Callbacks for scripted peers, which have no thread to sleep. `action` must only schedule work.
   void on_completion(ibv_cq* queue, Action action);
   void on_event(rdma_event_channel* channel, Action action);

@@ -58,7 +58,15 @@ struct Context : Object, verbs_context {
   std::deque<Event> events;
 };
 
-struct Pd : Object, ibv_pd {};
+struct ThreadDomain : Object, ibv_td {
+  const void* poster = nullptr;
+};
+
+struct Pd : Object, ibv_pd {
+  /// These are set for a parent domain.
+  Pd* protection = nullptr;
+  ThreadDomain* thread_domain = nullptr;
+};
 
 struct Mr : Object, ibv_mr {
   unsigned access = 0;
@@ -92,10 +100,13 @@ struct Cq : Object, ibv_cq {
   };
 
   void add(const Entry& entry, bool solicited = false);
+  void notify();
 
   std::deque<Entry> entries;
   Armed armed = Armed::no;
   bool overrun = false;
+  /// The program has its ring, and so only the pretend card may poll it.
+  bool has_ring = false;
   /// The thread that polled it last.
   const void* poller = nullptr;
   Action watcher;
@@ -184,6 +195,7 @@ struct Qp : Object, ibv_qp {
   [[nodiscard]] Port& port() const { return origin->device().port(attributes.port_num); }
   [[nodiscard]] bool can_receive() const;
   void raise(ibv_event_type type);
+  void note_poster() const;
 
   /// Completes the oldest send, and the oldest receive of `queue`.
   void complete_send(ibv_wc_status status);
@@ -197,6 +209,7 @@ struct Qp : Object, ibv_qp {
   /// program last set.
   ibv_qp_attr attributes{};
   std::uint32_t ece_options = 0;
+  ThreadDomain* thread_domain = nullptr;
   bool signal_all = false;
   bool blocks_own_multicast = false;
   std::vector<Gid> groups;

@@ -6,6 +6,7 @@
 
 #include "fabric/fabric.hpp"
 #include "fabric/objects.hpp"
+#include "pretend_card/over_verbs.hpp"
 
 namespace ibrelay::model {
 
@@ -38,6 +39,9 @@ struct State {
   void after(Duration wait, Action action) { agenda.add(now + wait, std::move(action)); }
   bool step(Time limit);
 
+  /// Lets the pretend card work, if any program has used its rings. Nothing else cuts in.
+  void as_card(const std::function<void(pretend_card::CardOverVerbs&)>& work);
+
   void violation(std::string text);
   void trace(const std::string& text) const;
 
@@ -53,6 +57,8 @@ struct State {
   Agenda agenda;
   /// Above zero inside a call or an action, where nothing else may cut in.
   int depth = 0;
+  std::unique_ptr<pretend_card::CardOverVerbs> direct_card;
+  int card_depth = 0;
   Action on_call;
   std::function<void(Duration)> on_block;
   bool tracing = false;

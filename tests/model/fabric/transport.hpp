@@ -34,6 +34,7 @@ Response respond(Qp& responder, SendWork& work);
 Context& open_context(Device& device);
 void install_completion_operations(Context& context);
 void install_posting_operations(Context& context);
+void install_thread_operations(Context& context);
 void install_xrc_operations(Context& context);
 ibv_qp* create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex* attributes);
 Qp& make_xrc_handle(Xrcd& xrcd, Qp& shared, void* user_context);

@@ -10,6 +10,7 @@ int poll_cq(ibv_cq* handle, int most, ibv_wc* completions) {
   const Call call("ibv_poll_cq");
   auto& cq = *static_cast<Cq*>(handle);
   if (!call.accepts(cq) || cq.overrun) return -1;
+  if (cq.has_ring && state().card_depth == 0) return -call.misuse("the program has its ring");
   cq.poller = current_thread();
   int count = 0;
   for (; count < most && !cq.entries.empty(); cq.entries.pop_front()) {
@@ -24,6 +25,7 @@ int req_notify_cq(ibv_cq* handle, int solicited_only) {
   const Call call("ibv_req_notify_cq");
   auto& cq = *static_cast<Cq*>(handle);
   if (!call.accepts(cq)) return EINVAL;
+  if (cq.has_ring) return call.misuse("the program has its ring");
   cq.armed = std::max(cq.armed, solicited_only ? Cq::Armed::for_solicited : Cq::Armed::for_any);
   return 0;
 }
@@ -48,6 +50,10 @@ void Cq::add(const Entry& entry, bool solicited) {
   const bool urgent = solicited || entry.completion.status != IBV_WC_SUCCESS;
   if (channel == nullptr || armed < (urgent ? Armed::for_solicited : Armed::for_any)) return;
   armed = Armed::no;
+  notify();
+}
+
+void Cq::notify() {
   auto& notified = *static_cast<CompletionChannel*>(channel);
   notified.notifications.push_back(this);
   notified.signal.set(true);
@@ -90,6 +96,7 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
 int ibv_destroy_cq(ibv_cq* cq) {
   const Call call("ibv_destroy_cq");
   if (const int code = call.destroy(*static_cast<Cq*>(cq))) return code;
+  state().as_card([cq](auto& card) { card.forget(cq); });
   if (auto* channel = static_cast<CompletionChannel*>(cq->channel)) {
     std::erase(channel->notifications, cq);
     channel->signal.set(!channel->notifications.empty());

@@ -75,6 +75,7 @@ Context& open_context(Device& device) {
                     .abi_compat = __VERBS_ABI_IS_EXTENDED};  // NOLINT(performance-no-int-to-ptr)
   install_completion_operations(opened);
   install_posting_operations(opened);
+  if (device.spec.card.name == mlx5.name) install_thread_operations(opened);
   if (device.spec.xrc) install_xrc_operations(opened);
   ++device.open_contexts;
   return opened;

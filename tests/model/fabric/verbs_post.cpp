@@ -78,6 +78,7 @@ int post_one_send(const Call& call, Qp& qp, const ibv_send_wr& request) {
 int post_send(ibv_qp* handle, ibv_send_wr* chain, ibv_send_wr** refused) {
   const Call call("ibv_post_send");
   auto& qp = *static_cast<Qp*>(handle);
+  qp.note_poster();
   const int code = post_chain(chain, refused, [&](const ibv_send_wr& request) {
     return call.accepts(qp) ? post_one_send(call, qp, request) : EINVAL;
   });
@@ -104,6 +105,7 @@ int post_one_receive(const Call& call, ReceiveQueue& queue, const ibv_pd* pd,
 int post_recv(ibv_qp* handle, ibv_recv_wr* chain, ibv_recv_wr** refused) {
   const Call call("ibv_post_recv");
   auto& qp = *static_cast<Qp*>(handle);
+  qp.note_poster();
   return post_chain(chain, refused, [&](const ibv_recv_wr& request) {
     if (!call.accepts(qp)) return EINVAL;
     if (qp.current_state() == IBV_QPS_RESET) return call.misuse("the QP is still in RESET");

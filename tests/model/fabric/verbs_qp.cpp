@@ -7,7 +7,6 @@ namespace ibrelay::model {
 namespace {
 
 constexpr std::uint32_t most_sge = 16;
-constexpr std::uint32_t most_inline_bytes = 256;
 
 /// The attributes that a change of state must and may carry, as the kernel lists them.
 struct Transition {
@@ -76,7 +75,7 @@ bool within_limits(const ibv_qp_cap& capacity, ibv_qp_type type, const Card& car
   return capacity.max_send_wr <= deepest_send_queue &&
          capacity.max_recv_wr <= card.deepest_receive_queue &&
          std::max(capacity.max_send_sge, capacity.max_recv_sge) <= most_sge &&
-         capacity.max_inline_data <= most_inline_bytes;
+         capacity.max_inline_data <= card.most_inline_bytes;
 }
 
 void number_queue_pair(Qp& qp, ibv_qp_type type) {
@@ -172,9 +171,15 @@ ibv_qp* create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex* attributes)
       return no_object(call.misuse("a CQ is missing, destroyed or of another context"));
     }
   }
-  auto& qp = state().make<Qp>("QP", *static_cast<Pd*>(attributes->pd));
-  static_cast<ibv_qp&>(qp) = {context, attributes->qp_context, attributes->pd, attributes->send_cq,
-                              recv_cq, attributes->srq};
+  auto& domain = *static_cast<Pd*>(attributes->pd);
+  auto& qp = state().make<Qp>("QP", domain);
+  qp.thread_domain = domain.thread_domain;
+  static_cast<ibv_qp&>(qp) = {context,
+                              attributes->qp_context,
+                              domain.protection != nullptr ? domain.protection : &domain,
+                              attributes->send_cq,
+                              recv_cq,
+                              attributes->srq};
   number_queue_pair(qp, type);
   qp.depend_on(*static_cast<Cq*>(qp.send_cq));
   qp.depend_on(*static_cast<Cq*>(qp.recv_cq));
@@ -271,6 +276,7 @@ int ibv_destroy_qp(ibv_qp* qp) {
     return call.misuse("it is still attached to a multicast group", EBUSY);
   }
   if (const int code = call.destroy(*static_cast<Qp*>(qp))) return code;
+  state().as_card([qp](auto& card) { card.forget(qp); });
   if (real.dependents > 0) return 0;
   if (real.alive) real.retire();
   remove_queue_pair(real);

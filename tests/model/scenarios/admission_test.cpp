@@ -28,6 +28,7 @@ TEST_CASE("allow and deny are checked before memory is committed") {
   world.route().allow = {{address_of("198.18.1.2"), 31}};
   world.route().deny = {{address_of("198.18.1.3"), 32}};
   world.start();
+  world.host.peak_registered_bytes = 0;
   for (const std::size_t client : {0U, 2U, 3U})
     expect_refusal(world, client, control::Reason::denied);
   CHECK(world.host.peak_registered_bytes == 0);

@@ -9,6 +9,8 @@ Layout Simulation::draw_layout(Random& dice) {
   return {.cabling = dice.pick({two_devices, two_devices, two_ports, one_port}),
           // A small limit makes a few connections need several CQs.
           .device = {.max_cqe = dice.pick({400, 32767})},
+          .other_cards = dice.pick<datapath::PerSide<std::optional<Card>>>(
+              {{}, {}, {generic_card, {}}, {{}, generic_card}}),
           .servers = dice.pick({1U, 1U, 2U, 3U}),
           .clients = 2};
 }
@@ -50,7 +52,13 @@ void Simulation::draw_route(config::Route& route) {
   if (dice_.percent(20)) route.backends.front().source = endpoint_of(back_address);
 
   const std::string_view protocol = route.protocol_name();
-  if (protocol == "messages") message_size_of(route) = dice_.pick({1U, 64U, 100U});
+  if (protocol == "messages") {
+    using enum kinds::messages::Lanes;
+    route.kind_settings.as<kinds::messages::Settings>() = {
+        .max_message_size = dice_.pick({1U, 64U, 100U}),
+        .max_inline_size = dice_.pick<std::optional<std::uint32_t>>({{}, {}, 50, 100}),
+        .lanes = dice_.pick({automatic, together, apart})};
+  }
   if (protocol == "nvme-of") limits_of(route).max_queue_depth = dice_.pick({4U, 8U});
   if (protocol == "nfs") {
     // Far below what the adapter's check allows, so that calls have to wait for it.

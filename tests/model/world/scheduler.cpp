@@ -112,6 +112,7 @@ void Scheduler::turn(Thread& thread) {
   Thread* const preempted = std::exchange(current_, &thread);
   const AsThread as(&thread);
   const os::TimePoint due = thread.loop->turn(*this);
+  fabric_.read_rings();
   current_ = preempted;
   thread.turning = false;
   ++thread.turns;

@@ -33,6 +33,7 @@ std::string logged_address_of(const Peer& client) {
 Port& add_front(Fabric& fabric, Host& host, const Layout& layout) {
   DeviceSpec spec = layout.device;
   spec.name = "front";
+  spec.card = layout.other_cards.client.value_or(spec.card);
   spec.ports = layout.cabling == Layout::Cabling::two_ports ? 2 : 1;
   Port& port = fabric.add_device(host, spec, front_address).port();
   fabric.add_address(port, front_address_ipv6);
@@ -42,6 +43,7 @@ Port& add_front(Fabric& fabric, Host& host, const Layout& layout) {
 Port& add_back(Fabric& fabric, Port& front, const Layout& layout) {
   DeviceSpec spec = layout.device;
   spec.name = "back";
+  spec.card = layout.other_cards.server.value_or(spec.card);
   Port& port = layout.cabling == Layout::Cabling::two_devices
                    ? fabric.add_device(*front.device->host, spec).port()
                    : front.device->ports.back();
@@ -50,6 +52,14 @@ Port& add_back(Fabric& fabric, Port& front, const Layout& layout) {
 }
 
 }  // namespace
+
+queues::DataPath default_data_path() {
+  const char* wanted = std::getenv("IBRELAY_MODEL_DATA_PATH");
+  if (wanted == nullptr) return queues::DataPath::verbs;
+  if (wanted == name_of(queues::DataPath::mlx5) && default_card().name == model::mlx5.name)
+    return queues::DataPath::mlx5;
+  throw std::invalid_argument("IBRELAY_MODEL_DATA_PATH must be mlx5, as must IBRELAY_MODEL_CARD");
+}
 
 Address address_of(std::string_view host, std::uint16_t port) {
   return Address::from_numeric(host, port).value();

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "config/route_kind.hpp"
+#include "datapath/side.hpp"
 #include "kinds/messages/settings.hpp"
 #include "kinds/staged/settings.hpp"
 #include "os/host.hpp"
@@ -34,12 +35,17 @@ auto& limits_of(auto& route) {
   return route.kind_settings.template as<kinds::staged::Settings>().limits;
 }
 
+/// The path that IBRELAY_MODEL_DATA_PATH names, or verbs.
+queues::DataPath default_data_path();
+
 struct Layout {
   enum class Cabling : std::uint8_t { two_devices, two_ports, one_port };
 
   Cabling cabling = Cabling::two_devices;
   /// For the relay's devices, which are named "front" and "back".
   DeviceSpec device;
+  /// Where one of the two is of another make.
+  datapath::PerSide<std::optional<Card>> other_cards;
   std::size_t servers = 1;
   /// Client addresses, up to 200 on each client machine.
   std::size_t clients = 1;
@@ -87,7 +93,7 @@ class Site {
   std::deque<Machine> clients;
   std::deque<Machine> servers;
   /// Starts with one route in messages mode.
-  config::Config config{.spin = 2us};
+  config::Config config{.spin = 2us, .data_path = default_data_path()};
   os::Host limits{.memory = std::uint64_t{64} << 30, .cpus = {0, 1, 2, 3}};
   std::deque<Conversation> conversations;
   std::deque<LogLine> log_lines;

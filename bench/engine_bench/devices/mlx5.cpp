@@ -1,0 +1,221 @@
+// Traffic on the pretend card, which takes its turns as the null device does. It reads every entry
+// and writes every completion, but moves no payload.
+
+#include <algorithm>
+#include <deque>
+#include <map>
+
+#include "engine_bench/device.hpp"
+#include "pretend_card/kernel.hpp"
+
+namespace ibrelay::bench::device {
+namespace {
+
+using pretend_card::require;
+
+struct Sends {
+  pretend_card::SendRing ring;
+  std::uint32_t key;
+  Tally tally;
+  Peer* peer = nullptr;
+};
+
+struct Receives {
+  pretend_card::ReceiveRing ring;
+  std::uint32_t key;
+  std::uint32_t size = 0;
+  std::uint32_t messages_a_turn = 0;
+  Peer* peer = nullptr;
+  std::array<Sends*, 2> causes{};
+  Tally tally;
+};
+
+/// What two threads write is kept apart.
+template <typename Value>
+struct alignas(64) Apart {
+  Value value;
+};
+
+/// The QPs of one device that one poller serves. They take turns.
+struct Rota {
+  const ibv_context* device = nullptr;
+  std::vector<Receives*> members;
+  /// Those that had the last turn, and whose requests come next.
+  std::vector<Receives*>::iterator served_from;
+  std::vector<Receives*>::iterator served_to;
+  const pretend_card::CompletionRing* served_cq = nullptr;
+  /// Whether that turn's messages have been polled.
+  bool is_due = false;
+};
+
+struct alignas(64) Share {
+  const void* poller = nullptr;
+  std::vector<Rota> rotas;
+};
+
+struct Card {
+  std::uint32_t batch = 1;
+  bool interleave = false;
+  bool has_peers = false;
+  std::array<Share, 2> shares;
+  std::map<ibv_cq*, Apart<pretend_card::CompletionRing>> cqs;
+  std::deque<Apart<Sends>> all_sends;
+  std::deque<Apart<Receives>> all_receives;
+  std::map<ibv_qp*, std::pair<Sends*, Receives*>> qps;
+} card;
+
+pretend_card::CompletionRing& completions_of(ibv_cq* cq) {
+  const pretend_card::CompletionRing fresh(pretend_card::ring_of(cq));
+  return card.cqs.insert({cq, {fresh}}).first->second.value;
+}
+
+std::pair<Sends*, Receives*> queues_of(ibv_qp* qp) {
+  if (const auto found = card.qps.find(qp); found != card.qps.end()) return found->second;
+  const mlx5dv_qp rings = pretend_card::rings_of(qp);
+  const pretend_card::QpIdentity identity = pretend_card::identity_of(qp);
+  card.all_sends.push_back({{{rings, identity, completions_of(qp->send_cq)}, qp->pd->handle}});
+  card.all_receives.push_back({{{rings, identity, completions_of(qp->recv_cq)}, qp->pd->handle}});
+  return card.qps[qp] = {&card.all_sends.back().value, &card.all_receives.back().value};
+}
+
+/// Gives the peer what it looks at, and no more.
+[[gnu::always_inline]] inline void tell(Peer& peer, const pretend_card::SendEntry& entry) {
+  ibv_sge buffer = entry.buffer;
+  ibv_send_wr request;
+  request.sg_list = &buffer;
+  request.opcode = entry.remote != nullptr ? IBV_WR_RDMA_WRITE : IBV_WR_SEND;
+  if (entry.remote != nullptr) {
+    request.wr.rdma = {be64toh(entry.remote->raddr), be32toh(entry.remote->rkey)};
+  }
+  peer.hear(request);
+}
+
+template <bool has_peer>
+[[gnu::always_inline]] inline void perform(Sends& sends) {
+  Tally tally = sends.tally;
+  sends.ring.read_recorded([&](
+      const pretend_card::SendEntry& entry) __attribute__((always_inline)) {
+    require(entry.buffer.lkey == sends.key || entry.buffer.lkey == 0, "a send has the wrong key");
+    ++tally.requests;
+    tally.bytes += entry.buffer.length;
+    tally.address_sum += entry.buffer.addr;
+    if (has_peer) tell(*sends.peer, entry);
+    if (entry.is_signalled()) sends.ring.complete(entry.position, entry.opcode);
+  });
+  sends.tally = tally;
+}
+
+template <bool has_peer>
+[[gnu::always_inline]] inline void deliver(Receives& receives, std::uint32_t most) {
+  std::uint64_t address_sum = 0;
+  const auto fill = [&, key = receives.key, size = receives.size](const ibv_sge& buffer) {
+    require(buffer.lkey == key, "a receive has the wrong key");
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carries addresses as integers
+    auto* const message = reinterpret_cast<std::byte*>(buffer.addr);
+    if (has_peer && !receives.peer->speak(message)) return std::optional<std::uint32_t>();
+    address_sum += buffer.addr;
+    return std::optional(size);
+  };
+  receives.tally.requests += receives.ring.deliver(std::min(most, receives.messages_a_turn), fill);
+  receives.tally.address_sum += address_sum;
+}
+
+template <bool has_peers>
+[[gnu::noinline]] void perform_requests(const Receives& receives) {
+  perform<has_peers>(*receives.causes[0]);
+  if (receives.causes[1] != nullptr) perform<has_peers>(*receives.causes[1]);
+}
+
+template <bool has_peers>
+[[gnu::noinline]] void deliver_batch(Receives& receives) {
+  deliver<has_peers>(receives, card.batch);
+}
+
+template <bool has_peers>
+[[gnu::noinline]] void deliver_one(Receives& receives) {
+  deliver<has_peers>(receives, 1);
+}
+
+template <bool has_peers>
+void work_on(Share& share) {
+  // A batch must be taken before the next one comes, or the two would be polled as one.
+  for (Rota& rota : share.rotas) rota.is_due = rota.served_cq->unconsumed() == 0;
+  for (const Rota& rota : share.rotas) {
+    for (auto member = rota.served_from; member != rota.served_to; ++member) {
+      perform_requests<has_peers>(**member);
+    }
+  }
+  for (Rota& rota : share.rotas) {
+    if (!rota.is_due) continue;
+    rota.served_from = rota.served_to == rota.members.end() ? rota.members.begin() : rota.served_to;
+    rota.served_cq = &(*rota.served_from)->ring.completions();
+    if (!card.interleave) {
+      rota.served_to = rota.served_from + 1;
+      card.batch == 1 ? deliver_one<has_peers>(**rota.served_from)
+                      : deliver_batch<has_peers>(**rota.served_from);
+      continue;
+    }
+    rota.served_to = rota.served_from +
+                     std::min<std::ptrdiff_t>(card.batch, rota.members.end() - rota.served_from);
+    for (auto member = rota.served_from; member != rota.served_to; ++member)
+      deliver_one<has_peers>(**member);
+  }
+}
+
+}  // namespace
+
+const DeviceKind kind = DeviceKind::mlx5;
+
+datapath::PerSide<std::string> prepare(const Options& options) {
+  pretend_card::install_devices();
+  card.batch = options.batch;
+  card.interleave = options.interleave;
+  return {pretend_card::first_name, pretend_card::second_name};
+}
+
+void feed(const Feed& feed) {
+  const auto [sends, receives] = queues_of(feed.qp);
+  receives->size = feed.size;
+  receives->messages_a_turn = card.batch;
+  receives->peer = sends->peer = feed.peer;
+  std::ranges::transform(feed.causes, receives->causes.begin(),
+                         [](ibv_qp* qp) { return queues_of(qp).first; });
+
+  const void* const first_poller = card.shares[0].poller;
+  Share& share = card.shares[first_poller != nullptr && first_poller != feed.poller];
+  share.poller = feed.poller;
+  auto rota = std::ranges::find(share.rotas, feed.qp->context, &Rota::device);
+  if (rota == share.rotas.end()) rota = share.rotas.insert(rota, {.device = feed.qp->context});
+  rota->members.push_back(receives);
+  rota->served_from = rota->served_to = rota->members.begin();
+  rota->served_cq = &receives->ring.completions();
+  card.has_peers = feed.peer != nullptr;
+}
+
+void stop_feeding(ibv_qp* qp) { queues_of(qp).second->messages_a_turn = 0; }
+
+void work(const void* poller) {
+  Share& share = card.shares[card.shares[0].poller != poller];
+  card.has_peers ? work_on<true>(share) : work_on<false>(share);
+}
+
+std::vector<std::byte*> posted_on(ibv_qp* qp) {
+  const pretend_card::ReceiveRing& ring = queues_of(qp).second->ring;
+  std::vector<std::byte*> buffers(ring.posted());
+  for (std::uint32_t index = 0; std::byte * &buffer : buffers) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carries addresses as integers
+    buffer = reinterpret_cast<std::byte*>(ring.buffer(index++).addr);
+  }
+  return buffers;
+}
+
+Tally received_on(ibv_qp* qp) {
+  const Receives& receives = *queues_of(qp).second;
+  Tally tally = receives.tally;
+  tally.bytes = tally.requests * receives.size;
+  return tally;
+}
+
+Tally sent_on(ibv_qp* qp) { return queues_of(qp).first->tally; }
+
+}  // namespace ibrelay::bench::device

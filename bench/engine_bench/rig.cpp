@@ -1,0 +1,134 @@
+#include "engine_bench/rig.hpp"
+
+#include <stdexcept>
+#include <thread>
+
+#include "engine_bench/device.hpp"
+#include "os/host.hpp"
+
+namespace ibrelay::bench {
+namespace {
+
+/// A worker, and the card's work for it, on one thread.
+class WorkerOnDevice final : public os::Loop {
+ public:
+  explicit WorkerOnDevice(datapath::WorkerHandle& handle) : handle_(handle) {}
+
+  os::TimePoint turn(const os::Clock& clock) override {
+    device::work(&handle_);
+    return handle_.worker().turn(clock);
+  }
+  [[nodiscard]] int wake_fd() const override { return handle_.worker().wake_fd(); }
+
+ private:
+  datapath::WorkerHandle& handle_;
+};
+
+}  // namespace
+
+void make_ready(const datapath::Circuit& circuit) {
+  for (const QueuePair* qp : circuit.all_qps()) {
+    for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) {
+      qp->modify({.qp_state = state}, IBV_QP_STATE);
+    }
+  }
+}
+
+Rig::Rig(const Ends& devices, const Options& options) {
+  // The device raises no events, so a worker must never sleep.
+  while (handles_.size() < options.workers) handles_.emplace_back(std::nullopt, 0);
+  while (idle_.size() < options.idle) idle_.push_back(connect(devices, options));
+  while (busy_.size() < options.connections) busy_.push_back(connect(devices, options));
+  settle();
+  for (const auto& load : busy_) load->start();
+}
+
+std::unique_ptr<Load> Rig::connect(Ends ends, const Options& options) {
+  const std::uint64_t id = idle_.size() + busy_.size();
+  ends.client.handle = &handles_.front();
+  ends.server.handle = &handles_.back();
+  if (options.lanes_together || options.nvme) {
+    ends.client.handle = ends.server.handle = id % 2 == 0 ? &handles_.front() : &handles_.back();
+  }
+  std::unique_ptr<Load> load = options.nvme ? make_nvme_load(id, ends, *options.nvme, options.size)
+                               : options.tunnel
+                                   ? make_tunnel_load(id, ends, options.size, *options.tunnel)
+                                   : make_message_load(id, ends, options);
+  datapath::Circuit& circuit = load->circuit();
+  circuit.allocate();
+  circuit.assemble();
+  make_ready(circuit);
+  // A worker takes one command a turn.
+  turn(circuit.order(datapath::Step::start) + circuit.order(datapath::Step::open));
+  return load;
+}
+
+void Rig::run_for(std::chrono::duration<double> duration) {
+  const std::vector<unsigned> cpus = os::Host::probe().cpus;
+  std::list<WorkerOnDevice> loops;
+  std::list<os::Thread> threads;
+  for (datapath::WorkerHandle& handle : handles_) {
+    // From the last CPU down, since the first takes most interrupts.
+    threads.emplace_back(loops.emplace_back(handle), "worker",
+                         cpus[cpus.size() - 1 - threads.size() % cpus.size()]);
+  }
+  std::this_thread::sleep_for(duration);
+}
+
+void Rig::run_until(std::uint64_t messages) {
+  // Counting reads every connection, so do it seldom enough that it costs nothing.
+  const std::size_t turns_per_count = 100 + busy_.size();
+  while (finished() < messages) {
+    turn(turns_per_count);
+    throw_on_fault();
+  }
+}
+
+bool Rig::drain() {
+  for (const auto& load : busy_) load->stop();
+  settle();
+  return std::ranges::all_of(busy_, &Load::adds_up) && std::ranges::all_of(idle_, &Load::adds_up);
+}
+
+std::uint64_t Rig::finished() const {
+  std::uint64_t sum = 0;
+  for (const auto& load : busy_) sum += load->finished();
+  return sum;
+}
+
+std::uint64_t Rig::total(datapath::Counter datapath::WorkerCounters::*counter) {
+  std::uint64_t sum = 0;
+  for (datapath::WorkerHandle& handle : handles_)
+    sum += (handle.worker().counters().*counter).get();
+  return sum;
+}
+
+void Rig::turn(std::size_t turns) {
+  for (; turns != 0; --turns) {
+    for (datapath::WorkerHandle& handle : handles_) WorkerOnDevice(handle).turn(clock_);
+  }
+}
+
+/// Turns until nothing has completed for so long that every queue must have had its turn.
+void Rig::settle() {
+  std::size_t turns = 100 + 2 * busy_.size();
+  for (datapath::WorkerHandle& handle : handles_) turns += 2 * handle.ledger().cqs();
+  for (std::uint64_t before = UINT64_MAX, now = 0; now != before;) {
+    turn(turns);
+    before = std::exchange(now, total(&datapath::WorkerCounters::completions));
+  }
+  throw_on_fault();
+}
+
+void Rig::throw_on_fault() {
+  for (datapath::WorkerHandle& handle : handles_) {
+    while (const std::optional<datapath::Report> report = handle.next_report()) {
+      const auto* fault = std::get_if<datapath::Fault>(&report->event);
+      if (fault == nullptr) continue;
+      throw std::runtime_error(fault->detail != nullptr ? fault->detail
+                                                        : "the device refused a work request");
+    }
+  }
+}
+
+}  // namespace ibrelay::bench

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "log/log.hpp"
+#include "mlx5/self_test.hpp"
+#include "os/timers.hpp"
+
+namespace ibrelay::control {
+
+/// The data path of each device. A card gets the direct one only once it has passed its self-test.
+class DataPaths {
+ public:
+  /// If the direct path is wanted, starts to test every card that could use it.
+  DataPaths(queues::DataPath wanted, os::Timers& timers, log::Log& log);
+
+  /// The path for a new connection. A device that has not been tested yet will be.
+  queues::DataPath choose(const std::string& device);
+  [[nodiscard]] queues::DataPath in_use(const std::string& device) const;
+  /// Whether the first tests are still under way. A connection made now would keep verbs for life.
+  [[nodiscard]] bool is_starting() const { return is_starting_; }
+
+  /// A test may have failed for want of a port, so one that comes up gives its card another chance.
+  void on_port_up(const std::string& device);
+  void forget(const std::string& device) { cards_.erase(device); }
+
+ private:
+  struct Card {
+    std::unique_ptr<mlx5::SelfTest> test;
+    bool has_passed = false;
+  };
+
+  void begin_test(const std::string& device);
+  void advance_tests();
+  void conclude(const std::string& device, const std::string& failure);
+
+  bool wants_direct_;
+  bool is_starting_ = false;
+  os::Timers& timers_;
+  log::Log& log_;
+  std::map<std::string, Card> cards_;
+  os::Timer timer_;
+};
+
+}  // namespace ibrelay::control

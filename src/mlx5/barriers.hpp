@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+// The order in which the card sees the CPU's reads and writes.
+namespace ibrelay::mlx5 {
+
+#if defined(__x86_64__)
+
+inline constexpr bool has_barriers = true;
+// x86 keeps loads in order, and stores too. Only write-combining memory needs an instruction.
+inline void order_writes_to_memory() { asm volatile("" ::: "memory"); }
+inline void order_after_reads() { asm volatile("" ::: "memory"); }
+inline void order_writes_to_registers() { asm volatile("sfence" ::: "memory"); }
+
+#elif defined(__aarch64__)
+
+inline constexpr bool has_barriers = true;
+inline void order_writes_to_memory() { asm volatile("dmb oshst" ::: "memory"); }
+inline void order_after_reads() { asm volatile("dmb oshld" ::: "memory"); }
+inline void order_writes_to_registers() { asm volatile("dsb st" ::: "memory"); }
+
+#else
+
+// These only let the code compile: obstacle_on() turns the direct path down.
+inline constexpr bool has_barriers = false;
+inline void order_writes_to_memory() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+inline void order_after_reads() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+inline void order_writes_to_registers() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+
+#endif
+
+/// Writes a doorbell, after its record. It is one store, so QPs and threads may share a register
+/// without a lock. The second barrier keeps the next doorbell from being merged with this one.
+inline void ring_doorbell(volatile std::uint64_t* card_register, std::uint64_t bytes) {
+  order_writes_to_registers();
+  *card_register = bytes;
+  order_writes_to_registers();
+}
+
+}  // namespace ibrelay::mlx5

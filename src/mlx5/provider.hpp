@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "ibrelay/verbs.hpp"
+
+// All that the direct path asks of libmlx5, which is loaded only when it is needed.
+namespace ibrelay::mlx5 {
+
+/// Why the direct path cannot drive this device; empty if it can.
+std::string obstacle_on(ibv_context* context);
+
+/// Makes a QP whose completions never carry a payload, which only libmlx5 would copy out.
+ibv_qp* create_qp(ibv_context* context, ibv_qp_init_attr_ex& attributes);
+
+struct QpRings {
+  std::byte* send_blocks;
+  std::uint32_t send_block_count;
+  std::byte* receive_entries;
+  std::uint32_t receive_entry_count;
+  volatile std::uint32_t* record;
+  volatile std::uint64_t* doorbell;
+};
+
+struct CqRing {
+  std::byte* entries;
+  std::uint32_t entry_count;
+  std::uint32_t entry_size;
+  std::uint32_t number;
+  volatile std::uint32_t* record;
+  volatile std::uint64_t* arming_register;
+};
+
+// These two throw Error. From then on, libmlx5 must neither post to the QP nor poll or arm the CQ.
+QpRings rings_of(ibv_qp* qp);
+CqRing ring_of(ibv_cq* cq);
+
+}  // namespace ibrelay::mlx5

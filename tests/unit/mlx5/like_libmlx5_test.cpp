@@ -1,0 +1,273 @@
+// The direct path and libmlx5 each drive a QP through the same random history.
+
+#include <map>
+#include <set>
+
+#include "unit/mlx5/rig.hpp"
+
+namespace ibrelay::mlx5::testing {
+namespace {
+
+/// A QP whose number is that of `model`, so that the two write the same bytes.
+struct Renumbered {
+  Renumbered(const Rig& rig, const Rig& model)
+      : qp(rig.qp.get()), number(std::exchange(qp->qp_num, model.qp->qp_num)) {}
+  Renumbered(const Renumbered&) = delete;
+  ~Renumbered() { qp->qp_num = number; }
+
+  ibv_qp* qp;
+  std::uint32_t number;
+};
+
+std::vector<std::uint8_t> copy_of(std::span<const std::uint8_t> bytes) {
+  return {bytes.begin(), bytes.end()};
+}
+
+/// Takes the first bytes of what was last written to the QP's doorbell register.
+std::uint64_t take_doorbell(const Rig& rig) {
+  auto* const first = static_cast<std::uint64_t*>(rig.rings.bf.reg);
+  return std::exchange(first[0], 0) | std::exchange(first[rig.rings.bf.size / 8], 0);
+}
+
+/// Posts the requests as one chain, or in two parts that are held first.
+void post_all(auto& queue, queues::Scratch& scratch, std::span<const AnyRequest> requests,
+              std::size_t held) {
+  for (const auto part : {requests.first(held), requests.subspan(held)}) {
+    if (part.empty()) continue;
+    auto chain = queues::chain_for(queue, scratch);
+    for (const AnyRequest& each : part) each.add_to(chain);
+    if (held == 0) {
+      chain.signal_last();
+      REQUIRE_FALSE(chain.post());
+    } else {
+      chain.hold();
+    }
+  }
+  if (held != 0) REQUIRE_FALSE(queue.post_held());
+  scratch.reclaim();
+}
+
+std::vector<AnyRequest> some_requests(std::mt19937_64& random,
+                                      std::span<const std::uint8_t> payloads) {
+  std::vector<AnyRequest> requests;
+  for (std::size_t count = 1 + random() % 8; count != 0; --count)
+    requests.emplace_back(random, payloads);
+  return requests;
+}
+
+void post_receives(auto& queue, queues::Scratch& scratch, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  const std::size_t count = 1 + random() % 8;
+  const auto size = static_cast<std::uint32_t>(1 + random() % (1U << 30));
+  REQUIRE(queue.post(scratch, count, size, [&] {
+    return queues::ReceiveRequest{random(), random()};
+  }) == 0);
+}
+
+/// The fields that verbs defines for this completion on a reliable connection.
+std::vector<std::uint64_t> defined_fields(const ibv_wc& completion) {
+  if (completion.status != IBV_WC_SUCCESS) {
+    return {completion.wr_id, completion.qp_num, completion.status, completion.vendor_err};
+  }
+  const bool is_receive = (completion.opcode & IBV_WC_RECV) != 0;
+  const bool has_length =
+      completion.opcode != IBV_WC_SEND && completion.opcode != IBV_WC_RDMA_WRITE;
+  return {completion.wr_id,
+          completion.qp_num,
+          completion.opcode,
+          completion.wc_flags,
+          has_length ? completion.byte_len : 0,
+          is_receive && completion.wc_flags != 0 ? completion.imm_data : 0};
+}
+
+/// Completes all that is posted, with results that the seed chooses.
+void complete_randomly(Rig& rig, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  const auto status = [&random] {
+    return random() % 4 != 0 ? IBV_WC_SUCCESS
+                             : static_cast<ibv_wc_status>(1 + random() % IBV_WC_GENERAL_ERR);
+  };
+  const auto complete_receive = [&] {
+    constexpr std::array<unsigned, 6> flags{
+        0, 0, 0, IBV_WC_WITH_IMM, IBV_WC_WITH_IMM, IBV_WC_WITH_INV};
+    const std::size_t kind = random() % flags.size();
+    rig.card_receives.complete({.status = status(),
+                                .opcode = kind == 3 ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+                                .byte_len = static_cast<std::uint32_t>(random()),
+                                .imm_data = static_cast<std::uint32_t>(random()),
+                                .wc_flags = flags[kind]});
+  };
+  rig.card_sends.read_rung([&](const pretend_card::SendEntry& entry) {
+    if (random() % 3 == 0 && rig.card_receives.posted() != 0) complete_receive();
+    if (entry.is_signalled())
+      rig.card_sends.complete(entry.position, entry.opcode, status(), entry.buffer.length);
+  });
+  while (rig.card_receives.posted() != 0) complete_receive();
+}
+
+TEST_CASE("every request is written as libmlx5 writes it, wherever it falls in the ring") {
+  const std::uint64_t seed = GENERATE(1U, 2U);
+  std::mt19937_64 random(seed);
+  const std::vector payloads = random_bytes(random);
+  Rig library;
+  Rig direct;
+  const Renumbered same(direct, library);
+  queues::Verbs::SendQueue library_sends(library.leg());
+  Direct::SendQueue direct_sends(direct.leg());
+  std::set<std::tuple<std::uint8_t, bool, std::uint32_t>> seen;
+
+  // The 16 bits of a position wrap too.
+  for (std::uint32_t blocks = 0; blocks < 70'000;) {
+    const std::vector requests = some_requests(random, payloads);
+    const std::size_t held = random() % requests.size();
+    // Neither clears what a request leaves unused, though they differ in what that is.
+    for (const Rig* rig : {&library, &direct}) std::ranges::fill(rig->send_bytes(), 0);
+    post_all(library_sends, library.scratch, requests, held);
+    post_all(direct_sends, direct.scratch, requests, held);
+    INFO("seed " << seed << ", block " << blocks);
+    REQUIRE((copy_of(direct.send_bytes()) == copy_of(library.send_bytes())));
+    REQUIRE(direct.rings.dbrec[MLX5_SND_DBR] == library.rings.dbrec[MLX5_SND_DBR]);
+    REQUIRE(take_doorbell(direct) == take_doorbell(library));
+
+    library.card_sends.read_recorded([&](const pretend_card::SendEntry& entry) {
+      seen.emplace(entry.opcode, entry.is_inline, entry.position % library.rings.sq.wqe_cnt);
+      blocks += static_cast<std::uint16_t>(entry.position - blocks);
+      library.card_sends.complete(entry.position, entry.opcode);
+    });
+    std::array<ibv_wc, 8> unused{};
+    ibv_poll_cq(library.cq.get(), unused.size(), unused.data());
+  }
+  // Eight opcodes, of which five can be inline.
+  CHECK(seen.size() == (8 + 5) * library.rings.sq.wqe_cnt);
+}
+
+TEST_CASE("every receive is written, and every completion read, as by libmlx5") {
+  const char* const completion_size = GENERATE("64", "128");
+  std::mt19937_64 random(3);
+  const std::vector payloads = random_bytes(random);
+  Rig library(completion_size);
+  Rig direct(completion_size);
+  queues::Verbs::SendQueue library_sends(library.leg());
+  queues::Verbs::ReceiveQueue library_receives(library.leg());
+  CompletionRing completions(direct.cq.get());
+  Direct::SendQueue direct_sends(direct.leg());
+  Direct::ReceiveQueue direct_receives(direct.leg());
+  direct_sends.attach();
+  direct_receives.attach();
+  std::set<ibv_wc_status> statuses;
+
+  for (int round = 0; round < 16'000; ++round) {
+    INFO("entries of " << completion_size << " bytes, round " << round);
+    const std::vector requests = some_requests(random, payloads);
+    const std::uint64_t seed = random();
+    post_all(library_sends, library.scratch, requests, 0);
+    post_all(direct_sends, direct.scratch, requests, 0);
+    post_receives(library_receives, library.scratch, seed);
+    post_receives(direct_receives, direct.scratch, seed);
+    REQUIRE((copy_of(direct.receive_bytes()) == copy_of(library.receive_bytes())));
+    REQUIRE(direct.rings.dbrec[MLX5_RCV_DBR] == library.rings.dbrec[MLX5_RCV_DBR]);
+    complete_randomly(library, seed);
+    complete_randomly(direct, seed);
+
+    for (std::size_t count = 1; count != 0;) {
+      std::vector<ibv_wc> expected(1 + random() % 12);
+      std::vector<ibv_wc> found(expected.size());
+      count = completions.poll(found);
+      REQUIRE(int(count) == ibv_poll_cq(library.cq.get(), int(expected.size()), expected.data()));
+      REQUIRE(direct.card_cq.unconsumed() == library.card_cq.unconsumed());
+      for (std::size_t index = 0; index < count; ++index) {
+        expected[index].qp_num += direct.qp->qp_num - library.qp->qp_num;
+        REQUIRE(defined_fields(found[index]) == defined_fields(expected[index]));
+        statuses.insert(found[index].status);
+      }
+    }
+  }
+  // Success, the card's 13 syndromes, and one for any other.
+  CHECK(statuses.size() == 15);
+}
+
+TEST_CASE("a CQ is armed as libmlx5 arms it, and the card then gives one event") {
+  Rig library;
+  Rig direct;
+  queues::Verbs::ReceiveQueue library_receives(library.leg());
+  CompletionRing completions(direct.cq.get());
+  Direct::ReceiveQueue direct_receives(direct.leg());
+  direct_receives.attach();
+  std::array<ibv_wc, 8> polled{};
+  for (std::uint64_t round = 0; round < 20; ++round) {
+    completions.arm();
+    REQUIRE(ibv_req_notify_cq(library.cq.get(), 0) == 0);
+    REQUIRE(pretend_card::ring_of(direct.cq.get()).dbrec[1] ==
+            pretend_card::ring_of(library.cq.get()).dbrec[1]);
+    post_receives(library_receives, library.scratch, round);
+    post_receives(direct_receives, direct.scratch, round);
+    for (Rig* rig : {&library, &direct}) {
+      CHECK_FALSE(rig->card_cq.take_event());
+      complete_randomly(*rig, round);
+      CHECK(rig->card_cq.take_event());
+      CHECK_FALSE(rig->card_cq.take_event());
+    }
+    completions.count_event();
+    pretend_card::give_event(library.cq.get());
+    REQUIRE(library.channel.clear());
+    REQUIRE(int(completions.poll(polled)) ==
+            ibv_poll_cq(library.cq.get(), polled.size(), polled.data()));
+  }
+}
+
+TEST_CASE("the direct path's QPs keep payloads out of completions, and have one block a request") {
+  const Rig rig;
+  CHECK(obstacle_on(rig.context.get()).empty());
+  ibv_qp_init_attr_ex attributes{.send_cq = rig.cq.get(),
+                                 .recv_cq = rig.cq.get(),
+                                 .cap = {128, 64, 1, 1},
+                                 .qp_type = IBV_QPT_RC,
+                                 .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                 .pd = rig.domain.get()};
+  ibv_qp_init_attr_ex same = attributes;
+  const QueuePair plain(ibv_create_qp_ex(rig.context.get(), &same), "ibv_create_qp_ex");
+  const QueuePair own(create_qp(rig.context.get(), attributes), "mlx5dv_create_qp");
+  CHECK(pretend_card::scatters_to_completions(plain.get()));
+  CHECK_FALSE(pretend_card::scatters_to_completions(own.get()));
+  CHECK(rings_of(own.get()).send_block_count == 128);
+}
+
+TEST_CASE("entries that a detached queue left are skipped, however many they are") {
+  Rig rig;
+  CompletionRing completions(rig.cq.get());
+  Direct::ReceiveQueue receives(rig.leg());
+  Direct::SendQueue sends(rig.leg());
+  receives.attach();
+  sends.attach();
+  post_receives(receives, rig.scratch, 1);
+  complete_randomly(rig, 1);
+  receives.detach();
+  rig.card_sends.complete(0, MLX5_OPCODE_SEND);
+  std::array<ibv_wc, 1> polled{};
+  REQUIRE(completions.poll(polled) == 1);
+  CHECK(polled[0].opcode == IBV_WC_SEND);
+  CHECK(rig.card_cq.unconsumed() == 0);
+}
+
+TEST_CASE("the table of work queues finds what a map would") {
+  std::mt19937 random(4);
+  WorkQueueTable table;
+  std::map<std::uint32_t, const std::uint64_t*> expected;
+  const std::array<std::uint64_t, 600> ids{};
+  for (int step = 0; step < 5'000; ++step) {
+    const auto index = static_cast<std::uint32_t>(random() % ids.size());
+    const std::uint32_t key = index * index;
+    if (expected.erase(key) != 0) {
+      table.remove(key);
+      REQUIRE(table[key].is_vacant());
+    } else {
+      table.add(key, {&ids[index], 1});
+      expected[key] = &ids[index];
+    }
+    REQUIRE(std::ranges::all_of(expected,
+                                [&](auto each) { return table[each.first].ids == each.second; }));
+  }
+}
+
+}  // namespace
+}  // namespace ibrelay::mlx5::testing
