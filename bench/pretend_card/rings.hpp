@@ -123,12 +123,10 @@ class SendRing {
   /// other's doorbells in memory, so this is for them.
   [[gnu::always_inline]] void read_recorded(auto&& visit) {
     const std::uint16_t end = recorded_end();
-    while (next_ != end) {
-      read_plain_entries(end, visit);
-      if (next_ != end) [[unlikely]] {
+    read_plain_entries(end, visit);
+    while (next_ != end) [[unlikely]] {
         visit(read_entry(end));
       }
-    }
   }
   /// Visits the new entries up to the one that the doorbell names, and none if it has not rung.
   void read_rung(auto&& visit) {

@@ -60,14 +60,18 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
       polled.empty_polls = 0;
       worked = true;
     } else if (++polled.empty_polls == empty_polls_until_quiet) [[unlikely]] {
-      std::swap(polled, cqs_[--active_]);
+      swap_places(index, --active_);
       --index;  // Its place now holds one that has not been polled yet.
     }
   }
   return worked;
 }
 
-bool Worker::poll_quiet(std::size_t count) {
+[[gnu::noinline]] void Worker::swap_places(std::size_t one, std::size_t other) {
+  std::swap(cqs_[one], cqs_[other]);
+}
+
+[[gnu::noinline]] bool Worker::poll_quiet(std::size_t count) {
   // A full round starts at the first CQ, so that promotions cannot make it miss one.
   if (count >= cqs_.size()) next_quiet_ = active_;
   bool worked = false;
@@ -76,7 +80,7 @@ bool Worker::poll_quiet(std::size_t count) {
     Polled& polled = cqs_[next_quiet_];
     if (poll(polled) == 0) continue;
     polled.empty_polls = 0;
-    std::swap(polled, cqs_[active_++]);
+    swap_places(next_quiet_, active_++);
     worked = true;
   }
   return worked;

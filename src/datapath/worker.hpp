@@ -45,6 +45,7 @@ class Worker final : public os::Loop {
   };
 
   bool poll_active();
+  void swap_places(std::size_t one, std::size_t other);
   bool poll_quiet(std::size_t count);
   std::size_t poll(const Polled& polled);
   void dispatch(std::span<const ibv_wc> completions);

@@ -26,8 +26,8 @@ constexpr std::uint32_t low_24_bits = 0xffffff;
   }
 }
 
-bool is_ready_as(std::uint8_t kind_and_owner, CompletionKind kind, std::uint32_t laps) {
-  return ((kind_and_owner ^ (laps & 1)) & 0xf1) == static_cast<unsigned>(kind) << 4;
+bool is_ready_as(std::uint8_t kind_and_owner, CompletionKind kind, std::uint32_t owner) {
+  return ((kind_and_owner ^ owner) & 0xf1) == static_cast<unsigned>(kind) << 4;
 }
 
 void begin(ibv_wc& completion, std::uint64_t id, std::uint32_t qp_number) {
@@ -99,7 +99,7 @@ void CompletionRing::detach(std::uint32_t qp_number, Direction direction) {
   ++cursor.position;
   if (cursor.entry == last_) [[unlikely]] {
     cursor.entry = first_;
-    ++cursor.laps;
+    cursor.owner ^= 1;
   } else {
     cursor.entry += stride_;
   }
@@ -119,7 +119,7 @@ void CompletionRing::detach(std::uint32_t qp_number, Direction direction) {
     completion->byte_len = be32toh(cursor.entry->length);
     advance(cursor);
     if (++completion == end ||
-        !is_ready_as(cursor.kind_and_owner(), CompletionKind::receive, cursor.laps))
+        !is_ready_as(cursor.kind_and_owner(), CompletionKind::receive, cursor.owner))
       break;
     order_after_reads();
   } while (cursor.entry->opcode_and_qp == qp_field);
@@ -147,10 +147,8 @@ void CompletionRing::detach(std::uint32_t qp_number, Direction direction) {
   return true;
 }
 
-std::size_t CompletionRing::poll_ready(std::span<ibv_wc> completions) {
+ibv_wc* CompletionRing::poll_ready(ibv_wc* next, const ibv_wc* end) {
   Cursor cursor = cursor_;
-  ibv_wc* next = completions.data();
-  const ibv_wc* const end = next + completions.size();
   do {
     order_after_reads();
     const Completion& entry = *cursor.entry;
@@ -179,7 +177,7 @@ std::size_t CompletionRing::poll_ready(std::span<ibv_wc> completions) {
   // The card may write over the entries as soon as it sees this.
   order_after_reads();
   record_[completions_consumed_word] = htobe32(cursor.position & low_24_bits);
-  return static_cast<std::size_t>(next - completions.data());
+  return next;
 }
 
 void CompletionRing::arm() {

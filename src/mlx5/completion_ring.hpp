@@ -33,7 +33,10 @@ class alignas(os::cache_line) CompletionRing {
 
   /// As ibv_poll_cq, for reliable connections. It leaves out the fields that only datagrams have.
   std::size_t poll(std::span<ibv_wc> completions) {
-    return cursor_.is_ready() ? poll_ready(completions) : 0;
+    if (!cursor_.is_ready()) return 0;
+    return static_cast<std::size_t>(
+        poll_ready(completions.data(), completions.data() + completions.size()) -
+        completions.data());
   }
 
   /// As ibv_req_notify_cq, whose own count of consumed entries would be wrong.
@@ -47,18 +50,20 @@ class alignas(os::cache_line) CompletionRing {
     [[nodiscard]] std::uint8_t kind_and_owner() const {
       return *static_cast<const volatile std::uint8_t*>(&entry->kind_and_owner);
     }
-    [[nodiscard]] bool is_ready() const { return ((kind_and_owner() ^ laps) & 1) == 0; }
+    [[nodiscard]] bool is_ready() const { return ((kind_and_owner() ^ owner) & 1) == 0; }
 
     const Completion* entry;
     std::uint32_t position = 0;
-    std::uint32_t laps = 0;
+    /// The owner bit that the card writes on this lap.
+    std::uint32_t owner = 0;
   };
 
   static std::uint32_t key_of(std::uint32_t qp_number, Direction direction) {
     return qp_number << 1 | static_cast<std::uint32_t>(direction);
   }
   void advance(Cursor& cursor) const;
-  std::size_t poll_ready(std::span<ibv_wc> completions);
+  /// Returns the end of what it wrote.
+  ibv_wc* poll_ready(ibv_wc* next, const ibv_wc* end);
   ibv_wc* decode_plain_receives(Cursor& cursor, WorkQueueTable::Queue& queue, ibv_wc* completion,
                                 const ibv_wc* end) const;
   bool decode_any(const Completion& entry, ibv_wc& completion);

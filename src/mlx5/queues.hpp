@@ -192,9 +192,11 @@ class Direct::SendQueue::Chain {
     return 2;
   }
   [[gnu::always_inline]] void finish(const queues::SendRequest& request, std::size_t segments) {
-    const auto opcode = static_cast<std::uint64_t>(opcode_for(request.opcode));
+    const auto opcode = static_cast<std::uint32_t>(opcode_for(request.opcode));
+    const std::uint32_t first_word = (position_ & UINT16_MAX) << 8 | opcode;
+    const auto second_word = static_cast<std::uint32_t>(qp_field_ | segments);
     last_->header =
-        htobe64(std::uint64_t{position_ & UINT16_MAX} << 40 | opcode << 32 | qp_field_ | segments);
+        std::bit_cast<std::uint64_t>(std::array{htobe32(first_word), htobe32(second_word)});
     position_ += static_cast<std::uint32_t>((segments * segment_size - 1) / block_size + 1);
     ++length_;
   }

@@ -121,9 +121,14 @@ template <bool has_peer>
 }
 
 template <bool has_peers>
-[[gnu::noinline]] void perform_requests(const Receives& receives) {
+[[gnu::noinline]] void perform_more(Sends& sends) {
+  perform<has_peers>(sends);
+}
+
+template <bool has_peers>
+[[gnu::always_inline]] inline void perform_requests(const Receives& receives) {
   perform<has_peers>(*receives.causes[0]);
-  if (receives.causes[1] != nullptr) perform<has_peers>(*receives.causes[1]);
+  if (receives.causes[1] != nullptr) perform_more<has_peers>(*receives.causes[1]);
 }
 
 template <bool has_peers>
@@ -132,7 +137,7 @@ template <bool has_peers>
 }
 
 template <bool has_peers>
-[[gnu::noinline]] void deliver_one(Receives& receives) {
+[[gnu::always_inline]] inline void deliver_one(Receives& receives) {
   deliver<has_peers>(receives, 1);
 }
 

@@ -28,9 +28,11 @@ class Lane::On final : public Lane {
     if (first.status == IBV_WC_SUCCESS && mode_ == Mode::forwarding) [[likely]] {
       if (work.kind() == WorkKind::receive) {
         if (inlines || (first.wc_flags & IBV_WC_WITH_IMM) != 0) return forward_run(completions);
-        if (completions.size() == 1) return forward_alone<true>(first);
+        if (completions.size() == 1) {
+          return held_sends_ == 0 ? forward_alone<false>(first) : forward_alone<true>(first);
+        }
         return work.same_task_and_kind(WorkId(completions[1].wr_id)) ? forward_run(completions)
-                                                                     : forward_alone<false>(first);
+                                                                     : forward_alone<true>(first);
       }
       if (work.kind() == WorkKind::send && reposting_) [[likely]] {
         return work.sequence() == last_confirmed_ ? recycle_one() : recycle(work.sequence());
@@ -60,9 +62,9 @@ class Lane::On final : public Lane {
   [[gnu::noinline]] std::size_t forward_run(std::span<const ibv_wc> completions) {
     return forward<inlines>(sends_, completions);
   }
-  template <bool ends_batch>
+  template <bool holds>
   [[gnu::noinline]] std::size_t forward_alone(const ibv_wc& arrival) {
-    forward_one(sends_, arrival, ends_batch);
+    forward_one(sends_, arrival, holds);
     return 1;
   }
   /// Reposts the slots of one acknowledged chain of sends, as one chain of receives.
@@ -116,14 +118,14 @@ template <bool inlines>
 }
 
 [[gnu::always_inline]] inline void Lane::forward_one(auto& sends, const ibv_wc& arrival,
-                                                     bool ends_batch) {
+                                                     bool holds) {
   IBRELAY_CHECK(arrival.byte_len <= slots_.size);
   traffic_.count_arrivals(1, arrival.byte_len);
   auto chain = queues::chain_for(sends, context().scratch);
   chain.send(send_id_for(arrival),
              {slots_.address(WorkId(arrival.wr_id).sequence()), arrival.byte_len, sends.lkey()},
              forwarding_flags);
-  post_or_hold(sends, chain, 1, /*may_grow=*/!ends_batch);
+  holds ? hold(sends, chain, 1) : post(chain, 1);
 }
 
 template <bool inlines>
@@ -145,19 +147,20 @@ template <bool inlines>
     address += stride;
     ++work_id;
   } while (++arrival != end && arrival->wr_id == work_id && arrival->status == IBV_WC_SUCCESS);
-  const std::size_t count = work_id - first_id;
+  const auto count = static_cast<std::uint32_t>(work_id - first_id);
   traffic_.count_arrivals(count, bytes);
-  post_or_hold(sends, chain, static_cast<std::uint32_t>(count), /*may_grow=*/count != most);
+  // Only a later completion of this batch could lengthen the chain.
+  count == most&& held_sends_ == 0 ? post(chain, count) : hold(sends, chain, count);
   return count;
 }
 
-/// `may_grow` says that a later completion of this batch could lengthen the chain.
-[[gnu::always_inline]] inline void Lane::post_or_hold(auto& sends, auto& chain, std::uint32_t count,
-                                                      bool may_grow) {
-  if (!may_grow && held_sends_ == 0) [[likely]] {
-    chain.signal_last();
-    return count_post(chain.post(), count);
-  }
+[[gnu::always_inline]] inline void Lane::post(auto& chain, std::uint32_t count) {
+  chain.signal_last();
+  count_post(chain.post(), count);
+}
+
+/// Keeps the chain until the end of the batch, or until it is as long as a chain may be.
+[[gnu::always_inline]] inline void Lane::hold(auto& sends, auto& chain, std::uint32_t count) {
   chain.hold();
   flush_later();
   held_sends_ += count;
@@ -318,8 +321,7 @@ void Lane::open(auto& sends) {
       const std::uint64_t address = slots_.address(WorkId(arrival.wr_id).sequence());
       add_send<false>(chain, arrival, {address, arrival.byte_len, sends.lkey()});
     }
-    chain.signal_last();
-    count_post(chain.post(), count);
+    post(chain, count);
     rest = rest.subspan(count);
   }
 }

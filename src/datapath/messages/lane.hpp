@@ -43,12 +43,13 @@ class Lane : public Task {
 
   Lane(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
-  void forward_one(auto& sends, const ibv_wc& arrival, bool ends_batch);
+  void forward_one(auto& sends, const ibv_wc& arrival, bool holds);
   template <bool inlines>
   std::size_t forward(auto& sends, std::span<const ibv_wc> completions);
   template <bool inlines>
   std::uint32_t add_send(auto& chain, const ibv_wc& arrival, ibv_sge buffer) const;
-  void post_or_hold(auto& sends, auto& chain, std::uint32_t count, bool may_grow);
+  void post(auto& chain, std::uint32_t count);
+  void hold(auto& sends, auto& chain, std::uint32_t count);
   void post_held(auto& sends);
   void post_held_now(auto& sends);
   void count_post(queues::Refusal refusal, std::uint32_t count);
