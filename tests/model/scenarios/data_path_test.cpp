@@ -87,7 +87,8 @@ TEST_CASE("data_path changes only with a restart") {
 }
 
 TEST_CASE("the lanes of a connection share a worker, unless it is one of the first two") {
-  World world;
+  // Some other cards need both lanes on one worker, whatever the setting.
+  World world(1, {.device = {.card = mlx5}});
   Lanes& lanes = world.route().kind_settings.as<kinds::messages::Settings>().lanes;
   lanes = GENERATE(Lanes::automatic, Lanes::together, Lanes::apart);
   world.start();
