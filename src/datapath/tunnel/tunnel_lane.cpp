@@ -286,7 +286,8 @@ void TunnelLane::finish_cutting(std::uint32_t requests) {
 
 bool TunnelLane::may_begin(const Descriptor& descriptor) {
   const bool is_long =
-      descriptor.length > own_staging_.bytes.size() && !wire::is_divisible(descriptor.opcode);
+      descriptor.length > std::min<std::size_t>(own_staging_.bytes.size(), max_message_size_) &&
+      !wire::is_divisible(descriptor.opcode);
   const bool is_fenced = (descriptor.flags & Descriptor::fenced) != 0;
   if (!is_long && !is_fenced && descriptor.status == IBV_WC_SUCCESS) [[likely]] {
     return true;

@@ -154,6 +154,25 @@ TEST_CASE("a long message borrows memory, waits for it if need be, and gives it 
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("max_message_size holds where staging_size is larger") {
+  constexpr std::uint32_t size = 16 << 10;
+  TunnelWorld world(some_seeds());
+  world.tunnel().max_message_size = size;
+  world.tunnel().staging_size = 4 * size;
+  world.start();
+  {
+    Couple couple(world, IBV_QPT_RC, size + 1);
+    couple.open();
+    couple.server.post_receive(0, size + 1);
+    REQUIRE(couple.client.post(IBV_WR_SEND, size, couple.server) == 0);
+    CHECK(couple.server.next().byte_len == size);
+    CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
+    REQUIRE(couple.client.post(IBV_WR_SEND, size + 1, couple.server) == 0);
+    CHECK(couple.client.outcome() == Outcome(3, IBV_WC_LOC_LEN_ERR));
+  }
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("a QP that its program fails flushes only what was not finished") {
   TunnelWorld world(some_seeds());
   world.start();
