@@ -6,8 +6,10 @@ routes:
     protocol: nfs
     listen: 192.0.2.1       # port 20049, unless another is given
     to: 198.51.100.2
-    # The server sees every client as this address, so export to it...
-    source: 198.51.100.1
+    # The server sees clients as these addresses, which this machine must hold. Export to them...
+    source:
+      - {clients: 192.0.2.16/28, address: 198.51.100.10}   # the admin nodes
+      - 198.51.100.1                                       # everyone else
     # ...and say here which clients may connect.
     allow: [192.0.2.0/25]
     max_queue_depth: 32     # the default: calls that a client may have outstanding

@@ -6,6 +6,7 @@
 #include "cli/command.hpp"
 #include "cli/settings.hpp"
 #include "config/load.hpp"
+#include "config/source_rules.hpp"
 #include "control/routing/capacity.hpp"
 #include "control/routing/route_kind.hpp"
 
@@ -15,6 +16,7 @@ namespace {
 using control::Cost;
 
 constexpr std::uint64_t max_clients = 100'000;
+constexpr std::uint64_t max_connections_each = 1024;
 
 /// Writes a size rounded up, so that a limit set to this figure is enough.
 std::string rough_size(std::uint64_t bytes) {
@@ -41,14 +43,34 @@ void print_fit(const config::Route& route, Cost limits) {
              room.limited_by, cost);
 }
 
-/// Prints what this many clients need. Returns whether they fit.
-bool print_needs(const config::Config& config, std::uint64_t clients, Cost limits) {
+/// Prints the addresses that `source` names and this machine lacks. Returns whether it has them
+/// all.
+bool print_missing_sources(const config::Route& route) {
+  const std::vector<Address> own = config::interface_addresses();
+  bool has_all = true;
+  for (const config::SourceRule& rule : route.source_rules) {
+    const std::vector<Address> missing = config::missing_addresses(rule, own);
+    if (missing.empty()) continue;
+    fmt::print("# route {}: this machine lacks {}, so the clients mapped there would be rejected\n",
+               route.name, config::list_briefly(missing));
+    has_all = false;
+  }
+  return has_all;
+}
+
+/// Prints what this many clients need, each with so many connections or NVMe controllers.
+/// Returns whether they fit.
+bool print_needs(const config::Config& config, std::uint64_t clients, std::uint64_t each,
+                 Cost limits) {
   Cost total;
   for (const config::Route& route : config.routes) {
-    total = total + control::cost_per_client(route) * (has_listener(route) ? clients : 1);
+    const Cost one = control::cost_per_client(route);
+    const std::uint64_t count = has_listener(route) ? clients * each : 1;
     // Stopping here also keeps the sum from overflowing.
-    if (total.locked > std::uint64_t{1} << 60)
+    if (one.locked > ((std::uint64_t{1} << 60) - total.locked) / count) {
       throw UsageError("--clients: no machine holds so many");
+    }
+    total = total + one * count;
   }
   fmt::print("#\n# {} clients{} need: memory {}, memlock {}, {} connections\n", clients,
              config.routes.size() > 1 ? " on every route" : "", rough_size(total.memory),
@@ -67,7 +89,12 @@ bool print_needs(const config::Config& config, std::uint64_t clients, Cost limit
                                     limits.connections));
   }
   for (const config::Route& route : config.routes) {
-    const std::uint64_t needed = control::cost_per_client(route).connections * clients;
+    const std::uint64_t per_client = control::cost_per_client(route).connections * each;
+    const std::uint64_t needed = per_client * clients;
+    if (route.max_connections_per_client && *route.max_connections_per_client < per_client) {
+      shortages.push_back(
+          fmt::format("route {} needs a max_connections_per_client of {}", route.name, per_client));
+    }
     if (route.max_connections && *route.max_connections < needed) {
       shortages.push_back(
           fmt::format("route {} needs a max_connections of {}", route.name, needed));
@@ -79,6 +106,8 @@ bool print_needs(const config::Config& config, std::uint64_t clients, Cost limit
 
 int run_check(const Arguments& arguments) {
   const auto clients = arguments.number("--clients", 1, max_clients);
+  const auto each = arguments.number("--connections-each", 1, max_connections_each);
+  if (each && !clients) throw UsageError("--connections-each needs --clients");
   const config::Config config = config::read(read_source(arguments));
   const os::Host host = os::Host::probe();
   const Cost limits = control::limits_of(config, host);
@@ -89,7 +118,9 @@ int run_check(const Arguments& arguments) {
   if (config.routes.size() > 1)
     fmt::print("# The routes share these; each count is for one alone.\n");
   for (const config::Route& route : config.routes) print_fit(route, limits);
-  bool fits = !clients || print_needs(config, *clients, limits);
+  bool fits = true;
+  for (const config::Route& route : config.routes) fits &= print_missing_sources(route);
+  fits &= !clients || print_needs(config, *clients, each.value_or(1), limits);
 
   // The file may be meant for another machine or user, so only its own limits can make it bad.
   const os::Host boundless{.memory = UINT64_MAX, .mappings = UINT64_MAX};
@@ -115,13 +146,17 @@ Command check_command() {
       .examples = {"ibrelay check --config relay.yaml",
                    "ibrelay check --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of "
                    "--clients 500"},
-      .options = settings_options(
-          {{.name = "--clients",
-            .placeholder = "N",
-            .help = "Also print the memory and memlock that N clients "
-                    "of each route need"},
-           {.name = "--strict",
-            .help = "Exit with 1 if those clients do not fit here, or the relay would not start"}}),
+      .options = settings_options({{.name = "--clients",
+                                    .placeholder = "N",
+                                    .help = "Also print the memory and memlock that N clients "
+                                            "of each route need"},
+                                   {.name = "--connections-each",
+                                    .placeholder = "N",
+                                    .help = "The connections that each of those opens, as with "
+                                            "nconnect; for NVMe, controllers (1)"},
+                                   {.name = "--strict",
+                                    .help = "Exit with 1 if those clients do not fit here, a "
+                                            "source is missing, or the relay would not start"}}),
       .run = run_check};
 }
 

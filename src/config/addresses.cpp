@@ -190,6 +190,16 @@ std::string format_subnet(const Subnet& subnet) {
   return fmt::format("{}/{}", subnet.address.host(), subnet.prefix_length);
 }
 
+bool is_within(const Address& address, const Subnet& subnet) {
+  if (address.family() != subnet.address.family()) return false;
+  const auto bytes = address.host_bytes();
+  const auto prefix = subnet.address.host_bytes();
+  for (unsigned bit = 0; bit < subnet.prefix_length; ++bit) {
+    if (((bytes[bit / 8] ^ prefix[bit / 8]) & (0x80U >> (bit % 8))) != 0) return false;
+  }
+  return true;
+}
+
 bool is_wildcard(const Endpoint& endpoint) {
   return endpoint.address && endpoint.address->is_wildcard();
 }

@@ -17,6 +17,7 @@ Endpoint parse_host(std::string_view text);
 /// "192.0.2.0/24", or one address.
 Subnet parse_subnet(std::string_view text);
 std::string format_subnet(const Subnet& subnet);
+bool is_within(const Address& address, const Subnet& subnet);
 
 bool is_wildcard(const Endpoint& endpoint);
 bool is_loopback(const Endpoint& endpoint);

@@ -72,6 +72,16 @@ struct Subnet {
   bool operator==(const Subnet&) const = default;
 };
 
+/// Which of the relay's addresses stands for some clients.
+struct SourceRule {
+  Subnet clients;
+  /// One address for them all, or a range of the same size with one for each.
+  Subnet addresses;
+  Origin origin;
+
+  bool operator==(const SourceRule&) const = default;
+};
+
 enum class Balance : std::uint8_t { round_robin, least_connections, client_address };
 
 class RouteKind;
@@ -89,6 +99,8 @@ struct Route {
   /// For a kind that has clients on both fabrics, and so no backends.
   std::optional<Endpoint> second_listen;
   std::vector<Backend> backends;
+  /// A client that none of these is for has its backend's source.
+  std::vector<SourceRule> source_rules;
   Balance balance = Balance::round_robin;
   std::uint32_t window = 64;
   Duration connect_timeout = std::chrono::seconds(15);

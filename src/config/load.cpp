@@ -51,17 +51,6 @@ Config interpret(Node root, const std::vector<Flag>& flags, Problems& problems) 
   return config;
 }
 
-std::vector<Address> interface_addresses() {
-  std::vector<Address> addresses;
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return addresses;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr != nullptr) addresses.emplace_back(entry->ifa_addr);
-  }
-  freeifaddrs(list);
-  return addresses;
-}
-
 int family_of(const Endpoint& endpoint) { return endpoint.address.value_or(Address()).family(); }
 
 /// Looks up a name. Of several addresses, the first of `family` is preferred.
@@ -100,6 +89,17 @@ Config read(const Source& source) {
   if (!source.path.empty()) return parse(source.text, source.path, source.flags);
   Problems problems;
   return interpret({}, source.flags, problems);
+}
+
+std::vector<Address> interface_addresses() {
+  std::vector<Address> addresses;
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return addresses;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr != nullptr) addresses.emplace_back(entry->ifa_addr);
+  }
+  freeifaddrs(list);
+  return addresses;
 }
 
 void resolve_local_names(Config& config) {

@@ -25,6 +25,9 @@ Source read_source(const std::string& path, const std::vector<Flag>& flags = {})
 /// Reads and checks the settings. Host names are left unresolved, so this never blocks.
 Config read(const Source& source);
 
+/// The addresses of this machine's interfaces.
+std::vector<Address> interface_addresses();
+
 /// Looks up the names of listeners, sources and `http`, then repeats the checks that need their
 /// addresses or this machine's. It may block.
 void resolve_local_names(Config& config);

@@ -5,6 +5,7 @@
 #include "config/addresses.hpp"
 #include "config/presets.hpp"
 #include "config/shared_keys.hpp"
+#include "config/source_rules.hpp"
 #include "config/text.hpp"
 
 namespace ibrelay::config {
@@ -77,20 +78,6 @@ Node show_backends(const Route& route) {
                    [](const Backend& backend) { return show_map(backend_keys(), backend); });
 }
 
-/// The route's source is kept in each backend that has none of its own, and shown there.
-Key<Route> source_key() {
-  return {{"source", "The address from which to reach backends; auto asks the routing table",
-           "ADDRESS", std::string(source_form)},
-          [](const Node& node, Route& route, Problems& /*problems*/) {
-            const auto source = read_source_address(node);
-            for (Backend& backend : route.backends) {
-              if (!backend.source) backend.source = source;
-            }
-          },
-          [](const Route& /*route*/) { return Node(); },
-          objection_to_address};
-}
-
 /// The keys of every kind of route.
 Keys<Route> common_keys() {
   return {
@@ -103,7 +90,15 @@ Keys<Route> common_keys() {
        read_backends,
        show_backends,
        objection_to_address},
-      source_key(),
+      {{.name = "source",
+        .help = "The address from which to reach backends, or for some clients '{clients: SUBNET, "
+                "address: ADDRESS}'",
+        .placeholder = "ADDRESS",
+        .expected = std::string(source_form),
+        .list = true},
+       read_sources,
+       show_source_rules,
+       objection_to_address},
       field<Route>("type_of_service", &Route::type_of_service,
                    or_word("auto", number_between(0, UINT8_MAX)),
                    "The byte that selects a lossless class on RoCE; auto is the client's"),

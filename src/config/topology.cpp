@@ -39,6 +39,16 @@ void check_backend(const Route& route, const Backend& backend, Problems& problem
   if (backend.source) check_source(*backend.source, target, problems);
 }
 
+void check_source_rule(const Route& route, const SourceRule& rule, Problems& problems) {
+  if (!has_listener(route)) {
+    return problems.add(rule.origin, "a bridge has no clients; give it one address");
+  }
+  const Address& first = rule.addresses.address;
+  for (const Backend& backend : route.backends) {
+    check_source({first.host(), 0, first, rule.origin}, backend.endpoint, problems);
+  }
+}
+
 using Port = std::pair<std::optional<PortSpace>, std::uint16_t>;
 struct Listener {
   Endpoint endpoint;
@@ -166,6 +176,7 @@ void check_topology(const Config& config, std::span<const Address> own_addresses
   for (const Route& route : config.routes) {
     for (const Endpoint& listen : route.listen_endpoints()) check_listener(route, listen, problems);
     for (const Backend& backend : route.backends) check_backend(route, backend, problems);
+    for (const SourceRule& rule : route.source_rules) check_source_rule(route, rule, problems);
   }
   for (const RouteKind* kind : route_kinds()) {
     std::vector<const Route*> routes;

@@ -28,7 +28,7 @@ void require_existing(const DrainTarget& target, const Routes& routes) {
 }
 
 auto turn_of(const Session& session) {
-  return std::tuple(session.client_host(), session.settings().name, session.group_id());
+  return std::tuple(session.client_host(), session.route_name(), session.group_id());
 }
 
 bool is_within(const DrainTarget& inner, const DrainTarget& outer) {

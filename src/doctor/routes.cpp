@@ -4,6 +4,9 @@
 #include <cerrno>
 #include <system_error>
 
+#include "config/addresses.hpp"
+#include "config/load.hpp"
+#include "config/source_rules.hpp"
 #include "control/routing/device_checks.hpp"
 #include "control/routing/route_kind.hpp"
 #include "doctor/checks.hpp"
@@ -149,11 +152,29 @@ void check_backend(const std::string& subject, const config::Route& route,
   }
 }
 
+void check_source_rules(const std::string& subject, const config::Route& route, Report& report) {
+  const std::vector<Address> own = config::interface_addresses();
+  for (const config::SourceRule& rule : route.source_rules) {
+    const std::vector<Address> missing = config::missing_addresses(rule, own);
+    const std::string clients = config::format_subnet(rule.clients);
+    if (missing.empty()) {
+      report.ok(subject, "has every source address for " + clients);
+      continue;
+    }
+    report.problem(
+        subject, fmt::format("lacks {}, for clients in {}", config::list_briefly(missing), clients),
+        fmt::format("sudo ip address add {}/LENGTH dev INTERFACE  # for each, on the port that "
+                    "reaches the backends",
+                    missing.front().host()));
+  }
+}
+
 void check_route(const std::string& subject, const config::Route& route, Report& report) {
   for (const config::Endpoint& own : control::kind_of(route).bound_addresses(route)) {
     check_listen(subject, route, own, report);
   }
   if (!has_listener(route)) return;
+  check_source_rules(subject, route, report);
   for (const config::Backend& backend : route.backends)
     check_backend(subject, route, backend, report);
 }

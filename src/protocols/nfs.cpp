@@ -319,6 +319,7 @@ extern constexpr Protocol protocol{
     .default_port = 20049,
     // A reconnecting client brings file handles and locks that only its own server knows.
     .affinity = Affinity::strict,
+    .servers_trust_low_ports = true,
     .defaults = {.staging_size = std::uint64_t{8} * 1024 * 1024, .max_queue_depth = 32},
     .check = check,
     .demand = demand,

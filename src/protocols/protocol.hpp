@@ -89,6 +89,8 @@ struct Protocol {
   std::string_view name;
   std::uint16_t default_port = 0;
   Affinity affinity = Affinity::none;
+  /// The relay then dials from a port below 1024 if, and only if, the client did.
+  bool servers_trust_low_ports = false;
   Settings defaults;
 
   /// Why these settings cannot work, naming the key and what would be right; empty if they can.

@@ -36,6 +36,13 @@ expect 0 'memory_limit is 1\.0 GiB, which is too little' \
   ibrelay check "${route[@]}" --clients 500 --memory-limit 1G
 expect 0 '^# 500 clients need: .*, 2500 connections$' \
   ibrelay check "${route[@]}" --protocol nvme-of --clients 500
+expect 0 '^# 500 clients need: .*, 2000 connections$' \
+  ibrelay check "${route[@]}" --protocol nfs --clients 500 --connections-each 4
+expect 1 'needs a max_connections_per_client of 4' ibrelay check "${route[@]}" --window 1 \
+  --clients 1 --connections-each 4 --max-connections-per-client 2 --strict
+expect 2 'needs --clients' ibrelay check "${route[@]}" --connections-each 4
+expect 1 'lacks 198.51.100.10, 198.51.100.11, so' \
+  ibrelay check "${route[@]}" --source '{clients: 192.0.2.6/31, address: 198.51.100.10/31}' --strict
 expect 1 'does not fit' ibrelay check "${route[@]}" --clients 500 --memory-limit 1G --strict
 expect 1 'needs a max_connections of 3' \
   ibrelay check "${route[@]}" --window 1 --clients 3 --max-connections 2 --strict

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/addresses.hpp"
 #include "os/assert.hpp"
 
 namespace ibrelay::control {
@@ -11,20 +12,12 @@ namespace {
 
 constexpr std::size_t most_waiting_per_route = 4096;
 
-bool is_within(const Address& client, const config::Subnet& subnet) {
-  if (client.family() != subnet.address.family()) return false;
-  const auto bytes = client.host_bytes();
-  const auto prefix = subnet.address.host_bytes();
-  for (unsigned bit = 0; bit < subnet.prefix_length; ++bit) {
-    if (((bytes[bit / 8] ^ prefix[bit / 8]) & (0x80U >> (bit % 8))) != 0) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 bool is_allowed(const Address& client, const config::Route& route) {
-  const auto matches = [&](const config::Subnet& subnet) { return is_within(client, subnet); };
+  const auto matches = [&](const config::Subnet& subnet) {
+    return config::is_within(client, subnet);
+  };
   return std::ranges::none_of(route.deny, matches) &&
          (route.allow.empty() || std::ranges::any_of(route.allow, matches));
 }

@@ -12,7 +12,8 @@ const Backend* familiar_backend(const Route& route, const Address& client) {
 
 }  // namespace
 
-DialPlan::DialPlan(const Ticket& ticket, const Address& client, os::TimePoint now) {
+DialPlan::DialPlan(const Ticket& ticket, const Address& client, const SourceChoice& source,
+                   os::TimePoint now) {
   if (const std::shared_ptr<Group>& group = ticket.joined_group) {
     if (group->backend) targets_.push_back({group->backend, group->backend_address});
     return;
@@ -26,7 +27,7 @@ DialPlan::DialPlan(const Ticket& ticket, const Address& client, os::TimePoint no
 
   for (const std::shared_ptr<Backend>& backend : backends) {
     awaits_names |= !backend->looked_up;
-    const int family = backend->source().family();
+    const int family = source.mapped().value_or(backend->source()).family();
     std::vector<Address> addresses = backend->addresses;
     std::ranges::stable_sort(
         addresses, {}, [&](const Address& each) { return each != backend->last_good_address; });

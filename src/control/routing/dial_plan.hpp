@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "control/routing/admission.hpp"
+#include "control/routing/source_choice.hpp"
 
 namespace ibrelay::control {
 
@@ -15,7 +16,8 @@ class DialPlan {
   };
 
   DialPlan() = default;
-  DialPlan(const Ticket& ticket, const Address& client, os::TimePoint now);
+  DialPlan(const Ticket& ticket, const Address& client, const SourceChoice& source,
+           os::TimePoint now);
 
   [[nodiscard]] bool empty() const { return targets_.empty(); }
   Target take();

@@ -18,7 +18,7 @@ namespace ibrelay::control {
 
 struct Group;
 
-/// What the relay knows of one route. A reload keeps it, by its name.
+/// What the relay knows of one route. A reload keeps it by its name, or else by its listener.
 struct Route {
   /// The backends that an operator can see and drain: those configured, and those still in use.
   [[nodiscard]] Backends visible_backends() const {

@@ -79,6 +79,10 @@ class RouteKind : public config::RouteKind {
   [[nodiscard]] virtual protocols::Affinity affinity(const config::Route& /*route*/) const {
     return protocols::Affinity::none;
   }
+  /// Whether a server takes a source port below 1024 as a sign that root is calling.
+  [[nodiscard]] virtual bool servers_trust_low_ports(const config::Route& /*route*/) const {
+    return false;
+  }
   /// A kind without a listener has one standing session, whose `request` is empty.
   [[nodiscard]] virtual std::unique_ptr<Session> make_session(
       const SessionOrigin& origin, Ticket ticket, const cm::Requested& request) const = 0;

@@ -30,8 +30,17 @@ void Routes::configure(const std::vector<config::Route>& configured) {
     const auto is_namesake = [&](const auto& each) {
       return each->settings->name == settings.name;
     };
+    const auto is_renamed = [&](const auto& each) {
+      const config::Route& old = *each->settings;
+      return !each->removed && has_listener(old) && old.protocol == settings.protocol &&
+             listen_points(old) == listen_points(settings) &&
+             std::ranges::count(configured, old.name, &config::Route::name) == 0;
+    };
     std::shared_ptr<Route> kept = extract(previous, is_namesake);
-    if (!kept) kept = extract(former_routes_, is_namesake);
+    if (!kept) kept = extract(previous, is_renamed);
+    if (const std::shared_ptr<Route> former = extract(former_routes_, is_namesake); !kept) {
+      kept = former;
+    }
     Route& route = *routes_.emplace_back(kept ? kept : std::make_shared<Route>());
     route.removed = false;
     route.settings = std::make_shared<const config::Route>(settings);

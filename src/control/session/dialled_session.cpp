@@ -13,7 +13,8 @@ using datapath::Side;
 DialledSession::DialledSession(Origin origin, Ticket ticket, const cm::Requested& request)
     : Session(origin, std::move(ticket)),
       request_(request),
-      deadline_(now() + settings().connect_timeout) {
+      deadline_(now() + settings().connect_timeout),
+      source_(settings(), request.peer) {
   legs_.client = {request.peer, request.local, request.port.device.str()};
   limit_whole_connect();
   trace("client admitted");
@@ -27,7 +28,7 @@ void DialledSession::begin() {
 }
 
 void DialledSession::plan() {
-  plan_ = DialPlan(ticket_, client_host(), now());
+  plan_ = DialPlan(ticket_, client_host(), source_, now());
   if (plan_.all_draining) return reject({Reason::draining});
   if (plan_.awaits_names && plan_.empty() && now() < deadline_) {
     return timer_.at(std::min(now() + std::chrono::milliseconds(20), deadline_),
@@ -88,8 +89,9 @@ void DialledSession::dial_next() {
   if (const std::uint8_t own = client_path().grh.traffic_class; !type_of_service && own != 0) {
     type_of_service = own;
   }
-  services_.cm.send(cm::Resolve{leg_id(Side::server), request_.point.transport, backend_->source(),
-                                target.address, type_of_service,
+  services_.cm.send(cm::Resolve{leg_id(Side::server), request_.point.transport,
+                                source_.towards(target.address, backend_->source()), target.address,
+                                type_of_service,
                                 std::chrono::ceil<std::chrono::milliseconds>(share_ends - now())});
 }
 
@@ -123,7 +125,7 @@ void DialledSession::on(const cm::Event& event) {
   if (side == Side::client) return;
 
   if (const auto* failed = std::get_if<cm::Failed>(&event)) {
-    on_failure(failed->failure);
+    failed->at_source ? on_source_failure(failed->failure) : on_failure(failed->failure);
   } else if (const auto* rejected = std::get_if<cm::Rejected>(&event)) {
     on_rejection(rejected->data);
   } else if (const auto* resolved = std::get_if<cm::Resolved>(&event)) {
@@ -141,6 +143,28 @@ void DialledSession::on_failure(const cm::Failure& failure) {
   if (stale_rejections_ == most_retries) return abandon_attempt(failure.text.str());
   plan_.put_back({backend_, legs_.server.peer});
   abandon_attempt(failure.text.str(), std::chrono::milliseconds(10 << 2 * stale_rejections_++));
+}
+
+/// What is wrong with one client's own source says nothing of the backend.
+void DialledSession::on_source_failure(const cm::Failure& failure) {
+  if (source_.is_privileged() && (failure.code == EADDRINUSE || failure.code == EACCES)) {
+    source_.pass_over_port(failure.code);
+    if (!source_.is_privileged()) {
+      warn_once(failure.code == EACCES
+                    ? "a client has a privileged port but the relay may not, so the server sees an "
+                      "ordinary one; grant CAP_NET_BIND_SERVICE"
+                    : "every privileged port is taken, so the server sees an ordinary one; spread "
+                      "clients over more addresses with source");
+    }
+    plan_.put_back({backend_, legs_.server.peer});
+    return abandon_attempt(failure.text.str());
+  }
+  if (!source_.mapped()) return on_failure(failure);
+  backend_->end_attempt();
+  reject({Reason::backend_unreachable,
+          fmt::format("cannot connect from this client's source {}; add that address to the port "
+                      "that reaches the backend ({})",
+                      source_.mapped()->host(), failure.text.str())});
 }
 
 void DialledSession::on_rejection(const cm::PrivateData& data) {
@@ -208,7 +232,7 @@ void DialledSession::backend_failed(const std::string& why) {
   if (!plan_.has_more_of(*backend_) && backend_->note_failure(why, now())) {
     services_.journal.warning(
         "backend down",
-        {{"route", settings().name}, {"backend", backend_->settings.name}, {"detail", why}});
+        {{"route", route_name()}, {"backend", backend_->settings.name}, {"detail", why}});
   }
   abandon_attempt(why);
 }
@@ -216,7 +240,7 @@ void DialledSession::backend_failed(const std::string& why) {
 void DialledSession::backend_answered() {
   if (backend_->note_answer()) {
     services_.journal.warning("backend up",
-                              {{"route", settings().name}, {"backend", backend_->settings.name}});
+                              {{"route", route_name()}, {"backend", backend_->settings.name}});
   }
 }
 
@@ -257,7 +281,7 @@ void DialledSession::reject(const Ending& ending, const cm::PrivateData& data) {
   if (backend_) backend_->end_attempt();
   leave_setup();
   ++ticket_.route->rejections[ending.reason];
-  services_.journal.rejected(settings().name, legs_.client.peer, ending);
+  services_.journal.rejected(route_name(), legs_.client.peer, ending);
   leg_exists_.client = false;
   services_.close_leg(leg_id(Side::client), data);
   close_leg(Side::server);

@@ -67,6 +67,7 @@ class DialledSession : public Session {
   void dial_next();
   void offer_ece(datapath::Side side);
   void on_failure(const cm::Failure& failure);
+  void on_source_failure(const cm::Failure& failure);
   void on_rejection(const cm::PrivateData& data);
   void build(const cm::Resolved& resolved);
   void connect();
@@ -85,6 +86,7 @@ class DialledSession : public Session {
   Phase phase_ = Phase::waiting;
   bool in_setup_ = false;
   os::TimePoint deadline_;
+  SourceChoice source_;
   DialPlan plan_;
   std::uint32_t attempt_ = 0;
   std::uint32_t stale_rejections_ = 0;

@@ -31,8 +31,7 @@ void Session::on(const datapath::Event& event) {
     if (fault->is_flush() && failed_by_relay_[fault->side]) return;
     on_fault(fault->side, Diagnosis{settings(), totals()}.of(*fault));
   } else if (const auto* warning = std::get_if<datapath::Warning>(&event)) {
-    if (warning->once && !ticket_.route->warnings_given.insert(warning->text).second) return;
-    services_.journal.warning(warning->text, {{"id", id_}, {"route", settings().name}});
+    warning->once ? warn_once(warning->text) : warn(warning->text);
   } else if (const auto* datagram = std::get_if<datapath::Captured>(&event)) {
     capture_->add(*datagram);
   } else {
@@ -64,7 +63,7 @@ Holdings Session::holdings() const {
 
 ConnectionStatus Session::status() const {
   return {.id = id_,
-          .route = settings().name,
+          .route = route_name(),
           .backend = backend_ ? backend_->settings.name : "",
           .state = state_name(),
           .age = now() - started_,
@@ -100,9 +99,17 @@ datapath::PerSide<datapath::End> Session::open_ends(const datapath::PerSide<cm::
   return ends;
 }
 
+void Session::warn(const std::string& text) const {
+  services_.journal.warning(text, {{"id", id_}, {"route", route_name()}});
+}
+
+void Session::warn_once(const std::string& text) const {
+  if (ticket_.route->warnings_given.insert(text).second) warn(text);
+}
+
 void Session::trace(std::string_view step) const {
   log::Fields fields{
-      {"id", id_}, {"route", settings().name}, {"client", legs_.client.peer.to_string()}};
+      {"id", id_}, {"route", route_name()}, {"client", legs_.client.peer.to_string()}};
   if (backend_) fields.push_back({"server", legs_.server.peer.to_string()});
   services_.log.debug(step, fields);
 }

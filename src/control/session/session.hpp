@@ -41,6 +41,8 @@ class Session {
 
   [[nodiscard]] const Route& route() const { return *ticket_.route; }
   [[nodiscard]] const config::Route& settings() const { return *ticket_.settings; }
+  /// The route's name now, which a reload may have changed since settings().
+  [[nodiscard]] const std::string& route_name() const { return ticket_.route->settings->name; }
   [[nodiscard]] const Backend* backend() const { return backend_.get(); }
   [[nodiscard]] Address client_host() const { return legs_.client.peer.with_port(0); }
   /// The same for connections that their client uses as one, such as an NVMe controller's queues.
@@ -67,6 +69,9 @@ class Session {
   datapath::PerSide<datapath::End> open_ends(const datapath::PerSide<cm::Port>& ports,
                                              const datapath::PerSide<QpTransition>& inits,
                                              Spread spread);
+  void warn(const std::string& text) const;
+  /// Warns unless a session of this route already has, in these words.
+  void warn_once(const std::string& text) const;
   /// Logs a step of the session's life at the debug level.
   void trace(std::string_view step) const;
   [[nodiscard]] std::shared_ptr<std::atomic<std::int64_t>> capture_room() const {

@@ -67,6 +67,9 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] protocols::Affinity affinity(const Route& route) const override {
     return adapter_of(route).affinity;
   }
+  [[nodiscard]] bool servers_trust_low_ports(const Route& route) const override {
+    return adapter_of(route).servers_trust_low_ports;
+  }
   [[nodiscard]] std::unique_ptr<control::Session> make_session(
       const control::SessionOrigin& origin, control::Ticket ticket,
       const cm::Requested& request) const override {

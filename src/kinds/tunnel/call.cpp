@@ -188,7 +188,7 @@ void Call::abort(Ending ending) {
 
 void Call::reject(const Ending& ending, const cm::PrivateData& data) {
   ++ticket_.route->rejections[ending.reason];
-  services_.journal.rejected(settings().name, request_.peer, ending);
+  services_.journal.rejected(route_name(), request_.peer, ending);
   close_leg(caller_, data);
   release(/*was_accepted=*/false);
 }

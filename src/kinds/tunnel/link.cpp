@@ -89,6 +89,10 @@ std::optional<std::string> Link::identify() {
   const wire::Ip gid = std::to_array(path.grh.dgid.raw);
   // On RoCE the path shows where packets go. A request's IP address is only what its host says.
   const Address address = on_infiniband ? host_.address : wire::address_of(gid, 0);
+  if (!on_infiniband && wire::ip_of(host_.address) != gid) {
+    return fmt::format("its request names {}, but came from {}", host_.address.host(),
+                       address.host());
+  }
   if (!is_allowed_on(host_.side, address, settings())) {
     return fmt::format("allow does not put {} on this fabric", address.host());
   }
@@ -262,7 +266,7 @@ void Link::abort(Ending ending) {
   device_.reset();
   if (!was_welcomed_) {
     ++ticket_.route->rejections[noted_ending().reason];
-    services_.journal.rejected(settings().name, host_.address, noted_ending());
+    services_.journal.rejected(route_name(), host_.address, noted_ending());
   }
   services_.close_leg(request_.leg, rejection_for(noted_ending()));
   finish(was_welcomed_);

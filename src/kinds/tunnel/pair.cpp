@@ -204,7 +204,7 @@ void Pair::abort(Ending ending) {
   }
   if (was == State::building && !is_orderly(noted_ending().reason)) {
     ++ticket_.route->rejections[noted_ending().reason];
-    services_.journal.rejected(settings().name, legs_.client.peer, noted_ending());
+    services_.journal.rejected(route_name(), legs_.client.peer, noted_ending());
   }
   let_go();
   exchange_.calls.remove_pair(offers_.client.call);

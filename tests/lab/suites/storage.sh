@@ -433,6 +433,32 @@ case_nfs_42_and_a_restart() {
   check_nfs_restart
 }
 
+choose_ports_from() {
+  echo "$1" >/proc/sys/net/ipv4/ip_unprivileged_port_start
+  echo "$2" >/proc/sys/net/ipv4/ip_local_port_range
+}
+
+# Only the address that stands for the client has an export that is read-only.
+case_nfs_server_tells_clients_apart() {
+  local mapped=198.51.100.18 route
+  route=(--source '{clients: 192.0.2.2/31, address: 198.51.100.18/31}')
+  ip address add $mapped/24 dev port_b
+  defer ip address delete $mapped/24 dev port_b
+  expect_match "$(ibrelay doctor --protocol nfs --listen $front --to $back "${route[@]}" || true)" \
+    'PROBLEM .*lacks 198.51.100.19, for clients in 192.0.2.2/31'
+  on server exportfs -o ro,fsid=0,no_root_squash,no_subtree_check $mapped:$export_folder
+  defer on server exportfs -u $mapped:$export_folder
+
+  relay_for nfs "${route[@]}"
+  on client choose_ports_from 0 '700 900'
+  defer on client choose_ports_from 0 '32768 60999'
+  mount_export vers=4.2
+  expect_match "$(expect_failure on client touch /mnt/file 2>&1)" 'Read-only file system'
+  ibrelay status --json | jq -e --arg source $mapped '.connections[0] |
+    (.client.address | test(":[789]..$")) and (.server.local | split(":") |
+      .[0] == $source and (.[1] | tonumber) < 1024)'
+}
+
 long_case_nfs_41_in_smallest_staging() { check_nfs 4.1 --staging-size 2112KiB; }
 
 # export_slow_disk FOLDER: with one file in it.

@@ -143,6 +143,9 @@ void on_request(Id& client) {
   client.peer = &id;
   id.attach(*port);
   id.publish_addresses();
+  if (const std::optional<Gid>& claimed = client.host->claimed_address) {
+    Endpoint{id.remote.family, *claimed, id.remote.port}.store(id.route.addr.dst_storage, id.ps);
+  }
   state().bindings.emplace(id.local.port, &id);
 
   ++listener->unfetched_requests;

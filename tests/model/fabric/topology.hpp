@@ -104,6 +104,8 @@ struct Host {
   std::function<void(const Gid& address)> on_address_removed;
   /// The next device list lacks this device, as Linux's does if another is removed meanwhile.
   const Device* skipped_by_next_list = nullptr;
+  /// The address that its connect requests give as their source, which no kernel checks.
+  std::optional<Gid> claimed_address;
   /// How many of the next connect requests to this host are rejected as stale (reason 10).
   int stale_rejections = 0;
   /// How long rdma_resolve_route blocks its caller, as it does while ibacm asks the fabric.

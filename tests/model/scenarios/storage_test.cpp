@@ -30,6 +30,25 @@ void allow_controllers(World& world, std::uint64_t count) {
 
 }  // namespace
 
+TEST_CASE("a route that is renamed keeps its controllers") {
+  World world(each_seed());
+  world.add_route("nvme-of");
+  // A queue that missed its controller's reservation would not fit.
+  allow_controllers(world, 1);
+  world.start();
+  await_whole(world, open_queue(world, {.number = 0}));
+  world.config.routes[1].name = "renamed";
+  REQUIRE(world.reload().error.empty());
+  await_whole(world, open_queue(world, {.number = 1}));
+
+  const control::Status status = world.status();
+  REQUIRE(status.routes.size() == 2);
+  CHECK(status.routes[1].connections == 2);
+  for (const control::ConnectionStatus& connection : status.connections)
+    CHECK(connection.route == "renamed");
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("each staged protocol carries verified data both ways") {
   World world(each_seed());
   const std::string protocol = GENERATE("rping", "nvme-of", "nfs");

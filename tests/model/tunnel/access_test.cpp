@@ -32,6 +32,10 @@ TEST_CASE("a host is refused, and told why") {
     key = key_of('a');
     reason = "set its key_file";
   }
+  SECTION("under another host's address") {
+    world.clients[0].host().claimed_address = parse_gid(client_address(7));
+    reason = "but came from " + client_address(0);
+  }
   SECTION("with a LID beyond its fabric's half") {
     for (Port* port : {&world.front, &world.clients[0].port()}) port->subnet = 1;
     world.front.lid = 1;

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+
+#include "config/key.hpp"
+
+// A route's `source`: the address under which its servers see each client.
+namespace ibrelay::config {
+
+/// Reads an address for every client, or a list of rules with at most one such address.
+void read_sources(const Node& node, Route& route, Problems& problems);
+/// Only the rules: the address for every client is kept in each backend, and shown there.
+Node show_source_rules(const Route& route);
+
+/// The address that the most specific rule gives this client. Absent if no rule is for it.
+std::optional<Address> mapped_source(const Route& route, const Address& client);
+
+/// The addresses of a rule that are not among `own`, in order.
+std::vector<Address> missing_addresses(const SourceRule& rule, std::span<const Address> own);
+/// The first few, and how many more.
+std::string list_briefly(std::span<const Address> addresses);
+
+}  // namespace ibrelay::config
