@@ -37,7 +37,7 @@ class WorkQueueTable {
   }
 
   void add(std::uint32_t key, std::span<const std::uint64_t> ids) {
-    if (2 * ++count_ > places_.size()) {
+    if (++count_ > places_.size() / 2) {
       --shift_;
       for (const Queue& queue : std::exchange(places_, std::vector<Queue>(2 * places_.size()))) {
         if (!queue.is_vacant()) (*this)[queue.key] = queue;

@@ -138,7 +138,7 @@ TEST_CASE("every request is written as libmlx5 writes it, wherever it falls in t
     ibv_poll_cq(library.cq.get(), unused.size(), unused.data());
   }
   // Eight opcodes, of which five can be inline.
-  CHECK(seen.size() == (8 + 5) * library.rings.sq.wqe_cnt);
+  CHECK(seen.size() == std::size_t{8 + 5} * library.rings.sq.wqe_cnt);
 }
 
 TEST_CASE("every receive is written, and every completion read, as by libmlx5") {

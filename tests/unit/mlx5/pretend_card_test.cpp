@@ -12,8 +12,8 @@ void expect_same_request(const AnyRequest& posted, const ibv_send_wr& read) {
   REQUIRE((read.send_flags & ~unsigned{IBV_SEND_INLINE}) == request.flags);
   REQUIRE(buffer.length == request.buffer.length);
   if (buffer.length != 0 && posted.is_inline) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carries addresses as integers
     const auto bytes = [](const ibv_sge& each) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carries addresses as integers
       return std::string_view(reinterpret_cast<const char*>(each.addr), each.length);
     };
     REQUIRE(bytes(buffer) == bytes(request.buffer));
