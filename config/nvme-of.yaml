@@ -7,12 +7,12 @@
 #
 # `ibrelay check --config nvme-of.yaml --clients 500` prints the memory that 500 hosts need.
 
-# These are the defaults. Together they reserve about 9 MiB for each controller.
+# These are the defaults. Together they reserve about 10 MiB for each controller.
 x-nvme: &nvme
   protocol: nvme-of
   max_io_queues: 4       # hosts would otherwise open one for each CPU
   max_queue_depth: 64
-  max_io_size: 128KiB    # hosts split anything larger
+  max_io_size: 1MiB      # hosts split anything larger
   staging_size: 2MiB     # data in flight on each I/O queue; further commands wait
 
 # One route for each target port, so that hosts see two paths. A list under one `to` would make them

@@ -10,11 +10,13 @@ namespace ibrelay::admin {
 namespace {
 
 // The numbers that can fall. Every other in a route, a backend or the memory is a counter.
-const std::set<std::string_view> levels{"connections",  "credits",    "credits_in_use", "blocked",
-                                        "bytes_in_use", "used_bytes", "locked_bytes"};
+const std::set<std::string_view> levels{"connections",  "credits",      "credits_in_use",
+                                        "blocked",      "bytes_in_use", "used_bytes",
+                                        "locked_bytes", "outstanding"};
 const std::set<std::string_view> limits{"capacity", "limit_bytes", "locked_limit_bytes"};
 constexpr std::string_view low_water_key = "credits_low_water";
-constexpr std::array joined_lists{"engines", "workers", "connections"};
+constexpr std::string_view oldest_key = "oldest";
+constexpr std::array joined_lists{"engines", "workers", "connections", "storage_clients"};
 
 void add_named(Json& list, const Json& others);
 
@@ -25,6 +27,8 @@ void add_numbers(Json& sum, const Json& other) {
     Json& mine = sum[key];
     if (mine.is_null()) {
       mine = value;
+    } else if (key == oldest_key) {
+      if (value.at("seconds") > mine.at("seconds")) mine = value;
     } else if (mine.is_object() && value.is_object()) {
       add_numbers(mine, value);
     } else if (key == "backends") {
@@ -78,7 +82,9 @@ void add_ports(Json& list, const Json& others) {
 
 void clear_levels(Json& part) {
   for (const auto& [key, value] : part.items()) {
-    if (value.is_structured()) {
+    if (key == oldest_key) {
+      value = {{"seconds", 0.0}, {"at", ""}};
+    } else if (value.is_structured()) {
       clear_levels(value);
     } else if (levels.contains(key)) {
       value = 0U;

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "datapath/commands.hpp"
+
 // prometheus-cpp keeps counters of its own, as doubles. Ours are a snapshot of exact integers.
 namespace ibrelay::admin {
 namespace {
@@ -53,6 +55,11 @@ constexpr Metric route_metrics[] = {
     {"staging_pushed_bytes_total", "/staging/pushed_bytes", "Bytes written to clients' memory"},
     {"staging_waits_total", "/staging/waits", "Requests that waited for staging memory"},
     {"staging_used_bytes", "/staging/bytes_in_use", "Staging memory in use"},
+    {"commands_total", "/commands/count", "Storage commands finished, by kind", "kind"},
+    {"command_bytes_total", "/commands/bytes", "Data that they moved, by kind", "kind"},
+    {"command_errors_total", "/commands/errors", "Commands that failed, by kind", "kind"},
+    {"commands_outstanding", "/commands/outstanding", "Commands not yet finished"},
+    {"oldest_command_seconds", "/commands/oldest/seconds", "The age of the oldest of those"},
 };
 
 constexpr Metric side_metrics[] = {
@@ -154,6 +161,34 @@ std::string families(std::span<const Metric> metrics, const Subjects& subjects) 
   return text;
 }
 
+std::string histogram(const std::string& labels, const Json& buckets, double microseconds) {
+  std::string text;
+  std::uint64_t count = 0;
+  for (std::size_t bucket = 0; bucket < datapath::time_buckets; ++bucket) {
+    const bool is_last = bucket + 1 == datapath::time_buckets;
+    count += buckets.value(is_last ? "more" : std::to_string(1U << bucket), std::uint64_t{0});
+    const std::string bound = is_last ? "+Inf" : fmt::format("{}", (1U << bucket) / 1e6);
+    text += sample({"command_seconds_bucket"}, joined(labels, label("le", bound)), count);
+  }
+  return text + sample({"command_seconds_sum"}, labels, microseconds / 1e6) +
+         sample({"command_seconds_count"}, labels, count);
+}
+
+std::string command_times(const Subjects& routes) {
+  std::string text =
+      "# HELP ibrelay_command_seconds A command's time at the server, moving data, and waiting in "
+      "the relay.\n# TYPE ibrelay_command_seconds histogram\n";
+  for (const auto& [labels, route] : routes) {
+    if (!route->contains("commands")) continue;
+    const Json& commands = route->at("commands");
+    for (const auto& [part, buckets] : commands.at("histograms").items()) {
+      text += histogram(joined(labels, label("part", part)), buckets,
+                        commands.at("microseconds").at(part));
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string to_metrics(const Json& status) {
@@ -188,7 +223,7 @@ std::string to_metrics(const Json& status) {
   }
   return family(build, sample(build, label("version", status.at("version")), 1)) +
          families(relay_metrics, {{"", &status}}) + families(engine_metrics, engines) +
-         families(route_metrics, routes) + families(side_metrics, sides) +
+         families(route_metrics, routes) + command_times(routes) + families(side_metrics, sides) +
          families(backend_metrics, backends) + family(known, tested) +
          families(worker_metrics, workers) + family(active, states) + families(port_metrics, ports);
 }

@@ -28,6 +28,40 @@ Json named_counts_json(const std::map<control::Reason, std::uint64_t>& counts) {
   return named;
 }
 
+/// Each bucket is named by the microseconds that its times are below. Empty ones are left out.
+Json histogram_json(const datapath::CommandTotals::Histogram& histogram) {
+  Json buckets = Json::object();
+  for (std::size_t bucket = 0; bucket < datapath::time_buckets; ++bucket) {
+    if (histogram.buckets[bucket] == 0) continue;
+    const bool is_last = bucket + 1 == datapath::time_buckets;
+    buckets[is_last ? "more" : std::to_string(1U << bucket)] = histogram.buckets[bucket];
+  }
+  return buckets;
+}
+
+Json commands_json(const datapath::CommandTotals& totals, const datapath::Backlog& backlog) {
+  Json entry = {{"outstanding", backlog.commands},
+                {"oldest",
+                 {{"seconds", seconds_json(backlog.oldest)},
+                  {"at", backlog.commands != 0 ? name_of(backlog.oldest_at) : ""}}}};
+  for (std::size_t index = 0; index < totals.operations.size(); ++index) {
+    const auto& [commands, bytes, errors] = totals.operations[index];
+    const std::string name(datapath::operation_names[index]);
+    entry["count"][name] = commands;
+    entry["bytes"][name] = bytes;
+    entry["errors"][name] = errors;
+  }
+  for (std::size_t index = 0; index < totals.delays.size(); ++index) {
+    entry["microseconds"][std::string(datapath::delay_names[index])] =
+        totals.delays[index].microseconds;
+  }
+  return entry;
+}
+
+void add_identity(Json& entry, const std::optional<protocols::Identity>& identity) {
+  if (identity) entry.update({{"host", identity->host}, {"subsystem", identity->subsystem}});
+}
+
 void add_traffic(Json& entry, const control::Totals& totals, const control::Holdings& held) {
   for (const Side side : datapath::both_sides) {
     const control::Counts& counts = totals.from[side];
@@ -49,6 +83,7 @@ void add_traffic(Json& entry, const control::Totals& totals, const control::Hold
                       {"pushed_bytes", totals.pushed_bytes},
                       {"waits", totals.staging_waits},
                       {"bytes_in_use", held.staging_bytes}};
+  if (totals.commands) entry["commands"] = commands_json(*totals.commands, held.backlog);
   entry["drops"] = Json::object();
   for (const auto& [cause, count] : totals.drops) entry["drops"][std::string(cause)] = count;
 }
@@ -86,6 +121,11 @@ Json route_json(const control::RouteStatus& route) {
                 {"rejections", named_counts_json(route.rejections)},
                 {"backends", Json::array()}};
   add_traffic(entry, route.totals, route.held);
+  for (std::size_t index = 0; route.totals.commands && index < datapath::delay_names.size();
+       ++index) {
+    entry["commands"]["histograms"][std::string(datapath::delay_names[index])] =
+        histogram_json(route.totals.commands->delays[index]);
+  }
   for (const auto& backend : route.backends) entry["backends"].push_back(backend_json(backend));
   return entry;
 }
@@ -107,6 +147,21 @@ Json connection_json(const control::ConnectionStatus& connection) {
                 {"client", leg_json(connection.legs.client)},
                 {"server", leg_json(connection.legs.server)}};
   add_traffic(entry, connection.totals, connection.held);
+  add_identity(entry, connection.identity);
+  if (connection.identity) entry["queue"] = connection.identity->queue;
+  if (connection.group != 0) entry["group"] = connection.group;
+  return entry;
+}
+
+Json storage_client_json(const control::StorageClientStatus& client) {
+  Json entry = {{"id", client.id},
+                {"engine", getpid()},
+                {"route", client.route},
+                {"backend", client.backend},
+                {"address", client.address},
+                {"connections", client.connections},
+                {"commands", commands_json(client.commands, client.backlog)}};
+  add_identity(entry, client.identity);
   return entry;
 }
 
@@ -175,9 +230,13 @@ Json to_status_json(const control::Status& status, bool list_connections) {
                   {"locked_limit_bytes", limit_json(status.limits.locked)}}},
                 {"engines", Json::array({engine})},
                 {"routes", Json::array()},
+                {"storage_clients", Json::array()},
                 {"workers", workers_json(status.workers)},
                 {"ports", ports_json(status.workers)}};
   for (const auto& route : status.routes) whole["routes"].push_back(route_json(route));
+  for (const auto& client : status.storage_clients) {
+    whole["storage_clients"].push_back(storage_client_json(client));
+  }
   if (list_connections) {
     Json& list = whole["connections"] = Json::array();
     for (const auto& connection : status.connections) list.push_back(connection_json(connection));

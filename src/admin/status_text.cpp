@@ -3,96 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "admin/cells.hpp"
+#include "admin/changes.hpp"
+#include "admin/storage_text.hpp"
 #include "admin/table.hpp"
 
 namespace ibrelay::admin {
 namespace {
-
-std::string scaled(double value, double step, const std::array<const char*, 5>& units) {
-  std::size_t unit = 0;
-  for (; value >= 999.5 && unit + 1 < units.size(); ++unit) value /= step;
-  return fmt::format("{:.{}f}{}", value, unit > 0 && value < 99.95 ? 1 : 0, units[unit]);
-}
-
-std::string as_count(double count) { return scaled(count, 1000, {"", "k", "M", "G", "T"}); }
-std::string as_size(double bytes) {
-  return scaled(bytes, 1024, {" B", " KiB", " MiB", " GiB", " TiB"});
-}
-std::string as_bit_rate(double bytes_per_second) {
-  return scaled(bytes_per_second * 8, 1000, {" b/s", " kb/s", " Mb/s", " Gb/s", " Tb/s"});
-}
-
-std::string as_age(std::uint64_t seconds) {
-  if (seconds < 60) return fmt::format("{}s", seconds);
-  if (seconds < 3600) return fmt::format("{}m{:02}s", seconds / 60, seconds % 60);
-  if (seconds < 86400) return fmt::format("{}h{:02}m", seconds / 3600, seconds / 60 % 60);
-  return fmt::format("{}d{:02}h", seconds / 86400, seconds / 3600 % 24);
-}
-
-std::string cell(const Json& entry, const char* key) {
-  const Json& value = entry.at(key);
-  if (value.is_null()) return "-";
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
-/// "denied 2, draining 1", without those at zero.
-std::string as_tally(const Json& counts) {
-  std::vector<std::string> parts;
-  for (const auto& [name, count] : counts.items()) {
-    if (count != 0) parts.push_back(name + ' ' + count.dump());
-  }
-  return fmt::format("{}", fmt::join(parts, ", "));
-}
-
-/// A route, worker or connection, and what it was a moment before.
-struct Change {
-  const Json* now;
-  /// Null if it is new.
-  const Json* before;
-  double seconds;
-
-  [[nodiscard]] double rate(const std::string& path) const {
-    const Json::json_pointer pointer(path);
-    const double earlier = before != nullptr ? before->value(pointer, 0.0) : 0;
-    return seconds > 0 ? std::max(now->value(pointer, 0.0) - earlier, 0.0) / seconds : 0;
-  }
-
-  /// `side` is "client" or "server". What an adapter moves for a side counts as its traffic.
-  [[nodiscard]] double byte_rate(const std::string& side) const {
-    return rate("/from_" + side + "/bytes") +
-           rate(side == "client" ? "/staging/pulled_bytes" : "/staging/pushed_bytes");
-  }
-
-  [[nodiscard]] bool is_held_up(const std::string& side) const {
-    return now->at("from_" + side).at("blocked") != 0 || rate("/from_" + side + "/window_full") > 0;
-  }
-
-  /// A sender runs out of credit when the opposite side takes messages more slowly.
-  [[nodiscard]] std::string slow_side() const {
-    if (is_held_up("client")) return is_held_up("server") ? "BOTH" : "SERVER";
-    if (is_held_up("server")) return "CLIENT";
-    return rate("/staging/waits") > 0 ? "STAGING" : "-";
-  }
-};
-
-std::vector<Change> changes_in(const char* list, const Json& now, const Json& before) {
-  const auto identity = [](const Json& entry) {
-    return entry.contains("id") ? cell(entry, "engine") + '/' + cell(entry, "id")
-                                : cell(entry, "name");
-  };
-  std::map<std::string, const Json*> earlier;
-  for (const Json& entry : before.at(list)) earlier[identity(entry)] = &entry;
-  const double seconds = now.value("uptime_seconds", 0.0) - before.value("uptime_seconds", 0.0);
-  std::vector<Change> changes;
-  for (const Json& entry : now.at(list)) {
-    changes.push_back({&entry, earlier[identity(entry)], seconds});
-  }
-  return changes;
-}
 
 std::string credits_cell(const Json& traffic) {
   return cell(traffic, "credits_in_use") + '/' + cell(traffic, "credits");
@@ -224,16 +144,22 @@ std::string connections_text(const std::vector<Change>& connections, std::size_t
     const double bytes = each.byte_rate("client") + each.byte_rate("server");
     by_interest.emplace(std::pair(each.slow_side() != "-", bytes), &each);
   }
-  std::map<std::uint64_t, const Change*> shown;
+  // A controller's queues stay together, under its first.
+  std::multimap<std::pair<std::uint64_t, std::uint64_t>, const Change*> shown;
   for (const auto& [interest, change] : by_interest) {
-    if (shown.size() < most) shown.emplace(change->now->at("id"), change);
+    const std::uint64_t id = change->now->at("id");
+    if (shown.size() < most) shown.emplace(std::pair(change->now->value("group", id), id), change);
   }
-  Table table({"ID", "ROUTE", "CLIENT", "BACKEND", "STATE", ">AGE", ">FROM CLIENT", ">CREDITS",
-               ">FROM SERVER", ">CREDITS", "SLOW SIDE"});
-  for (const auto& [id, change] : shown) {
+  Table table({"ID", "ROUTE", "CLIENT", "QUEUE", "BACKEND", "STATE", ">AGE", ">FROM CLIENT",
+               ">CREDITS", ">FROM SERVER", ">CREDITS", "SLOW SIDE"});
+  for (const auto& [place, change] : shown) {
     const Json& connection = *change->now;
+    const auto [group, id] = place;
+    const std::string queue = connection.contains("queue")
+                                  ? fmt::format("{} of {}", cell(connection, "queue"), group)
+                                  : "";
     table.add({std::to_string(id), cell(connection, "route"),
-               cell(connection.at("client"), "address"), cell(connection, "backend"),
+               cell(connection.at("client"), "address"), queue, cell(connection, "backend"),
                cell(connection, "state"), as_age(connection.at("age_seconds")),
                as_bit_rate(change->byte_rate("client")), credits_cell(connection.at("from_client")),
                as_bit_rate(change->byte_rate("server")), credits_cell(connection.at("from_server")),
@@ -243,16 +169,27 @@ std::string connections_text(const std::vector<Change>& connections, std::size_t
   return table.text() + fmt::format("and {} more; --all lists them\n", connections.size() - most);
 }
 
-}  // namespace
-
-std::string to_status_text(const Json& now, const Json& before, std::size_t most_connections) {
+void check_schema(const Json& now) {
   if (now.at("schema") != status_schema) {
     throw std::runtime_error(fmt::format("the relay is version {}; use its own ibrelay, or --json",
                                          cell(now, "version")));
   }
+}
+
+}  // namespace
+
+std::string to_storage_status_text(const Json& now, const Json& before, std::size_t most_clients) {
+  check_schema(now);
+  const std::string text = storage_text(now, before, most_clients);
+  return headline(now) + (text.empty() ? "no storage client has connected\n" : text);
+}
+
+std::string to_status_text(const Json& now, const Json& before, std::size_t most_connections) {
+  check_schema(now);
   const std::vector<Change> routes = changes_in("routes", now, before);
   return headline(now) + routes_text(routes, now) + backends_text(now) + events_text(routes) +
          machinery_text(changes_in("workers", now, before), now) +
+         storage_text(now, before, most_connections) +
          connections_text(changes_in("connections", now, before), most_connections);
 }
 

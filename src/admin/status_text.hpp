@@ -11,6 +11,9 @@ namespace ibrelay::admin {
 /// `most_connections`, it lists those that are held up and then the busiest.
 std::string to_status_text(const Json& now, const Json& before, std::size_t most_connections);
 
+/// Only the tables of storage commands.
+std::string to_storage_status_text(const Json& now, const Json& before, std::size_t most_clients);
+
 /// The JSON over several lines.
 std::string to_indented(const Json& value);
 

@@ -37,11 +37,13 @@ int run_status(const admin::Client& relay, const Arguments& arguments) {
     }
     return exit_success;
   }
+  const auto to_text =
+      arguments.has("--storage") ? admin::to_storage_status_text : admin::to_status_text;
   // Rates need two samples.
   for (auto interval = 500ms; std::fflush(stdout) == 0; interval = 1s) {
     std::this_thread::sleep_for(interval);
     const auto before = std::exchange(status, relay.status());
-    const std::string text = admin::to_status_text(*status, *before, most);
+    const std::string text = to_text(*status, *before, most);
     if (!watch) {
       fmt::print("{}", text);
       return exit_success;
@@ -57,11 +59,13 @@ Command status_command() {
   return remote_command(
       {.name = "status",
        .summary = "Show a running relay's routes, backends, workers and connections",
-       .examples = {"ibrelay status", "ibrelay status --watch",
+       .examples = {"ibrelay status", "ibrelay status --storage --watch",
                     "ibrelay status --json | jq '.routes[].rejections'"},
        .options = {{.name = "--json", .help = "Print every count as JSON"},
                    {.name = "--watch",
                     .help = "Repeat every second; with --json, a line each time"},
+                   {.name = "--storage",
+                    .help = "Show only the storage clients: who is busy, and where the time goes"},
                    {.name = "--all",
                     .help = "List every connection, not the 20 slowest or busiest"}}},
       run_status);

@@ -61,6 +61,8 @@ struct Backend {
   /// The backend's source address, or else the route's. If absent, the routing table chooses.
   std::optional<Endpoint> source;
   bool backup = false;
+  /// If the backends of a route list these, a client goes to one that lists what it asks for.
+  std::vector<std::string> subsystems;
 
   bool operator==(const Backend&) const = default;
 };

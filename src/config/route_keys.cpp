@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/addresses.hpp"
+#include "config/name_lists.hpp"
 #include "config/presets.hpp"
 #include "config/shared_keys.hpp"
 #include "config/source_rules.hpp"
@@ -61,12 +62,29 @@ void read_backend(const Node& node, Route& route, Problems& problems) {
   route.backends.push_back(std::move(backend));
 }
 
+void check_subsystems(const Route& route) {
+  const auto lists_none = [](const Backend& backend) { return backend.subsystems.empty(); };
+  if (route.kind == nullptr || std::ranges::all_of(route.backends, lists_none)) return;
+  const protocols::Protocol* adapter = protocols::find(route.protocol);
+  if (adapter == nullptr || !adapter->identifies_clients) {
+    throw BadValue(
+        fmt::format("subsystems means nothing for protocol {}; remove it, or use protocol nvme-of",
+                    route.protocol));
+  }
+  if (const auto odd = std::ranges::find_if(route.backends, lists_none);
+      odd != route.backends.end()) {
+    throw BadValue(fmt::format(
+        "backend {} lists no subsystems; list them for every backend, or none", quote(odd->name)));
+  }
+}
+
 void read_backends(const Node& node, Route& route, Problems& problems) {
   const auto items = items_of(node, max_backends);
   if (items.empty()) throw BadValue(fmt::format("has no value; give {}", endpoint_form));
   for (const Node& item : items) {
     problems.attempt(item.origin, [&] { read_backend(item, route, problems); });
   }
+  check_subsystems(route);
   if (route.backends.size() == items.size() &&
       std::ranges::all_of(route.backends, &Backend::backup)) {
     throw BadValue("every backend is a backup; at least one must not be");
@@ -128,6 +146,11 @@ const Keys<Backend>& backend_keys() {
          return Node::scalar(backend.source ? backend.source->host : "auto");
        }},
       field<Backend>("backup", &Backend::backup, true_or_false(), {}),
+      {{.name = "subsystems"},
+       [](const Node& node, Backend& backend, Problems& problems) {
+         backend.subsystems = read_names(node, problems);
+       },
+       [](const Backend& backend) { return show_names(backend.subsystems); }},
   };
   return keys;
 }

@@ -6,6 +6,7 @@
 
 #include "control/readiness.hpp"
 #include "control/route_ports.hpp"
+#include "control/status/storage_clients.hpp"
 
 namespace ibrelay::control {
 namespace {
@@ -368,11 +369,15 @@ Status Relay::status(bool with_connections) const {
   }
   std::map<const Route*, Totals> open_totals;
   std::map<const Route*, Holdings> held;
+  StorageClients storage_clients;
   sessions_.for_each([&](const Session& session) {
-    open_totals[&session.route()] += session.totals();
-    held[&session.route()] += session.holdings();
-    if (with_connections) status.connections.push_back(session.status());
+    ConnectionStatus connection = session.status();
+    open_totals[&session.route()] += connection.totals;
+    held[&session.route()] += connection.held;
+    storage_clients.add(connection);
+    if (with_connections) status.connections.push_back(std::move(connection));
   });
+  status.storage_clients = storage_clients.take();
   for (const auto& route : routes_.all()) {
     RouteStatus& entry = status.routes.emplace_back(status_of(*route, admission_.limits()));
     entry.totals += open_totals[route.get()];

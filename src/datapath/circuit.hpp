@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "datapath/commands.hpp"
 #include "datapath/drops.hpp"
 #include "datapath/footprint.hpp"
 #include "datapath/worker_handle.hpp"
@@ -64,6 +65,8 @@ class Circuit {
   /// This accessor and those below it need an assembled circuit.
   [[nodiscard]] virtual const Traffic& traffic(Side from) const = 0;
   [[nodiscard]] virtual const StagingCounters* staging(Side /*from*/) const { return nullptr; }
+  [[nodiscard]] virtual const CommandCounters* commands() const { return nullptr; }
+  [[nodiscard]] virtual Backlog backlog(os::TimePoint /*now*/) const { return {}; }
   [[nodiscard]] virtual const Drops* drops(Side /*from*/) const { return nullptr; }
   [[nodiscard]] virtual std::uint32_t window(Side from) const = 0;
   [[nodiscard]] const QueuePair& qp(Side side) const { return qps_[side]; }

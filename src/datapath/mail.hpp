@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "datapath/side.hpp"
+#include "protocols/adapter.hpp"
 
 // All that passes between the control thread and a worker.
 namespace ibrelay::datapath {
@@ -18,6 +19,8 @@ struct Cq;
 /// The steps of a task's life, in order. Those marked * are answered with Done.
 enum class Step : std::uint8_t {
   start,       ///< * Post receives, and hold what arrives.
+  hear,        ///< Only the client's leg is up: take its requests, and hold them for a server.
+  decline,     ///< No server will come: tell the client that was heard.
   open,        ///< Both legs are up: forward.
   probe,       ///< Find out whether the peers are alive.
   lend,        ///< The memory that the lane from that side asked for is ready.
@@ -71,6 +74,11 @@ struct GroupNamed {
   std::uint32_t id;
 };
 struct GroupDisbanded {};
+struct Identified {
+  protocols::Identity identity;
+  /// Why the client was refused, as a string literal. Null if it was not.
+  const char* denial;
+};
 struct Warning {
   std::string text;
   /// The route logs this text only once.
@@ -104,8 +112,9 @@ struct LaneStopped {
   bool at_far_end;
 };
 
-using Event = std::variant<Done, Heard, RequestsFinished, Fault, GroupNamed, GroupDisbanded,
-                           Warning, FirstSender, Captured, WantsLoan, LoanReturned, LaneStopped>;
+using Event =
+    std::variant<Done, Heard, RequestsFinished, Fault, GroupNamed, GroupDisbanded, Identified,
+                 Warning, FirstSender, Captured, WantsLoan, LoanReturned, LaneStopped>;
 
 struct Report {
   std::uint64_t connection;

@@ -19,10 +19,10 @@ void Task::note_step(Step step) {
   const auto bit = [](Step each) { return 1U << static_cast<unsigned>(each); };
   const auto taken = [&](Step each) { return (steps_taken_ & bit(each)) != 0; };
   IBRELAY_ASSERT(taken(Step::start) == (step != Step::start) && !taken(Step::release));
-  IBRELAY_ASSERT(taken(Step::open) || step == Step::start || step == Step::open ||
-                 step == Step::release);
+  IBRELAY_ASSERT(taken(Step::open) || step <= Step::open || step == Step::release);
+  IBRELAY_ASSERT(!taken(Step::decline) || step == Step::release);
   IBRELAY_ASSERT(step == Step::release || taken(Step::leg_ending) == (step == Step::leg_ended));
-  steps_taken_ = static_cast<std::uint8_t>(steps_taken_ | bit(step));
+  steps_taken_ = static_cast<std::uint16_t>(steps_taken_ | bit(step));
 }
 
 }  // namespace ibrelay::datapath

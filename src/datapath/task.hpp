@@ -10,6 +10,7 @@
 #include "datapath/mail.hpp"
 #include "datapath/slots.hpp"
 #include "datapath/work_id.hpp"
+#include "os/clock.hpp"
 #include "os/mailbox.hpp"
 #include "queues/queues.hpp"
 
@@ -21,6 +22,16 @@ using queues::Leg;
 
 /// The work requests, counters and mailbox that a worker's tasks share.
 struct WorkerContext {
+  /// The time of this batch, in microseconds. The clock is read only if a task asks, and then once.
+  std::uint64_t batch_time() {
+    if (!std::exchange(knows_time, true)) time = os::in_microseconds(clock->now());
+    return time;
+  }
+
+  const os::Clock* clock = nullptr;
+  std::uint64_t time = 0;
+  bool knows_time = false;
+
   /// The tasks to flush at the end of this batch.
   std::size_t unflushed_count = 0;
   std::array<Task*, batch_size> unflushed{};
@@ -116,7 +127,7 @@ class alignas(os::cache_line) Task {
   bool unflushed_ = false;
   PerSide<Reported> reported_{};
   /// A bit for each Step.
-  std::uint8_t steps_taken_ = 0;
+  std::uint16_t steps_taken_ = 0;
   std::uint64_t connection_;
   Cqs cqs_;
 };

@@ -39,6 +39,7 @@ void Worker::send(Command command) { commands_.send(command); }
 os::TimePoint Worker::turn(const os::Clock& clock) {
   bool worked = poll_active();
   if (!commands_.empty()) [[unlikely]] {
+    context_.clock = &clock;
     worked |= run_command();
   }
   if (asleep_) [[unlikely]] {
@@ -120,6 +121,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
     task->flush();
   }
   context_.scratch.reclaim();
+  context_.knows_time = false;
 }
 
 /// Polls every completion that the CQ holds, so that none outlives its task.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 
 namespace ibrelay::os {
 
@@ -20,6 +21,10 @@ class SteadyClock final : public Clock {
  public:
   [[nodiscard]] TimePoint now() const override { return std::chrono::steady_clock::now(); }
 };
+
+inline std::uint64_t in_microseconds(TimePoint time) {
+  return static_cast<std::uint64_t>(time.time_since_epoch() / std::chrono::microseconds(1));
+}
 
 inline double in_seconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();

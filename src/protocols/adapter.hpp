@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -30,6 +31,16 @@ inline constexpr std::uint32_t staging_alignment = 64;
 /// What an adapter remembers of a request until its reply.
 using Memo = std::array<std::uint64_t, 2>;
 
+enum class Operation : std::uint8_t { other, read, write, flush };
+
+/// How a request is counted in status and metrics.
+struct Tally {
+  Operation operation = Operation::other;
+  bool failed = false;
+  /// The user's data, without headers.
+  std::uint32_t bytes = 0;
+};
+
 struct Request {
   enum class Action : std::uint8_t {
     track,    ///< Stage its regions, if any, forward it and expect a reply with this id.
@@ -44,16 +55,24 @@ struct Request {
   /// A keep-alive, or a wait for an event that may never come. A closing connection still forwards
   /// such a request, and does not wait for its reply.
   bool background = false;
+  /// Call inspect() once its data has been pulled.
+  bool inspect = false;
   std::uint32_t id = 0;
   std::uint32_t region_count = 0;
+  Tally tally;
   Memo memo{};
   const char* fault = nullptr;
 };
 
 struct Reply {
-  enum class Action : std::uint8_t { finish, forward, fail };
+  enum class Action : std::uint8_t {
+    finish,     ///< It answers a tracked request.
+    follow_up,  ///< The same, but call follow_up() first.
+    forward,    ///< Send it on at once; it belongs to no request.
+    fail,
+  };
   Action action = Action::fail;
-  /// With `finish`: the tracked request that this answers.
+  /// The tracked request that this answers.
   std::uint32_t id = 0;
   const char* fault = nullptr;
 };
@@ -67,6 +86,19 @@ struct Pending {
   std::span<const Bytes> staged;
   /// For the adapter to fill: how much of each to push. Zero on entry.
   std::span<std::uint32_t> push_lengths;
+  /// As on_request() left it, for the adapter to complete.
+  Tally& tally;
+};
+
+/// Who a client says that it is, and what it wants. The names are a peer's bytes.
+struct Identity {
+  std::string host;
+  std::string subsystem;
+  /// The client asks only what subsystems there are.
+  bool discovers = false;
+  std::uint32_t queue = 0;
+  /// The id of the group that a follower belongs to.
+  std::optional<std::uint32_t> group;
 };
 
 /// Rare reports from an adapter to the control thread. These calls may allocate.
@@ -76,6 +108,8 @@ class Notices {
   virtual void name_group(std::uint32_t id) = 0;
   /// No connection will join, so the memory reserved for them can go back.
   virtual void disband_group() = 0;
+  /// `denial` is why the route's Access refuses this client, as a string literal, or null.
+  virtual void identify(Identity identity, const char* denial) = 0;
   virtual void warn(std::string text) = 0;
   /// Warns of what holds for every client. A route logs each text once, so it must not vary with
   /// what a peer sent.
@@ -103,6 +137,21 @@ class Adapter {
   virtual Reply on_reply(Bytes message) = 0;
   /// Decides what to push, and patches the reply for the client. Returns a fault or null.
   virtual const char* finish(Bytes message, const Pending& pending, Notices& notices) = 0;
+
+  // Each of these may overwrite its first argument with a message for the peer that sent it, and
+  // returns that message's length, or zero for none. That needs Shape::turns_back, and a client may
+  // be answered only once.
+
+  /// Looks at a request and its staged data. The server never sees one that is answered here.
+  virtual std::uint32_t inspect(Bytes /*message*/, std::span<const Bytes> /*staged*/,
+                                Notices& /*notices*/) {
+    return 0;
+  }
+  /// Answers an inspected request for which no server could be found. See Opening::welcome.
+  virtual std::uint32_t decline(Bytes /*message*/) { return 0; }
+  /// Asks the server for more, under the same id and into the same staging. `slot` starts with the
+  /// reply, and has Shape::reply_size bytes.
+  virtual std::uint32_t follow_up(Bytes /*slot*/, std::span<const Bytes> /*staged*/) { return 0; }
 };
 
 }  // namespace ibrelay::protocols

@@ -24,6 +24,15 @@ struct Settings {
   bool operator==(const Settings&) const = default;
 };
 
+/// Which clients may use which subsystems, by the names in their Identity. An empty list allows
+/// all.
+struct Access {
+  std::vector<std::string> hosts;
+  std::vector<std::string> subsystems;
+
+  bool operator==(const Access&) const = default;
+};
+
 /// The buffers and queues of one staged connection.
 struct Shape {
   std::uint32_t request_slots = 0;
@@ -37,6 +46,8 @@ struct Shape {
   std::uint64_t staging_size = 0;
   /// A message beyond `max_requests` waits in its slot. Otherwise it closes the connection.
   bool excess_waits = false;
+  /// The adapter may answer a peer itself, from the slot of that peer's message.
+  bool turns_back = false;
 };
 
 /// The most that one client's mount, controller or session needs. Admission reserves all of it.
@@ -61,6 +72,9 @@ struct Surroundings {
   Address dialled;
   /// Every backend of every route with this protocol, this connection's own route first.
   std::shared_ptr<const std::vector<Mapping>> mappings;
+  Access access;
+  /// What the route's backends offer between them, if a backend is chosen by subsystem.
+  std::vector<std::string> subsystems;
 };
 
 /// An adapter's answer to a connect request.
@@ -76,6 +90,9 @@ struct Opening {
   bool follower = false;
   /// For a follower, the name of that group, if the client gave it.
   std::optional<std::uint32_t> group;
+  /// If not empty, the relay accepts the client with this private data, and dials no backend until
+  /// the adapter has identified the client.
+  std::vector<std::byte> welcome;
 };
 
 enum class Affinity : std::uint8_t {
@@ -84,13 +101,15 @@ enum class Affinity : std::uint8_t {
   strict,     ///< A client stays on one backend, even while that is down.
 };
 
-/// A staged protocol. Each is defined in one file and listed in registry.cpp.
+/// A staged protocol. Each has a file or folder of its own, and is listed in registry.cpp.
 struct Protocol {
   std::string_view name;
   std::uint16_t default_port = 0;
   Affinity affinity = Affinity::none;
   /// The relay then dials from a port below 1024 if, and only if, the client did.
   bool servers_trust_low_ports = false;
+  /// Its adapter reports an Identity, enforces Access, and can choose a backend by subsystem.
+  bool identifies_clients = false;
   Settings defaults;
 
   /// Why these settings cannot work, naming the key and what would be right; empty if they can.

@@ -29,7 +29,11 @@ class RpingAdapter final : public Adapter {
     regions[0] = {buffer_address.get(message), buffer_key.get(message), length, server_reads_};
     awaiting_reply_ = true;
     // The server writes a string and does not say how long it was.
-    return {.action = Request::Action::track, .clear_first = !server_reads_, .region_count = 1};
+    return {.action = Request::Action::track,
+            .clear_first = !server_reads_,
+            .region_count = 1,
+            .tally = {.operation = server_reads_ ? Operation::write : Operation::read,
+                      .bytes = regions[0].length}};
   }
 
   void rewrite(Bytes message, std::span<const Region> staged) override {

@@ -20,6 +20,12 @@ protocols::Surroundings two_routes() {
               {numeric("2001:db8:b::2", 4420), numeric("2001:db8:a::1", 4421)}})};
 }
 
+std::array<protocols::Surroundings, 3> each_way_to_offer_subsystems() {
+  std::array all{two_routes(), two_routes(), two_routes()};
+  all[1].access.subsystems = all[2].subsystems = {"nqn.a", "nqn.b"};
+  return all;
+}
+
 /// A discovery read's region is wider than the host's buffer, so the region is no proof.
 bool fills_the_hosts_buffer(const Message& command, const StagedRig::Posted& write) {
   using protocols::LittleEndian;
@@ -34,7 +40,9 @@ bool fills_the_hosts_buffer(const Message& command, const StagedRig::Posted& wri
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace ibrelay::datapath::testing;
-  static const auto surroundings = two_routes();
-  StagedPeers("nvme-of", surroundings, fills_the_hosts_buffer).play(data, size);
+  static const auto all = each_way_to_offer_subsystems();
+  for (const auto& surroundings : all) {
+    StagedPeers("nvme-of", surroundings, fills_the_hosts_buffer).play(data, size);
+  }
   return 0;
 }

@@ -38,6 +38,14 @@ class WatchedAdapter final : public protocols::Adapter {
                      protocols::Notices& notices) override {
     return adapter_->finish(message, pending, notices);
   }
+  std::uint32_t inspect(protocols::Bytes message, std::span<const protocols::Bytes> staged,
+                        protocols::Notices& notices) override {
+    return adapter_->inspect(message, staged, notices);
+  }
+  std::uint32_t follow_up(protocols::Bytes slot,
+                          std::span<const protocols::Bytes> staged) override {
+    return adapter_->follow_up(slot, staged);
+  }
 
   std::vector<protocols::Region> offered;
   protocols::Region last_staged;

@@ -22,7 +22,10 @@ class Playback final : public Service {
       if (!std::getline(*recording_, line)) throw std::runtime_error("the recording has ended");
       return Json::parse(line);
     }
-    control::Status status = samples::status_after(++seconds_, samples::odd_name);
+    control::Status status =
+        samples::with_storage(samples::status_after(++seconds_, samples::odd_name));
+    // Only the client is stuck, so that the route is slow for its lack of credit.
+    status.routes[0].held.backlog = {};
     status.routes[0].held.credits.client.in_use = 64;
     status.routes[0].held.blocked.client = 1;
     Json reply = to_status_json(status, false);

@@ -31,7 +31,8 @@ class StagedRig {
   };
 
   StagedRig(const protocols::Shape& shape, protocols::Adapter& adapter)
-      : staging_(shape.staging_size),
+      : turns_back_(shape.turns_back),
+        staging_(shape.staging_size),
         legs_{{*this, shape, Side::client, shape.request_slots, shape.request_size},
               {*this, shape, Side::server, shape.reply_slots, shape.reply_size}},
         connection_(StagedConnection::make(1, {},
@@ -41,6 +42,7 @@ class StagedRig {
                                             staging_rkey,
                                             /*can_invalidate=*/true},
                                            shape, adapter)) {
+    context_.clock = &clock;
     connection_->attach(context_, WorkId());
     order(Step::start);
     order(Step::open);
@@ -65,7 +67,10 @@ class StagedRig {
     std::byte* const slot = leg.slots.at(WorkId(work_id).sequence());
     ASAN_UNPOISON_MEMORY_REGION(slot, leg.slots.stride);
     std::ranges::copy(message, slot);
-    ASAN_POISON_MEMORY_REGION(slot + message.size(), leg.slots.stride - message.size());
+    // An adapter may write a whole new request over a reply.
+    const std::size_t usable =
+        from == Side::server && turns_back_ ? leg.slots.size : message.size();
+    ASAN_POISON_MEMORY_REGION(slot + usable, leg.slots.stride - usable);
     complete({.wr_id = work_id,
               .byte_len = static_cast<std::uint32_t>(message.size()),
               .wc_flags = wc_flags});
@@ -94,6 +99,12 @@ class StagedRig {
     return connection_->staging().bytes_in_use.get();
   }
 
+  [[nodiscard]] const StagedConnection& connection() const { return *connection_; }
+
+  struct ManualClock final : os::Clock {
+    [[nodiscard]] os::TimePoint now() const override { return time; }
+    os::TimePoint time{std::chrono::seconds(1)};
+  } clock;
   std::vector<Fault> faults;
   bool has_finished_requests = false;
 
@@ -135,7 +146,10 @@ class StagedRig {
       IBRELAY_ASSERT(leg.posted.size() - leg.completed < leg.send_depth && request->num_sge == 1);
       Posted& posted = leg.posted.emplace_back(Posted{*request});
       if (request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_SEND_WITH_INV) {
-        FakeLeg& source = &leg == &legs.client ? legs.server : legs.client;
+        // A message comes from the other leg's slots, unless it is turned back.
+        const std::uint64_t offset =
+            request->sg_list->addr - reinterpret_cast<std::uintptr_t>(legs.client.memory.data());
+        FakeLeg& source = offset < legs.client.memory.size() ? legs.client : legs.server;
         posted.buffer = locate(*request->sg_list, source.memory);
         posted.message.assign(posted.buffer.begin(), posted.buffer.end());
       } else if (request->sg_list->length != 0) {
@@ -163,6 +177,7 @@ class StagedRig {
 
   void flush() {
     connection_->flush();
+    context_.knows_time = false;
     while (const std::optional<Response> response = context_.responses.receive()) {
       const Event& event = std::get<Report>(*response).event;
       if (const auto* fault = std::get_if<Fault>(&event)) faults.push_back(*fault);
@@ -170,6 +185,7 @@ class StagedRig {
     }
   }
 
+  bool turns_back_;
   WorkerContext context_;
   os::Pages staging_;
   PerSide<FakeLeg> legs_;

@@ -10,17 +10,25 @@ const Backend* familiar_backend(const Route& route, const Address& client) {
   return open != last ? open->second->backend.get() : nullptr;
 }
 
+Backends those_offering(std::string_view subsystem, Backends backends) {
+  std::erase_if(backends, [subsystem](const auto& backend) {
+    const std::vector<std::string>& listed = backend->settings.subsystems;
+    return !subsystem.empty() && !listed.empty() && std::ranges::count(listed, subsystem) == 0;
+  });
+  return backends;
+}
+
 }  // namespace
 
 DialPlan::DialPlan(const Ticket& ticket, const Address& client, const SourceChoice& source,
-                   os::TimePoint now) {
+                   os::TimePoint now, std::string_view subsystem) {
   if (const std::shared_ptr<Group>& group = ticket.joined_group) {
     if (group->backend) targets_.push_back({group->backend, group->backend_address});
     return;
   }
   Route& route = *ticket.route;
-  Backends backends = choose_backends(route.backends, *ticket.settings, client,
-                                      familiar_backend(route, client), route.turn++, now);
+  Backends backends = choose_backends(those_offering(subsystem, route.backends), *ticket.settings,
+                                      client, familiar_backend(route, client), route.turn++, now);
   all_draining = backends.empty();
   // A follower with no group here has its leader in an older engine, and only one server knows it.
   if (ticket.opening.follower && !backends.empty()) backends.resize(1);

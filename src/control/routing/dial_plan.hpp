@@ -16,8 +16,9 @@ class DialPlan {
   };
 
   DialPlan() = default;
+  /// A `subsystem` leaves out the backends that list only others.
   DialPlan(const Ticket& ticket, const Address& client, const SourceChoice& source,
-           os::TimePoint now);
+           os::TimePoint now, std::string_view subsystem = {});
 
   [[nodiscard]] bool empty() const { return targets_.empty(); }
   Target take();

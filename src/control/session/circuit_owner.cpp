@@ -113,6 +113,7 @@ void CircuitOwner::proceed() { std::exchange(then_, nullptr)(); }
 Totals CircuitOwner::totals() const {
   if (running() == nullptr) return settled_;
   Totals totals;
+  if (const auto* commands = circuit_->commands()) totals.commands.emplace() += *commands;
   for (const Side side : datapath::both_sides) {
     const datapath::Traffic& traffic = circuit_->traffic(side);
     totals.from[side] = {.received = traffic.received.get(),

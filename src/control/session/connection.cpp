@@ -60,7 +60,7 @@ void Connection::accept(cm::Responded response) {
   // Once its QP can receive, the server may hand over messages, and those must be accounted for.
   const datapath::Circuit& circuit = *circuit_.running();
   try {
-    ready_qp(Side::client, request().transitions, depths);
+    if (!accepted_client_first()) ready_qp(Side::client, request().transitions, depths);
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }
@@ -70,6 +70,7 @@ void Connection::accept(cm::Responded response) {
   } catch (const Error& error) {
     return abort({Reason::server_failed, error.what()});
   }
+  if (accepted_client_first()) return on_established();
   services_.cm.send(
       cm::Accept{leg_id(Side::client), {circuit.qp(Side::client)->qp_num, depths, response.data}});
   timer_.after(settings().connect_timeout, [this] {
@@ -107,7 +108,8 @@ void Connection::on_leg_event(Side side, const cm::Event& event) {
 void Connection::on_other(const datapath::Event& event) {
   if (!std::holds_alternative<datapath::Heard>(event)) return;
   const bool first = !std::exchange(client_heard_, true);
-  if (first && is_committed()) services_.cm.send(cm::Notify{leg_id(Side::client)});
+  if (first && (is_committed() || is_hearing()))
+    services_.cm.send(cm::Notify{leg_id(Side::client)});
 }
 
 void Connection::on_established() {

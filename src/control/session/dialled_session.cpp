@@ -28,7 +28,7 @@ void DialledSession::begin() {
 }
 
 void DialledSession::plan() {
-  plan_ = DialPlan(ticket_, client_host(), source_, now());
+  plan_ = DialPlan(ticket_, client_host(), source_, now(), subsystem_);
   if (plan_.all_draining) return reject({Reason::draining});
   if (plan_.awaits_names && plan_.empty() && now() < deadline_) {
     return timer_.at(std::min(now() + std::chrono::milliseconds(20), deadline_),
@@ -42,8 +42,13 @@ void DialledSession::enter(Phase next) {
   const bool dialling = phase_ >= Phase::resolving && phase_ <= Phase::connecting;
   const bool next_attempt = (dialling && next == Phase::building) ||
                             (phase_ == Phase::building && next == Phase::resolving);
-  const bool in_order = static_cast<int>(next) == static_cast<int>(phase_) + 1;
-  IBRELAY_ASSERT(in_order || next_attempt || (next == Phase::over && phase_ != Phase::over));
+  const bool in_order =
+      next <= Phase::over && static_cast<int>(next) == static_cast<int>(phase_) + 1;
+  const bool around_hearing = (phase_ == Phase::building && next == Phase::hearing) ||
+                              (phase_ == Phase::hearing && next == Phase::building) ||
+                              ((dialling || is_hearing()) && next == Phase::declining);
+  IBRELAY_ASSERT(in_order || next_attempt || around_hearing ||
+                 (next == Phase::over && phase_ != Phase::over));
   phase_ = next;
 }
 
@@ -70,7 +75,8 @@ void DialledSession::dial_next() {
   if (plan_.empty() || now() >= deadline_) return reject(last_failure_);
   const DialPlan::Target target = plan_.take();
   use_backend(target.backend);
-  legs_.server = {.peer = target.address};
+  legs_.server = {.peer = target.address,
+                  .device = accepted_client_first_ ? legs_.server.device : ""};
   if (std::optional<Ending> objection = objection_to(target.address)) {
     last_failure_ = std::move(*objection);
     return dial_next();
@@ -122,7 +128,14 @@ void DialledSession::on(const cm::Event& event) {
     return;
   }
   if (phase_ == Phase::committed) return on_leg_event(side, event);
-  if (side == Side::client) return;
+  if (side == Side::client) {
+    const bool left = std::holds_alternative<cm::Disconnected>(event) ||
+                      std::holds_alternative<cm::Rejected>(event) ||
+                      std::holds_alternative<cm::Failed>(event);
+    if (!left || !accepted_client_first_) return;
+    // A client that the adapter refused may leave before the worker's report, which counts it.
+    return is_hearing() ? hang_up({}) : abort({Reason::client_disconnected});
+  }
 
   if (const auto* failed = std::get_if<cm::Failed>(&event)) {
     failed->at_source ? on_source_failure(failed->failure) : on_failure(failed->failure);
@@ -182,6 +195,7 @@ void DialledSession::build(const cm::Resolved& resolved) {
   enter(Phase::building);
   limit_whole_connect();
   legs_.server.local = resolved.local;
+  if (accepted_client_first_) return keep_circuit(resolved);
   legs_.server.device = resolved.port.device.str();
   failed_by_relay_ = {};
   const auto out_of_resources = [this](const Error& error) {
@@ -189,10 +203,58 @@ void DialledSession::build(const cm::Resolved& resolved) {
   };
   try {
     circuit_.build(
-        make_circuit(resolved), [this] { connect(); }, out_of_resources);
+        make_circuit(resolved),
+        [this] { ticket_.opening.welcome.empty() ? connect() : hear_client(); }, out_of_resources);
   } catch (const Error& error) {
     out_of_resources(error);
   }
+}
+
+void DialledSession::hear_client() {
+  const datapath::Circuit& circuit = *circuit_.running();
+  const int most_reads = circuit.end(Side::client).device->limits.max_qp_init_rd_atom;
+  const cm::ReadDepths depths{
+      .issued = static_cast<std::uint8_t>(std::min<int>(request_.depths.issued, most_reads))};
+  if (depths.issued == 0)
+    return reject({Reason::protocol_error, "the client allows no RDMA reads"});
+  try {
+    ready_qp(Side::client, request_.transitions, depths);
+  } catch (const Error& error) {
+    return reject({Reason::out_of_resources, error.what()});
+  }
+  enter(Phase::hearing);
+  accepted_client_first_ = true;
+  // A silent client must not hold up other connects.
+  leave_setup();
+  backend_->end_attempt();
+  use_backend(nullptr);
+  close_leg(Side::server);
+  legs_.server = {.device = legs_.server.device};
+  circuit_.order(datapath::Step::hear);
+  services_.cm.send(cm::Accept{
+      leg_id(Side::client),
+      {circuit.qp(Side::client)->qp_num, depths, cm::PrivateData(ticket_.opening.welcome)}});
+  timer_.at(deadline_, [this] { abort({Reason::client_silent, "it never named a subsystem"}); });
+}
+
+void DialledSession::dial_for(std::string subsystem) {
+  enter(Phase::building);
+  subsystem_ = std::move(subsystem);
+  // A host opens all its queues before it speaks on any, which is no backend's time.
+  deadline_ = now() + settings().connect_timeout;
+  plan();
+}
+
+void DialledSession::keep_circuit(const cm::Resolved& resolved) {
+  const datapath::End& end = circuit_.running()->end(Side::server);
+  const ibv_qp_attr& made_for = end.init.attributes;
+  if (end.device->name == resolved.port.device.str() && made_for.port_num == resolved.port.number &&
+      made_for.pkey_index == resolved.init.attributes.pkey_index) {
+    return connect();
+  }
+  abandon_attempt(
+      "it is on another port or partition than the route's other backends, which subsystems does "
+      "not allow; give it a route of its own");
 }
 
 void DialledSession::connect() {
@@ -249,17 +311,19 @@ void DialledSession::abandon_attempt(const std::string& why, os::Duration pause)
   last_failure_ = {Reason::backend_unreachable,
                    fmt::format("{}: {}", legs_.server.peer.to_string(), why)};
   if (plan_.empty()) return reject(last_failure_);
-  // The next backend may be on another device, so nothing of this circuit can be kept.
   enter(Phase::building);
   timer_.at(deadline_, [this] { reject(last_failure_); });
   close_leg(Side::server);
-  legs_.server.device.clear();
-  failed_by_relay_ = {true, true};
   trace("attempt abandoned");
-  circuit_.retire([this, pause] {
+  const auto go_on = [this, pause] {
     if (pause == os::Duration::zero()) return dial_next();
     timer_.at(std::min(now() + pause, deadline_), [this] { dial_next(); });
-  });
+  };
+  if (accepted_client_first_) return go_on();
+  // The next backend may be on another device, so nothing of this circuit can be kept.
+  legs_.server.device.clear();
+  failed_by_relay_ = {true, true};
+  circuit_.retire(go_on);
 }
 
 void DialledSession::commit() {
@@ -276,12 +340,25 @@ void DialledSession::commit() {
   }
 }
 
-void DialledSession::reject(const Ending& ending, const cm::PrivateData& data) {
-  enter(Phase::over);
-  if (backend_) backend_->end_attempt();
-  leave_setup();
+void DialledSession::count_rejection(const Ending& ending) const {
   ++ticket_.route->rejections[ending.reason];
   services_.journal.rejected(route_name(), legs_.client.peer, ending);
+}
+
+void DialledSession::reject(const Ending& ending, const cm::PrivateData& data) {
+  if (backend_) backend_->end_attempt();
+  leave_setup();
+  count_rejection(ending);
+  if (!accepted_client_first_) return hang_up(data);
+  // Linux takes no notice of a disconnect while it awaits an answer, and would wait a minute.
+  enter(Phase::declining);
+  close_leg(Side::server);
+  circuit_.order(datapath::Step::decline);
+  timer_.after(std::chrono::seconds(1), [this] { hang_up({}); });
+}
+
+void DialledSession::hang_up(const cm::PrivateData& data) {
+  enter(Phase::over);
   leg_exists_.client = false;
   services_.close_leg(leg_id(Side::client), data);
   close_leg(Side::server);
@@ -307,28 +384,34 @@ void DialledSession::release() {
 }
 
 void DialledSession::end(Ending ending) {
-  if (phase_ != Phase::committed) return abort(std::move(ending));
+  if (phase_ == Phase::over || phase_ == Phase::declining) return;
+  if (phase_ != Phase::committed) return reject(ending);
   note(std::move(ending));
   wind_down();
 }
 
 void DialledSession::abort(Ending ending) {
   if (phase_ == Phase::over) return;
-  if (phase_ != Phase::committed) return reject(ending);
-  note(std::move(ending));
-  release();
+  if (phase_ == Phase::committed) {
+    note(std::move(ending));
+    return release();
+  }
+  if (phase_ != Phase::declining) reject(ending);
+  if (phase_ == Phase::declining) hang_up({});
 }
 
 void DialledSession::on_fault(Side side, Ending ending) {
   if (phase_ == Phase::committed) return on_leg_failure(side, std::move(ending));
   if (phase_ == Phase::over) return note(std::move(ending));
+  if (accepted_client_first_) return abort(std::move(ending));
   if (!failed_by_relay_[side]) reject({Reason::out_of_resources, ending.detail});
 }
 
 void DialledSession::lose_device(const std::string& device) {
   const datapath::PerSide<bool> lost{legs_.client.device == device, legs_.server.device == device};
   const Ending ending = device_lost(device);
-  if (lost.client && (lost.server || phase_ != Phase::committed)) {
+  const bool cannot_go_on = lost.client || (lost.server && accepted_client_first_);
+  if ((lost.client && lost.server) || (cannot_go_on && phase_ != Phase::committed)) {
     abort(ending);
   } else if (phase_ == Phase::committed && (lost.client || lost.server)) {
     on_leg_failure(lost.client ? Side::client : Side::server, ending);
@@ -341,6 +424,7 @@ std::string_view DialledSession::state_name() const {
   switch (phase_) {
     case Phase::waiting: return "waiting";
     case Phase::committed: return committed_state_name();
+    case Phase::declining:
     case Phase::over: return "closing";
     default: return "connecting";
   }

@@ -7,6 +7,10 @@ namespace ibrelay::control {
 
 /// A session that a client asked for. It holds the request while it tries one backend after
 /// another, and rejects it if none will do. What follows a backend's answer is the subclass's.
+///
+/// Where the backend depends on the client's first message, it accepts the client first. Any
+/// backend then serves to find the port on which to build the circuit, which every later attempt
+/// keeps.
 class DialledSession : public Session {
  public:
   DialledSession(Origin origin, Ticket ticket, const cm::Requested& request);
@@ -33,6 +37,11 @@ class DialledSession : public Session {
   void commit();
   /// Turns the client away, with `data` as the rejection's private data.
   void reject(const Ending& ending, const cm::PrivateData& data);
+  void reject(const Ending& ending) { reject(ending, refusal_data()); }
+  /// Counts and logs that the client was turned away.
+  void count_rejection(const Ending& ending) const;
+  /// Ends the hearing: tries the backends that list this subsystem, or any if it is empty.
+  void dial_for(std::string subsystem);
   void close_leg(datapath::Side side);
   datapath::PerSide<datapath::End> open_ends(const cm::Resolved& server, Spread spread) {
     return Session::open_ends({request_.port, server.port},
@@ -45,13 +54,24 @@ class DialledSession : public Session {
   void release();
 
   [[nodiscard]] bool is_committed() const { return phase_ == Phase::committed; }
+  [[nodiscard]] bool is_hearing() const { return phase_ == Phase::hearing; }
+  [[nodiscard]] bool accepted_client_first() const { return accepted_client_first_; }
   [[nodiscard]] const cm::Requested& request() const { return request_; }
   [[nodiscard]] cm::LegId leg_id(datapath::Side side) const {
     return {id_, side == datapath::Side::client ? 0 : attempt_};
   }
 
  private:
-  enum class Phase : std::uint8_t { waiting, resolving, building, connecting, committed, over };
+  enum class Phase : std::uint8_t {
+    waiting,
+    resolving,
+    building,
+    connecting,
+    committed,
+    over,
+    hearing,    ///< After building: the client is accepted, and has yet to say what it wants.
+    declining,  ///< Before over: a client that was accepted is being told that it is refused.
+  };
 
   [[nodiscard]] std::string_view state_name() const final;
   void on_fault(datapath::Side side, Ending ending) final;
@@ -70,13 +90,15 @@ class DialledSession : public Session {
   void on_source_failure(const cm::Failure& failure);
   void on_rejection(const cm::PrivateData& data);
   void build(const cm::Resolved& resolved);
+  void hear_client();
+  void keep_circuit(const cm::Resolved& resolved);
   void connect();
   void limit_attempt();
   void limit_whole_connect();
   void backend_failed(const std::string& why);
   void backend_answered();
   void abandon_attempt(const std::string& why, os::Duration pause = {});
-  void reject(const Ending& ending) { reject(ending, refusal_data()); }
+  void hang_up(const cm::PrivateData& data);
   [[nodiscard]] cm::PrivateData refusal_data() const {
     return kind_of(settings()).refusal_data(settings());
   }
@@ -85,6 +107,8 @@ class DialledSession : public Session {
   cm::Requested request_;
   Phase phase_ = Phase::waiting;
   bool in_setup_ = false;
+  bool accepted_client_first_ = false;
+  std::string subsystem_;
   os::TimePoint deadline_;
   SourceChoice source_;
   DialPlan plan_;

@@ -49,7 +49,7 @@ void Session::on(const ibv_async_event& event) {
 Holdings Session::holdings() const {
   const datapath::Circuit* circuit = circuit_.running();
   if (circuit == nullptr) return {};
-  Holdings held;
+  Holdings held{.backlog = circuit->backlog(now())};
   for (const Side side : datapath::both_sides) {
     const Credits& credits = held.credits[side] = circuit_.credits(side);
     const bool is_full = credits.window != 0 && credits.in_use == credits.window;
@@ -69,7 +69,9 @@ ConnectionStatus Session::status() const {
           .age = now() - started_,
           .legs = legs_,
           .totals = totals(),
-          .held = holdings()};
+          .held = holdings(),
+          .group = group_id(),
+          .identity = identity_};
 }
 
 datapath::PerSide<datapath::End> Session::open_ends(const datapath::PerSide<cm::Port>& ports,

@@ -89,6 +89,8 @@ class Session {
   Ticket ticket_;
   std::shared_ptr<Backend> backend_;
   datapath::PerSide<LegAddresses> legs_;
+  /// Who the client has said that it is, in a protocol that tells.
+  std::optional<protocols::Identity> identity_;
   /// Legs whose QP the relay has failed, so that flushes there explain nothing.
   datapath::PerSide<bool> failed_by_relay_{};
   datapath::PerSide<Workers::Lease> leases_;

@@ -16,6 +16,18 @@ void add_ending(log::Fields& fields, const Ending& ending) {
   if (!ending.detail.empty()) fields.push_back({"detail", ending.detail});
 }
 
+void add_identity(log::Fields& fields, const ConnectionStatus& connection) {
+  if (!connection.identity) return;
+  fields.insert(fields.end(), {{"host", connection.identity->host},
+                               {"subsystem", connection.identity->subsystem},
+                               {"queue", std::uint64_t{connection.identity->queue}},
+                               {"group", connection.group}});
+}
+
+double rounded_seconds(os::Duration duration) {
+  return std::round(os::in_seconds(duration) * 1000) / 1000;
+}
+
 }  // namespace
 
 void Journal::closed(const ConnectionStatus& connection, const Ending& ending, bool abnormal) {
@@ -35,6 +47,11 @@ void Journal::closed(const ConnectionStatus& connection, const Ending& ending, b
     fields.insert(fields.end(),
                   {{"pulled_bytes", totals.pulled_bytes}, {"pushed_bytes", totals.pushed_bytes}});
   }
+  add_identity(fields, connection);
+  if (totals.commands) {
+    const auto all = totals.commands->all();
+    fields.insert(fields.end(), {{"commands", all.commands}, {"command_errors", all.errors}});
+  }
   for (const auto& [cause, count] : totals.drops) fields.push_back({cause, count});
   if (totals.from.client.abandoned + totals.from.server.abandoned != 0) {
     fields.insert(fields.end(), {{"client_abandoned", totals.from.client.abandoned},
@@ -46,7 +63,7 @@ void Journal::closed(const ConnectionStatus& connection, const Ending& ending, b
                                  {"server_unconfirmed", totals.from.server.unconfirmed},
                                  {"server_discarded", totals.from.server.discarded}});
   }
-  fields.push_back({"seconds", std::round(os::in_seconds(connection.age) * 1000) / 1000});
+  fields.push_back({"seconds", rounded_seconds(connection.age)});
   add_ending(fields, ending);
   if (abnormal) {
     log_.write_always(log::Level::warning, "connection closed abnormally", fields);
@@ -60,6 +77,20 @@ void Journal::rejected(const std::string& route, const Address& client, const En
   log::Fields fields{{"route", route}, {"client", client.to_string()}};
   add_ending(fields, ending);
   log_.warning("connection rejected", fields);
+}
+
+void Journal::backlog_changed(const ConnectionStatus& connection, bool is_stuck) {
+  log::Fields fields{{"id", connection.id},
+                     {"route", connection.route},
+                     {"client", connection.legs.client.peer.to_string()},
+                     {"server", connection.legs.server.peer.to_string()}};
+  add_identity(fields, connection);
+  if (!is_stuck) return warning("commands no longer stuck", fields);
+  const datapath::Backlog& backlog = connection.held.backlog;
+  fields.insert(fields.end(), {{"outstanding", backlog.commands},
+                               {"oldest_seconds", rounded_seconds(backlog.oldest)},
+                               {"oldest_at", std::string(name_of(backlog.oldest_at))}});
+  warning("commands stuck", fields);
 }
 
 void Journal::warning(std::string_view message, const log::Fields& fields) {

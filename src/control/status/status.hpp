@@ -9,6 +9,7 @@
 
 #include "control/status/cost.hpp"
 #include "control/status/ending.hpp"
+#include "datapath/commands.hpp"
 #include "datapath/side.hpp"
 #include "ibrelay/address.hpp"
 #include "os/clock.hpp"
@@ -50,6 +51,8 @@ struct Totals {
   std::uint64_t staging_waits = 0;
   /// Datagrams received and not sent on, by cause. Empty for other protocols.
   std::map<std::string_view, std::uint64_t> drops;
+  /// Absent unless the connections are staged ones.
+  std::optional<datapath::CommandTotals> commands;
 
   [[nodiscard]] std::uint64_t undelivered() const {
     return from.client.unconfirmed + from.client.discarded + from.server.unconfirmed +
@@ -62,6 +65,7 @@ struct Totals {
     pushed_bytes += other.pushed_bytes;
     staging_waits += other.staging_waits;
     for (const auto& [cause, count] : other.drops) drops[cause] += count;
+    if (other.commands) (commands ? *commands : commands.emplace()) += *other.commands;
     return *this;
   }
 };
@@ -89,6 +93,7 @@ struct Holdings {
   /// How many open connections have no credit left for this side.
   datapath::PerSide<std::uint64_t> blocked{};
   std::uint64_t staging_bytes = 0;
+  datapath::Backlog backlog;
 
   Holdings& operator+=(const Holdings& other) {
     for (const datapath::Side side : datapath::both_sides) {
@@ -96,6 +101,7 @@ struct Holdings {
       blocked[side] += other.blocked[side];
     }
     staging_bytes += other.staging_bytes;
+    backlog += other.backlog;
     return *this;
   }
 };
@@ -116,6 +122,22 @@ struct ConnectionStatus {
   datapath::PerSide<LegAddresses> legs;
   Totals totals;
   Holdings held;
+  /// The id of the connection that leads its group, or zero.
+  std::uint64_t group = 0;
+  std::optional<protocols::Identity> identity;
+};
+
+/// The open connections of one NVMe controller, or of one host on another staged route.
+struct StorageClientStatus {
+  /// That of its first connection.
+  std::uint64_t id = 0;
+  std::string route;
+  std::string backend;
+  std::string address;
+  std::optional<protocols::Identity> identity;
+  std::uint64_t connections = 0;
+  datapath::CommandTotals commands;
+  datapath::Backlog backlog;
 };
 
 /// What the last connect to a backend showed.
@@ -197,6 +219,7 @@ struct Status {
   std::vector<ConnectionStatus> connections;
   /// Why the relay is not ready.
   std::string obstacle;
+  std::vector<StorageClientStatus> storage_clients;
 };
 
 }  // namespace ibrelay::control

@@ -306,6 +306,8 @@ void Lane::take_step(auto& sends, Step step, Side side) {
       reposting_ = finishing_ = false;
       break;
     case Step::start:
+    case Step::hear:
+    case Step::decline:
     case Step::lend: break;
   }
 }

@@ -23,6 +23,8 @@ class StagedCircuit final : public Circuit {
   [[nodiscard]] const StagingCounters* staging(Side from) const override {
     return from == Side::client ? &task_->staging() : nullptr;
   }
+  [[nodiscard]] const CommandCounters* commands() const override { return &task_->commands(); }
+  [[nodiscard]] Backlog backlog(os::TimePoint now) const override { return task_->backlog(now); }
   [[nodiscard]] std::uint32_t window(Side from) const override { return wiring_.slots[from].count; }
 
  private:

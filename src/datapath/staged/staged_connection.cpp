@@ -62,12 +62,15 @@ std::uint32_t StagedConnection::region_budget(const protocols::Shape& shape) {
 
 std::uint32_t StagedConnection::send_depth(const protocols::Shape& shape, Side side) {
   constexpr std::uint32_t probe = 1;
-  if (side == Side::server) return shape.request_slots + probe;
-  return shape.reply_slots + region_budget(shape) + probe;
+  // A client is answered by the relay only once, but a server may be asked again for each reply.
+  const std::uint32_t answers = shape.turns_back ? 1 : 0;
+  if (side == Side::server) return shape.request_slots + answers * shape.reply_slots + probe;
+  return shape.reply_slots + region_budget(shape) + answers + probe;
 }
 
 std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
   flush_later();
+  now_ = context().batch_time();
   const WorkId run(completions.front().wr_id);
   const Side side = side_of(run.kind());
   std::size_t count = 0;
@@ -85,6 +88,10 @@ std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
   return count;
 }
 
+Backlog StagedConnection::backlog(os::TimePoint now) const {
+  return outstanding_.get() != 0 ? transactions_.backlog(now) : Backlog();
+}
+
 [[gnu::cold]] void StagedConnection::report_if_finished() {
   if (halted() || !transactions_.only_background_is_left()) return;
   finishing_ = false;
@@ -93,7 +100,11 @@ std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
 
 void StagedConnection::take(Step step, Side /*side*/) {
   IBRELAY_ASSERT(step != Step::leg_ending && step != Step::leg_ended);
-  if (step == Step::open) open_ = true;
+  if (step == Step::hear) open_.client = true;
+  if (step == Step::open) open_ = {true, true};
+  if (step == Step::decline && awaiting_server_ != nullptr && !halted()) {
+    answer(*awaiting_server_, adapter_.decline(message_of(*awaiting_server_)));
+  }
   // Receives are still reposted: keep-alives need them, and an NFS client that finds none fails.
   if (step == Step::wind_down) declining_ = finishing_ = true;
   if (step == Step::release) cut();
@@ -117,11 +128,11 @@ inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
   if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) [[unlikely]] {
     halt(protocol_fault(side, "immediate data, which this protocol does not use"));
   } else if (side == Side::client) {
-    if (!open_) report(Heard{});
+    if (!open_.server) report(Heard{});
     if (transactions_.tracked() == shape_.max_requests && shape_.excess_waits) [[unlikely]] {
-      excess_.push({slot, completion.byte_len});
+      excess_.push({slot, completion.byte_len, now_});
     } else {
-      on_request(slot, completion.byte_len);
+      on_request({slot, completion.byte_len, now_});
     }
   } else {
     on_reply(slot, completion.byte_len);
@@ -133,31 +144,29 @@ inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
 
 [[gnu::cold]] void StagedConnection::take_excess() {
   while (!excess_.empty() && transactions_.tracked() < shape_.max_requests && !halted()) {
-    const Received message = excess_.pop();
-    on_request(message.slot, message.length);
+    on_request(excess_.pop());
   }
 }
 
-inline void StagedConnection::on_request(std::uint16_t slot, std::uint32_t length) {
+inline void StagedConnection::on_request(Received message) {
   using Action = protocols::Request::Action;
   const protocols::Request request =
-      adapter_.on_request({sides_.client.slots.at(slot), length},
+      adapter_.on_request({sides_.client.slots.at(message.slot), message.length},
                           {transactions_.spare().region_store, shape_.max_regions});
   if (request.action == Action::track) [[likely]] {
-    track(request, slot, length);
+    track(request, message);
   } else if (request.action == Action::fail) {
     halt(protocol_fault(Side::client, request.fault));
   } else {
-    send_on(Side::server, slot, length);
+    send_on(Side::server, message.slot, message.length);
   }
 }
 
-inline void StagedConnection::track(const protocols::Request& request, std::uint16_t slot,
-                                    std::uint32_t length) {
+inline void StagedConnection::track(const protocols::Request& request, Received message) {
   const auto refuse = [this](const char* fault) { halt(protocol_fault(Side::client, fault)); };
   if (declining_ && !request.background && awaiting_partner_ == nullptr) [[unlikely]] {
     // The server never sees it, so the client can safely repeat it on its next connection.
-    return sides_.client.free_slots.push(slot);
+    return sides_.client.free_slots.push(message.slot);
   }
   if (transactions_.tracked() == shape_.max_requests) {
     return refuse("more requests outstanding than the agreed depth");
@@ -166,8 +175,15 @@ inline void StagedConnection::track(const protocols::Request& request, std::uint
   Transaction& transaction = transactions_.spare();
   if (!transactions_.track(request.id)) return refuse("a request id that is already outstanding");
 
-  transaction.slot = slot;
-  transaction.length = length;
+  transaction.slot = message.slot;
+  transaction.length = message.length;
+  transaction.since = message.time;
+  if (!request.background) [[likely]] {
+    transaction.arrived.set(message.time);
+    outstanding_.add(1);
+  }
+  transaction.inspect = request.inspect;
+  transaction.tally = request.tally;
   transaction.clear_first = request.clear_first;
   transaction.background = request.background;
   transaction.memo = request.memo;
@@ -183,6 +199,9 @@ inline void StagedConnection::track(const protocols::Request& request, std::uint
 
   if (awaiting_partner_ != nullptr) [[unlikely]] {
     if (request.joins_next) return refuse("more than two requests joined together");
+    if (request.inspect || awaiting_partner_->inspect) {
+      return refuse("a request that may not be joined to another");
+    }
     awaiting_partner_->partner = &transaction;
     admit(*std::exchange(awaiting_partner_, nullptr));
   } else if (request.joins_next) [[unlikely]] {
@@ -197,6 +216,7 @@ inline void StagedConnection::admit(Transaction& first) {
   const std::uint64_t needed =
       first.staging_length + (first.partner != nullptr ? first.partner->staging_length : 0);
   if (needed == 0) {
+    end_wait(first);
     forward(first);
   } else if (needed > shape_.staging_size) {
     halt(protocol_fault(Side::client, "a request larger than staging_size"));
@@ -226,6 +246,7 @@ bool StagedConnection::try_stage(Transaction& first) {
     second->staging_offset = *offset + first.staging_length;
     pulls |= stage(*second);
   }
+  end_wait(first);
   if (pulls) {
     sides_.client.send_ops.push({.kind = SendOp::Kind::pull, .transaction = &first});
   } else {
@@ -246,14 +267,24 @@ inline bool StagedConnection::stage(Transaction& transaction) {
     pulls |= region.pull;
     copy += staged_length(region);
   }
-  adapter_.rewrite({sides_.client.slots.at(transaction.slot), transaction.length},
-                   {staged_regions_.data(), transaction.region_count});
+  adapter_.rewrite(message_of(transaction), {staged_regions_.data(), transaction.region_count});
   return pulls;
+}
+
+inline void StagedConnection::end_wait(Transaction& first) {
+  for (Transaction* each = &first; each != nullptr; each = each->partner) {
+    each->advance(Stage::received, Stage::pulling);
+    each->waited = lap(*each);
+  }
 }
 
 inline void StagedConnection::forward(Transaction& first) {
   for (Transaction* each = &first; each != nullptr; each = each->partner) {
-    each->advance(Stage::received, Stage::at_server);
+    each->advance(Stage::pulling, Stage::at_server);
+    each->pulled = lap(*each);
+    if (each->inspect && is_answered_on_inspection(*each)) [[unlikely]] {
+      return;
+    }
     send_on(Side::server, each->slot, each->length);
   }
 }
@@ -262,35 +293,32 @@ inline void StagedConnection::on_reply(std::uint16_t slot, std::uint32_t length)
   using Action = protocols::Reply::Action;
   const protocols::Bytes message{sides_.server.slots.at(slot), length};
   const protocols::Reply reply = adapter_.on_reply(message);
-  if (reply.action == Action::fail) return halt(protocol_fault(Side::server, reply.fault));
+  if (reply.action != Action::finish) [[unlikely]] {
+    if (reply.action == Action::fail) return halt(protocol_fault(Side::server, reply.fault));
+    if (reply.action == Action::forward) return send_on(Side::client, slot, length);
+    if (follows_up(reply.id, slot)) return;
+  }
 
-  Transaction* transaction = nullptr;
-  if (reply.action == Action::finish) {
-    // The client may reuse the id as soon as it has the reply, before we learn that it has.
-    transaction = transactions_.untrack(reply.id);
-    if (transaction == nullptr || transaction->stage != Stage::at_server) {
-      return halt(protocol_fault(Side::server, "a reply to no outstanding request"));
-    }
-    transaction->advance(Stage::at_server, Stage::answered);
-    if (const char* fault = finish(*transaction, message)) {
-      return halt(protocol_fault(Side::server, fault));
-    }
+  // The client may reuse the id as soon as it has the reply, before we learn that it has.
+  Transaction* const transaction = transactions_.untrack(reply.id);
+  if (transaction == nullptr || transaction->stage() != Stage::at_server) {
+    return halt(protocol_fault(Side::server, "a reply to no outstanding request"));
+  }
+  transaction->advance(Stage::at_server, Stage::answered);
+  transaction->served = lap(*transaction);
+  if (const char* fault = finish(*transaction, message)) {
+    return halt(protocol_fault(Side::server, fault));
   }
   send_on(Side::client, slot, length, transaction);
 }
 
 inline const char* StagedConnection::finish(Transaction& transaction, protocols::Bytes reply) {
   const std::span<const Region> regions = transaction.regions();
-  std::uint64_t offset = transaction.staging_offset;
-  for (std::size_t index = 0; index < regions.size(); ++index) {
-    staged_bytes_[index] = staging_.subspan(offset, regions[index].length);
-    transaction.push_lengths[index] = 0;
-    offset += staged_length(regions[index]);
-  }
   const protocols::Pending pending{transaction.memo,
                                    regions,
-                                   {staged_bytes_.data(), regions.size()},
-                                   {transaction.push_lengths, regions.size()}};
+                                   prepare_to_finish(transaction),
+                                   {transaction.push_lengths, regions.size()},
+                                   transaction.tally};
   if (const char* fault = adapter_.finish(reply, pending, *this)) return fault;
   for (std::size_t index = 0; index < regions.size(); ++index) {
     if (transaction.push_lengths[index] > (regions[index].pull ? 0 : regions[index].length)) {
@@ -312,6 +340,10 @@ inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
       if (op.transaction != nullptr) retire(*op.transaction);
     } else if (op.kind == SendOp::Kind::pull && !halted()) {
       forward(*op.transaction);
+    } else if (op.kind == SendOp::Kind::turn_back) {
+      sides_[side].traffic.confirmed.add(1);
+      sides_[side].free_slots.push(op.slot);
+      if (op.transaction != nullptr) retire(*op.transaction);
     }
   }
   while (!waiting_.empty() && !halted() && try_stage(*waiting_.front())) waiting_.pop();
@@ -319,6 +351,13 @@ inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
 
 inline void StagedConnection::retire(Transaction& transaction) {
   transaction.advance(Stage::answered, Stage::free);
+  if (!transaction.background) [[likely]] {
+    outstanding_.set(outstanding_.get() - 1);
+    commands_.count(transaction.tally);
+    commands_.time(Delay::server, transaction.served);
+    commands_.time(Delay::moving, transaction.pulled + now_ - transaction.since);
+    commands_.time(Delay::waiting, transaction.waited);
+  }
   if (transaction.staging_length != 0) {
     IBRELAY_CHECK(transaction.staging_length <= counters_.bytes_in_use.get());
     arena_.give_back(transaction.staging_offset, transaction.staging_length);

@@ -40,13 +40,15 @@ class StagedConnection : public Task, private protocols::Notices {
 
   [[nodiscard]] const Traffic& traffic(Side from) const { return sides_[from].traffic; }
   [[nodiscard]] const StagingCounters& staging() const { return counters_; }
+  [[nodiscard]] const CommandCounters& commands() const { return commands_; }
+  [[nodiscard]] Backlog backlog(os::TimePoint now) const;
 
  private:
   /// One piece of work for a send queue, of one request or several.
   struct SendOp {
-    enum class Kind : std::uint8_t { send, pull, probe };
+    enum class Kind : std::uint8_t { send, pull, probe, turn_back };
     Kind kind;
-    /// For a send: the other leg's slot that holds the message.
+    /// The slot that holds the message: the other leg's for a send, and this leg's to turn back.
     std::uint16_t slot;
     std::uint32_t length;
     /// What to pull, or what to push before the send and retire after it.
@@ -65,6 +67,7 @@ class StagedConnection : public Task, private protocols::Notices {
   struct Received {
     std::uint16_t slot;
     std::uint32_t length;
+    std::uint64_t time;
   };
 
   /// Adds the work queues, and passes them to the members below that post.
@@ -87,12 +90,35 @@ class StagedConnection : public Task, private protocols::Notices {
 
   void receive(Side side, const ibv_wc& completion);
   void take_excess();
-  void on_request(std::uint16_t slot, std::uint32_t length);
-  void track(const protocols::Request& request, std::uint16_t slot, std::uint32_t length);
+  void on_request(Received message);
+  void track(const protocols::Request& request, Received message);
   void admit(Transaction& first);
   bool try_stage(Transaction& first);
   bool stage(Transaction& transaction);
+  void end_wait(Transaction& first);
   void forward(Transaction& first);
+  bool is_answered_on_inspection(Transaction& transaction);
+  void answer(Transaction& transaction, std::uint32_t length);
+  bool follows_up(std::uint32_t id, std::uint16_t slot);
+  void turn_back(Side side, std::uint32_t slot, std::uint32_t length, Transaction* transaction);
+  /// Sets its push lengths to zero, and returns its staged copies.
+  std::span<const protocols::Bytes> prepare_to_finish(const Transaction& transaction) {
+    std::uint64_t offset = transaction.staging_offset;
+    for (std::size_t index = 0; index < transaction.region_count; ++index) {
+      const protocols::Region& region = transaction.region_store[index];
+      staged_bytes_[index] = staging_.subspan(offset, region.length);
+      transaction.push_lengths[index] = 0;
+      offset += staged_length(region);
+    }
+    return {staged_bytes_.data(), transaction.region_count};
+  }
+  [[nodiscard]] protocols::Bytes message_of(const Transaction& transaction) const {
+    return {sides_.client.slots.at(transaction.slot), transaction.length};
+  }
+  /// Ends the transaction's stage now, and returns how long that took.
+  std::uint64_t lap(Transaction& transaction) const {
+    return now_ - std::exchange(transaction.since, now_);
+  }
   void on_reply(std::uint16_t slot, std::uint32_t length);
   const char* finish(Transaction& transaction, protocols::Bytes reply);
   void confirm_sends(Side side, std::uint16_t sequence);
@@ -114,6 +140,9 @@ class StagedConnection : public Task, private protocols::Notices {
 
   void name_group(std::uint32_t group) override { report(GroupNamed{group}); }
   void disband_group() override { report(GroupDisbanded{}); }
+  void identify(protocols::Identity identity, const char* denial) override {
+    report(Identified{std::move(identity), denial});
+  }
   void warn(std::string text) override { report(Warning{std::move(text)}); }
   void warn_once(std::string text) override { report(Warning{std::move(text), /*once=*/true}); }
 
@@ -124,11 +153,16 @@ class StagedConnection : public Task, private protocols::Notices {
   /// outstanding, so that it need not wait for all of it at once.
   std::uint32_t longest_chain_;
   bool can_invalidate_;
-  bool open_ = false;
+  /// Which legs are up, and may be sent to.
+  PerSide<bool> open_{};
   /// Since Step::wind_down, new requests are dropped unless they are background ones.
   bool declining_ = false;
   /// RequestsFinished has yet to be reported.
   bool finishing_ = false;
+  /// The adapter has answered the client itself, which it may do once.
+  bool has_answered_ = false;
+  /// The time of the completions in hand, in microseconds.
+  std::uint64_t now_ = 0;
   PerSide<LegState> sides_;
 
   std::span<std::byte> staging_;
@@ -143,9 +177,14 @@ class StagedConnection : public Task, private protocols::Notices {
   /// Unread messages that wait until fewer than max_requests are outstanding.
   Ring<Received> excess_;
   Transaction* awaiting_partner_ = nullptr;
+  /// The inspected request that waits for the server's leg to open.
+  Transaction* awaiting_server_ = nullptr;
   std::vector<protocols::Region> staged_regions_;
   std::vector<protocols::Bytes> staged_bytes_;
   StagingCounters counters_;
+  /// It spares status a look at every transaction of an idle connection.
+  Counter outstanding_;
+  CommandCounters commands_;
 };
 
 }  // namespace ibrelay::datapath

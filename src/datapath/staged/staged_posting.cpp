@@ -20,8 +20,9 @@ class StagedConnection::On final : public StagedConnection {
     // Receives first: a message must find one posted for whatever it provokes.
     repost(Side::client, from_client_);
     repost(Side::server, from_server_);
-    if (!open_) return;
+    if (!open_.client) return;
     post_send_ops(Side::client, to_client_);
+    if (!open_.server) return;
     post_send_ops(Side::server, to_server_);
     if (finishing_) [[unlikely]] {
       report_if_finished();
@@ -122,6 +123,9 @@ template <typename SendQueue>
     }
     // The request must not wait for whatever is queued behind its data.
     chain.signal();
+  } else if (op.kind == SendOp::Kind::turn_back) {
+    chain.send(sides_[side].slots.at(op.slot), op.length);
+    sides_[side].traffic.sent.add(1);
   } else {
     chain.add(sides_[side].slots.at(0), 0, {.opcode = IBV_WR_RDMA_WRITE});
   }

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "datapath/commands.hpp"
 #include "os/check.hpp"
 #include "os/pages.hpp"
 #include "protocols/protocol.hpp"
@@ -21,24 +23,37 @@ inline std::uint64_t staged_length(const protocols::Region& region) {
 struct Transaction {
   enum class Stage : std::uint8_t {
     free,
-    received,  ///< It waits for its partner, for staging, or for its data to be pulled.
+    received,  ///< It waits for its partner, or for staging.
+    pulling,
     at_server,
     answered,  ///< Its reply is on the way to the client.
   };
 
-  void advance(Stage from, Stage to) {
-    IBRELAY_CHECK(stage == from);
-    stage = to;
+  [[nodiscard]] Stage stage() const { return stage_.load(std::memory_order_relaxed); }
+  void advance([[maybe_unused]] Stage from, Stage to) {
+    IBRELAY_CHECK(stage() == from);
+    stage_.store(to, std::memory_order_relaxed);
   }
 
   std::uint32_t id = 0;
   /// The receive slot that holds the request until it has been sent.
   std::uint32_t slot = 0;
   std::uint32_t length = 0;
-  Stage stage = Stage::free;
   bool clear_first = false;
   bool background = false;
+  bool inspect = false;
+  protocols::Tally tally;
   protocols::Memo memo{};
+
+  /// When it arrived, in microseconds. The control thread reads this and the stage. It is zero for
+  /// a background request, which has no age worth showing.
+  Counter arrived;
+  /// When its stage began, and how long the earlier ones took.
+  std::uint64_t since = 0;
+  std::uint64_t waited = 0;
+  std::uint64_t pulled = 0;
+  std::uint64_t served = 0;
+
   /// The request that must follow this one directly.
   Transaction* partner = nullptr;
 
@@ -55,6 +70,9 @@ struct Transaction {
   [[nodiscard]] std::span<protocols::Region> regions() const {
     return {region_store, region_count};
   }
+
+ private:
+  std::atomic<Stage> stage_ = Stage::free;
 };
 
 /// A fixed pool of transactions, with those that await a reply indexed by id.
@@ -75,16 +93,35 @@ class Transactions {
 
   /// The transaction that the next track() will take, so that an adapter can write into it.
   [[nodiscard]] Transaction& spare() const {
-    IBRELAY_CHECK(free_ != nullptr && free_->stage == Transaction::Stage::free);
+    IBRELAY_CHECK(free_ != nullptr && free_->stage() == Transaction::Stage::free);
     return *free_;
   }
   [[nodiscard]] std::uint32_t tracked() const { return tracked_; }
   /// Whether every transaction in use is a background request. It visits the whole pool.
   [[nodiscard]] bool only_background_is_left() const {
     return std::ranges::all_of(pool_, [](const Transaction& each) {
-      return each.stage == Transaction::Stage::free || each.background;
+      return each.stage() == Transaction::Stage::free || each.background;
     });
   }
+
+  /// Any thread may ask. It visits the whole pool.
+  [[nodiscard]] Backlog backlog(os::TimePoint now) const {
+    using Stage = Transaction::Stage;
+    const std::uint64_t time = os::in_microseconds(now);
+    Backlog backlog;
+    for (const Transaction& each : pool_) {
+      const std::uint64_t arrived = each.arrived.get();
+      const Stage stage = each.stage();
+      if (arrived == 0 || stage == Stage::free) continue;
+      Delay delay = stage == Stage::at_server ? Delay::server : Delay::moving;
+      if (stage == Stage::received) delay = Delay::waiting;
+      backlog += {1, std::chrono::microseconds(time - std::min(arrived, time)), delay};
+    }
+    return backlog;
+  }
+
+  /// The transaction that awaits a reply with this id, or null.
+  Transaction* find(std::uint32_t id) { return place_of(id); }
 
   /// Gives the spare transaction this id. Returns false if the id is in use.
   bool track(std::uint32_t id) {
@@ -110,6 +147,7 @@ class Transactions {
   }
 
   void free(Transaction& transaction) {
+    transaction.arrived.set(0);
     transaction.next = free_;
     free_ = &transaction;
   }

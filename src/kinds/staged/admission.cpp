@@ -1,5 +1,7 @@
 #include "kinds/staged/admission.hpp"
 
+#include <set>
+
 #include "datapath/staged/staged_circuit.hpp"
 #include "kinds/staged/settings.hpp"
 
@@ -13,17 +15,27 @@ control::Cost cost_of_shape(const protocols::Shape& shape) {
   return control::cost_of(datapath::StagedCircuit::footprint(shape));
 }
 
+/// What the backends list between them, each once and in order.
+std::vector<std::string> subsystems_of(const config::Route& route) {
+  std::set<std::string> all;
+  for (const config::Backend& backend : route.backends) {
+    all.insert(backend.subsystems.begin(), backend.subsystems.end());
+  }
+  return {all.begin(), all.end()};
+}
+
 void open_adapter(const cm::Requested& request, const control::Routes& routes, Ticket& ticket) {
   const Settings& settings = settings_of(*ticket.settings);
   const protocols::Surroundings surroundings{
       settings.limits, request.local,
-      std::make_shared<const std::vector<protocols::Mapping>>(routes.mappings_for(*ticket.route))};
+      std::make_shared<const std::vector<protocols::Mapping>>(routes.mappings_for(*ticket.route)),
+      settings.access, subsystems_of(*ticket.settings)};
   ticket.private_data = request.data;
   ticket.opening = settings.adapter->open(surroundings, ticket.private_data.bytes());
 }
 
-/// The client's group with this name, or else its newest, which is the one still making its
-/// connections. Null if none has room.
+/// The client's newest group with this name, or else its newest of all, which is the one still
+/// making its connections. Null if none has room.
 Group* find_group(const control::Route& route, const Address& client,
                   std::optional<std::uint32_t> name) {
   Group* chosen = nullptr;
@@ -33,7 +45,7 @@ Group* find_group(const control::Route& route, const Address& client,
     const bool has_room = group.backend && group.places_taken < group.places;
     if (!has_room || (name && group.name && name != group.name)) continue;
     const bool found_by_name = name && chosen != nullptr && chosen->name == name;
-    if (!found_by_name) chosen = &group;
+    if (!found_by_name || group.name == name) chosen = &group;
   }
   return chosen;
 }
@@ -46,12 +58,15 @@ void join_group(const cm::Requested& request, const control::Routes& routes, Tic
     ticket.settings = group->settings;
     open_adapter(request, routes, ticket);
   }
-  ++group->places_taken;
-  ticket.joined_group = {group,
-                         [keep = group->shared_from_this()](Group* left) { --left->places_taken; }};
+  ticket.joined_group = take_place_in(*group);
 }
 
 }  // namespace
+
+std::shared_ptr<Group> take_place_in(Group& group) {
+  ++group.places_taken;
+  return {&group, [keep = group.shared_from_this()](Group* left) { --left->places_taken; }};
+}
 
 control::Claim largest_claim(const config::Route& route) {
   const Settings& settings = settings_of(route);

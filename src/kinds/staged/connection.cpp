@@ -1,11 +1,27 @@
 #include "kinds/staged/connection.hpp"
 
+#include <fmt/core.h>
+
+#include "config/text.hpp"
 #include "datapath/staged/staged_circuit.hpp"
+#include "kinds/staged/admission.hpp"
 #include "os/assert.hpp"
 
 namespace ibrelay::kinds::staged {
 
 using control::Group;
+
+namespace {
+
+/// Every session of a group is of this kind.
+StagedSession& session_of(Group::Member* member) { return dynamic_cast<StagedSession&>(*member); }
+
+/// A peer's name, safe to show on a terminal.
+std::string printable(const std::string& name) {
+  return config::is_printable(name) ? name : config::quote(name);
+}
+
+}  // namespace
 
 StagedSession::StagedSession(Origin origin, control::Ticket ticket, const cm::Requested& request)
     : Connection(origin, std::move(ticket), request) {
@@ -26,8 +42,79 @@ const char* StagedSession::review_accept(cm::PrivateData& data, cm::ReadDepths t
   return ticket_.opening.adapter->on_accept(data.bytes());
 }
 
+void StagedSession::on_established() {
+  Connection::on_established();
+  watch_backlog();
+}
+
+void StagedSession::watch_backlog() {
+  constexpr os::Duration stuck_after = std::chrono::seconds(5);
+  if (!is_committed()) return;
+  const datapath::Backlog backlog = circuit_.running()->backlog(now());
+  const bool was_stuck = std::exchange(is_stuck_, backlog.oldest >= stuck_after);
+  if (is_stuck_ != was_stuck) services_.journal.backlog_changed(status(), is_stuck_);
+  // On whole seconds, so that the control thread wakes once for many connections.
+  const os::TimePoint next = now() + (is_stuck_ ? os::Duration(1) : stuck_after - backlog.oldest);
+  backlog_timer_.at(std::chrono::ceil<std::chrono::seconds>(next), [this] { watch_backlog(); });
+}
+
+void StagedSession::on_identified(const datapath::Identified& event) {
+  protocols::Identity& identity = identity_.emplace(event.identity);
+  identity.host = printable(identity.host);
+  identity.subsystem = printable(identity.subsystem);
+  if (event.denial != nullptr) {
+    const control::Ending denied{
+        control::Reason::denied,
+        fmt::format("{} (host {}, subsystem {})", event.denial, identity.host, identity.subsystem)};
+    // The client has its answer, and leaves as it would a target that refused it.
+    return is_hearing() ? reject(denied) : count_rejection(denied);
+  }
+  if (!is_hearing()) return;
+  if (ticket_.joined_group) {
+    Group* const named = group_that_it_names();
+    if (named == nullptr || !move_to(*named)) {
+      return reject({control::Reason::backend_unreachable,
+                     "its controller is not open here, or has all its queues"});
+    }
+  }
+  dial_for(identity.discovers ? "" : identity.subsystem);
+}
+
+/// Two targets may give their controllers the same id, so a follower's first place was a guess.
+Group* StagedSession::group_that_it_names() const {
+  Group* newest = nullptr;
+  const auto [first, last] = route().groups.equal_range(client_host());
+  for (auto listing = first; listing != last; ++listing) {
+    Group& each = *listing->second;
+    if (!each.backend || !identity_ || each.name != identity_->group) continue;
+    const auto& leader = session_of(each.members.front()).identity_;
+    if (leader && leader->subsystem == identity_->subsystem) newest = &each;
+  }
+  return newest;
+}
+
+/// Takes a free place in that group, or changes places with a follower that is there on a guess.
+bool StagedSession::move_to(Group& other) {
+  Group& own = *ticket_.joined_group;
+  if (&other == &own) return true;
+  if (other.places_taken < other.places) {
+    std::erase(own.members, static_cast<Member*>(this));
+    other.members.push_back(this);
+    ticket_.joined_group = take_place_in(other);
+    return true;
+  }
+  const auto guest = std::ranges::find_if(
+      other.members, [](Member* member) { return !session_of(member).identity_; });
+  if (guest == other.members.end()) return false;
+  std::swap(ticket_.joined_group, session_of(*guest).ticket_.joined_group);
+  std::iter_swap(guest, std::ranges::find(own.members, static_cast<Member*>(this)));
+  return true;
+}
+
 void StagedSession::on_other(const datapath::Event& event) {
-  if (std::holds_alternative<datapath::RequestsFinished>(event)) {
+  if (const auto* identified = std::get_if<datapath::Identified>(&event)) {
+    on_identified(*identified);
+  } else if (std::holds_alternative<datapath::RequestsFinished>(event)) {
     IBRELAY_ASSERT(state() == State::winding_down);
     requests_finished_ = now();
   } else if (const std::shared_ptr<Group>& led = ticket_.led_group) {

@@ -7,7 +7,7 @@ namespace ibrelay::kinds::staged {
 /// A connection whose requests name client memory. A planned close finishes the requests in flight.
 /// When a leg ends by itself, both end at once: the client will repeat its requests elsewhere, and
 /// a write that was delivered late could overwrite a newer one.
-class StagedSession final : public control::Connection, private control::Group::Member {
+class StagedSession final : public control::Connection, public control::Group::Member {
  public:
   StagedSession(Origin origin, control::Ticket ticket, const cm::Requested& request);
   ~StagedSession() override;
@@ -19,6 +19,7 @@ class StagedSession final : public control::Connection, private control::Group::
     return request().depths.issued;
   }
   const char* review_accept(cm::PrivateData& data, cm::ReadDepths towards_client) override;
+  void on_established() override;
   void on_other(const datapath::Event& event) override;
   void on_leg_failure(datapath::Side side, control::Ending ending) override;
   void finish_work() override { await_requests(now() + settings().close_timeout); }
@@ -27,8 +28,15 @@ class StagedSession final : public control::Connection, private control::Group::
   [[nodiscard]] bool is_busy() const override;
 
   void await_requests(os::TimePoint deadline);
+  void on_identified(const datapath::Identified& event);
+  [[nodiscard]] control::Group* group_that_it_names() const;
+  bool move_to(control::Group& other);
+  void watch_backlog();
 
   std::optional<os::TimePoint> requests_finished_;
+  os::Timer backlog_timer_{services_.timers};
+  /// The log has said that a command is stuck, and not yet that none is.
+  bool is_stuck_ = false;
 };
 
 }  // namespace ibrelay::kinds::staged

@@ -1,7 +1,9 @@
 #include "kinds/staged/keys.hpp"
 
 #include <algorithm>
+#include <bit>
 
+#include "config/name_lists.hpp"
 #include "config/shared_keys.hpp"
 #include "kinds/staged/settings.hpp"
 
@@ -9,6 +11,34 @@ namespace ibrelay::kinds::staged {
 
 using config::Node;
 using config::Route;
+
+namespace {
+
+config::Key<Route> names_key(std::string_view name,
+                             std::vector<std::string> protocols::Access::*member,
+                             std::string_view help) {
+  return {{.name = name, .help = help, .placeholder = "NQN", .list = true},
+          [member](const Node& node, Route& route, config::Problems& problems) {
+            route.kind_settings.as<Settings>().access.*member = config::read_names(node, problems);
+          },
+          [member](const Route& route) {
+            return config::show_names(settings_of(route).access.*member);
+          }};
+}
+
+/// Makes a small `staging_size` lower the default of `max_io_size`, which is read after it.
+void let_io_size_follow(config::Key<Route>& staging_size) {
+  staging_size.read = [read = staging_size.read](const Node& node, Route& route,
+                                                 config::Problems& problems) {
+    read(node, route, problems);
+    constexpr std::uint64_t least_default = std::uint64_t{128} * 1024;
+    protocols::Settings& limits = route.kind_settings.as<Settings>().limits;
+    const std::uint64_t fits = std::max(std::bit_floor(limits.staging_size / 2), least_default);
+    if (fits < limits.max_io_size) limits.max_io_size = static_cast<std::uint32_t>(fits);
+  };
+}
+
+}  // namespace
 
 config::Preset preset_of(const protocols::Protocol& adapter) {
   config::Keys<Route> limits;
@@ -23,15 +53,22 @@ config::Preset preset_of(const protocols::Protocol& adapter) {
   using Limits = protocols::Settings;
   add("staging_size", &Limits::staging_size, config::size_between(1, 1ULL << 36),
       "Memory for one connection's reads and writes");
+  if (adapter.defaults.max_io_size != 0) let_io_size_follow(limits.back());
   add("max_io_queues", &Limits::max_io_queues, config::number_between(1, UINT16_MAX),
       "I/O queues that a controller may have");
   add("max_queue_depth", &Limits::max_queue_depth, config::number_between(1, UINT16_MAX),
       "Requests that a connection may have outstanding");
   add("max_io_size", &Limits::max_io_size, config::size_between(1, 1U << 30),
       "The largest read or write");
+  config::Keys<Route> access;
+  if (adapter.identifies_clients) {
+    access = {names_key("allow_hosts", &protocols::Access::hosts, "Admit only these hosts"),
+              names_key("allow_subsystems", &protocols::Access::subsystems,
+                        "Offer only these subsystems")};
+  }
   return {{.protocol = adapter.name,
            .kind_settings = config::KindSettings::of(Settings{&adapter, adapter.defaults})},
-          config::joined({limits, config::reliable_keys(), config::client_keys()})};
+          config::joined({limits, config::reliable_keys(), config::client_keys(), access})};
 }
 
 void check_limits(const Node& node, const Route& route, config::Problems& problems) {

@@ -8,6 +8,7 @@ namespace ibrelay::kinds::staged {
 struct Settings {
   const protocols::Protocol* adapter = nullptr;
   protocols::Settings limits;
+  protocols::Access access;
 
   bool operator==(const Settings&) const = default;
 };

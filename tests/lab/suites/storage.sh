@@ -433,6 +433,39 @@ case_nfs_42_and_a_restart() {
   check_nfs_restart
 }
 
+# export_own_disk DEVICE FOLDER: a filesystem that can be frozen, with one file in it.
+export_own_disk() {
+  modprobe ext4
+  mkfs.ext4 -q "$1"
+  mount --mkdir "$1" "$2"
+  touch "$2/file"
+  exportfs -o rw,fsid=2,no_root_squash,no_subtree_check "198.51.100.0/24:$2"
+}
+
+commands_are() { ibrelay status --json | jq -e ".routes[0].commands | $1" >/dev/null; }
+
+case_nfs_status_shows_a_write_that_hangs() {
+  local folder=$export_folder/frozen
+  relay_for nfs
+  mount_export vers=4.2
+  on server export_own_disk "$(on server ram_disk 32M)" $folder
+  defer on server unexport_slow_disk $folder
+  defer on client umount --internal-only /mnt/frozen
+  on client dd if=/dev/zero of=/mnt/frozen/file bs=100001 count=3 oflag=direct status=none
+  on client dd if=/mnt/frozen/file of=/dev/null bs=1M count=1 iflag=direct status=none
+  await commands_are '.bytes.write == 300003 and .bytes.read == 300003 and .count.write == 3'
+
+  on server fsfreeze --freeze $folder
+  start writer on client dd if=/dev/zero of=/mnt/frozen/file bs=64k count=1 oflag=direct conv=notrunc
+  await_log relay 'commands stuck .*client=192.0.2.2.* oldest_at=server'
+  ibrelay status >status.log
+  on server fsfreeze --unfreeze $folder
+  expect_log status 'listening .* SERVER$'
+  expect_log status ' 192.0.2.2 .* s at server$'
+  finish writer
+  await_log relay 'commands no longer stuck'
+}
+
 choose_ports_from() {
   echo "$1" >/proc/sys/net/ipv4/ip_unprivileged_port_start
   echo "$2" >/proc/sys/net/ipv4/ip_local_port_range

@@ -159,6 +159,22 @@ const Dialect nfs_dialect{
     .reply = [](const Command& command, std::uint16_t) { return nfs_message(command, true); },
     .id_of_reply = [](View bytes) { return take_word(bytes); }};
 
+Bytes nvme_connect_data(std::string_view host, std::string_view subsystem,
+                        std::uint16_t controller) {
+  Bytes bytes(1024);
+  put_little(bytes, 16, 2, controller);
+  std::ranges::copy(std::as_bytes(std::span(subsystem)), &bytes[256]);
+  std::ranges::copy(std::as_bytes(std::span(host)), &bytes[512]);
+  return bytes;
+}
+
+Bytes nvme_refusal(std::uint32_t queue, std::uint16_t status) {
+  Bytes bytes(16);
+  put_little(bytes, 10, 2, queue);
+  put_little(bytes, 14, 2, status);
+  return bytes;
+}
+
 Bytes nvme_greeting(std::uint32_t queue, std::uint32_t depth, std::uint16_t controller) {
   Bytes bytes(32);
   put_little(bytes, 2, 2, queue);

@@ -44,5 +44,9 @@ extern const Dialect nfs_dialect;
 /// The private data of an NVMe connect request, and of an accept.
 Bytes nvme_greeting(std::uint32_t queue, std::uint32_t depth, std::uint16_t controller);
 inline Bytes nvme_welcome() { return Bytes(32); }
+Bytes nvme_connect_data(std::string_view host, std::string_view subsystem,
+                        std::uint16_t controller);
+/// The completion of a queue's first command, with the whole status field.
+Bytes nvme_refusal(std::uint32_t queue, std::uint16_t status);
 
 }  // namespace ibrelay::model

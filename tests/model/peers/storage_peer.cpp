@@ -41,6 +41,7 @@ Workload::Step Workload::step(std::uint32_t serial) const {
 }
 
 Bytes Workload::data(std::uint32_t serial) const {
+  if (serial == 0 && !opening.empty()) return opening;
   return pattern(dice_for(seed, serial), step(serial).length);
 }
 
@@ -76,6 +77,11 @@ Duration StorageClient::on_message(const ibv_wc& /*completion*/, std::span<std::
     return {};
   }
   const Command command = entry->second.command;
+  if (!workload_.refusal.empty()) {
+    if (!same_bytes(bytes, workload_.refusal)) complain("the refusal is not the one expected");
+    leave();
+    return {};
+  }
   if (!same_bytes(bytes, workload_.dialect->reply(command, workload_.controller))) {
     complain("the reply to command " + std::to_string(command.serial) + " was changed");
   }

@@ -28,6 +28,10 @@ struct Workload {
   Duration thought = 5us;
   /// What an NVMe target calls the controller.
   std::uint16_t controller = 0;
+  /// If given, the data of the first command.
+  Bytes opening;
+  /// If given, the reply that the first command must get, after which the client leaves.
+  Bytes refusal;
   /// The client disconnects after its last reply.
   bool leaves = false;
 };

@@ -68,10 +68,15 @@ std::vector<std::string> Conversation::audit(const std::vector<const LogLine*>& 
     from_server.completed += each->completed();
   }
   if (closes.size() > 1) faults.emplace_back("its close was logged more than once");
-  if (closes.empty() && client->was_established()) faults.emplace_back("its close was not logged");
-  const LogLine* close = closes.empty() ? nullptr : closes.front();
-  faults.push_back(audit_direction("client", from_client, close));
-  faults.push_back(audit_direction("server", from_server, close));
+  if (is_answered_by_relay) {
+    if (from_client.delivered != 0) faults.emplace_back("a server heard a client that was refused");
+  } else {
+    if (closes.empty() && client->was_established())
+      faults.emplace_back("its close was not logged");
+    const LogLine* close = closes.empty() ? nullptr : closes.front();
+    faults.push_back(audit_direction("client", from_client, close));
+    faults.push_back(audit_direction("server", from_server, close));
+  }
 
   std::erase(faults, "");
   for (std::string& fault : faults) fault = fmt::format("conversation {}: {}", number, fault);

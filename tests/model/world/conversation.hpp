@@ -32,6 +32,8 @@ struct Conversation {
   std::vector<Peer*> servers;
   std::uint32_t client_messages = 0;
   std::uint32_t server_messages = 0;
+  /// The relay refuses the client itself, so no message may reach a server.
+  bool is_answered_by_relay = false;
   std::function<Peer&(Machine&)> make_server;
 };
 

@@ -44,6 +44,24 @@ inline control::Status status_after(std::uint64_t seconds, const std::string& ro
                            .held = held}}};
 }
 
+/// Makes the route an NVMe one, whose host reads 100 blocks a second and has a write stuck.
+inline control::Status with_storage(control::Status status) {
+  const auto seconds = static_cast<std::uint64_t>(status.uptime / std::chrono::seconds(1));
+  datapath::CommandTotals commands;
+  commands.operations[1] = {100 * seconds, 409'600 * seconds, 2};
+  commands.delays[0].microseconds = 300'000 * seconds;
+  commands.delays[0].buckets[12] = 100 * seconds;
+  const datapath::Backlog backlog{1, status.uptime, datapath::Delay::server};
+  const protocols::Identity identity{odd_name, "nqn.2014-08.org.example:disk"};
+  status.routes[0].totals.commands = status.connections[0].totals.commands = commands;
+  status.routes[0].held.backlog = status.connections[0].held.backlog = backlog;
+  status.connections[0].identity = identity;
+  status.connections[0].group = 7;
+  status.storage_clients = {
+      {7, status.routes[0].name, "one", "192.0.2.2", identity, 1, commands, backlog}};
+  return status;
+}
+
 /// Answers every request with `reply`.
 class FixedService final : public Service {
  public:

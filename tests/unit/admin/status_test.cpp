@@ -51,6 +51,36 @@ TEST_CASE("the text gives rates between two samples") {
   CHECK_THAT(text, !ContainsSubstring("  SERVER\n") && !ContainsSubstring("  CLIENT\n"));
 }
 
+TEST_CASE("the text says which storage client is busy, and where its time goes") {
+  const auto sample = [](std::uint64_t seconds) {
+    return to_status_json(samples::with_storage(status_after(seconds)), true);
+  };
+  const std::string text = to_storage_status_text(sample(3), sample(1), 20);
+  CHECK_THAT(text, ContainsSubstring("100  400 KiB      0 B       2     3.0 ms    0 us     0 us"));
+  CHECK_THAT(text, ContainsSubstring("3.0 s at server  nqn.2014-08.org.example:disk"));
+  CHECK_THAT(to_status_text(sample(3), sample(1), 20),
+             ContainsSubstring("  SERVER\n") && ContainsSubstring("0 of 7"));
+}
+
+TEST_CASE("two engines' commands add up, and the oldest is the older") {
+  const Json whole = merge_status({to_status_json(samples::with_storage(status_after(1)), true),
+                                   as_older_engine(samples::with_storage(status_after(3)))});
+  CHECK(whole.at("storage_clients").size() == 2);
+  const std::string metrics = to_metrics(whole);
+  for (const char* line : {R"(ibrelay_commands_total{route="disks",kind="read"} 400)",
+                           R"(ibrelay_commands_outstanding{route="disks"} 2)",
+                           R"(ibrelay_oldest_command_seconds{route="disks"} 3.0)",
+                           R"(_bucket{route="disks",part="server",le="0.002048"} 0)",
+                           R"(_bucket{route="disks",part="server",le="0.004096"} 400)",
+                           R"(_bucket{route="disks",part="server",le="+Inf"} 400)",
+                           R"(ibrelay_command_seconds_sum{route="disks",part="server"} 1.2)"}) {
+    CHECK_THAT(metrics, ContainsSubstring(line + std::string("\n")));
+  }
+  const Json left = counts_left_by(whole, nullptr).at("routes").at(0).at("commands");
+  CHECK(left.at("outstanding") == 0);
+  CHECK(left.at("oldest").at("seconds") == 0);
+}
+
 TEST_CASE("the slow side is opposite the sender that has no credit") {
   control::Status status = status_after(2);
   SECTION("now") {
@@ -243,7 +273,8 @@ TEST_CASE("a relay is healthy while it answers, and ready while it takes connect
 }
 
 TEST_CASE("the manual names every field, metric and reason") {
-  const Json status = to_status_json(status_after(1), true);
+  Json status = to_status_json(samples::with_storage(status_after(1)), true);
+  status["routes"][0]["commands"]["histograms"]["server"].clear();
   std::vector<std::string> names;
   collect_keys(status, names);
   std::istringstream metrics(to_metrics(status));

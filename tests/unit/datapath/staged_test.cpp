@@ -293,4 +293,51 @@ TEST_CASE("winding down does not split a joined pair") {
   CHECK(peers.ids_at_server() == Ids{1, 2});
 }
 
+TEST_CASE("a command's time is split into waiting, moving and the server's") {
+  using namespace std::chrono_literals;
+  Peers peers;
+  StagedRig& rig = peers.rig;
+  const auto oldest_at = [&] { return rig.connection().backlog(rig.clock.time).oldest_at; };
+  peers.exchange(background(9));
+  peers.exchange(call(1, {pushed(4096)}));
+  Call write = call(2, {pulled(4096)});
+  write.verdict.tally = {.operation = protocols::Operation::write, .bytes = 4000};
+  peers.exchange(write);
+  CHECK(rig.connection().backlog(rig.clock.time).commands == 2);
+
+  rig.clock.time += 100us;
+  peers.send(answer(1));
+  rig.acknowledge(Side::client);
+  CHECK(oldest_at() == Delay::moving);
+  rig.clock.time += 20us;
+  rig.acknowledge(Side::client);
+  CHECK(oldest_at() == Delay::server);
+  rig.clock.time += 3000us;
+  peers.send(answer(2));
+  rig.clock.time += 5us;
+  CHECK(rig.connection().backlog(rig.clock.time).oldest == 3125us);
+  rig.acknowledge(Side::client);
+
+  CommandTotals totals;
+  totals += rig.connection().commands();
+  CHECK(rig.connection().backlog(rig.clock.time).commands == 0);
+  CHECK(totals.all().commands == 2);
+  CHECK(totals.operations[2].bytes == 4000);
+  const auto& [server, moving, waiting] = totals.delays;
+  CHECK(server.microseconds == 100 + 3000);
+  CHECK(moving.microseconds == 20 + 5);
+  CHECK(waiting.microseconds == 100);
+  CHECK(server.buckets[7] == 1);
+  CHECK(server.buckets[12] == 1);
+  CHECK(waiting.buckets[0] == 1);
+}
+
+TEST_CASE("a request cannot escape inspection by joining another") {
+  Peers peers;
+  Call inspected = call(2);
+  inspected.verdict.inspect = true;
+  peers.send(joining(call(1)));
+  peers.expect_refusal(inspected, "may not be joined");
+}
+
 }  // namespace ibrelay::datapath::testing

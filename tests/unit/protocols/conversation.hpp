@@ -50,6 +50,20 @@ class Conversation final : public Notices {
     return exchange;
   }
 
+  /// What the adapter tells the client in the server's place; empty if it lets the request pass.
+  Message inspect(Exchange& exchange) {
+    const std::vector<Bytes> staged(exchange.staged.begin(), exchange.staged.end());
+    return part(exchange.forwarded, 0, opening.adapter->inspect(exchange.forwarded, staged, *this));
+  }
+
+  /// What the adapter asks the server after this reply; empty if nothing.
+  Message follow_up(Exchange& exchange, Message reply) const {
+    if (opening.adapter->on_reply(reply).action != Reply::Action::follow_up) return {};
+    reply.resize(opening.shape.reply_size);
+    const std::vector<Bytes> staged(exchange.staged.begin(), exchange.staged.end());
+    return part(reply, 0, opening.adapter->follow_up(reply, staged));
+  }
+
   /// Returns the fault, which is empty if there is none.
   std::string answer(Exchange& exchange, Message reply) {
     exchange.reply = std::move(reply);
@@ -61,7 +75,9 @@ class Conversation final : public Notices {
     const std::vector<Bytes> staged(exchange.staged.begin(), exchange.staged.end());
     exchange.pushes.assign(exchange.regions.size(), 0);
     const char* fault = opening.adapter->finish(
-        exchange.reply, {exchange.request.memo, exchange.regions, staged, exchange.pushes}, *this);
+        exchange.reply,
+        {exchange.request.memo, exchange.regions, staged, exchange.pushes, exchange.request.tally},
+        *this);
     return fault != nullptr ? fault : "";
   }
 
@@ -73,6 +89,10 @@ class Conversation final : public Notices {
 
   void name_group(std::uint32_t id) override { group_names.push_back(id); }
   void disband_group() override { ++disbandings; }
+  void identify(Identity identity, const char* why) override {
+    identities.push_back(std::move(identity));
+    denial = why != nullptr ? why : "";
+  }
   void warn(std::string text) override { warnings.push_back(std::move(text)); }
   void warn_once(std::string text) override { route_warnings.push_back(std::move(text)); }
 
@@ -81,6 +101,8 @@ class Conversation final : public Notices {
   Opening opening;
   std::vector<std::uint32_t> group_names;
   int disbandings = 0;
+  std::vector<Identity> identities;
+  std::string denial;
   std::vector<std::string> warnings;
   std::vector<std::string> route_warnings;
 };

@@ -215,4 +215,63 @@ TEST_CASE("NFS settings that cannot work are named") {
              ContainsSubstring("1 to 1024"));
 }
 
+TEST_CASE("NFS calls are counted by kind, with the bytes of the file and not of the buffer") {
+  const std::string handle = "00000005 0102030405000000";
+  const std::string session =
+      "00000000 00000001 00000003 00000035" + repeat(no, 8) + "00000016" + handle;
+  const std::string session_done =
+      "00000000 00000003 00000035" + repeat(no, 10) + "00000016 00000000";
+  struct Case {
+    std::string version_and_procedure;
+    std::string arguments;
+    std::string results;
+    Tally expected;
+  };
+  const Case cases[] = {
+      {"00000003 00000006",
+       handle,
+       no + (yes + repeat(no, 21)) + "00000123",
+       {Operation::read, false, 0x123}},
+      {"00000003 00000007",
+       handle + repeat(no, 2) + "00000456",
+       no,
+       {Operation::write, false, 0x456}},
+      {"00000003 00000015", handle, "0000001c", {Operation::flush, true}},
+      {"00000003 00000001", handle, no, {}},
+      {"00000004 00000001",
+       session + "00000019",
+       no + session_done + "00000019 00000000 00000001 00000007",
+       {Operation::read, false, 7}},
+      {"00000004 00000001",
+       session + "00000026" + repeat(no, 7) + "00100000",
+       no,
+       {Operation::write, false, 1 << 20}},
+      {"00000004 00000001", session + "00000005", no, {Operation::flush}},
+      {"00000004 00000001", session + "00000009", "00000046", {Operation::other, true}},
+      {"00000004 00000001", "ffffffff", "", {}},
+  };
+  for (const auto& [procedure, arguments, results, expected] : cases) {
+    CAPTURE(procedure, arguments);
+    Conversation nfs = connect();
+    const Message start = call({no, no, no});
+    const std::string credentials = "00000001 00000004 01020304 00000000 00000000";
+    Exchange exchange = nfs.ask(
+        with(start, start.size(), join({"00000002 000186a3", procedure, credentials, arguments})));
+    REQUIRE(nfs.answer(exchange, with(reply({no, no, no}), start.size(), repeat(no, 4) + results))
+                .empty());
+    CHECK(exchange.request.tally.operation == expected.operation);
+    CHECK(exchange.request.tally.failed == expected.failed);
+    CHECK(exchange.request.tally.bytes == expected.bytes);
+  }
+}
+
+TEST_CASE("an NFS error is counted when the reply is in a chunk") {
+  Conversation nfs = connect();
+  const std::string chunk = "00000001 00000001 000000a1 00000020 0000000000001000";
+  Exchange listing = nfs.ask(call({no, no, chunk}));
+  listing.staged[0] = with(Message(32), 24, "0000000d");
+  REQUIRE(nfs.answer(listing, as_nomsg(reply({no, no, chunk}))).empty());
+  CHECK(listing.request.tally.failed);
+}
+
 }  // namespace ibrelay::protocols::testing::nfs

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "conversation.hpp"
+#include "protocols/wire.hpp"
 #include "support/catch.hpp"
 
 namespace ibrelay::protocols::testing::nvme_of {
@@ -14,9 +15,15 @@ Address at(std::string_view host, std::uint16_t port) {
   return Address::from_numeric(host, port).value_or(Address());
 }
 
+Settings limits() {
+  Settings settings = nvme().defaults;
+  settings.max_io_size = 128 * 1024;
+  return settings;
+}
+
 Conversation connect(const std::string& private_data, std::vector<Mapping> mappings = {}) {
   return {nvme(),
-          {nvme().defaults, at("192.0.2.1", 4420),
+          {limits(), at("192.0.2.1", 4420),
            std::make_shared<std::vector<Mapping>>(std::move(mappings))},
           with(Message(56), 0, private_data)};
 }
@@ -85,10 +92,43 @@ Message log_of(std::initializer_list<Message> entries) {
   return log;
 }
 
+Conversation guarded_admin_queue(Access access, std::vector<std::string> subsystems = {}) {
+  return {nvme(),
+          {limits(), at("192.0.2.1", 4420),
+           std::make_shared<std::vector<Mapping>>(
+               1, Mapping{at("198.51.100.2", 4420), at("192.0.2.1", 4420)}),
+           std::move(access), std::move(subsystems)},
+          with(Message(56), 0, "0000 0000 2000 1f00")};
+}
+
+Message connect_data(std::string_view host, std::string_view subsystem) {
+  return with(with(Message(1024), 256, ascii(subsystem)), 512, ascii(host));
+}
+
+Message entry_for(std::string_view subsystem, std::string_view host) {
+  return with(with(entry(host, "4420"), 256, Message(256)), 256, ascii(subsystem));
+}
+
+/// What the host gets from a target with this log, which must never be asked for more than it has.
+Message read_through(Conversation& admin, std::size_t offset, std::size_t length,
+                     const Message& log) {
+  Exchange exchange = admin.ask(read_log(offset, length));
+  for (Message asked = exchange.forwarded; !asked.empty();
+       asked = admin.follow_up(exchange, completion())) {
+    const std::size_t size = LittleEndian<std::uint32_t, 3>{32}.get(asked);
+    REQUIRE(size <= log.size());
+    REQUIRE(part(asked, 40, 16) == part(read_log(0, size), 40, 16));
+    REQUIRE(part(asked, 35, 4) == hex("5d5c5b5a"));
+    exchange.staged[0] = with(exchange.staged[0], 0, part(log, 0, size));
+  }
+  REQUIRE(admin.answer(exchange, completion()).empty());
+  return part(exchange.staged[0], 0, exchange.pushes[0]);
+}
+
 }  // namespace
 
 TEST_CASE("an NVMe admin queue leads, and I/O queues follow within what was reserved") {
-  const Demand demand = nvme().demand(nvme().defaults);
+  const Demand demand = nvme().demand(limits());
   CHECK(demand.followers == 4);
 
   const Conversation admin = admin_queue();
@@ -113,7 +153,7 @@ TEST_CASE("the buffers of 500 NVMe hosts take under 5 GiB by default") {
     return shape.staging_size + std::uint64_t{shape.request_slots} * shape.request_size +
            std::uint64_t{shape.reply_slots} * shape.reply_size;
   };
-  const Demand demand = nvme().demand(nvme().defaults);
+  const Demand demand = nvme().demand(limits());
   CHECK(500 * (bytes(demand.first) + demand.followers * bytes(demand.follower)) < 5ULL << 30);
 }
 
@@ -268,16 +308,18 @@ TEST_CASE("an NVMe controller's identity is lowered, never raised") {
 }
 
 TEST_CASE("Connect names the group, and a discovery controller gives its reservation back") {
-  Conversation admin = admin_queue();
-  Exchange refused = admin.ask(fabrics("01", 1024));
-  REQUIRE(admin.answer(refused, completion("2a00", "0483")).empty());
-  CHECK(admin.group_names.empty());
+  Conversation unwelcome = admin_queue();
+  Exchange refused = unwelcome.ask(fabrics("01", 1024));
+  REQUIRE(unwelcome.answer(refused, completion("2a00", "0483")).empty());
+  CHECK(unwelcome.group_names.empty());
 
+  Conversation admin = admin_queue();
   const bool well_known = GENERATE(true, false);
   Exchange connect = admin.ask(fabrics("01", 1024));
   connect.staged[0] = with(Message(1024), 256,
                            ascii(well_known ? "nqn.2014-08.org.nvmexpress.discovery"
                                             : "nqn.2014-08.org.nvmexpress.discovery2"));
+  CHECK(admin.inspect(connect).empty());
   REQUIRE(admin.answer(connect, completion("0701 0200")).empty());
   CHECK(admin.group_names == Lengths{0x0107});
   CHECK(admin.disbandings == (well_known ? 1 : 0));
@@ -411,6 +453,79 @@ TEST_CASE("NVMe settings that cannot work are named") {
   for (const std::uint32_t size : {4096U, 12288U, 16U << 20}) {
     CHECK_THAT(check({1 << 30, 1, 4, size}), ContainsSubstring("power of two from 8KiB to 8MiB"));
   }
+}
+
+TEST_CASE("by default an NVMe admin command may move all that Linux's target allows") {
+  const Conversation admin(nvme(), {.settings = nvme().defaults},
+                           with(Message(56), 0, "0000 0000 2000 1f00"));
+  CHECK(admin.ask(command("02", 1 << 20)).staged.at(0).size() == 1 << 20);
+}
+
+TEST_CASE("a Connect is judged by its names, whether its data is pulled or inline") {
+  const auto [host, subsystem, denial] = GENERATE(table<std::string, std::string, std::string>({
+      {"nqn.host", "nqn.a", ""},
+      {"nqn.host", "nqn.2014-08.org.nvmexpress.discovery", ""},
+      {"nqn.host", "nqn.b", "allow_subsystems does not list the subsystem"},
+      {"nqn.host", "nqn.a b", "allow_subsystems does not list the subsystem"},
+      {"nqn.hos", "nqn.a", "allow_hosts does not list the host"},
+      {"", "nqn.2014-08.org.nvmexpress.discovery", "allow_hosts does not list the host"},
+  }));
+  const bool is_inline = GENERATE(false, true);
+  Conversation admin = guarded_admin_queue({{"nqn.host"}, {"nqn.a"}});
+  const Message carrying = with(with(fabrics("01", 0), 24, little(0, 8) + "00040000 000000 01"), 64,
+                                connect_data(host, subsystem));
+  Exchange exchange = admin.ask(is_inline ? carrying : fabrics("01", 1024));
+  if (!is_inline) exchange.staged.at(0) = connect_data(host, subsystem);
+  REQUIRE(exchange.request.inspect);
+  CHECK(admin.inspect(exchange) ==
+        (denial.empty() ? Message() : with(Message(16), 12, "3412 0883")));
+  CHECK(admin.denial == denial);
+  CHECK(admin.identities.at(0).subsystem == subsystem);
+  CHECK_THAT(admin.fault_of(fabrics("01", 1024)), ContainsSubstring("second Connect"));
+}
+
+TEST_CASE("a Connect too short for its names is refused where names matter") {
+  Conversation admin = guarded_admin_queue({.subsystems = {"nqn.a"}});
+  Exchange exchange = admin.ask(fabrics("01", GENERATE(0U, 1023U)));
+  CHECK_FALSE(admin.inspect(exchange).empty());
+}
+
+TEST_CASE("every part of a filtered discovery log is a part of one shorter log") {
+  const std::string target = "198.51.100.2";
+  const Message whole = log_of({entry_for("nqn.hidden", target), entry_for("nqn.a", target),
+                                entry_for("nqn.secret", target), entry_for("nqn.b", target)});
+  Message seen = log_of({entry_for("nqn.a", "192.0.2.1"), entry_for("nqn.b", "192.0.2.1")});
+  seen.resize(16384);
+  Conversation admin = guarded_admin_queue({.subsystems = {"nqn.a", "nqn.b", "nqn.absent"}});
+  const std::size_t offset = GENERATE(0U, 8U, 1024U, 2044U, 3072U, 8192U);
+  for (const std::size_t length : {4U, 20U, 1024U, 4100U}) {
+    CHECK(read_through(admin, offset, length, whole) == part(seen, offset, length));
+  }
+  CHECK(admin.route_warnings.empty());
+}
+
+TEST_CASE("a route that chooses by subsystem lists them all at its own address") {
+  Conversation admin =
+      guarded_admin_queue({.subsystems = {"nqn.a", "nqn.c"}}, {"nqn.a", "nqn.b", "nqn.c"});
+  CHECK(admin.opening.welcome == with(Message(32), 2, "2000"));
+  const auto listed = [](std::string_view subsystem) {
+    return with(with(entry_for(subsystem, "192.0.2.1"), 4, "0000"), 768, "01 01 01");
+  };
+  CHECK(read_through(admin, 0, 3072, log_of({entry_for("nqn.own", "198.51.100.2")})) ==
+        log_of({listed("nqn.a"), listed("nqn.c")}));
+}
+
+TEST_CASE("NVMe commands are counted by kind, and an admin opcode is never a read") {
+  Conversation io = io_queue();
+  CHECK(io.ask(command("00", 0)).request.tally.operation == Operation::flush);
+  CHECK(io.ask(command("01", 512)).request.tally.operation == Operation::write);
+  CHECK(io.ask(command("09", 16)).request.tally.operation == Operation::other);
+  Exchange read = io.ask(command("02", 8192));
+  REQUIRE(io.answer(read, completion("", "0501")).empty());
+  CHECK(read.request.tally.operation == Operation::read);
+  CHECK(read.request.tally.bytes == 8192);
+  CHECK(read.request.tally.failed);
+  CHECK(admin_queue().ask(command("02", 512)).request.tally.operation == Operation::other);
 }
 
 }  // namespace ibrelay::protocols::testing::nvme_of

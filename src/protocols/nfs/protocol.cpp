@@ -1,11 +1,12 @@
 // NFS over RPC-over-RDMA version 1, as Linux speaks it in net/sunrpc/xprtrdma. Only the transport
-// header is read; the RPC message behind it passes untouched.
+// header is changed; the RPC message behind it passes untouched.
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <bit>
 
+#include "protocols/nfs/rpc_tally.hpp"
 #include "protocols/protocol.hpp"
 #include "protocols/wire.hpp"
 
@@ -91,6 +92,8 @@ class ChunkLists {
   }
 
   [[nodiscard]] std::span<const Segment> segments() const { return {segments_.data(), count_}; }
+  /// The RPC message behind the lists, unless it is in a chunk.
+  [[nodiscard]] Bytes rest() const { return rest_; }
 
  private:
   /// Keeps the first fault. From then on every word reads as zero, which ends every list.
@@ -218,6 +221,17 @@ const char* restore_segment(const Segment& echo, const Pending& pending) {
   return nullptr;
 }
 
+/// What the server wrote into the first segment of the Reply chunk, whose regions come last.
+Bytes start_of_reply_chunk(const Pending& pending) {
+  const auto offer = std::bit_cast<Offer>(pending.memo);
+  if (offer.segments_in_chunk[reply_chunk] == 0) return {};
+  const std::uint64_t first = offer.bit({.chunk = reply_chunk});
+  const auto from_end = static_cast<std::size_t>(std::popcount(offer.staged & ~(first - 1)));
+  if (from_end == 0) return {};
+  const std::size_t index = pending.regions.size() - from_end;
+  return pending.staged[index].first(pending.push_lengths[index]);
+}
+
 class NfsAdapter final : public Adapter {
  public:
   explicit NfsAdapter(std::uint32_t credits) : credits_(credits) {}
@@ -249,6 +263,7 @@ class NfsAdapter final : public Adapter {
     return {.action = Request::Action::track,
             .id = header::xid.get(message),
             .region_count = count,
+            .tally = tally_.of_call(lists_.rest()),
             .memo = std::bit_cast<Memo>(offer)};
   }
 
@@ -271,17 +286,21 @@ class NfsAdapter final : public Adapter {
 
   const char* finish(Bytes message, const Pending& pending, Notices& /*notices*/) override {
     header::credits.cap(message, credits_);
+    pending.tally.failed = is_error(message);
     if (is_error(message)) return nullptr;
     if (const char* fault = lists_.parse(message)) return fault;
     for (const Segment& echo : lists_.segments()) {
       if (const char* fault = restore_segment(echo, pending)) return fault;
     }
+    const bool is_inline = header::type.get(message) == header::message;
+    tally_.add_reply(is_inline ? lists_.rest() : start_of_reply_chunk(pending), pending.tally);
     return nullptr;
   }
 
  private:
   std::uint32_t credits_;
   ChunkLists lists_;
+  RpcTally tally_;
 };
 
 std::string check(const Settings& settings) {

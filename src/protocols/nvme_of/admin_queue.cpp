@@ -1,0 +1,183 @@
+#include "protocols/nvme_of/admin_queue.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <utility>
+
+#include "protocols/nvme_of/discovery_log.hpp"
+#include "protocols/nvme_of/queue.hpp"
+
+namespace ibrelay::protocols::nvme_of {
+namespace {
+
+/// What has to be done with the reply to an admin command.
+enum class Patch : std::uint8_t {
+  none,
+  note_controller,
+  lower_depth,
+  lower_queue_counts,
+  lower_identity,
+  rewrite_discovery,
+};
+
+/// An admin command's Memo.
+struct AdminMemo {
+  /// The part of the discovery log that the host asked for.
+  std::uint64_t log_offset = 0;
+  std::uint32_t wanted_length = 0;
+  Patch patch = Patch::none;
+  /// For lower_queue_counts: the host asked for more than max_io_queues.
+  bool wants_more_queues = false;
+};
+
+Patch patch_for(Bytes message) {
+  const std::uint8_t subject = command::subject.get(message);
+  switch (command::opcode.get(message)) {
+    case command::fabrics:
+      if (command::fabrics_type.get(message) == command::connect) return Patch::note_controller;
+      // Property 0 is the controller's capabilities.
+      return command::fabrics_type.get(message) == command::get_property &&
+                     command::property.get(message) == 0
+                 ? Patch::lower_depth
+                 : Patch::none;
+    case command::get_features:
+      // Option 3 asks whether the feature can be changed or saved, not for its value.
+      if ((command::subject_options.get(message) & 7) == 3) return Patch::none;
+      [[fallthrough]];
+    case command::set_features:
+      return subject == command::queue_counts ? Patch::lower_queue_counts : Patch::none;
+    case command::identify:
+      return subject == command::controller ? Patch::lower_identity : Patch::none;
+    case command::get_log:
+      return subject == command::discovery_log ? Patch::rewrite_discovery : Patch::none;
+    default: return Patch::none;
+  }
+}
+
+class AdminQueue final : public Queue {
+ public:
+  explicit AdminQueue(const Surroundings& surroundings)
+      : Queue(surroundings, 0, surroundings.settings.max_io_size) {}
+
+  Request on_request(Bytes message, std::span<Region> regions) override {
+    Request request = Queue::on_request(message, regions);
+    if (request.action == Request::Action::fail) return request;
+    AdminMemo memo{.patch = patch_for(message)};
+    memo.wants_more_queues = command::opcode.get(message) == command::set_features &&
+                             command::queues_less_one.get(message) >= settings().max_io_queues;
+    if (memo.patch == Patch::lower_identity && regions[0].length < identity::size) {
+      return {.fault = "an NVMe Identify command has no buffer of 4096 bytes"};
+    }
+    if (memo.patch == Patch::rewrite_discovery) {
+      memo.wanted_length = regions[0].length;
+      const char* fault = discovery_.redirect(message, regions[0], memo.log_offset);
+      if (fault != nullptr) return {.fault = fault};
+    }
+    // Some targets leave the end of a buffer unwritten when a structure is shorter.
+    request.clear_first = true;
+    const std::uint8_t opcode = command::opcode.get(message);
+    request.background = opcode == command::keep_alive || opcode == command::await_event;
+    request.tally.operation = Operation::other;
+    request.memo = std::bit_cast<Memo>(memo);
+    return request;
+  }
+
+  void rewrite(Bytes message, std::span<const Region> staged) override {
+    Queue::rewrite(message, staged);
+    if (patch_for(message) == Patch::rewrite_discovery) discovery_.on_staged(message);
+  }
+
+  Reply on_reply(Bytes message) override {
+    Reply reply = Queue::on_reply(message);
+    if (reply.action == Reply::Action::finish && discovery_.awaits(completion::id.get(message))) {
+      reply.action = Reply::Action::follow_up;
+    }
+    return reply;
+  }
+
+  std::uint32_t follow_up(Bytes slot, std::span<const Bytes> staged) override {
+    return discovery_.follow_up(slot, staged[0]);
+  }
+
+  const char* finish(Bytes message, const Pending& pending, Notices& notices) override {
+    Queue::finish(message, pending, notices);
+    if (!succeeded(message)) return nullptr;
+    const auto memo = std::bit_cast<AdminMemo>(pending.memo);
+    switch (memo.patch) {
+      case Patch::none: break;
+      case Patch::note_controller: note_controller(message, notices); break;
+      case Patch::lower_depth: lower_depth(message); break;
+      case Patch::lower_queue_counts: lower_queue_counts(message, memo, notices); break;
+      case Patch::lower_identity: return lower_identity(pending.staged[0], notices);
+      case Patch::rewrite_discovery:
+        discovery_.present(pending.staged[0], memo.log_offset, memo.wanted_length, notices);
+        pending.push_lengths[0] = memo.wanted_length;
+        break;
+    }
+    return nullptr;
+  }
+
+ private:
+  [[nodiscard]] const Settings& settings() const { return surroundings().settings; }
+
+  void note_controller(Bytes reply, Notices& notices) {
+    if (std::exchange(connected_, true)) return;
+    notices.name_group(completion::controller.get(reply));
+    if (discovers()) expect_no_io_queues(notices);
+  }
+
+  void expect_no_io_queues(Notices& notices) {
+    if (!std::exchange(disbanded_, true)) notices.disband_group();
+  }
+
+  void lower_depth(Bytes reply) {
+    completion::depth_less_one.cap(reply,
+                                   static_cast<std::uint16_t>(settings().max_queue_depth - 1));
+    page_shift_ = 12 + (completion::page_sizes.get(reply) & 0x0f);
+  }
+
+  void lower_queue_counts(Bytes reply, const AdminMemo& memo, Notices& notices) const {
+    const auto limit = static_cast<std::uint16_t>(settings().max_io_queues - 1);
+    if (memo.wants_more_queues && completion::submission_queues_less_one.get(reply) > limit) {
+      notices.warn_once(fmt::format(
+          "an NVMe host asked for more I/O queues than max_io_queues, and got {}; Linux then drops "
+          "its poll and write queues first, and SPDK cannot open a queue for each core; raise "
+          "max_io_queues if hosts need those",
+          settings().max_io_queues));
+    }
+    completion::submission_queues_less_one.cap(reply, limit);
+    completion::completion_queues_less_one.cap(reply, limit);
+  }
+
+  const char* lower_identity(Bytes data, Notices& notices) {
+    const int limit = std::countr_zero(settings().max_io_size) - page_shift_;
+    if (limit < 1) return "max_io_size is under two of the NVMe target's pages; raise it";
+    const std::uint8_t offered = identity::max_transfer.get(data);
+    if (offered == 0 || offered > limit) {
+      identity::max_transfer.set(data, static_cast<std::uint8_t>(limit));
+    }
+    identity::max_commands.cap(data, static_cast<std::uint16_t>(settings().max_queue_depth));
+    identity::capsule_size.cap(data, capsule_size / 16);
+    identity::max_descriptors.set(data, 1);
+
+    const std::uint8_t type = identity::controller_type.get(data);
+    if (type == identity::discovery || type == identity::administrative) {
+      expect_no_io_queues(notices);
+    }
+    return nullptr;
+  }
+
+  DiscoveryLog discovery_{surroundings()};
+  int page_shift_ = 12;
+  bool connected_ = false;
+  bool disbanded_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Adapter> make_admin_queue(const Surroundings& surroundings) {
+  return std::make_unique<AdminQueue>(surroundings);
+}
+
+}  // namespace ibrelay::protocols::nvme_of

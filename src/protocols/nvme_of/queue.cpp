@@ -1,0 +1,164 @@
+#include "protocols/nvme_of/queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "protocols/nvme_of/format.hpp"
+
+namespace ibrelay::protocols::nvme_of {
+namespace {
+
+/// Lists the memory that a command names, if any. Returns a fault or null.
+const char* read_descriptor(Bytes message, Region& region) {
+  const std::uint8_t type = command::descriptor_type.get(message);
+  switch (type) {
+    case command::keyed_invalidate:
+      // The target must not invalidate the staging key. The relay deals with the host's key.
+      command::descriptor_type.set(message, command::keyed);
+      break;
+    case command::keyed: break;
+    case command::inline_data: {
+      const std::uint64_t carried = message.size() - command::size;
+      const std::uint64_t offset = command::address.get(message);
+      const bool fits =
+          offset <= carried && command::inline_length.get(message) <= carried - offset;
+      return fits ? nullptr : "an NVMe command's inline data runs past the end of its capsule";
+    }
+    default: return "an NVMe command's data descriptor is neither keyed nor inline";
+  }
+  const std::uint8_t opcode = command::opcode.get(message);
+  const int transfer =
+      (opcode == command::fabrics ? command::fabrics_type.get(message) : opcode) & 3;
+  region = {command::address.get(message), command::key.get(message), command::length.get(message),
+            transfer == command::to_target, type == command::keyed_invalidate};
+  const bool two_way = region.length != 0 && transfer == command::both_ways;
+  return two_way ? "an NVMe command moves data both ways" : nullptr;
+}
+
+Operation operation_of(std::uint8_t opcode) {
+  static constexpr std::array by_opcode{Operation::flush, Operation::write, Operation::read};
+  return opcode < by_opcode.size() ? by_opcode[opcode] : Operation::other;
+}
+
+bool admits(const std::vector<std::string>& names, std::string_view name) {
+  return names.empty() || std::ranges::find(names, name) != names.end();
+}
+
+/// A Connect's data, which on_request() has shown to be in bounds.
+Bytes data_of(Bytes message, std::span<const Bytes> staged) {
+  if (!staged.empty()) return staged[0];
+  if (command::descriptor_type.get(message) != command::inline_data) return {};
+  return message.subspan(command::size + command::address.get(message),
+                         command::inline_length.get(message));
+}
+
+}  // namespace
+
+bool is_offered(std::string_view subsystem, const Surroundings& surroundings) {
+  return subsystem == connect_data::discovery_subsystem ||
+         (admits(surroundings.access.subsystems, subsystem) &&
+          admits(surroundings.subsystems, subsystem));
+}
+
+bool judges_connects(const Surroundings& surroundings) {
+  return surroundings.access != Access() || !surroundings.subsystems.empty();
+}
+
+const char* Queue::on_accept(Bytes private_data) {
+  const bool valid = private_data.size() >= cm_data::size && cm_data::format.get(private_data) == 0;
+  return valid ? nullptr : "the backend's private data is not that of an NVMe target";
+}
+
+Request Queue::on_request(Bytes message, std::span<Region> regions) {
+  if (message.size() < command::size) return {.fault = "an NVMe command is under 64 bytes long"};
+  const int fused = command::flags.get(message) & 3;
+  if (std::exchange(pair_open_, fused == command::first_of_pair) &&
+      fused != command::second_of_pair) {
+    return {.fault = "the first of two fused NVMe commands is not followed by the second"};
+  }
+  regions[0] = {};
+  if (const char* fault = read_descriptor(message, regions[0])) return {.fault = fault};
+  if (regions[0].length > max_length_) {
+    return {.fault = "an NVMe command moves more than max_io_size"};
+  }
+  const std::uint8_t opcode = command::opcode.get(message);
+  const bool is_inline = command::descriptor_type.get(message) == command::inline_data;
+  Request request{
+      .action = Request::Action::track,
+      .joins_next = pair_open_,
+      .id = command::id.get(message),
+      .region_count = regions[0].length != 0 ? 1U : 0U,
+      .tally = {.operation = operation_of(opcode),
+                .bytes = is_inline ? command::inline_length.get(message) : regions[0].length}};
+  if (opcode == command::fabrics && command::fabrics_type.get(message) == command::connect)
+      [[unlikely]] {
+    note_connect(request);
+  }
+  return request;
+}
+
+void Queue::note_connect(Request& request) {
+  request.inspect = !std::exchange(has_sent_connect_, true);
+  if (!request.inspect && judges_connects(surroundings_)) {
+    request = {.fault = "an NVMe host sent a second Connect on one queue"};
+  }
+}
+
+void Queue::rewrite(Bytes message, std::span<const Region> staged) {
+  command::address.set(message, staged[0].address);
+  command::key.set(message, staged[0].key);
+}
+
+std::uint32_t Queue::inspect(Bytes message, std::span<const Bytes> staged, Notices& notices) {
+  Identity identity{.queue = number_};
+  if (const Bytes data = data_of(message, staged); data.size() >= connect_data::size) {
+    identity.host = connect_data::host.get(data);
+    identity.subsystem = connect_data::subsystem.get(data);
+    if (number_ != 0) identity.group = connect_data::controller.get(data);
+  }
+  discovers_ = identity.discovers = identity.subsystem == connect_data::discovery_subsystem;
+  const char* const denial = denial_of(identity);
+  notices.identify(std::move(identity), denial);
+  return denial != nullptr ? refuse(message, completion::invalid_host | completion::do_not_retry)
+                           : 0;
+}
+
+const char* Queue::denial_of(const Identity& identity) const {
+  if (!admits(surroundings_.access.hosts, identity.host))
+    return "allow_hosts does not list the host";
+  if (is_offered(identity.subsystem, surroundings_)) return nullptr;
+  return admits(surroundings_.subsystems, identity.subsystem)
+             ? "allow_subsystems does not list the subsystem"
+             : "no backend lists the subsystem";
+}
+
+std::uint32_t Queue::decline(Bytes message) { return refuse(message, completion::busy); }
+
+/// Turns a Connect into its own completion.
+std::uint32_t Queue::refuse(Bytes message, std::uint16_t status) const {
+  const std::uint16_t id = command::id.get(message);
+  std::ranges::fill(message.first(completion::size), std::byte{0});
+  completion::queue.set(message, number_);
+  completion::id.set(message, id);
+  completion::status.set(message, status);
+  return completion::size;
+}
+
+Reply Queue::on_reply(Bytes message) {
+  if (message.size() != completion::size) {
+    return {.fault = "an NVMe completion is not 16 bytes long"};
+  }
+  return {.action = Reply::Action::finish, .id = completion::id.get(message)};
+}
+
+const char* Queue::finish(Bytes message, const Pending& pending, Notices& /*notices*/) {
+  // A completion has no byte count: the target wrote everything or nothing.
+  if (!succeeded(message)) [[unlikely]] {
+    pending.tally.failed = true;
+  } else if (!pending.regions.empty() && !pending.regions[0].pull) {
+    pending.push_lengths[0] = pending.regions[0].length;
+  }
+  return nullptr;
+}
+
+}  // namespace ibrelay::protocols::nvme_of
