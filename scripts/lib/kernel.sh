@@ -6,6 +6,9 @@
 kept_modules=(
   arch block crypto lib
   'drivers/'{block,infiniband/core,infiniband/sw,md,nvme,virtio}
+  'drivers/infiniband/ulp/'{iser,isert}
+  'drivers/scsi/'{libiscsi,scsi_common,scsi_mod,scsi_transport_iscsi,sd_mod}'.ko*'
+  'drivers/target/'{iscsi,'target_core_'{file,iblock,mod,pscsi}'.ko*'}
   'drivers/net/'{dummy,macvlan,net_failover,veth,virtio_net}'.ko*'
   'fs/'{9p,configfs,ext4,fscache,jbd2,lockd,'mbcache.ko*',netfs,'nfs*',overlayfs}
   'net/'{802,8021q,9p,bridge,core,dns_resolver,ipv4,ipv6,llc,sched,sunrpc,tls}
