@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "protocols/mappings.hpp"
 #include "protocols/nvme_of/queue.hpp"
 
 namespace ibrelay::protocols::nvme_of {
@@ -25,27 +26,6 @@ std::optional<Address> address_of(Bytes record) {
 bool is_link_local(const Address& address) {
   const std::span<const std::uint8_t> bytes = address.host_bytes();
   return address.family() == AF_INET6 && bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80;
-}
-
-bool same_host(const Address& one, const Address& other) {
-  return std::ranges::equal(one.host_bytes(), other.host_bytes());
-}
-
-/// Where this client should dial to reach `target`: by choice, at the address it has just used.
-std::optional<Address> route_to(const Address& target, const Surroundings& surroundings) {
-  if (!surroundings.mappings) return std::nullopt;
-  const Address& dialled = surroundings.dialled;
-  std::optional<Address> elsewhere;
-  for (const auto& [backend, listen] : *surroundings.mappings) {
-    if (!same_host(backend, target) || backend.port() != target.port()) continue;
-    if (listen.is_wildcard()) {
-      if (listen.family() == AF_INET && dialled.family() != AF_INET) continue;
-      return dialled.with_port(listen.port());
-    }
-    if (same_host(listen, dialled)) return listen;
-    if (!elsewhere) elsewhere = listen;
-  }
-  return elsewhere;
 }
 
 void lead_to(const Address& relay, Bytes record, Notices& notices) {
