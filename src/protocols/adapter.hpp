@@ -61,6 +61,8 @@ struct Request {
   std::uint32_t region_count = 0;
   Tally tally;
   Memo memo{};
+  /// If not empty, the adapter's own bytes, which take the message's place in its slot.
+  std::span<const std::byte> replacement;
   const char* fault = nullptr;
 };
 
@@ -74,6 +76,8 @@ struct Reply {
   Action action = Action::fail;
   /// The tracked request that this answers.
   std::uint32_t id = 0;
+  /// As a request's.
+  std::span<const std::byte> replacement;
   const char* fault = nullptr;
 };
 
@@ -110,6 +114,8 @@ class Notices {
   virtual void disband_group() = 0;
   /// `denial` is why the route's Access refuses this client, as a string literal, or null.
   virtual void identify(Identity identity, const char* denial) = 0;
+  /// The server has dropped this other request, so its id and its staging can be used again.
+  virtual void abandon(std::uint32_t id) = 0;
   virtual void warn(std::string text) = 0;
   /// Warns of what holds for every client. A route logs each text once, so it must not vary with
   /// what a peer sent.

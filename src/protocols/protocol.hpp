@@ -46,6 +46,8 @@ struct Shape {
   std::uint64_t staging_size = 0;
   /// A message beyond `max_requests` waits in its slot. Otherwise it closes the connection.
   bool excess_waits = false;
+  /// Tracked requests reach the server in the order in which they came.
+  bool keeps_order = false;
   /// The adapter may answer a peer itself, from the slot of that peer's message.
   bool turns_back = false;
 };

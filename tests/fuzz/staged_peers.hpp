@@ -25,6 +25,7 @@ class WatchedAdapter final : public protocols::Adapter {
     const protocols::Request request = adapter_->on_request(message, regions);
     IBRELAY_ASSERT(request.region_count <= regions.size());
     offered.insert(offered.end(), regions.begin(), regions.begin() + request.region_count);
+    ASAN_UNPOISON_MEMORY_REGION(message.data(), request.replacement.size());
     return request;
   }
   void rewrite(protocols::Bytes message, std::span<const protocols::Region> staged) override {
@@ -32,7 +33,9 @@ class WatchedAdapter final : public protocols::Adapter {
     adapter_->rewrite(message, staged);
   }
   protocols::Reply on_reply(protocols::Bytes message) override {
-    return adapter_->on_reply(message);
+    const protocols::Reply reply = adapter_->on_reply(message);
+    ASAN_UNPOISON_MEMORY_REGION(message.data(), reply.replacement.size());
+    return reply;
   }
   const char* finish(protocols::Bytes message, const protocols::Pending& pending,
                      protocols::Notices& notices) override {

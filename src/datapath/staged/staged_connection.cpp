@@ -33,6 +33,7 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
       // Requests that await replies, requests whose replies hold a slot, and the spare.
       transactions_(shape.max_requests + shape.reply_slots + 1, shape.max_regions),
       waiting_(shape.max_requests),
+      unforwarded_(shape.keeps_order ? shape.max_requests : 1),
       excess_(shape.request_slots),
       staged_regions_(shape.max_regions),
       staged_bytes_(shape.max_regions) {
@@ -148,11 +149,27 @@ inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
   }
 }
 
+/// Returns false if it has halted the connection.
+inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32_t& length,
+                                      std::span<const std::byte> replacement) {
+  if (replacement.empty()) [[likely]] {
+    return true;
+  }
+  if (replacement.size() > sides_[from].slots.size) {
+    halt(protocol_fault(from, "a message that outgrows its buffer when rewritten"));
+    return false;
+  }
+  std::memcpy(sides_[from].slots.at(slot), replacement.data(), replacement.size());
+  length = static_cast<std::uint32_t>(replacement.size());
+  return true;
+}
+
 inline void StagedConnection::on_request(Received message) {
   using Action = protocols::Request::Action;
   const protocols::Request request =
       adapter_.on_request({sides_.client.slots.at(message.slot), message.length},
                           {transactions_.spare().region_store, shape_.max_regions});
+  if (!replace(Side::client, message.slot, message.length, request.replacement)) return;
   if (request.action == Action::track) [[likely]] {
     track(request, message);
   } else if (request.action == Action::fail) {
@@ -211,8 +228,9 @@ inline void StagedConnection::track(const protocols::Request& request, Received 
   }
 }
 
-/// Requests that need staging take turns. Those that need none overtake them.
+/// Requests that need staging take turns. Those that need none overtake them, if the shape allows.
 inline void StagedConnection::admit(Transaction& first) {
+  if (shape_.keeps_order) unforwarded_.push(&first);
   const std::uint64_t needed =
       first.staging_length + (first.partner != nullptr ? first.partner->staging_length : 0);
   if (needed == 0) {
@@ -279,6 +297,18 @@ inline void StagedConnection::end_wait(Transaction& first) {
 }
 
 inline void StagedConnection::forward(Transaction& first) {
+  if (shape_.keeps_order) return forward_in_order(first);
+  hand_to_server(first);
+}
+
+void StagedConnection::forward_in_order(Transaction& ready) {
+  ready.is_ready = true;
+  while (!unforwarded_.empty() && std::exchange(unforwarded_.front()->is_ready, false)) {
+    hand_to_server(*unforwarded_.pop());
+  }
+}
+
+inline void StagedConnection::hand_to_server(Transaction& first) {
   for (Transaction* each = &first; each != nullptr; each = each->partner) {
     each->advance(Stage::pulling, Stage::at_server);
     each->pulled = lap(*each);
@@ -291,8 +321,8 @@ inline void StagedConnection::forward(Transaction& first) {
 
 inline void StagedConnection::on_reply(std::uint16_t slot, std::uint32_t length) {
   using Action = protocols::Reply::Action;
-  const protocols::Bytes message{sides_.server.slots.at(slot), length};
-  const protocols::Reply reply = adapter_.on_reply(message);
+  const protocols::Reply reply = adapter_.on_reply({sides_.server.slots.at(slot), length});
+  if (!replace(Side::server, slot, length, reply.replacement)) return;
   if (reply.action != Action::finish) [[unlikely]] {
     if (reply.action == Action::fail) return halt(protocol_fault(Side::server, reply.fault));
     if (reply.action == Action::forward) return send_on(Side::client, slot, length);
@@ -306,7 +336,7 @@ inline void StagedConnection::on_reply(std::uint16_t slot, std::uint32_t length)
   }
   transaction->advance(Stage::at_server, Stage::answered);
   transaction->served = lap(*transaction);
-  if (const char* fault = finish(*transaction, message)) {
+  if (const char* fault = finish(*transaction, {sides_.server.slots.at(slot), length})) {
     return halt(protocol_fault(Side::server, fault));
   }
   send_on(Side::client, slot, length, transaction);
@@ -366,6 +396,17 @@ inline void StagedConnection::retire(Transaction& transaction) {
     counters_.bytes_in_use.set(counters_.bytes_in_use.get() - transaction.staging_length);
   }
   transactions_.free(transaction);
+}
+
+[[gnu::cold]] void StagedConnection::abandon(std::uint32_t id) {
+  // A closing connection has not tracked the requests that it declined.
+  Transaction* const transaction = transactions_.find(id);
+  if (transaction == nullptr || transaction->stage() != Stage::at_server) return;
+  transactions_.untrack(id);
+  transaction->advance(Stage::at_server, Stage::answered);
+  transaction->served = lap(*transaction);
+  transaction->tally = {.operation = transaction->tally.operation, .failed = true};
+  retire(*transaction);
 }
 
 void StagedConnection::fail(const ibv_wc& completion) {

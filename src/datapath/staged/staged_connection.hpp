@@ -97,6 +97,10 @@ class StagedConnection : public Task, private protocols::Notices {
   bool stage(Transaction& transaction);
   void end_wait(Transaction& first);
   void forward(Transaction& first);
+  void forward_in_order(Transaction& ready);
+  void hand_to_server(Transaction& first);
+  bool replace(Side from, std::uint16_t slot, std::uint32_t& length,
+               std::span<const std::byte> replacement);
   bool is_answered_on_inspection(Transaction& transaction);
   void answer(Transaction& transaction, std::uint32_t length);
   bool follows_up(std::uint32_t id, std::uint16_t slot);
@@ -143,6 +147,7 @@ class StagedConnection : public Task, private protocols::Notices {
   void identify(protocols::Identity identity, const char* denial) override {
     report(Identified{std::move(identity), denial});
   }
+  void abandon(std::uint32_t id) override;
   void warn(std::string text) override { report(Warning{std::move(text)}); }
   void warn_once(std::string text) override { report(Warning{std::move(text), /*once=*/true}); }
 
@@ -174,6 +179,8 @@ class StagedConnection : public Task, private protocols::Notices {
   Transactions transactions_;
   /// Requests that wait for staging.
   Ring<Transaction*> waiting_;
+  /// With Shape::keeps_order: the requests that the server has yet to see.
+  Ring<Transaction*> unforwarded_;
   /// Unread messages that wait until fewer than max_requests are outstanding.
   Ring<Received> excess_;
   Transaction* awaiting_partner_ = nullptr;

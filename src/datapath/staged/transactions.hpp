@@ -41,6 +41,8 @@ struct Transaction {
   std::uint32_t length = 0;
   bool clear_first = false;
   bool background = false;
+  /// With Shape::keeps_order: it waits only for earlier requests.
+  bool is_ready = false;
   bool inspect = false;
   protocols::Tally tally;
   protocols::Memo memo{};

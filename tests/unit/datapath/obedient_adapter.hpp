@@ -17,6 +17,7 @@ struct Answer {
   protocols::Reply verdict;
   std::array<std::uint32_t, 4> push_lengths{};
   const char* late_fault = nullptr;
+  std::array<std::uint32_t, 2> abandons{};
 };
 
 /// An adapter that checks nothing and believes its peers, so that only the connection's own guards
@@ -43,8 +44,11 @@ class ObedientAdapter final : public protocols::Adapter {
   }
 
   const char* finish(protocols::Bytes message, const protocols::Pending& pending,
-                     protocols::Notices& /*notices*/) override {
+                     protocols::Notices& notices) override {
     const auto answer = read<Answer>(message);
+    for (const std::uint32_t id : answer.abandons) {
+      if (id != 0) notices.abandon(id);
+    }
     std::copy_n(answer.push_lengths.begin(), pending.push_lengths.size(),
                 pending.push_lengths.begin());
     return answer.late_fault;

@@ -340,4 +340,51 @@ TEST_CASE("a request cannot escape inspection by joining another") {
   peers.expect_refusal(inspected, "may not be joined");
 }
 
+TEST_CASE("where order is kept, no tracked request overtakes a pull or a wait for staging") {
+  protocols::Shape ordered = small;
+  ordered.keeps_order = true;
+  Peers peers(ordered);
+  peers.send(call(1, {pulled(2048)}));
+  peers.send(call(2, {pushed(1024)}));
+  peers.send(call(3, {pushed(2048)}));
+  peers.send(call(4));
+  peers.send(Call{{.action = Request::Action::forward, .id = 5}});
+  CHECK(peers.ids_at_server() == Ids{5});
+  peers.rig.acknowledge(Side::client);
+  CHECK(peers.ids_at_server() == Ids{5, 1, 2});
+  peers.exchange(answer(1));
+  CHECK(peers.ids_at_server() == Ids{5, 1, 2, 3, 4});
+  CHECK(peers.rig.faults.empty());
+}
+
+TEST_CASE("an abandoned request gives up its id and its staging, and is never pushed") {
+  Peers peers;
+  peers.exchange(call(1, {pushed(4096)}));
+  peers.exchange(call(2, {pushed(64)}));
+  peers.exchange(call(3));
+  Answer aborted = answer(3);
+  // The server has not seen the second, so it cannot have dropped it.
+  aborted.abandons = {2, 1};
+  peers.exchange(aborted);
+  CHECK(peers.rig.staging_in_use() == 64);
+  CHECK(peers.rig.posted(Side::client).size() == 1);
+  peers.exchange(call(1));
+  CHECK(peers.ids_at_server() == Ids{1, 3, 2, 1});
+  CHECK(peers.rig.faults.empty());
+}
+
+TEST_CASE("an adapter's replacement is sent in a message's place, if it fits the slot") {
+  const std::vector<std::byte> bytes(sizeof(Call) + 1, std::byte{7});
+  const auto first = [&](std::size_t size) { return std::span(bytes).first(size); };
+  Peers peers;
+  Call request = call(1);
+  request.verdict.replacement = first(9);
+  peers.exchange(request);
+  CHECK(std::ranges::equal(peers.rig.posted(Side::server).at(0).message, first(9)));
+  peers.exchange(Answer{{.action = Reply::Action::forward, .replacement = first(5)}});
+  CHECK(std::ranges::equal(peers.rig.posted(Side::client).at(0).message, first(5)));
+  request.verdict.replacement = bytes;
+  peers.expect_refusal(request, "outgrows its buffer");
+}
+
 }  // namespace ibrelay::datapath::testing

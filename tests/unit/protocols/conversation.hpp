@@ -25,6 +25,10 @@ struct Exchange {
   std::vector<std::uint32_t> pushes;
 };
 
+inline void replace(Message& message, std::span<const std::byte> replacement) {
+  if (!replacement.empty()) message = Message(replacement.begin(), replacement.end());
+}
+
 /// Calls one adapter as the data path does. Each buffer is an allocation of its own, so that
 /// AddressSanitizer sees any access beyond it.
 class Conversation final : public Notices {
@@ -37,6 +41,7 @@ class Conversation final : public Notices {
     exchange.regions.resize(opening.shape.max_regions);
     exchange.request = opening.adapter->on_request(exchange.forwarded, exchange.regions);
     exchange.regions.resize(exchange.request.region_count);
+    replace(exchange.forwarded, exchange.request.replacement);
 
     std::uint64_t used = 0;
     for (const Region& region : exchange.regions) {
@@ -69,6 +74,7 @@ class Conversation final : public Notices {
     exchange.reply = std::move(reply);
     const Reply verdict = opening.adapter->on_reply(exchange.reply);
     if (verdict.action == Reply::Action::fail) return verdict.fault;
+    replace(exchange.reply, verdict.replacement);
     if (verdict.action != Reply::Action::finish || verdict.id != exchange.request.id) {
       return "it does not answer this request";
     }
@@ -93,6 +99,7 @@ class Conversation final : public Notices {
     identities.push_back(std::move(identity));
     denial = why != nullptr ? why : "";
   }
+  void abandon(std::uint32_t id) override { abandoned.push_back(id); }
   void warn(std::string text) override { warnings.push_back(std::move(text)); }
   void warn_once(std::string text) override { route_warnings.push_back(std::move(text)); }
 
@@ -103,6 +110,7 @@ class Conversation final : public Notices {
   int disbandings = 0;
   std::vector<Identity> identities;
   std::string denial;
+  std::vector<std::uint32_t> abandoned;
   std::vector<std::string> warnings;
   std::vector<std::string> route_warnings;
 };
