@@ -62,10 +62,13 @@ bool print_missing_sources(const config::Route& route) {
 /// Returns whether they fit.
 bool print_needs(const config::Config& config, std::uint64_t clients, std::uint64_t each,
                  Cost limits) {
+  const auto each_on = [each](const config::Route& route) {
+    return uses_sockets(route) ? 1 : each;
+  };
   Cost total;
   for (const config::Route& route : config.routes) {
     const Cost one = control::cost_per_client(route);
-    const std::uint64_t count = has_listener(route) ? clients * each : 1;
+    const std::uint64_t count = has_listener(route) ? clients * each_on(route) : 1;
     // Stopping here also keeps the sum from overflowing.
     if (one.locked > ((std::uint64_t{1} << 60) - total.locked) / count) {
       throw UsageError("--clients: no machine holds so many");
@@ -84,12 +87,16 @@ bool print_needs(const config::Config& config, std::uint64_t clients, std::uint6
     shortages.push_back(fmt::format("this user's memlock limit is {}, which is too little",
                                     rough_size(limits.locked)));
   }
-  if (total.connections > limits.connections) {
+  if (total.open_files > limits.open_files) {
+    shortages.push_back(fmt::format("this user's limit on open files is {} too low",
+                                    total.open_files - limits.open_files));
+  }
+  if (total.mapped_connections() > limits.connections) {
     shortages.push_back(fmt::format("vm.max_map_count allows {} connections, which is too few",
                                     limits.connections));
   }
   for (const config::Route& route : config.routes) {
-    const std::uint64_t per_client = control::cost_per_client(route).connections * each;
+    const std::uint64_t per_client = control::cost_per_client(route).connections * each_on(route);
     const std::uint64_t needed = per_client * clients;
     if (route.max_connections_per_client && *route.max_connections_per_client < per_client) {
       shortages.push_back(

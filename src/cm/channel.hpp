@@ -1,13 +1,11 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <cerrno>
 #include <deque>
 #include <optional>
 
-#include "os/clock.hpp"
-#include "os/descriptor.hpp"
+#include "cm/link.hpp"
+#include "os/socket.hpp"
 
 namespace ibrelay::cm {
 
@@ -18,18 +16,24 @@ class Channel {
  public:
   explicit Channel(os::Descriptor socket) : socket_(std::move(socket)) {}
 
-  void send(const Sent& message) {
-    unsent_.push_back(message);
+  void send(const Sent& message, SharedSocket attachment = nullptr) {
+    unsent_.push_back({message, std::move(attachment)});
     flush();
   }
 
   std::optional<Received> receive() {
     flush();
     Received message;
-    const ssize_t size = recv(fd(), &message, sizeof(message), MSG_DONTWAIT | MSG_TRUNC);
+    const ssize_t size =
+        os::receive_packet(fd(), std::as_writable_bytes(std::span(&message, 1)), attachment_);
     if (size == sizeof(message)) return message;
     ended_ |= size >= 0 || (errno != EAGAIN && errno != EINTR);
     return std::nullopt;
+  }
+
+  /// The socket that came with the last message, or null.
+  SharedSocket take_attachment() {
+    return attachment_ ? std::make_shared<const os::Descriptor>(std::move(attachment_)) : nullptr;
   }
 
   /// Whether receive() has found that the other end is gone.
@@ -43,15 +47,23 @@ class Channel {
   }
 
  private:
+  struct Packet {
+    Sent message;
+    SharedSocket attachment;
+  };
+
   void flush() {
-    while (!unsent_.empty() &&
-           ::send(fd(), &unsent_.front(), sizeof(Sent), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) {
-      unsent_.pop_front();
+    const os::Descriptor none;
+    for (; !unsent_.empty(); unsent_.pop_front()) {
+      const Packet& next = unsent_.front();
+      const auto bytes = std::as_bytes(std::span(&next.message, 1));
+      if (!os::send_packet(fd(), bytes, next.attachment ? *next.attachment : none)) return;
     }
   }
 
   os::Descriptor socket_;
-  std::deque<Sent> unsent_;
+  std::deque<Packet> unsent_;
+  os::Descriptor attachment_;
   bool ended_ = false;
 };
 

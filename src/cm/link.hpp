@@ -1,11 +1,15 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "cm/messages.hpp"
 #include "os/clock.hpp"
+#include "os/descriptor.hpp"
 
 namespace ibrelay::cm {
+
+using SharedSocket = std::shared_ptr<const os::Descriptor>;
 
 /// A link to a connection manager, in this process or another. No call blocks.
 class Link {
@@ -14,6 +18,8 @@ class Link {
 
   virtual void send(const Command& command) = 0;
   virtual std::optional<Event> receive() = 0;
+  /// The socket of a SocketOffered, before the next receive(). Null if it could not be had.
+  virtual SharedSocket socket_at(const ListenPoint& /*point*/) { return nullptr; }
 
   /// Call receive() when the descriptor is readable, or at this time, whichever is first.
   [[nodiscard]] virtual int fd() const = 0;

@@ -7,6 +7,7 @@
 #include "cm/legs.hpp"
 #include "cm/link.hpp"
 #include "cm/listeners.hpp"
+#include "cm/socket_listeners.hpp"
 #include "os/address_watch.hpp"
 #include "os/loop.hpp"
 #include "os/watches.hpp"
@@ -23,12 +24,17 @@ class Manager final : public Link {
 
   void send(const Command& command) override;
   std::optional<Event> receive() override;
+  SharedSocket socket_at(const ListenPoint& point) override { return sockets_.at(point); }
   [[nodiscard]] int fd() const override { return watches_.fd(); }
   [[nodiscard]] os::TimePoint due() const override;
 
  private:
   void execute(const Listen& command) { listeners_.open(command.point); }
-  void execute(const Unlisten& command) { listeners_.close(command.point); }
+  void execute(const ListenOnSocket& command) { sockets_.open(command.point); }
+  void execute(const Unlisten& command) {
+    listeners_.close(command.point);
+    sockets_.close(command.point);
+  }
   void execute(const Hello& /*command*/) {}
   void execute(const auto& command) { legs_.execute(command); }
 
@@ -45,6 +51,7 @@ class Manager final : public Link {
   os::Watches watches_;
   Events events_;
   Listeners listeners_;
+  SocketListeners sockets_{events_};
   Legs legs_;
 };
 

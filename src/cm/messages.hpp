@@ -63,7 +63,10 @@ struct LegId {
 /// Set in the numbers that `control` makes up for legs that no client asked for.
 inline constexpr std::uint64_t unrequested = std::uint64_t{1} << 52;
 
-enum class Transport : std::uint8_t { reliable, datagram };
+/// The last two are sockets, and no command names them to a manager that lacks ListenOnSocket.
+enum class Transport : std::uint8_t { reliable, datagram, tcp, udp };
+
+constexpr bool is_socket(Transport transport) { return transport >= Transport::tcp; }
 
 struct ListenPoint {
   Address address;
@@ -147,8 +150,13 @@ struct LocalEce {
   ibv_ece ece{};
 };
 
+/// As Listen, for TCP or UDP. If it works, SocketOffered comes as well.
+struct ListenOnSocket {
+  ListenPoint point;
+};
+
 using Command = std::variant<Listen, Unlisten, Resolve, Connect, Accept, Establish, Notify, Join,
-                             Close, Hello, LocalEce>;
+                             Close, Hello, LocalEce, ListenOnSocket>;
 
 // Events.
 
@@ -239,9 +247,14 @@ struct PeerEce {
   ibv_ece ece{};
 };
 
+/// It is now for this engine to take clients from the socket, which Link::socket_at() gives it.
+struct SocketOffered {
+  ListenPoint point;
+};
+
 using Event = std::variant<Listening, NotListening, Requested, Resolved, Responded, Located, Joined,
                            Established, Rejected, Failed, Disconnected, Closed, DeviceRemoved,
-                           Superseded, PeerEce>;
+                           Superseded, PeerEce, SocketOffered>;
 
 /// How many kinds every release knows. A later kind goes only to a process that says it knows it.
 inline constexpr std::size_t basic_commands = 9;

@@ -14,6 +14,12 @@ bool claims_its_leg(const Command& command) {
          std::holds_alternative<Close>(command);
 }
 
+std::optional<ListenPoint> point_to_open(const Command& command) {
+  if (const auto* listen = std::get_if<Listen>(&command)) return listen->point;
+  if (const auto* listen = std::get_if<ListenOnSocket>(&command)) return listen->point;
+  return std::nullopt;
+}
+
 }  // namespace
 
 Switchboard::Switchboard(Link& manager) : manager_(manager) {
@@ -46,6 +52,7 @@ bool Switchboard::promote(EngineId engine, const Superseded& farewell) {
     close_unwanted_listeners();
   }
   for (const Requested& request : std::exchange(held_, {})) offer(request);
+  offer_sockets();
   changed_.ring();
   return true;
 }
@@ -96,13 +103,15 @@ void Switchboard::forward(EngineId id, Engine& engine, const Command& command) {
     return;
   }
   if (const auto* unlisten = std::get_if<Unlisten>(&command)) {
+    engine.sockets_owed.erase(unlisten->point);
     if (engine.wanted.erase(unlisten->point) != 0) close_unwanted_listeners();
     return;
   }
-  if (const auto* listen = std::get_if<Listen>(&command)) {
+  if (const std::optional<ListenPoint> point = point_to_open(command)) {
     if (engine.superseded) return;
-    engine.wanted.insert(listen->point);
-    listeners_.insert(listen->point);
+    engine.wanted.insert(*point);
+    listeners_.insert(*point);
+    if (is_socket(point->transport)) engine.sockets_owed.insert(*point);
   } else if (const std::optional<LegId> leg = leg_of(command); leg && claims_its_leg(command)) {
     owners_.emplace(*leg, id);
   }
@@ -111,6 +120,7 @@ void Switchboard::forward(EngineId id, Engine& engine, const Command& command) {
 
 void Switchboard::forward(const Event& event) {
   if (const auto* request = std::get_if<Requested>(&event)) return offer(*request);
+  if (std::holds_alternative<SocketOffered>(event)) return offer_sockets();
   const std::optional<LegId> leg = leg_of(event);
   if (!leg) {
     for (auto& [id, engine] : engines_) engine.send(event);
@@ -130,6 +140,16 @@ void Switchboard::offer(const Requested& request) {
     owners_.emplace(request.leg, *current_);
     channel->send(request);
   }
+}
+
+void Switchboard::offer_sockets() {
+  if (!current_) return;
+  Engine& engine = engines_.at(*current_);
+  std::erase_if(engine.sockets_owed, [&](const ListenPoint& point) {
+    const SharedSocket socket = manager_.socket_at(point);
+    if (socket) engine.channel.send(SocketOffered{point}, socket);
+    return socket != nullptr;
+  });
 }
 
 void Switchboard::disconnect(EngineId id) {

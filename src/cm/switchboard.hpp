@@ -39,6 +39,8 @@ class Switchboard final : public os::Loop {
 
     Channel<Event, Command> channel;
     std::set<ListenPoint> wanted;
+    /// Wanted sockets that it has not been sent. Only the current engine is sent any.
+    std::set<ListenPoint> sockets_owed;
     std::size_t known_events = basic_events;
     bool superseded = false;
   };
@@ -50,6 +52,7 @@ class Switchboard final : public os::Loop {
   void forward(EngineId id, Engine& engine, const Command& command);
   void forward(const Event& event);
   void offer(const Requested& request);
+  void offer_sockets();
   void disconnect(EngineId id);
   void close_unwanted_listeners();
 

@@ -63,6 +63,8 @@ struct Backend {
   bool backup = false;
   /// If the backends of a route list these, a client goes to one that lists what it asks for.
   std::vector<std::string> subsystems;
+  /// On a route with `same_backend_as`, the name of the other route's backend on this host.
+  std::string ranked_as;
 
   bool operator==(const Backend&) const = default;
 };
@@ -104,6 +106,11 @@ struct Route {
   /// A client that none of these is for has its backend's source.
   std::vector<SourceRule> source_rules;
   Balance balance = Balance::round_robin;
+  /// The name of another route, or empty.
+  std::string same_backend_as;
+  Origin tie_origin;
+  /// The route names another in `same_backend_as`, or is named. A client then has one backend.
+  bool is_tied = false;
   std::uint32_t window = 64;
   Duration connect_timeout = std::chrono::seconds(15);
   /// If absent, the backend's leg inherits the client's.

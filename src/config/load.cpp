@@ -11,6 +11,7 @@
 
 #include "config/flags.hpp"
 #include "config/route_kind.hpp"
+#include "config/ties.hpp"
 #include "config/topology.hpp"
 #include "ibrelay/error.hpp"
 
@@ -47,6 +48,9 @@ Config interpret(Node root, const std::vector<Flag>& flags, Problems& problems) 
   Config config;
   problems.attempt(root.origin, [&] { read_map(root, top_level_keys(), config, problems); });
   check_topology(config, {}, problems);
+  problems.throw_if_any();
+  // A route or a backend that could not be read would seem to be missing from a tie.
+  tie_routes(config.routes, problems);
   problems.throw_if_any();
   return config;
 }

@@ -168,8 +168,9 @@ std::optional<Route> read_route(const Node& node, Problems& problems) {
   if (route.listen.host.empty()) return std::nullopt;
   if (route.name.empty()) {
     // A reliable route may have the same address.
-    const bool lookups = route.kind->port_space() == PortSpace::datagram;
-    route.name = route.listen.to_string() + (lookups ? "/datagrams" : "");
+    route.name = route.listen.to_string();
+    if (route.kind->port_space() > PortSpace::reliable)
+      route.name.append("/").append(route.protocol);
   }
   return route;
 }

@@ -8,8 +8,8 @@
 
 namespace ibrelay::config {
 
-/// The rdma_cm port space in which a route listens. Each has port numbers of its own.
-enum class PortSpace : std::uint8_t { reliable, datagram };
+/// Where a route listens: rdma_cm's two port spaces, and IP's. Each has port numbers of its own.
+enum class PortSpace : std::uint8_t { reliable, datagram, tcp, udp };
 
 /// One value of the key `protocol`: a route with its defaults, and the keys that it takes beside
 /// those of every route.
@@ -55,6 +55,8 @@ class RouteKind {
 std::span<const RouteKind* const> route_kinds();
 
 inline bool has_listener(const Route& route) { return route.kind->port_space().has_value(); }
+/// Whether the route carries TCP or UDP, and so has no use for an RDMA device.
+inline bool uses_sockets(const Route& route) { return route.kind->port_space() >= PortSpace::tcp; }
 
 /// A route with this listen address and the defaults of this protocol, which must exist.
 Route route_of(std::string_view protocol, const Endpoint& listen = {});

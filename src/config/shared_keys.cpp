@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "config/addresses.hpp"
+#include "config/ties.hpp"
 
 namespace ibrelay::config {
 namespace {
@@ -47,6 +48,7 @@ Keys<Route> client_keys() {
       field<Route>("balance", &Route::balance,
                    word_among({"round-robin", "least-connections", "client-address"}),
                    "How a backend is chosen"),
+      tie_key(),
       field<Route>("max_connections", &Route::max_connections, or_word("auto", count),
                    "Connections at once; auto is what memory allows"),
       field<Route>("max_connections_per_client", &Route::max_connections_per_client,

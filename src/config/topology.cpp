@@ -13,6 +13,7 @@ namespace ibrelay::config {
 namespace {
 
 void check_listener(const Route& route, const Endpoint& listen, Problems& problems) {
+  if (uses_sockets(route)) return;
   if (is_loopback(listen)) {
     problems.add(listen.origin,
                  fmt::format("{} is a loopback address, which rdma_cm opens to every RDMA port; "
@@ -26,17 +27,23 @@ void check_listener(const Route& route, const Endpoint& listen, Problems& proble
   }
 }
 
+void check_source_of(const Route& route, const Endpoint& source, const Endpoint& target,
+                     Problems& problems) {
+  const bool stays_on_this_machine = is_loopback(source) && is_loopback(target);
+  if (!uses_sockets(route) || !stays_on_this_machine) check_source(source, target, problems);
+}
+
 void check_backend(const Route& route, const Backend& backend, Problems& problems) {
   const Endpoint& target = backend.endpoint;
   if (is_wildcard(target)) {
     problems.add(target.origin,
                  fmt::format("{} is not one host; give the server's address", target.host));
-  } else if (is_multicast(target) != is_multicast(route.listen)) {
+  } else if (!uses_sockets(route) && is_multicast(target) != is_multicast(route.listen)) {
     problems.add(target.origin, fmt::format("{} is {}a multicast group; listen and to must both be "
                                             "groups, or neither",
                                             target.host, is_multicast(target) ? "" : "not "));
   }
-  if (backend.source) check_source(*backend.source, target, problems);
+  if (backend.source) check_source_of(route, *backend.source, target, problems);
 }
 
 void check_source_rule(const Route& route, const SourceRule& rule, Problems& problems) {
@@ -45,7 +52,7 @@ void check_source_rule(const Route& route, const SourceRule& rule, Problems& pro
   }
   const Address& first = rule.addresses.address;
   for (const Backend& backend : route.backends) {
-    check_source({first.host(), 0, first, rule.origin}, backend.endpoint, problems);
+    check_source_of(route, {first.host(), 0, first, rule.origin}, backend.endpoint, problems);
   }
 }
 
@@ -66,6 +73,10 @@ bool add_listener(const Route& route, const Listener& listener, Listeners& liste
   for (auto entry = first; entry != last; ++entry) {
     const Endpoint& other = entry->second.endpoint;
     if (!is_wildcard(listen) && !is_wildcard(other) && !same_host(listen, other)) continue;
+    // A socket's wildcard takes the port in its own family only.
+    const bool families_differ =
+        listen.address && other.address && listen.address->family() != other.address->family();
+    if (uses_sockets(route) && families_differ) continue;
     problems.add(listen.origin,
                  fmt::format("{} clashes with {}{}; give each route its own address or port",
                              listen.to_string(), place_of(other),

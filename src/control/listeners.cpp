@@ -2,17 +2,60 @@
 
 #include <fmt/core.h>
 
+#include "control/routing/route.hpp"
+
 namespace ibrelay::control {
 
 void Listeners::keep(const std::set<cm::ListenPoint>& wanted) {
-  std::erase_if(listeners_, [&](const auto& entry) {
-    if (wanted.contains(entry.first)) return false;
-    services_.cm.send(cm::Unlisten{entry.first});
-    return true;
-  });
+  for (auto entry = listeners_.begin(); entry != listeners_.end();) {
+    if (wanted.contains(entry->first)) {
+      ++entry;
+      continue;
+    }
+    waiting_sockets_.erase(entry->first);
+    services_.cm.send(cm::Unlisten{entry->first});
+    close_acceptor(entry->second);
+    entry = listeners_.erase(entry);
+  }
   for (const cm::ListenPoint& point : wanted) {
-    if (listeners_.try_emplace(point, services_.timers).second)
-      services_.cm.send(cm::Listen{point});
+    if (listeners_.try_emplace(point, services_.timers).second) ask_for(point);
+  }
+}
+
+void Listeners::ask_for(const cm::ListenPoint& point) {
+  if (!is_socket(point.transport)) {
+    services_.cm.send(cm::Listen{point});
+  } else if (closing_sockets_ == 0) {
+    services_.cm.send(cm::ListenOnSocket{point});
+  } else {
+    waiting_sockets_.insert(point);
+  }
+}
+
+void Listeners::close_acceptor(Listener& listener) {
+  if (!listener.acceptor) return;
+  ++closing_sockets_;
+  std::exchange(listener.acceptor, nullptr)->close([this] {
+    --closing_sockets_;
+    for (const cm::ListenPoint& point : std::exchange(waiting_sockets_, {})) ask_for(point);
+  });
+}
+
+void Listeners::step_aside() {
+  for (auto& [point, listener] : listeners_) {
+    if (listener.acceptor) std::exchange(listener.acceptor, nullptr)->step_aside();
+  }
+  keep({});
+}
+
+void Listeners::on(const cm::SocketOffered& event) {
+  const cm::SharedSocket socket = services_.cm.socket_at(event.point);
+  const auto found = listeners_.find(event.point);
+  if (found == listeners_.end() || !socket) return;
+  close_acceptor(found->second);
+  for (const config::RouteKind* kind : config::route_kinds()) {
+    if (transport_of(*kind) != event.point.transport) continue;
+    found->second.acceptor = whole_kind(*kind).make_acceptor({services_, event.point, socket});
   }
 }
 
@@ -41,7 +84,7 @@ void Listeners::on(const cm::NotListening& event) {
                           {{"address", event.point.address.to_string()}, {"detail", failure}});
   }
   listener.retry.after(std::chrono::milliseconds(500),
-                       [this, point = event.point] { services_.cm.send(cm::Listen{point}); });
+                       [this, point = event.point] { ask_for(point); });
 }
 
 bool Listeners::all_answered() const {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "control/routing/acceptor.hpp"
 #include "control/session/services.hpp"
 
 namespace ibrelay::control {
@@ -22,12 +23,17 @@ class Listeners {
     std::string failure;
     cm::Port port;
     os::Timer retry;
+    /// For a socket, once it has been offered.
+    std::unique_ptr<Acceptor> acceptor;
   };
 
   explicit Listeners(Services& services) : services_(services) {}
 
   /// Stops the listeners that are not in the set, and starts those that are not running.
   void keep(const std::set<cm::ListenPoint>& wanted);
+  /// Stops every listener, as a new engine has taken over.
+  void step_aside();
+  void on(const cm::SocketOffered& event);
   void on(const cm::Listening& event);
   void on(const cm::NotListening& event);
 
@@ -44,8 +50,14 @@ class Listeners {
   [[nodiscard]] std::optional<std::string> hopeless() const;
 
  private:
+  void ask_for(const cm::ListenPoint& point);
+  void close_acceptor(Listener& listener);
+
   Services& services_;
   std::map<cm::ListenPoint, Listener> listeners_;
+  /// A socket that this process has yet to let go of may hold the port of a new one, which waits.
+  std::size_t closing_sockets_ = 0;
+  std::set<cm::ListenPoint> waiting_sockets_;
 };
 
 }  // namespace ibrelay::control

@@ -16,7 +16,8 @@ bool is_untried(const Path& path) { return !path.port && path.failure.empty(); }
 template <typename Visit>
 void for_each_backend(const Routes& routes, Visit visit) {
   for (const auto& route : routes.all()) {
-    if (route->removed || !has_listener(*route->settings)) continue;
+    if (route->removed || !has_listener(*route->settings) || uses_sockets(*route->settings))
+      continue;
     for (const std::shared_ptr<Backend>& backend : route->backends) visit(backend);
   }
 }

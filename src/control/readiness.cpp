@@ -7,10 +7,14 @@ namespace ibrelay::control {
 std::string Readiness::of(const Routes& routes) const {
   std::string first;
   bool any_serves = false;
+  const bool carries_rdma = std::ranges::any_of(routes.all(), [](const auto& route) {
+    return !route->removed && !uses_sockets(*route->settings);
+  });
   for (const auto& route : routes.all()) {
     if (route->removed) continue;
     const Obstacle obstacle = of(*route);
-    any_serves |= obstacle.text.empty();
+    // A side channel is of no use by itself.
+    any_serves |= obstacle.text.empty() && !(carries_rdma && uses_sockets(*route->settings));
     if (obstacle.text.empty() || (!obstacle.is_local && !first.empty())) continue;
     first = fmt::format("route {}: {}", route->settings->name, obstacle.text);
     if (obstacle.is_local) return first;

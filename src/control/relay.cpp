@@ -57,13 +57,10 @@ Relay::Relay(config::Config config, Environment environment)
       memory_helper_("memory", watches_, environment_.launch),
       file_helper_("files", watches_, environment_.launch),
       names_(timers_, watches_, journal_, environment_.launch),
-      services_{timers_,          watches_,
-                environment_.log, journal_,
-                environment_.cm,  devices_,
-                data_paths_,      workers_,
-                memory_helper_,   quarantine_,
-                admission_,       sessions_,
-                listeners_,       environment_.first_own_number},
+      services_{timers_,         watches_,    environment_.log,    journal_,
+                environment_.cm, devices_,    data_paths_,         workers_,
+                memory_helper_,  quarantine_, admission_,          sessions_,
+                listeners_,      routes_,     environment_.launch, environment_.first_own_number},
       routes_(names_, file_helper_, environment_.log),
       admission_(routes_, limits_of(config_, environment_.host)),
       quarantine_(timers_),
@@ -148,6 +145,8 @@ void Relay::on(const cm::Event& event) {
     if (removed->last) fail("the last RDMA device is being removed; restart when one is back");
   } else if (const auto* farewell = std::get_if<cm::Superseded>(&event)) {
     retire(*farewell);
+  } else if (const auto* offer = std::get_if<cm::SocketOffered>(&event)) {
+    listeners_.on(*offer);
   } else {
     if (const auto* up = std::get_if<cm::Listening>(&event)) listeners_.on(*up);
     if (const auto* down = std::get_if<cm::NotListening>(&event)) listeners_.on(*down);
@@ -216,6 +215,7 @@ void Relay::advance_start() {
 
   std::optional<std::vector<PortName>> every_port;
   for (const auto& [point, listener] : listeners_.all()) {
+    if (is_socket(point.transport)) continue;
     if (listener.port.number != 0) {
       workers_.start(name_of(listener.port));
     } else if (!every_port) {
@@ -302,7 +302,7 @@ void Relay::retire(const cm::Superseded& farewell) {
   if (phase_ >= Phase::retiring) return;
   phase_ = Phase::retiring;
   superseded_ = true;
-  listeners_.keep({});
+  listeners_.step_aside();
   paths_.stop();
   workers_.step_aside();
   sessions_.for_each([](Session& session) { session.step_aside(); });

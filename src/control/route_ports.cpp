@@ -59,6 +59,7 @@ std::string check_devices(const std::vector<config::Route>& routes, const Routes
   DeviceChecks checks;
   const DevicesByHost by_host = backend_devices(running);
   for (const config::Route& route : routes) {
+    if (uses_sockets(route)) continue;
     for (const std::string& name : devices_of(route, listeners, by_host)) {
       try {
         const std::string objection = checks.objection(*devices.open(name), route);

@@ -12,6 +12,7 @@
 #include "doctor/checks.hpp"
 #include "ibrelay/cm.hpp"
 #include "ibrelay/error.hpp"
+#include "os/socket.hpp"
 #include "rdma/address_lookup.hpp"
 
 namespace ibrelay::doctor {
@@ -67,8 +68,43 @@ void check_device_of(const CmId& id, const std::string& subject, const config::R
       fmt::format("ibv_devinfo -v -d {}  # shows its transport and limits", device.name));
 }
 
+void check_socket(const std::string& subject, const config::Route& route, Report& report) {
+  const Address address = route.listen.address.value_or(Address());
+  const std::string where = fmt::format("{}/{}", address.to_string(), route.protocol);
+  const bool is_tcp = route.kind->port_space() == config::PortSpace::tcp;
+  try {
+    os::listening_socket(address, is_tcp ? SOCK_STREAM : SOCK_DGRAM);
+    report.ok(subject, "can listen on " + where);
+  } catch (const Error& error) {
+    if (error.code() == EADDRINUSE) {
+      report.warning(subject,
+                     fmt::format("cannot listen on {}: it is taken, which is right only if this "
+                                 "relay is running",
+                                 where),
+                     "sudo ss -lntup  # then stop the other listener");
+    } else if (error.code() == EACCES) {
+      report_bind_failure(subject, address, error, report);
+    } else {
+      report.problem(subject, fmt::format("cannot listen on {}: {}", where, cause_of(error)),
+                     fmt::format("sudo ip address add {}/LENGTH dev INTERFACE", address.host()));
+    }
+  }
+}
+
+/// Asks the routing table alone, and sends nothing. Throws Error if there is no route.
+void check_ip_route(const std::string& subject, const Address& source, const Address& target,
+                    Report& report) {
+  const os::Descriptor socket = os::open_socket(target.family(), SOCK_DGRAM);
+  if (source.family() != AF_UNSPEC) os::bind_socket(socket, source);
+  if (connect(socket.get(), target.get(), os::length_of(target)) != 0)
+    throw Error("connect", errno);
+  report.ok(subject, fmt::format("has a route to {}, from {}", target.to_string(),
+                                 os::local_address(socket).host()));
+}
+
 void check_listen(const std::string& subject, const config::Route& route,
                   const config::Endpoint& endpoint, Report& report) {
+  if (uses_sockets(route)) return check_socket(subject, route, report);
   const Address address = endpoint.address.value_or(Address());
   const EventChannel channel;
   const CmId id(channel, space_of(route));
@@ -94,6 +130,7 @@ int await_event(const EventChannel& channel, rdma_cm_event_type expected) {
 /// Reports the path to `target`. Throws Error if there is none.
 void check_path(const std::string& subject, const config::Route& route, const Address& source,
                 const Address& target, Report& report) {
+  if (uses_sockets(route)) return check_ip_route(subject, source, target, report);
   const rdma_port_space space = space_of(route);
   const EventChannel channel;
   const CmId id(channel, space);

@@ -5,7 +5,7 @@
 // To add a kind of route, define NAME::kind() in a folder beside this file and add its name here.
 // The first is the default.
 #define IBRELAY_EACH_KIND(apply) \
-  apply(messages) apply(staged) apply(datagrams) apply(bridge) apply(tunnel)
+  apply(messages) apply(staged) apply(datagrams) apply(bridge) apply(tunnel) apply(tcp) apply(udp)
 
 #define IBRELAY_DECLARE_KIND(name)  \
   namespace name {                  \

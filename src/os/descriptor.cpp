@@ -21,8 +21,12 @@ void Wakeup::clear() const noexcept {
 
 Poller::Poller() : epoll_(epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {}
 
-void Poller::add(int descriptor) const {
-  epoll_event interest{.events = EPOLLIN, .data = {.fd = descriptor}};
+void Poller::add(int descriptor) const { add(descriptor, EPOLLIN); }
+
+void Poller::add_for_writing(int descriptor) const { add(descriptor, EPOLLOUT); }
+
+void Poller::add(int descriptor, std::uint32_t events) const {
+  epoll_event interest{.events = events, .data = {.fd = descriptor}};
   if (epoll_ctl(fd(), EPOLL_CTL_ADD, descriptor, &interest) != 0) throw Error("epoll_ctl", errno);
 }
 

@@ -29,6 +29,8 @@ class Poller {
   Poller();
 
   void add(int descriptor) const;
+  /// Has the descriptor count as ready when it is writable, as a socket is once its connect ends.
+  void add_for_writing(int descriptor) const;
   void remove(int descriptor) const noexcept;
   /// Sleeps until one of the descriptors is readable.
   void wait() { ready_count_ = ask(-1); }
@@ -40,6 +42,7 @@ class Poller {
  private:
   static constexpr int most_ready = 64;
 
+  void add(int descriptor, std::uint32_t events) const;
   std::size_t ask(int timeout_ms);
 
   Descriptor epoll_;

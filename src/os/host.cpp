@@ -58,6 +58,13 @@ std::optional<std::uint64_t> raise_memlock() {
   return limit.rlim_cur;
 }
 
+std::uint64_t raise_open_files() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised{limit.rlim_max, limit.rlim_max};
+  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+}
+
 std::vector<unsigned> allowed_cpus() {
   cpu_set_t allowed{};
   sched_getaffinity(0, sizeof(allowed), &allowed);
@@ -73,6 +80,7 @@ std::vector<unsigned> allowed_cpus() {
 Host Host::probe() {
   Host host{.memory = usable_memory(), .memlock = raise_memlock(), .cpus = allowed_cpus()};
   host.mappings = read_number("/proc/sys/vm/max_map_count").value_or(host.mappings);
+  host.open_files = raise_open_files();
   return host;
 }
 

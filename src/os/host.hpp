@@ -15,8 +15,11 @@ struct Host {
   /// vm.max_map_count.
   std::uint64_t mappings = 65530;
   std::vector<unsigned> cpus;
+  /// RLIMIT_NOFILE.
+  std::uint64_t open_files = 65536;
 
-  /// Raises the soft memlock limit to the hard one, and reads every limit above.
+  /// Raises the soft limits on memlock and open files to the hard ones, and reads every limit
+  /// above.
   static Host probe();
 };
 

@@ -43,6 +43,8 @@ class Mailbox {
   /// Readable after a send. Call clear_wakeup() before receiving, never after.
   [[nodiscard]] int fd() const noexcept { return wakeup_.fd(); }
   void clear_wakeup() const noexcept { wakeup_.clear(); }
+  /// For a receiver that leaves some messages to a later turn.
+  void ring() const noexcept { wakeup_.ring(); }
 
  private:
   struct Node {

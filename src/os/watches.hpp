@@ -14,6 +14,10 @@ class Watches {
     poller_.add(descriptor);
     actions_[descriptor] = std::move(action);
   }
+  void add_for_writing(int descriptor, std::function<void()> action) {
+    poller_.add_for_writing(descriptor);
+    actions_[descriptor] = std::move(action);
+  }
   void remove(int descriptor) {
     poller_.remove(descriptor);
     actions_.erase(descriptor);

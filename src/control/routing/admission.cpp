@@ -155,7 +155,12 @@ std::optional<Ending> Admission::check_memory(Cost cost) const {
                               "memlock limit (ulimit -l, or LimitMEMLOCK= under systemd)",
                               cost.locked, used_.locked, limits_.locked)};
   }
-  if (total.connections > limits_.connections) {
+  if (total.open_files > limits_.open_files) {
+    return Ending{Reason::out_of_resources,
+                  "no room for its sockets; raise the limit on open files (ulimit -n, or "
+                  "LimitNOFILE= under systemd)"};
+  }
+  if (total.mapped_connections() > limits_.connections) {
     return Ending{Reason::out_of_resources, "no room for its mappings; raise vm.max_map_count"};
   }
   return std::nullopt;

@@ -20,7 +20,9 @@ std::uint64_t rank_for(const Address& client, const Backend& backend) {
     hash ^= hash >> 32;
   };
   for (const std::uint8_t byte : client.host_bytes()) mix(byte);
-  for (const char letter : backend.settings.name) mix(static_cast<unsigned char>(letter));
+  const config::Backend& settings = backend.settings;
+  const std::string& name = settings.ranked_as.empty() ? settings.name : settings.ranked_as;
+  for (const char letter : name) mix(static_cast<unsigned char>(letter));
   mix(0);
   return hash;
 }
@@ -99,7 +101,7 @@ BackendStatus Backend::status() const {
 Backends choose_backends(const Backends& all, const config::Route& route, const Address& client,
                          const Backend* familiar, std::uint64_t turn, os::TimePoint now) {
   using protocols::Affinity;
-  const Affinity affinity = kind_of(route).affinity(route);
+  const Affinity affinity = route.is_tied ? Affinity::strict : kind_of(route).affinity(route);
   const config::Balance balance =
       affinity == Affinity::none ? route.balance : config::Balance::client_address;
 

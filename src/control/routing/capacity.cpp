@@ -24,20 +24,25 @@ Cost limits_of(const config::Config& config, const os::Host& host) {
   constexpr std::uint64_t mappings_per_connection = 8;
   constexpr std::uint64_t mappings_of_the_program = 2000;
   const std::uint64_t mappings = host.mappings - std::min(host.mappings, mappings_of_the_program);
-  return {config.memory_limit.value_or(host.memory / 2),
-          host.memlock.value_or(std::numeric_limits<std::uint64_t>::max()),
-          mappings / mappings_per_connection};
+  // Kept for devices, workers, listeners and the admin socket's callers.
+  const std::uint64_t files_of_the_program = 512 + config.routes.size();
+  return {.memory = config.memory_limit.value_or(host.memory / 2),
+          .locked = host.memlock.value_or(std::numeric_limits<std::uint64_t>::max()),
+          .connections = mappings / mappings_per_connection,
+          .open_files = host.open_files - std::min(host.open_files, files_of_the_program)};
 }
 
 Fit fit(const config::Route& route, Cost limits) {
   const Cost each = cost_per_client(route);
   Fit result{.clients = limits.memory / each.memory, .limited_by = "memory_limit"};
-  const auto limit_to = [&result](std::uint64_t clients, std::string_view name) {
-    if (clients < result.clients) result = {.clients = clients, .limited_by = name};
+  const auto limit_to = [&result](std::uint64_t room, std::uint64_t need, std::string_view name) {
+    if (need != 0 && room / need < result.clients)
+      result = {.clients = room / need, .limited_by = name};
   };
-  limit_to(limits.locked / each.locked, "memlock");
-  limit_to(limits.connections / each.connections, "vm.max_map_count");
-  if (route.max_connections) limit_to(*route.max_connections / each.connections, "max_connections");
+  limit_to(limits.locked, each.locked, "memlock");
+  limit_to(limits.connections, each.mapped_connections(), "vm.max_map_count");
+  limit_to(limits.open_files, each.open_files, "nofile");
+  if (route.max_connections) limit_to(*route.max_connections, each.connections, "max_connections");
   result.connections = result.clients * each.connections;
   return result;
 }
@@ -56,9 +61,14 @@ std::string explain_shortage(const config::Config& config, const os::Host& host)
     }
     if (each.memory > limits.memory) {
       return fmt::format(
-          "route {} needs {} bytes for one client, and memory_limit is {} bytes; raise it, or "
-          "lower {}",
-          route.name, each.memory, limits.memory, smaller);
+          "route {} needs {} bytes for one client, and memory_limit is {} bytes; raise it{}{}",
+          route.name, each.memory, limits.memory, smaller.empty() ? "" : ", or lower ", smaller);
+    }
+    if (each.open_files > limits.open_files) {
+      return fmt::format(
+          "route {} has no room under a limit of {} open files; raise it (ulimit -n, or "
+          "LimitNOFILE= under systemd)",
+          route.name, host.open_files);
     }
     if (const Fit room = fit(route, limits); room.clients == 0) {
       return fmt::format("route {} needs {} connections for one client; raise {}", route.name,

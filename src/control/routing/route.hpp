@@ -71,10 +71,17 @@ struct Route {
   Totals closed_totals;
 };
 
+inline cm::Transport transport_of(const config::RouteKind& kind) {
+  switch (kind.port_space().value_or(config::PortSpace::reliable)) {
+    case config::PortSpace::datagram: return cm::Transport::datagram;
+    case config::PortSpace::tcp: return cm::Transport::tcp;
+    case config::PortSpace::udp: return cm::Transport::udp;
+    default: return cm::Transport::reliable;
+  }
+}
+
 inline cm::ListenPoint listen_point(const config::Route& route) {
-  return {route.listen.address.value_or(Address()),
-          route.kind->port_space() == config::PortSpace::datagram ? cm::Transport::datagram
-                                                                  : cm::Transport::reliable};
+  return {route.listen.address.value_or(Address()), transport_of(*route.kind)};
 }
 
 /// None for a route without a listener, and two for a tunnel.

@@ -7,6 +7,7 @@
 
 #include "cm/messages.hpp"
 #include "config/route_kind.hpp"
+#include "control/routing/acceptor.hpp"
 #include "control/status/cost.hpp"
 #include "control/status/ending.hpp"
 #include "datapath/footprint.hpp"
@@ -86,11 +87,18 @@ class RouteKind : public config::RouteKind {
   /// A kind without a listener has one standing session, whose `request` is empty.
   [[nodiscard]] virtual std::unique_ptr<Session> make_session(
       const SessionOrigin& origin, Ticket ticket, const cm::Requested& request) const = 0;
+  /// For a kind that listens on a socket. Its sessions come from the acceptor instead.
+  [[nodiscard]] virtual std::unique_ptr<Acceptor> make_acceptor(
+      const AcceptorOrigin& /*origin*/) const {
+    return nullptr;
+  }
 };
 
-inline const RouteKind& kind_of(const config::Route& route) {
+inline const RouteKind& whole_kind(const config::RouteKind& kind) {
   // The registry holds nothing else.
-  return static_cast<const RouteKind&>(*route.kind);  // NOLINT(*-static-cast-downcast)
+  return static_cast<const RouteKind&>(kind);  // NOLINT(*-static-cast-downcast)
 }
+
+inline const RouteKind& kind_of(const config::Route& route) { return whole_kind(*route.kind); }
 
 }  // namespace ibrelay::control

@@ -41,4 +41,12 @@ void SourceChoice::pass_over_port(int error) {
       has_others ? first_rpc_port + (port_ + 1U - first_rpc_port) % rpc_ports : 0);
 }
 
+std::string explain_ordinary_port(int error) {
+  return error == EACCES
+             ? "a client has a privileged port but the relay may not, so the server sees an "
+               "ordinary one; grant CAP_NET_BIND_SERVICE"
+             : "every privileged port is taken, so the server sees an ordinary one; spread "
+               "clients over more addresses with source";
+}
+
 }  // namespace ibrelay::control

@@ -26,4 +26,7 @@ class SourceChoice {
   unsigned ports_tried_ = 0;
 };
 
+/// The warning for a client whose privileged port could not be matched, after this errno value.
+std::string explain_ordinary_port(int error);
+
 }  // namespace ibrelay::control

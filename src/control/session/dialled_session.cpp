@@ -162,13 +162,7 @@ void DialledSession::on_failure(const cm::Failure& failure) {
 void DialledSession::on_source_failure(const cm::Failure& failure) {
   if (source_.is_privileged() && (failure.code == EADDRINUSE || failure.code == EACCES)) {
     source_.pass_over_port(failure.code);
-    if (!source_.is_privileged()) {
-      warn_once(failure.code == EACCES
-                    ? "a client has a privileged port but the relay may not, so the server sees an "
-                      "ordinary one; grant CAP_NET_BIND_SERVICE"
-                    : "every privileged port is taken, so the server sees an ordinary one; spread "
-                      "clients over more addresses with source");
-    }
+    if (!source_.is_privileged()) warn_once(explain_ordinary_port(failure.code));
     plan_.put_back({backend_, legs_.server.peer});
     return abandon_attempt(failure.text.str());
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <any>
+#include <map>
 #include <vector>
 
 #include "cm/link.hpp"
@@ -13,6 +15,7 @@ namespace ibrelay::control {
 class Admission;
 class Listeners;
 class Quarantine;
+class Routes;
 class Sessions;
 
 /// The parts of the relay that every session uses.
@@ -30,11 +33,15 @@ struct Services {
   Admission& admission;
   Sessions& sessions;
   const Listeners& listeners;
+  const Routes& routes;
+  const os::Launcher& launch;
   /// The last number given to a leg that no client asked for.
   std::uint64_t last_own_number;
 
   /// Legs that the connection manager has not yet finished closing.
   std::uint64_t closing_legs = 0;
+  /// What all routes of a kind share, under a name of its choice. It outlasts every session.
+  std::map<std::string_view, std::any> kind_state;
 
   void close_leg(cm::LegId leg, const cm::PrivateData& rejection = {}) {
     ++closing_legs;

@@ -48,8 +48,8 @@ class Session {
   /// The same for connections that their client uses as one, such as an NVMe controller's queues.
   /// Zero for a session in no group.
   [[nodiscard]] std::uint64_t group_id() const { return group() != nullptr ? group()->leader : 0; }
-  [[nodiscard]] Totals totals() const { return circuit_.totals(); }
-  [[nodiscard]] Holdings holdings() const;
+  [[nodiscard]] virtual Totals totals() const { return circuit_.totals(); }
+  [[nodiscard]] virtual Holdings holdings() const;
   [[nodiscard]] ConnectionStatus status() const;
 
  protected:

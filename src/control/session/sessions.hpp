@@ -23,6 +23,9 @@ class Sessions {
   using Maker = std::function<std::unique_ptr<Session>(const Session::Origin&, Ticket)>;
   std::optional<Ending> start(const std::shared_ptr<Route>& route, const Address& client, Cost cost,
                               const Maker& make);
+  /// The same for a client that has come through a socket, and so has yet to pass `allow`.
+  std::optional<Ending> start_client(const std::shared_ptr<Route>& route, const Address& client,
+                                     const Maker& make);
   /// The session with this id. Null if it has gone, as it may have by the time an event for it
   /// arrives.
   [[nodiscard]] Session* find(std::uint64_t id) const;
@@ -40,6 +43,7 @@ class Sessions {
   }
 
  private:
+  Ending note_refusal(Route& route, const Address& client, Ending ending);
   void start_standing_session(const std::shared_ptr<Route>& route);
   void reap();
 

@@ -11,15 +11,24 @@ struct Cost {
   /// What counts against RLIMIT_MEMLOCK: a page registered on two devices counts twice.
   std::uint64_t locked = 0;
   std::uint64_t connections = 0;
+  /// Those of the connections that are TCP or UDP. They take open files, and no memory mappings.
+  std::uint64_t socket_connections = 0;
+  std::uint64_t open_files = 0;
 
+  [[nodiscard]] std::uint64_t mapped_connections() const {
+    return connections - socket_connections;
+  }
   Cost operator+(Cost other) const {
-    return {memory + other.memory, locked + other.locked, connections + other.connections};
+    return {memory + other.memory, locked + other.locked, connections + other.connections,
+            socket_connections + other.socket_connections, open_files + other.open_files};
   }
   Cost operator-(Cost other) const {
-    return {memory - other.memory, locked - other.locked, connections - other.connections};
+    return {memory - other.memory, locked - other.locked, connections - other.connections,
+            socket_connections - other.socket_connections, open_files - other.open_files};
   }
   Cost operator*(std::uint64_t count) const {
-    return {memory * count, locked * count, connections * count};
+    return {memory * count, locked * count, connections * count, socket_connections * count,
+            open_files * count};
   }
 };
 
@@ -27,7 +36,7 @@ struct Cost {
 struct Fit {
   std::uint64_t clients = 0;
   std::uint64_t connections = 0;
-  /// "memory_limit", "memlock", "vm.max_map_count" or "max_connections".
+  /// "memory_limit", "memlock", "vm.max_map_count", "nofile" or "max_connections".
   std::string_view limited_by;
 };
 

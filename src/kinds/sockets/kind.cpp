@@ -1,0 +1,130 @@
+// A TCP or UDP port, forwarded for the side channels that go with a service on RDMA.
+
+#include <fmt/core.h>
+
+#include "config/addresses.hpp"
+#include "config/shared_keys.hpp"
+#include "control/session/session.hpp"
+#include "kinds/sockets/settings.hpp"
+#include "kinds/sockets/tcp_acceptor.hpp"
+#include "kinds/sockets/udp_acceptor.hpp"
+
+namespace ibrelay::kinds::sockets {
+namespace {
+
+using config::Route;
+
+/// So that a side channel cannot use up what the RDMA routes need.
+constexpr std::uint32_t default_max_connections = 4096;
+
+config::Preset preset_with(std::string_view protocol, const config::Keys<Route>& own) {
+  const config::Keys<Route> rpcbind{
+      config::kind_field("rewrite_rpcbind", &Settings::rewrite_rpcbind, config::true_or_false(),
+                         "Put the relay's address in rpcbind's answers, in place of the server's")};
+  return {{.protocol = protocol,
+           .kind_settings = config::KindSettings::of(Settings()),
+           .max_connections = default_max_connections},
+          config::joined({own, rpcbind, config::client_keys()})};
+}
+
+void check_is_ip_host(const config::Endpoint& endpoint, const Route& route,
+                      config::Problems& problems) {
+  if (!is_gid(endpoint) && !is_multicast(endpoint)) return;
+  problems.add(
+      endpoint.origin,
+      fmt::format("{} is {}, which protocol {} cannot use; give a host's IP address", endpoint.host,
+                  is_gid(endpoint) ? "a GID" : "a multicast group", route.protocol));
+}
+
+class SocketKind : public control::RouteKind {
+  void check(const config::Node& node, const Route& route, config::Problems& problems) const final {
+    if (route.service_level) {
+      problems.add(node.find("service_level")->origin,
+                   fmt::format("means nothing for protocol {}; remove it", route.protocol));
+    }
+  }
+  void check_addresses(std::span<const Route* const> routes,
+                       config::Problems& problems) const final {
+    for (const Route* route : routes) {
+      check_is_ip_host(route->listen, *route, problems);
+      for (const config::Backend& backend : route->backends) {
+        check_is_ip_host(backend.endpoint, *route, problems);
+      }
+    }
+  }
+  [[nodiscard]] bool servers_trust_low_ports(const Route& /*route*/) const final { return true; }
+
+  // These concern queue pairs and connect requests, of which a socket has none.
+  [[nodiscard]] OneSided one_sided() const final { return OneSided::impossible; }
+  [[nodiscard]] std::string describe_size_limit(const Route& /*route*/) const final { return {}; }
+  [[nodiscard]] QpDemand largest_qp(const Route& /*route*/) const final { return {}; }
+  [[nodiscard]] std::unique_ptr<control::Session> make_session(
+      const control::SessionOrigin& /*origin*/, control::Ticket /*ticket*/,
+      const cm::Requested& /*request*/) const final {
+    return nullptr;
+  }
+};
+
+class TcpKind final : public SocketKind {
+  [[nodiscard]] std::vector<config::Preset> presets() const override {
+    config::Keys<Route> timers = config::reliable_keys();
+    std::erase_if(timers, [](const config::Key<Route>& key) {
+      return key.info.name != "close_timeout" && key.info.name != "keepalive";
+    });
+    return {preset_with("tcp", timers)};
+  }
+  [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
+    return config::PortSpace::tcp;
+  }
+  [[nodiscard]] Wording wording() const override { return {"connections"}; }
+  /// Two sockets and two pipes. The memory is the kernel's, and an estimate.
+  [[nodiscard]] control::Cost cost_per_client(const Route& /*route*/) const override {
+    return {.memory = 128U << 10, .connections = 1, .socket_connections = 1, .open_files = 6};
+  }
+  [[nodiscard]] std::unique_ptr<control::Acceptor> make_acceptor(
+      const control::AcceptorOrigin& origin) const override {
+    return std::make_unique<TcpAcceptor>(origin);
+  }
+};
+
+class UdpKind final : public SocketKind {
+  [[nodiscard]] std::vector<config::Preset> presets() const override {
+    using namespace std::chrono_literals;
+    return {preset_with("udp",
+                        {config::kind_field("idle_timeout", &Settings::idle_timeout,
+                                            config::duration_between(1s, 24h),
+                                            "How long a flow may be silent before it expires")})};
+  }
+  [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
+    return config::PortSpace::udp;
+  }
+  [[nodiscard]] Wording wording() const override { return {"flows"}; }
+  [[nodiscard]] control::Cost cost_per_client(const Route& /*route*/) const override {
+    return {.memory = 64U << 10, .connections = 1, .socket_connections = 1, .open_files = 1};
+  }
+  [[nodiscard]] std::unique_ptr<control::Acceptor> make_acceptor(
+      const control::AcceptorOrigin& origin) const override {
+    return std::make_unique<UdpAcceptor>(origin);
+  }
+};
+
+}  // namespace
+}  // namespace ibrelay::kinds::sockets
+
+namespace ibrelay::kinds::tcp {
+
+const control::RouteKind& kind() {
+  static const sockets::TcpKind descriptor;
+  return descriptor;
+}
+
+}  // namespace ibrelay::kinds::tcp
+
+namespace ibrelay::kinds::udp {
+
+const control::RouteKind& kind() {
+  static const sockets::UdpKind descriptor;
+  return descriptor;
+}
+
+}  // namespace ibrelay::kinds::udp

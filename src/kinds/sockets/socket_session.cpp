@@ -1,0 +1,199 @@
+#include "kinds/sockets/socket_session.hpp"
+
+#include <fmt/core.h>
+
+#include <system_error>
+
+#include "os/socket.hpp"
+
+namespace ibrelay::kinds::sockets {
+
+using control::Ending;
+using control::Reason;
+
+SocketSession::SocketSession(const Origin& origin, control::Ticket ticket,
+                             const control::LegAddresses& client, int type)
+    : Session(origin, std::move(ticket)),
+      forwarder_(Forwarder::of(services_)),
+      type_(type),
+      deadline_(now() + settings().connect_timeout),
+      source_(settings(), client.peer) {
+  legs_.client = client;
+  trace("client admitted");
+}
+
+void SocketSession::begin() {
+  plan_ = control::DialPlan(ticket_, client_host(), source_, now());
+  if (plan_.all_draining) return reject({Reason::draining});
+  if (plan_.awaits_names && plan_.empty() && now() < deadline_) {
+    return timer_.at(std::min(now() + std::chrono::milliseconds(20), deadline_),
+                     [this] { begin(); });
+  }
+  dial_next();
+}
+
+void SocketSession::dial_next() {
+  if (plan_.empty() || now() >= deadline_) return reject(last_failure_);
+  const control::DialPlan::Target target = plan_.take();
+  use_backend(target.backend);
+  legs_.server = {.peer = target.address};
+  if (target.address == legs_.client.local) {
+    // The configuration's check cannot see where a name will lead.
+    return attempt_failed("it is this route's own listener; correct `to`");
+  }
+  try {
+    if (const int code = dial(target.address)) {
+      return attempt_failed(std::generic_category().message(code));
+    }
+    await_connect();
+  } catch (const Error& error) {
+    if (error.code() != EADDRNOTAVAIL) return reject({Reason::out_of_resources, error.what()});
+    const Address source = source_.towards(target.address, backend_->source());
+    const std::string why = fmt::format(
+        "cannot connect from source {}; add that address to the port that reaches the backend",
+        source.host());
+    // What is wrong with one client's own source says nothing of the backend.
+    source_.mapped() ? reject({Reason::backend_unreachable, why}) : attempt_failed(why);
+  }
+}
+
+int SocketSession::dial(const Address& target) {
+  for (;;) {
+    attempt_ = os::open_socket(target.family(), type_);
+    mark(attempt_, target.family());
+    const bool privileged = source_.is_privileged();
+    if (type_ == SOCK_STREAM) {
+      // Either leaves it to connect() to find the port taken, so that closed connections and those
+      // to other servers use up none.
+      os::set_option(attempt_, privileged ? SOL_SOCKET : IPPROTO_IP,
+                     privileged ? SO_REUSEADDR : IP_BIND_ADDRESS_NO_PORT, 1);
+    }
+    try {
+      const Address source = source_.towards(target, backend_->source());
+      if (source.family() != AF_UNSPEC) os::bind_socket(attempt_, source);
+    } catch (const Error& error) {
+      if (!privileged || (error.code() != EADDRINUSE && error.code() != EACCES)) throw;
+      pass_over_port(error.code());
+      continue;
+    }
+    if (connect(attempt_.get(), target.get(), os::length_of(target)) == 0) return 0;
+    if (errno != EADDRNOTAVAIL || !privileged) return errno == EINPROGRESS ? 0 : errno;
+    pass_over_port(EADDRINUSE);
+  }
+}
+
+void SocketSession::pass_over_port(int error) {
+  source_.pass_over_port(error);
+  if (!source_.is_privileged()) warn_once(control::explain_ordinary_port(error));
+}
+
+void SocketSession::mark(const os::Descriptor& socket, int family) const {
+  if (const std::optional<std::uint8_t> type = settings().type_of_service) {
+    os::set_option(socket, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
+                   family == AF_INET ? IP_TOS : IPV6_TCLASS, *type);
+  }
+}
+
+void SocketSession::await_connect() {
+  trace("connecting to backend");
+  services_.watches.add_for_writing(attempt_.get(), [this] { on_connect_ended(); });
+  const os::TimePoint share_ends = plan_.share_ends(now(), deadline_);
+  backend_->note_attempt(share_ends);
+  timer_.at(share_ends,
+            [this] { attempt_failed("no answer within its share of connect_timeout"); });
+}
+
+void SocketSession::on_connect_ended() {
+  if (!os::has_connected(attempt_)) {
+    // With no error, the event was for an earlier socket of this number.
+    if (const int code = os::take_error(attempt_))
+      attempt_failed(std::generic_category().message(code));
+    return;
+  }
+  timer_.cancel();
+  services_.watches.remove(attempt_.get());
+  backend_->end_attempt();
+  legs_.server.local = os::local_address(attempt_);
+  try {
+    start_forwarding(std::move(attempt_));
+  } catch (const Error& error) {
+    return reject({Reason::out_of_resources, error.what()});
+  }
+  phase_ = Phase::open;
+  ++ticket_.route->accepted;
+  ++backend_->accepted;
+}
+
+void SocketSession::attempt_failed(const std::string& why) {
+  drop_attempt();
+  // A name's other addresses may yet work.
+  if (!plan_.has_more_of(*backend_)) backend_failed(why);
+  last_failure_ = {Reason::backend_unreachable,
+                   fmt::format("{}: {}", legs_.server.peer.to_string(), why)};
+  dial_next();
+}
+
+void SocketSession::drop_attempt() {
+  if (attempt_) services_.watches.remove(attempt_.get());
+  attempt_ = {};
+  if (backend_) backend_->end_attempt();
+}
+
+void SocketSession::backend_failed(const std::string& why) {
+  if (!backend_->note_failure(why, now())) return;
+  services_.journal.warning(
+      "backend down",
+      {{"route", route_name()}, {"backend", backend_->settings.name}, {"detail", why}});
+}
+
+void SocketSession::backend_answered() {
+  backend_->last_good_address = legs_.server.peer;
+  if (!backend_->note_answer()) return;
+  services_.journal.warning("backend up",
+                            {{"route", route_name()}, {"backend", backend_->settings.name}});
+}
+
+void SocketSession::reject(const Ending& ending) {
+  phase_ = Phase::over;
+  drop_attempt();
+  turn_away();
+  ++ticket_.route->rejections[ending.reason];
+  services_.journal.rejected(route_name(), legs_.client.peer, ending);
+  finish(/*was_accepted=*/false);
+}
+
+void SocketSession::end(Ending ending) {
+  if (phase_ == Phase::connecting) return reject(ending);
+  if (phase_ != Phase::open) return;
+  phase_ = Phase::closing;
+  note(std::move(ending));
+  wind_down();
+}
+
+void SocketSession::abort(Ending ending) {
+  if (phase_ == Phase::connecting) return reject(ending);
+  if (phase_ == Phase::over) return;
+  note(std::move(ending));
+  release();
+}
+
+void SocketSession::release() {
+  if (!is_forwarding()) return;
+  phase_ = Phase::over;
+  timer_.cancel();
+  stop_forwarding();
+  // This report is the last, so the session outlasts all that mention it.
+  forwarder_.post([this, &forwarder = forwarder_] {
+    forwarder.report([this] {
+      on_released();
+      finish(/*was_accepted=*/true);
+    });
+  });
+}
+
+std::string_view SocketSession::state_name() const {
+  if (phase_ == Phase::connecting) return "connecting";
+  return phase_ == Phase::open ? "open" : "closing";
+}
+
+}  // namespace ibrelay::kinds::sockets

@@ -1,0 +1,70 @@
+#include "kinds/sockets/tcp_acceptor.hpp"
+
+#include "control/session/sessions.hpp"
+#include "kinds/sockets/tcp_connection.hpp"
+#include "os/socket.hpp"
+
+namespace ibrelay::kinds::sockets {
+
+TcpAcceptor::TcpAcceptor(const control::AcceptorOrigin& origin)
+    : services_(origin.services),
+      point_(origin.point),
+      socket_(origin.socket),
+      resume_(services_.timers) {
+  // So that a thread that cannot start is found now, and not by a client.
+  Forwarder::of(services_);
+  watch();
+}
+
+TcpAcceptor::~TcpAcceptor() {
+  if (socket_) services_.watches.remove(socket_->get());
+}
+
+void TcpAcceptor::close(std::function<void()> then) {
+  services_.watches.remove(socket_->get());
+  socket_.reset();
+  then();
+}
+
+void TcpAcceptor::watch() {
+  services_.watches.add(socket_->get(), [this] { accept_some(); });
+}
+
+void TcpAcceptor::accept_some() {
+  constexpr int most_at_once = 64;
+  for (int count = 0; count < most_at_once; ++count) {
+    Address peer;
+    socklen_t length = sizeof(sockaddr_storage);
+    const int socket = accept4(socket_->get(), peer.get(), &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (socket >= 0) {
+      admit(os::Descriptor(socket, "accept4"), peer);
+    } else if (errno == EAGAIN) {
+      return;
+    } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+      return pause(errno);
+    }
+  }
+}
+
+/// The client stays in the kernel's queue, and would wake the loop without end.
+void TcpAcceptor::pause(int error) {
+  services_.journal.warning("cannot accept", {{"address", point_.address.to_string()},
+                                              {"detail", Error("accept4", error).what()}});
+  services_.watches.remove(socket_->get());
+  resume_.after(std::chrono::milliseconds(100), [this] { watch(); });
+}
+
+void TcpAcceptor::admit(os::Descriptor socket, const Address& peer) {
+  // A client that is turned away must not take that for an empty answer.
+  os::reset_on_close(socket, true);
+  const std::shared_ptr<control::Route> route = services_.routes.listening_at(point_);
+  if (!route) return;
+  services_.sessions.start_client(
+      route, peer, [&](const control::SessionOrigin& origin, control::Ticket ticket) {
+        return std::make_unique<TcpConnection>(
+            origin, std::move(ticket), peer,
+            std::make_shared<const os::Descriptor>(std::move(socket)));
+      });
+}
+
+}  // namespace ibrelay::kinds::sockets

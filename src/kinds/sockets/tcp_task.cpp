@@ -1,0 +1,132 @@
+#include "kinds/sockets/tcp_task.hpp"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+
+#include <array>
+
+#include "os/socket.hpp"
+
+namespace ibrelay::kinds::sockets {
+namespace {
+
+constexpr std::size_t pipe_size = std::size_t{64} << 10;
+constexpr int most_pipefuls_in_one_turn = 4;
+
+ssize_t splice_some(const os::Descriptor& from, const os::Descriptor& to, std::size_t most) {
+  return splice(from.get(), nullptr, to.get(), nullptr, most, SPLICE_F_NONBLOCK | SPLICE_F_MOVE);
+}
+
+}  // namespace
+
+TcpTask::Direction::Direction() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_NONBLOCK | O_CLOEXEC) != 0) throw Error("pipe2", errno);
+  pipe_out = os::Descriptor(ends[0], "pipe2");
+  pipe_in = os::Descriptor(ends[1], "pipe2");
+}
+
+TcpTask::TcpTask(Forwarder& forwarder, Observer& observer,
+                 datapath::PerSide<cm::SharedSocket> sockets, std::optional<RpcbindRecords> rpcbind)
+    : forwarder_(forwarder),
+      observer_(observer),
+      sockets_(std::move(sockets)),
+      rpcbind_(std::move(rpcbind)) {}
+
+void TcpTask::start() {
+  for (const Side side : datapath::both_sides) {
+    const int code =
+        forwarder_.watch(socket(side), EPOLLIN | EPOLLOUT | EPOLLPRI, shared_from_this());
+    if (code != 0) break_side(side, code);
+  }
+}
+
+void TcpTask::stop() {
+  for (const Side side : datapath::both_sides) forwarder_.forget(socket(side));
+}
+
+bool TcpTask::serve(int socket, std::uint32_t events) {
+  const Side side = socket == sockets_.client->get() ? Side::client : Side::server;
+  // splice() cannot read past an urgent byte.
+  if ((events & EPOLLPRI) != 0) break_side(side, EPROTO);
+  if ((events & EPOLLERR) != 0) {
+    if (const int code = os::take_error(*sockets_[side])) break_side(side, code);
+  }
+  for (int round = 0; round < most_pipefuls_in_one_turn; ++round) {
+    bool moved = false;
+    for (const Side from : datapath::both_sides) {
+      const Direction& direction = directions_[from];
+      if (!direction.has_ended && direction.bytes_in_pipe == 0) moved |= fill_pipe(from);
+      if (!direction.has_ended && direction.bytes_in_pipe != 0) moved |= empty_pipe(from);
+    }
+    if (!moved) return false;
+  }
+  return true;
+}
+
+bool TcpTask::fill_pipe(Side from) {
+  Direction& direction = directions_[from];
+  const bool rewrites = from == Side::server && rpcbind_;
+  const ssize_t size = rewrites ? fill_pipe_rewritten(*rpcbind_)
+                                : splice_some(socket(from), direction.pipe_in, pipe_size);
+  const int code = size < 0 ? errno : 0;
+  if (size > 0) {
+    if (!rewrites) direction.bytes_in_pipe = static_cast<std::size_t>(size);
+    direction.counters.count_arrival(static_cast<std::size_t>(size));
+    if (direction.bytes_in_pipe == 0) direction.counters.passed_on.add(1);
+    return true;
+  }
+  if (code == EAGAIN && !broken_[from]) return false;
+  if (code != 0) break_side(from, code);
+  if (sockatmark(socket(from).get()) == 1) break_side(from, EPROTO);
+  // A stream that was cut short must not look whole, so only an orderly end is passed on.
+  if (!broken_[from]) shutdown(socket(opposite(from)).get(), SHUT_WR);
+  end_direction(from);
+  return true;
+}
+
+ssize_t TcpTask::fill_pipe_rewritten(RpcbindRecords& records) {
+  // Rewritten, this much still fits in the smallest pipe, of 4 KiB.
+  std::array<char, 1024> bytes{};
+  const ssize_t size = read(socket(Side::server).get(), bytes.data(), bytes.size());
+  if (size <= 0) return size;
+  const std::string output = records.rewrite({bytes.data(), static_cast<std::size_t>(size)});
+  if (write(directions_.server.pipe_in.get(), output.data(), output.size()) < 0) return -1;
+  directions_.server.bytes_in_pipe = output.size();
+  return size;
+}
+
+bool TcpTask::empty_pipe(Side from) {
+  Direction& direction = directions_[from];
+  const ssize_t size =
+      splice_some(direction.pipe_out, socket(opposite(from)), direction.bytes_in_pipe);
+  if (size < 0 && errno != EAGAIN) {
+    break_side(opposite(from), errno);
+    return true;
+  }
+  if (size <= 0) {
+    if (!direction.is_held_up.exchange(true)) direction.counters.held_up.add(1);
+    return false;
+  }
+  direction.bytes_in_pipe -= static_cast<std::size_t>(size);
+  if (direction.bytes_in_pipe == 0) {
+    direction.is_held_up = false;
+    direction.counters.passed_on.add(1);
+  }
+  return true;
+}
+
+void TcpTask::end_direction(Side from) {
+  if (std::exchange(directions_[from].has_ended, true)) return;
+  if (!directions_[opposite(from)].has_ended) return;
+  forwarder_.report([&observer = observer_, from] { observer.on_finished(opposite(from)); });
+}
+
+/// What that side sent before it broke is still read and passed on.
+void TcpTask::break_side(Side side, int code) {
+  if (std::exchange(broken_[side], true)) return;
+  forwarder_.report([&observer = observer_, side, code] { observer.on_broken(side, code); });
+  end_direction(opposite(side));
+}
+
+}  // namespace ibrelay::kinds::sockets

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "control/routing/acceptor.hpp"
+#include "kinds/sockets/udp_listener.hpp"
+
+namespace ibrelay::kinds::sockets {
+
+/// The control thread's side of a UdpListener: it admits new flows.
+class UdpAcceptor final : public control::Acceptor {
+ public:
+  explicit UdpAcceptor(const control::AcceptorOrigin& origin);
+
+  void close(std::function<void()> then) override;
+  void step_aside() override;
+
+ private:
+  /// Flows that the forwarder has reported may arrive after the acceptor has gone.
+  enum class State : std::uint8_t { open, stepped_aside, closed };
+
+  Forwarder& forwarder_;
+  std::shared_ptr<State> state_ = std::make_shared<State>(State::open);
+  std::shared_ptr<UdpListener> listener_;
+};
+
+}  // namespace ibrelay::kinds::sockets

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "kinds/sockets/socket_session.hpp"
+#include "kinds/sockets/udp_listener.hpp"
+
+namespace ibrelay::kinds::sockets {
+
+/// One UDP client's path to its backend. Its own socket tells its replies from any other client's.
+/// Nothing disconnects, so it lasts until it has been idle for idle_timeout.
+class UdpFlow final : public SocketSession, UdpTask::Observer {
+ public:
+  UdpFlow(const Origin& origin, control::Ticket ticket, std::shared_ptr<UdpListener> listener,
+          std::shared_ptr<UdpTask> task);
+
+  void step_aside() override;
+  [[nodiscard]] control::Totals totals() const override { return task_->totals(); }
+
+ private:
+  void start_forwarding(os::Descriptor server) override;
+  void turn_away() override { stop_forwarding(); }
+  void wind_down() override { release(); }
+  void stop_forwarding() override;
+  void on_first_reply() override { backend_answered(); }
+  void on_server_error(int code) override;
+  void on_listener_closed() override { end({control::Reason::stopped, "its listener has closed"}); }
+
+  void watch_idleness(std::uint64_t last_count, os::TimePoint last_traffic);
+
+  std::shared_ptr<UdpListener> listener_;
+  std::shared_ptr<UdpTask> task_;
+  os::Timer last_replies_;
+};
+
+}  // namespace ibrelay::kinds::sockets

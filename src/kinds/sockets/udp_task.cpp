@@ -1,0 +1,94 @@
+#include "kinds/sockets/udp_task.hpp"
+
+#include <sys/epoll.h>
+
+#include "kinds/sockets/rpcbind.hpp"
+
+namespace ibrelay::kinds::sockets {
+
+using datapath::Side;
+
+void UdpTask::start(Observer& observer, cm::SharedSocket server, bool rewrite_rpcbind) {
+  observer_ = &observer;
+  server_ = std::move(server);
+  rewrite_rpcbind_ = rewrite_rpcbind;
+  if (!listener_) return lose_listener();
+  if (const int code = forwarder_.watch(*server_, EPOLLIN, shared_from_this())) {
+    tell([code](Observer& each) { each.on_server_error(code); });
+  }
+  for (const std::string& datagram : std::exchange(waiting_, {})) send_to_server(datagram);
+}
+
+void UdpTask::stop() {
+  if (server_) forwarder_.forget(*server_);
+  observer_ = nullptr;
+  server_.reset();
+  listener_.reset();
+}
+
+void UdpTask::lose_listener() {
+  listener_.reset();
+  tell([](Observer& observer) { observer.on_listener_closed(); });
+}
+
+void UdpTask::tell(std::function<void(Observer&)> news) {
+  if (observer_ == nullptr) return;
+  forwarder_.report([observer = observer_, news = std::move(news)] { news(*observer); });
+}
+
+void UdpTask::take_from_client(std::string_view datagram) {
+  constexpr std::size_t most_waiting = 64;
+  counters_.client.count_arrival(datagram.size());
+  if (server_) return send_to_server(datagram);
+  if (waiting_.size() == most_waiting || waiting_bytes_ >= sizeof(DatagramBuffer)) {
+    return not_sent_.add(1);
+  }
+  waiting_.emplace_back(datagram);
+  waiting_bytes_ += datagram.size();
+}
+
+void UdpTask::send_to_server(std::string_view datagram) {
+  const int code = send(server_->get(), datagram.data(), datagram.size(), 0) < 0 ? errno : 0;
+  count_send(Side::client, code);
+  if (code == 0 || code == EAGAIN || code == ENOBUFS || code == EMSGSIZE) return;
+  tell([code](Observer& observer) { observer.on_server_error(code); });
+}
+
+bool UdpTask::serve(int /*socket*/, std::uint32_t /*events*/) {
+  constexpr int most_at_once = 16;
+  DatagramBuffer buffer;
+  for (int count = 0; count < most_at_once && listener_; ++count) {
+    const ssize_t size = recv(server_->get(), buffer.data(), buffer.size(), 0);
+    if (size >= 0) {
+      take_from_server({buffer.data(), static_cast<std::size_t>(size)});
+    } else if (errno == EAGAIN) {
+      return false;
+    } else if (errno != EMSGSIZE) {
+      // EMSGSIZE is a router's news of a smaller MTU, which the kernel has taken in.
+      tell([code = errno](Observer& observer) { observer.on_server_error(code); });
+    }
+  }
+  return listener_ != nullptr;
+}
+
+void UdpTask::take_from_server(std::string_view datagram) {
+  if (counters_.server.received.get() == 0) {
+    tell([](Observer& observer) { observer.on_first_reply(); });
+  }
+  counters_.server.count_arrival(datagram.size());
+  const std::optional<std::string> rewritten =
+      rewrite_rpcbind_ ? rewrite_rpcbind_reply(datagram, key_.local) : std::nullopt;
+  count_send(Side::server, send_to_client(*listener_, key_, rewritten ? *rewritten : datagram));
+}
+
+void UdpTask::count_send(Side from, int code) {
+  if (code == 0) return counters_[from].passed_on.add(1);
+  (code == EMSGSIZE ? too_large_ : not_sent_).add(1);
+}
+
+control::Totals UdpTask::totals() const {
+  return {.from = {counters_.client.read(), counters_.server.read()},
+          .drops = {{"too_large", too_large_.get()}, {"not_sent", not_sent_.get()}}};
+}
+
+}  // namespace ibrelay::kinds::sockets

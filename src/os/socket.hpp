@@ -1,0 +1,42 @@
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <cstddef>
+#include <span>
+
+#include "ibrelay/address.hpp"
+#include "os/descriptor.hpp"
+
+// IP sockets, none of which blocks, and descriptors that travel over Unix sockets.
+namespace ibrelay::os {
+
+inline socklen_t length_of(const Address& address) {
+  return address.family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+}
+
+/// `type` is SOCK_STREAM or SOCK_DGRAM. Throws Error.
+Descriptor open_socket(int family, int type);
+/// Throws Error.
+void bind_socket(const Descriptor& socket, const Address& address);
+/// Binds a socket at which clients arrive. A shared one lets other processes of this user have the
+/// same address. Throws Error.
+Descriptor listening_socket(const Address& address, int type, bool shared = false);
+
+void set_option(const Descriptor& socket, int level, int name, int value);
+[[nodiscard]] Address local_address(const Descriptor& socket);
+/// Whether a connect has succeeded, even if the peer has since answered and reset the connection.
+[[nodiscard]] bool has_connected(const Descriptor& socket);
+/// Returns the socket's pending errno value, or zero, and clears it.
+int take_error(const Descriptor& socket);
+/// Whether closing this TCP socket resets its connection, so that the peer sees no orderly end.
+void reset_on_close(const Descriptor& socket, bool reset);
+
+/// Sends one packet, and with it `attachment` if that is open. Returns whether it was sent.
+bool send_packet(int socket, std::span<const std::byte> packet, const Descriptor& attachment);
+/// As recv() with MSG_TRUNC. `attachment` becomes the descriptor that came with the packet, or
+/// none.
+ssize_t receive_packet(int socket, std::span<std::byte> packet, Descriptor& attachment);
+
+}  // namespace ibrelay::os
