@@ -94,6 +94,7 @@ class CommandCounters : public CommandCounts<Counter> {
 
   void time(Delay delay, std::uint64_t microseconds) {
     Histogram& own = delays[static_cast<std::size_t>(delay)];
+    if (microseconds == 0) return own.buckets[0].add(1);
     own.microseconds.add(microseconds);
     own.buckets[std::min<std::size_t>(std::bit_width(microseconds), time_buckets - 1)].add(1);
   }

@@ -23,7 +23,9 @@ std::optional<std::uint64_t> Arena::take(std::uint64_t length) {
 }
 
 void Arena::give_back(std::uint64_t offset, std::uint64_t length) {
-  const auto after = std::ranges::lower_bound(gaps_, offset, {}, &Gap::begin);
+  // There are few gaps, since blocks mostly come back in order.
+  const auto after =
+      std::ranges::find_if(gaps_, [offset](const Gap& each) { return each.begin >= offset; });
   // The block lies within the arena, and no part of it is free already.
   IBRELAY_CHECK(length != 0 && offset + length <= (after != gaps_.end() ? after->begin : size_));
   IBRELAY_CHECK(after == gaps_.begin() || (after - 1)->end <= offset);

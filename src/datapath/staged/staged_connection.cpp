@@ -90,7 +90,9 @@ std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
 }
 
 Backlog StagedConnection::backlog(os::TimePoint now) const {
-  return outstanding_.get() != 0 ? transactions_.backlog(now) : Backlog();
+  std::uint64_t finished = 0;
+  for (const auto& operation : commands_.operations) finished += operation.commands.get();
+  return commands_begun_.get() != finished ? transactions_.backlog(now) : Backlog();
 }
 
 [[gnu::cold]] void StagedConnection::report_if_finished() {
@@ -122,7 +124,7 @@ inline void StagedConnection::send_on(Side to, std::uint32_t slot, std::uint32_t
       {SendOp::Kind::send, static_cast<std::uint16_t>(slot), length, transaction});
 }
 
-inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
+[[gnu::always_inline]] inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
   sides_[side].traffic.count_arrivals(1, completion.byte_len);
   if (halted()) return;
   const std::uint16_t slot = WorkId(completion.wr_id).sequence();
@@ -164,7 +166,7 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
   return true;
 }
 
-inline void StagedConnection::on_request(Received message) {
+[[gnu::always_inline]] inline void StagedConnection::on_request(Received message) {
   using Action = protocols::Request::Action;
   const protocols::Request request =
       adapter_.on_request({sides_.client.slots.at(message.slot), message.length},
@@ -179,7 +181,8 @@ inline void StagedConnection::on_request(Received message) {
   }
 }
 
-inline void StagedConnection::track(const protocols::Request& request, Received message) {
+[[gnu::always_inline]] inline void StagedConnection::track(const protocols::Request& request,
+                                                           Received message) {
   const auto refuse = [this](const char* fault) { halt(protocol_fault(Side::client, fault)); };
   if (declining_ && !request.background && awaiting_partner_ == nullptr) [[unlikely]] {
     // The server never sees it, so the client can safely repeat it on its next connection.
@@ -194,13 +197,11 @@ inline void StagedConnection::track(const protocols::Request& request, Received 
 
   transaction.slot = message.slot;
   transaction.length = message.length;
-  transaction.since = message.time;
-  if (!request.background) [[likely]] {
-    transaction.arrived.set(message.time);
-    outstanding_.add(1);
-  }
+  transaction.arrived.set(request.background ? 0 : message.time);
+  commands_begun_.add(request.background ? 0 : 1);
   transaction.inspect = request.inspect;
-  transaction.tally = request.tally;
+  // Field by field: one wide load would stall until the adapter's narrow stores had retired.
+  transaction.tally = {request.tally.operation, false, request.tally.bytes};
   transaction.clear_first = request.clear_first;
   transaction.background = request.background;
   transaction.memo = request.memo;
@@ -229,7 +230,7 @@ inline void StagedConnection::track(const protocols::Request& request, Received 
 }
 
 /// Requests that need staging take turns. Those that need none overtake them, if the shape allows.
-inline void StagedConnection::admit(Transaction& first) {
+[[gnu::always_inline]] inline void StagedConnection::admit(Transaction& first) {
   if (shape_.keeps_order) unforwarded_.push(&first);
   const std::uint64_t needed =
       first.staging_length + (first.partner != nullptr ? first.partner->staging_length : 0);
@@ -289,29 +290,29 @@ inline bool StagedConnection::stage(Transaction& transaction) {
   return pulls;
 }
 
-inline void StagedConnection::end_wait(Transaction& first) {
+[[gnu::always_inline]] inline void StagedConnection::end_wait(Transaction& first) {
   for (Transaction* each = &first; each != nullptr; each = each->partner) {
     each->advance(Stage::received, Stage::pulling);
-    each->waited = lap(*each);
+    each->staged = now_;
   }
 }
 
-inline void StagedConnection::forward(Transaction& first) {
+[[gnu::always_inline]] inline void StagedConnection::forward(Transaction& first) {
   if (shape_.keeps_order) return forward_in_order(first);
   hand_to_server(first);
 }
 
-void StagedConnection::forward_in_order(Transaction& ready) {
+[[gnu::noinline]] void StagedConnection::forward_in_order(Transaction& ready) {
   ready.is_ready = true;
   while (!unforwarded_.empty() && std::exchange(unforwarded_.front()->is_ready, false)) {
     hand_to_server(*unforwarded_.pop());
   }
 }
 
-inline void StagedConnection::hand_to_server(Transaction& first) {
+[[gnu::always_inline]] inline void StagedConnection::hand_to_server(Transaction& first) {
   for (Transaction* each = &first; each != nullptr; each = each->partner) {
     each->advance(Stage::pulling, Stage::at_server);
-    each->pulled = lap(*each);
+    each->forwarded = now_;
     if (each->inspect && is_answered_on_inspection(*each)) [[unlikely]] {
       return;
     }
@@ -319,7 +320,8 @@ inline void StagedConnection::hand_to_server(Transaction& first) {
   }
 }
 
-inline void StagedConnection::on_reply(std::uint16_t slot, std::uint32_t length) {
+[[gnu::always_inline]] inline void StagedConnection::on_reply(std::uint16_t slot,
+                                                              std::uint32_t length) {
   using Action = protocols::Reply::Action;
   const protocols::Reply reply = adapter_.on_reply({sides_.server.slots.at(slot), length});
   if (!replace(Side::server, slot, length, reply.replacement)) return;
@@ -335,7 +337,7 @@ inline void StagedConnection::on_reply(std::uint16_t slot, std::uint32_t length)
     return halt(protocol_fault(Side::server, "a reply to no outstanding request"));
   }
   transaction->advance(Stage::at_server, Stage::answered);
-  transaction->served = lap(*transaction);
+  transaction->answered = now_;
   if (const char* fault = finish(*transaction, {sides_.server.slots.at(slot), length})) {
     return halt(protocol_fault(Side::server, fault));
   }
@@ -371,23 +373,25 @@ inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
     } else if (op.kind == SendOp::Kind::pull && !halted()) {
       forward(*op.transaction);
     } else if (op.kind == SendOp::Kind::turn_back) {
-      sides_[side].traffic.confirmed.add(1);
-      sides_[side].free_slots.push(op.slot);
-      if (op.transaction != nullptr) retire(*op.transaction);
+      confirm_turned_back(side, op);
     }
   }
   while (!waiting_.empty() && !halted() && try_stage(*waiting_.front())) waiting_.pop();
 }
 
-inline void StagedConnection::retire(Transaction& transaction) {
+[[gnu::always_inline]] inline void StagedConnection::count(const Transaction& transaction) {
+  const std::uint64_t served = transaction.answered - transaction.forwarded;
+  const std::uint64_t waited = transaction.staged - transaction.arrived.get();
+  const std::uint64_t moved = now_ - transaction.staged - served;
+  commands_.count(transaction.tally);
+  commands_.time(Delay::server, served);
+  commands_.time(Delay::moving, moved);
+  commands_.time(Delay::waiting, waited);
+}
+
+[[gnu::always_inline]] inline void StagedConnection::retire(Transaction& transaction) {
   transaction.advance(Stage::answered, Stage::free);
-  if (!transaction.background) [[likely]] {
-    outstanding_.set(outstanding_.get() - 1);
-    commands_.count(transaction.tally);
-    commands_.time(Delay::server, transaction.served);
-    commands_.time(Delay::moving, transaction.pulled + now_ - transaction.since);
-    commands_.time(Delay::waiting, transaction.waited);
-  }
+  if (!transaction.background) count(transaction);
   if (transaction.staging_length != 0) {
     IBRELAY_CHECK(transaction.staging_length <= counters_.bytes_in_use.get());
     arena_.give_back(transaction.staging_offset, transaction.staging_length);
@@ -398,13 +402,19 @@ inline void StagedConnection::retire(Transaction& transaction) {
   transactions_.free(transaction);
 }
 
+[[gnu::cold]] void StagedConnection::confirm_turned_back(Side side, SendOp op) {
+  sides_[side].traffic.confirmed.add(1);
+  sides_[side].free_slots.push(op.slot);
+  if (op.transaction != nullptr) retire(*op.transaction);
+}
+
 [[gnu::cold]] void StagedConnection::abandon(std::uint32_t id) {
   // A closing connection has not tracked the requests that it declined.
   Transaction* const transaction = transactions_.find(id);
   if (transaction == nullptr || transaction->stage() != Stage::at_server) return;
   transactions_.untrack(id);
   transaction->advance(Stage::at_server, Stage::answered);
-  transaction->served = lap(*transaction);
+  transaction->answered = now_;
   transaction->tally = {.operation = transaction->tally.operation, .failed = true};
   retire(*transaction);
 }

@@ -119,13 +119,11 @@ class StagedConnection : public Task, private protocols::Notices {
   [[nodiscard]] protocols::Bytes message_of(const Transaction& transaction) const {
     return {sides_.client.slots.at(transaction.slot), transaction.length};
   }
-  /// Ends the transaction's stage now, and returns how long that took.
-  std::uint64_t lap(Transaction& transaction) const {
-    return now_ - std::exchange(transaction.since, now_);
-  }
   void on_reply(std::uint16_t slot, std::uint32_t length);
   const char* finish(Transaction& transaction, protocols::Bytes reply);
   void confirm_sends(Side side, std::uint16_t sequence);
+  void confirm_turned_back(Side side, SendOp op);
+  void count(const Transaction& transaction);
   void retire(Transaction& transaction);
   void fail(const ibv_wc& completion);
   void halt(Fault fault);
@@ -190,7 +188,7 @@ class StagedConnection : public Task, private protocols::Notices {
   std::vector<protocols::Bytes> staged_bytes_;
   StagingCounters counters_;
   /// It spares status a look at every transaction of an idle connection.
-  Counter outstanding_;
+  Counter commands_begun_;
   CommandCounters commands_;
 };
 

@@ -123,11 +123,13 @@ template <typename SendQueue>
     }
     // The request must not wait for whatever is queued behind its data.
     chain.signal();
-  } else if (op.kind == SendOp::Kind::turn_back) {
-    chain.send(sides_[side].slots.at(op.slot), op.length);
-    sides_[side].traffic.sent.add(1);
-  } else {
-    chain.add(sides_[side].slots.at(0), 0, {.opcode = IBV_WR_RDMA_WRITE});
+  } else [[unlikely]] {
+    // A probe is a write of no bytes.
+    const bool is_probe = op.kind != SendOp::Kind::turn_back;
+    chain.add(sides_[side].slots.at(op.slot), op.length,
+              {.opcode = is_probe ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
+               .flags = is_probe ? 0U : unsigned{IBV_SEND_SOLICITED}});
+    sides_[side].traffic.sent.add(is_probe ? 0 : 1);
   }
 }
 

@@ -19,7 +19,7 @@ void StagedConnection::answer(Transaction& transaction, std::uint32_t length) {
   has_answered_ = true;
   transactions_.untrack(transaction.id);
   transaction.advance(Transaction::Stage::at_server, Transaction::Stage::answered);
-  transaction.served = lap(transaction);
+  transaction.answered = now_;
   transaction.tally.failed = true;
   turn_back(Side::client, transaction.slot, length, &transaction);
 }

@@ -50,11 +50,10 @@ struct Transaction {
   /// When it arrived, in microseconds. The control thread reads this and the stage. It is zero for
   /// a background request, which has no age worth showing.
   Counter arrived;
-  /// When its stage began, and how long the earlier ones took.
-  std::uint64_t since = 0;
-  std::uint64_t waited = 0;
-  std::uint64_t pulled = 0;
-  std::uint64_t served = 0;
+  /// When each later stage began.
+  std::uint64_t staged = 0;
+  std::uint64_t forwarded = 0;
+  std::uint64_t answered = 0;
 
   /// The request that must follow this one directly.
   Transaction* partner = nullptr;
@@ -149,7 +148,6 @@ class Transactions {
   }
 
   void free(Transaction& transaction) {
-    transaction.arrived.set(0);
     transaction.next = free_;
     free_ = &transaction;
   }

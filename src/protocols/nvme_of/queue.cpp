@@ -9,7 +9,7 @@ namespace ibrelay::protocols::nvme_of {
 namespace {
 
 /// Lists the memory that a command names, if any. Returns a fault or null.
-const char* read_descriptor(Bytes message, Region& region) {
+[[gnu::always_inline]] inline const char* read_descriptor(Bytes message, Region& region) {
   const std::uint8_t type = command::descriptor_type.get(message);
   switch (type) {
     case command::keyed_invalidate:
@@ -60,9 +60,11 @@ bool is_offered(std::string_view subsystem, const Surroundings& surroundings) {
           admits(surroundings.subsystems, subsystem));
 }
 
-bool judges_connects(const Surroundings& surroundings) {
-  return surroundings.access != Access() || !surroundings.subsystems.empty();
-}
+Queue::Queue(Surroundings surroundings, std::uint16_t number, std::uint32_t max_length)
+    : max_length_(max_length),
+      number_(number),
+      judges_connects_(surroundings.access != Access() || !surroundings.subsystems.empty()),
+      surroundings_(std::move(surroundings)) {}
 
 const char* Queue::on_accept(Bytes private_data) {
   const bool valid = private_data.size() >= cm_data::size && cm_data::format.get(private_data) == 0;
@@ -82,26 +84,22 @@ Request Queue::on_request(Bytes message, std::span<Region> regions) {
     return {.fault = "an NVMe command moves more than max_io_size"};
   }
   const std::uint8_t opcode = command::opcode.get(message);
-  const bool is_inline = command::descriptor_type.get(message) == command::inline_data;
-  Request request{
-      .action = Request::Action::track,
-      .joins_next = pair_open_,
-      .id = command::id.get(message),
-      .region_count = regions[0].length != 0 ? 1U : 0U,
-      .tally = {.operation = operation_of(opcode),
-                .bytes = is_inline ? command::inline_length.get(message) : regions[0].length}};
+  bool is_first_connect = false;
   if (opcode == command::fabrics && command::fabrics_type.get(message) == command::connect)
       [[unlikely]] {
-    note_connect(request);
+    is_first_connect = !std::exchange(has_sent_connect_, true);
+    if (!is_first_connect && judges_connects_) {
+      return {.fault = "an NVMe host sent a second Connect on one queue"};
+    }
   }
-  return request;
-}
-
-void Queue::note_connect(Request& request) {
-  request.inspect = !std::exchange(has_sent_connect_, true);
-  if (!request.inspect && judges_connects(surroundings_)) {
-    request = {.fault = "an NVMe host sent a second Connect on one queue"};
-  }
+  const bool is_inline = command::descriptor_type.get(message) == command::inline_data;
+  return {.action = Request::Action::track,
+          .joins_next = pair_open_,
+          .inspect = is_first_connect,
+          .id = command::id.get(message),
+          .region_count = regions[0].length != 0 ? 1U : 0U,
+          .tally = {.operation = operation_of(opcode),
+                    .bytes = is_inline ? command::inline_length.get(message) : regions[0].length}};
 }
 
 void Queue::rewrite(Bytes message, std::span<const Region> staged) {

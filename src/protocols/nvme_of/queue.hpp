@@ -6,14 +6,11 @@ namespace ibrelay::protocols::nvme_of {
 
 /// Whether the route lets hosts use this subsystem. The usual discovery subsystem is always there.
 bool is_offered(std::string_view subsystem, const Surroundings& surroundings);
-/// Whether the relay may have to refuse a Connect itself.
-bool judges_connects(const Surroundings& surroundings);
 
 /// An I/O queue, and what an admin queue has in common with one.
 class Queue : public Adapter {
  public:
-  Queue(Surroundings surroundings, std::uint16_t number, std::uint32_t max_length)
-      : max_length_(max_length), number_(number), surroundings_(std::move(surroundings)) {}
+  Queue(Surroundings surroundings, std::uint16_t number, std::uint32_t max_length);
 
   const char* on_accept(Bytes private_data) final;
   Request on_request(Bytes message, std::span<Region> regions) override;
@@ -29,12 +26,13 @@ class Queue : public Adapter {
   [[nodiscard]] bool discovers() const { return discovers_; }
 
  private:
-  void note_connect(Request& request);
   [[nodiscard]] const char* denial_of(const Identity& identity) const;
   std::uint32_t refuse(Bytes message, std::uint16_t status) const;
 
   std::uint32_t max_length_;
   std::uint16_t number_;
+  /// The relay may have to refuse a Connect itself.
+  bool judges_connects_;
   bool pair_open_ = false;
   bool has_sent_connect_ = false;
   bool discovers_ = false;
