@@ -3,7 +3,7 @@
 #include "protocols/protocol.hpp"
 
 // To add a protocol, define NAME::protocol in a file of this folder and add its name here.
-#define IBRELAY_EACH_PROTOCOL(apply) apply(nfs) apply(nvme_of) apply(rping)
+#define IBRELAY_EACH_PROTOCOL(apply) apply(iser) apply(nfs) apply(nvme_of) apply(rping)
 
 #define IBRELAY_DECLARE(name)     \
   namespace name {                \

@@ -54,7 +54,7 @@ struct Field {
 template <std::unsigned_integral T, std::size_t Width = sizeof(T)>
 using LittleEndian = Field<std::endian::little, T, Width>;
 
-template <std::unsigned_integral T>
-using BigEndian = Field<std::endian::big, T>;
+template <std::unsigned_integral T, std::size_t Width = sizeof(T)>
+using BigEndian = Field<std::endian::big, T, Width>;
 
 }  // namespace ibrelay::protocols
