@@ -2,7 +2,7 @@
 #
 #   iscsiadm --mode discovery --type sendtargets --portal 192.0.2.1 --interface iser --login
 
-# These are the defaults. Together they reserve about 5 MiB for each session.
+# These are the defaults. Together they reserve 5.5 MiB for each session.
 x-iser: &iser
   protocol: iser
   max_queue_depth: 64
