@@ -6,7 +6,9 @@ foreach(file IN ITEMS ibrelay.1 ibrelay.bash)
                      COMMAND describe_commands ${CMAKE_CURRENT_SOURCE_DIR}/${file}.in ${file}
                      DEPENDS describe_commands ${file}.in)
 endforeach()
-add_custom_target(ibrelay_manuals ALL DEPENDS ibrelay.1 ibrelay.bash)
+add_custom_command(OUTPUT ibrelay.schema.json COMMAND ibrelay check --schema > ibrelay.schema.json
+                   DEPENDS ibrelay)
+add_custom_target(ibrelay_manuals ALL DEPENDS ibrelay.1 ibrelay.bash ibrelay.schema.json)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME relay)
 install(TARGETS ibrelay)
@@ -14,6 +16,8 @@ install(TARGETS ibrelay_preload LIBRARY DESTINATION lib/ibrelay)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ibrelay.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ibrelay.bash RENAME ibrelay
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ibrelay.schema.json
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/ibrelay)
 install(FILES ibrelay.sysusers RENAME ibrelay.conf DESTINATION lib/sysusers.d)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE RENAME copyright TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC)

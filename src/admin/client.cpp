@@ -30,7 +30,11 @@ os::Descriptor connect_to_relay(const std::string& path) {
 }
 
 Json request_about(std::string_view command, const Selection& what) {
-  return {{"command", command}, {"route", what.route}, {"backend", what.backend}};
+  Json request = {{"command", command}, {"route", what.route}, {"backend", what.backend}};
+  if (what.client.empty()) return request;
+  request.update(
+      {{"command", fmt::format("{}{}", command, client_suffix)}, {"client", what.client}});
+  return request;
 }
 
 template <typename Value>
@@ -53,8 +57,17 @@ Json Client::call(const Json& request, os::Duration patience) const {
   return reply;
 }
 
-std::shared_ptr<const Json> Client::status() const {
-  return std::make_shared<const Json>(call({{"command", "status"}, {"connections", true}}));
+std::shared_ptr<const Json> Client::status(bool with_connections) const {
+  return std::make_shared<const Json>(
+      call({{"command", "status"}, {"connections", with_connections}}));
+}
+
+RunningSettings Client::settings() const {
+  const Json reply = call({{"command", "settings"}});
+  RunningSettings running{reply.at("yaml"), {.path = reply.at("path")}};
+  for (const Json& flag : reply.at("flags"))
+    running.source.flags.push_back({flag.at(0), flag.at(1)});
+  return running;
 }
 
 std::vector<std::string> Client::reload() const {
@@ -91,6 +104,10 @@ Gathered<bool> Client::resume(const Selection& what) const {
 
 Gathered<bool> Client::close(std::uint64_t id) const {
   return gathered<bool>(call({{"command", "close"}, {"id", id}}), "found");
+}
+
+Gathered<std::uint64_t> Client::close(const Selection& what) const {
+  return gathered<std::uint64_t>(call(request_about("close", what)), "closing");
 }
 
 Upgraded Client::upgrade(std::optional<os::Duration> deadline) const {

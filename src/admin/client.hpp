@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "admin/service.hpp"
+#include "config/load.hpp"
 #include "os/clock.hpp"
 
 namespace ibrelay::admin {
@@ -22,6 +23,15 @@ class NoRelay : public std::runtime_error {
 struct Selection {
   std::string route;
   std::string backend;
+  /// An address or a subnet, or empty for every client.
+  std::string client;
+};
+
+struct RunningSettings {
+  /// All that is in effect, as `ibrelay check` prints it.
+  std::string yaml;
+  /// The path and the flags with which it was started.
+  config::Source source;
 };
 
 /// A reply that is put together from every engine's.
@@ -46,8 +56,9 @@ class Client {
   [[nodiscard]] Json call(const Json& request,
                           os::Duration patience = std::chrono::seconds(120)) const;
 
-  /// The status, with its connections. A pointer, so that callers need no JSON header.
-  [[nodiscard]] std::shared_ptr<const Json> status() const;
+  /// A pointer, so that callers need no JSON header.
+  [[nodiscard]] std::shared_ptr<const Json> status(bool with_connections = true) const;
+  [[nodiscard]] RunningSettings settings() const;
   /// Returns why a client would not be served, or nothing if the relay is ready.
   [[nodiscard]] std::optional<std::string> obstacle() const;
   /// Returns the keys that need a restart.
@@ -60,6 +71,8 @@ class Client {
   [[nodiscard]] Gathered<bool> resume(const Selection& what) const;
   /// Returns whether there is such a connection.
   [[nodiscard]] Gathered<bool> close(std::uint64_t id) const;
+  /// Closes what some clients have. Returns how many connections that is.
+  [[nodiscard]] Gathered<std::uint64_t> close(const Selection& what) const;
   [[nodiscard]] Upgraded upgrade(std::optional<os::Duration> deadline) const;
 
  private:

@@ -16,7 +16,8 @@ const std::set<std::string_view> levels{"connections",  "credits",      "credits
 const std::set<std::string_view> limits{"capacity", "limit_bytes", "locked_limit_bytes"};
 constexpr std::string_view low_water_key = "credits_low_water";
 constexpr std::string_view oldest_key = "oldest";
-constexpr std::array joined_lists{"engines", "workers", "connections", "storage_clients"};
+constexpr std::array joined_lists{"engines", "workers", "connections", "storage_clients",
+                                  "clients"};
 
 void add_named(Json& list, const Json& others);
 

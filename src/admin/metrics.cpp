@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <vector>
@@ -82,6 +83,14 @@ constexpr Metric backend_metrics[] = {
     {"backend_connections", "/connections", "Connections to the backend now"},
     {"backend_connections_accepted_total", "/accepted", "Connections that the backend accepted"},
     {"backend_failures_total", "/failures", "Connects to the backend that failed"},
+};
+
+constexpr Metric client_metrics[] = {
+    {"client_connections", "/connections", "The client's connections now"},
+    {"client_messages_in_total", "/messages_in", "Messages from the client"},
+    {"client_messages_out_total", "/messages_out", "Messages to the client"},
+    {"client_bytes_in_total", "/bytes_in", "Bytes from the client, staged ones included"},
+    {"client_bytes_out_total", "/bytes_out", "Bytes to the client, staged ones included"},
 };
 
 constexpr Metric worker_metrics[] = {
@@ -174,6 +183,32 @@ std::string histogram(const std::string& labels, const Json& buckets, double mic
          sample({"command_seconds_count"}, labels, count);
 }
 
+/// The `client_metrics` pairs of client and route that have moved most bytes.
+Json busiest_clients(const Json& status) {
+  const std::size_t most = status.value("client_metrics", std::size_t{0});
+  if (most == 0) return Json::array();
+  std::map<std::pair<std::string, std::string>, Json> sums;
+  for (const Json& entry : status.at("clients")) {
+    const auto [place, is_new] = sums.try_emplace({entry.at("address"), entry.at("route")}, entry);
+    if (is_new) continue;
+    for (const Metric& metric : client_metrics) {
+      const Json::json_pointer path(metric.path);
+      Json& sum = place->second[path];
+      sum = sum.get<std::uint64_t>() + entry.at(path).get<std::uint64_t>();
+    }
+  }
+  std::multimap<std::uint64_t, const Json*, std::greater<>> by_bytes;
+  for (const auto& [key, sum] : sums) {
+    by_bytes.emplace(
+        sum.at("bytes_in").get<std::uint64_t>() + sum.at("bytes_out").get<std::uint64_t>(), &sum);
+  }
+  Json busiest = Json::array();
+  for (const auto& [bytes, sum] : by_bytes) {
+    if (busiest.size() < most) busiest.push_back(*sum);
+  }
+  return busiest;
+}
+
 std::string command_times(const Subjects& routes) {
   std::string text =
       "# HELP ibrelay_command_seconds A command's time at the server, moving data, and waiting in "
@@ -210,6 +245,9 @@ std::string to_metrics(const Json& status) {
                                                               {"cpu", "cpu"}});
   const Subjects ports = subjects_in(status.at("ports"), {{"device", "device"}, {"port", "port"}});
 
+  const Json busiest = busiest_clients(status);
+  const Subjects clients = subjects_in(busiest, {{"route", "route"}, {"client", "address"}});
+
   const Metric build{"build_info", "", "The version of the current engine"};
   const Metric active{"port_active", "", "Whether the port's state is active"};
   const Metric known{"backend_health_known", "", "0 until backend_up has been put to the test"};
@@ -225,7 +263,8 @@ std::string to_metrics(const Json& status) {
          families(relay_metrics, {{"", &status}}) + families(engine_metrics, engines) +
          families(route_metrics, routes) + command_times(routes) + families(side_metrics, sides) +
          families(backend_metrics, backends) + family(known, tested) +
-         families(worker_metrics, workers) + family(active, states) + families(port_metrics, ports);
+         families(client_metrics, clients) + families(worker_metrics, workers) +
+         family(active, states) + families(port_metrics, ports);
 }
 
 }  // namespace ibrelay::admin

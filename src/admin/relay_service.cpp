@@ -49,15 +49,20 @@ void RelayService::abandon() {
 }
 
 Json RelayService::handle(const Json& request) {
-  const std::string command = request.at("command");
+  const std::string command = command_of(request);
   if (command == "status") return status(request);
   if (command == "ready") return readiness();
   if (command == "reload") return reload(read_again(source_));
+  if (command == "settings") return settings();
   if (command == "drain") return drain(request);
   if (command == "resume") return resume(request);
   if (command == "remaining") {
     const control::DrainTarget target = target_of(request);
     return {{"remaining", ask([this, target] { return relay_.drains().remaining(target); })}};
+  }
+  if (command == "close" && request.contains("client")) {
+    const control::DrainTarget target = target_of(request);
+    return {{"closing", ask([this, target] { return relay_.drains().close(target); })}};
   }
   if (command == "close") {
     const Json& id = request.at("id");
@@ -70,6 +75,12 @@ Json RelayService::handle(const Json& request) {
 Json RelayService::status(const Json& request) {
   const bool listed = request.value("connections", false);
   return to_status_json(ask([this, listed] { return relay_.status(listed); }), listed);
+}
+
+Json RelayService::settings() {
+  Json reply = origin_json(source_);
+  reply["yaml"] = config::to_yaml(ask([this] { return relay_.settings(); }));
+  return reply;
 }
 
 Json RelayService::readiness() {
@@ -104,7 +115,8 @@ Json RelayService::resume(const Json& request) {
   return {{"still_draining", ask([this, target = target_of(request)] {
              relay_.drains().resume(target);
              const control::Status now = relay_.status(/*with_connections=*/false);
-             return now.draining || std::ranges::any_of(now.routes, [&](const auto& route) {
+             return now.draining || relay_.drains().has_wider_client_drain(target) ||
+                    std::ranges::any_of(now.routes, [&](const auto& route) {
                       return route.draining && route.name == target.route;
                     });
            })}};

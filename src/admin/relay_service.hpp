@@ -25,6 +25,7 @@ class RelayService final : public Service {
 
  private:
   Json status(const Json& request);
+  Json settings();
   Json readiness();
   Json drain(const Json& request);
   Json resume(const Json& request);

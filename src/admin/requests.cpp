@@ -1,13 +1,45 @@
 #include "admin/requests.hpp"
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "config/addresses.hpp"
 #include "config/text.hpp"
 
 namespace ibrelay::admin {
 
+std::string command_of(const Json& request) {
+  std::string command = request.at("command");
+  if (command.ends_with(client_suffix)) command.resize(command.size() - client_suffix.size());
+  return command;
+}
+
 control::DrainTarget target_of(const Json& request) {
-  return {request.value("route", ""), request.value("backend", "")};
+  control::DrainTarget target{request.value("route", ""), request.value("backend", "")};
+  if (!request.contains("client")) return target;
+  if (!target.backend.empty()) throw std::invalid_argument("give a client or a backend, not both");
+  try {
+    target.clients = config::parse_subnet(request.at("client").get<std::string>());
+  } catch (const config::BadValue& error) {
+    throw std::invalid_argument(error.what());
+  }
+  return target;
+}
+
+Json drain_request(const control::DrainTarget& target) {
+  Json request = {{"command", "drain"}, {"route", target.route}, {"backend", target.backend}};
+  if (!target.clients) return request;
+  request.update({{"command", "drain" + std::string(client_suffix)},
+                  {"client", config::format_subnet(*target.clients)}});
+  return request;
+}
+
+Json origin_json(const config::Source& source) {
+  Json flags = Json::array();
+  for (const config::Flag& flag : source.flags)
+    flags.push_back(Json::array({flag.name, flag.value}));
+  return {{"path", source.path.empty() ? "" : std::filesystem::absolute(source.path).string()},
+          {"flags", flags}};
 }
 
 std::optional<os::Duration> deadline_of(const Json& request) {

@@ -10,6 +10,16 @@
 // What every Service does alike with a request. Bad input throws std::invalid_argument.
 namespace ibrelay::admin {
 
+/// Ends the name of a command that applies only to some clients. An older engine then refuses it,
+/// where it would have ignored a new field and applied the command to everyone.
+inline constexpr std::string_view client_suffix = "_client";
+
+/// The request's command, without that suffix.
+std::string command_of(const Json& request);
+/// The drain request that has this target.
+Json drain_request(const control::DrainTarget& target);
+/// Where the settings came from, for the reply to "settings".
+Json origin_json(const config::Source& source);
 control::DrainTarget target_of(const Json& request);
 std::optional<os::Duration> deadline_of(const Json& request);
 /// Reads the file of `source` as it is now, for a reload, and keeps the flags.

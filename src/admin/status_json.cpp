@@ -165,6 +165,25 @@ Json storage_client_json(const control::StorageClientStatus& client) {
   return entry;
 }
 
+Json clients_json(const std::vector<control::ClientStatus>& clients) {
+  const pid_t engine = getpid();
+  Json list = Json::array();
+  for (const auto& [address, route, backend, traffic] : clients) {
+    // Key by key, which is several times faster than a list of pairs. There may be 10,000.
+    Json& entry = list.emplace_back();
+    entry["address"] = address;
+    entry["engine"] = engine;
+    entry["route"] = route;
+    entry["backend"] = backend;
+    entry["connections"] = traffic.connections;
+    entry["messages_in"] = traffic.messages.client;
+    entry["messages_out"] = traffic.messages.server;
+    entry["bytes_in"] = traffic.bytes.client;
+    entry["bytes_out"] = traffic.bytes.server;
+  }
+  return list;
+}
+
 Json workers_json(const std::vector<control::WorkerStatus>& workers) {
   Json list = Json::array();
   for (const control::WorkerStatus& worker : workers) {
@@ -234,6 +253,12 @@ Json to_status_json(const control::Status& status, bool list_connections) {
                 {"workers", workers_json(status.workers)},
                 {"ports", ports_json(status.workers)}};
   for (const auto& route : status.routes) whole["routes"].push_back(route_json(route));
+  whole["clients"] = clients_json(status.clients);
+  whole["client_metrics"] = status.client_metrics;
+  whole["drained_clients"] = Json::array();
+  for (const auto& [client, route] : status.drained_clients) {
+    whole["drained_clients"].push_back({{"client", client}, {"route", route}});
+  }
   for (const auto& client : status.storage_clients) {
     whole["storage_clients"].push_back(storage_client_json(client));
   }

@@ -91,6 +91,14 @@ std::string events_text(const std::vector<Change>& routes) {
   return table.text();
 }
 
+std::string drained_clients_text(const Json& status) {
+  Table table({"DRAINED CLIENT", "ROUTE"});
+  for (const Json& entry : status.value("drained_clients", Json::array())) {
+    table.add({cell(entry, "client"), cell(entry, "route")});
+  }
+  return table.text();
+}
+
 std::string backends_text(const Json& status) {
   Table table(
       {"ROUTE", "BACKEND", "ADDRESS", "STATE", ">OPEN", ">ACCEPTED", ">FAILURES", "LAST FAILURE"});
@@ -178,6 +186,14 @@ void check_schema(const Json& now) {
 
 }  // namespace
 
+std::string to_ranking_text(const Json& now, const Json& before,
+                            std::span<const Ranking> rankings) {
+  check_schema(now);
+  std::string text;
+  for (const Ranking& ranking : rankings) text += ranking_text(now, before, ranking);
+  return headline(now) + (text.empty() ? "no client to show\n" : text);
+}
+
 std::string to_storage_status_text(const Json& now, const Json& before, std::size_t most_clients) {
   check_schema(now);
   const std::string text = storage_text(now, before, most_clients);
@@ -188,7 +204,7 @@ std::string to_status_text(const Json& now, const Json& before, std::size_t most
   check_schema(now);
   const std::vector<Change> routes = changes_in("routes", now, before);
   return headline(now) + routes_text(routes, now) + backends_text(now) + events_text(routes) +
-         machinery_text(changes_in("workers", now, before), now) +
+         drained_clients_text(now) + machinery_text(changes_in("workers", now, before), now) +
          storage_text(now, before, most_connections) +
          connections_text(changes_in("connections", now, before), most_connections);
 }

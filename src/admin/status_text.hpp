@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 
+#include "admin/ranking.hpp"
 #include "admin/service.hpp"
 
 namespace ibrelay::admin {
@@ -13,6 +15,9 @@ std::string to_status_text(const Json& now, const Json& before, std::size_t most
 
 /// Only the tables of storage commands.
 std::string to_storage_status_text(const Json& now, const Json& before, std::size_t most_clients);
+
+/// The headline, and a table for each ranking.
+std::string to_ranking_text(const Json& now, const Json& before, std::span<const Ranking> rankings);
 
 /// The JSON over several lines.
 std::string to_indented(const Json& value);

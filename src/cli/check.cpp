@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "admin/schema.hpp"
+#include "cli/check_diff.hpp"
 #include "cli/command.hpp"
 #include "cli/settings.hpp"
 #include "config/load.hpp"
@@ -112,6 +114,11 @@ bool print_needs(const config::Config& config, std::uint64_t clients, std::uint6
 }
 
 int run_check(const Arguments& arguments) {
+  if (arguments.has("--diff")) return print_reload_changes(arguments);
+  if (arguments.has("--schema")) {
+    fmt::print("{}", admin::configuration_schema());
+    return exit_success;
+  }
   const auto clients = arguments.number("--clients", 1, max_clients);
   const auto each = arguments.number("--connections-each", 1, max_connections_each);
   if (each && !clients) throw UsageError("--connections-each needs --clients");
@@ -153,17 +160,22 @@ Command check_command() {
       .examples = {"ibrelay check --config relay.yaml",
                    "ibrelay check --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of "
                    "--clients 500"},
-      .options = settings_options({{.name = "--clients",
-                                    .placeholder = "N",
-                                    .help = "Also print the memory and memlock that N clients "
-                                            "of each route need"},
-                                   {.name = "--connections-each",
-                                    .placeholder = "N",
-                                    .help = "The connections that each of those opens, as with "
-                                            "nconnect; for NVMe, controllers (1)"},
-                                   {.name = "--strict",
-                                    .help = "Exit with 1 if those clients do not fit here, a "
-                                            "source is missing, or the relay would not start"}}),
+      .options = settings_options(
+          {{.name = "--clients",
+            .placeholder = "N",
+            .help = "Also print the memory and memlock that N clients "
+                    "of each route need"},
+           {.name = "--connections-each",
+            .placeholder = "N",
+            .help = "The connections that each of those opens, as with "
+                    "nconnect; for NVMe, controllers (1)"},
+           {.name = "--diff",
+            .help = "Instead, say what a reload would change in the running "
+                    "relay; with --config, if that were its file"},
+           {.name = "--schema", .help = "Instead, print a JSON Schema of the file, for editors"},
+           {.name = "--strict",
+            .help = "Exit with 1 if those clients do not fit here, a "
+                    "source is missing, or the relay would not start"}}),
       .run = run_check};
 }
 

@@ -8,6 +8,7 @@ Command exec_command();
 Command check_command();
 Command doctor_command();
 Command status_command();
+Command top_command();
 Command ready_command();
 Command reload_command();
 Command drain_command();
@@ -19,9 +20,9 @@ Command engine_command();
 
 std::vector<Command> all_commands() {
   return {
-      run_command(),     exec_command(),   check_command(),  doctor_command(), status_command(),
-      ready_command(),   reload_command(), drain_command(),  resume_command(), close_command(),
-      upgrade_command(), bench_command(),  engine_command(),
+      run_command(),   exec_command(),    check_command(),  doctor_command(), status_command(),
+      top_command(),   ready_command(),   reload_command(), drain_command(),  resume_command(),
+      close_command(), upgrade_command(), bench_command(),  engine_command(),
   };
 }
 

@@ -48,7 +48,7 @@ Command drain_command() {
   options.push_back({.name = "--wait", .help = "Return only when no connection is left"});
   return remote_command(
       {.name = "drain",
-       .summary = "Stop new connections to a route, a backend or everything",
+       .summary = "Stop new connections to a route or a backend, from a client, or to everything",
        .examples = {"ibrelay drain --backend one", "ibrelay drain --route disks --wait",
                     "ibrelay drain --deadline 5m --wait"},
        .options = options},

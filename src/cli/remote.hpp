@@ -16,6 +16,8 @@ Command remote_command(Command command, RemoteRun run);
 
 /// --route and --backend.
 std::vector<Option> selection_options();
+/// The relay that --admin-socket names, or else the usual one.
+admin::Client relay_named_by(const Arguments& arguments);
 admin::Selection read_selection(const Arguments& arguments);
 /// "backend one of route disks", or "everything".
 std::string describe(const admin::Selection& selection);

@@ -49,7 +49,11 @@ struct Process {
 int serve_alone(const Process& process) {
   using Phase = control::Relay::Phase;
   const os::Clock& clock = process.clock;
-  control::Relay relay(process.config, {process.log, clock, process.manager, os::Host::probe()});
+  control::Relay relay(process.config, {.log = process.log,
+                                        .clock = process.clock,
+                                        .cm = process.manager,
+                                        .host = os::Host::probe(),
+                                        .homes_path = control::usual_homes_path()});
   admin::RelayService service(relay, process.source);
   const admin::Frontend frontend(process.config, service, process.log);
   os::ExitDeadline deadline;

@@ -9,7 +9,7 @@ namespace ibrelay::cli {
 std::vector<Option> settings_options(const std::vector<Option>& extra) {
   std::vector<Option> options{{.name = "--config",
                                .placeholder = "FILE",
-                               .help = "The YAML file of routes and settings",
+                               .help = "The YAML file of routes and settings, or a folder of them",
                                .short_name = "-c"}};
   options.insert(options.end(), extra.begin(), extra.end());
   for (const config::FlagInfo& flag : config::all_flags()) {

@@ -1,73 +1,68 @@
 #include <fmt/core.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <limits>
 #include <thread>
-#include <utility>
 
 #include "admin/status_text.hpp"
-#include "cli/remote.hpp"
+#include "cli/watching.hpp"
 
 namespace ibrelay::cli {
 namespace {
 
-/// Replaces what a terminal shows with as much as fits. Elsewhere, frames follow one another.
-void show_frame(const std::string& text) {
-  winsize screen{};
-  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen) != 0 || screen.ws_row == 0) {
-    return fmt::print("{}\n", text);
+int print_json(const admin::Client& relay, bool watch) {
+  const auto status = relay.status();
+  fmt::print("{}", watch ? admin::to_line(*status) : admin::to_indented(*status));
+  while (watch && std::fflush(stdout) == 0) {
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    fmt::print("{}", admin::to_line(*relay.status()));
   }
-  std::size_t end = 0;
-  for (int row = 1; row < screen.ws_row && end < text.size(); ++row) end = text.find('\n', end) + 1;
-  // Home, clear, and no wrapping of long lines meanwhile.
-  fmt::print("\x1b[H\x1b[J\x1b[?7l{}\x1b[?7h", text.substr(0, end));
+  return exit_success;
 }
 
 int run_status(const admin::Client& relay, const Arguments& arguments) {
-  using namespace std::chrono_literals;
   const bool watch = arguments.has("--watch");
-  const std::size_t most = arguments.has("--all") ? std::numeric_limits<std::size_t>::max() : 20;
-  auto status = relay.status();
-  if (arguments.has("--json")) {
-    fmt::print("{}", watch ? admin::to_line(*status) : admin::to_indented(*status));
-    while (watch && std::fflush(stdout) == 0) {
-      std::this_thread::sleep_for(1s);
-      fmt::print("{}", admin::to_line(*relay.status()));
-    }
-    return exit_success;
+  const bool ranks = arguments.has("--by");
+  const bool only_storage = arguments.has("--storage");
+  if (!ranks && (arguments.has("--sort") || arguments.has("--filter"))) {
+    throw UsageError("--sort and --filter need --by");
   }
-  const auto to_text =
-      arguments.has("--storage") ? admin::to_storage_status_text : admin::to_status_text;
-  // Rates need two samples.
-  for (auto interval = 500ms; std::fflush(stdout) == 0; interval = 1s) {
-    std::this_thread::sleep_for(interval);
-    const auto before = std::exchange(status, relay.status());
-    const std::string text = to_text(*status, *before, most);
-    if (!watch) {
-      fmt::print("{}", text);
-      return exit_success;
-    }
-    show_frame(text);
+  if (int{ranks} + int{only_storage} + int{arguments.has("--json")} > 1) {
+    throw UsageError("give only one of --by, --storage and --json");
   }
-  return exit_failure;
+  if (arguments.has("--json")) return print_json(relay, watch);
+
+  admin::Ranking ranking = read_ranking(arguments);
+  if (arguments.has("--all")) ranking.most_rows = std::numeric_limits<std::size_t>::max();
+  const auto render = [&](const admin::Json& now, const admin::Json& before) {
+    if (ranks) return admin::to_ranking_text(now, before, {&ranking, 1});
+    if (only_storage) return admin::to_storage_status_text(now, before, ranking.most_rows);
+    return admin::to_status_text(now, before, ranking.most_rows);
+  };
+  return show_status(relay, /*with_connections=*/!ranks && !only_storage, watch, render);
 }
 
 }  // namespace
 
 Command status_command() {
+  const auto& subjects = admin::Ranking::subject_names;
+  std::vector<Option> options{
+      {.name = "--json", .help = "Print every count as JSON"},
+      {.name = "--watch", .help = "Repeat every second; with --json, a line each time"},
+      {.name = "--all", .help = "List every connection or client, not the 20 slowest or busiest"},
+      {.name = "--storage",
+       .help = "Show only the storage clients: who is busy, and where the time goes"},
+      {.name = "--by",
+       .placeholder = "WHAT",
+       .help = "Show only the traffic of each client, route or backend",
+       .choices = {subjects.begin(), subjects.end()}}};
+  for (const Option& option : ranking_options()) options.push_back(option);
   return remote_command(
       {.name = "status",
        .summary = "Show a running relay's routes, backends, workers and connections",
        .examples = {"ibrelay status", "ibrelay status --storage --watch",
+                    "ibrelay status --by client --filter 192.0.2.0/28",
                     "ibrelay status --json | jq '.routes[].rejections'"},
-       .options = {{.name = "--json", .help = "Print every count as JSON"},
-                   {.name = "--watch",
-                    .help = "Repeat every second; with --json, a line each time"},
-                   {.name = "--storage",
-                    .help = "Show only the storage clients: who is busy, and where the time goes"},
-                   {.name = "--all",
-                    .help = "List every connection, not the 20 slowest or busiest"}}},
+       .options = options},
       run_status);
 }
 

@@ -55,12 +55,26 @@ struct Endpoint {
   bool operator==(const Endpoint&) const = default;
 };
 
+/// How a backend's health is checked.
+struct Check {
+  /// If absent, it is not checked. A check that takes this long has failed.
+  std::optional<Duration> interval = std::chrono::seconds(2);
+  /// How many checks in a row bring it up, and take it down.
+  std::uint32_t rise = 2;
+  std::uint32_t fall = 3;
+
+  bool operator==(const Check&) const = default;
+};
+
 struct Backend {
   std::string name;
   Endpoint endpoint;
   /// The backend's source address, or else the route's. If absent, the routing table chooses.
   std::optional<Endpoint> source;
   bool backup = false;
+  std::uint32_t weight = 1;
+  /// Its own, or else the route's.
+  std::optional<Check> check;
   /// If the backends of a route list these, a client goes to one that lists what it asks for.
   std::vector<std::string> subsystems;
   /// On a route with `same_backend_as`, the name of the other route's backend on this host.
@@ -111,6 +125,10 @@ struct Route {
   Origin tie_origin;
   /// The route names another in `same_backend_as`, or is named. A client then has one backend.
   bool is_tied = false;
+  /// The listen address of the route that `same_backend_as` names.
+  std::string tied_listen;
+  /// The backends are one server, so a client that keeps state there may still fail over.
+  bool clustered = false;
   std::uint32_t window = 64;
   Duration connect_timeout = std::chrono::seconds(15);
   /// If absent, the backend's leg inherits the client's.
@@ -167,6 +185,7 @@ struct Config {
   /// The socket's path. Empty for this user's default.
   std::string admin_socket;
   std::optional<Endpoint> http;
+  std::optional<std::uint32_t> client_metrics;
   std::vector<Workers> workers;
   std::vector<Route> routes;
 

@@ -13,12 +13,13 @@ namespace {
 /// Where a key that is unknown here would be at home.
 std::optional<std::string_view> home_of(std::string_view key) {
   using Home = std::pair<std::vector<std::string_view>, std::string_view>;
-  static const std::array<Home, 5> homes{{
+  static const std::array<Home, 6> homes{{
       {names_of(top_level_keys()), "at the top level, with no indentation"},
       {names_of(route_keys()), "in an entry of routes"},
       {names_of(log_keys()), "under log"},
       {names_of(worker_keys()), "in an entry of workers"},
       {names_of(backend_keys()), "in an entry of to"},
+      {names_of(check_keys()), "under check"},
   }};
   for (const auto& [names, place] : homes) {
     if (std::ranges::find(names, key) != names.end()) return place;

@@ -124,6 +124,8 @@ const Keys<log::Settings>& log_keys();
 const Keys<Workers>& worker_keys();
 const Keys<Route>& route_keys();
 const Keys<Backend>& backend_keys();
+const Keys<SourceRule>& source_rule_keys();
+const Keys<Check>& check_keys();
 
 /// Absent if the protocol or the listen address could not be read, which has then been reported.
 /// Like an unreadable backend, such a route is left out, so later checks see only whole addresses.

@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <fstream>
 #include <system_error>
 
 #include "config/flags.hpp"
 #include "config/route_kind.hpp"
+#include "config/text.hpp"
 #include "config/ties.hpp"
 #include "config/topology.hpp"
 #include "ibrelay/error.hpp"
@@ -27,8 +29,9 @@ std::string contents_of(const std::string& path) {
     bytes.append(piece.data(), static_cast<std::size_t>(file.gcount()));
   }
   if (!file && !file.eof()) {
-    refuse({.file = path}, fmt::format("cannot be read ({}); give the path of a YAML file",
-                                       std::generic_category().message(errno)));
+    refuse({.file = path},
+           fmt::format("cannot be read ({}); give the path of a YAML file or a folder",
+                       std::generic_category().message(errno)));
   }
   return bytes;
 }
@@ -40,6 +43,79 @@ void drop_anchor_holders(Node& root) {
     return child.key.starts_with("x-") ||
            (child.aliased && std::ranges::count(names, child.key) == 0);
   });
+}
+
+std::vector<File> files_in(const std::string& folder) {
+  constexpr std::size_t max_files = 2048;
+  std::vector<File> files;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::filesystem::path& path = entry->path();
+    // Editors and package managers leave hidden files and other endings behind.
+    const std::string ending = lower_case(path.extension().string());
+    if ((ending == ".yaml" || ending == ".yml") && !path.filename().string().starts_with('.')) {
+      files.push_back({path.string()});
+    }
+  }
+  if (error) refuse({.file = folder}, fmt::format("cannot be read ({})", error.message()));
+  if (files.empty() || files.size() > max_files) {
+    refuse({.file = folder}, fmt::format("has {} files that end in .yaml or .yml; give it 1 to {}",
+                                         files.size(), max_files));
+  }
+  std::ranges::sort(files, {}, &File::path);
+  std::size_t size = 0;
+  for (File& file : files) {
+    file.text = contents_of(file.path);
+    size += file.text.size();
+    if (size > max_file_size)
+      refuse({.file = file.path}, "takes the folder past its limit of 16MiB");
+  }
+  return files;
+}
+
+/// Adds a later file's keys. Lists grow, maps are joined key by key, and other values are replaced.
+void overlay(Node& whole, Node part) {
+  for (Node& child : part.children) {
+    // One route or worker may stand for a list of one.
+    if (child.kind == Node::Kind::map && (child.key == "routes" || child.key == "workers")) {
+      child = {Node::Kind::list, "", {child}, child.key, child.origin};
+    }
+    const auto earlier = std::ranges::find(whole.children, child.key, &Node::key);
+    if (earlier == whole.children.end()) {
+      whole.children.push_back(std::move(child));
+    } else if (earlier->kind == Node::Kind::list && child.kind == Node::Kind::list) {
+      std::ranges::move(child.children, std::back_inserter(earlier->children));
+    } else if (earlier->kind == Node::Kind::map && child.kind == Node::Kind::map) {
+      overlay(*earlier, std::move(child));
+    } else if (child.kind != Node::Kind::empty) {
+      *earlier = std::move(child);
+    }
+  }
+}
+
+std::size_t count_nodes(const Node& node) {
+  std::size_t count = 1;
+  for (const Node& child : node.children) count += count_nodes(child);
+  return count;
+}
+
+Node parse_folder(const Source& source, Problems& problems) {
+  Node whole{.kind = Node::Kind::map, .origin = {.file = source.path}};
+  std::size_t nodes = 0;
+  for (const File& file : source.files) {
+    Node part = parse_yaml(file.text, {.file = file.path}, problems);
+    nodes += count_nodes(part);
+    if (nodes > max_nodes) refuse({.file = file.path}, "takes the folder past a million values");
+    drop_anchor_holders(part);
+    if (part.kind == Node::Kind::map) {
+      overlay(whole, std::move(part));
+    } else {
+      problems.attempt(part.origin,
+                       [&] { check_key_names(part, names_of(top_level_keys()), problems); });
+    }
+  }
+  return whole;
 }
 
 Config interpret(Node root, const std::vector<Flag>& flags, Problems& problems) {
@@ -86,12 +162,16 @@ Config parse(std::string_view yaml, const std::string& file, const std::vector<F
 }
 
 Source read_source(const std::string& path, const std::vector<Flag>& flags) {
+  std::error_code unreadable;
+  if (std::filesystem::is_directory(path, unreadable)) return {path, "", flags, files_in(path)};
   return {path, path.empty() ? "" : contents_of(path), flags};
 }
 
 Config read(const Source& source) {
-  if (!source.path.empty()) return parse(source.text, source.path, source.flags);
   Problems problems;
+  if (!source.files.empty())
+    return interpret(parse_folder(source, problems), source.flags, problems);
+  if (!source.path.empty()) return parse(source.text, source.path, source.flags);
   return interpret({}, source.flags, problems);
 }
 

@@ -13,12 +13,19 @@ namespace ibrelay::config {
 /// Reads YAML that came from `file`. Flags replace its top-level keys.
 Config parse(std::string_view yaml, const std::string& file, const std::vector<Flag>& flags = {});
 
+struct File {
+  std::string path;
+  std::string text;
+};
+
 /// Settings as they were given.
 struct Source {
-  /// The file's path. Empty if the flags make the one route.
+  /// The path of the file or folder. Empty if the flags make the one route.
   std::string path;
   std::string text;
   std::vector<Flag> flags;
+  /// For a folder, in place of `text`: its files, in order.
+  std::vector<File> files;
 };
 
 Source read_source(const std::string& path, const std::vector<Flag>& flags = {});

@@ -27,8 +27,9 @@ void Problems::add(const Origin& origin, std::string_view text) {
     return;
   }
   seen_.insert(line);
-  const auto place = std::ranges::upper_bound(entries_, origin.line, {}, &Entry::line);
-  entries_.insert(place, {origin.line, std::move(line)});
+  const std::pair place(origin.file, origin.line);
+  entries_.insert(std::ranges::upper_bound(entries_, place, {}, &Entry::place),
+                  {place, std::move(line)});
 }
 
 void Problems::throw_if_any() const {

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "config/config.hpp"
@@ -49,7 +50,8 @@ class Problems {
 
  private:
   struct Entry {
-    int line;
+    /// The file and the line.
+    std::pair<std::string, int> place;
     std::string text;
   };
 

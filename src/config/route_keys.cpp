@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/addresses.hpp"
+#include "config/check_keys.hpp"
 #include "config/name_lists.hpp"
 #include "config/presets.hpp"
 #include "config/shared_keys.hpp"
@@ -53,6 +54,9 @@ void read_backend(const Node& node, Route& route, Problems& problems) {
     backend.endpoint = read_endpoint(node, backend.endpoint.port);
   }
   if (backend.endpoint.host.empty()) return;
+  if (const std::string why = objection_to_checks(route); backend.check && !why.empty()) {
+    throw BadValue(why);
+  }
   if (backend.name.empty()) backend.name = backend.endpoint.to_string();
   if (std::ranges::count(route.backends, backend.name, &Backend::name) > 0) {
     throw BadValue(
@@ -117,6 +121,7 @@ Keys<Route> common_keys() {
        read_sources,
        show_source_rules,
        objection_to_address},
+      route_check_key(),
       field<Route>("type_of_service", &Route::type_of_service,
                    or_word("auto", number_between(0, UINT8_MAX)),
                    "The byte that selects a lossless class on RoCE; auto is the client's"),
@@ -146,7 +151,9 @@ const Keys<Backend>& backend_keys() {
          return Node::scalar(backend.source ? backend.source->host : "auto");
        }},
       field<Backend>("backup", &Backend::backup, true_or_false(), {}),
-      {{.name = "subsystems"},
+      field<Backend>("weight", &Backend::weight, number_between(1, 256), {}),
+      backend_check_key(),
+      {{.name = "subsystems", .list = true},
        [](const Node& node, Backend& backend, Problems& problems) {
          backend.subsystems = read_names(node, problems);
        },

@@ -42,6 +42,9 @@ class RouteKind {
   /// Why a key of another kind with the same protocol is refused here.
   [[nodiscard]] virtual std::string_view objection_to_sibling_key() const { return {}; }
 
+  /// Whether the route's backends can have a `check`.
+  [[nodiscard]] virtual bool has_health_check(const Route& /*route*/) const { return false; }
+
   /// Checks a route's keys against each other. `node` is the map that it was read from.
   virtual void check(const Node& /*node*/, const Route& /*route*/, Problems& /*problems*/) const {}
   /// Checks the addresses of all routes of this kind, before and after names are looked up.

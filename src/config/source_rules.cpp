@@ -45,14 +45,6 @@ Key<SourceRule> subnet_key(std::string_view name, Subnet SourceRule::*member,
           }};
 }
 
-const Keys<SourceRule>& source_rule_keys() {
-  static const Keys<SourceRule> keys{
-      subnet_key("clients", &SourceRule::clients, "a subnet such as 192.0.2.0/28"),
-      subnet_key("address", &SourceRule::addresses,
-                 "an address of this machine, or a range such as 198.51.100.16/28")};
-  return keys;
-}
-
 void read_source_rule(const Node& node, Route& route, Problems& problems) {
   SourceRule rule{.origin = node.origin};
   read_map(node, source_rule_keys(), rule, problems);
@@ -76,6 +68,14 @@ void read_source_rule(const Node& node, Route& route, Problems& problems) {
 }
 
 }  // namespace
+
+const Keys<SourceRule>& source_rule_keys() {
+  static const Keys<SourceRule> keys{
+      subnet_key("clients", &SourceRule::clients, "a subnet such as 192.0.2.0/28"),
+      subnet_key("address", &SourceRule::addresses,
+                 "an address of this machine, or a range such as 198.51.100.16/28")};
+  return keys;
+}
 
 void read_sources(const Node& node, Route& route, Problems& problems) {
   const auto items = items_of(node, max_source_rules);

@@ -43,8 +43,15 @@ void tie_to_leader(Route& route, std::vector<Route>& routes) {
       throw BadValue(fmt::format("{} is a backup on only one of the routes; make it so on both",
                                  backend.endpoint.host));
     }
+    if (backend.weight != 1 && backend.weight != counterpart.weight) {
+      throw BadValue(fmt::format("{} has another weight on route {}; give it only there",
+                                 backend.endpoint.host, quote(leader->name)));
+    }
     backend.ranked_as = counterpart.name;
+    backend.weight = counterpart.weight;
   }
+  route.tied_listen = leader->listen.to_string();
+  route.clustered = leader->clustered;
   route.is_tied = leader->is_tied = true;
 }
 

@@ -160,7 +160,7 @@ const Keys<Workers>& worker_keys() {
       {{.name = "device", .expected = std::string(device_form), .required = true},
        read_device,
        show_device},
-      {{.name = "cpus", .expected = std::string(cpus_form), .required = true},
+      {{.name = "cpus", .expected = std::string(cpus_form), .required = true, .list = true},
        read_cpus,
        show_cpus},
   };
@@ -187,6 +187,9 @@ const Keys<Config>& top_level_keys() {
                     path_or("auto", sizeof(sockaddr_un::sun_path) - 1),
                     "The socket for status, reload and drain"),
       http_key(),
+      field<Config>("client_metrics", &Config::client_metrics,
+                    or_word("off", number_between(1, 1000)),
+                    "How many of the busiest clients have metrics of their own"),
       {{.name = "workers",
         .help = "The CPUs that serve a device, as '{device: mlx5_0, cpus: [2, 3]}'",
         .placeholder = "ENTRY",
@@ -195,7 +198,8 @@ const Keys<Config>& top_level_keys() {
        show_workers},
       {{.name = "routes",
         .expected = "a list of routes, each with listen and to",
-        .required = true},
+        .required = true,
+        .list = true},
        read_routes,
        [](const Config& config) { return show_list(config.routes, show_route); }},
   };

@@ -79,7 +79,7 @@ bool add_listener(const Route& route, const Listener& listener, Listeners& liste
     if (uses_sockets(route) && families_differ) continue;
     problems.add(listen.origin,
                  fmt::format("{} clashes with {}{}; give each route its own address or port",
-                             listen.to_string(), place_of(other),
+                             listen.to_string(), place_of(other, listen.origin),
                              same_host(listen, other) ? "" : ", as a wildcard takes the port"));
     return false;
   }
@@ -100,7 +100,7 @@ Listeners check_clashes(const std::vector<Route>& routes, Problems& problems) {
     if (const auto [namesake, fresh] = names.emplace(routes[index].name, &listen); !fresh) {
       problems.add({listen.origin.file, listen.origin.line, "name"},
                    fmt::format("{} also names the route for {}; give each its own name",
-                               quote(routes[index].name), place_of(*namesake->second)));
+                               quote(routes[index].name), place_of(*namesake->second, listen.origin)));
     }
   }
   return listeners;
@@ -164,8 +164,10 @@ class LoopFinder {
 
 }  // namespace
 
-std::string place_of(const Endpoint& endpoint) {
-  return fmt::format("{} on line {}", endpoint.to_string(), endpoint.origin.line);
+std::string place_of(const Endpoint& endpoint, const Origin& seen_from) {
+  const Origin& origin = endpoint.origin;
+  return fmt::format("{} on line {}{}", endpoint.to_string(), origin.line,
+                     origin.file == seen_from.file ? "" : " of " + origin.file);
 }
 
 void check_source(const Endpoint& source, const Endpoint& target, Problems& problems) {

@@ -5,6 +5,8 @@
 #include <set>
 #include <stdexcept>
 
+#include "config/addresses.hpp"
+
 namespace ibrelay::control {
 namespace {
 
@@ -31,12 +33,22 @@ auto turn_of(const Session& session) {
   return std::tuple(session.client_host(), session.route_name(), session.group_id());
 }
 
-bool is_within(const DrainTarget& inner, const DrainTarget& outer) {
-  return (outer.route.empty() || outer.route == inner.route) &&
-         (outer.backend.empty() || outer.backend == inner.backend);
+bool is_part_of(const config::Subnet& inner, const config::Subnet& outer) {
+  return inner.prefix_length >= outer.prefix_length && config::is_within(inner.address, outer);
 }
 
 }  // namespace
+
+bool DrainTarget::covers(const Session& session) const {
+  return covers(session.route(), session.backend()) &&
+         (!clients || config::is_within(session.client_host(), *clients));
+}
+
+bool DrainTarget::is_within(const DrainTarget& outer) const {
+  return (outer.route.empty() || outer.route == route) &&
+         (outer.backend.empty() || outer.backend == backend) &&
+         (!outer.clients || (clients && is_part_of(*clients, *outer.clients)));
+}
 
 void Drains::drain(const DrainTarget& target, std::optional<os::Duration> deadline) {
   mark(target, true);
@@ -55,7 +67,7 @@ void Drains::close_within(const DrainTarget& target, os::Duration deadline, cons
 std::deque<Drains::Turn> Drains::plan_turns(const DrainTarget& target) const {
   std::map<Address, std::set<Turn>> by_host;
   sessions_.for_each([&](const Session& session) {
-    if (!target.covers(session.route(), session.backend())) return;
+    if (!target.covers(session)) return;
     by_host[session.client_host()].insert(turn_of(session));
   });
   // Each host's turns are spaced evenly from 0 to 1, at an offset of its own.
@@ -77,7 +89,7 @@ void Drains::await_next_turn(std::list<Schedule>::iterator schedule) {
     // The last turn also takes any that were still choosing a backend when the turns were planned.
     const bool last = schedule->turns.size() <= 1;
     sessions_.for_each([&](Session& session) {
-      if (schedule->target.covers(session.route(), session.backend()) &&
+      if (schedule->target.covers(session) &&
           (last || turn_of(session) == schedule->turns.front())) {
         session.end(schedule->ending);
       }
@@ -95,12 +107,54 @@ void Drains::resume(const DrainTarget& target) {
   mark(target, false);
   // An upgrade's deadline is no drain, and stands.
   schedules_.remove_if([&](const Schedule& each) {
-    return each.ending.reason == Reason::drained && is_within(each.target, target);
+    return each.ending.reason == Reason::drained && each.target.is_within(target);
   });
+}
+
+void Drains::mark_clients(const DrainTarget& target, bool draining) {
+  const auto update = [&](std::vector<config::Subnet>& drained, const std::string& route) {
+    if (!draining) {
+      std::erase_if(drained, [&](const config::Subnet& each) {
+        return DrainTarget{route, "", each}.is_within(target);
+      });
+    } else if (target.clients && route == target.route &&
+               std::ranges::count(drained, *target.clients) == 0) {
+      drained.push_back(*target.clients);
+    }
+  };
+  update(admission_.drained_clients, "");
+  for (const auto& route : routes_.all()) update(route->drained_clients, route->settings->name);
+}
+
+std::vector<DrainedClients> Drains::drained_clients() const {
+  std::vector<DrainedClients> all;
+  const auto add = [&all](const std::vector<config::Subnet>& drained, const std::string& route) {
+    for (const config::Subnet& each : drained) all.push_back({config::format_subnet(each), route});
+  };
+  add(admission_.drained_clients, "");
+  for (const auto& route : routes_.all()) add(route->drained_clients, route->settings->name);
+  return all;
+}
+
+bool Drains::has_wider_client_drain(const DrainTarget& target) const {
+  return std::ranges::any_of(drained_clients(), [&](const DrainedClients& each) {
+    return target.is_within({each.route, "", config::parse_subnet(each.client)});
+  });
+}
+
+std::uint64_t Drains::close(const DrainTarget& target) {
+  require_existing(target, routes_);
+  const std::uint64_t count = remaining(target);
+  sessions_.for_each([&](Session& session) {
+    if (target.covers(session)) session.end({Reason::closed_by_operator});
+  });
+  return count;
 }
 
 void Drains::mark(const DrainTarget& target, bool draining) {
   require_existing(target, routes_);
+  mark_clients(target, draining);
+  if (target.clients) return;
   const bool whole_routes = target.backend.empty();
   if (whole_routes && target.route.empty()) admission_.draining = draining;
   for (const auto& route : routes_.all()) {
@@ -118,7 +172,7 @@ void Drains::mark(const DrainTarget& target, bool draining) {
 std::uint64_t Drains::remaining(const DrainTarget& target) const {
   std::uint64_t count = 0;
   sessions_.for_each([&](const Session& session) {
-    if (target.covers(session.route(), session.backend())) ++count;
+    if (target.covers(session)) ++count;
   });
   return count;
 }

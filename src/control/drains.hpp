@@ -10,11 +10,14 @@
 
 namespace ibrelay::control {
 
-/// A route, a backend (in one route or in all), or with neither, everything.
+/// A route; a backend or some clients, in one route or in all; or with none of these, everything.
 struct DrainTarget {
   std::string route;
   std::string backend;
+  std::optional<config::Subnet> clients;
 
+  [[nodiscard]] bool covers(const Session& session) const;
+  [[nodiscard]] bool is_within(const DrainTarget& outer) const;
   [[nodiscard]] bool covers(const Route& its_route, const Backend* its_backend) const {
     return (route.empty() || route == its_route.settings->name) &&
            (backend.empty() || (its_backend != nullptr && backend == its_backend->settings.name));
@@ -37,6 +40,10 @@ class Drains {
   /// Also undoes every narrower drain within the target.
   void resume(const DrainTarget& target);
   [[nodiscard]] std::uint64_t remaining(const DrainTarget& target) const;
+  /// Closes the target's sessions now, in order, and drains nothing. Returns how many there are.
+  std::uint64_t close(const DrainTarget& target);
+  [[nodiscard]] std::vector<DrainedClients> drained_clients() const;
+  [[nodiscard]] bool has_wider_client_drain(const DrainTarget& target) const;
 
  private:
   /// The client's address, the route and the group of the sessions that close together.
@@ -51,6 +58,7 @@ class Drains {
     os::Timer timer;
   };
 
+  void mark_clients(const DrainTarget& target, bool draining);
   void mark(const DrainTarget& target, bool draining);
   [[nodiscard]] std::deque<Turn> plan_turns(const DrainTarget& target) const;
   void await_next_turn(std::list<Schedule>::iterator schedule);

@@ -65,6 +65,7 @@ Readiness::Obstacle Readiness::of(const Backend& backend) const {
     return {fmt::format("is behind port {}, which is down", path.port->to_string()), true};
   }
   if (!path.failure.empty()) return {"cannot be reached: " + path.failure, path.fails_locally};
+  if (backend.is_checked() && backend.health() == Health::unknown) return {"has yet to be checked"};
   if (!backend.is_worth_trying(now)) return {"is down: " + backend.last_failure()};
   return {};
 }

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "config/changes.hpp"
 #include "control/readiness.hpp"
 #include "control/route_ports.hpp"
 #include "control/status/storage_clients.hpp"
@@ -28,20 +29,6 @@ std::set<cm::ListenPoint> all_listen_points(const config::Config& config) {
   return points;
 }
 
-/// Puts back the settings that only a restart can change, and names those that differed.
-std::vector<std::string> keep_fixed_settings(config::Config& next, const config::Config& current) {
-  std::vector<std::string> changed;
-  const auto keep = [&](const char* key, auto member) {
-    if (std::exchange(next.*member, current.*member) != current.*member) changed.emplace_back(key);
-  };
-  keep("spin", &config::Config::spin);
-  keep("data_path", &config::Config::data_path);
-  keep("workers", &config::Config::workers);
-  keep("admin_socket", &config::Config::admin_socket);
-  keep("http", &config::Config::http);
-  return changed;
-}
-
 }  // namespace
 
 Relay::Relay(config::Config config, Environment environment)
@@ -61,13 +48,14 @@ Relay::Relay(config::Config config, Environment environment)
                 environment_.cm, devices_,    data_paths_,         workers_,
                 memory_helper_,  quarantine_, admission_,          sessions_,
                 listeners_,      routes_,     environment_.launch, environment_.first_own_number},
-      routes_(names_, file_helper_, environment_.log),
+      routes_(names_, file_helper_, environment_.log, environment_.homes_path),
       admission_(routes_, limits_of(config_, environment_.host)),
       quarantine_(timers_),
       sessions_(services_, routes_, admission_),
       listeners_(services_),
       drains_(timers_, routes_, admission_, sessions_),
       paths_(services_, routes_),
+      checks_(services_, routes_),
       start_deadline_(timers_),
       retire_deadline_(timers_),
       stop_deadline_(timers_) {
@@ -77,6 +65,7 @@ Relay::Relay(config::Config config, Environment environment)
   routes_.configure(config_.routes);
   listeners_.keep(all_listen_points(config_));
   paths_.check();
+  checks_.restart();
   start_deadline_.after(start_patience, [] {});
 }
 
@@ -137,7 +126,7 @@ void Relay::on(const cm::Event& event) {
   } else if (std::holds_alternative<cm::Closed>(event)) {
     --services_.closing_legs;
   } else if (const std::optional<cm::LegId> leg = cm::leg_of(event)) {
-    if (paths_.on(event)) return;
+    if (paths_.on(event) || checks_.on(event)) return;
     if (Session* session = sessions_.find(leg->connection)) session->on(event);
   } else if (const auto* removed = std::get_if<cm::DeviceRemoved>(&event)) {
     environment_.log.warning("device removed", {{"device", removed->device.str()}});
@@ -189,6 +178,8 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
 void Relay::lose_device(const std::string& device) {
   sessions_.for_each([&](Session& session) { session.lose_device(device); });
   quarantine_.release_device(device);
+  // A check under way may hold the device open.
+  if (phase_ < Phase::retiring) checks_.restart();
   devices_.forget(device);
   data_paths_.forget(device);
   paths_.doubt_all();
@@ -280,12 +271,15 @@ void Relay::advance_reload() {
     result.error = check_devices(reload.config.routes, routes_, listeners_, devices_);
   }
   if (result.error.empty()) {
-    result.needs_restart = keep_fixed_settings(reload.config, config_);
+    result.needs_restart = config::keep_fixed_settings(reload.config, config_);
     config_ = std::move(reload.config);
     environment_.log.configure(config_.log);
     admission_.set_limits(limits_of(config_, environment_.host));
     routes_.configure(config_.routes);
-    if (phase_ < Phase::retiring) paths_.check_untried();
+    if (phase_ < Phase::retiring) {
+      paths_.check_untried();
+      checks_.restart();
+    }
   }
   listeners_.keep(all_listen_points(config_));
   reload.done(std::move(result));
@@ -304,6 +298,7 @@ void Relay::retire(const cm::Superseded& farewell) {
   superseded_ = true;
   listeners_.step_aside();
   paths_.stop();
+  checks_.stop();
   workers_.step_aside();
   sessions_.for_each([](Session& session) { session.step_aside(); });
 }
@@ -321,6 +316,7 @@ void Relay::stop() {
   if (reload_) std::exchange(reload_, std::nullopt)->done({"the relay is stopping"});
   listeners_.keep({});
   paths_.stop();
+  checks_.stop();
   sessions_.for_each([](Session& session) { session.end({Reason::stopped}); });
   stop_deadline_.after(config_.stop_timeout, [this] {
     sessions_.for_each([](Session& session) {
@@ -370,15 +366,28 @@ Status Relay::status(bool with_connections) const {
   std::map<const Route*, Totals> open_totals;
   std::map<const Route*, Holdings> held;
   StorageClients storage_clients;
+  std::map<const Route*, decltype(Route::closed_by_client)> by_client;
+  for (const auto& route : routes_.all()) by_client[route.get()] = route->closed_by_client;
   sessions_.for_each([&](const Session& session) {
     ConnectionStatus connection = session.status();
     open_totals[&session.route()] += connection.totals;
     held[&session.route()] += connection.held;
     storage_clients.add(connection);
+    ClientTraffic& traffic =
+        by_client[&session.route()][{session.client_host(), connection.backend}];
+    ++traffic.connections;
+    traffic.add(connection.totals);
     if (with_connections) status.connections.push_back(std::move(connection));
   });
   status.storage_clients = storage_clients.take();
+  status.drained_clients = drains_.drained_clients();
+  status.client_metrics = config_.client_metrics.value_or(0);
   for (const auto& route : routes_.all()) {
+    for (const auto& [key, traffic] : by_client[route.get()]) {
+      // A bridge has no client.
+      if (key.first.family() == AF_UNSPEC) continue;
+      status.clients.push_back({key.first.host(), route->settings->name, key.second, traffic});
+    }
     RouteStatus& entry = status.routes.emplace_back(status_of(*route, admission_.limits()));
     entry.totals += open_totals[route.get()];
     entry.held = held[route.get()];

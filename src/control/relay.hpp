@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "control/drains.hpp"
+#include "control/health/checks.hpp"
 #include "control/listeners.hpp"
 #include "control/paths.hpp"
 #include "control/session/quarantine.hpp"
@@ -20,6 +21,8 @@ struct Environment {
   os::Launcher launch = os::launch_thread;
   /// Engines that share a connection manager need numbers far apart.
   std::uint64_t first_own_number = cm::unrequested;
+  /// See Homes.
+  std::string homes_path;
 };
 
 struct ReloadResult {
@@ -66,6 +69,7 @@ class Relay final : public os::Loop {
   [[nodiscard]] Status status(bool with_connections) const;
   /// Why a new client would not be served. Empty if the relay is ready. Far cheaper than status().
   [[nodiscard]] std::string obstacle() const;
+  [[nodiscard]] const config::Config& settings() const { return config_; }
   [[nodiscard]] Phase phase() const { return phase_; }
   /// Whether the relay has tried every listener and backend, though it may still wait for an
   /// address.
@@ -120,6 +124,7 @@ class Relay final : public os::Loop {
   Listeners listeners_;
   Drains drains_;
   Paths paths_;
+  HealthChecks checks_;
 
   std::optional<Reload> reload_;
   os::Timer start_deadline_;

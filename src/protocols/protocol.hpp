@@ -97,6 +97,17 @@ struct Opening {
   std::vector<std::byte> welcome;
 };
 
+/// How to find out whether a server is alive: connect, and perhaps ask one question.
+struct Probe {
+  /// The private data of the connect request.
+  std::vector<std::byte> greeting;
+  /// A server that rejects this greeting has still shown that it runs.
+  bool may_be_rejected = false;
+  std::vector<std::byte> question;
+  /// What is wrong with the server's answer to the question, or null.
+  const char* (*judge)(Bytes answer) = nullptr;
+};
+
 enum class Affinity : std::uint8_t {
   none,       ///< Any backend will do.
   preferred,  ///< A client stays on one backend, but a first connection may fail over.
@@ -122,6 +133,8 @@ struct Protocol {
   /// Whether a client's first connect request is plainly this protocol's. A `messages` route
   /// rejects such a client, so it must not match by chance. Null if private data does not tell.
   bool (*recognises)(std::span<const std::byte> private_data) = nullptr;
+  /// Null if the protocol has no health check.
+  Probe (*probe)() = nullptr;
   /// Private data with which the relay turns a client away for its own reasons.
   std::span<const std::byte> refusal;
 };

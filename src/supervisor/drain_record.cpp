@@ -2,9 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "admin/requests.hpp"
+
 namespace ibrelay::supervisor {
 
 DrainRecord::DrainRecord(const Json& status) : everything_(status.at("draining") == true) {
+  for (const Json& entry : status.value("drained_clients", Json::array())) {
+    clients_.push_back(admin::target_of(entry));
+  }
   for (const Json& entry : status.at("routes")) {
     if (entry.value("removed", false)) continue;
     Route& route = routes_[entry.at("name")];
@@ -17,6 +22,7 @@ DrainRecord::DrainRecord(const Json& status) : everything_(status.at("draining")
 }
 
 void DrainRecord::drain(const control::DrainTarget& target) {
+  if (target.clients) return clients_.push_back(target);
   if (target.route.empty() && target.backend.empty()) everything_ = true;
   for (auto& [name, route] : routes_) {
     if (target.backend.empty()) {
@@ -28,6 +34,8 @@ void DrainRecord::drain(const control::DrainTarget& target) {
 }
 
 void DrainRecord::resume(const control::DrainTarget& target) {
+  std::erase_if(clients_, [&](const control::DrainTarget& each) { return each.is_within(target); });
+  if (target.clients) return;
   if (target.route.empty() && target.backend.empty()) everything_ = false;
   for (auto& [name, route] : routes_) {
     if (!target.route.empty() && name != target.route) continue;
@@ -39,7 +47,7 @@ void DrainRecord::resume(const control::DrainTarget& target) {
 }
 
 std::vector<control::DrainTarget> DrainRecord::targets() const {
-  std::vector<control::DrainTarget> targets;
+  std::vector<control::DrainTarget> targets = clients_;
   if (everything_) targets.emplace_back();
   for (const auto& [name, route] : routes_) {
     if (route.draining) targets.push_back({name});

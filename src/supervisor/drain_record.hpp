@@ -29,6 +29,7 @@ class DrainRecord {
 
   bool everything_ = false;
   std::map<std::string, Route> routes_;
+  std::vector<control::DrainTarget> clients_;
 };
 
 }  // namespace ibrelay::supervisor

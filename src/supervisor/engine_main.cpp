@@ -56,7 +56,8 @@ int serve(const EngineStartup& startup) {
                                 .clock = clock,
                                 .cm = manager,
                                 .host = os::Host::probe(),
-                                .first_own_number = first_own_number(startup.generation)});
+                                .first_own_number = first_own_number(startup.generation),
+                                .homes_path = control::usual_homes_path()});
   take_over(relay, startup);
   const EngineService service(relay, request_sockets(startup));
   os::ExitDeadline deadline;

@@ -3,6 +3,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "admin/requests.hpp"
+
 namespace ibrelay::supervisor {
 namespace {
 
@@ -25,9 +27,14 @@ Json to_json(const config::Source& source) {
   for (const config::Flag& flag : source.flags) {
     flags.push_back({{"name", flag.name}, {"value", bytes_json(flag.value)}});
   }
+  Json files = Json::array();
+  for (const config::File& file : source.files) {
+    files.push_back({{"path", bytes_json(file.path)}, {"text", bytes_json(file.text)}});
+  }
   return {{"path", bytes_json(source.path)},
           {"text", bytes_json(source.text)},
           {"flags", flags},
+          {"files", files},
           {"whole", true}};
 }
 
@@ -42,19 +49,25 @@ config::Source source_from(const Json& json) {
   for (const Json& flag : json.at("flags")) {
     source.flags.push_back({flag.at("name"), bytes_from(flag.at("value"))});
   }
+  for (const Json& file : json.value("files", Json::array())) {
+    source.files.push_back({bytes_from(file.at("path")), bytes_from(file.at("text"))});
+  }
   return source;
 }
 
 Json to_json(const EngineStartup& startup) {
   Json drains = Json::array();
+  // Apart, so that an older engine does not take them for drains of everyone.
+  Json client_drains = Json::array();
   for (const control::DrainTarget& target : startup.drains) {
-    drains.push_back({{"route", target.route}, {"backend", target.backend}});
+    (target.clients ? client_drains : drains).push_back(admin::drain_request(target));
   }
   return {{"source", to_json(startup.source)},
           {"generation", startup.generation},
           {"memory_held_elsewhere", startup.memory_held_elsewhere},
           {"known_commands", startup.known_commands},
           {"drains", drains},
+          {"client_drains", client_drains},
           {"slow_socket", startup.slow_socket}};
 }
 
@@ -62,8 +75,10 @@ EngineStartup startup_from(const Json& json) {
   EngineStartup startup{source_from(json.at("source")), json.at("generation"),
                         json.at("memory_held_elsewhere")};
   startup.known_commands = json.value("known_commands", cm::basic_commands);
-  for (const Json& target : json.at("drains")) {
-    startup.drains.push_back({target.at("route"), target.at("backend")});
+  for (const char* list : {"drains", "client_drains"}) {
+    for (const Json& target : json.value(list, Json::array())) {
+      startup.drains.push_back(admin::target_of(target));
+    }
   }
   startup.slow_socket = json.value("slow_socket", false);
   return startup;

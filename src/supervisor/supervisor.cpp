@@ -44,9 +44,10 @@ Supervisor::Supervisor(config::Source source, cm::Link& manager, log::Log& log)
 }
 
 Json Supervisor::handle(const Json& request) {
-  const std::string command = request.at("command");
+  const std::string command = admin::command_of(request);
   if (command == "status") return status(request);
   if (command == "ready") return roster_.readiness();
+  if (command == "settings") return settings();
   if (command == "remaining" || command == "close") return roster_.ask_all(request);
   if (command == "drain" || command == "resume") return change_drains(request);
   if (command != "reload" && command != "upgrade") admin::refuse_command(command);
@@ -68,6 +69,13 @@ Json Supervisor::status(const Json& request) {
   whole["uptime_seconds"] = static_cast<double>((clock_.now() - started_) / 1ms) / 1000;
   whole["supervisor"] = {{"pid", getpid()}, {"version", IBRELAY_VERSION}};
   return whole;
+}
+
+Json Supervisor::settings() {
+  Json reply = roster_.current()->call({{"command", "settings"}});
+  const std::scoped_lock lock(mutex_);
+  reply.update(admin::origin_json(source_));
+  return reply;
 }
 
 Json Supervisor::reload() {
@@ -97,7 +105,7 @@ Json Supervisor::change_drains(const Json& request) {
   refuse_if_stopping();
   Json reply = roster_.ask_all(request);
   if (reply.contains("error")) return reply;
-  if (request.at("command") == "drain") {
+  if (admin::command_of(request) == "drain") {
     drains_.drain(target);
   } else {
     drains_.resume(target);
@@ -157,7 +165,7 @@ Roster::Engine Supervisor::start_successor(const config::Source& source,
 void Supervisor::pass_on_drains(EngineProcess& engine) {
   engine.call({{"command", "resume"}});
   for (const control::DrainTarget& target : drains_.targets()) {
-    engine.call({{"command", "drain"}, {"route", target.route}, {"backend", target.backend}});
+    engine.call(admin::drain_request(target));
   }
 }
 

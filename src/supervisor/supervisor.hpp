@@ -35,6 +35,7 @@ class Supervisor final : public admin::Service {
 
  private:
   Json status(const Json& request);
+  Json settings();
   Json reload();
   Json upgrade(const Json& request);
   Json change_drains(const Json& request);

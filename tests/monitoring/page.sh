@@ -16,5 +16,6 @@ expect 0 '<polyline points="[0-9.,]+ [0-9.,]+' cat page.html
 expect 0 '<h2>&lt;img src=x' cat page.html
 expect 0 '>&lt;img src=x[^<]* → nqn.2014-08.org.example:disk<' cat page.html
 expect 0 '>400 KiB</td>.*>3 ms</td>.* s, server<' cat page.html
+expect 0 '>192.0.2.2</td>.*>192.0.2.20</td>.*>2 kb/s<' cat page.html
 # A script's error, or anything that the page tried to load from elsewhere.
 expect 1 '^0$' grep -c CONSOLE browser.log

@@ -16,3 +16,17 @@ expect 0 SUCCESS "$promtool" test rules "$source_dir/tests/monitoring/alerts.yml
 grep -oE 'ibrelay_\w+' "$rules" | sort -u | while read -r metric; do
   expect 0 "^# TYPE $metric " cat metrics.txt
 done
+
+# Every query of the dashboard parses, and names only series and labels that the relay has.
+jq '[.. | .expr? // empty | gsub("\\$__rate_interval"; "1m")] |
+  {groups: [{name: "dashboard", rules: [to_entries[] | {record: "query\(.key)", expr: .value}]}]}' \
+  "$source_dir/config/grafana-dashboard.json" >queries.json
+expect 0 'SUCCESS: [1-9][0-9] rules' "$promtool" check rules queries.json
+jq -r '.groups[].rules[].expr' queries.json | while read -r query; do
+  for metric in $(grep -oE 'ibrelay_\w+' <<<"$query"); do
+    expect 0 "^${metric}[{ ]" cat metrics.txt
+    for label in $(grep -oP 'by \(\K[^)]+' <<<"$query" | tr , ' '); do
+      [[ $label == instance ]] || expect 0 "^$metric\\{(.*,)?$label=" cat metrics.txt
+    done
+  done
+done

@@ -118,7 +118,11 @@ std::unique_ptr<Reservation> Admission::reserve_more(const std::shared_ptr<Route
 
 std::optional<Ending> Admission::check_all(Route& route, const Address& client, Cost cost,
                                            os::TimePoint now) const {
-  if (draining || route.draining) return Ending{Reason::draining};
+  const auto has_client = [&](const config::Subnet& each) { return is_within(client, each); };
+  if (draining || route.draining || std::ranges::any_of(drained_clients, has_client) ||
+      std::ranges::any_of(route.drained_clients, has_client)) {
+    return Ending{Reason::draining};
+  }
   if (route.waiting.size() >= most_waiting_per_route) return Ending{Reason::too_many_pending};
   if (std::optional<Ending> obstacle = check_room(route, client, cost)) return obstacle;
   // The rate comes last, so that a client refused for another reason uses up none of it.

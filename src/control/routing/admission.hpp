@@ -107,6 +107,8 @@ class Admission {
 
   /// Every route is being drained.
   bool draining = false;
+  /// The clients that are drained on every route.
+  std::vector<config::Subnet> drained_clients;
   /// Memory that other engines hold, since they share memory_limit. Memlock is counted for each
   /// process.
   std::uint64_t memory_held_elsewhere = 0;

@@ -1,6 +1,7 @@
 #include "control/routing/backend.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "control/routing/route_kind.hpp"
@@ -27,16 +28,37 @@ std::uint64_t rank_for(const Address& client, const Backend& backend) {
   return hash;
 }
 
+/// Whose turn it is. In each round, every backend that has weight left takes one.
+std::size_t place_in_rotation(std::span<const std::shared_ptr<Backend>> tier, std::uint64_t turn) {
+  std::uint64_t total = 0;
+  for (const auto& backend : tier) total += backend->settings.weight;
+  turn %= std::max<std::uint64_t>(total, 1);
+  for (std::uint32_t round = 0;; ++round) {
+    for (std::size_t place = 0; place < tier.size(); ++place) {
+      if (tier[place]->settings.weight > round && turn-- == 0) return place;
+    }
+  }
+}
+
 void order_by_policy(std::span<std::shared_ptr<Backend>> tier, config::Balance balance,
                      const Address& client, std::uint64_t turn) {
   if (balance == config::Balance::client_address) {
-    std::ranges::sort(tier, {}, [&](const auto& backend) { return rank_for(client, *backend); });
+    // Ranks become exponential draws, so each backend comes first in proportion to its weight.
+    // Among equal weights, that keeps the order of the ranks.
+    std::ranges::sort(tier, {}, [&](const auto& backend) {
+      const std::uint64_t rank = rank_for(client, *backend);
+      const double draw = -std::log1p(-std::ldexp(static_cast<double>(rank >> 11), -53));
+      return std::pair(draw / backend->settings.weight, rank);
+    });
     return;
   }
-  std::rotate(tier.begin(), tier.begin() + static_cast<std::ptrdiff_t>(turn % tier.size()),
+  std::rotate(tier.begin(),
+              tier.begin() + static_cast<std::ptrdiff_t>(place_in_rotation(tier, turn)),
               tier.end());
   if (balance == config::Balance::least_connections) {
-    std::ranges::stable_sort(tier, {}, &Backend::connections);
+    std::ranges::stable_sort(tier, {}, [](const auto& backend) {
+      return static_cast<double>(backend->connections) / backend->settings.weight;
+    });
   }
 }
 
@@ -68,6 +90,7 @@ void Backend::note_attempt(os::TimePoint deadline) {
 
 bool Backend::note_failure(std::string why, os::TimePoint now) {
   ++failures_;
+  streak_ = 0;
   last_failure_ = std::move(why);
   path.is_doubtful = true;
   const bool was_up = std::exchange(health_, Health::down) != Health::down;
@@ -80,7 +103,27 @@ bool Backend::note_failure(std::string why, os::TimePoint now) {
   return was_up;
 }
 
+bool Backend::note_check(const std::string& failure, os::TimePoint now) {
+  const bool passed = failure.empty();
+  if (!passed) last_failure_ = failure;
+  if (health_ == (passed ? Health::up : Health::down)) {
+    streak_ = 0;
+    return false;
+  }
+  const config::Check check = settings.check.value_or(config::Check());
+  // The first check decides alone.
+  if (health_ != Health::unknown && ++streak_ < (passed ? check.rise : check.fall)) return false;
+  return passed ? come_up() : note_failure(failure, now);
+}
+
 bool Backend::note_answer() {
+  // A server can accept connections and serve nothing, so only checks undo what a check found.
+  if (is_checked() && health_ != Health::unknown) return false;
+  return come_up();
+}
+
+bool Backend::come_up() {
+  streak_ = 0;
   retry_at_ = trial_ends_ = os::at_once;
   back_off_ = {};
   return std::exchange(health_, Health::up) == Health::down;
@@ -98,10 +141,15 @@ BackendStatus Backend::status() const {
           failures_,       removed};
 }
 
+protocols::Affinity affinity_of(const config::Route& route) {
+  if (route.clustered) return protocols::Affinity::preferred;
+  return route.is_tied ? protocols::Affinity::strict : kind_of(route).affinity(route);
+}
+
 Backends choose_backends(const Backends& all, const config::Route& route, const Address& client,
                          const Backend* familiar, std::uint64_t turn, os::TimePoint now) {
   using protocols::Affinity;
-  const Affinity affinity = route.is_tied ? Affinity::strict : kind_of(route).affinity(route);
+  const Affinity affinity = affinity_of(route);
   const config::Balance balance =
       affinity == Affinity::none ? route.balance : config::Balance::client_address;
 

@@ -32,10 +32,15 @@ class Backend {
   /// path. Returns whether the address is new.
   bool configure(const config::Backend& new_settings);
 
-  /// Whether the backend is up, or down and due for another try.
+  /// Whether the backend is not known to be down, or is unchecked and due for another try.
   [[nodiscard]] bool is_worth_trying(os::TimePoint now) const {
-    return now >= std::max(retry_at_, trial_ends_);
+    return is_checked() ? health_ != Health::down : now >= std::max(retry_at_, trial_ends_);
   }
+  [[nodiscard]] bool is_checked() const { return settings.check && settings.check->interval; }
+  [[nodiscard]] Health health() const { return health_; }
+  /// Records a health check, which passed if `failure` is empty. Returns whether the backend has
+  /// gone down, or come back up.
+  bool note_check(const std::string& failure, os::TimePoint now);
   /// Keeps other clients from a backend that is down while one finds out whether it is back.
   void note_attempt(os::TimePoint deadline);
   /// Lets another client try, when an attempt has ended in any way but an answer.
@@ -67,7 +72,11 @@ class Backend {
   std::uint64_t accepted = 0;
 
  private:
+  bool come_up();
+
   Health health_ = Health::unknown;
+  /// How many checks in a row have contradicted `health_`.
+  std::uint32_t streak_ = 0;
   /// How long to wait between tries. Zero unless the backend is down.
   os::Duration back_off_{};
   os::TimePoint failed_at_;
@@ -78,6 +87,8 @@ class Backend {
 };
 
 using Backends = std::vector<std::shared_ptr<Backend>>;
+
+protocols::Affinity affinity_of(const config::Route& route);
 
 /// The backends to try for a new client, best first. `turn` counts that route's clients, and
 /// `familiar` is the backend that this client already uses, if that should be kept.

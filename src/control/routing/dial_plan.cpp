@@ -4,6 +4,7 @@ namespace ibrelay::control {
 namespace {
 
 const Backend* familiar_backend(const Route& route, const Address& client) {
+  if (const Backend* home = route.homes->find(route, client)) return home;
   const auto [first, last] = route.groups.equal_range(client);
   const auto open =
       std::find_if(first, last, [](const auto& listing) { return bool(listing.second->backend); });
@@ -27,6 +28,8 @@ DialPlan::DialPlan(const Ticket& ticket, const Address& client, const SourceChoi
     return;
   }
   Route& route = *ticket.route;
+  route_ = &route;
+  client_ = client;
   Backends backends = choose_backends(those_offering(subsystem, route.backends), *ticket.settings,
                                       client, familiar_backend(route, client), route.turn++, now);
   all_draining = backends.empty();
@@ -48,6 +51,7 @@ DialPlan::DialPlan(const Ticket& ticket, const Address& client, const SourceChoi
 DialPlan::Target DialPlan::take() {
   Target target = std::move(targets_.front());
   targets_.pop_front();
+  if (route_ != nullptr) route_->homes->note(*route_, client_, *target.backend);
   return target;
 }
 

@@ -38,6 +38,9 @@ class DialPlan {
 
  private:
   std::deque<Target> targets_;
+  /// Null for a follower, which has no choice of backend.
+  const Route* route_ = nullptr;
+  Address client_;
 };
 
 }  // namespace ibrelay::control

@@ -17,6 +17,7 @@
 namespace ibrelay::control {
 
 struct Group;
+class Homes;
 
 /// What the relay knows of one route. A reload keeps it by its name, or else by its listener.
 struct Route {
@@ -35,6 +36,7 @@ struct Route {
   /// counts.
   Backends removed_backends;
   bool draining = false;
+  std::vector<config::Subnet> drained_clients;
   bool removed = false;
 
   /// What the sessions of a route share, of a type that only their kind knows.
@@ -69,6 +71,10 @@ struct Route {
   std::map<Reason, std::uint64_t> closes;
   std::map<Reason, std::uint64_t> rejections;
   Totals closed_totals;
+  /// By client and backend. Clients that have left are forgotten once there are many.
+  std::map<std::pair<Address, std::string>, ClientTraffic> closed_by_client;
+  /// Shared by all routes.
+  Homes* homes = nullptr;
 };
 
 inline cm::Transport transport_of(const config::RouteKind& kind) {

@@ -80,6 +80,10 @@ class RouteKind : public config::RouteKind {
   [[nodiscard]] virtual protocols::Affinity affinity(const config::Route& /*route*/) const {
     return protocols::Affinity::none;
   }
+  /// What a health check sends over RDMA, for a route that has one.
+  [[nodiscard]] virtual protocols::Probe probe(const config::Route& /*route*/) const {
+    return {.may_be_rejected = true};
+  }
   /// Whether a server takes a source port below 1024 as a sign that root is calling.
   [[nodiscard]] virtual bool servers_trust_low_ports(const config::Route& /*route*/) const {
     return false;

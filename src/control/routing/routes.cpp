@@ -43,6 +43,7 @@ void Routes::configure(const std::vector<config::Route>& configured) {
     }
     Route& route = *routes_.emplace_back(kept ? kept : std::make_shared<Route>());
     route.removed = false;
+    route.homes = &homes_;
     route.settings = std::make_shared<const config::Route>(settings);
     configure_backends(route);
     route.capture = settings.capture.empty()
@@ -92,6 +93,8 @@ void Routes::prune() {
   while (const std::shared_ptr<Route> route = extract(routes_, is_gone)) {
     remove_backends(*route, std::exchange(route->backends, {}));
     route->draining = false;
+    route->drained_clients.clear();
+    route->closed_by_client.clear();
     route->capture = nullptr;
     route->waiting.clear();
     former_routes_.push_back(route);

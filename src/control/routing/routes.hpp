@@ -1,5 +1,6 @@
 #pragma once
 
+#include "control/routing/homes.hpp"
 #include "control/routing/names.hpp"
 #include "control/routing/route.hpp"
 
@@ -8,8 +9,8 @@ namespace ibrelay::control {
 /// The table of routes, in the order of the configuration.
 class Routes {
  public:
-  Routes(Names& names, os::Helper& file_helper, log::Log& log)
-      : names_(names), file_helper_(file_helper), log_(log) {}
+  Routes(Names& names, os::Helper& file_helper, log::Log& log, const std::string& homes_path)
+      : names_(names), file_helper_(file_helper), log_(log), homes_(homes_path, file_helper, log) {}
 
   /// Routes and backends that keep their names keep their counts, health and drains.
   void configure(const std::vector<config::Route>& configured);
@@ -28,6 +29,7 @@ class Routes {
   Names& names_;
   os::Helper& file_helper_;
   log::Log& log_;
+  Homes homes_;
   std::vector<std::shared_ptr<Route>> routes_;
   /// Routes that have left the table, oldest first. They are kept for their counts.
   std::deque<std::shared_ptr<Route>> former_routes_;

@@ -143,6 +143,13 @@ void Session::record_close() const {
   ++route.closes[ending.reason];
   if (abnormal) ++route.abnormal_closes;
   route.closed_totals += last.totals;
+  constexpr std::size_t most_departed = 256;
+  if (route.closed_by_client.size() > 2 * route.admitted + most_departed) {
+    std::erase_if(route.closed_by_client, [&route](const auto& entry) {
+      return !route.admitted_by_client.contains(entry.first.first);
+    });
+  }
+  route.closed_by_client[{client_host(), last.backend}].add(last.totals);
   services_.journal.closed(last, ending, abnormal);
 }
 

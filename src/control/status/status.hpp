@@ -127,6 +127,33 @@ struct ConnectionStatus {
   std::optional<protocols::Identity> identity;
 };
 
+/// What one address has sent and been sent. The bytes include those that were staged.
+struct ClientTraffic {
+  std::uint64_t connections = 0;
+  datapath::PerSide<std::uint64_t> messages{};
+  datapath::PerSide<std::uint64_t> bytes{};
+
+  void add(const Totals& totals) {
+    messages.client += totals.from.client.received;
+    messages.server += totals.from.server.received;
+    bytes.client += totals.from.client.bytes + totals.pulled_bytes;
+    bytes.server += totals.from.server.bytes + totals.pushed_bytes;
+  }
+};
+
+struct ClientStatus {
+  std::string address;
+  std::string route;
+  std::string backend;
+  ClientTraffic traffic;
+};
+
+struct DrainedClients {
+  std::string client;
+  /// Empty for every route.
+  std::string route;
+};
+
 /// The open connections of one NVMe controller, or of one host on another staged route.
 struct StorageClientStatus {
   /// That of its first connection.
@@ -140,7 +167,7 @@ struct StorageClientStatus {
   datapath::Backlog backlog;
 };
 
-/// What the last connect to a backend showed.
+/// What a backend's checks show, or else its last connect.
 enum class Health : std::uint8_t { unknown, up, down };
 
 inline std::string_view name_of(Health health) {
@@ -220,6 +247,10 @@ struct Status {
   /// Why the relay is not ready.
   std::string obstacle;
   std::vector<StorageClientStatus> storage_clients;
+  std::vector<ClientStatus> clients;
+  std::vector<DrainedClients> drained_clients;
+  /// How many clients have metrics of their own.
+  std::uint32_t client_metrics = 0;
 };
 
 }  // namespace ibrelay::control

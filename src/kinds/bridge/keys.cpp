@@ -76,7 +76,7 @@ void check_groups(std::span<const Route* const> routes, Problems& problems) {
         problems.add(side.first->origin,
                      fmt::format("clashes with {}, which is also joined from {}; keep one bridge, "
                                  "with both_ways if needed",
-                                 place_of(*rival->first), side.second->host));
+                                 place_of(*rival->first, side.first->origin), side.second->host));
       }
       joined.push_back(side);
     }

@@ -49,6 +49,7 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
     return config::PortSpace::reliable;
   }
+  [[nodiscard]] bool has_health_check(const Route& /*route*/) const override { return true; }
   [[nodiscard]] Wording wording() const override {
     return {"connections", "window or max_message_size", "window"};
   }

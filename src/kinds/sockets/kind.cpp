@@ -76,6 +76,7 @@ class TcpKind final : public SocketKind {
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
     return config::PortSpace::tcp;
   }
+  [[nodiscard]] bool has_health_check(const Route& /*route*/) const override { return true; }
   [[nodiscard]] Wording wording() const override { return {"connections"}; }
   /// Two sockets and two pipes. The memory is the kernel's, and an estimate.
   [[nodiscard]] control::Cost cost_per_client(const Route& /*route*/) const override {

@@ -66,6 +66,10 @@ config::Preset preset_of(const protocols::Protocol& adapter) {
               names_key("allow_subsystems", &protocols::Access::subsystems,
                         "Offer only these subsystems")};
   }
+  if (adapter.affinity == protocols::Affinity::strict) {
+    access.push_back(config::field<Route>("clustered", &Route::clustered, config::true_or_false(),
+                                          "The backends are one server, so clients may fail over"));
+  }
   return {{.protocol = adapter.name,
            .kind_settings = config::KindSettings::of(Settings{&adapter, adapter.defaults})},
           config::joined({limits, config::reliable_keys(), config::client_keys(), access})};

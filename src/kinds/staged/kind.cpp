@@ -67,6 +67,12 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] protocols::Affinity affinity(const Route& route) const override {
     return adapter_of(route).affinity;
   }
+  [[nodiscard]] bool has_health_check(const Route& route) const override {
+    return adapter_of(route).probe != nullptr;
+  }
+  [[nodiscard]] protocols::Probe probe(const Route& route) const override {
+    return adapter_of(route).probe();
+  }
   [[nodiscard]] bool servers_trust_low_ports(const Route& route) const override {
     return adapter_of(route).servers_trust_low_ports;
   }

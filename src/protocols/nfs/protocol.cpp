@@ -331,6 +331,29 @@ Opening open(const Surroundings& surroundings, Bytes private_data) {
           .shape = demand(surroundings.settings).first};
 }
 
+const char* judge_null_reply(Bytes answer) {
+  // Even "no such version" comes from one of the server's threads.
+  const bool is_reply = check_header(answer) == nullptr && !is_error(answer) &&
+                        is_callback_traffic(answer, header::reply);
+  return is_reply ? nullptr : "its answer to a NULL call is no RPC reply";
+}
+
+/// A NULL call of NFS version 4, with no credentials.
+Probe probe() {
+  constexpr std::uint32_t xid = 1;
+  constexpr std::array<std::uint32_t, 17> words{xid, 1,
+                                                1,   header::message,
+                                                0,   0,
+                                                0,  // No chunks.
+                                                xid, header::call,
+                                                2,   100003,
+                                                4};
+  std::vector<std::byte> call(4 * words.size());
+  for (std::size_t index = 0; index < words.size(); ++index)
+    Word{4 * index}.set(call, words[index]);
+  return {.question = call, .judge = judge_null_reply};
+}
+
 }  // namespace
 
 extern constexpr Protocol protocol{
@@ -344,6 +367,7 @@ extern constexpr Protocol protocol{
     .demand = demand,
     .open = open,
     .recognises = recognises,
+    .probe = probe,
 };
 
 }  // namespace ibrelay::protocols::nfs

@@ -122,6 +122,14 @@ bool recognises(std::span<const std::byte> private_data) {
                              [](std::byte byte) { return byte == std::byte{0}; });
 }
 
+/// Opens an admin queue and sends nothing. A Connect would make a controller, which targets log.
+Probe probe() {
+  std::vector<std::byte> greeting(cm_data::size);
+  cm_data::receive_depth.set(greeting, admin_depth);
+  cm_data::send_depth_less_one.set(greeting, admin_depth - 1);
+  return {.greeting = greeting};
+}
+
 }  // namespace
 
 extern constexpr Protocol protocol{
@@ -137,6 +145,7 @@ extern constexpr Protocol protocol{
     .demand = demand,
     .open = open,
     .recognises = recognises,
+    .probe = probe,
     .refusal = refusal,
 };
 

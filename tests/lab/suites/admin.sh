@@ -252,3 +252,37 @@ case_systemd_hears_of_a_relay_that_waits_for_its_address() {
   await_log systemd 'STOPPING=1'
   expect_match "$(<systemd.log)" 'READY=1.*RELOADING=1.MONOTONIC_USEC=[0-9]+READY=1.*STOPPING=1'
 }
+
+# Under a supervisor, which must pass a folder and a client's drain on to the next engine.
+case_a_folder_a_diff_and_one_clients_traffic() {
+  start_server server $back:7481
+  mkdir relay.d
+  printf '%s\n' "http: $http" 'client_metrics: 5' >relay.d/10-relay.yaml
+  echo "routes: {name: main, listen: '$front:7471', to: '$back:7481'}" >relay.d/20-main.yaml
+  start_relay --config relay.d --supervise
+  expect_output 0 'would change nothing' ibrelay check --diff
+  echo "routes: {name: more, listen: '$front:7472', to: '$back:7481'}" >relay.d/30-more.yaml
+  expect_output 0 '^\+ route more$' ibrelay check --diff
+  ibrelay reload
+
+  start_client one $front:7471 --source 192.0.2.11 "${stream[@]}"
+  start_client other $front:7472 --source 192.0.2.12 "${stream[@]}"
+  await_traffic one 1
+  await_traffic other 1
+  expect_output 0 $'ROUTES\n192.0.2.12 +1 [^\n]* more$' ibrelay status --by client --filter more
+  start top ibrelay top
+  await_log top "^$back:7481 of main +1 "
+  stop top any
+  expect_match "$(fetch /metrics)" 'ibrelay_client_connections\{route="main",client="192.0.2.11"\} 1'
+
+  expect_output 0 '1 connection left' ibrelay drain --client 192.0.2.11
+  ibrelay upgrade
+  expect_status 3 visit 7472 --source 192.0.2.11
+  visit 7472 --source 192.0.2.12
+  expect_output 0 'closing 1 connection of' ibrelay close --client 192.0.2.8/30
+  finish one any
+  await status_is '[.connections[].route] == ["more"]'
+  ibrelay resume --client 192.0.2.0/24
+  visit 7471 --source 192.0.2.11
+  stop other
+}

@@ -466,6 +466,27 @@ case_nfs_status_shows_a_write_that_hangs() {
   await_log relay 'commands no longer stuck'
 }
 
+healths_are() { ibrelay status --json | jq -e "[.routes[].backends[].health] == $1" >/dev/null; }
+
+case_health_checks_of_stock_servers() {
+  local before
+  before=$(on server dmesg | wc -l)
+  cat >relay.yaml <<EOT
+x-check: &check {interval: 2s, rise: 1, fall: 1}
+routes:
+  - {listen: $front, to: $back, protocol: nfs, check: *check}
+  - {listen: $front, to: [$back, "$back:4429"], protocol: nvme-of, check: *check}
+  - {listen: "$front:2049", to: ["$back:2049", "$back:2050"], protocol: tcp, check: *check}
+EOT
+  start_relay --config relay.yaml
+  await healths_are '["up", "up", "down", "up", "down"]'
+  pause 4
+  stop relay
+  expect_no_log relay 'connection closed|cannot check'
+  expect_equal "$(on server dmesg | tail -n +$((before + 1)) | grep -E 'nvme|rpc|svc|nfs' || true)" '' \
+    "what the servers logged"
+}
+
 choose_ports_from() {
   echo "$1" >/proc/sys/net/ipv4/ip_unprivileged_port_start
   echo "$2" >/proc/sys/net/ipv4/ip_local_port_range

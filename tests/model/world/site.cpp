@@ -123,16 +123,20 @@ void Site::start_listening(std::size_t server, std::string_view address) {
                  [this, &machine](std::span<const std::byte> greeting) -> Peer& {
                    std::uint32_t tag = 0;
                    std::memcpy(&tag, &greeting[tag_offset], sizeof(tag));
-                   Conversation& conversation = conversations.at(tag);
+                   if (tag < first_tag) {
+                     ++checks_answered;
+                     return machine.add<StreamPeer>(Script(), Script().sends);
+                   }
+                   Conversation& conversation = conversations.at(tag - first_tag);
                    return *conversation.servers.emplace_back(&conversation.make_server(machine));
                  });
 }
 
 Conversation& Site::begin_conversation(Manners& client) {
-  const auto tag = static_cast<std::uint32_t>(conversations.size());
+  const auto tag = static_cast<std::uint32_t>(conversations.size() + first_tag);
   client.greeting.resize(std::max(client.greeting.size(), tag_offset + sizeof(tag)));
   std::memcpy(&client.greeting[tag_offset], &tag, sizeof(tag));
-  return conversations.emplace_back(Conversation{.number = tag});
+  return conversations.emplace_back(Conversation{.number = tag - first_tag});
 }
 
 Machine& Site::machine_of(const Dialling& dialling) {

@@ -96,6 +96,11 @@ class Site {
   config::Config config{.spin = 2us, .data_path = default_data_path()};
   os::Host limits{.memory = std::uint64_t{64} << 30, .cpus = {0, 1, 2, 3}};
   std::deque<Conversation> conversations;
+  /// Set it to 1 for servers to answer health checks, whose greetings carry no tag.
+  std::uint32_t first_tag = 0;
+  std::uint64_t checks_answered = 0;
+  /// Where the relay stores its clients' servers, if anywhere.
+  std::string homes_path;
   std::deque<LogLine> log_lines;
 
  protected:

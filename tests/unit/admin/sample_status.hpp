@@ -41,7 +41,10 @@ inline control::Status status_after(std::uint64_t seconds, const std::string& ro
                            .state = "open",
                            .legs = {{.peer = client}, {}},
                            .totals = totals,
-                           .held = held}}};
+                           .held = held}},
+          .clients = {{"192.0.2.2", route, "one", {1, {1000 * seconds, 0}, {125'000 * seconds, 0}}},
+                      {"192.0.2.20", route, "one", {3, {seconds, seconds}, {0, 250 * seconds}}}},
+          .client_metrics = 1};
 }
 
 /// Makes the route an NVMe one, whose host reads 100 blocks a second and has a write stuck.

@@ -81,6 +81,38 @@ TEST_CASE("two engines' commands add up, and the oldest is the older") {
   CHECK(left.at("oldest").at("seconds") == 0);
 }
 
+TEST_CASE("clients are ranked, filtered and summed") {
+  const auto text = [](const Ranking& ranking) {
+    return ranking_text(to_status_json(status_after(3), false),
+                        to_status_json(status_after(1), false), ranking);
+  };
+  CHECK(text({}) == R"(
+CLIENT      CONNECTIONS  FROM CLIENT  TO CLIENT  MSG/S  ROUTES
+192.0.2.2             1     1.0 Mb/s      0 b/s   1.0k  disks
+192.0.2.20            3        0 b/s   2.0 kb/s      2  disks
+)");
+  CHECK_THAT(text({.order = Ranking::Order::connections, .most_rows = 1}),
+             ContainsSubstring("192.0.2.20") && ContainsSubstring("and 1 more"));
+  CHECK_THAT(text({.filter = "192.0.2.2"}),
+             ContainsSubstring("1.0 Mb/s") && !ContainsSubstring("192.0.2.20"));
+  CHECK_THAT(text({.filter = "192.0.2.16/28"}),
+             ContainsSubstring("192.0.2.20") && !ContainsSubstring("Mb/s"));
+  CHECK(text({.filter = "tapes"}).empty());
+  CHECK_THAT(text({.subject = Ranking::Subject::backend, .filter = "dis"}),
+             ContainsSubstring("one of disks            4     1.0 Mb/s   2.0 kb/s"));
+}
+
+TEST_CASE("only as many clients as asked for have metrics, summed over engines") {
+  control::Status status = status_after(1);
+  const std::string metrics =
+      to_metrics(merge_status({to_status_json(status, false), as_older_engine(status)}));
+  CHECK_THAT(metrics, ContainsSubstring(
+                          R"(client_bytes_in_total{route="disks",client="192.0.2.2"} 250000)") &&
+                          !ContainsSubstring("192.0.2.20"));
+  status.client_metrics = 0;
+  CHECK_THAT(to_metrics(to_status_json(status, false)), !ContainsSubstring("192.0.2.2\""));
+}
+
 TEST_CASE("the slow side is opposite the sender that has no credit") {
   control::Status status = status_after(2);
   SECTION("now") {
@@ -149,6 +181,7 @@ TEST_CASE("a table aligns any text, and passes on no control character") {
 
 TEST_CASE("metrics keep integers exact and escape labels") {
   control::Status status = status_after(1, "a\"b\\c\nd");
+  status.client_metrics = 0;
   status.routes[0].totals.from.client.bytes = UINT64_MAX;
   status.routes[0].totals.drops["too_large"] = 4;
   const std::string metrics = to_metrics(to_status_json(status, true));

@@ -310,7 +310,7 @@ TEST_CASE("the list of problems is bounded") {
 TEST_CASE("a file that cannot be read is named with the cause") {
   CHECK_THAT(complaint_of([] { read(read_source("/absent.yaml")); }),
              StartsWith("/absent.yaml: cannot be read (No such file"));
-  CHECK_THAT(complaint_of([] { read(read_source("/")); }), ContainsSubstring("Is a directory"));
+  CHECK_THAT(complaint_of([] { read(read_source("/")); }), ContainsSubstring("has 0 files"));
   CHECK_THAT(complaint_of([] { read(read_source("/dev/zero")); }),
              ContainsSubstring("larger than"));
 }

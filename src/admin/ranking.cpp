@@ -1,0 +1,130 @@
+#include "admin/ranking.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <unordered_map>
+
+#include "admin/cells.hpp"
+#include "admin/table.hpp"
+#include "config/addresses.hpp"
+#include "config/problems.hpp"
+
+namespace ibrelay::admin {
+namespace {
+
+struct Standing {
+  std::string name;
+  /// A client's routes, or the clients of a route or backend.
+  std::set<std::string> others;
+  double connections = 0;
+  double messages = 0;
+  double bytes_in = 0;
+  double bytes_out = 0;
+};
+
+class Filter {
+ public:
+  explicit Filter(const std::string& text) : text_(text) {
+    try {
+      subnet_ = config::parse_subnet(text);
+    } catch (const config::BadValue&) {
+      subnet_.reset();
+    }
+  }
+
+  [[nodiscard]] bool passes(const Json& entry) const {
+    if (subnet_) {
+      return config::is_within(Address::from_numeric(cell(entry, "address"), 0).value_or(Address()),
+                               *subnet_);
+    }
+    return text_.empty() ||
+           std::ranges::any_of(std::array{"address", "route", "backend"}, [&](const char* key) {
+             return cell(entry, key).find(text_) != std::string::npos;
+           });
+  }
+
+ private:
+  std::string text_;
+  std::optional<config::Subnet> subnet_;
+};
+
+std::string key_of(const Json& entry) {
+  return fmt::format("{}\n{}\n{}\n{}", entry.value("engine", 0), cell(entry, "address"),
+                     cell(entry, "route"), cell(entry, "backend"));
+}
+
+std::string subject_of(const Json& entry, Ranking::Subject subject) {
+  if (subject == Ranking::Subject::client) return cell(entry, "address");
+  if (subject == Ranking::Subject::route) return cell(entry, "route");
+  return entry.at("backend") == "" ? "" : cell(entry, "backend") + " of " + cell(entry, "route");
+}
+
+std::vector<Standing> standings_of(const Json& now, const Json& before, const Ranking& ranking) {
+  std::unordered_map<std::string, const Json*> earlier;
+  for (const Json& entry : before.at("clients")) earlier[key_of(entry)] = &entry;
+  const double seconds = now.value("uptime_seconds", 0.0) - before.value("uptime_seconds", 0.0);
+  const Filter filter(ranking.filter);
+  std::unordered_map<std::string, Standing> by_name;
+  for (const Json& entry : now.at("clients")) {
+    const Json* const then = earlier[key_of(entry)];
+    const auto rate = [&](const char* key) {
+      const double growth = entry.value(key, 0.0) - (then != nullptr ? then->value(key, 0.0) : 0);
+      return seconds > 0 ? std::max(growth, 0.0) / seconds : 0;
+    };
+    const double messages = rate("messages_in") + rate("messages_out");
+    const std::string name = subject_of(entry, ranking.subject);
+    if (name.empty() || (entry.at("connections") == 0 && messages == 0) || !filter.passes(entry))
+      continue;
+    Standing& standing = by_name[name];
+    standing.name = name;
+    standing.others.insert(
+        cell(entry, ranking.subject == Ranking::Subject::client ? "route" : "address"));
+    standing.connections += entry.value("connections", 0.0);
+    standing.messages += messages;
+    standing.bytes_in += rate("bytes_in");
+    standing.bytes_out += rate("bytes_out");
+  }
+  std::vector<Standing> standings;
+  standings.reserve(by_name.size());
+  for (auto& [name, standing] : by_name) standings.push_back(std::move(standing));
+  return standings;
+}
+
+double score_of(const Standing& standing, Ranking::Order order) {
+  if (order == Ranking::Order::bytes) return standing.bytes_in + standing.bytes_out;
+  if (order == Ranking::Order::messages) return standing.messages;
+  return order == Ranking::Order::connections ? standing.connections : 0;
+}
+
+}  // namespace
+
+std::string ranking_text(const Json& now, const Json& before, const Ranking& ranking) {
+  if (!now.contains("clients") || !before.contains("clients")) {
+    throw std::runtime_error(
+        fmt::format("the relay is version {}, which does not count by client; upgrade it",
+                    cell(now, "version")));
+  }
+  std::vector<Standing> standings = standings_of(now, before, ranking);
+  std::ranges::sort(standings, {}, [&](const Standing& each) {
+    return std::pair(-score_of(each, ranking.order), std::string_view(each.name));
+  });
+  const std::size_t hidden = standings.size() - std::min(standings.size(), ranking.most_rows);
+  standings.resize(standings.size() - hidden);
+
+  const bool by_client = ranking.subject == Ranking::Subject::client;
+  constexpr std::array headings{"CLIENT", "ROUTE", "BACKEND"};
+  Table table({headings.at(static_cast<std::size_t>(ranking.subject)), ">CONNECTIONS",
+               ">FROM CLIENT", ">TO CLIENT", ">MSG/S", by_client ? "ROUTES" : ">CLIENTS"});
+  for (const Standing& each : standings) {
+    table.add({each.name, fmt::format("{}", each.connections), as_bit_rate(each.bytes_in),
+               as_bit_rate(each.bytes_out), as_count(each.messages),
+               by_client ? fmt::format("{}", fmt::join(each.others, ", "))
+                         : std::to_string(each.others.size())});
+  }
+  return table.text() + (hidden != 0 ? fmt::format("and {} more\n", hidden) : "");
+}
+
+}  // namespace ibrelay::admin

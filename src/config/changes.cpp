@@ -1,0 +1,133 @@
+#include "config/changes.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "config/key.hpp"
+
+namespace ibrelay::config {
+namespace {
+
+struct FixedSetting {
+  std::string_view key;
+  /// Returns whether it differed.
+  bool (*keep)(Config& next, const Config& current);
+};
+
+template <auto Member>
+bool keep(Config& next, const Config& current) {
+  return std::exchange(next.*Member, current.*Member) != current.*Member;
+}
+
+constexpr std::array<FixedSetting, 5> fixed_settings{{{"spin", keep<&Config::spin>},
+                                                      {"data_path", keep<&Config::data_path>},
+                                                      {"workers", keep<&Config::workers>},
+                                                      {"admin_socket", keep<&Config::admin_socket>},
+                                                      {"http", keep<&Config::http>}}};
+
+std::string on_one_line(const Node* node) {
+  if (node == nullptr) return "none";
+  if (node->children.empty()) return node->text;
+  std::vector<std::string> parts;
+  for (const Node& child : node->children) {
+    parts.push_back((node->kind == Node::Kind::map ? child.key + ": " : "") + on_one_line(&child));
+  }
+  const std::string inner = fmt::format("{}", fmt::join(parts, ", "));
+  return node->kind == Node::Kind::map ? '{' + inner + '}' : '[' + inner + ']';
+}
+
+class Comparison {
+ public:
+  /// `place` is empty, or says whose keys these are.
+  void compare_maps(const Node& old, const Node& next, const std::string& place) {
+    std::set<std::string_view> seen;
+    for (const Node* map : {&next, &old}) {
+      for (const Node& child : map->children) {
+        if (seen.insert(child.key).second) {
+          compare(child.key, old.find(child.key), next.find(child.key), place);
+        }
+      }
+    }
+  }
+
+  std::vector<std::string> lines;
+
+ private:
+  void compare(const std::string& key, const Node* old, const Node* next,
+               const std::string& place) {
+    if (on_one_line(old) == on_one_line(next)) return;
+    if (old != nullptr && next != nullptr) {
+      if (key == "routes") return compare_named("route", *old, *next, place);
+      if (key == "to") return compare_named("backend", *old, *next, place);
+      if (old->kind == Node::Kind::map && next->kind == Node::Kind::map) {
+        return compare_maps(*old, *next, place + key + '.');
+      }
+    }
+    const bool is_fixed =
+        place.empty() && std::ranges::count(fixed_settings, key, &FixedSetting::key) != 0;
+    lines.push_back(fmt::format("~ {}{}: {} -> {}{}", place, key, on_one_line(old),
+                                on_one_line(next), is_fixed ? " (needs a restart)" : ""));
+  }
+
+  static std::string value_of(const Node& entry, std::string_view key) {
+    return on_one_line(entry.find(key));
+  }
+  static const Node* named(const Node& list, const std::string& name) {
+    const auto found = std::ranges::find(list.children, name,
+                                         [](const Node& each) { return value_of(each, "name"); });
+    return found != list.children.end() ? &*found : nullptr;
+  }
+
+  /// As a reload finds it: by its name, or for a route, by its listener.
+  static const Node* counterpart(const Node& entry, const Node& own_list, const Node& other_list) {
+    if (const Node* namesake = named(other_list, value_of(entry, "name"))) return namesake;
+    const auto renamed = std::ranges::find_if(other_list.children, [&](const Node& other) {
+      return entry.find("listen") != nullptr &&
+             value_of(other, "listen") == value_of(entry, "listen") &&
+             value_of(other, "protocol") == value_of(entry, "protocol") &&
+             named(own_list, value_of(other, "name")) == nullptr;
+    });
+    return renamed != other_list.children.end() ? &*renamed : nullptr;
+  }
+
+  void compare_named(std::string_view what, const Node& old, const Node& next,
+                     const std::string& place) {
+    const auto title = [&](const Node& entry) {
+      return fmt::format("{}{} {}", place, what, value_of(entry, "name"));
+    };
+    for (const Node& entry : old.children) {
+      if (counterpart(entry, old, next) == nullptr) lines.push_back("- " + title(entry));
+    }
+    for (const Node& entry : next.children) {
+      if (const Node* before = counterpart(entry, next, old)) {
+        compare_maps(*before, entry, title(entry) + ": ");
+      } else {
+        lines.push_back("+ " + title(entry));
+      }
+    }
+  }
+};
+
+}  // namespace
+
+std::vector<std::string> keep_fixed_settings(Config& next, const Config& current) {
+  std::vector<std::string> changed;
+  for (const FixedSetting& setting : fixed_settings) {
+    if (setting.keep(next, current)) changed.emplace_back(setting.key);
+  }
+  return changed;
+}
+
+std::vector<std::string> describe_changes(std::string_view running_yaml, const Config& next) {
+  Problems problems;
+  const Node running = parse_yaml(running_yaml, {.file = "the running relay's settings"}, problems);
+  problems.throw_if_any();
+  Comparison comparison;
+  comparison.compare_maps(running, show_map(top_level_keys(), next), "");
+  return comparison.lines;
+}
+
+}  // namespace ibrelay::config
