@@ -112,6 +112,22 @@ std::optional<Address> mapped_source(const Route& route, const Address& client) 
   return member_of(chosen->addresses, last_16_bits_of(client) & mask);
 }
 
+bool is_one_to_one(const SourceRule& rule) {
+  return host_bits_of(rule.clients) == host_bits_of(rule.addresses);
+}
+
+std::optional<Address> client_behind(const Route& route, const Address& source) {
+  std::optional<Address> found;
+  for (const SourceRule& rule : route.source_rules) {
+    if (!is_within(source, rule.addresses)) continue;
+    if (found || !is_one_to_one(rule)) return std::nullopt;
+    const std::uint32_t mask = (1U << host_bits_of(rule.addresses)) - 1;
+    found = member_of(rule.clients, last_16_bits_of(source) & mask);
+  }
+  // A narrower rule may give that client another address.
+  return found && mapped_source(route, *found) == source ? found : std::nullopt;
+}
+
 std::vector<Address> missing_addresses(const SourceRule& rule, std::span<const Address> own) {
   // A port's GID is no interface's address.
   if (rule.addresses.address.family() == AF_IB) return {};

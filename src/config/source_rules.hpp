@@ -15,6 +15,11 @@ Node show_source_rules(const Route& route);
 /// The address that the most specific rule gives this client. Absent if no rule is for it.
 std::optional<Address> mapped_source(const Route& route, const Address& client);
 
+/// Whether the rule gives each of its clients an address of its own.
+bool is_one_to_one(const SourceRule& rule);
+/// The one client that is given this source address. Absent if none is, or several may be.
+std::optional<Address> client_behind(const Route& route, const Address& source);
+
 /// The addresses of a rule that are not among `own`, in order.
 std::vector<Address> missing_addresses(const SourceRule& rule, std::span<const Address> own);
 /// The first few, and how many more.

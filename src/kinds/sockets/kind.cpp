@@ -5,6 +5,7 @@
 #include "config/addresses.hpp"
 #include "config/shared_keys.hpp"
 #include "control/session/session.hpp"
+#include "kinds/sockets/callbacks.hpp"
 #include "kinds/sockets/settings.hpp"
 #include "kinds/sockets/tcp_acceptor.hpp"
 #include "kinds/sockets/udp_acceptor.hpp"
@@ -24,7 +25,7 @@ config::Preset preset_with(std::string_view protocol, const config::Keys<Route>&
   return {{.protocol = protocol,
            .kind_settings = config::KindSettings::of(Settings()),
            .max_connections = default_max_connections},
-          config::joined({own, rpcbind, config::client_keys()})};
+          config::joined({own, rpcbind, {callbacks_key()}, config::client_keys()})};
 }
 
 void check_is_ip_host(const config::Endpoint& endpoint, const Route& route,
@@ -38,6 +39,7 @@ void check_is_ip_host(const config::Endpoint& endpoint, const Route& route,
 
 class SocketKind : public control::RouteKind {
   void check(const config::Node& node, const Route& route, config::Problems& problems) const final {
+    check_callbacks(route, problems);
     if (route.service_level) {
       problems.add(node.find("service_level")->origin,
                    fmt::format("means nothing for protocol {}; remove it", route.protocol));

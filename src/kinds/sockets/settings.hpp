@@ -8,6 +8,7 @@ struct Settings {
   /// For UDP.
   config::Duration idle_timeout = std::chrono::seconds(60);
   bool rewrite_rpcbind = false;
+  std::optional<config::Endpoint> callbacks_from;
 
   bool operator==(const Settings&) const = default;
 };

@@ -4,6 +4,7 @@
 
 #include <system_error>
 
+#include "kinds/sockets/callbacks.hpp"
 #include "os/socket.hpp"
 
 namespace ibrelay::kinds::sockets {
@@ -23,6 +24,12 @@ SocketSession::SocketSession(const Origin& origin, control::Ticket ticket,
 }
 
 void SocketSession::begin() {
+  if (const std::shared_ptr<control::Backend> client = client_to_call(route(), legs_.client)) {
+    // The route's source rules are for the other direction.
+    source_ = control::SourceChoice({.kind = settings().kind}, legs_.client.peer);
+    plan_.put_back({client, client->addresses.front()});
+    return dial_next();
+  }
   plan_ = control::DialPlan(ticket_, client_host(), source_, now());
   if (plan_.all_draining) return reject({Reason::draining});
   if (plan_.awaits_names && plan_.empty() && now() < deadline_) {

@@ -1,6 +1,6 @@
 #include "kinds/sockets/tcp_acceptor.hpp"
 
-#include "control/session/sessions.hpp"
+#include "kinds/sockets/callbacks.hpp"
 #include "kinds/sockets/tcp_connection.hpp"
 #include "os/socket.hpp"
 
@@ -59,12 +59,13 @@ void TcpAcceptor::admit(os::Descriptor socket, const Address& peer) {
   os::reset_on_close(socket, true);
   const std::shared_ptr<control::Route> route = services_.routes.listening_at(point_);
   if (!route) return;
-  services_.sessions.start_client(
-      route, peer, [&](const control::SessionOrigin& origin, control::Ticket ticket) {
-        return std::make_unique<TcpConnection>(
-            origin, std::move(ticket), peer,
-            std::make_shared<const os::Descriptor>(std::move(socket)));
-      });
+  const control::LegAddresses caller{peer, os::local_address(socket)};
+  start_session(services_, route, caller,
+                [&](const control::SessionOrigin& origin, control::Ticket ticket) {
+                  return std::make_unique<TcpConnection>(
+                      origin, std::move(ticket), caller,
+                      std::make_shared<const os::Descriptor>(std::move(socket)));
+                });
 }
 
 }  // namespace ibrelay::kinds::sockets

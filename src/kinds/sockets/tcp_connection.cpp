@@ -45,9 +45,9 @@ bool has_unacknowledged_bytes(const os::Descriptor& socket) {
 
 }  // namespace
 
-TcpConnection::TcpConnection(const Origin& origin, control::Ticket ticket, const Address& peer,
-                             cm::SharedSocket client)
-    : SocketSession(origin, std::move(ticket), {peer, os::local_address(*client)}, SOCK_STREAM),
+TcpConnection::TcpConnection(const Origin& origin, control::Ticket ticket,
+                             const control::LegAddresses& addresses, cm::SharedSocket client)
+    : SocketSession(origin, std::move(ticket), addresses, SOCK_STREAM),
       client_(std::move(client)),
       close_deadline_(services_.timers) {}
 

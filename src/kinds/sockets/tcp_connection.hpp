@@ -9,8 +9,8 @@ namespace ibrelay::kinds::sockets {
 /// on, its end is a reset, so that no peer takes a part of a stream for the whole.
 class TcpConnection final : public SocketSession, TcpTask::Observer {
  public:
-  TcpConnection(const Origin& origin, control::Ticket ticket, const Address& peer,
-                cm::SharedSocket client);
+  TcpConnection(const Origin& origin, control::Ticket ticket,
+                const control::LegAddresses& addresses, cm::SharedSocket client);
 
   [[nodiscard]] control::Totals totals() const override;
   [[nodiscard]] control::Holdings holdings() const override;

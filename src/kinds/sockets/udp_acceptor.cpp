@@ -1,6 +1,6 @@
 #include "kinds/sockets/udp_acceptor.hpp"
 
-#include "control/session/sessions.hpp"
+#include "kinds/sockets/callbacks.hpp"
 #include "kinds/sockets/udp_flow.hpp"
 
 namespace ibrelay::kinds::sockets {
@@ -15,7 +15,7 @@ bool start_flow(control::Services& services, const std::shared_ptr<control::Rout
     if (has_stepped_aside) flow->step_aside();
     return flow;
   };
-  return !services.sessions.start_client(route, task->key().peer, make);
+  return start_session(services, route, {task->key().peer, task->key().local}, make);
 }
 
 }  // namespace

@@ -293,6 +293,23 @@ long_case_the_released_supervisor_upgrades_to_this_program() {
   stop relay
 }
 
+metrics_cross_a_tcp_route() { http=127.0.0.1:8080 fetch /metrics | grep ibrelay_ >/dev/null; }
+
+long_case_the_released_supervisor_gains_a_tcp_route() {
+  first_program=$BUILD_DIR/release/ibrelay supervise
+  replace_program "$BUILD_DIR/ibrelay"
+  echo "- {protocol: tcp, listen: '127.0.0.1:8080', to: '$http'}" >>relay.yaml
+  for _ in 1 2; do
+    ibrelay upgrade
+    metrics_cross_a_tcp_route
+  done
+  kill -KILL "$(current_engine)"
+  await_log relay 'engine started' 4
+  await metrics_cross_a_tcp_route
+  visit 7471
+  stop relay
+}
+
 long_case_an_upgrade_can_go_back_to_the_release() {
   supervise
   hold_connection new

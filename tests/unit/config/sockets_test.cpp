@@ -39,6 +39,24 @@ TEST_CASE("a socket route refuses what only RDMA has") {
   }
 }
 
+TEST_CASE("callbacks need a wildcard listener, and clients with addresses of their own") {
+  const auto file = [](const std::string& listen, const std::string& from,
+                       const std::string& range) {
+    return "routes:\n" +
+           socket_route("tcp", listen,
+                        "to: '198.51.100.2:111', callbacks_from: " + from +
+                            ", source: [{clients: 192.0.2.0/26, address: " + range + "}]");
+  };
+  const Config good = accepted(file("0.0.0.0:111", "192.0.2.1", "198.51.100.64/26"));
+  CHECK(accepted(to_yaml(good)) == good);
+  CHECK_THAT(refusal(file("192.0.2.1:111", "192.0.2.1", "198.51.100.64/26")),
+             ContainsSubstring("listen on 0.0.0.0"));
+  CHECK_THAT(refusal(file("0.0.0.0:111", "relay", "198.51.100.64/26")),
+             ContainsSubstring("numeric"));
+  CHECK_THAT(refusal(file("0.0.0.0:111", "192.0.2.1", "198.51.100.64")),
+             ContainsSubstring("one to one"));
+}
+
 TEST_CASE("tied routes must have the same hosts") {
   const auto tie = [](const std::string& name, const std::string& to) {
     return "routes:\n- {name: home, protocol: nfs, listen: 192.0.2.1, to: [a, b]}\n" +
