@@ -7,10 +7,10 @@
 #
 # `ibrelay check --config nvme-of.yaml --clients 500` prints the memory that 500 hosts need.
 
-# These are the defaults. Together they reserve about 10 MiB for each controller.
+# These are the defaults. Together they reserve about 0.6 MiB for each queue.
 x-nvme: &nvme
   protocol: nvme-of
-  max_io_queues: 4       # hosts would otherwise open one for each CPU
+  max_io_queues: auto    # what the target offers, if there is room
   max_queue_depth: 64
   max_io_size: 1MiB      # hosts split anything larger
   staging_size: 2MiB     # data in flight on each I/O queue; further commands wait

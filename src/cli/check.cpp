@@ -43,6 +43,10 @@ void print_fit(const config::Route& route, Cost limits) {
              room.connections, control::kind_of(route).wording().sessions,
              each.connections > 1 ? fmt::format(" ({} clients)", room.clients) : "",
              room.limited_by, cost);
+  if (const std::uint64_t more = control::kind_of(route).borrowing(route).per_connection) {
+    fmt::print("#   a busy connection borrows up to {} more, as far as there is room\n",
+               rough_size(more));
+  }
 }
 
 /// Prints the addresses that `source` names and this machine lacks. Returns whether it has them
@@ -68,6 +72,7 @@ bool print_needs(const config::Config& config, std::uint64_t clients, std::uint6
     return uses_sockets(route) ? 1 : each;
   };
   Cost total;
+  std::vector<std::string> shortages;
   for (const config::Route& route : config.routes) {
     const Cost one = control::cost_per_client(route);
     const std::uint64_t count = has_listener(route) ? clients * each_on(route) : 1;
@@ -75,12 +80,17 @@ bool print_needs(const config::Config& config, std::uint64_t clients, std::uint6
     if (one.locked > ((std::uint64_t{1} << 60) - total.locked) / count) {
       throw UsageError("--clients: no machine holds so many");
     }
-    total = total + one * count;
+    Cost own = one * count + control::set_aside_for(route);
+    if (route.memory_limit && own.memory > *route.memory_limit) {
+      shortages.push_back(
+          fmt::format("route {} needs a memory_limit of {}", route.name, rough_size(own.memory)));
+    }
+    own.memory = std::max(own.memory, route.memory_reserve.value_or(0));
+    total = total + own;
   }
   fmt::print("#\n# {} clients{} need: memory {}, memlock {}, {} connections\n", clients,
              config.routes.size() > 1 ? " on every route" : "", rough_size(total.memory),
              rough_size(total.locked), total.connections);
-  std::vector<std::string> shortages;
   if (total.memory > limits.memory) {
     shortages.push_back(
         fmt::format("memory_limit is {}, which is too little", rough_size(limits.memory)));
@@ -131,7 +141,8 @@ int run_check(const Arguments& arguments) {
              host.memlock ? rough_size(*host.memlock) : "none");
   if (config.routes.size() > 1)
     fmt::print("# The routes share these; each count is for one alone.\n");
-  for (const config::Route& route : config.routes) print_fit(route, limits);
+  for (const config::Route& route : config.routes)
+    print_fit(route, control::left_for(route, config, limits));
   bool fits = true;
   for (const config::Route& route : config.routes) fits &= print_missing_sources(route);
   fits &= !clients || print_needs(config, *clients, each.value_or(1), limits);

@@ -143,6 +143,10 @@ struct Route {
   /// If absent, the timeout follows the path.
   std::optional<Duration> ack_timeout;
 
+  /// If absent, only the relay's own memory_limit applies.
+  std::optional<std::uint64_t> memory_limit;
+  /// Memory that no other route may take.
+  std::optional<std::uint64_t> memory_reserve;
   /// If absent, only memory limits the connections.
   std::optional<std::uint32_t> max_connections;
   std::optional<std::uint32_t> max_connections_per_client;

@@ -100,6 +100,16 @@ Node show_backends(const Route& route) {
                    [](const Backend& backend) { return show_map(backend_keys(), backend); });
 }
 
+Syntax<std::optional<std::uint64_t>> memory_size() {
+  return or_word("off", size_between(4096, 1ULL << 46));
+}
+
+/// For a key that means something only beside other routes, since flags make just one.
+Key<Route> without_flag(Key<Route> key) {
+  key.info.placeholder = {};
+  return key;
+}
+
 /// The keys of every kind of route.
 Keys<Route> common_keys() {
   return {
@@ -129,6 +139,10 @@ Keys<Route> common_keys() {
                    "The InfiniBand service level; auto is the path's, or else the client's"),
       field<Route>("connect_timeout", &Route::connect_timeout, duration_between(1ms, 60s),
                    "How long a client waits, over all the backends tried"),
+      without_flag(field<Route>("memory_limit", &Route::memory_limit, memory_size(),
+                                "Memory for this route's connections")),
+      without_flag(field<Route>("memory_reserve", &Route::memory_reserve, memory_size(),
+                                "Memory that no other route may take")),
   };
 }
 
@@ -172,6 +186,10 @@ std::optional<Route> read_route(const Node& node, Problems& problems) {
   read_map(node, route_keys(), route, problems);
   if (route.kind == nullptr) return std::nullopt;
   route.kind->check(node, route, problems);
+  if (route.memory_limit && route.memory_reserve > route.memory_limit) {
+    problems.add(node.find("memory_reserve")->origin,
+                 "is more than this route's memory_limit; lower the one or raise the other");
+  }
   if (route.listen.host.empty()) return std::nullopt;
   if (route.name.empty()) {
     // A reliable route may have the same address.

@@ -44,12 +44,26 @@ Relay::Relay(config::Config config, Environment environment)
       memory_helper_("memory", watches_, environment_.launch),
       file_helper_("files", watches_, environment_.launch),
       names_(timers_, watches_, journal_, environment_.launch),
-      services_{timers_,         watches_,    environment_.log,    journal_,
-                environment_.cm, devices_,    data_paths_,         workers_,
-                memory_helper_,  quarantine_, admission_,          sessions_,
-                listeners_,      routes_,     environment_.launch, environment_.first_own_number},
+      services_{timers_,
+                watches_,
+                environment_.log,
+                journal_,
+                environment_.cm,
+                devices_,
+                data_paths_,
+                workers_,
+                memory_helper_,
+                quarantine_,
+                admission_,
+                staging_pool_,
+                sessions_,
+                listeners_,
+                routes_,
+                environment_.launch,
+                environment_.first_own_number},
       routes_(names_, file_helper_, environment_.log, environment_.homes_path),
       admission_(routes_, limits_of(config_, environment_.host)),
+      staging_pool_(timers_, admission_),
       quarantine_(timers_),
       sessions_(services_, routes_, admission_),
       listeners_(services_),
@@ -230,7 +244,7 @@ void Relay::announce() {
       backends.push_back(backend.endpoint.to_string());
     }
     if (route.second_listen) backends.push_back(route.second_listen->to_string());
-    const Fit room = fit(route, admission_.limits());
+    const Fit room = fit(route, left_for(route, config_, admission_.limits()));
     const std::string listen = route.listen.to_string();
     routes.push_back(fmt::format("{}{} -> {} ({}, {} connections fit, limited by {})",
                                  route.name == listen ? "" : route.name + ": ", listen,
@@ -388,7 +402,8 @@ Status Relay::status(bool with_connections) const {
       if (key.first.family() == AF_UNSPEC) continue;
       status.clients.push_back({key.first.host(), route->settings->name, key.second, traffic});
     }
-    RouteStatus& entry = status.routes.emplace_back(status_of(*route, admission_.limits()));
+    RouteStatus& entry = status.routes.emplace_back(
+        status_of(*route, left_for(*route->settings, config_, admission_.limits())));
     entry.totals += open_totals[route.get()];
     entry.held = held[route.get()];
     entry.obstacle = readiness.of(*route).text;

@@ -9,6 +9,7 @@
 #include "control/listeners.hpp"
 #include "control/paths.hpp"
 #include "control/session/quarantine.hpp"
+#include "control/session/staging_pool.hpp"
 
 namespace ibrelay::control {
 
@@ -119,6 +120,7 @@ class Relay final : public os::Loop {
   Services services_;
   Routes routes_;
   Admission admission_;
+  StagingPool staging_pool_;
   Quarantine quarantine_;
   Sessions sessions_;
   Listeners listeners_;

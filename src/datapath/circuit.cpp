@@ -23,8 +23,28 @@ void Circuit::dismantle() {
 }
 
 void Circuit::free_memory() {
+  for (const Side from : both_sides) free_borrowed(from);
   regions_.clear();
   pages_ = {};
+}
+
+void Circuit::map_borrowed(Side from, std::size_t size) {
+  constexpr auto relaxed = static_cast<unsigned>(Ordering::relaxed);
+  Borrowed made{.pages = os::Pages(size)};
+  const std::span<std::byte> bytes = made.pages.bytes();
+  os::prefer_node(bytes, ends_[from].device->numa_node);
+  made.regions.client = MemoryRegion(domains_.client, bytes, IBV_ACCESS_LOCAL_WRITE | relaxed);
+  if (domains_.server) {
+    made.regions.server = MemoryRegion(domains_.server, bytes, server_access() | relaxed);
+  }
+  const MemoryRegion& for_server = domains_.server ? made.regions.server : made.regions.client;
+  made.memory = {bytes, {made.regions.client->lkey, for_server->lkey}, for_server->rkey};
+  borrowed_[from] = std::move(made);
+}
+
+void Circuit::free_borrowed(Side from) {
+  borrowed_[from].regions = {};
+  borrowed_[from] = {};
 }
 
 void Circuit::release_device(const std::string& device) {

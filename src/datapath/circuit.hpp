@@ -6,6 +6,7 @@
 #include "datapath/commands.hpp"
 #include "datapath/drops.hpp"
 #include "datapath/footprint.hpp"
+#include "datapath/registered_memory.hpp"
 #include "datapath/worker_handle.hpp"
 #include "ibrelay/cm.hpp"
 #include "os/pages.hpp"
@@ -45,6 +46,10 @@ class Circuit {
   /// In place of dismantle(), for a circuit whose QPs must outlive its tasks and memory.
   virtual void destroy_tasks() { tasks_.clear(); }
   void free_memory();
+  /// Maps and registers fresh pages for the task that asked, which takes them at Step::lend. It is
+  /// as slow as allocate(), and so is its opposite.
+  void map_borrowed(Side from, std::size_t size);
+  void free_borrowed(Side from);
   /// After free_memory(): lets go of all that the circuit holds on this device.
   void release_device(const std::string& device);
 
@@ -83,6 +88,13 @@ class Circuit {
   [[nodiscard]] std::uint64_t connection() const { return connection_; }
   [[nodiscard]] const ProtectionDomain& domain(Side side) const;
 
+  static constexpr unsigned served_access =
+      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+  /// How the server's leg may use borrowed memory.
+  [[nodiscard]] virtual unsigned server_access() const { return IBV_ACCESS_LOCAL_WRITE; }
+  /// Its task may read this from Step::lend until it reports MemoryReturned.
+  [[nodiscard]] const RegisteredMemory& borrowed(Side from) const { return borrowed_[from].memory; }
+
   std::span<std::byte> map(std::size_t size);
   /// Gives each leg a protection domain, or both the same one if they share a device and may.
   void make_domains(bool may_share);
@@ -114,6 +126,11 @@ class Circuit {
     std::unique_ptr<Task> task;
     Worker* worker;
   };
+  struct Borrowed {
+    os::Pages pages;
+    PerSide<MemoryRegion> regions;
+    RegisteredMemory memory;
+  };
 
   std::uint64_t connection_;
   // In the order of their making, so that they are destroyed in reverse.
@@ -122,6 +139,7 @@ class Circuit {
   PerSide<ProtectionDomain> domains_;
   std::list<MemoryRegion> regions_;
   PerSide<std::uint32_t> lkeys_{};
+  PerSide<Borrowed> borrowed_;
   std::list<CqCredit> credits_;
   std::vector<ThreadDomain::Parent> parent_domains_;
   PerSide<QueuePair> qps_;

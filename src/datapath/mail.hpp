@@ -24,6 +24,8 @@ enum class Step : std::uint8_t {
   open,        ///< Both legs are up: forward.
   probe,       ///< Find out whether the peers are alive.
   lend,        ///< The memory that the lane from that side asked for is ready.
+  recall,      ///< Return that memory as soon as it can be spared.
+  keep,        ///< Go on with the memory in hand: a recall or a wish has lapsed.
   wind_down,   ///< Take no new work, and finish what was taken.
   leg_ending,  ///< * Post nothing more on that leg.
   leg_ended,   ///< * That leg's QP is in error. Answered once its messages are delivered.
@@ -74,6 +76,9 @@ struct GroupNamed {
   std::uint32_t id;
 };
 struct GroupDisbanded {};
+struct SpareFollowersKept {
+  std::uint32_t count;
+};
 struct Identified {
   protocols::Identity identity;
   /// Why the client was refused, as a string literal. Null if it was not.
@@ -104,6 +109,20 @@ struct WantsLoan {
 struct LoanReturned {
   Side from;
 };
+/// A request waits for staging. It can use no loan below `least` bytes, and none needs over `most`.
+struct WantsStaging {
+  std::uint64_t least;
+  std::uint64_t most;
+};
+/// A lane keeps running out of slots. Its whole window takes this many bytes.
+struct WantsWindow {
+  Side from;
+  std::uint64_t bytes;
+};
+/// Nothing posted names the memory that one of those two asked for, and nothing will.
+struct MemoryReturned {
+  Side from;
+};
 /// A tunnel lane has wound down; or its next request has failed, and all before it are finished.
 struct LaneStopped {
   Side from;
@@ -114,7 +133,8 @@ struct LaneStopped {
 
 using Event =
     std::variant<Done, Heard, RequestsFinished, Fault, GroupNamed, GroupDisbanded, Identified,
-                 Warning, FirstSender, Captured, WantsLoan, LoanReturned, LaneStopped>;
+                 Warning, FirstSender, Captured, WantsLoan, LoanReturned, LaneStopped, WantsStaging,
+                 WantsWindow, MemoryReturned, SpareFollowersKept>;
 
 struct Report {
   std::uint64_t connection;

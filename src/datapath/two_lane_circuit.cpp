@@ -6,7 +6,7 @@ namespace ibrelay::datapath {
 
 Footprint TwoLaneCircuit::footprint(Shape shape) {
   const Depths depths = depths_for(shape.window);
-  return {2 * page_bytes(lay_out_slots(nullptr, shape.window, shape.slot_size)),
+  return {2 * page_bytes(lay_out_slots(nullptr, shape.own_slots(), shape.slot_size)),
           2 * std::uint64_t{depths.send + depths.receive}};
 }
 
@@ -16,7 +16,7 @@ void TwoLaneCircuit::allocate() {
                                              bytes.last(bytes.size() / 2)};
   for (const Side side : both_sides) {
     os::prefer_node(halves[side], end(side).device->numa_node);
-    slots_[side] = lay_out_slots(halves[side].data(), shape_.window, shape_.slot_size);
+    slots_[side] = lay_out_slots(halves[side].data(), shape_.own_slots(), shape_.slot_size);
   }
   make_domains(/*may_share=*/true);
   for (const Side side : both_sides) register_locally(side, bytes);

@@ -11,6 +11,10 @@ class TwoLaneCircuit : public Circuit {
     std::uint32_t window;
     std::uint32_t slot_size;
     std::uint32_t inline_size = 0;
+    /// A lane has only so many slots until it borrows its whole window.
+    std::uint32_t min_window = UINT32_MAX;
+
+    [[nodiscard]] std::uint32_t own_slots() const { return std::min(window, min_window); }
   };
 
   TwoLaneCircuit(std::uint64_t connection, PerSide<End> ends, Shape shape)

@@ -21,7 +21,8 @@ void check_memlock(const os::Host& host, Report& report) {
       std::uint64_t{4} * usual.window * kinds::messages::Settings().max_message_size;
   const std::uint64_t fit = *host.memlock / per_connection;
   const std::string text = fmt::format(
-      "{} for this user, which holds at most {} connections of the default size, at {} each",
+      "{} for this user, which holds at most {} connections of the default size when busy, at {} "
+      "each",
       config::format_size(*host.memlock), fit, config::format_size(per_connection));
   if (*host.memlock >= host.memory) {
     report.ok("memlock", text);

@@ -22,6 +22,7 @@ struct Direct {
 class WorkRing {
  public:
   [[nodiscard]] std::uint32_t lkey() const { return lkey_; }
+  void set_lkey(std::uint32_t lkey) { lkey_ = lkey; }
 
   void attach() { completions().attach(qp_->qp_num, direction_, {ids_.get(), mask_ + 1U}); }
   void detach() { completions().detach(qp_->qp_num, direction_); }

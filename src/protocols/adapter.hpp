@@ -112,6 +112,8 @@ class Notices {
   virtual void name_group(std::uint32_t id) = 0;
   /// No connection will join, so the memory reserved for them can go back.
   virtual void disband_group() = 0;
+  /// Of the spare followers that were allowed, no more than these will join.
+  virtual void keep_spare_followers(std::uint32_t count) = 0;
   /// `denial` is why the route's Access refuses this client, as a string literal, or null.
   virtual void identify(Identity identity, const char* denial) = 0;
   /// The server has dropped this other request, so its id and its staging can be used again.
@@ -130,6 +132,8 @@ class Adapter {
  public:
   virtual ~Adapter() = default;
 
+  /// Before on_accept: room is reserved for so many of Demand::spare_followers.
+  virtual void allow_spare_followers(std::uint32_t /*count*/) {}
   /// May patch the backend's private data, which goes to the client. Returns a fault or null.
   virtual const char* on_accept(Bytes private_data) = 0;
 

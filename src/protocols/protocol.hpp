@@ -20,6 +20,8 @@ struct Settings {
   std::uint32_t max_io_queues = 0;
   std::uint32_t max_queue_depth = 0;
   std::uint32_t max_io_size = 0;
+  /// Queues beyond max_io_queues, which a controller gets only if the relay has room to spare.
+  std::uint32_t spare_io_queues = 0;
 
   bool operator==(const Settings&) const = default;
 };
@@ -58,6 +60,8 @@ struct Demand {
   /// Connections that join the first one later, as I/O queues join an admin queue.
   std::uint32_t followers = 0;
   Shape follower;
+  /// So many more may join if there is room. See Adapter::allow_spare_followers().
+  std::uint32_t spare_followers = 0;
 };
 
 /// How clients reach one backend address through the relay.

@@ -19,6 +19,7 @@ class Verbs::SendQueue {
   explicit SendQueue(const Leg& leg) : qp_(leg.qp), lkey_(leg.lkey) {}
 
   [[nodiscard]] std::uint32_t lkey() const { return lkey_; }
+  void set_lkey(std::uint32_t lkey) { lkey_ = lkey; }
 
   /// The worker calls these before the queue's first post, and after its last completion.
   void attach() {}
@@ -137,6 +138,8 @@ class Verbs::SendQueue::Chain {
 class Verbs::ReceiveQueue {
  public:
   explicit ReceiveQueue(const Leg& leg) : qp_(leg.qp), lkey_(leg.lkey) {}
+
+  void set_lkey(std::uint32_t lkey) { lkey_ = lkey; }
 
   void attach() {}
   void detach() {}

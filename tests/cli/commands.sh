@@ -25,15 +25,17 @@ expect 0 'deny: \[192.0.2.8/32, 192.0.2.9/32\]' ibrelay check "${route[@]}" --de
 expect 0 'max_message_size: 4KiB' ibrelay check "${route[@]}" --max-message-size='4 kb'
 expect 0 'level: debug' ibrelay check -c "$source_dir/config/minimal.yaml" --log-level debug
 
-# One default connection has 8 MiB of buffers, registered twice, and some queues.
+# One default connection has 512 KiB of buffers until it is busy, registered twice, and some queues.
 expect 0 '^# .*: 7 connections fit, limited by max_connections' \
   ibrelay check "${route[@]}" --window 1 --max-message-size 1k --max-connections 7
 expect 0 '^# .*: 3 connections fit, limited by memory_limit' \
   ibrelay check "${route[@]}" --max-message-size 1k --memory-limit 1M
 expect 0 '^# 500 clients need: memory 4\.0 GiB, memlock 7\.9 GiB, 500 connections$' \
-  ibrelay check "${route[@]}" --clients 500
+  ibrelay check "${route[@]}" --clients 500 --min-window 64
+expect 0 '^# 500 clients need: memory 3[0-9]{2}\.[0-9] MiB' ibrelay check "${route[@]}" --clients 500
+expect 0 '^#   a busy connection borrows up to 8\.0 MiB more' ibrelay check "${route[@]}"
 expect 0 'memory_limit is 1\.0 GiB, which is too little' \
-  ibrelay check "${route[@]}" --clients 500 --memory-limit 1G
+  ibrelay check "${route[@]}" --clients 5000 --memory-limit 1G
 expect 0 '^# 500 clients need: .*, 2500 connections$' \
   ibrelay check "${route[@]}" --protocol nvme-of --clients 500
 expect 0 '^# 500 clients need: .*, 2000 connections$' \
@@ -43,15 +45,15 @@ expect 1 'needs a max_connections_per_client of 4' ibrelay check "${route[@]}" -
 expect 2 'needs --clients' ibrelay check "${route[@]}" --connections-each 4
 expect 1 'lacks 198.51.100.10, 198.51.100.11, so' \
   ibrelay check "${route[@]}" --source '{clients: 192.0.2.6/31, address: 198.51.100.10/31}' --strict
-expect 1 'does not fit' ibrelay check "${route[@]}" --clients 500 --memory-limit 1G --strict
+expect 1 'does not fit' ibrelay check "${route[@]}" --clients 5000 --memory-limit 1G --strict
 expect 1 'needs a max_connections of 3' \
   ibrelay check "${route[@]}" --window 1 --clients 3 --max-connections 2 --strict
 expect 0 '^# 2 clients need' ibrelay check "${route[@]}" --window 1 --clients 2 --strict
 expect 1 '^not ready: no relay listens' ibrelay ready --admin-socket absent.sock
 expect 2 '^--to: missing' ibrelay doctor --listen 192.0.2.1:7471
 expect 2 'clients: "0" is not a whole number' ibrelay check "${route[@]}" --clients 0
-expect 2 'memory_limit is 1048576 bytes' \
-  ibrelay check "${route[@]}" --memory-limit 1M
+expect 2 'memory_limit is 524288 bytes' \
+  ibrelay check "${route[@]}" --memory-limit 512K
 
 # What it prints is a configuration with the same meaning.
 for example in "$source_dir"/config/*.yaml; do

@@ -1,7 +1,5 @@
 #include "control/routing/admission.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "config/addresses.hpp"
@@ -30,6 +28,8 @@ std::variant<Claim, Refusal> RouteKind::examine(const cm::Requested& /*request*/
 Reservation::Reservation(Cost& used, std::shared_ptr<Route> route, const Address& client, Cost cost)
     : used_(used), route_(std::move(route)), client_(client), cost_(cost) {
   used_ = used_ + cost_;
+  route_->memory.used = route_->memory.used + cost_;
+  if (cost_.connections == 0) return;
   route_->admitted += cost_.connections;
   route_->admitted_by_client[client_] += cost_.connections;
 }
@@ -42,6 +42,8 @@ void Reservation::reduce_to(Cost kept) {
   kept.connections = 0;
   const Cost returned = std::exchange(cost_, kept) - kept;
   used_ = used_ - returned;
+  route_->memory.used = route_->memory.used - returned;
+  if (route_->memory.used.memory == 0) route_->memory.largest_loan = 0;
   if (returned.connections == 0) return;
   route_->admitted -= returned.connections;
   const auto count = route_->admitted_by_client.find(client_);
@@ -60,6 +62,11 @@ void Group::disband() {
   if (places_taken != 0) return;
   places = 0;
   reservation.reset();
+  spare_places.clear();
+}
+
+void Group::keep_spare_places(std::uint32_t count) {
+  for (; spare_places.size() > count && places > places_taken; --places) spare_places.pop_back();
 }
 
 std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& route,
@@ -85,6 +92,8 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   }
 
   ticket.reservation = std::make_unique<Reservation>(used_, route, client, own);
+  route->memory.largest_loan =
+      std::max(route->memory.largest_loan, kind.borrowing(settings).set_aside);
   if (followers.connections != 0) {
     ticket.led_group = std::make_shared<Group>(route, client);
     ticket.led_group->leader = request.leg.connection;
@@ -112,8 +121,20 @@ std::variant<Ticket, Refusal> Admission::admit_unrequested(const std::shared_ptr
 
 std::unique_ptr<Reservation> Admission::reserve_more(const std::shared_ptr<Route>& route,
                                                      const Address& client, Cost cost) {
-  if (check_memory(cost)) return nullptr;
+  if (check_memory(*route, cost)) return nullptr;
   return std::make_unique<Reservation>(used_, route, client, cost);
+}
+
+std::vector<std::unique_ptr<Reservation>> Admission::reserve_spare(
+    const std::shared_ptr<Route>& route, const Address& client, Cost each, std::uint64_t most) {
+  std::vector<std::unique_ptr<Reservation>> places(std::min(most, budget().spare(*route, each)));
+  for (auto& place : places) place = std::make_unique<Reservation>(used_, route, client, each);
+  return places;
+}
+
+std::unique_ptr<Reservation> Admission::reserve_loan(const std::shared_ptr<Route>& route,
+                                                     std::uint64_t bytes) {
+  return std::make_unique<Reservation>(used_, route, Address(), cost_of_loan(bytes));
 }
 
 std::optional<Ending> Admission::check_all(Route& route, const Address& client, Cost cost,
@@ -143,22 +164,13 @@ std::optional<Ending> Admission::check_room(const Route& route, const Address& c
     return Ending{Reason::max_connections_per_client};
   }
   if (exceeds(route.admitted, settings.max_connections)) return Ending{Reason::max_connections};
-  return check_memory(cost);
+  return check_memory(route, cost);
 }
 
-std::optional<Ending> Admission::check_memory(Cost cost) const {
+std::optional<Ending> Admission::check_memory(const Route& route, Cost cost) const {
+  const std::uint64_t largest_loan = kind_of(*route.settings).borrowing(*route.settings).set_aside;
+  if (auto obstacle = budget().obstacle(route, cost, largest_loan)) return obstacle;
   const Cost total = used_ + cost;
-  if (total.memory + memory_held_elsewhere > limits_.memory) {
-    return Ending{Reason::memory_limit,
-                  fmt::format("it needs {} bytes, and {} of {} are in use; raise memory_limit",
-                              cost.memory, used_.memory + memory_held_elsewhere, limits_.memory)};
-  }
-  if (total.locked > limits_.locked) {
-    return Ending{Reason::memlock,
-                  fmt::format("it needs {} bytes locked, and {} of {} are in use; raise the "
-                              "memlock limit (ulimit -l, or LimitMEMLOCK= under systemd)",
-                              cost.locked, used_.locked, limits_.locked)};
-  }
   if (total.open_files > limits_.open_files) {
     return Ending{Reason::out_of_resources,
                   "no room for its sockets; raise the limit on open files (ulimit -n, or "

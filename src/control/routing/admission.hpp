@@ -3,6 +3,7 @@
 #include <memory>
 #include <variant>
 
+#include "control/routing/budget.hpp"
 #include "control/routing/capacity.hpp"
 #include "control/routing/routes.hpp"
 
@@ -45,11 +46,15 @@ struct Group : std::enable_shared_from_this<Group> {
 
   /// Gives back the room, unless it is in use.
   void disband();
+  /// Gives back the spare places beyond `count`, unless they are in use.
+  void keep_spare_places(std::uint32_t count);
 
   /// The id of the first connection.
   std::uint64_t leader = 0;
   std::shared_ptr<const config::Route> settings;
   std::unique_ptr<Reservation> reservation;
+  std::vector<std::unique_ptr<Reservation>> spare_places;
+  /// These include the spare ones.
   std::uint32_t places = 0;
   std::uint32_t places_taken = 0;
   std::optional<std::uint32_t> name;
@@ -101,6 +106,17 @@ class Admission {
   std::unique_ptr<Reservation> reserve_more(const std::shared_ptr<Route>& route,
                                             const Address& client, Cost cost);
 
+  /// Up to `most` further places for a client, as far as they keep no other client out.
+  std::vector<std::unique_ptr<Reservation>> reserve_spare(const std::shared_ptr<Route>& route,
+                                                          const Address& client, Cost each,
+                                                          std::uint64_t most);
+  /// Counts a loan for which budget() has room.
+  std::unique_ptr<Reservation> reserve_loan(const std::shared_ptr<Route>& route,
+                                            std::uint64_t bytes);
+  [[nodiscard]] Budget budget() const {
+    return {routes_.all(), limits_, used_ + Cost{.memory = memory_held_elsewhere}};
+  }
+
   void set_limits(Cost limits) { limits_ = limits; }
   [[nodiscard]] Cost limits() const { return limits_; }
   [[nodiscard]] Cost used() const { return used_; }
@@ -116,7 +132,7 @@ class Admission {
  private:
   [[nodiscard]] std::optional<Ending> check_all(Route& route, const Address& client, Cost cost,
                                                 os::TimePoint now) const;
-  [[nodiscard]] std::optional<Ending> check_memory(Cost cost) const;
+  [[nodiscard]] std::optional<Ending> check_memory(const Route& route, Cost cost) const;
   [[nodiscard]] std::optional<Ending> check_room(const Route& route, const Address& client,
                                                  Cost cost) const;
 

@@ -20,6 +20,19 @@ Cost cost_of(datapath::Footprint footprint) {
 
 Cost cost_per_client(const config::Route& route) { return kind_of(route).cost_per_client(route); }
 
+Cost set_aside_for(const config::Route& route) {
+  return cost_of_loan(kind_of(route).borrowing(route).set_aside);
+}
+
+Cost left_for(const config::Route& route, const config::Config& config, Cost limits) {
+  for (const config::Route& other : config.routes) {
+    if (other.memory_reserve && other.name != route.name) {
+      limits.memory -= std::min(limits.memory, *other.memory_reserve);
+    }
+  }
+  return limits;
+}
+
 Cost limits_of(const config::Config& config, const os::Host& host) {
   constexpr std::uint64_t mappings_per_connection = 8;
   constexpr std::uint64_t mappings_of_the_program = 2000;
@@ -34,6 +47,10 @@ Cost limits_of(const config::Config& config, const os::Host& host) {
 
 Fit fit(const config::Route& route, Cost limits) {
   const Cost each = cost_per_client(route);
+  const Cost aside = set_aside_for(route);
+  limits.memory = std::min(limits.memory, route.memory_limit.value_or(limits.memory));
+  limits.memory -= std::min(limits.memory, aside.memory);
+  limits.locked -= std::min(limits.locked, aside.locked);
   Fit result{.clients = limits.memory / each.memory, .limited_by = "memory_limit"};
   const auto limit_to = [&result](std::uint64_t room, std::uint64_t need, std::string_view name) {
     if (need != 0 && room / need < result.clients)
@@ -49,8 +66,16 @@ Fit fit(const config::Route& route, Cost limits) {
 
 std::string explain_shortage(const config::Config& config, const os::Host& host) {
   const Cost limits = limits_of(config, host);
+  std::uint64_t reserved = 0;
+  for (const config::Route& route : config.routes) reserved += route.memory_reserve.value_or(0);
+  if (reserved > limits.memory) {
+    return fmt::format(
+        "the routes reserve {} bytes, and memory_limit is {} bytes; raise it, or lower a "
+        "memory_reserve",
+        reserved, limits.memory);
+  }
   for (const config::Route& route : config.routes) {
-    const Cost each = cost_per_client(route);
+    const Cost each = cost_per_client(route) + set_aside_for(route);
     const std::string_view smaller = kind_of(route).wording().memory_keys;
     if (each.locked > limits.locked) {
       return fmt::format(
@@ -63,6 +88,17 @@ std::string explain_shortage(const config::Config& config, const os::Host& host)
       return fmt::format(
           "route {} needs {} bytes for one client, and memory_limit is {} bytes; raise it{}{}",
           route.name, each.memory, limits.memory, smaller.empty() ? "" : ", or lower ", smaller);
+    }
+    if (route.memory_limit && each.memory > *route.memory_limit) {
+      return fmt::format(
+          "route {} needs {} bytes for one client, and its own memory_limit is {} bytes; raise it",
+          route.name, each.memory, *route.memory_limit);
+    }
+    if (const std::uint64_t left = left_for(route, config, limits).memory; each.memory > left) {
+      return fmt::format(
+          "route {} needs {} bytes for one client, and other routes leave it {} bytes; raise "
+          "memory_limit, or lower their memory_reserve",
+          route.name, each.memory, left);
     }
     if (each.open_files > limits.open_files) {
       return fmt::format(

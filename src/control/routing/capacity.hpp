@@ -14,8 +14,14 @@ namespace ibrelay::control {
 
 /// What one circuit takes.
 Cost cost_of(datapath::Footprint footprint);
-/// The most that one client takes: one connection, or for NVMe a whole controller.
+/// What one client is sure of: one connection, or for NVMe a whole controller.
 Cost cost_per_client(const config::Route& route);
+/// What borrowed memory takes. It is registered for both legs.
+constexpr Cost cost_of_loan(std::uint64_t bytes) { return {.memory = bytes, .locked = 2 * bytes}; }
+/// What a route with any client sets aside for its largest loan.
+Cost set_aside_for(const config::Route& route);
+/// The part of `limits` that the reserves of the other routes leave to this one.
+Cost left_for(const config::Route& route, const config::Config& config, Cost limits);
 /// What the whole relay may take.
 Cost limits_of(const config::Config& config, const os::Host& host);
 

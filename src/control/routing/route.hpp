@@ -52,6 +52,18 @@ struct Route {
     os::TimePoint next_attempt = os::at_once;
   } standing;
 
+  /// `used` includes what is lent.
+  struct Memory {
+    Cost used;
+    std::uint64_t lent_staging = 0;
+    std::uint64_t lent_windows = 0;
+    /// The largest Borrowing::set_aside of any connection since the route was last empty.
+    std::uint64_t largest_loan = 0;
+    std::uint64_t loans = 0;
+    /// Wishes for a loan that found no room.
+    std::uint64_t shortages = 0;
+  } memory;
+
   // Admission. These count reserved connections too.
   std::uint64_t admitted = 0;
   std::map<Address, std::uint64_t> admitted_by_client;

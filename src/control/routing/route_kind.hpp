@@ -50,13 +50,21 @@ class RouteKind : public config::RouteKind {
     datapath::Depths depths;
   };
 
+  /// Memory beyond cost_per_client(), which a connection has only while it is busy.
+  struct Borrowing {
+    std::uint64_t per_connection = 0;
+    /// What a route in use must always be able to lend, lest a request wait for ever.
+    std::uint64_t set_aside = 0;
+  };
+
   [[nodiscard]] virtual Wording wording() const = 0;
   [[nodiscard]] virtual OneSided one_sided() const = 0;
   /// Completes "a message larger than ", with the remedy if there is one.
   [[nodiscard]] virtual std::string describe_size_limit(const config::Route& route) const = 0;
 
-  /// The most that one client takes: one connection, or for NVMe a whole controller.
+  /// What one client is sure of: one connection, or for NVMe a whole controller.
   [[nodiscard]] virtual Cost cost_per_client(const config::Route& route) const = 0;
+  [[nodiscard]] virtual Borrowing borrowing(const config::Route& /*route*/) const { return {}; }
   /// The deepest work queues that a session asks of a device.
   [[nodiscard]] virtual QpDemand largest_qp(const config::Route& route) const = 0;
   /// The addresses of this machine that the route binds.

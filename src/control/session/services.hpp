@@ -17,6 +17,7 @@ class Listeners;
 class Quarantine;
 class Routes;
 class Sessions;
+class StagingPool;
 
 /// The parts of the relay that every session uses.
 struct Services {
@@ -31,6 +32,7 @@ struct Services {
   os::Helper& memory_helper;
   Quarantine& quarantine;
   Admission& admission;
+  StagingPool& staging_pool;
   Sessions& sessions;
   const Listeners& listeners;
   const Routes& routes;

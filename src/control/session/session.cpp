@@ -34,7 +34,7 @@ void Session::on(const datapath::Event& event) {
     warning->once ? warn_once(warning->text) : warn(warning->text);
   } else if (const auto* datagram = std::get_if<datapath::Captured>(&event)) {
     capture_->add(*datagram);
-  } else {
+  } else if (!borrowers_.take(event)) {
     on_other(event);
   }
 }
@@ -128,6 +128,7 @@ void Session::note(Ending ending) {
 
 void Session::finish(bool was_accepted) {
   timer_.cancel();
+  borrowers_.stop();
   failed_by_relay_ = {true, true};
   circuit_.retire([this, was_accepted] {
     if (was_accepted) record_close();

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "control/routing/admission.hpp"
+#include "control/session/borrowers.hpp"
 #include "control/session/circuit_owner.hpp"
 #include "control/session/services.hpp"
 
@@ -95,6 +96,7 @@ class Session {
   datapath::PerSide<bool> failed_by_relay_{};
   datapath::PerSide<Workers::Lease> leases_;
   CircuitOwner circuit_;
+  Borrowers borrowers_{services_, ticket_, circuit_, [this](Ending why) { abort(std::move(why)); }};
   os::Timer timer_;
 
  private:

@@ -202,6 +202,10 @@ struct RouteStatus {
   std::uint64_t connections = 0;
   std::uint64_t accepted = 0;
   Fit fit;
+  std::uint64_t memory_used = 0;
+  std::uint64_t memory_borrowed = 0;
+  std::uint64_t loans = 0;
+  std::uint64_t shortages = 0;
   /// The traffic of open and closed connections together.
   Totals totals;
   Holdings held;

@@ -38,13 +38,13 @@ class Lane::On final : public Lane {
         return work.sequence() == last_confirmed_ ? recycle_one() : recycle(work.sequence());
       }
     }
-    return complete_slowly(first);
+    return complete_otherwise(completions);
   }
 
   void flush() override {
     if (held_sends_ != 0) post_held(sends_);
-    if (free_ != 0) [[unlikely]] {
-      repost_free_slots(receives_);
+    if (free_ != 0 || mode_ == Mode::tending) [[unlikely]] {
+      if (tend_window(receives_, sends_)) repost_free_slots(receives_);
     }
     if (finishing_) [[unlikely]] {
       report_if_delivered();
@@ -61,6 +61,14 @@ class Lane::On final : public Lane {
 
   [[gnu::noinline]] std::size_t forward_run(std::span<const ibv_wc> completions) {
     return forward<inlines>(sends_, completions);
+  }
+  [[gnu::noinline]] std::size_t complete_otherwise(std::span<const ibv_wc> completions) {
+    const ibv_wc& first = completions.front();
+    const bool is_message =
+        first.status == IBV_WC_SUCCESS && WorkId(first.wr_id).kind() == WorkKind::receive;
+    if (mode_ != Mode::tending || !is_message) return complete_slowly(first);
+    flush_later();
+    return forward_run(completions);
   }
   template <bool holds>
   [[gnu::noinline]] std::size_t forward_alone(const ibv_wc& arrival) {
@@ -86,11 +94,12 @@ class Lane::On final : public Lane {
 Lane::Lane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
     : Task(connection, cqs),
       from_(wiring.from),
-      free_(wiring.slots.count),
-      longest_chain_(std::clamp<std::uint32_t>(wiring.slots.count / 2, 1, batch_size)),
       inline_size_(wiring.inline_size),
-      slots_(wiring.slots) {
-  traffic_.fewest_credits.set(slots_.count);
+      window_({wiring.slots, wiring.from == Side::client
+                                 ? PerSide<std::uint32_t>{wiring.ingress.lkey, wiring.egress.lkey}
+                                 : PerSide<std::uint32_t>{wiring.egress.lkey, wiring.ingress.lkey}},
+              wiring.window, wiring.borrowed) {
+  start_ring(wiring.slots);
   early_arrivals_.reserve(slots_.count);
 }
 
@@ -242,6 +251,69 @@ inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
   report_fault({from_, Fault::Kind::post, code});
 }
 
+void Lane::start_ring(const Slots& slots) {
+  old_sends_ = slots_.count - free_;
+  if (old_sends_ == 0) last_confirmed_ = 0;
+  slots_ = slots;
+  free_ = slots.count - old_sends_;
+  next_free_ = 0;
+  longest_chain_ = std::clamp<std::uint32_t>(slots.count / 2, 1, batch_size);
+  in_use_.set(slots.count);
+  traffic_.fewest_credits.set(slots.count);
+  traffic_.notable_below = UINT64_MAX;
+}
+
+/// Asks for a larger ring, or moves to another. Returns whether the free slots may be reposted.
+[[gnu::noinline]] bool Lane::tend_window(auto& receives, auto& sends) {
+  using State = Window::State;
+  if (mode_ != Mode::tending || !reposting_) return true;
+  const bool is_used_up = traffic_.credits() == 0;
+  if (window_.state == State::small && is_used_up) {
+    window_.state = State::asked;
+    report(WantsWindow{from_, window_.whole_bytes()});
+  }
+  // Borrowed slots go back only when nothing names them, not even a probe.
+  if (window_.state == State::shrinking && (free_ != slots_.count || probing_)) {
+    in_use_.set(slots_.count - free_);
+    return false;
+  }
+  if (window_.state == State::shrinking || (window_.state == State::growing && is_used_up)) {
+    const Window::Ring ring = window_.change();
+    receives.set_lkey(ring.lkeys[from_]);
+    sends.set_lkey(ring.lkeys[opposite(from_)]);
+    start_ring(ring.slots);
+    if (window_.state == State::small) report(MemoryReturned{from_});
+  }
+  if (window_.state == State::borrowed && old_sends_ == 0) mode_ = Mode::forwarding;
+  return true;
+}
+
+std::uint32_t Lane::confirm_in_old_ring(std::uint32_t last_slot) {
+  const std::uint32_t slots = window_.own_slots();
+  const std::uint32_t count = (last_slot + slots - last_confirmed_) % slots + 1;
+  IBRELAY_CHECK(count <= old_sends_);
+  old_sends_ -= count;
+  last_confirmed_ = old_sends_ != 0 ? last_slot + 1 : 0;
+  traffic_.confirmed.add(count);
+  return count;
+}
+
+void Lane::take_loan_step(Step step) {
+  using State = Window::State;
+  State& state = window_.state;
+  if (mode_ == Mode::forwarding) mode_ = Mode::tending;
+  if (step != Step::recall) {
+    IBRELAY_ASSERT(state == State::asked);
+    state = step == Step::lend ? State::growing : State::small;
+  } else if (state == State::borrowed) {
+    state = State::shrinking;
+  } else {
+    IBRELAY_ASSERT(state == State::growing);
+    state = State::small;
+    report(MemoryReturned{from_});
+  }
+}
+
 /// Handles any completion but a message or its acknowledgement on an open connection.
 [[gnu::noinline]] std::size_t Lane::complete_slowly(const ibv_wc& completion) {
   flush_later();
@@ -251,7 +323,8 @@ inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
   } else if (work.kind() == WorkKind::receive) {
     hold_or_discard(completion);
   } else if (work.kind() == WorkKind::send) {
-    const std::uint32_t count = confirm(work.sequence());
+    const std::uint32_t count =
+        old_sends_ != 0 ? confirm_in_old_ring(work.sequence()) : confirm(work.sequence());
     if (mode_ != Mode::discarding) free_ += count;
   } else {
     probing_ = false;
@@ -275,7 +348,7 @@ void Lane::fail(const ibv_wc& completion) {
     report_fault({from_, Fault::Kind::receive, completion.status});
     return;
   }
-  if (mode_ == Mode::forwarding) mode_ = Mode::blocked;
+  if (is_forwarding()) mode_ = Mode::blocked;
   held_sends_ = 0;
   report_fault({opposite(from_), kind == WorkKind::probe ? Fault::Kind::probe : Fault::Kind::send,
                 completion.status});
@@ -305,18 +378,22 @@ void Lane::take_step(auto& sends, Step step, Side side) {
       mode_ = Mode::blocked;
       reposting_ = finishing_ = false;
       break;
+    case Step::lend:
+    case Step::recall:
+    case Step::keep:
+      if (side == from_) take_loan_step(step);
+      break;
     case Step::start:
     case Step::hear:
-    case Step::decline:
-    case Step::lend: break;
+    case Step::decline: break;
   }
 }
 
 void Lane::open(auto& sends) {
   IBRELAY_ASSERT(mode_ == Mode::holding);
-  mode_ = Mode::forwarding;
+  mode_ = window_.state == Window::State::whole ? Mode::forwarding : Mode::tending;
   const std::vector<ibv_wc> arrivals = std::exchange(early_arrivals_, {});
-  for (std::span<const ibv_wc> rest = arrivals; !rest.empty() && mode_ == Mode::forwarding;) {
+  for (std::span<const ibv_wc> rest = arrivals; !rest.empty() && is_forwarding();) {
     const auto count = std::min(static_cast<std::uint32_t>(rest.size()), longest_chain_);
     auto chain = queues::chain_for(sends, context().scratch);
     for (const ibv_wc& arrival : rest.first(count)) {
@@ -331,7 +408,7 @@ void Lane::open(auto& sends) {
 /// An empty write needs no key and consumes no receive, but a dead peer fails to acknowledge it.
 void Lane::probe(auto& sends) {
   const bool sending = traffic_.sent.get() != traffic_.confirmed.get();
-  if (mode_ != Mode::forwarding || probing_ || sending) return;
+  if (!is_forwarding() || probing_ || sending) return;
   probing_ = true;
   auto chain = queues::chain_for(sends, context().scratch);
   chain.add({.id = id().with(WorkKind::probe, 0),
@@ -350,10 +427,10 @@ void Lane::discard() {
 }
 
 std::unique_ptr<Lane> Lane::make(std::uint64_t connection, Cqs cqs, const Wiring& wiring) {
-  const auto& [from, ingress, egress, slots, inline_size] = wiring;
-  return inline_size == 0
-             ? make_for_paths<Lane, Plain>(ingress, egress, connection, cqs, wiring)
-             : make_for_paths<Lane, Inlining>(ingress, egress, connection, cqs, wiring);
+  const Leg& in = wiring.ingress;
+  const Leg& out = wiring.egress;
+  return wiring.inline_size == 0 ? make_for_paths<Lane, Plain>(in, out, connection, cqs, wiring)
+                                 : make_for_paths<Lane, Inlining>(in, out, connection, cqs, wiring);
 }
 
 }  // namespace ibrelay::datapath

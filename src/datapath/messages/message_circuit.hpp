@@ -11,7 +11,11 @@ class MessageCircuit final : public TwoLaneCircuit {
  public:
   using TwoLaneCircuit::TwoLaneCircuit;
 
+  /// What each lane borrows when it is busy. Zero if it has its whole window from the start.
+  static std::uint64_t largest_loan(Shape shape);
+
   void assemble() override;
+  [[nodiscard]] std::uint32_t window(Side from) const override;
   [[nodiscard]] const Traffic& traffic(Side from) const override;
 
  private:

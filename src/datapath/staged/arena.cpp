@@ -11,6 +11,11 @@ Arena::Arena(std::uint64_t size, std::uint32_t most_blocks) : size_(size) {
   gaps_.push_back({0, size});
 }
 
+void Arena::resize(std::uint64_t size) {
+  IBRELAY_CHECK(is_unused());
+  size_ = gaps_.front().end = size;
+}
+
 std::optional<std::uint64_t> Arena::take(std::uint64_t length) {
   IBRELAY_CHECK(length != 0);
   const auto gap = std::ranges::find_if(

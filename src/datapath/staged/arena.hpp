@@ -14,6 +14,11 @@ class Arena {
   /// Takes a block and returns its offset, if there is room. `length` must not be zero.
   std::optional<std::uint64_t> take(std::uint64_t length);
   void give_back(std::uint64_t offset, std::uint64_t length);
+  /// Starts again with this size. No block may be taken.
+  void resize(std::uint64_t size);
+  [[nodiscard]] bool is_unused() const {
+    return gaps_.size() == 1 && gaps_.front().end - gaps_.front().begin == size_;
+  }
 
  private:
   struct Gap {

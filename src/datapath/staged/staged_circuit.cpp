@@ -17,9 +17,10 @@ bool can_send_with_invalidate(const ibv_device_attr& device) {
 
 }  // namespace
 
-Footprint StagedCircuit::footprint(const protocols::Shape& shape) {
+Footprint StagedCircuit::footprint(const protocols::Shape& shape, std::uint64_t own_staging) {
   const PerSide<Slots> slots = staged_slots(shape);
-  Footprint footprint{.buffer_bytes = os::round_up(shape.staging_size, os::page_size)};
+  Footprint footprint{.buffer_bytes =
+                          os::round_up(std::min(own_staging, shape.staging_size), os::page_size)};
   for (const Side side : both_sides) {
     footprint.buffer_bytes += page_bytes(slots[side]);
     footprint.work_requests += slots[side].count + StagedConnection::send_depth(shape, side);
@@ -28,21 +29,20 @@ Footprint StagedCircuit::footprint(const protocols::Shape& shape) {
 }
 
 void StagedCircuit::allocate() {
-  const std::span<std::byte> bytes = map(footprint(shape_).buffer_bytes);
+  const std::span<std::byte> bytes = map(footprint(shape_, own_staging_).buffer_bytes);
   os::prefer_node(bytes, end(Side::client).device->numa_node);
-  wiring_.staging = bytes.first(shape_.staging_size);
+  wiring_.staging = bytes.first(own_staging_);
   wiring_.slots = staged_slots(shape_);
-  wiring_.slots.client.base = &bytes[os::round_up(shape_.staging_size, os::page_size)];
+  wiring_.slots.client.base = &bytes[os::round_up(own_staging_, os::page_size)];
   wiring_.slots.server.base = wiring_.slots.client.base + page_bytes(wiring_.slots.client);
 
   // In a domain of its own, the staging key is of no use to the client.
   make_domains(/*may_share=*/false);
   register_locally(Side::client, bytes);
   // The server's leg only ever sends and receives slots.
-  register_locally(Side::server, bytes.subspan(os::round_up(shape_.staging_size, os::page_size)));
-  constexpr unsigned served =
-      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-  wiring_.staging_rkey = register_on(Side::server, wiring_.staging, served)->rkey;
+  register_locally(Side::server, bytes.subspan(os::round_up(own_staging_, os::page_size)));
+  wiring_.staging_rkey = register_on(Side::server, wiring_.staging, served_access)->rkey;
+  wiring_.borrowed = &borrowed(Side::client);
 }
 
 void StagedCircuit::assemble() {

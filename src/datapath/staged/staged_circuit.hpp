@@ -8,12 +8,15 @@ namespace ibrelay::datapath {
 /// A circuit of one staged connection, on the worker of the client's port.
 class StagedCircuit final : public Circuit {
  public:
-  /// The adapter must outlive the task.
+  /// The adapter must outlive the task. What staging it needs beyond `own_staging`, it borrows.
   StagedCircuit(std::uint64_t connection, PerSide<End> ends, const protocols::Shape& shape,
-                protocols::Adapter& adapter)
-      : Circuit(connection, std::move(ends)), shape_(shape), adapter_(adapter) {}
+                protocols::Adapter& adapter, std::uint64_t own_staging = UINT64_MAX)
+      : Circuit(connection, std::move(ends)),
+        shape_(shape),
+        adapter_(adapter),
+        own_staging_(std::min(own_staging, shape.staging_size)) {}
 
-  static Footprint footprint(const protocols::Shape& shape);
+  static Footprint footprint(const protocols::Shape& shape, std::uint64_t own_staging);
 
   void allocate() override;
   void assemble() override;
@@ -28,8 +31,11 @@ class StagedCircuit final : public Circuit {
   [[nodiscard]] std::uint32_t window(Side from) const override { return wiring_.slots[from].count; }
 
  private:
+  [[nodiscard]] unsigned server_access() const override { return served_access; }
+
   protocols::Shape shape_;
   protocols::Adapter& adapter_;
+  std::uint64_t own_staging_;
   StagedConnection::Wiring wiring_{};
   const StagedConnection* task_ = nullptr;
 };

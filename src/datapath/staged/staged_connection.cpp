@@ -26,9 +26,10 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
       longest_chain_(std::max(shape.max_requests / 2, 1U)),
       can_invalidate_(wiring.can_invalidate),
       sides_{make_leg(wiring, Side::client), make_leg(wiring, Side::server)},
-      staging_(wiring.staging),
-      staging_rkey_(wiring.staging_rkey),
-      arena_(shape.staging_size, region_budget(shape)),
+      own_area_{{wiring.staging, {wiring.legs.client.lkey, 0}, wiring.staging_rkey},
+                {wiring.staging.size(), region_budget(shape)}},
+      borrowed_area_{{}, {0, region_budget(shape)}},
+      borrowed_(wiring.borrowed),
       free_regions_(region_budget(shape)),
       // Requests that await replies, requests whose replies hold a slot, and the spare.
       transactions_(shape.max_requests + shape.reply_slots + 1, shape.max_regions),
@@ -37,7 +38,7 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
       excess_(shape.request_slots),
       staged_regions_(shape.max_regions),
       staged_bytes_(shape.max_regions) {
-  IBRELAY_ASSERT(staging_.size() == shape.staging_size);
+  IBRELAY_ASSERT(wiring.staging.size() == shape.staging_size || borrowed_ != nullptr);
   // A wr_id has 16 bits for a slot, or for a position in a ring of send operations.
   IBRELAY_ASSERT(wiring.slots.client.count + wiring.slots.server.count <= UINT16_MAX);
   for (const Side side : both_sides) {
@@ -111,6 +112,9 @@ void StagedConnection::take(Step step, Side /*side*/) {
   // Receives are still reposted: keep-alives need them, and an NFS client that finds none fails.
   if (step == Step::wind_down) declining_ = finishing_ = true;
   if (step == Step::release) cut();
+  if (step == Step::open || step == Step::lend || step == Step::recall || step == Step::keep) {
+    take_loan_step(step);
+  }
   if (step != Step::probe) return;
   for (const Side side : both_sides) {
     LegState& state = sides_[side];
@@ -252,16 +256,21 @@ bool StagedConnection::try_stage(Transaction& first) {
   const std::uint64_t length =
       first.staging_length + (second != nullptr ? second->staging_length : 0);
   if (regions > free_regions_) return false;
-  const std::optional<std::uint64_t> offset = arena_.take(length);
-  if (!offset) return false;
+  const std::optional<std::uint64_t> offset = area_->arena.take(length);
+  if (!offset) [[unlikely]] {
+    ask_for_staging(length);
+    return false;
+  }
   free_regions_ -= regions;
   counters_.bytes_in_use.add(length);
-  IBRELAY_CHECK(*offset + length <= staging_.size() && *offset % protocols::staging_alignment == 0);
-  IBRELAY_CHECK(counters_.bytes_in_use.get() <= staging_.size());
+  IBRELAY_CHECK(*offset + length <= area_->memory.bytes.size() &&
+                *offset % protocols::staging_alignment == 0);
 
+  first.area = area_;
   first.staging_offset = *offset;
   bool pulls = stage(first);
   if (second != nullptr) {
+    second->area = area_;
     second->staging_offset = *offset + first.staging_length;
     pulls |= stage(*second);
   }
@@ -278,10 +287,11 @@ bool StagedConnection::try_stage(Transaction& first) {
 inline bool StagedConnection::stage(Transaction& transaction) {
   if (transaction.region_count == 0) return false;
   bool pulls = false;
-  std::byte* copy = &staging_[transaction.staging_offset];
+  const RegisteredMemory& memory = transaction.area->memory;
+  std::byte* copy = &memory.bytes[transaction.staging_offset];
   Region* staged = staged_regions_.data();
   for (const Region& region : transaction.regions()) {
-    *staged++ = {reinterpret_cast<std::uintptr_t>(copy), staging_rkey_, region.length, region.pull};
+    *staged++ = {reinterpret_cast<std::uintptr_t>(copy), memory.rkey, region.length, region.pull};
     if (transaction.clear_first && !region.pull) std::memset(copy, 0, region.length);
     pulls |= region.pull;
     copy += staged_length(region);
@@ -376,6 +386,10 @@ inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
       confirm_turned_back(side, op);
     }
   }
+  if (!waiting_.empty()) stage_waiting();
+}
+
+void StagedConnection::stage_waiting() {
   while (!waiting_.empty() && !halted() && try_stage(*waiting_.front())) waiting_.pop();
 }
 
@@ -394,7 +408,7 @@ inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
   if (!transaction.background) count(transaction);
   if (transaction.staging_length != 0) {
     IBRELAY_CHECK(transaction.staging_length <= counters_.bytes_in_use.get());
-    arena_.give_back(transaction.staging_offset, transaction.staging_length);
+    transaction.area->arena.give_back(transaction.staging_offset, transaction.staging_length);
     free_regions_ += transaction.region_count;
     IBRELAY_CHECK(free_regions_ <= region_budget(shape_));
     counters_.bytes_in_use.set(counters_.bytes_in_use.get() - transaction.staging_length);

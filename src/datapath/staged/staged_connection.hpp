@@ -25,6 +25,8 @@ class StagedConnection : public Task, private protocols::Notices {
     std::uint32_t staging_rkey;
     /// Whether the client's leg can send with invalidate.
     bool can_invalidate = false;
+    /// It is needed if `staging` is less than the shape's staging_size.
+    const RegisteredMemory* borrowed = nullptr;
   };
 
   static std::unique_ptr<StagedConnection> make(std::uint64_t connection, Cqs cqs,
@@ -95,6 +97,10 @@ class StagedConnection : public Task, private protocols::Notices {
   void admit(Transaction& first);
   bool try_stage(Transaction& first);
   bool stage(Transaction& transaction);
+  void stage_waiting();
+  void ask_for_staging(std::uint64_t length);
+  void take_loan_step(Step step);
+  void return_loan_if_unused();
   void end_wait(Transaction& first);
   void forward(Transaction& first);
   void forward_in_order(Transaction& ready);
@@ -110,7 +116,7 @@ class StagedConnection : public Task, private protocols::Notices {
     std::uint64_t offset = transaction.staging_offset;
     for (std::size_t index = 0; index < transaction.region_count; ++index) {
       const protocols::Region& region = transaction.region_store[index];
-      staged_bytes_[index] = staging_.subspan(offset, region.length);
+      staged_bytes_[index] = transaction.area->memory.bytes.subspan(offset, region.length);
       transaction.push_lengths[index] = 0;
       offset += staged_length(region);
     }
@@ -142,6 +148,7 @@ class StagedConnection : public Task, private protocols::Notices {
 
   void name_group(std::uint32_t group) override { report(GroupNamed{group}); }
   void disband_group() override { report(GroupDisbanded{}); }
+  void keep_spare_followers(std::uint32_t count) override { report(SpareFollowersKept{count}); }
   void identify(protocols::Identity identity, const char* denial) override {
     report(Identified{std::move(identity), denial});
   }
@@ -168,9 +175,13 @@ class StagedConnection : public Task, private protocols::Notices {
   std::uint64_t now_ = 0;
   PerSide<LegState> sides_;
 
-  std::span<std::byte> staging_;
-  std::uint32_t staging_rkey_;
-  Arena arena_;
+  enum class Loan : std::uint8_t { none, asked, held, recalled };
+  Loan loan_ = Loan::none;
+  StagingSpace own_area_;
+  StagingSpace borrowed_area_;
+  /// Where new requests are staged: in the loan while it is held.
+  StagingSpace* area_ = &own_area_;
+  const RegisteredMemory* borrowed_;
   /// Entries of the client's send queue that are free for pulls and pushes.
   std::uint32_t free_regions_;
 

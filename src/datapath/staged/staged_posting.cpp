@@ -17,6 +17,9 @@ class StagedConnection::On final : public StagedConnection {
         to_server_(wiring.legs.server) {}
 
   void flush() override {
+    if (loan_ == Loan::recalled) [[unlikely]] {
+      return_loan_if_unused();
+    }
     // Receives first: a message must find one posted for whatever it provokes.
     repost(Side::client, from_client_);
     repost(Side::server, from_server_);
@@ -57,9 +60,13 @@ class StagedConnection::Chain {
   }
   [[gnu::always_inline]] void add(const std::byte* bytes, std::uint32_t length,
                                   queues::SendRequest request) {
+    add(bytes, length, key_, request);
+  }
+  [[gnu::always_inline]] void add(const std::byte* bytes, std::uint32_t length, std::uint32_t key,
+                                  queues::SendRequest request) {
     make_room();
     request.id = work_id_;
-    request.buffer = buffer_for(bytes, length);
+    request.buffer = {reinterpret_cast<std::uintptr_t>(bytes), length, key};
     requests_.add(request);
   }
 
@@ -159,7 +166,8 @@ template <typename SendQueue>
     if (region.pull == pull && length != 0) {
       IBRELAY_CHECK(length <= region.length &&
                     offset + length <= transaction.staging_offset + transaction.staging_length);
-      chain.add(&staging_[offset], length,
+      const RegisteredMemory& memory = transaction.area->memory;
+      chain.add(&memory.bytes[offset], length, memory.lkeys.client,
                 {.opcode = pull ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
                  .remote_address = region.address,
                  .remote_key = region.key});

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "datapath/commands.hpp"
+#include "datapath/registered_memory.hpp"
+#include "datapath/staged/arena.hpp"
 #include "os/check.hpp"
 #include "os/pages.hpp"
 #include "protocols/protocol.hpp"
@@ -18,6 +20,12 @@ namespace ibrelay::datapath {
 inline std::uint64_t staged_length(const protocols::Region& region) {
   return os::round_up(std::uint64_t{region.length}, protocols::staging_alignment);
 }
+
+/// Staging memory: a connection's own, or what it has borrowed.
+struct StagingSpace {
+  RegisteredMemory memory;
+  Arena arena;
+};
 
 /// A tracked request, from its arrival until the client has acknowledged its reply.
 struct Transaction {
@@ -62,6 +70,7 @@ struct Transaction {
   protocols::Region* region_store = nullptr;
   std::uint32_t* push_lengths = nullptr;
   /// One block of staging holds all its regions, in order.
+  StagingSpace* area = nullptr;
   std::uint64_t staging_offset = 0;
   std::uint64_t staging_length = 0;
 

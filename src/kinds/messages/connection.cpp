@@ -65,6 +65,7 @@ void MessageConnection::await_quiet(std::uint64_t last_activity, os::TimePoint l
 /// Stops posting to the ended leg, fails its QP, delivers its messages, and ends the other leg.
 void MessageConnection::close(Side ended) {
   enter(State::closing);
+  borrowers_.stop();
   ended_ = ended;
   await_delivery(UINT64_MAX, now());
   circuit_.order(Step::leg_ending, ended, [this, ended] {

@@ -37,6 +37,9 @@ class Kind final : public control::RouteKind {
         config::kind_field("max_message_size", &Settings::max_message_size,
                            config::size_between(1, 1U << 30), "The largest message"),
         config::window_key(),
+        config::kind_field("min_window", &Settings::min_window,
+                           config::or_word("auto", config::number_between(1, 16384)),
+                           "The window of a connection until it is busy"),
         config::kind_field("max_inline_size", &Settings::max_inline_size,
                            config::or_word("off", config::size_between(1, 256)),
                            "The largest message that the CPU copies into its send request"),
@@ -61,6 +64,9 @@ class Kind final : public control::RouteKind {
 
   [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
     return control::cost_of(datapath::MessageCircuit::footprint(shape_of(route)));
+  }
+  [[nodiscard]] Borrowing borrowing(const Route& route) const override {
+    return {.per_connection = 2 * datapath::MessageCircuit::largest_loan(shape_of(route))};
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
     return {IBV_QPT_RC,

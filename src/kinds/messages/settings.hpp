@@ -13,6 +13,8 @@ struct Settings {
   /// If absent, no message is sent inline.
   std::optional<std::uint32_t> max_inline_size;
   Lanes lanes = Lanes::automatic;
+  /// If absent, it follows from max_message_size.
+  std::optional<std::uint32_t> min_window;
 
   bool operator==(const Settings&) const = default;
 };
@@ -23,7 +25,10 @@ inline const Settings& settings_of(const config::Route& route) {
 
 inline datapath::MessageCircuit::Shape shape_of(const config::Route& route) {
   const Settings& own = settings_of(route);
-  return {route.window, own.max_message_size, own.max_inline_size.value_or(0)};
+  // Small slots cost less than their queues, so there is nothing to gain by borrowing them.
+  const std::uint32_t usual = std::max(4U, 256 * 1024 / own.max_message_size);
+  return {route.window, own.max_message_size, own.max_inline_size.value_or(0),
+          own.min_window.value_or(usual)};
 }
 
 }  // namespace ibrelay::kinds::messages

@@ -11,8 +11,8 @@ namespace {
 using control::Group;
 using control::Ticket;
 
-control::Cost cost_of_shape(const protocols::Shape& shape) {
-  return control::cost_of(datapath::StagedCircuit::footprint(shape));
+control::Cost cost_of_shape(const protocols::Shape& shape, const Settings& settings) {
+  return control::cost_of(datapath::StagedCircuit::footprint(shape, settings.min_staging_size));
 }
 
 /// What the backends list between them, each once and in order.
@@ -71,7 +71,29 @@ std::shared_ptr<Group> take_place_in(Group& group) {
 control::Claim largest_claim(const config::Route& route) {
   const Settings& settings = settings_of(route);
   const protocols::Demand demand = settings.adapter->demand(settings.limits);
-  return {cost_of_shape(demand.first), cost_of_shape(demand.follower) * demand.followers};
+  return {cost_of_shape(demand.first, settings),
+          cost_of_shape(demand.follower, settings) * demand.followers};
+}
+
+std::uint64_t largest_loan(const config::Route& route) {
+  const Settings& settings = settings_of(route);
+  const protocols::Demand demand = settings.adapter->demand(settings.limits);
+  const std::uint64_t most = std::max(demand.first.staging_size, demand.follower.staging_size);
+  return most > settings.min_staging_size ? os::round_up(most, os::page_size) : 0;
+}
+
+void add_spare_places(control::Admission& admission, const Address& client, Ticket& ticket) {
+  const config::Route& route = *ticket.settings;
+  // A limit on connections was chosen for controllers of a known size.
+  if (!ticket.led_group || route.max_connections || route.max_connections_per_client) return;
+  const Settings& settings = settings_of(route);
+  const protocols::Demand demand = settings.adapter->demand(settings.limits);
+  Group& group = *ticket.led_group;
+  group.spare_places = admission.reserve_spare(
+      ticket.route, client, cost_of_shape(demand.follower, settings), demand.spare_followers);
+  const auto count = static_cast<std::uint32_t>(group.spare_places.size());
+  group.places += count;
+  ticket.opening.adapter->allow_spare_followers(count);
 }
 
 std::variant<control::Claim, control::Refusal> examine_request(const cm::Requested& request,
@@ -85,7 +107,7 @@ std::variant<control::Claim, control::Refusal> examine_request(const cm::Request
                             cm::PrivateData(opening.rejection)};
   }
   return control::Claim{
-      cost_of_shape(opening.shape),
+      cost_of_shape(opening.shape, settings_of(*ticket.settings)),
       opening.follower ? control::Cost() : largest_claim(*ticket.settings).followers};
 }
 

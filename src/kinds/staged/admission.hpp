@@ -7,6 +7,13 @@ namespace ibrelay::kinds::staged {
 /// The room that one connection needs, and that its followers will.
 control::Claim largest_claim(const config::Route& route);
 
+/// The most staging that one connection borrows. Zero if each has all of its own.
+std::uint64_t largest_loan(const config::Route& route);
+
+/// Reserves room for more followers than a leader is sure of, and tells its adapter how many.
+void add_spare_places(control::Admission& admission, const Address& client,
+                      control::Ticket& ticket);
+
 /// The place is given back when the result is destroyed.
 std::shared_ptr<control::Group> take_place_in(control::Group& group);
 

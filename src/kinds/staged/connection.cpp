@@ -5,6 +5,7 @@
 #include "config/text.hpp"
 #include "datapath/staged/staged_circuit.hpp"
 #include "kinds/staged/admission.hpp"
+#include "kinds/staged/settings.hpp"
 #include "os/assert.hpp"
 
 namespace ibrelay::kinds::staged {
@@ -26,6 +27,7 @@ std::string printable(const std::string& name) {
 StagedSession::StagedSession(Origin origin, control::Ticket ticket, const cm::Requested& request)
     : Connection(origin, std::move(ticket), request) {
   if (Group* const own = group()) own->members.push_back(this);
+  add_spare_places(services_.admission, client_host(), ticket_);
 }
 
 StagedSession::~StagedSession() {
@@ -34,7 +36,8 @@ StagedSession::~StagedSession() {
 
 std::unique_ptr<datapath::Circuit> StagedSession::make_circuit(const cm::Resolved& server) {
   return std::make_unique<datapath::StagedCircuit>(id_, open_ends(server, Spread::one_worker),
-                                                   ticket_.opening.shape, *ticket_.opening.adapter);
+                                                   ticket_.opening.shape, *ticket_.opening.adapter,
+                                                   settings_of(settings()).min_staging_size);
 }
 
 const char* StagedSession::review_accept(cm::PrivateData& data, cm::ReadDepths towards_client) {
@@ -120,6 +123,9 @@ void StagedSession::on_other(const datapath::Event& event) {
   } else if (const std::shared_ptr<Group>& led = ticket_.led_group) {
     if (const auto* named = std::get_if<datapath::GroupNamed>(&event)) led->name = named->id;
     if (std::holds_alternative<datapath::GroupDisbanded>(event)) led->disband();
+    if (const auto* kept = std::get_if<datapath::SpareFollowersKept>(&event)) {
+      led->keep_spare_places(kept->count);
+    }
   }
   Connection::on_other(event);
 }

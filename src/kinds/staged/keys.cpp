@@ -38,6 +38,25 @@ void let_io_size_follow(config::Key<Route>& staging_size) {
   };
 }
 
+/// A number is all that a controller gets. With `auto`, the adapter's default has spare queues.
+config::Key<Route> io_queues_key(const protocols::Settings& defaults) {
+  const auto syntax = config::or_word("auto", config::number_between(1, UINT16_MAX));
+  return {config::describe_key("max_io_queues", syntax,
+                               "I/O queues that a controller may have; auto is the target's"),
+          [syntax, defaults](const Node& node, Route& route, config::Problems& /*problems*/) {
+            const std::optional<std::uint64_t> count = config::read_value(node, syntax);
+            protocols::Settings& limits = route.kind_settings.as<Settings>().limits;
+            limits.max_io_queues =
+                static_cast<std::uint32_t>(count.value_or(defaults.max_io_queues));
+            limits.spare_io_queues = count ? 0 : defaults.spare_io_queues;
+          },
+          [](const Route& route) {
+            const protocols::Settings& limits = settings_of(route).limits;
+            return Node::scalar(limits.spare_io_queues != 0 ? "auto"
+                                                            : std::to_string(limits.max_io_queues));
+          }};
+}
+
 }  // namespace
 
 config::Preset preset_of(const protocols::Protocol& adapter) {
@@ -52,10 +71,12 @@ config::Preset preset_of(const protocols::Protocol& adapter) {
   };
   using Limits = protocols::Settings;
   add("staging_size", &Limits::staging_size, config::size_between(1, 1ULL << 36),
-      "Memory for one connection's reads and writes");
+      "The most memory for one connection's reads and writes");
   if (adapter.defaults.max_io_size != 0) let_io_size_follow(limits.back());
-  add("max_io_queues", &Limits::max_io_queues, config::number_between(1, UINT16_MAX),
-      "I/O queues that a controller may have");
+  limits.push_back(config::kind_field("min_staging_size", &Settings::min_staging_size,
+                                      config::size_between(4096, 1ULL << 36),
+                                      "The staging that a connection has without borrowing"));
+  if (adapter.defaults.max_io_queues != 0) limits.push_back(io_queues_key(adapter.defaults));
   add("max_queue_depth", &Limits::max_queue_depth, config::number_between(1, UINT16_MAX),
       "Requests that a connection may have outstanding");
   add("max_io_size", &Limits::max_io_size, config::size_between(1, 1U << 30),

@@ -44,6 +44,9 @@ class Kind final : public control::RouteKind {
     const control::Claim claim = largest_claim(route);
     return claim.own + claim.followers;
   }
+  [[nodiscard]] Borrowing borrowing(const Route& route) const override {
+    return {.per_connection = largest_loan(route), .set_aside = largest_loan(route)};
+  }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
     const protocols::Demand demand = adapter_of(route).demand(settings_of(route).limits);
     datapath::Depths most;

@@ -9,6 +9,7 @@ struct Settings {
   const protocols::Protocol* adapter = nullptr;
   protocols::Settings limits;
   protocols::Access access;
+  std::uint64_t min_staging_size = std::uint64_t{128} * 1024;
 
   bool operator==(const Settings&) const = default;
 };

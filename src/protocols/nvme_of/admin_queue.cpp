@@ -27,8 +27,9 @@ struct AdminMemo {
   std::uint64_t log_offset = 0;
   std::uint32_t wanted_length = 0;
   Patch patch = Patch::none;
-  /// For lower_queue_counts: the host asked for more than max_io_queues.
-  bool wants_more_queues = false;
+  /// For lower_queue_counts: whether the host asked for queues, and for how many.
+  bool sets_queues = false;
+  std::uint16_t wanted_queues_less_one = 0;
 };
 
 Patch patch_for(Bytes message) {
@@ -60,12 +61,14 @@ class AdminQueue final : public Queue {
   explicit AdminQueue(const Surroundings& surroundings)
       : Queue(surroundings, 0, surroundings.settings.max_io_size) {}
 
+  void allow_spare_followers(std::uint32_t count) override { spare_queues_ = count; }
+
   Request on_request(Bytes message, std::span<Region> regions) override {
     Request request = Queue::on_request(message, regions);
     if (request.action == Request::Action::fail) return request;
     AdminMemo memo{.patch = patch_for(message)};
-    memo.wants_more_queues = command::opcode.get(message) == command::set_features &&
-                             command::queues_less_one.get(message) >= settings().max_io_queues;
+    memo.sets_queues = command::opcode.get(message) == command::set_features;
+    memo.wanted_queues_less_one = command::queues_less_one.get(message);
     if (memo.patch == Patch::lower_identity && regions[0].length < identity::size) {
       return {.fault = "an NVMe Identify command has no buffer of 4096 bytes"};
     }
@@ -137,9 +140,23 @@ class AdminQueue final : public Queue {
     page_shift_ = 12 + (completion::page_sizes.get(reply) & 0x0f);
   }
 
-  void lower_queue_counts(Bytes reply, const AdminMemo& memo, Notices& notices) const {
-    const auto limit = static_cast<std::uint16_t>(settings().max_io_queues - 1);
-    if (memo.wants_more_queues && completion::submission_queues_less_one.get(reply) > limit) {
+  void lower_queue_counts(Bytes reply, const AdminMemo& memo, Notices& notices) {
+    const std::uint32_t sure = settings().max_io_queues;
+    const std::uint32_t offered = completion::submission_queues_less_one.get(reply) + 1U;
+    const std::uint32_t wanted =
+        memo.sets_queues ? std::min(memo.wanted_queues_less_one + 1U, offered) : 0;
+    if (memo.sets_queues && wanted < sure + spare_queues_ && spare_queues_ != 0) {
+      spare_queues_ = wanted - std::min(wanted, sure);
+      notices.keep_spare_followers(spare_queues_);
+    }
+    const auto limit = static_cast<std::uint16_t>(sure + spare_queues_ - 1);
+    if (wanted > limit + 1U && settings().spare_io_queues != 0) {
+      if (spare_queues_ < settings().spare_io_queues) {
+        notices.warn_once(
+            "an NVMe host got fewer I/O queues than it asked for, since the relay had no room to "
+            "spare; set max_io_queues to reserve them for every host");
+      }
+    } else if (wanted > limit + 1U) {
       notices.warn_once(fmt::format(
           "an NVMe host asked for more I/O queues than max_io_queues, and got {}; Linux then drops "
           "its poll and write queues first, and SPDK cannot open a queue for each core; raise "
@@ -169,6 +186,7 @@ class AdminQueue final : public Queue {
   }
 
   DiscoveryLog discovery_{surroundings()};
+  std::uint32_t spare_queues_ = 0;
   int page_shift_ = 12;
   bool connected_ = false;
   bool disbanded_ = false;

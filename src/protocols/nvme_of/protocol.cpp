@@ -36,7 +36,8 @@ std::uint64_t admin_staging(const Settings& settings) { return settings.max_io_s
 Demand demand(const Settings& settings) {
   return {.first = shape_of(admin_depth, admin_staging(settings)),
           .followers = settings.max_io_queues,
-          .follower = shape_of(settings.max_queue_depth, settings.staging_size)};
+          .follower = shape_of(settings.max_queue_depth, settings.staging_size),
+          .spare_followers = settings.spare_io_queues};
 }
 
 std::string check(const Settings& settings) {
@@ -95,7 +96,7 @@ Opening open(const Surroundings& surroundings, Bytes private_data) {
             .shape = shape_of(depth, admin_staging(settings)),
             .welcome = welcome_for(surroundings, private_data)};
   }
-  if (queue > settings.max_io_queues) {
+  if (queue > settings.max_io_queues + settings.spare_io_queues) {
     return reject(Rejection::queue, "an NVMe host asked for more queues than max_io_queues");
   }
   if (depth > settings.max_queue_depth) {
@@ -140,7 +141,8 @@ extern constexpr Protocol protocol{
     .defaults = {.staging_size = std::uint64_t{2} * 1024 * 1024,
                  .max_io_queues = 4,
                  .max_queue_depth = 64,
-                 .max_io_size = 1024 * 1024},
+                 .max_io_size = 1024 * 1024,
+                 .spare_io_queues = 124},
     .check = check,
     .demand = demand,
     .open = open,

@@ -7,13 +7,13 @@ source "$SOURCE_DIR/tests/lab/lib/relay.sh"
 case_too_little_memlock_is_refused_at_start() {
   start relay as_user prlimit --memlock=65536 ibrelay run --listen $front --to $back
   finish relay 1
-  expect_log relay 'needs [0-9]{8} bytes .* limit is 65536 bytes.*ulimit -l'
+  expect_log relay 'needs [0-9]{7} bytes .* limit is 65536 bytes.*ulimit -l'
 }
 
 case_memlock_for_two_connections_rejects_the_third() {
   # Each takes 2 MiB of slots, charged once for each device.
   start relay as_user prlimit --memlock=$((10 << 20)) \
-    ibrelay run --listen $front --to $back --window 16
+    ibrelay run --listen $front --to $back --window 16 --min-window 16
   await_ready relay
   start_server server $back
   start_client two $front --connections 2 --until-signal --pace 250
@@ -27,7 +27,8 @@ case_memlock_for_two_connections_rejects_the_third() {
 }
 
 case_root_is_exempt_from_memlock() {
-  start relay prlimit --memlock=$((8 << 20)) ibrelay run --listen $front --to $back
+  start relay prlimit --memlock=$((8 << 20)) \
+    ibrelay run --listen $front --to $back --min-window 64
   await_ready relay
   start_server server $back
   start_client client $front --connections 3 --hold

@@ -104,7 +104,7 @@ case_mixed_messages_with_a_window_of_128() { verify_with_window 128; }
 
 start_blind_relay() {
   start relay env "$@" LD_PRELOAD="$BUILD_DIR/tests/lab/bin/hide_buffers.so" \
-    ibrelay run --listen $front --to $back --window 16 --max-message-size 64KiB
+    ibrelay run --listen $front --to $back --window 16 --min-window 16 --max-message-size 64KiB
   await_ready relay
 }
 

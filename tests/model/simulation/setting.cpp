@@ -57,7 +57,8 @@ void Simulation::draw_route(config::Route& route) {
     route.kind_settings.as<kinds::messages::Settings>() = {
         .max_message_size = dice_.pick({1U, 64U, 100U}),
         .max_inline_size = dice_.pick<std::optional<std::uint32_t>>({{}, {}, 50, 100}),
-        .lanes = dice_.pick({automatic, together, apart})};
+        .lanes = dice_.pick({automatic, together, apart}),
+        .min_window = dice_.pick<std::optional<std::uint32_t>>({{}, 1, 2, 4})};
   }
   if (protocol == "nvme-of") limits_of(route).max_queue_depth = dice_.pick({4U, 8U});
   if (protocol == "nfs") {
@@ -70,6 +71,20 @@ void Simulation::draw_route(config::Route& route) {
     route.max_connections = 2;
     outlook_.must_connect = false;
   }
+  draw_memory(route);
+}
+
+/// Makes connections borrow, at times from a pool that holds only one loan.
+void Simulation::draw_memory(config::Route& route) {
+  const bool is_staged = route.protocol != "messages";
+  if (is_staged && dice_.percent(70)) {
+    route.kind_settings.as<kinds::staged::Settings>().min_staging_size = 4096;
+  }
+  if (!dice_.percent(is_staged ? 40 : 10)) return;
+  route.memory_limit =
+      control::cost_per_client(route).memory * (route.protocol == "nvme-of" ? 1 : 2) +
+      control::set_aside_for(route).memory;
+  outlook_.must_connect = false;
 }
 
 /// Any backend but the first may refuse or be silent, which no client should notice.

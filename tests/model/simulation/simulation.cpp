@@ -96,6 +96,8 @@ void Simulation::count(Tally& tally) const {
     tally["messages delivered"] +=
         route.totals.from.client.confirmed + route.totals.from.server.confirmed;
     tally["messages logged as undelivered"] += route.totals.undelivered();
+    tally["loans: " + route.protocol] += route.loans;
+    tally["loans that found no room: " + route.protocol] += route.shortages;
     tally["staging waits"] += route.totals.staging_waits;
     for (const auto& [reason, times] : route.closes) {
       tally[fmt::format("closed: {}", name_of(reason))] += times;

@@ -40,6 +40,7 @@ class Simulation {
   void draw_timing();
   void draw_configuration();
   void draw_route(config::Route& route);
+  void draw_memory(config::Route& route);
   void disable_backends();
 
   // traffic.cpp

@@ -87,8 +87,10 @@ void Simulation::draw_misbehaviour(Script& client, Script& server, Expectation& 
 
 void Simulation::draw_controller(const Dialling& dialling) {
   const auto controller = static_cast<std::uint16_t>(world_.conversations.size() + 1);
-  Conversation& admin =
-      draw_workload({.depth = 2, .controller = controller}, nvme_greeting(0, 2, 0), dialling);
+  // The deepest admin queue takes all that was planned for it, and leaves the pool nothing extra.
+  const std::uint32_t admin_depth = world_.config.routes.back().memory_limit ? 32 : 2;
+  Conversation& admin = draw_workload({.depth = 2, .controller = controller},
+                                      nvme_greeting(0, admin_depth, 0), dialling);
   leaders_.push_back(&admin);
   admin.client_as<StorageClient>().when_open([this, &admin, controller, dialling] {
     const std::uint32_t depth = limits_of(world_.config.routes.back()).max_queue_depth;
@@ -106,6 +108,7 @@ Conversation& Simulation::draw_workload(Workload workload, Bytes greeting,
                                         const Dialling& dialling) {
   workload.commands = dice_.between(1, 14);
   workload.max_length = dice_.pick({1U, 300U, 8192U});
+  if (world_.config.routes.back().memory_limit) workload.max_length = 8192;
   workload.thought = dice_.pick<Duration>({0us, 10us, 100us});
   Manners client = draw_manners();
   Manners server = draw_manners();

@@ -42,6 +42,11 @@ TEST_CASE("a list of names that cannot mean what it says is refused") {
              ContainsSubstring("for every backend, or none"));
 }
 
+TEST_CASE("a number for max_io_queues leaves a controller no spare ones") {
+  CHECK(nvme_settings({"max_io_queues: 4"}).limits.spare_io_queues == 0);
+  CHECK(nvme_settings({"max_io_queues: auto"}).limits.spare_io_queues == 124);
+}
+
 TEST_CASE("max_io_size is by default what staging_size has room for, up to 1 MiB") {
   CHECK(nvme_settings({}).limits.max_io_size == 1 << 20);
   CHECK(nvme_settings({"staging_size: 64MiB"}).limits.max_io_size == 1 << 20);

@@ -94,6 +94,7 @@ class Conversation final : public Notices {
   }
 
   void name_group(std::uint32_t id) override { group_names.push_back(id); }
+  void keep_spare_followers(std::uint32_t count) override { spare_followers = count; }
   void disband_group() override { ++disbandings; }
   void identify(Identity identity, const char* why) override {
     identities.push_back(std::move(identity));
@@ -113,6 +114,7 @@ class Conversation final : public Notices {
   std::vector<std::uint32_t> abandoned;
   std::vector<std::string> warnings;
   std::vector<std::string> route_warnings;
+  std::optional<std::uint32_t> spare_followers;
 };
 
 }  // namespace ibrelay::protocols::testing

@@ -18,6 +18,7 @@ Address at(std::string_view host, std::uint16_t port) {
 Settings limits() {
   Settings settings = nvme().defaults;
   settings.max_io_size = 128 * 1024;
+  settings.spare_io_queues = 0;
   return settings;
 }
 
@@ -429,6 +430,25 @@ TEST_CASE("the log says when max_io_queues, and not the target, denies a host it
   CHECK_THAT(warnings("0400 0400", "7f00 7f00").at(0), ContainsSubstring("raise max_io_queues"));
   CHECK(warnings("0300 0300", "7f00 7f00").empty());
   CHECK(warnings("ff03 ff03", "0300 0300").empty());
+}
+
+TEST_CASE("by default a host gets the queues that it and the target agree on, if there is room") {
+  const auto [room, wanted, offered, granted, kept] =
+      GENERATE(table<std::uint32_t, const char*, const char*, const char*, int>({
+          {124, "7f00 7f00", "7f00 7f00", "7f00 7f00", -1},
+          {124, "0f00 0f00", "7f00 7f00", "0f00 0f00", 12},
+          {124, "7f00 7f00", "0700 0700", "0700 0700", 4},
+          {124, "0100 0100", "7f00 7f00", "0300 0300", 0},
+          {2, "7f00 7f00", "7f00 7f00", "0500 0500", -1},
+      }));
+  Conversation admin(nvme(), {.settings = nvme().defaults},
+                     with(Message(56), 0, "0000 0000 2000 1f00"));
+  admin.opening.adapter->allow_spare_followers(room);
+  Exchange exchange = admin.ask(with(with(command("09", 0), 40, "07"), 44, wanted));
+  REQUIRE(admin.answer(exchange, completion(offered)).empty());
+  CHECK(exchange.reply == completion(granted));
+  CHECK(static_cast<int>(admin.spare_followers.value_or(UINT32_MAX)) == kept);
+  CHECK(admin.route_warnings.size() == (room == 2 ? 1 : 0));
 }
 
 TEST_CASE("a link-local discovery entry has no zone, and the log warns of that") {

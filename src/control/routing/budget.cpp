@@ -1,0 +1,122 @@
+#include "control/routing/budget.hpp"
+
+#include <fmt/core.h>
+
+#include "control/routing/capacity.hpp"
+
+namespace ibrelay::control {
+namespace {
+
+std::uint64_t left_of(std::uint64_t limit, std::uint64_t taken) {
+  return limit - std::min(limit, taken);
+}
+
+std::uint64_t own_limit_of(const Route& route) {
+  // Far above any machine's memory, and far from overflowing a sum.
+  return route.settings->memory_limit.value_or(std::uint64_t{1} << 60);
+}
+
+std::uint64_t reserve_of(const Route& route) {
+  return route.removed ? 0 : route.settings->memory_reserve.value_or(0);
+}
+
+std::uint64_t unlent(const Route::Memory& memory) {
+  return left_of(memory.largest_loan, memory.lent_staging);
+}
+
+/// What a route uses, and the room for its largest loan.
+Cost need_of(const Route::Memory& memory) { return memory.used + cost_of_loan(unlent(memory)); }
+
+Cost claim_of(const Route& route, const Route::Memory& memory) {
+  Cost claim = need_of(memory);
+  claim.memory = std::max(claim.memory, reserve_of(route));
+  return claim;
+}
+
+std::uint64_t unused_reserve_of(const Route& route) {
+  return left_of(reserve_of(route), need_of(route.memory).memory);
+}
+
+}  // namespace
+
+Budget::Budget(const std::vector<std::shared_ptr<Route>>& routes, Cost limits, Cost used)
+    : limits_(limits), claimed_(used) {
+  for (const std::shared_ptr<Route>& route : routes) {
+    claimed_ = claimed_ + claim_of(*route, route->memory) - route->memory.used;
+    lent_staging_ += route->memory.lent_staging;
+    lent_windows_ += route->memory.lent_windows;
+  }
+}
+
+std::optional<Ending> Budget::obstacle(const Route& route, Cost cost,
+                                       std::uint64_t largest_loan) const {
+  Route::Memory after = route.memory;
+  after.used = after.used + cost;
+  after.largest_loan = std::max(after.largest_loan, largest_loan);
+  const Cost more = need_of(after) - need_of(route.memory);
+  if (need_of(after).memory > own_limit_of(route)) {
+    return Ending{Reason::memory_limit,
+                  fmt::format("it needs {} bytes, and {} of the route's {} are in use; raise the "
+                              "route's memory_limit",
+                              more.memory, need_of(route.memory).memory, own_limit_of(route))};
+  }
+  const Cost total = claimed_ + claim_of(route, after) - claim_of(route, route.memory);
+  if (total.memory > limits_.memory) {
+    return Ending{Reason::memory_limit,
+                  fmt::format("it needs {} bytes, and {} of {} are in use or reserved; raise "
+                              "memory_limit",
+                              more.memory, claimed_.memory, limits_.memory)};
+  }
+  if (total.locked > limits_.locked) {
+    return Ending{Reason::memlock,
+                  fmt::format("it needs {} bytes locked, and {} of {} are in use; raise the "
+                              "memlock limit (ulimit -l, or LimitMEMLOCK= under systemd)",
+                              more.locked, claimed_.locked, limits_.locked)};
+  }
+  return std::nullopt;
+}
+
+std::uint64_t Budget::spare(const Route& route, Cost each) const {
+  const std::uint64_t need = need_of(route.memory).memory;
+  const std::uint64_t shared =
+      std::max(left_of(limits_.memory / 2, claimed_.memory - unused_reserve_of(route)),
+               left_of(reserve_of(route) / 2, need));
+  return std::min({std::min(shared, left_of(own_limit_of(route) / 2, need)) / each.memory,
+                   left_of(limits_.locked / 2, claimed_.locked) / each.locked,
+                   left_of(limits_.connections / 2, claimed_.mapped_connections())});
+}
+
+Budget::Staging Budget::staging_for(const Route& route) const {
+  // Loans leave an eighth of the pool to new clients, and shrink when half of that is gone.
+  const auto lendable = [](std::uint64_t free, std::uint64_t lent) {
+    return left_of(free, (free + lent) / 8);
+  };
+  const Route::Memory& memory = route.memory;
+  const std::uint64_t shared_free =
+      std::min(left_of(limits_.memory, claimed_.memory) + unused_reserve_of(route),
+               left_of(limits_.locked, claimed_.locked) / cost_of_loan(1).locked);
+  const std::uint64_t own_free = left_of(own_limit_of(route), need_of(memory).memory);
+  const std::uint64_t shared = lendable(shared_free, lent_staging_);
+  const std::uint64_t own = lendable(own_free, memory.lent_staging);
+  const bool is_short = shared_free < lent_staging_ / 16 || own_free < memory.lent_staging / 16;
+  return {.room = unlent(memory) + std::min(shared, own),
+          .is_own_limit = own <= shared,
+          .crowds_out_clients = is_short && memory.lent_staging > memory.largest_loan};
+}
+
+bool Budget::has_window_for(const Route& route, std::uint64_t bytes) const {
+  if (obstacle(route, cost_of_loan(bytes), 0)) return false;
+  // Windows leave room for as many clients as would fit if each had its whole window.
+  const double own_part =
+      static_cast<double>(cost_per_client(*route.settings).memory) / static_cast<double>(2 * bytes);
+  const auto fits = [&, part = std::clamp(1 - own_part, 0.125, 0.75)](std::uint64_t lent,
+                                                                      std::uint64_t limit) {
+    return static_cast<double>(lent + bytes) <= part * static_cast<double>(limit);
+  };
+  const std::uint64_t own = route.memory.lent_windows;
+  return fits(own, own_limit_of(route)) &&
+         fits(lent_windows_, limits_.locked / cost_of_loan(1).locked) &&
+         (fits(lent_windows_, limits_.memory) || fits(own, reserve_of(route)));
+}
+
+}  // namespace ibrelay::control
