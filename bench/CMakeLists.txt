@@ -58,6 +58,9 @@ ibrelay_count_test(two_workers 0.031 1.031 --seconds 1 --workers 2)
 ibrelay_count_test(tunnel_writes 0.062 1.062 --messages 6400 --tunnel 1)
 ibrelay_count_test(nvme_reads 0.0[0-9]+ 2.0[0-9]+ --messages 6400 --nvme read)
 ibrelay_count_test(nvme_writes 0.[0-9]+ 3.[0-9]+ --messages 6400 --nvme write --size 131072)
+ibrelay_count_test(borrowed_windows 0.03[0-9] 1.03[0-9] --messages 64000 --borrow)
+ibrelay_count_test(borrowed_staging 0.0[0-9]+ 2.0[0-9]+ --messages 6400 --nvme read
+                   --size 16384 --borrow)
 add_test(NAME bench.host_library COMMAND host_bench far 6400)
 set_tests_properties(bench.host_library PROPERTIES LABELS bench)
 

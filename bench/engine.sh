@@ -131,6 +131,26 @@ measure_engine() {
   done
 }
 
+# Each figure is taken with all memory from the start, and with borrowing.
+measure_memory() {
+  local run each words
+  for each in 'idle_messages messages --idle 10000 --connections 0' \
+    'idle_nfs nfs --idle 10000 --connections 0' 'busy_nfs nfs --idle 1900 --connections 100'; do
+    read -ra words <<<"$each"
+    sample "mib.${words[0]}.whole" engine_rate --footprint "${words[@]:1}"
+    sample "mib.${words[0]}.borrowing" engine_rate --footprint "${words[@]:1}" --borrow
+  done
+  for each in messages 'nvme_read --nvme read --size 16384'; do
+    read -ra words <<<"$each"
+    for ((run = 0; run < runs; run++)); do
+      sample "rate.${words[0]}.whole" engine_rate "${words[@]:1}"
+      sample "rate.${words[0]}.borrowing" engine_rate "${words[@]:1}" --borrow
+    done
+    sample "instructions.${words[0]}.whole" engine_instructions "${words[@]:1}"
+    sample "instructions.${words[0]}.borrowing" engine_instructions "${words[@]:1}" --borrow
+  done
+}
+
 host_instructions() {
   local writes=320000
   echo "$(instructions_in '*::send_writes*' "$build_dir/bench/host_bench" "$1" $writes) $writes"

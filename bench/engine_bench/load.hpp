@@ -21,6 +21,10 @@ class Load {
   [[nodiscard]] virtual bool adds_up() const = 0;
 };
 
+/// The defaults of min_window, for slots of the default size, and of min_staging_size.
+inline constexpr std::uint32_t default_min_window = 4;
+inline constexpr std::uint64_t default_min_staging = std::uint64_t{128} * 1024;
+
 using Ends = datapath::PerSide<datapath::End>;
 
 /// Takes its QPs to RTS, with no peers.
@@ -30,6 +34,6 @@ std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, cons
 std::unique_ptr<Load> make_tunnel_load(std::uint64_t id, const Ends& ends, std::uint32_t size,
                                        std::uint32_t signal_interval);
 std::unique_ptr<Load> make_nvme_load(std::uint64_t id, const Ends& ends, NvmeCommand command,
-                                     std::uint32_t size);
+                                     const Options& options);
 
 }  // namespace ibrelay::bench

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "engine_bench/device.hpp"
+#include "engine_bench/footprint.hpp"
 #include "engine_bench/rig.hpp"
 #include "engine_bench/yardsticks.hpp"
 
@@ -67,6 +68,7 @@ void measure(const Options& options) {
                   .init = {{.qp_state = IBV_QPS_INIT}, IBV_QP_STATE},
                   .path = options.path};
   }
+  if (options.footprint) return fmt::print("{} MiB\n", measure_footprint(ends, options) >> 20);
   options.loop == LoopKind::relay ? measure_relay(ends, options) : measure_yardstick(ends, options);
 }
 

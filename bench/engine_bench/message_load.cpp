@@ -11,7 +11,8 @@ class MessageLoad final : public Load {
  public:
   MessageLoad(std::uint64_t id, const Ends& ends, const Options& options)
       : circuit_(id, ends,
-                 {default_window, std::max(options.size, options.slot_size), options.inline_size}),
+                 {default_window, std::max(options.size, options.slot_size), options.inline_size,
+                  options.borrow ? default_min_window : default_window}),
         size_(options.size),
         is_inline_(options.size <= options.inline_size) {}
 
@@ -43,7 +44,7 @@ class MessageLoad final : public Load {
       // An inline send names no buffer.
       if (is_inline_) sent.address_sum = brought.address_sum;
       return brought == sent && brought.requests == traffic.confirmed.get() &&
-             brought.bytes == traffic.bytes.get() && traffic.credits() == default_window;
+             brought.bytes == traffic.bytes.get() && traffic.credits() == circuit_.window(from);
     });
   }
 

@@ -113,11 +113,12 @@ protocols::Opening open_io_queue() {
 
 class NvmeLoad final : public Load {
  public:
-  NvmeLoad(std::uint64_t id, const Ends& ends, NvmeCommand command, std::uint32_t size)
+  NvmeLoad(std::uint64_t id, const Ends& ends, NvmeCommand command, const Options& options)
       : opening_(open_io_queue()),
-        host_(opening_.shape.max_requests, command, size),
+        host_(opening_.shape.max_requests, command, options.size),
         target_(opening_.shape.max_requests),
-        circuit_(id, ends, opening_.shape, *opening_.adapter) {}
+        circuit_(id, ends, opening_.shape, *opening_.adapter,
+                 options.borrow ? default_min_staging : UINT64_MAX) {}
 
   datapath::Circuit& circuit() override { return circuit_; }
 
@@ -151,8 +152,8 @@ class NvmeLoad final : public Load {
 }  // namespace
 
 std::unique_ptr<Load> make_nvme_load(std::uint64_t id, const Ends& ends, NvmeCommand command,
-                                     std::uint32_t size) {
-  return std::make_unique<NvmeLoad>(id, ends, command, size);
+                                     const Options& options) {
+  return std::make_unique<NvmeLoad>(id, ends, command, options);
 }
 
 }  // namespace ibrelay::bench

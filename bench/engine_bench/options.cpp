@@ -33,6 +33,8 @@ one message. It fails unless the relay's counts and the device's agree.
   --lanes WHERE      apart, on a worker each, or together on one (apart)
   --nvme read|write  NVMe commands, staged by the nvme-of adapter, instead of messages
   --tunnel N         a tunnel's writes instead of messages, one in N of them signalled
+  --borrow           start with the default min_window or min_staging_size, and borrow the rest
+  --footprint WHAT   run nothing, and print the MiB that default messages or nfs connections map
   --seconds S        how long to run (1)
   --messages N       instead, stop soon after N, using no threads; for callgrind
   --counts           also print the messages, doorbells and completions
@@ -65,7 +67,7 @@ Choice choice_for(std::string_view flag, std::initializer_list<std::string_view>
 void apply_flag(std::string_view flag, Options& options) {
   constexpr std::uint32_t most_connections = 100'000;
   if (flag == "batch") options.batch = number_for<std::uint32_t>(flag, 1, queues::batch_size);
-  if (flag == "connections") options.connections = number_for(flag, 1U, most_connections);
+  if (flag == "connections") options.connections = number_for(flag, 0U, most_connections);
   if (flag == "interleave") options.interleave = true;
   if (flag == "idle") options.idle = number_for(flag, 0U, most_connections);
   if (flag == "size") options.size = number_for(flag, 1U, 1U << 24);
@@ -74,6 +76,8 @@ void apply_flag(std::string_view flag, Options& options) {
   if (flag == "tunnel") options.tunnel = number_for(flag, 1U, 128U);
   if (flag == "seconds") options.seconds = number_for(flag, 0.001, 3600.0);
   if (flag == "messages") options.messages = number_for<std::uint64_t>(flag, 1, 1'000'000'000'000);
+  if (flag == "borrow") options.borrow = true;
+  if (flag == "footprint") options.footprint = choice_for<Footprinted>(flag, {"messages", "nfs"});
   if (flag == "counts") options.counts = true;
   if (flag == "slot-size") options.slot_size = number_for(flag, 1U, 1U << 24);
   if (flag == "inline") options.inline_size = number_for(flag, 0U, 256U);
@@ -94,7 +98,7 @@ void apply_flag(std::string_view flag, Options& options) {
 }  // namespace
 
 Options parse_options(int count, char** arguments) {
-  constexpr std::array<option, 20> flags{{{"device", required_argument},
+  constexpr std::array<option, 22> flags{{{"device", required_argument},
                                           {"data-path", required_argument},
                                           {"loop", required_argument},
                                           {"lanes", required_argument},
@@ -111,6 +115,8 @@ Options parse_options(int count, char** arguments) {
                                           {"tunnel", required_argument},
                                           {"seconds", required_argument},
                                           {"messages", required_argument},
+                                          {"borrow", no_argument},
+                                          {"footprint", required_argument},
                                           {"counts", no_argument},
                                           {"help", no_argument},
                                           {}}};
@@ -121,6 +127,8 @@ Options parse_options(int count, char** arguments) {
     apply_flag(flags[static_cast<std::size_t>(index)].name, options);
   }
   if (optind != count) refuse(fmt::format("unexpected argument '{}'", arguments[optind]));
+  if (options.connections == 0 && !options.footprint) refuse("--connections 0 needs --footprint");
+  if (options.borrow && options.tunnel) refuse("--borrow is for messages and --nvme");
   if (options.nvme && options.connections < options.workers) {
     refuse("--nvme needs a connection for each worker");
   }

@@ -11,6 +11,7 @@ enum class NvmeCommand : std::uint8_t { write = 1, read = 2 };
 
 enum class DeviceKind : std::uint8_t { null, mlx5 };
 enum class LoopKind : std::uint8_t { relay, textbook, bare };
+enum class Footprinted : std::uint8_t { messages, nfs };
 
 struct Options {
   DeviceKind device = DeviceKind::null;
@@ -32,6 +33,9 @@ struct Options {
   double seconds = 1;
   std::optional<std::uint64_t> messages;
   bool counts = false;
+  /// Connections start with the default minimum of memory, and the busy ones borrow the rest.
+  bool borrow = false;
+  std::optional<Footprinted> footprint;
 };
 
 /// Exits after --help, and with status 2 after a mistake.

@@ -41,6 +41,25 @@ Rig::Rig(const Ends& devices, const Options& options) {
   while (busy_.size() < options.connections) busy_.push_back(connect(devices, options));
   settle();
   for (const auto& load : busy_) load->start();
+  if (!options.borrow) return;
+  // Timed runs have no control thread, so the loans are made now.
+  const std::size_t tasks = busy_.size() * (options.nvme ? 1 : 2);
+  constexpr int most_rounds = 1000;
+  for (int round = 0; loans_ < tasks; ++round) {
+    if (round == most_rounds)
+      throw std::runtime_error("too little traffic for every task to borrow");
+    turn(tasks);
+    answer_reports();
+  }
+  // Each loan is a command for every task of its circuit, and a worker takes one a turn.
+  turn(2 * tasks);
+}
+
+void Rig::lend(std::uint64_t connection, datapath::Side from, std::uint64_t bytes) {
+  datapath::Circuit& circuit = busy_.at(connection - idle_.size())->circuit();
+  circuit.map_borrowed(from, bytes);
+  circuit.order(datapath::Step::lend, from);
+  ++loans_;
 }
 
 std::unique_ptr<Load> Rig::connect(Ends ends, const Options& options) {
@@ -50,7 +69,7 @@ std::unique_ptr<Load> Rig::connect(Ends ends, const Options& options) {
   if (options.lanes_together || options.nvme) {
     ends.client.handle = ends.server.handle = id % 2 == 0 ? &handles_.front() : &handles_.back();
   }
-  std::unique_ptr<Load> load = options.nvme ? make_nvme_load(id, ends, *options.nvme, options.size)
+  std::unique_ptr<Load> load = options.nvme ? make_nvme_load(id, ends, *options.nvme, options)
                                : options.tunnel
                                    ? make_tunnel_load(id, ends, options.size, *options.tunnel)
                                    : make_message_load(id, ends, options);
@@ -80,7 +99,7 @@ void Rig::run_until(std::uint64_t messages) {
   const std::size_t turns_per_count = 100 + busy_.size();
   while (finished() < messages) {
     turn(turns_per_count);
-    throw_on_fault();
+    answer_reports();
   }
 }
 
@@ -117,12 +136,18 @@ void Rig::settle() {
     turn(turns);
     before = std::exchange(now, total(&datapath::WorkerCounters::completions));
   }
-  throw_on_fault();
+  answer_reports();
 }
 
-void Rig::throw_on_fault() {
+void Rig::answer_reports() {
   for (datapath::WorkerHandle& handle : handles_) {
     while (const std::optional<datapath::Report> report = handle.next_report()) {
+      if (const auto* wish = std::get_if<datapath::WantsWindow>(&report->event)) {
+        lend(report->connection, wish->from, wish->bytes);
+      }
+      if (const auto* wish = std::get_if<datapath::WantsStaging>(&report->event)) {
+        lend(report->connection, datapath::Side::client, wish->most);
+      }
       const auto* fault = std::get_if<datapath::Fault>(&report->event);
       if (fault == nullptr) continue;
       throw std::runtime_error(fault->detail != nullptr ? fault->detail

@@ -25,12 +25,15 @@ class Rig {
   std::unique_ptr<Load> connect(Ends ends, const Options& options);
   void turn(std::size_t turns);
   void settle();
-  void throw_on_fault();
+  /// Lends what is asked for, and throws on a fault.
+  void answer_reports();
+  void lend(std::uint64_t connection, datapath::Side from, std::uint64_t bytes);
 
   os::SteadyClock clock_;
   std::list<datapath::WorkerHandle> handles_;
   std::vector<std::unique_ptr<Load>> idle_;
   std::vector<std::unique_ptr<Load>> busy_;
+  std::size_t loans_ = 0;
 };
 
 }  // namespace ibrelay::bench

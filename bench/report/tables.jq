@@ -184,6 +184,22 @@ def tunnel:
          ratio("mib_per_second.\($kind).tunnel"; "mib_per_second.send.messages"); 0.9; " ×")));
 
 # Payload alone: framing and headers only make the link easier to fill.
+def memory:
+  def share($name): 100 * ratio("mib.\($name).borrowing"; "mib.\($name).whole");
+  def kept($name): ratio("instructions.\($name).whole"; "instructions.\($name).borrowing");
+  grid("MiB mapped"; "mib";
+    [["idle_messages", "10,000 idle `messages`"], ["idle_nfs", "10,000 idle NFS"],
+     ["busy_nfs", "2,000 NFS, 100 busy"]];
+    [["whole", "all from the start"], ["borrowing", "borrowing"]]; 0),
+  targets(
+    at_most("idle `messages`"; share("idle_messages"); 12.5; "%"),
+    at_most("idle NFS"; share("idle_nfs"); 12.5; "%"),
+    at_most("2,000 NFS, 100 busy"; median("mib.busy_nfs.borrowing") / 1024; 4; " GiB"),
+    ((["messages", "messages"], ["nvme_read", "16 KiB NVMe reads"]) as [$name, $heading]
+    | at_least("\($heading) per instruction"; kept($name); 0.95; " ×"),
+      at_least("\($heading) per second";
+        ratio("rate.\($name).borrowing"; "rate.\($name).whole"); 0.95; " ×")));
+
 def sizing:
   def power_of_two: pow(2; log2 | ceil);
   table(["message size", ((100, 200, 400) | "\(.) Gb/s")];
@@ -199,6 +215,7 @@ def block($name):
        if $name == "mlx5" then mlx5
        elif $name == "engine" then engine
        elif $name == "messages" then messages
+       elif $name == "memory" then memory
        elif $name == "scale" then scale
        elif $name == "tunnel" then tunnel
        else nvme end]

@@ -145,6 +145,28 @@ case_stalled_receiver_stops_only_its_own_sender() {
   expect_clean_end 2
 }
 
+pins_more_than() { (($(status_of relay VmPin) > $1)); }
+
+case_only_a_busy_connection_pins_its_window() {
+  start_route
+  start_server server $back --connections 9 --stall 9 --depth 16 --rnr-timer 0
+  start_client idle $front --connections 8 --messages 0 --replies 0 --hold
+  await_log idle '^all-established'
+  local idle_kib
+  idle_kib=$(status_of relay VmPin)
+  # Whole windows, on two devices, would be 16 MiB for each.
+  ((idle_kib <= 8 * 16384 / 8)) || fail "8 idle connections pin $idle_kib KiB"
+  start_client busy $front --messages 200 --replies 0
+  await pins_more_than $((idle_kib + 2 * 4096))
+  signal server USR2
+  finish busy
+  stop idle
+  finish server
+  await relay_has_no_connection
+  expect_equal "$(status_of relay VmPin)" 0 "the KiB still pinned"
+  expect_clean_end 9
+}
+
 case_client_that_disconnects_at_once_loses_nothing() {
   start_route --window 128 --max-message-size 4KiB
   start_server server $back --connections 4 --stall 4 --depth 2 --repost-delay 5
