@@ -35,6 +35,10 @@ bool Change::is_held_up(const std::string& side) const {
 }
 
 std::string Change::slow_side() const {
+  // A stalled server matters more than the limit that its commands passed on the way.
+  const bool is_stalled =
+      has_old_command(*now) && now->at("commands").at("oldest").at("at") != "waiting";
+  if (rate("/throttle/waits") > 0 && !is_stalled) return "LIMIT";
   if (has_old_command(*now)) {
     const std::string place = cell(now->at("commands").at("oldest"), "at");
     if (place == "waiting") return "STAGING";

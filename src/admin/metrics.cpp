@@ -60,6 +60,8 @@ constexpr Metric route_metrics[] = {
     {"staging_pushed_bytes_total", "/staging/pushed_bytes", "Bytes written to clients' memory"},
     {"staging_waits_total", "/staging/waits", "Requests that waited for staging memory"},
     {"staging_used_bytes", "/staging/bytes_in_use", "Staging memory in use"},
+    {"throttle_waits_total", "/throttle/waits", "Times that a limit or a share held traffic back"},
+    {"throttle_overdue_total", "/throttle/overdue", "Credits and commands let past a limit"},
     {"commands_total", "/commands/count", "Storage commands finished, by kind", "kind"},
     {"command_bytes_total", "/commands/bytes", "Data that they moved, by kind", "kind"},
     {"command_errors_total", "/commands/errors", "Commands that failed, by kind", "kind"},

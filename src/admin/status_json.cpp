@@ -83,6 +83,7 @@ void add_traffic(Json& entry, const control::Totals& totals, const control::Hold
                       {"pushed_bytes", totals.pushed_bytes},
                       {"waits", totals.staging_waits},
                       {"bytes_in_use", held.staging_bytes}};
+  entry["throttle"] = {{"waits", totals.throttle_waits}, {"overdue", totals.throttle_overdue}};
   if (totals.commands) entry["commands"] = commands_json(*totals.commands, held.backlog);
   entry["drops"] = Json::object();
   for (const auto& [cause, count] : totals.drops) entry["drops"][std::string(cause)] = count;

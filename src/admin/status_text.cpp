@@ -82,6 +82,9 @@ std::string events_text(const std::vector<Change>& routes) {
     if (route.at("abnormal_closes") != 0) add("closed abnormally", cell(route, "abnormal_closes"));
     add("rejected", as_tally(route.at("rejections")));
     add("dropped", as_tally(route.at("drops")));
+    if (route.contains("throttle") && route.at("throttle").at("waits") != 0) {
+      add("throttled", as_tally(route.at("throttle")));
+    }
     const Json& staging = route.at("staging");
     if (staging.at("pulled_bytes") != 0 || staging.at("pushed_bytes") != 0) {
       add("staging", fmt::format("{} in use, {} waits ({}/s)", as_size(staging.at("bytes_in_use")),

@@ -102,6 +102,18 @@ struct SourceRule {
 
 enum class Balance : std::uint8_t { round_robin, least_connections, client_address };
 
+/// How much a route and each of its clients may carry, in bytes and in messages a second.
+struct Shares {
+  std::optional<std::uint64_t> max_bandwidth;
+  std::optional<std::uint64_t> max_rate;
+  std::optional<std::uint64_t> max_bandwidth_per_client;
+  std::optional<std::uint64_t> max_rate_per_client;
+  /// Unless some route has one, a full worker or port serves whatever comes first.
+  std::optional<std::uint64_t> weight;
+
+  bool operator==(const Shares&) const = default;
+};
+
 class RouteKind;
 
 /// One route. A setting that only one kind of route has is in `kind_settings`; those that several
@@ -155,6 +167,7 @@ struct Route {
   /// A client must match no `deny` and, unless `allow` is empty, some `allow`.
   std::vector<Subnet> allow;
   std::vector<Subnet> deny;
+  Shares shares;
 
   /// The path of a pcap file. Empty for no capture.
   std::string capture;

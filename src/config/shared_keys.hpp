@@ -12,6 +12,8 @@ Key<Route> window_key();
 Keys<Route> client_keys();
 /// The timers of a reliable connection.
 Keys<Route> reliable_keys();
+/// For kinds whose tasks ask the pacer: limits on traffic, and the weight.
+Keys<Route> share_keys();
 Keys<Route> capture_keys();
 Keys<Route> joined(std::initializer_list<Keys<Route>> parts);
 

@@ -77,6 +77,7 @@ Relay::Relay(config::Config config, Environment environment)
   watches_.add(environment_.cm.fd(), [] {});
   watches_.add(posted_wakeup_.fd(), [this] { run_posted(); });
   routes_.configure(config_.routes);
+  services_.shares.configure(config_.routes);
   listeners_.keep(all_listen_points(config_));
   paths_.check();
   checks_.restart();
@@ -290,6 +291,9 @@ void Relay::advance_reload() {
     environment_.log.configure(config_.log);
     admission_.set_limits(limits_of(config_, environment_.host));
     routes_.configure(config_.routes);
+    if (services_.shares.configure(config_.routes)) {
+      sessions_.for_each([](Session& session) { session.apply_shares(); });
+    }
     if (phase_ < Phase::retiring) {
       paths_.check_untried();
       checks_.restart();

@@ -7,6 +7,18 @@ std::size_t Circuit::order(Step step, Side side) const {
   return tasks_.size();
 }
 
+void Circuit::pace(const std::function<std::shared_ptr<Account>(const Worker&)>& account_on) const {
+  for (const Assignment& each : tasks_) {
+    each.worker->send(Pace{each.task.get(), account_on(*each.worker)});
+  }
+}
+
+std::uint64_t Circuit::throttled(Counter ThrottleCounters::*counter) const {
+  std::uint64_t sum = 0;
+  for (const Assignment& each : tasks_) sum += (each.task->throttling().*counter).get();
+  return sum;
+}
+
 void Circuit::cut() const {
   for (const Assignment& each : tasks_) each.task->cut();
   // The server's QP fails first, because a late write to the server is what could do harm.

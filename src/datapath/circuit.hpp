@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -39,6 +40,10 @@ class Circuit {
   virtual void assemble() = 0;
   /// Sends a step to every task. Returns the number of tasks.
   std::size_t order(Step step, Side side = Side::client) const;
+  /// Gives each task the account for its worker, which may be null.
+  void pace(const std::function<std::shared_ptr<Account>(const Worker&)>& account_on) const;
+  /// The sum of one counter over the tasks.
+  [[nodiscard]] std::uint64_t throttled(Counter ThrottleCounters::*counter) const;
   /// Stops both legs now, whatever is in flight.
   void cut() const;
   /// Destroys the tasks and QPs, and returns their completions.

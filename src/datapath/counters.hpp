@@ -60,6 +60,13 @@ struct StagingCounters {
   Counter bytes_in_use;
 };
 
+struct ThrottleCounters {
+  /// How often credit or a command was held back for a limit or a share.
+  Counter waits;
+  /// Credits and commands that passed beyond their share, because they had waited too long.
+  Counter overdue;
+};
+
 struct WorkerCounters {
   Counter completions;
   /// Chains of sends, each of which rings a doorbell.

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -13,6 +14,7 @@
 // All that passes between the control thread and a worker.
 namespace ibrelay::datapath {
 
+class Account;
 class Task;
 struct Cq;
 
@@ -38,6 +40,11 @@ struct Order {
   /// For a step that concerns one leg.
   Side side;
 };
+/// Makes a task pay this account's tolls, or none if it is null, until it begins to close.
+struct Pace {
+  Task* task;
+  std::shared_ptr<Account> account;
+};
 struct AddCq {
   const Cq* cq;
 };
@@ -51,7 +58,7 @@ struct DropCq {
 };
 struct StopSpinning {};
 
-using Command = std::variant<Order, AddCq, SweepCq, DropCq, StopSpinning>;
+using Command = std::variant<Order, Pace, AddCq, SweepCq, DropCq, StopSpinning>;
 
 struct Done {
   Step step;

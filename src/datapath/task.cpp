@@ -15,6 +15,15 @@ void Task::report_fault(Fault fault) {
   report(fault);
 }
 
+std::uint32_t Task::allowance(const Demand& demand) {
+  return is_paced_ ? context_->pacer.ask(*gate_, demand, context_->clock->now()) : demand.count;
+}
+
+std::uint32_t Task::credit_allowance(const Traffic& traffic, Side from, std::uint32_t wanted) {
+  if (!is_paced_) return wanted;
+  return context_->pacer.ask_for_credits(*gate_, traffic, from, wanted, context_->clock->now());
+}
+
 void Task::note_step(Step step) {
   const auto bit = [](Step each) { return 1U << static_cast<unsigned>(each); };
   const auto taken = [&](Step each) { return (steps_taken_ & bit(each)) != 0; };

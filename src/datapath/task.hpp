@@ -8,6 +8,7 @@
 
 #include "datapath/counters.hpp"
 #include "datapath/mail.hpp"
+#include "datapath/pacer.hpp"
 #include "datapath/slots.hpp"
 #include "datapath/work_id.hpp"
 #include "os/clock.hpp"
@@ -39,6 +40,7 @@ struct WorkerContext {
 
   WorkerCounters counters;
   os::Mailbox<Response> responses;
+  Pacer pacer;
 };
 
 /// What a worker runs: a lane of any kind, or a staged connection. The control thread makes and
@@ -70,6 +72,7 @@ class alignas(os::cache_line) Task {
   virtual void set_attached(bool is_attached) = 0;
   /// Stops a task whose late posts could do harm from posting any more. Any thread may call it.
   virtual void cut() noexcept {}
+  [[nodiscard]] const ThrottleCounters& throttling() const { return gate_->counters(); }
 
  protected:
   [[nodiscard]] WorkerContext& context() const { return *context_; }
@@ -81,6 +84,12 @@ class alignas(os::cache_line) Task {
     IBRELAY_CHECK(context_->unflushed_count < batch_size);
     context_->unflushed[context_->unflushed_count++] = this;
   }
+
+  [[nodiscard]] bool is_paced() const { return is_paced_; }
+  /// How many of these may pass now. If none may, flush() is called when that changes.
+  std::uint32_t allowance(const Demand& demand);
+  /// The same for the credits of a lane with this traffic.
+  std::uint32_t credit_allowance(const Traffic& traffic, Side from, std::uint32_t wanted);
 
   void report(Event event) const;
   /// Reports a leg's first fault, and its first that says more than "flushed".
@@ -125,11 +134,14 @@ class alignas(os::cache_line) Task {
   WorkerContext* context_ = nullptr;
   WorkId id_;
   bool unflushed_ = false;
+  bool is_paced_ = false;
   PerSide<Reported> reported_{};
   /// A bit for each Step.
   std::uint16_t steps_taken_ = 0;
   std::uint64_t connection_;
   Cqs cqs_;
+  /// Apart, to keep it out of the cache lines that every message touches.
+  std::unique_ptr<Gate> gate_ = std::make_unique<Gate>();
 };
 
 }  // namespace ibrelay::datapath

@@ -34,7 +34,7 @@ bool request_notification(const Cq& cq) {
 
 Worker::Worker(std::optional<os::Duration> spin) : spin_(spin) { sleep_set_.add(commands_.fd()); }
 
-void Worker::send(Command command) { commands_.send(command); }
+void Worker::send(Command command) { commands_.send(std::move(command)); }
 
 os::TimePoint Worker::turn(const os::Clock& clock) {
   bool worked = poll_active();
@@ -42,15 +42,31 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
     context_.clock = &clock;
     worked |= run_command();
   }
-  if (asleep_) [[unlikely]] {
-    asleep_ = false;
-    worked |= poll_quiet(cqs_.size());
-  } else if (active_ != cqs_.size() && (!worked || ++turns_ % busy_turns_per_quiet_poll == 0)) {
+  if (is_unusual_turn_) [[unlikely]] {
+    return finish_unusual_turn(clock, worked);
+  }
+  return finish_turn(clock, worked);
+}
+
+[[gnu::always_inline]] inline os::TimePoint Worker::finish_turn(const os::Clock& clock,
+                                                                bool worked) {
+  if (active_ != cqs_.size() && (!worked || ++turns_ % busy_turns_per_quiet_poll == 0)) {
     worked |= poll_quiet(worked && verbs_cqs_ != 0 ? 1 : quiet_round);
   }
   if (!worked) return spin_or_sleep(clock);
   idle_since_ = os::never;
   return os::at_once;
+}
+
+[[gnu::noinline]] os::TimePoint Worker::finish_unusual_turn(const os::Clock& clock, bool worked) {
+  if (std::exchange(asleep_, false)) worked |= poll_quiet(cqs_.size());
+  is_unusual_turn_ = context_.pacer.has_tasks();
+  const os::TimePoint due = finish_turn(clock, worked);
+  if (!context_.pacer.has_tasks()) return due;
+  // Last, since any poll may make a task wait.
+  const os::TimePoint next = context_.pacer.turn(context_.counters.completions.get(), clock.now());
+  flush_tasks();
+  return std::min(due, next);
 }
 
 [[gnu::always_inline]] inline bool Worker::poll_active() {
@@ -147,7 +163,7 @@ void Worker::sweep(const Cq& cq) {
     idle_since_ = os::never;
     return os::at_once;
   }
-  asleep_ = true;
+  asleep_ = is_unusual_turn_ = true;
   context_.counters.sleeps.add(1);
   return armed ? os::never : clock.now() + std::chrono::milliseconds(1);
 }
@@ -189,7 +205,10 @@ void Worker::execute(const Order& order) {
   if (order.step == Step::start) add_task(task);
   if (order.step == Step::leg_ended) sweep_its_cqs();
   task.take(order.step, order.side);
+  // A closing connection delivers what it has at full speed.
+  if (order.step >= Step::wind_down) set_account(task, nullptr);
   task.flush();
+  context_.knows_time = false;
   if (order.step == Step::release) {
     sweep_its_cqs();
     remove_task(task);
@@ -197,6 +216,18 @@ void Worker::execute(const Order& order) {
   if (order.step == Step::start || order.step == Step::leg_ending || order.step == Step::release) {
     task.report(Done{order.step});
   }
+}
+
+void Worker::execute(const Pace& command) {
+  set_account(*command.task, command.account);
+  command.task->flush();
+  context_.knows_time = false;
+}
+
+void Worker::set_account(Task& task, std::shared_ptr<Account> account) {
+  task.is_paced_ = account != nullptr;
+  is_unusual_turn_ |= task.is_paced_;
+  context_.pacer.assign(task, *task.gate_, std::move(account));
 }
 
 void Worker::execute(const AddCq& command) {

@@ -52,15 +52,19 @@ class Worker final : public os::Loop {
   void flush_tasks();
   void sweep(const Cq& cq);
 
+  os::TimePoint finish_turn(const os::Clock& clock, bool worked);
+  os::TimePoint finish_unusual_turn(const os::Clock& clock, bool worked);
   os::TimePoint spin_or_sleep(const os::Clock& clock);
   bool arm();
 
   bool run_command();
   void execute(const Order& order);
+  void execute(const Pace& command);
   void execute(const AddCq& command);
   void execute(const SweepCq& command);
   void execute(const DropCq& command);
   void execute(const StopSpinning& command);
+  void set_account(Task& task, std::shared_ptr<Account> account);
   void add_task(Task& task);
   void remove_task(Task& task);
 
@@ -78,6 +82,8 @@ class Worker final : public os::Loop {
   std::optional<os::Duration> spin_;
   os::TimePoint idle_since_ = os::never;
   bool asleep_ = false;
+  /// The worker has slept, or has paced tasks. One flag for both spares other turns a test.
+  bool is_unusual_turn_ = false;
 
   std::array<ibv_wc, batch_size> completions_{};
   WorkerContext context_;

@@ -113,6 +113,8 @@ void CircuitOwner::proceed() { std::exchange(then_, nullptr)(); }
 Totals CircuitOwner::totals() const {
   if (running() == nullptr) return settled_;
   Totals totals;
+  totals.throttle_waits = circuit_->throttled(&datapath::ThrottleCounters::waits);
+  totals.throttle_overdue = circuit_->throttled(&datapath::ThrottleCounters::overdue);
   if (const auto* commands = circuit_->commands()) totals.commands.emplace() += *commands;
   for (const Side side : datapath::both_sides) {
     const datapath::Traffic& traffic = circuit_->traffic(side);

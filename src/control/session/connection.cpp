@@ -65,6 +65,8 @@ void Connection::accept(cm::Responded response) {
     return abort({Reason::out_of_resources, error.what()});
   }
   commit();
+  // Before the client can send.
+  if (services_.shares.paces(route())) apply_shares();
   try {
     ready_qp(Side::server, response.transitions, std::nullopt);
   } catch (const Error& error) {
@@ -122,6 +124,11 @@ void Connection::open(bool server_is_up) {
   if (server_is_up) services_.cm.send(cm::Establish{leg_id(Side::server)});
   circuit_.order(Step::open);
   schedule_probe();
+}
+
+void Connection::apply_shares() {
+  if (!is_committed() || state_ > State::open) return;
+  services_.shares.apply(*circuit_.running(), route(), client_host());
 }
 
 void Connection::schedule_probe() {

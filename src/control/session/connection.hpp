@@ -40,6 +40,7 @@ class Connection : public DialledSession {
   void on_answer(const cm::Event& event) final;
   void on_leg_event(datapath::Side side, const cm::Event& event) final;
   void wind_down() final;
+  void apply_shares() final;
   [[nodiscard]] std::string_view committed_state_name() const final;
 
   [[nodiscard]] cm::ReadDepths depths_for_client(cm::ReadDepths backend) const;

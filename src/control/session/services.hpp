@@ -7,6 +7,7 @@
 #include "cm/link.hpp"
 #include "control/ports/data_paths.hpp"
 #include "control/ports/workers.hpp"
+#include "control/session/shares.hpp"
 #include "control/status/journal.hpp"
 #include "os/helper.hpp"
 
@@ -42,6 +43,7 @@ struct Services {
 
   /// Legs that the connection manager has not yet finished closing.
   std::uint64_t closing_legs = 0;
+  Shares shares;
   /// What all routes of a kind share, under a name of its choice. It outlasts every session.
   std::map<std::string_view, std::any> kind_state;
 

@@ -39,6 +39,8 @@ class Session {
   virtual void lose_device(const std::string& device) = 0;
   /// A new engine has taken over. This one goes on serving the sessions that it has.
   virtual void step_aside() {}
+  /// A reload has changed some route's limits or weight.
+  virtual void apply_shares() {}
 
   [[nodiscard]] const Route& route() const { return *ticket_.route; }
   [[nodiscard]] const config::Route& settings() const { return *ticket_.settings; }

@@ -53,6 +53,8 @@ struct Totals {
   std::map<std::string_view, std::uint64_t> drops;
   /// Absent unless the connections are staged ones.
   std::optional<datapath::CommandTotals> commands;
+  std::uint64_t throttle_waits = 0;
+  std::uint64_t throttle_overdue = 0;
 
   [[nodiscard]] std::uint64_t undelivered() const {
     return from.client.unconfirmed + from.client.discarded + from.server.unconfirmed +
@@ -64,6 +66,8 @@ struct Totals {
     pulled_bytes += other.pulled_bytes;
     pushed_bytes += other.pushed_bytes;
     staging_waits += other.staging_waits;
+    throttle_waits += other.throttle_waits;
+    throttle_overdue += other.throttle_overdue;
     for (const auto& [cause, count] : other.drops) drops[cause] += count;
     if (other.commands) (commands ? *commands : commands.emplace()) += *other.commands;
     return *this;

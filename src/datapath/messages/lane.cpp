@@ -34,7 +34,7 @@ class Lane::On final : public Lane {
         return work.same_task_and_kind(WorkId(completions[1].wr_id)) ? forward_run(completions)
                                                                      : forward_alone<true>(first);
       }
-      if (work.kind() == WorkKind::send && reposting_) [[likely]] {
+      if (work.kind() == WorkKind::send && reposting_ && !is_paced()) [[likely]] {
         return work.sequence() == last_confirmed_ ? recycle_one() : recycle(work.sequence());
       }
     }
@@ -234,7 +234,9 @@ inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
 
 [[gnu::noinline]] void Lane::repost_free_slots(auto& receives) {
   while (free_ != 0 && reposting_) {
-    const std::uint32_t count = std::min<std::uint32_t>(free_, batch_size);
+    const std::uint32_t count =
+        credit_allowance(traffic_, from_, std::min<std::uint32_t>(free_, batch_size));
+    if (count == 0) return;
     free_ -= count;
     repost(receives, count);
   }

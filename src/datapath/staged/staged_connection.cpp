@@ -36,6 +36,7 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
       waiting_(shape.max_requests),
       unforwarded_(shape.keeps_order ? shape.max_requests : 1),
       excess_(shape.request_slots),
+      deferred_(shape.max_requests),
       staged_regions_(shape.max_regions),
       staged_bytes_(shape.max_regions) {
   IBRELAY_ASSERT(wiring.staging.size() == shape.staging_size || borrowed_ != nullptr);
@@ -225,13 +226,23 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
       return refuse("a request that may not be joined to another");
     }
     awaiting_partner_->partner = &transaction;
-    admit(*std::exchange(awaiting_partner_, nullptr));
+    admit_or_defer(*std::exchange(awaiting_partner_, nullptr));
   } else if (request.joins_next) [[unlikely]] {
     awaiting_partner_ = &transaction;
   } else {
-    admit(transaction);
+    admit_or_defer(transaction);
   }
 }
+
+/// A keep-alive never waits for a share.
+[[gnu::always_inline]] inline void StagedConnection::admit_or_defer(Transaction& first) {
+  if (is_paced() && !first.background) [[unlikely]] {
+    return deferred_.push(&first);
+  }
+  admit(first);
+}
+
+void StagedConnection::admit_in_its_turn(Transaction& first) { admit(first); }
 
 /// Requests that need staging take turns. Those that need none overtake them, if the shape allows.
 [[gnu::always_inline]] inline void StagedConnection::admit(Transaction& first) {

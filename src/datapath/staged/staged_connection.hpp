@@ -94,6 +94,9 @@ class StagedConnection : public Task, private protocols::Notices {
   void take_excess();
   void on_request(Received message);
   void track(const protocols::Request& request, Received message);
+  void admit_or_defer(Transaction& first);
+  void admit_deferred();
+  void admit_in_its_turn(Transaction& first);
   void admit(Transaction& first);
   bool try_stage(Transaction& first);
   bool stage(Transaction& transaction);
@@ -192,6 +195,8 @@ class StagedConnection : public Task, private protocols::Notices {
   Ring<Transaction*> unforwarded_;
   /// Unread messages that wait until fewer than max_requests are outstanding.
   Ring<Received> excess_;
+  /// Requests that wait for their client's share.
+  Ring<Transaction*> deferred_;
   Transaction* awaiting_partner_ = nullptr;
   /// The inspected request that waits for the server's leg to open.
   Transaction* awaiting_server_ = nullptr;

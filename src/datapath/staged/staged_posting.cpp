@@ -20,6 +20,9 @@ class StagedConnection::On final : public StagedConnection {
     if (loan_ == Loan::recalled) [[unlikely]] {
       return_loan_if_unused();
     }
+    if (!deferred_.empty()) [[unlikely]] {
+      admit_deferred();
+    }
     // Receives first: a message must find one posted for whatever it provokes.
     repost(Side::client, from_client_);
     repost(Side::server, from_server_);

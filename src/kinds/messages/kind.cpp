@@ -47,7 +47,8 @@ class Kind final : public control::RouteKind {
                            config::word_among({"auto", "together", "apart"}),
                            "Whether the two directions of a connection share a worker")};
     return {{{.protocol = "messages", .kind_settings = config::KindSettings::of(Settings())},
-             config::joined({buffers, config::reliable_keys(), config::client_keys()})}};
+             config::joined(
+                 {buffers, config::reliable_keys(), config::client_keys(), config::share_keys()})}};
   }
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
     return config::PortSpace::reliable;

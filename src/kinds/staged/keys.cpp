@@ -93,7 +93,8 @@ config::Preset preset_of(const protocols::Protocol& adapter) {
   }
   return {{.protocol = adapter.name,
            .kind_settings = config::KindSettings::of(Settings{&adapter, adapter.defaults})},
-          config::joined({limits, config::reliable_keys(), config::client_keys(), access})};
+          config::joined({limits, config::reliable_keys(), config::client_keys(),
+                          config::share_keys(), access})};
 }
 
 void check_limits(const Node& node, const Route& route, config::Problems& problems) {

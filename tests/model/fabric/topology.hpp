@@ -77,6 +77,9 @@ struct DeviceSpec {
   bool blocks_own_multicast = card.blocks_own_multicast;
   /// The device says that its transport is iWARP. Nothing else about iWARP is modelled.
   bool iwarp = false;
+  /// What its ports say of their rate: four lanes of 25 Gb/s. Nothing is slowed to match.
+  std::uint8_t active_width = 2;
+  std::uint8_t active_speed = 32;
 };
 
 struct Device : ibv_device {

@@ -27,8 +27,8 @@ int query_port(ibv_context* handle, std::uint8_t number, ibv_port_attr* attribut
                  .max_msg_sz = 1U << 30,
                  .pkey_tbl_len = static_cast<std::uint16_t>(port->partitions.size()),
                  .lid = port->lid,
-                 .active_width = 2,
-                 .active_speed = 32,
+                 .active_width = port->device->spec.active_width,
+                 .active_speed = port->device->spec.active_speed,
                  .link_layer = static_cast<std::uint8_t>(
                      port->is_infiniband() ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET)};
   return 0;

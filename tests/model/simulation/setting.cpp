@@ -51,6 +51,8 @@ void Simulation::draw_route(config::Route& route) {
   if (route.backends.size() > 1 && dice_.percent(30)) route.backends.back().backup = true;
   if (dice_.percent(20)) route.backends.front().source = endpoint_of(back_address);
 
+  route.shares = draw_shares();
+
   const std::string_view protocol = route.protocol_name();
   if (protocol == "messages") {
     using enum kinds::messages::Lanes;
@@ -85,6 +87,15 @@ void Simulation::draw_memory(config::Route& route) {
       control::cost_per_client(route).memory * (route.protocol == "nvme-of" ? 1 : 2) +
       control::set_aside_for(route).memory;
   outlook_.must_connect = false;
+}
+
+config::Shares Simulation::draw_shares() {
+  if (dice_.percent(65)) return {};
+  const auto one_of = [this](std::uint64_t low, std::uint64_t high) {
+    return dice_.pick<std::optional<std::uint64_t>>({{}, {}, low, high});
+  };
+  return {one_of(2048, 1 << 20), one_of(50, 20'000), one_of(2048, 1 << 20), one_of(50, 20'000),
+          one_of(1, 100)};
 }
 
 /// Any backend but the first may refuse or be silent, which no client should notice.

@@ -98,6 +98,8 @@ void Simulation::count(Tally& tally) const {
     tally["messages logged as undelivered"] += route.totals.undelivered();
     tally["loans: " + route.protocol] += route.loans;
     tally["loans that found no room: " + route.protocol] += route.shortages;
+    tally["throttle waits"] += route.totals.throttle_waits;
+    tally["throttle overdue"] += route.totals.throttle_overdue;
     tally["staging waits"] += route.totals.staging_waits;
     for (const auto& [reason, times] : route.closes) {
       tally[fmt::format("closed: {}", name_of(reason))] += times;

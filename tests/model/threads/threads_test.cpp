@@ -103,6 +103,10 @@ TEST_CASE_METHOD(ThreadedWorld, "real threads carry traffic through reloads, fau
   for (int round = 0; round < 5; ++round) {
     const std::size_t first = add_traffic(100, /*ends=*/true);
     route().window = static_cast<std::uint32_t>(round + 1);
+    for (config::Route& each : config.routes) {
+      each.shares =
+          round % 2 == 0 ? config::Shares{.max_rate = 5000, .weight = round + 1} : config::Shares();
+    }
     ask([next = config](control::Relay& relay) { relay.reload(next, [](const auto&) {}); });
     await_each(&Conversation::is_whole, first);
   }

@@ -125,6 +125,12 @@ TEST_CASE("the slow side is opposite the sender that has no credit") {
     status.routes[0].totals.from.server.window_full = 1;
     CHECK_THAT(text_after_a_second(status), ContainsSubstring("  CLIENT\n"));
   }
+  SECTION("unless a limit held the credit back") {
+    status.routes[0].held.blocked.client = 1;
+    status.routes[0].totals.throttle_waits = 7;
+    CHECK_THAT(text_after_a_second(status),
+               ContainsSubstring("  LIMIT\n") && ContainsSubstring("waits 7\n"));
+  }
   SECTION("or else the staging memory") {
     status.routes[0].totals.staging_waits = 1;
     CHECK_THAT(text_after_a_second(status), ContainsSubstring("  STAGING\n"));

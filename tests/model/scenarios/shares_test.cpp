@@ -1,0 +1,300 @@
+// Limits on traffic, and fair shares of a worker or port that is full. With -s, the checks print
+// what was measured on the model's clock.
+
+#include "scenarios/scenario.hpp"
+
+namespace ibrelay::model {
+namespace {
+
+using Talks = std::vector<Conversation*>;
+
+constexpr std::uint32_t without_end = 100'000'000;
+constexpr std::uint16_t second_route_port = first_route_port + 1;
+
+/// Connections that send as fast as they may: messages of `size` bytes, or else tiny ones.
+Talks flood(World& world, std::size_t connections, const Dialling& dialling = {},
+            std::uint32_t size = 0, Duration first_pause = {}) {
+  const Script sender{.sends = {.count = without_end,
+                                .max_size = 1,
+                                .sizes = std::vector(size == 0 ? 0 : 20'000, size)},
+                      .depth = 32,
+                      .first_pause = first_pause};
+  const Script receiver{.manners = {.receives = 64, .receive_size = std::max(size, 1U)}};
+  Talks talks;
+  while (talks.size() < connections) talks.push_back(&world.converse(sender, receiver, dialling));
+  return talks;
+}
+
+/// An NFS client of the second route that keeps `depth` reads and writes of 4 KiB outstanding.
+Conversation& copy_over_nfs(World& world, std::uint32_t commands, std::uint32_t depth,
+                            std::size_t client = 0) {
+  Workload workload{.dialect = &nfs_dialect, .commands = commands, .depth = depth};
+  for (std::uint32_t index = 0; index < commands; ++index) {
+    workload.steps.push_back({index % 2 == 0 ? Transfer::to_server : Transfer::to_client, 4096});
+  }
+  return world.store(workload, {}, {}, {.port = second_route_port, .client = client});
+}
+
+double delivered(const Talks& talks) {
+  double count = 0;
+  for (const Conversation* talk : talks) {
+    if (!talk->servers.empty()) count += talk->server().received();
+  }
+  return count;
+}
+
+/// The messages a second that reach the server from each group, after a third as long to settle.
+std::vector<double> rates_of(World& world, const std::vector<Talks>& groups, Duration duration) {
+  world.run_for(duration / 3);
+  std::vector<double> rates(groups.size());
+  std::ranges::transform(groups, rates.begin(), delivered);
+  world.run_for(duration);
+  for (std::size_t index = 0; index < groups.size(); ++index) {
+    rates[index] = (delivered(groups[index]) - rates[index]) / os::in_seconds(duration);
+  }
+  return rates;
+}
+
+void check_near(double measured, double expected, double tolerance = 0.05) {
+  CAPTURE(measured, expected);
+  CHECK(std::abs(measured / expected - 1) <= tolerance);
+}
+
+/// One worker, which takes 1 us for each completion, on a fabric that is far quicker.
+struct SlowWorkerWorld : World {
+  SlowWorkerWorld() : World(1, {.cabling = Layout::Cabling::one_port, .clients = 2}) {
+    config.spin = 200us;
+    route().window = 64;
+    fabric.timing().wire = fabric.timing().acknowledgement = 200ns;
+    scheduler.habits() = {.turn = 4us, .preemption_percent = 0, .completion = 1us};
+  }
+
+  /// They begin once all are connected, which takes a full worker long.
+  Talks flood_later(std::size_t connections, const Dialling& dialling = {}) {
+    return flood(*this, connections, dialling, 0, 100ms);
+  }
+  void await_floods() {
+    run_for(125ms);
+    REQUIRE(std::ranges::all_of(
+        conversations, [](const Conversation& talk) { return talk.client->completed() != 0; }));
+  }
+
+  /// The 99th percentile of the time that the next `count` messages take from client to server.
+  Duration slow_latency_of(const Conversation& talk, std::size_t count) {
+    std::vector<Duration> latencies;
+    while (latencies.size() < count) {
+      const std::uint32_t number = talk.client->posted() + 1;
+      REQUIRE(run_until([&] { return talk.client->posted() >= number; }));
+      const Time sent = fabric.now();
+      REQUIRE(run_until([&] { return talk.server().received() >= number; }));
+      latencies.push_back(fabric.now() - sent);
+    }
+    std::ranges::sort(latencies);
+    return latencies[latencies.size() * 99 / 100 - 1];
+  }
+
+  std::string finish_quickly() {
+    for (const Conversation& talk : conversations) talk.client->leave();
+    return finish();
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a route's rate is shared equally by clients, whatever their connections", "[shares]") {
+  World world(1, {.clients = 3});
+  world.route().shares.max_rate = 2100;
+  world.start();
+  const Talks modest{&world.converse(ticking(10s), {}, {.client = 2})};
+  const Talks many = flood(world, 64);
+  const auto rates = rates_of(world, {many, flood(world, 1, {.client = 1}), modest}, 1s);
+  check_near(rates[0], 1000);
+  check_near(rates[1], 1000);
+  check_near(rates[2], 100);
+  // The connections of one client take turns too, though they are on two workers.
+  for (Conversation* talk : many) CHECK(delivered({talk}) >= world.route().window + 10);
+  CHECK(world.status().routes[0].totals.throttle_waits > 0);
+  CHECK(world.status().routes[0].totals.throttle_overdue == 0);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a route's bandwidth is shared equally by large and small messages", "[shares]") {
+  World world(1, {.clients = 2});
+  message_size_of(world.route()) = 4096;
+  world.route().shares.max_bandwidth = 1 << 20;
+  world.start();
+  const auto rates =
+      rates_of(world, {flood(world, 4, {}, 4096), flood(world, 1, {.client = 1}, 256)}, 1s);
+  check_near(rates[0] * 4096, 1 << 19);
+  check_near(rates[1] * 256, 1 << 19);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("each client has limits of its own, of which the tighter holds", "[shares]") {
+  World world(1, {.clients = 2});
+  world.route().shares = {.max_bandwidth_per_client = 128'000, .max_rate_per_client = 1000};
+  world.start();
+  const auto rates =
+      rates_of(world, {flood(world, 8, {}, 256), flood(world, 3, {.client = 1})}, 1s);
+  check_near(rates[0], 500);
+  check_near(rates[1], 1000);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a reload sets, changes and lifts a limit on open connections", "[shares]") {
+  World world(GENERATE(1U, 2U));
+  world.add_route("nfs");
+  world.start();
+  const Script steady{.sends = {.count = without_end}, .depth = 1, .pause = 200us};
+  Conversation& stream = await_answer(world, world.converse(steady));
+  Conversation& storage = await_answer(world, copy_over_nfs(world, 1500, 8));
+  const auto limit_to = [&](std::optional<std::uint64_t> rate) {
+    for (config::Route& route : world.config.routes) route.shares.max_rate = rate;
+    REQUIRE(world.reload().error.empty());
+  };
+  for (const std::uint32_t rate : {200U, 600U}) {
+    limit_to(rate);
+    for (const double each : rates_of(world, {{&stream}, {&storage}}, 600ms))
+      check_near(each, rate);
+  }
+  limit_to(1);
+  world.run_for(500ms);
+  limit_to(std::nullopt);
+  CHECK(rates_of(world, {{&stream}}, 30ms)[0] > 4000);
+  CHECK(world.run_until([&] { return storage.is_whole(); }, 100ms));
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("storage commands are deferred while every receive stays posted", "[shares]") {
+  World world(1, {.clients = 2});
+  world.add_route("nfs").shares.max_bandwidth = 2 << 20;
+  world.start();
+  Conversation& deep = copy_over_nfs(world, 1000, 32);
+  Conversation& shallow = copy_over_nfs(world, 1000, 2, 1);
+  for (const double rate : rates_of(world, {{&deep}, {&shallow}}, 1s)) {
+    check_near(rate * 4096, 1 << 20);
+  }
+  CHECK(world.status().routes[1].totals.from.client.window_full == 0);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("no limit holds a command or a credit for more than four seconds", "[shares]") {
+  World world(each_seed());
+  world.add_route("nfs");
+  message_size_of(world.route()) = 16384;
+  world.route().window = 1;
+  for (config::Route& route : world.config.routes) route.shares.max_bandwidth = 1024;
+  world.start();
+  const Talks stream = flood(world, 1, {}, 16384);
+  Conversation& storage = copy_over_nfs(world, 16, 16);
+  world.run_for(3s);
+  CHECK(delivered({&storage}) == 1);
+  const double early = delivered(stream);
+  world.run_for(1010ms);
+  CHECK(storage.is_whole());
+  CHECK(delivered(stream) == early + 1);
+  CHECK(world.status().routes[0].totals.throttle_overdue == 1);
+  CHECK(world.status().routes[1].totals.throttle_overdue >= 14);
+  CHECK(world.logged("commands stuck").empty());
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("keep-alives overtake commands that wait for their share", "[shares]") {
+  World world(each_seed());
+  world.add_route("nvme-of").shares.max_rate = 1;
+  world.start();
+  Workload workload{.commands = 22, .depth = 2};
+  workload.steps.assign(workload.commands, {Transfer::none, 0});
+  workload.steps[1] = {Transfer::to_client, 512};
+  Conversation& admin = world.store(workload, {.greeting = nvme_greeting(0, 32, 0)},
+                                    {.greeting = nvme_welcome()}, {.port = second_route_port});
+  world.run_for(100ms);
+  CHECK(admin.client->received() == 21);
+  await_whole(world, admin);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a connection that closes under a limit delivers everything at once", "[shares]") {
+  World world(each_seed());
+  world.add_route("nfs");
+  for (config::Route& route : world.config.routes) route.shares.max_rate = 1;
+  world.start();
+  Conversation& stream = world.converse(sending(9, Ending::after_sending));
+  CHECK_FALSE(await_close(world, stream, 500ms).is_abnormal_close());
+  CHECK(stream.is_whole());
+
+  Conversation& storage = await_answer(world, copy_over_nfs(world, 16, 16));
+  world.run_for(10ms);
+  CHECK(storage.client->received() == 1);
+  world.relay().stop();
+  CHECK_FALSE(await_close(world, storage, 1s).is_abnormal_close());
+  CHECK(storage.is_whole());
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("routes share a full port by weight, and their clients equally", "[shares]") {
+  // One lane of 2 Gb/s.
+  World world(1, {.device = {.active_width = 1, .active_speed = 1}, .clients = 2});
+  world.add_route().shares.weight = 3;
+  for (config::Route& route : world.config.routes) message_size_of(route) = 4096;
+  world.start();
+  const auto rates =
+      rates_of(world,
+               {flood(world, 8, {}, 4096), flood(world, 4, {.port = second_route_port}, 4096),
+                flood(world, 1, {.port = second_route_port, .client = 1}, 4096)},
+               30ms);
+  const double usable = 0.9 * 2e9 / 8 / 4096;
+  check_near(rates[0], usable / 4);
+  check_near(rates[1], usable * 3 / 8);
+  check_near(rates[2], usable * 3 / 8);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE_METHOD(SlowWorkerWorld, "one connection gets as much of a full worker as 64",
+                 "[shares]") {
+  const bool is_weighed = GENERATE(false, true);
+  if (is_weighed) route().shares.weight = 1;
+  start();
+  const std::vector groups{flood_later(64), flood_later(1, {.client = 1})};
+  await_floods();
+  const auto rates = rates_of(*this, groups, 15ms);
+  if (is_weighed) {
+    check_near(rates[1], rates[0], 0.1);
+  } else {
+    CHECK(rates[0] > 10 * rates[1]);
+  }
+  // Without batches a message takes two completions, so short queues allow 500,000 at best.
+  CHECK(rates[0] + rates[1] > 300'000);
+  CHECK(finish_quickly() == "");
+}
+
+TEST_CASE_METHOD(SlowWorkerWorld, "routes share a full worker by weight", "[shares]") {
+  add_route().shares.weight = 3;
+  start();
+  const std::vector groups{flood_later(32), flood_later(32, {.port = second_route_port})};
+  await_floods();
+  const auto rates = rates_of(*this, groups, 15ms);
+  check_near(rates[1], 3 * rates[0], 0.1);
+  CHECK(finish_quickly() == "");
+}
+
+TEST_CASE_METHOD(SlowWorkerWorld, "a client that fills a worker adds little to another's latency",
+                 "[shares]") {
+  const bool is_weighed = GENERATE(false, true);
+  if (is_weighed) route().shares.weight = 1;
+  fabric.timing().wire = fabric.timing().acknowledgement = 2us;
+  start();
+  const Script modest{.sends = {.count = without_end, .max_size = 1}, .depth = 1, .pause = 100us};
+  const Conversation& talk = await_answer(*this, converse(modest, {}, {.client = 1}));
+  const Duration alone = slow_latency_of(talk, 1000);
+  flood_later(64);
+  await_floods();
+  if (is_weighed) {
+    CHECK(slow_latency_of(talk, 500).count() <= 2 * alone.count());
+  } else {
+    CHECK(slow_latency_of(talk, 20).count() > 2 * alone.count());
+  }
+  CHECK(finish_quickly() == "");
+}
+
+}  // namespace ibrelay::model

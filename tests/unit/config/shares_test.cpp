@@ -1,0 +1,32 @@
+#include "support.hpp"
+#include "support/catch.hpp"
+
+namespace ibrelay::config::testing {
+namespace {
+
+TEST_CASE("limits and weights are read, and printed so that they read back") {
+  const std::string protocol = GENERATE("messages", "nfs");
+  const Config config = accepted(
+      route_with({"protocol: " + protocol, "max_bandwidth: 5GiB", "max_rate: 100_000",
+                  "max_bandwidth_per_client: 1M", "max_rate_per_client: off", "weight: 3"}));
+  CHECK(config.routes[0].shares == Shares{5ULL << 30, 100'000, 1 << 20, {}, 3});
+  CHECK(accepted(to_yaml(config)) == config);
+}
+
+TEST_CASE("a limit in bits, or of nothing, is refused") {
+  CHECK_THAT(refusal(route_with({"max_bandwidth: 10Gbit"})), ContainsSubstring("bytes a second"));
+  CHECK_THAT(refusal(route_with({"max_rate: 0"})), ContainsSubstring("from 1 to"));
+  CHECK_THAT(refusal(route_with({"weight: 101"})), ContainsSubstring("from 1 to 100"));
+}
+
+TEST_CASE("a protocol that cannot enforce a limit refuses it") {
+  const std::string protocol = GENERATE("datagrams", "tcp", "udp", "tunnel");
+  for (const std::string key :
+       {"max_bandwidth", "max_rate", "max_bandwidth_per_client", "max_rate_per_client", "weight"}) {
+    CHECK_THAT(refusal(route_with({"protocol: " + protocol, key + ": 100"})),
+               ContainsSubstring(key + ": means nothing for protocol " + protocol));
+  }
+}
+
+}  // namespace
+}  // namespace ibrelay::config::testing
