@@ -15,4 +15,4 @@ routes:
   - name: example
     listen: 192.0.2.1:7471    # this machine's RDMA port, which clients dial
     to: 198.51.100.2:7471     # the server
-    protocol: messages        # or nvme-of, nfs, rping, datagrams
+    protocol: messages        # or nvme-of, nfs, iser, rping, datagrams, tcp, udp

@@ -154,7 +154,7 @@ Json connection_json(const control::ConnectionStatus& connection) {
                 {"server", leg_json(connection.legs.server)}};
   add_traffic(entry, connection.totals, connection.held);
   add_identity(entry, connection.identity);
-  if (connection.identity) entry["queue"] = connection.identity->queue;
+  if (connection.identity && connection.group != 0) entry["queue"] = connection.identity->queue;
   if (connection.group != 0) entry["group"] = connection.group;
   return entry;
 }

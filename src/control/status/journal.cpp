@@ -19,8 +19,9 @@ void add_ending(log::Fields& fields, const Ending& ending) {
 void add_identity(log::Fields& fields, const ConnectionStatus& connection) {
   if (!connection.identity) return;
   fields.insert(fields.end(), {{"host", connection.identity->host},
-                               {"subsystem", connection.identity->subsystem},
-                               {"queue", std::uint64_t{connection.identity->queue}},
+                               {"subsystem", connection.identity->subsystem}});
+  if (connection.group == 0) return;
+  fields.insert(fields.end(), {{"queue", std::uint64_t{connection.identity->queue}},
                                {"group", connection.group}});
 }
 

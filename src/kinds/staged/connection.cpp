@@ -131,7 +131,22 @@ void StagedSession::on_other(const datapath::Event& event) {
 }
 
 void StagedSession::on_leg_failure(datapath::Side /*side*/, control::Ending ending) {
-  abort(std::move(ending));
+  if (ending.reason != control::Reason::server_disconnected || state() == State::accepting) {
+    return abort(std::move(ending));
+  }
+  note(std::move(ending));
+  await_last_replies(now() + std::chrono::seconds(1));
+}
+
+/// A server may disconnect as soon as it has answered, as an iSCSI target does after a logout.
+void StagedSession::await_last_replies(os::TimePoint deadline) {
+  // Even the first look is after a pause, since the worker may not have polled that answer yet.
+  last_replies_timer_.after(std::chrono::milliseconds(10), [this, deadline] {
+    if (!is_committed()) return;
+    const control::Counts replies = totals().from.server;
+    if (replies.confirmed == replies.received || now() >= deadline) return release();
+    await_last_replies(deadline);
+  });
 }
 
 /// Closes once the whole group has finished its requests. An NVMe host that loses one queue tears

@@ -5,8 +5,8 @@
 namespace ibrelay::kinds::staged {
 
 /// A connection whose requests name client memory. A planned close finishes the requests in flight.
-/// When a leg ends by itself, both end at once: the client will repeat its requests elsewhere, and
-/// a write that was delivered late could overwrite a newer one.
+/// When a leg ends by itself, only replies are still delivered: the client will repeat its requests
+/// elsewhere, and a write that was delivered late could overwrite a newer one.
 class StagedSession final : public control::Connection, public control::Group::Member {
  public:
   StagedSession(Origin origin, control::Ticket ticket, const cm::Requested& request);
@@ -28,12 +28,14 @@ class StagedSession final : public control::Connection, public control::Group::M
   [[nodiscard]] bool is_busy() const override;
 
   void await_requests(os::TimePoint deadline);
+  void await_last_replies(os::TimePoint deadline);
   void on_identified(const datapath::Identified& event);
   [[nodiscard]] control::Group* group_that_it_names() const;
   bool move_to(control::Group& other);
   void watch_backlog();
 
   std::optional<os::TimePoint> requests_finished_;
+  os::Timer last_replies_timer_{services_.timers};
   os::Timer backlog_timer_{services_.timers};
   /// The log has said that a command is stuck, and not yet that none is.
   bool is_stuck_ = false;

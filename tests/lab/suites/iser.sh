@@ -65,10 +65,7 @@ case_discovery_login_and_data() {
   on client iscsi_node $iqn $front --logout
   await_log relay 'connection closed' 2
   expect_equal "$(count_log relay 'connection closed')" 2 "the number of closes"
-  # The target disconnects as soon as it has answered the logout. That can come before the initiator
-  # acknowledges the answer, and the close then counts as abnormal.
-  expect_log relay 'connection closed.*reason=(client|server)_disconnected' 2
-  expect_no_log relay 'rejected|client_(unconfirmed|discarded)=[1-9]'
+  expect_no_fault
 }
 
 # Far more commands than the depth, and far more data than the staging.

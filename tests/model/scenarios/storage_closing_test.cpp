@@ -138,4 +138,22 @@ TEST_CASE("one-sided traffic is named even if the disconnect overtakes its compl
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a reply is delivered though its server disconnects at once") {
+  World world(each_seed());
+  world.add_route("nfs");
+  world.start();
+  Conversation& talk = world.store(
+      {.dialect = &nfs_dialect, .commands = 1, .steps = {{Transfer::none, 0}}, .thought = 1ms}, {},
+      {}, {.port = first_route_port + 1});
+  REQUIRE(world.run_until([&] { return !talk.servers.empty() && talk.server().received() == 1; }));
+  world.scheduler.set_paused("w-", true);
+  world.run_for(2ms);
+  talk.server().leave();
+  world.run_for(2ms);
+  world.scheduler.set_paused("w-", false);
+  CHECK(await_close(world, talk).message == "connection closed");
+  CHECK(talk.client->received() == 1);
+  CHECK(world.finish() == "");
+}
+
 }  // namespace ibrelay::model
