@@ -98,9 +98,10 @@ Listeners check_clashes(const std::vector<Route>& routes, Problems& problems) {
     if (!std::ranges::all_of(routes[index].listen_endpoints(), is_free)) continue;
     const Endpoint& listen = routes[index].listen;
     if (const auto [namesake, fresh] = names.emplace(routes[index].name, &listen); !fresh) {
-      problems.add({listen.origin.file, listen.origin.line, "name"},
-                   fmt::format("{} also names the route for {}; give each its own name",
-                               quote(routes[index].name), place_of(*namesake->second, listen.origin)));
+      problems.add(
+          {listen.origin.file, listen.origin.line, "name"},
+          fmt::format("{} also names the route for {}; give each its own name",
+                      quote(routes[index].name), place_of(*namesake->second, listen.origin)));
     }
   }
   return listeners;

@@ -23,7 +23,7 @@ jq '[.. | .expr? // empty | gsub("\\$__rate_interval"; "1m")] |
   "$source_dir/config/grafana-dashboard.json" >queries.json
 expect 0 'SUCCESS: [1-9][0-9] rules' "$promtool" check rules queries.json
 jq -r '.groups[].rules[].expr' queries.json | while read -r query; do
-  for metric in $(grep -oE 'ibrelay_\w+' <<<"$query"); do
+  grep -oE 'ibrelay_\w+' <<<"$query" | while read -r metric; do
     expect 0 "^${metric}[{ ]" cat metrics.txt
     for label in $(grep -oP 'by \(\K[^)]+' <<<"$query" | tr , ' '); do
       [[ $label == instance ]] || expect 0 "^$metric\\{(.*,)?$label=" cat metrics.txt

@@ -62,7 +62,8 @@ void World::launch() {
   };
   manager_.emplace(scheduler, collect, watch_addresses_of(host));
   cm::Link& link = supervised ? start_supervisor() : *manager_;
-  relay_.emplace(config, control::Environment{log_, scheduler, link, limits, collect, cm::unrequested, homes_path});
+  relay_.emplace(config, control::Environment{log_, scheduler, link, limits, collect,
+                                              cm::unrequested, homes_path});
   scheduler.add(*relay_, "control");
 }
 

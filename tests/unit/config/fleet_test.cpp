@@ -59,7 +59,8 @@ TEST_CASE("a folder's problems name their files, in order") {
   const std::string complaint = folder.complaint();
   CHECK(complaint.find("/a.yaml:3: spinn") < complaint.find("/b.yaml:2: listen"));
   CHECK(complaint.find("/b.yaml:2: listen") < complaint.find("/c.yaml:1: "));
-  CHECK_THAT(complaint, ContainsSubstring("/c.yaml:1: ") && ContainsSubstring("line 2 of " + folder.path + "/a.yaml"));
+  CHECK_THAT(complaint, ContainsSubstring("/c.yaml:1: ") &&
+                            ContainsSubstring("line 2 of " + folder.path + "/a.yaml"));
 }
 
 TEST_CASE("the changes of a reload are named one to a line") {
