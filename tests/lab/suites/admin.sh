@@ -286,3 +286,22 @@ case_a_folder_a_diff_and_one_clients_traffic() {
   visit 7471 --source 192.0.2.11
   stop other
 }
+
+case_a_limit_holds_back_a_sender_until_a_reload_lifts_it() {
+  start_server server $back:7481
+  configure "http: $http" routes: "$(route main 7471 "'$back:7481'" 'max_rate_per_client: 5')"
+  start_relay --config relay.yaml
+  start_client client $front:7471 --messages 2000 --replies 0 --size 64
+  await status_is '.routes[0].throttle.waits >= 10'
+  # Beyond its window, the client has had 5 a second, and any that were overdue.
+  expect_status_is '.routes[0].from_client.messages <=
+    16 + 2 + 5 * .connections[0].age_seconds + .routes[0].throttle.overdue'
+  expect_match "$(fetch /metrics)" 'ibrelay_throttle_waits_total\{route="main"\} [1-9]'
+
+  configure "http: $http" routes: "$(route main 7471 "'$back:7481'")"
+  ibrelay reload
+  finish client
+  await_log relay 'connection closed .*reason=client_disconnected'
+  stop server
+  expect_equal "$(total_of server received)" 2000
+}
