@@ -264,7 +264,8 @@ TEST_CASE_METHOD(SlowWorkerWorld, "one connection gets as much of a full worker 
     CHECK(rates[0] > 10 * rates[1]);
   }
   // Without batches a message takes two completions, so short queues allow 500,000 at best.
-  CHECK(rates[0] + rates[1] > 300'000);
+  // The manual says that they may cost three quarters of the peak of about 940,000.
+  CHECK(rates[0] + rates[1] > 200'000);
   CHECK(finish_quickly() == "");
 }
 
