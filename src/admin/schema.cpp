@@ -22,7 +22,7 @@ Json schema_of_map(const config::Keys<Target>& keys) {
 }
 
 Json schema_of_entry(const config::KeyInfo& key) {
-  const Json scalar = {{"type", {"string", "number", "boolean"}}};
+  Json scalar = {{"type", {"string", "number", "boolean"}}};
   const auto scalar_or = [&](const Json& map) { return Json{{"anyOf", {scalar, map}}}; };
   if (key.name == "log") return schema_of_map(config::log_keys());
   if (key.name == "routes") return schema_of_map(config::route_keys());

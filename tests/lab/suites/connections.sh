@@ -116,7 +116,7 @@ case_peer_that_never_answers_a_disconnect() {
   patience=45 await relay_has_no_connection
 }
 
-case_failing_backend_and_a_crowd_leave_the_rest_alone() {
+long_case_failing_backend_and_a_crowd_leave_the_rest_alone() {
   cat >relay.yaml <<END
 routes:
   - {listen: "$front", to: "$back", max_connections: 16, window: 8, max_message_size: 4KiB}
@@ -153,7 +153,7 @@ churn_until_killed() {
   connected=$((connected + $(count_log client '^established')))
 }
 
-case_killed_peers_leave_nothing_behind() {
+long_case_killed_peers_leave_nothing_behind() {
   local connected=0 wanted before memory
   wanted=$(short_or_long 200 2000)
   start_route --window 8 --max-message-size 4KiB

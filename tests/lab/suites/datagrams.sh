@@ -80,7 +80,7 @@ case_too_large_is_counted_and_captured() {
   expect_log decoded $'^ +2 ::ffff:198.51.100.2\t100\t0x0*1234567\t$'
 }
 
-case_a_flood_leaves_a_reliable_route_intact() {
+long_case_a_flood_leaves_a_reliable_route_intact() {
   start_echo
   start_server server on server $back:7481 --connections 1
   configure routes: "$(route main 7471 "'$back:7481'")" \

@@ -93,7 +93,7 @@ long_case_smallest_limits_and_a_restart() {
 }
 
 # The target never answers a command that it has aborted, and the initiator reuses its tag.
-case_aborted_command_frees_its_place() {
+long_case_aborted_command_frees_its_place() {
   start_relay --listen $front --to $back --protocol iser --max-queue-depth 2
   on client iscsi_discover ${front%:*}
   log_in

@@ -100,7 +100,7 @@ verify_with_window() {
 
 case_mixed_messages_with_a_window_of_1() { verify_with_window 1; }
 long_case_mixed_messages_with_a_window_of_2() { verify_with_window 2; }
-case_mixed_messages_with_a_window_of_128() { verify_with_window 128; }
+long_case_mixed_messages_with_a_window_of_128() { verify_with_window 128; }
 
 start_blind_relay() {
   start relay env "$@" LD_PRELOAD="$BUILD_DIR/tests/lab/bin/hide_buffers.so" \

@@ -138,7 +138,7 @@ case_nvme_data_and_reset() {
 }
 
 # The host keeps its 127 tags, and so sends more commands than the new queues hold.
-case_nvme_reset_after_the_depth_is_lowered() {
+long_case_nvme_reset_after_the_depth_is_lowered() {
   echo "routes: [{listen: $front, to: $back, protocol: nvme-of, max_queue_depth: 128}]" >relay.yaml
   start_relay --config relay.yaml
   attach

@@ -24,9 +24,9 @@ perftest() {
 }
 
 case_perftest_bandwidth() { perftest tcp ib_{send,write,read,atomic}_bw; }
-case_perftest_latency() { perftest tcp ib_{send,write,read,atomic}_lat; }
+long_case_perftest_latency() { perftest tcp ib_{send,write,read,atomic}_lat; }
 case_perftest_bandwidth_through_rdma_cm() { perftest rdma ib_{send,write,read,atomic}_bw; }
-case_perftest_latency_through_rdma_cm() { perftest rdma ib_{send,write,read,atomic}_lat; }
+long_case_perftest_latency_through_rdma_cm() { perftest rdma ib_{send,write,read,atomic}_lat; }
 
 case_pingpongs() {
   start_relay "${tunnel_route[@]}"

@@ -31,7 +31,7 @@ hold_idle_connection() {
   await_log "$1" '^established'
 }
 
-case_many_upgrades_refuse_no_one() {
+long_case_many_upgrades_refuse_no_one() {
   local first before upgrades
   upgrades=$(short_or_long 5 10)
   supervise

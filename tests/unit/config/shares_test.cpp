@@ -23,8 +23,9 @@ TEST_CASE("a protocol that cannot enforce a limit refuses it") {
   const std::string protocol = GENERATE("datagrams", "tcp", "udp", "tunnel");
   for (const std::string key :
        {"max_bandwidth", "max_rate", "max_bandwidth_per_client", "max_rate_per_client", "weight"}) {
+    const std::string complaint = ": means nothing for protocol " + protocol;
     CHECK_THAT(refusal(route_with({"protocol: " + protocol, key + ": 100"})),
-               ContainsSubstring(key + ": means nothing for protocol " + protocol));
+               ContainsSubstring(key + complaint));
   }
 }
 
