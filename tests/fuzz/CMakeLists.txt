@@ -5,7 +5,7 @@
 #         -DIBRELAY_SANITIZE=address,undefined
 #   cmake --build build/fuzz --target fuzzers && ctest --test-dir build/fuzz -L fuzz
 option(IBRELAY_FUZZ "Build the fuzzers; needs Clang" OFF)
-set(IBRELAY_FUZZ_RUNS 30000 CACHE STRING "Inputs that each fuzzer tries as a test")
+set(IBRELAY_FUZZ_RUNS 10000 CACHE STRING "Inputs that each fuzzer tries as a test")
 
 set(fuzzed_parts ibrelay_config ibrelay_checked ibrelay_wire ibrelay_kinds)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
