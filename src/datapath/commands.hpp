@@ -96,7 +96,8 @@ class CommandCounters : public CommandCounts<Counter> {
     Histogram& own = delays[static_cast<std::size_t>(delay)];
     if (microseconds == 0) return own.buckets[0].add(1);
     own.microseconds.add(microseconds);
-    own.buckets[std::min<std::size_t>(std::bit_width(microseconds), time_buckets - 1)].add(1);
+    const auto bucket = static_cast<std::size_t>(std::bit_width(microseconds));
+    own.buckets[std::min(bucket, time_buckets - 1)].add(1);
   }
 };
 
