@@ -60,7 +60,11 @@ Key<Backend> backend_check_key() {
 }
 
 Key<Route> route_check_key() {
-  return {{"check", "Check each backend's health this often", "INTERVAL", std::string(check_form)},
+  return {{.name = "check",
+           .help = "Check each backend's health this often",
+           .placeholder = "INTERVAL",
+           .expected = std::string(check_form),
+           .may_be_map = true},
           [](const Node& node, Route& route, Problems& problems) {
             const Check check = read_check(node, problems);
             for (Backend& backend : route.backends) backend.check = backend.check.value_or(check);

@@ -18,7 +18,8 @@ void add_flags(const Keys<Target>& keys, const std::string& section, std::vector
     std::string help(info.help);
     if (!info.choices.empty()) help += ": " + info.expected;
     const std::string usual = info.required ? "" : show(defaults).text;
-    flags.push_back({name, info.placeholder, help, usual, info.list, section, key, info.choices});
+    flags.push_back({name, info.placeholder, help, usual, info.list, section, key, info.choices,
+                     info.may_be_map});
   }
 }
 
@@ -28,9 +29,11 @@ Node& child_of(Node& map, const std::string& key) {
   return found != map.children.end() ? *found : map.children.emplace_back(Node{.key = key});
 }
 
+bool is_map(const Flag& flag) { return flag.value.starts_with('{'); }
+
 /// An entry of a list may be a YAML map, or several plain values between commas.
 void add_items(const Flag& flag, Node& list, Problems& problems) {
-  if (flag.value.starts_with('{')) {
+  if (is_map(flag)) {
     list.children.push_back(parse_yaml(flag.value, list.origin, problems));
     return;
   }
@@ -77,6 +80,10 @@ void apply_flags(const std::vector<Flag>& flags, Node& root, Problems& problems)
       problems.add(origin, "given twice; keep one");
     }
     if (info->repeatable) add_items(flag, node, problems);
+    if (info->may_be_map && is_map(flag)) {
+      node.kind = Node::Kind::map;
+      node.children = parse_yaml(flag.value, origin, problems).children;
+    }
   }
 }
 

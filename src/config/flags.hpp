@@ -20,6 +20,7 @@ struct FlagInfo {
   std::string section;
   std::string key;
   std::vector<std::string> choices;
+  bool may_be_map = false;
 };
 
 const std::vector<FlagInfo>& all_flags();

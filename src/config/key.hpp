@@ -22,6 +22,8 @@ struct KeyInfo {
   bool required = false;
   bool list = false;
   std::vector<std::string> choices;
+  /// Its value may be a map, though it is no list.
+  bool may_be_map = false;
 };
 
 template <typename Target>

@@ -103,4 +103,14 @@ TEST_CASE("a route's check is that of each backend without one of its own") {
              ContainsSubstring("no health check"));
 }
 
+TEST_CASE("--check takes a map, while braces in another flag stay text") {
+  const std::vector<Flag> flags{{"--listen", "192.0.2.1:1"},
+                                {"--to", "198.51.100.2:1"},
+                                {"--check", "{interval: 5s, fall: 1}"},
+                                {"--log-prefix", "{a: b}"}};
+  const Config config = read(read_source("", flags));
+  CHECK(config.routes.at(0).backends.at(0).check == Check{5s, 2, 1});
+  CHECK(config.log.prefix == "{a: b}");
+}
+
 }  // namespace ibrelay::config::testing
