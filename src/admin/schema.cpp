@@ -23,7 +23,10 @@ Json schema_of_map(const config::Keys<Target>& keys) {
 
 Json schema_of_entry(const config::KeyInfo& key) {
   Json scalar = {{"type", {"string", "number", "boolean"}}};
-  const auto scalar_or = [&](const Json& map) { return Json{{"anyOf", {scalar, map}}}; };
+  const auto scalar_or = [&](Json map) {
+    (map["type"] = scalar["type"]).push_back("object");
+    return map;
+  };
   if (key.name == "log") return schema_of_map(config::log_keys());
   if (key.name == "routes") return schema_of_map(config::route_keys());
   if (key.name == "workers") return scalar_or(schema_of_map(config::worker_keys()));
@@ -40,7 +43,10 @@ Json schema_of_entry(const config::KeyInfo& key) {
 
 Json schema_of_key(const config::KeyInfo& key) {
   Json schema = schema_of_entry(key);
-  if (key.list) schema = {{"anyOf", {schema, {{"type", "array"}, {"items", schema}}}}};
+  // With anyOf, a validator would say only that no form fits, and not which key is wrong.
+  if (key.list) {
+    schema = {{"if", {{"type", "array"}}}, {"then", {{"items", schema}}}, {"else", schema}};
+  }
   std::string text(key.help);
   if (!key.expected.empty()) text += (text.empty() ? "Give " : ". Give ") + key.expected;
   if (!text.empty()) schema["description"] = text + '.';
