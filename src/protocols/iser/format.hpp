@@ -96,7 +96,7 @@ inline constexpr U32 residual{header::size + 44};
 
 enum Flag : std::uint8_t { underflow = 0x02 };
 enum ScsiStatus : std::uint8_t { good = 0x00, check_condition = 0x02, condition_met = 0x04 };
-enum LoginStatus : std::uint8_t { accepted = 0, redirected = 1 };
+enum LoginStatus : std::uint8_t { accepted = 0, redirected = 1, target_error = 3 };
 }  // namespace response
 
 // These take a message of at least pdu::size bytes.

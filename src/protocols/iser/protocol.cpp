@@ -7,6 +7,7 @@
 
 #include "protocols/iser/format.hpp"
 #include "protocols/iser/negotiation.hpp"
+#include "protocols/iser/probe.hpp"
 #include "protocols/iser/scsi.hpp"
 #include "protocols/iser/tasks.hpp"
 
@@ -220,6 +221,7 @@ extern constexpr Protocol protocol{
     .check = check,
     .demand = demand,
     .open = open,
+    .probe = probe,
 };
 
 }  // namespace ibrelay::protocols::iser

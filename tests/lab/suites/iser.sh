@@ -68,6 +68,19 @@ case_discovery_login_and_data() {
   expect_no_fault
 }
 
+case_health_check_leaves_nothing_at_the_target() {
+  local before
+  before=$(on server dmesg | wc -l)
+  start_relay --listen $front --to $back --to ${back%:*}:3269 --protocol iser \
+    --check '{interval: 2s, rise: 1, fall: 1}'
+  await relay_has '[.backends[].health] == ["up", "down"]'
+  pause 4
+  stop relay
+  expect_no_log relay 'cannot check'
+  expect_equal "$(on server dmesg | tail -n +$((before + 1)) | grep -iE 'iser|iscsi' || true)" '' \
+    "what the target logged"
+}
+
 # Far more commands than the depth, and far more data than the staging.
 long_case_smallest_limits_and_a_restart() {
   local options=(--listen "$front" --to "$back" --protocol iser --max-queue-depth 3

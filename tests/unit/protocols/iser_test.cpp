@@ -335,6 +335,15 @@ TEST_CASE("iSER's greetings, events and rejections belong to no request") {
   }
 }
 
+TEST_CASE("an iSER target is alive if it answers a login, unless with an error of its own") {
+  const auto judge = [](Message answer) { return find("iser")->probe().judge(answer); };
+  CHECK(judge(pdu("2387", 0)) == nullptr);
+  CHECK(judge(with(pdu("2300", 0), 64, "0201")) == nullptr);
+  CHECK_THAT(judge(with(pdu("2300", 0), 64, "0301")), ContainsSubstring("error of its own"));
+  CHECK_THAT(judge(pdu("3f80", 0)), ContainsSubstring("no login response"));
+  CHECK_THAT(judge(part(pdu("2387", 0), 0, headers - 1)), ContainsSubstring("no login response"));
+}
+
 TEST_CASE("iser's settings have limits") {
   const auto check = find("iser")->check;
   CHECK(check({.staging_size = staging, .max_queue_depth = 1024}).empty());
