@@ -19,3 +19,7 @@ expect 0 '>400 KiB</td>.*>3 ms</td>.* s, server<' cat page.html
 expect 0 '>192.0.2.2</td>.*>192.0.2.20</td>.*>2 kb/s<' cat page.html
 # A script's error, or anything that the page tried to load from elsewhere.
 expect 1 '^0$' grep -c CONSOLE browser.log
+
+query='?filter=192.0.2.16/28' browse 1 --dump-dom >page.html 2>browser.log || fail "$(<browser.log)"
+expect 0 '<td>192.0.2.20</td>' cat page.html
+expect 1 '^0$' grep -c '<td>192.0.2.2</td>' page.html

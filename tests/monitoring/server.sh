@@ -11,10 +11,11 @@ serve() {
 }
 
 # browse SECONDS OPTION...: lets the page run for so long, on a clock that skips its waits.
+# $query is added to its address.
 browse() {
   local options=(--headless --disable-gpu --disable-quic --no-first-run --disable-sync
     --disable-background-networking --disable-component-update --no-proxy-server
     '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' --user-data-dir="$scratch/browser")
   ((EUID != 0)) || options+=(--no-sandbox)
-  timeout 600 chromium "${options[@]}" --virtual-time-budget="${1}500" "${@:2}" "http://$address/"
+  timeout 600 chromium "${options[@]}" --virtual-time-budget="${1}500" "${@:2}" "http://$address/${query:-}"
 }
