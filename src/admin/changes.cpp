@@ -1,8 +1,8 @@
 #include "admin/changes.hpp"
 
 #include <algorithm>
-#include <map>
 #include <nlohmann/json.hpp>
+#include <unordered_map>
 
 #include "admin/cells.hpp"
 
@@ -15,6 +15,17 @@ double total_at(const Json* entry, const Json::json_pointer& path) {
   // A number is a range of itself alone.
   for (const Json& count : entry->at(path)) total += count.get<double>();
   return total;
+}
+
+/// What tells an entry from the others of its list.
+std::string identity_of(const Json& entry) {
+  if (entry.contains("id")) return cell(entry, "engine") + '/' + cell(entry, "id");
+  if (entry.contains("name")) return cell(entry, "name");
+  std::string identity;
+  for (const char* key : {"engine", "address", "route", "backend"}) {
+    identity += entry.at(key).dump();
+  }
+  return identity;
 }
 
 }  // namespace
@@ -52,16 +63,12 @@ std::string Change::slow_side() const {
 
 std::vector<Change> changes_in(const char* list, const Json& now, const Json& before) {
   if (!now.contains(list) || !before.contains(list)) return {};
-  const auto identity = [](const Json& entry) {
-    return entry.contains("id") ? cell(entry, "engine") + '/' + cell(entry, "id")
-                                : cell(entry, "name");
-  };
-  std::map<std::string, const Json*> earlier;
-  for (const Json& entry : before.at(list)) earlier[identity(entry)] = &entry;
+  std::unordered_map<std::string, const Json*> earlier;
+  for (const Json& entry : before.at(list)) earlier[identity_of(entry)] = &entry;
   const double seconds = now.value("uptime_seconds", 0.0) - before.value("uptime_seconds", 0.0);
   std::vector<Change> changes;
   for (const Json& entry : now.at(list)) {
-    changes.push_back({&entry, earlier[identity(entry)], seconds});
+    changes.push_back({&entry, earlier[identity_of(entry)], seconds});
   }
   return changes;
 }

@@ -29,14 +29,6 @@ os::Descriptor connect_to_relay(const std::string& path) {
   return stream;
 }
 
-Json request_about(std::string_view command, const Selection& what) {
-  Json request = {{"command", command}, {"route", what.route}, {"backend", what.backend}};
-  if (what.client.empty()) return request;
-  request.update(
-      {{"command", fmt::format("{}{}", command, client_suffix)}, {"client", what.client}});
-  return request;
-}
-
 template <typename Value>
 Gathered<Value> gathered(const Json& reply, const char* key) {
   return {reply.value(key, Value{}), reply.value("unresponsive", std::vector<std::uint64_t>())};

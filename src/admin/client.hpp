@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "admin/selection.hpp"
 #include "admin/service.hpp"
 #include "config/load.hpp"
 #include "os/clock.hpp"
@@ -17,14 +18,6 @@ namespace ibrelay::admin {
 class NoRelay : public std::runtime_error {
  public:
   explicit NoRelay(const std::string& text) : std::runtime_error(text) {}
-};
-
-/// What a drain or resume applies to. An empty name means every route, or every backend.
-struct Selection {
-  std::string route;
-  std::string backend;
-  /// An address or a subnet, or empty for every client.
-  std::string client;
 };
 
 struct RunningSettings {

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "admin/status_json.hpp"
 #include "datapath/commands.hpp"
 
 // prometheus-cpp keeps counters of its own, as doubles. Ours are a snapshot of exact integers.
@@ -181,7 +182,7 @@ std::string histogram(const std::string& labels, const Json& buckets, double mic
   std::uint64_t count = 0;
   for (std::size_t bucket = 0; bucket < datapath::time_buckets; ++bucket) {
     const bool is_last = bucket + 1 == datapath::time_buckets;
-    count += buckets.value(is_last ? "more" : std::to_string(1U << bucket), std::uint64_t{0});
+    count += buckets.value(bucket_name(bucket), std::uint64_t{0});
     const std::string bound = is_last ? "+Inf" : fmt::format("{}", (1U << bucket) / 1e6);
     text += sample({"command_seconds_bucket"}, joined(labels, label("le", bound)), count);
   }

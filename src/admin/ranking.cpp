@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "admin/cells.hpp"
+#include "admin/changes.hpp"
 #include "admin/table.hpp"
 #include "config/addresses.hpp"
 #include "config/problems.hpp"
@@ -51,30 +52,18 @@ class Filter {
   std::optional<config::Subnet> subnet_;
 };
 
-std::string key_of(const Json& entry) {
-  return fmt::format("{}\n{}\n{}\n{}", entry.value("engine", 0), cell(entry, "address"),
-                     cell(entry, "route"), cell(entry, "backend"));
-}
-
 std::string subject_of(const Json& entry, Ranking::Subject subject) {
   if (subject == Ranking::Subject::client) return cell(entry, "address");
   if (subject == Ranking::Subject::route) return cell(entry, "route");
   return entry.at("backend") == "" ? "" : cell(entry, "backend") + " of " + cell(entry, "route");
 }
 
-std::vector<Standing> standings_of(const Json& now, const Json& before, const Ranking& ranking) {
-  std::unordered_map<std::string, const Json*> earlier;
-  for (const Json& entry : before.at("clients")) earlier[key_of(entry)] = &entry;
-  const double seconds = now.value("uptime_seconds", 0.0) - before.value("uptime_seconds", 0.0);
+std::vector<Standing> standings_of(const std::vector<Change>& clients, const Ranking& ranking) {
   const Filter filter(ranking.filter);
   std::unordered_map<std::string, Standing> by_name;
-  for (const Json& entry : now.at("clients")) {
-    const Json* const then = earlier[key_of(entry)];
-    const auto rate = [&](const char* key) {
-      const double growth = entry.value(key, 0.0) - (then != nullptr ? then->value(key, 0.0) : 0);
-      return seconds > 0 ? std::max(growth, 0.0) / seconds : 0;
-    };
-    const double messages = rate("messages_in") + rate("messages_out");
+  for (const Change& change : clients) {
+    const Json& entry = *change.now;
+    const double messages = change.rate("/messages_in") + change.rate("/messages_out");
     const std::string name = subject_of(entry, ranking.subject);
     if (name.empty() || (entry.at("connections") == 0 && messages == 0) || !filter.passes(entry))
       continue;
@@ -84,8 +73,8 @@ std::vector<Standing> standings_of(const Json& now, const Json& before, const Ra
         cell(entry, ranking.subject == Ranking::Subject::client ? "route" : "address"));
     standing.connections += entry.value("connections", 0.0);
     standing.messages += messages;
-    standing.bytes_in += rate("bytes_in");
-    standing.bytes_out += rate("bytes_out");
+    standing.bytes_in += change.rate("/bytes_in");
+    standing.bytes_out += change.rate("/bytes_out");
   }
   std::vector<Standing> standings;
   standings.reserve(by_name.size());
@@ -99,15 +88,8 @@ double score_of(const Standing& standing, Ranking::Order order) {
   return order == Ranking::Order::connections ? standing.connections : 0;
 }
 
-}  // namespace
-
-std::string ranking_text(const Json& now, const Json& before, const Ranking& ranking) {
-  if (!now.contains("clients") || !before.contains("clients")) {
-    throw std::runtime_error(
-        fmt::format("the relay is version {}, which does not count by client; upgrade it",
-                    cell(now, "version")));
-  }
-  std::vector<Standing> standings = standings_of(now, before, ranking);
+std::string table_of(const std::vector<Change>& clients, const Ranking& ranking) {
+  std::vector<Standing> standings = standings_of(clients, ranking);
   std::ranges::sort(standings, {}, [&](const Standing& each) {
     return std::pair(-score_of(each, ranking.order), std::string_view(each.name));
   });
@@ -125,6 +107,20 @@ std::string ranking_text(const Json& now, const Json& before, const Ranking& ran
                          : std::to_string(each.others.size())});
   }
   return table.text() + (hidden != 0 ? fmt::format("and {} more\n", hidden) : "");
+}
+
+}  // namespace
+
+std::string ranking_text(const Json& now, const Json& before, std::span<const Ranking> rankings) {
+  if (!now.contains("clients") || !before.contains("clients")) {
+    throw std::runtime_error(
+        fmt::format("the relay is version {}, which does not count by client; upgrade it",
+                    cell(now, "version")));
+  }
+  const std::vector<Change> clients = changes_in("clients", now, before);
+  std::string text;
+  for (const Ranking& ranking : rankings) text += table_of(clients, ranking);
+  return text;
 }
 
 }  // namespace ibrelay::admin

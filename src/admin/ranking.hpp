@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -24,7 +25,8 @@ struct Ranking {
   std::size_t most_rows = 20;
 };
 
-/// A table of the rates since `before`. Throws std::runtime_error if the relay is too old to tell.
-std::string ranking_text(const Json& now, const Json& before, const Ranking& ranking);
+/// For each ranking, a table of the rates since `before`. Throws std::runtime_error if the relay is
+/// too old to tell.
+std::string ranking_text(const Json& now, const Json& before, std::span<const Ranking> rankings);
 
 }  // namespace ibrelay::admin

@@ -26,12 +26,17 @@ control::DrainTarget target_of(const Json& request) {
   return target;
 }
 
-Json drain_request(const control::DrainTarget& target) {
-  Json request = {{"command", "drain"}, {"route", target.route}, {"backend", target.backend}};
-  if (!target.clients) return request;
-  request.update({{"command", "drain" + std::string(client_suffix)},
-                  {"client", config::format_subnet(*target.clients)}});
+Json request_about(std::string_view command, const Selection& what) {
+  Json request = {{"command", command}, {"route", what.route}, {"backend", what.backend}};
+  if (what.client.empty()) return request;
+  request.update(
+      {{"command", std::string(command).append(client_suffix)}, {"client", what.client}});
   return request;
+}
+
+Json drain_request(const control::DrainTarget& target) {
+  return request_about("drain", {target.route, target.backend,
+                                 target.clients ? config::format_subnet(*target.clients) : ""});
 }
 
 Json origin_json(const config::Source& source) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "admin/selection.hpp"
 #include "admin/service.hpp"
 #include "config/load.hpp"
 #include "control/drains.hpp"
@@ -16,6 +17,7 @@ inline constexpr std::string_view client_suffix = "_client";
 
 /// The request's command, without that suffix.
 std::string command_of(const Json& request);
+Json request_about(std::string_view command, const Selection& what);
 /// The drain request that has this target.
 Json drain_request(const control::DrainTarget& target);
 /// Where the settings came from, for the reply to "settings".

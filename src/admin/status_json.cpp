@@ -28,13 +28,12 @@ Json named_counts_json(const std::map<control::Reason, std::uint64_t>& counts) {
   return named;
 }
 
-/// Each bucket is named by the microseconds that its times are below. Empty ones are left out.
+/// Empty buckets are left out.
 Json histogram_json(const datapath::CommandTotals::Histogram& histogram) {
   Json buckets = Json::object();
   for (std::size_t bucket = 0; bucket < datapath::time_buckets; ++bucket) {
     if (histogram.buckets[bucket] == 0) continue;
-    const bool is_last = bucket + 1 == datapath::time_buckets;
-    buckets[is_last ? "more" : std::to_string(1U << bucket)] = histogram.buckets[bucket];
+    buckets[bucket_name(bucket)] = histogram.buckets[bucket];
   }
   return buckets;
 }
@@ -175,7 +174,7 @@ Json clients_json(const std::vector<control::ClientStatus>& clients) {
   const pid_t engine = getpid();
   Json list = Json::array();
   for (const auto& [address, route, backend, traffic] : clients) {
-    // Key by key, which is several times faster than a list of pairs. There may be 10,000.
+    // Key by key, since a list of pairs makes an array for each pair. There may be 10,000.
     Json& entry = list.emplace_back();
     entry["address"] = address;
     entry["engine"] = engine;
@@ -229,6 +228,10 @@ Json ports_json(const std::vector<control::WorkerStatus>& workers) {
 }
 
 }  // namespace
+
+std::string bucket_name(std::size_t bucket) {
+  return bucket + 1 == datapath::time_buckets ? "more" : std::to_string(1U << bucket);
+}
 
 Json to_status_json(const control::Status& status, bool list_connections) {
   // status.used would also count the places that are reserved for NVMe queues.

@@ -192,8 +192,7 @@ void check_schema(const Json& now) {
 std::string to_ranking_text(const Json& now, const Json& before,
                             std::span<const Ranking> rankings) {
   check_schema(now);
-  std::string text;
-  for (const Ranking& ranking : rankings) text += ranking_text(now, before, ranking);
+  const std::string text = ranking_text(now, before, rankings);
   return headline(now) + (text.empty() ? "no client to show\n" : text);
 }
 

@@ -84,7 +84,7 @@ TEST_CASE("two engines' commands add up, and the oldest is the older") {
 TEST_CASE("clients are ranked, filtered and summed") {
   const auto text = [](const Ranking& ranking) {
     return ranking_text(to_status_json(status_after(3), false),
-                        to_status_json(status_after(1), false), ranking);
+                        to_status_json(status_after(1), false), {&ranking, 1});
   };
   CHECK(text({}) == R"(
 CLIENT      CONNECTIONS  FROM CLIENT  TO CLIENT  MSG/S  ROUTES
