@@ -137,9 +137,15 @@ std::vector<DrainedClients> Drains::drained_clients() const {
 }
 
 bool Drains::has_wider_client_drain(const DrainTarget& target) const {
-  return std::ranges::any_of(drained_clients(), [&](const DrainedClients& each) {
-    return target.is_within({each.route, "", config::parse_subnet(each.client)});
-  });
+  const auto covers = [&](const std::vector<config::Subnet>& drained, const std::string& route) {
+    return std::ranges::any_of(drained, [&](const config::Subnet& each) {
+      return target.is_within({route, "", each});
+    });
+  };
+  return covers(admission_.drained_clients, "") ||
+         std::ranges::any_of(routes_.all(), [&](const auto& route) {
+           return covers(route->drained_clients, route->settings->name);
+         });
 }
 
 std::uint64_t Drains::close(const DrainTarget& target) {

@@ -43,7 +43,7 @@ void Crowding::adjust(os::TimePoint now) {
         0.98 - 0.2 * std::min(os::in_seconds(now - began) / os::in_seconds(longest_sample), 1.0);
   } else if (8 * passed >= completions) {
     // The fewer that were passed, the more of the crowd is one that no price thins: it came on old
-    // credit, or through a tunnel.
+    // credit, or as datagrams.
     const auto part = [this](std::uint64_t count) {
       return std::min(static_cast<double>(count) / static_cast<double>(sample_.completions), 1.0);
     };

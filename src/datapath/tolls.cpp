@@ -14,7 +14,7 @@ os::Duration as_cost(double nanoseconds) {
 }
 
 double units_of_one(const Toll& toll, const Demand& demand) {
-  if (toll.unit == Toll::Unit::messages) return 1;
+  if (toll.unit == Toll::Unit::messages) return demand.is_continuation ? 0 : 1;
   if (toll.unit == Toll::Unit::bytes) return demand.bytes.client + demand.bytes.server;
   return toll.unit == Toll::Unit::bytes_from_client ? demand.bytes.client : demand.bytes.server;
 }

@@ -43,6 +43,8 @@ struct Demand {
   PerSide<double> bytes{};
   /// When the first began to wait, if the task knows.
   os::TimePoint since = os::never;
+  /// It is a later piece of a request that has been counted, so only its bytes are paid for.
+  bool is_continuation = false;
 };
 
 /// One thing that is scarce, as one client of one route pays for it.

@@ -47,15 +47,18 @@ void HealthChecks::finish(Watch& watch, const Probe::Result& result) {
   watch.probe.reset();
   Backend& backend = *watch.backend;
   const bool passed = result.failure.empty();
-  log::Fields fields{{"route", watch.route->name}, {"backend", backend.settings.name}};
-  if (!passed) fields.push_back({"detail", result.failure});
-  if (result.is_own_fault) return services_.journal.warning("cannot check backend", fields);
+  const std::string& route = watch.route->name;
+  const std::string& name = backend.settings.name;
+  Journal& journal = services_.journal;
+  if (result.is_own_fault) {
+    return journal.warning("cannot check backend",
+                           {{"route", route}, {"backend", name}, {"detail", result.failure}});
+  }
 
   // A name's other addresses may yet work, so only a whole round of failures is one.
   if (!passed && ++watch.address % std::max<std::size_t>(backend.addresses.size(), 1) != 0) return;
-  if (backend.note_check(result.failure, services_.timers.now())) {
-    services_.journal.warning(passed ? "backend up" : "backend down", fields);
-  }
+  if (!backend.note_check(result.failure, services_.timers.now())) return;
+  passed ? journal.backend_up(route, name) : journal.backend_down(route, name, result.failure);
 }
 
 bool HealthChecks::on(const cm::Event& event) {

@@ -108,7 +108,7 @@ void DialledSession::limit_attempt() {
                                                                  settings().connect_timeout / 10);
   timer_.at(share_ends, [this, fair] {
     const std::string why = "no answer within its share of connect_timeout";
-    fair ? backend_failed(why) : abandon_attempt(why);
+    fair ? attempt_failed(why) : abandon_attempt(why);
   });
 }
 
@@ -149,7 +149,7 @@ void DialledSession::on(const cm::Event& event) {
 }
 
 void DialledSession::on_failure(const cm::Failure& failure) {
-  if (failure.code != ESTALE) return backend_failed(failure.text.str());
+  if (failure.code != ESTALE) return attempt_failed(failure.text.str());
   // The backend still has a connection from an earlier QP of this number. Rejecting ours makes it
   // end that one, so it is healthy and will soon accept.
   constexpr std::uint32_t most_retries = 4;
@@ -280,24 +280,13 @@ void DialledSession::ready_qp(Side side, const cm::Transitions& transitions,
   if (uses_ece && side == Side::client) offer_ece(side);
 }
 
-void DialledSession::backend_failed(const std::string& why) {
+void DialledSession::attempt_failed(const std::string& why) {
   if (blankly_rejected_by_ == backend_.get() && !plan_.has_more_of(*backend_)) {
     return reject({Reason::backend_rejected}, {});
   }
   // A name's other addresses may yet work.
-  if (!plan_.has_more_of(*backend_) && backend_->note_failure(why, now())) {
-    services_.journal.warning(
-        "backend down",
-        {{"route", route_name()}, {"backend", backend_->settings.name}, {"detail", why}});
-  }
+  if (!plan_.has_more_of(*backend_)) backend_failed(why);
   abandon_attempt(why);
-}
-
-void DialledSession::backend_answered() {
-  if (backend_->note_answer()) {
-    services_.journal.warning("backend up",
-                              {{"route", route_name()}, {"backend", backend_->settings.name}});
-  }
 }
 
 void DialledSession::abandon_attempt(const std::string& why, os::Duration pause) {
@@ -334,15 +323,10 @@ void DialledSession::commit() {
   }
 }
 
-void DialledSession::count_rejection(const Ending& ending) const {
-  ++ticket_.route->rejections[ending.reason];
-  services_.journal.rejected(route_name(), legs_.client.peer, ending);
-}
-
 void DialledSession::reject(const Ending& ending, const cm::PrivateData& data) {
   if (backend_) backend_->end_attempt();
   leave_setup();
-  count_rejection(ending);
+  count_rejection(legs_.client.peer, ending);
   if (!accepted_client_first_) return hang_up(data);
   // Linux takes no notice of a disconnect while it awaits an answer, and would wait a minute.
   enter(Phase::declining);

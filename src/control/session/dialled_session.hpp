@@ -38,8 +38,6 @@ class DialledSession : public Session {
   /// Turns the client away, with `data` as the rejection's private data.
   void reject(const Ending& ending, const cm::PrivateData& data);
   void reject(const Ending& ending) { reject(ending, refusal_data()); }
-  /// Counts and logs that the client was turned away.
-  void count_rejection(const Ending& ending) const;
   /// Ends the hearing: tries the backends that list this subsystem, or any if it is empty.
   void dial_for(std::string subsystem);
   void close_leg(datapath::Side side);
@@ -95,8 +93,7 @@ class DialledSession : public Session {
   void connect();
   void limit_attempt();
   void limit_whole_connect();
-  void backend_failed(const std::string& why);
-  void backend_answered();
+  void attempt_failed(const std::string& why);
   void abandon_attempt(const std::string& why, os::Duration pause = {});
   void hang_up(const cm::PrivateData& data);
   [[nodiscard]] cm::PrivateData refusal_data() const {

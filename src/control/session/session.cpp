@@ -2,6 +2,7 @@
 
 #include "control/ports/device_limits.hpp"
 #include "control/session/diagnosis.hpp"
+#include "control/session/sessions.hpp"
 
 namespace ibrelay::control {
 
@@ -120,6 +121,20 @@ void Session::use_backend(std::shared_ptr<Backend> backend) {
   if (backend_) --backend_->connections;
   backend_ = std::move(backend);
   if (backend_) ++backend_->connections;
+}
+
+void Session::backend_answered() {
+  if (backend_->note_answer()) services_.journal.backend_up(route_name(), backend_->settings.name);
+}
+
+void Session::backend_failed(const std::string& why) {
+  if (backend_->note_failure(why, now())) {
+    services_.journal.backend_down(route_name(), backend_->settings.name, why);
+  }
+}
+
+void Session::count_rejection(const Address& client, const Ending& ending) const {
+  services_.sessions.note_refusal(*ticket_.route, client, ending);
 }
 
 void Session::note(Ending ending) {

@@ -81,6 +81,11 @@ class Session {
     return capture_ ? capture_->room() : nullptr;
   }
   void use_backend(std::shared_ptr<Backend> backend);
+  // These tell the backend in use how an attempt went, and log a change in its health.
+  void backend_answered();
+  void backend_failed(const std::string& why);
+  /// Counts and logs that the client was turned away.
+  void count_rejection(const Address& client, const Ending& ending) const;
   /// Records why the session ends, unless a reason already noted says more.
   void note(Ending ending);
   [[nodiscard]] Ending noted_ending() const { return ending_.value_or(Ending()); }

@@ -41,9 +41,10 @@ class Sessions {
   void for_each(Visit visit) const {
     for (const auto& [id, session] : sessions_) visit(*session);
   }
+  /// Counts and logs that a client was turned away, and returns why.
+  Ending note_refusal(Route& route, const Address& client, Ending ending);
 
  private:
-  Ending note_refusal(Route& route, const Address& client, Ending ending);
   void start_standing_session(const std::shared_ptr<Route>& route);
   void reap();
 

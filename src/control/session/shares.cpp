@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 
+#include "control/ports/devices.hpp"
 #include "control/routing/route.hpp"
 
 namespace ibrelay::control {
@@ -37,7 +38,7 @@ double price_on(const datapath::End& end) {
 }
 
 std::string port_of(const datapath::End& end) {
-  return fmt::format("{}:{}", end.device->name, end.init.attributes.port_num);
+  return PortName{end.device->name, end.init.attributes.port_num}.to_string();
 }
 
 /// One direction of a port.

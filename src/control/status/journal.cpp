@@ -80,6 +80,15 @@ void Journal::rejected(const std::string& route, const Address& client, const En
   log_.warning("connection rejected", fields);
 }
 
+void Journal::backend_up(const std::string& route, const std::string& backend) {
+  warning("backend up", {{"route", route}, {"backend", backend}});
+}
+
+void Journal::backend_down(const std::string& route, const std::string& backend,
+                           const std::string& why) {
+  warning("backend down", {{"route", route}, {"backend", backend}, {"detail", why}});
+}
+
 void Journal::backlog_changed(const ConnectionStatus& connection, bool is_stuck) {
   log::Fields fields{{"id", connection.id},
                      {"route", connection.route},

@@ -15,6 +15,8 @@ class Journal {
   /// An abnormal close is never dropped, whatever the rate or the level.
   void closed(const ConnectionStatus& connection, const Ending& ending, bool abnormal);
   void rejected(const std::string& route, const Address& client, const Ending& ending);
+  void backend_up(const std::string& route, const std::string& backend);
+  void backend_down(const std::string& route, const std::string& backend, const std::string& why);
   /// A command has been outstanding for too long, or none is any more.
   void backlog_changed(const ConnectionStatus& connection, bool is_stuck);
   void warning(std::string_view message, const log::Fields& fields);

@@ -239,13 +239,31 @@ void TunnelLane::cut_pieces(auto& near_sends) {
   while (uncut_ < end && pieces_.size() < most_pieces_ && free_near_requests() != 0) {
     const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots_.at(uncut_slot_));
     if (cut_bytes_ == 0 && !may_begin(descriptor)) break;
+    if (is_paced() && !pay_for_next_piece(descriptor)) break;
     if (descriptor.segment_count == 0) {
-      cut_riding_pieces(end);
+      cut_riding_pieces(is_paced() ? uncut_ + 1 : end);
     } else if (!cut_staged_piece(descriptor, pulls)) {
       break;
     }
+    is_next_piece_paid_ = false;
   }
   pulls.finish();
+}
+
+inline std::uint32_t TunnelLane::next_piece_length(const Descriptor& descriptor) const {
+  const std::uint32_t rest = descriptor.length - cut_bytes_;
+  if (descriptor.segment_count == 0 || !wire::is_divisible(descriptor.opcode)) return rest;
+  return std::min(rest, static_cast<std::uint32_t>(own_staging_.bytes.size() / pieces_in_staging));
+}
+
+/// Paying piece by piece spreads a long transfer over its time.
+[[gnu::noinline]] bool TunnelLane::pay_for_next_piece(const Descriptor& descriptor) {
+  if (is_next_piece_paid_) return true;
+  Demand demand{.is_continuation = cut_bytes_ != 0};
+  demand.bytes[wire::fetches(descriptor.opcode) ? opposite(from_) : from_] =
+      next_piece_length(descriptor);
+  is_next_piece_paid_ = allowance(demand) != 0;
+  return is_next_piece_paid_;
 }
 
 /// Takes the next request, whose payload rode with it, and all after it that are as plain.
@@ -308,11 +326,7 @@ bool TunnelLane::may_begin(const Descriptor& descriptor) {
 
 bool TunnelLane::cut_staged_piece(const Descriptor& descriptor, auto& pulls) {
   Piece piece{
-      .descriptor = &descriptor, .offset = cut_bytes_, .length = descriptor.length - cut_bytes_};
-  if (wire::is_divisible(descriptor.opcode)) {
-    const auto longest = static_cast<std::uint32_t>(own_staging_.bytes.size() / pieces_in_staging);
-    piece.length = std::min(piece.length, longest);
-  }
+      .descriptor = &descriptor, .offset = cut_bytes_, .length = next_piece_length(descriptor)};
   const bool is_last = piece.offset + piece.length == descriptor.length;
   const bool acknowledges = is_last && (descriptor.flags & Descriptor::signalled) != 0;
   piece.traits = (wire::fetches(descriptor.opcode) ? Piece::pushes : Piece::pulls) |

@@ -95,6 +95,8 @@ class TunnelLane : public Task {
   void cut_riding_pieces(std::uint64_t end);
   void finish_cutting(std::uint32_t requests);
   bool may_begin(const wire::Descriptor& descriptor);
+  [[nodiscard]] std::uint32_t next_piece_length(const wire::Descriptor& descriptor) const;
+  bool pay_for_next_piece(const wire::Descriptor& descriptor);
   bool cut_staged_piece(const wire::Descriptor& descriptor, auto& pulls);
   void add_transfers(auto& chain, const Piece& piece, std::uint64_t wr_id, ibv_wr_opcode opcode);
   void forward(auto& far_sends);
@@ -118,6 +120,8 @@ class TunnelLane : public Task {
   std::uint32_t cut_bytes_ = 0;
   std::uint32_t uncut_slot_ = 0;
   std::uint32_t next_posted_slot_ = 0;
+  /// Under a limit: the next piece has had its share, though it may yet wait for staging.
+  bool is_next_piece_paid_ = false;
   /// No request from this one on is begun.
   std::uint64_t last_ = UINT64_MAX;
 

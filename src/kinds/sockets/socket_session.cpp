@@ -146,26 +146,16 @@ void SocketSession::drop_attempt() {
   if (backend_) backend_->end_attempt();
 }
 
-void SocketSession::backend_failed(const std::string& why) {
-  if (!backend_->note_failure(why, now())) return;
-  services_.journal.warning(
-      "backend down",
-      {{"route", route_name()}, {"backend", backend_->settings.name}, {"detail", why}});
-}
-
-void SocketSession::backend_answered() {
+void SocketSession::server_answered() {
   backend_->last_good_address = legs_.server.peer;
-  if (!backend_->note_answer()) return;
-  services_.journal.warning("backend up",
-                            {{"route", route_name()}, {"backend", backend_->settings.name}});
+  backend_answered();
 }
 
 void SocketSession::reject(const Ending& ending) {
   phase_ = Phase::over;
   drop_attempt();
   turn_away();
-  ++ticket_.route->rejections[ending.reason];
-  services_.journal.rejected(route_name(), legs_.client.peer, ending);
+  count_rejection(legs_.client.peer, ending);
   finish(/*was_accepted=*/false);
 }
 

@@ -35,8 +35,7 @@ class SocketSession : public control::Session {
   [[nodiscard]] bool is_forwarding() const {
     return phase_ == Phase::open || phase_ == Phase::closing;
   }
-  void backend_answered();
-  void backend_failed(const std::string& why);
+  void server_answered();
   /// Marks what the relay sends with the route's type_of_service.
   void mark(const os::Descriptor& socket, int family) const;
 

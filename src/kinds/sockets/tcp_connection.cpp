@@ -65,7 +65,7 @@ void TcpConnection::configure(const os::Descriptor& socket) const {
 }
 
 void TcpConnection::start_forwarding(os::Descriptor server) {
-  backend_answered();
+  server_answered();
   mark(*client_, legs_.client.peer.family());
   configure(*client_);
   configure(server);

@@ -20,7 +20,7 @@ class UdpFlow final : public SocketSession, UdpTask::Observer {
   void turn_away() override { stop_forwarding(); }
   void wind_down() override { release(); }
   void stop_forwarding() override;
-  void on_first_reply() override { backend_answered(); }
+  void on_first_reply() override { server_answered(); }
   void on_server_error(int code) override;
   void on_listener_closed() override { end({control::Reason::stopped, "its listener has closed"}); }
 

@@ -70,7 +70,7 @@ void StagedSession::on_identified(const datapath::Identified& event) {
         control::Reason::denied,
         fmt::format("{} (host {}, subsystem {})", event.denial, identity.host, identity.subsystem)};
     // The client has its answer, and leaves as it would a target that refused it.
-    return is_hearing() ? reject(denied) : count_rejection(denied);
+    return is_hearing() ? reject(denied) : count_rejection(legs_.client.peer, denied);
   }
   if (!is_hearing()) return;
   if (ticket_.joined_group) {

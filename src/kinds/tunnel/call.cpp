@@ -187,8 +187,7 @@ void Call::abort(Ending ending) {
 }
 
 void Call::reject(const Ending& ending, const cm::PrivateData& data) {
-  ++ticket_.route->rejections[ending.reason];
-  services_.journal.rejected(route_name(), request_.peer, ending);
+  count_rejection(request_.peer, ending);
   close_leg(caller_, data);
   release(/*was_accepted=*/false);
 }

@@ -94,7 +94,7 @@ config::Keys<Route> keys() {
                  config::size_between(16U << 10, 1U << 30), "The largest message"),
       kind_field("datagram_window", &Settings::datagram_window, config::number_between(1, 16384),
                  "Datagrams that a tunnel holds between two QPs, each way")};
-  return config::joined({own, config::reliable_keys(),
+  return config::joined({own, config::reliable_keys(), config::share_keys(),
                          without("same_backend_as", without("balance", config::client_keys()))});
 }
 

@@ -265,8 +265,7 @@ void Link::abort(Ending ending) {
   channel_.reset();
   device_.reset();
   if (!was_welcomed_) {
-    ++ticket_.route->rejections[noted_ending().reason];
-    services_.journal.rejected(route_name(), host_.address, noted_ending());
+    count_rejection(host_.address, noted_ending());
   }
   services_.close_leg(request_.leg, rejection_for(noted_ending()));
   finish(was_welcomed_);

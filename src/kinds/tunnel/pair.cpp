@@ -86,11 +86,16 @@ void Pair::connect_qps() {
   }
   state_ = State::joined;
   ++ticket_.route->accepted;
+  if (services_.shares.paces(route())) apply_shares();
   trace("QPs joined");
   for (const Side side : datapath::both_sides) {
     tell(side, wire::Joined{offers_[side].id, tunnel_->qp(side)->qp_num,
                             tunnel_->companion(side)->qp_num, psn_});
   }
+}
+
+void Pair::apply_shares() {
+  if (state_ == State::joined) services_.shares.apply(*tunnel_, route(), client_host());
 }
 
 void Pair::on_ready(Side side) {
@@ -203,8 +208,7 @@ void Pair::abort(Ending ending) {
     if (links_[side] != nullptr) exchange_.pairs.remove(*links_[side], offers_[side].id);
   }
   if (was == State::building && !is_orderly(noted_ending().reason)) {
-    ++ticket_.route->rejections[noted_ending().reason];
-    services_.journal.rejected(route_name(), legs_.client.peer, noted_ending());
+    count_rejection(legs_.client.peer, noted_ending());
   }
   let_go();
   exchange_.calls.remove_pair(offers_.client.call);

@@ -19,6 +19,7 @@ class Pair final : public LinkedSession {
   void on(const cm::Event& /*event*/) override {}
   void end(control::Ending ending) override;
   void abort(control::Ending ending) override;
+  void apply_shares() override;
 
   void on_ready(datapath::Side side);
   void on_sending(datapath::Side side, const wire::Sending& sending);

@@ -92,3 +92,16 @@ case_random_operations_give_what_they_give_directly() {
   expect_log client 'local protection error'
   for side in client server; do diff -u <(comparable direct_$side) <(comparable $side); done
 }
+
+case_a_limit_holds_back_a_program() {
+  start_relay "${tunnel_route[@]}" --max-rate 10
+  start server on server tunnelled rping -s -C 5 -V
+  await_server rdma:7174
+  start client on client tunnelled rping -c -a $server_address -V -v -C 5
+  await has_been_held_back
+  finish client any
+  expect_log client '^ping data: rdma-ping-' 5
+  expect_no_log client 'mismatch|^ibrelay:'
+}
+
+has_been_held_back() { ibrelay status --json | jq -e '.routes[0].throttle.waits > 0' >/dev/null; }

@@ -20,7 +20,7 @@ TEST_CASE("a limit in bits, or of nothing, is refused") {
 }
 
 TEST_CASE("a protocol that cannot enforce a limit refuses it") {
-  const std::string protocol = GENERATE("datagrams", "tcp", "udp", "tunnel");
+  const std::string protocol = GENERATE("datagrams", "tcp", "udp");
   for (const std::string key :
        {"max_bandwidth", "max_rate", "max_bandwidth_per_client", "max_rate_per_client", "weight"}) {
     const std::string complaint = ": means nothing for protocol " + protocol;
