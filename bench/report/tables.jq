@@ -149,6 +149,23 @@ def scale:
      verdict(median("round_trip_us.relayed.max") <= 100000)],
     ["an idle relay", "under 1% of a CPU", "above", verdict(median("idle_percent") < 1)]);
 
+def shares:
+  def error_of($name; $limit): 100 * (median($name) / $limit - 1 | fabs);
+  [["none", "no keys"], ["weight", "`weight: 1`"], ["max_rate", "`max_rate: 1000`"]] as $settings
+  | table(["the route has", "messages a second: 1 connection", "64 connections",
+           "p99, µs: alone", "beside the 64"];
+      $settings[] as [$name, $heading]
+      | [$heading, (("modest", "greedy") as $client | spread("rate.\($name).\($client)"; 0)),
+         (("alone", "beside") as $crowd | spread("p99_us.\($name).\($crowd)"; 0))]),
+    targets(
+      at_most("`max_rate`'s error"; error_of("limited.max_rate"; 1000); 5; "%"),
+      at_most("`max_bandwidth`'s error"; error_of("limited.max_bandwidth"; 512); 5; "%"),
+      ($settings[1:][] as [$name, $heading]
+      | at_least("\($heading): 1 connection against 64";
+          ratio("rate.\($name).modest"; "rate.\($name).greedy"); 0.9; " ×"),
+        at_most("\($heading): p99 against alone";
+          ratio("p99_us.\($name).beside"; "p99_us.\($name).alone"); 2; " ×")));
+
 def nvme:
   grid("MiB a second"; "mib_per_second"; fio_jobs; nvme_paths; 1),
   targets_on_both_clocks(
@@ -183,7 +200,6 @@ def tunnel:
      | at_least("\($kind)s of 1 MiB, against sends on a `messages` route";
          ratio("mib_per_second.\($kind).tunnel"; "mib_per_second.send.messages"); 0.9; " ×")));
 
-# Payload alone: framing and headers only make the link easier to fill.
 def memory:
   def share($name): 100 * ratio("mib.\($name).borrowing"; "mib.\($name).whole");
   def kept($name): ratio("instructions.\($name).whole"; "instructions.\($name).borrowing");
@@ -200,6 +216,7 @@ def memory:
       at_least("\($heading) per second";
         ratio("rate.\($name).borrowing"; "rate.\($name).whole"); 0.95; " ×")));
 
+# Payload alone: framing and headers only make the link easier to fill.
 def sizing:
   def power_of_two: pow(2; log2 | ceil);
   table(["message size", ((100, 200, 400) | "\(.) Gb/s")];
@@ -217,6 +234,7 @@ def block($name):
        elif $name == "messages" then messages
        elif $name == "memory" then memory
        elif $name == "scale" then scale
+       elif $name == "shares" then shares
        elif $name == "tunnel" then tunnel
        else nvme end]
     | join("\n\n")
