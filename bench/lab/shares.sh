@@ -9,7 +9,8 @@ source "$SOURCE_DIR/bench/lab/common.sh"
 modest=$near greedy=192.0.2.11 server=$far:7700
 seconds=5
 declare -A keys_of=(
-  [none]='' [weight]='weight: 1' [max_rate]='max_rate: 1000' [max_bandwidth]='max_bandwidth: 2MiB'
+  [max_rate]='max_rate: 1000' [max_bandwidth]='max_bandwidth: 2MiB'
+  [none]='' [weight]='weight: 1' [capped]='max_rate: 10000'
 )
 
 # start_sharing SETTING
@@ -71,9 +72,10 @@ measure_crowd() {
 
 case_measure() {
   local run setting
-  ip address add $greedy/24 dev port_a
+  # In the port's own subnet it would be a secondary address, which is never a source.
+  ip address add $greedy/32 dev port_a
   for ((run = 0; run < RUNS; run++)); do
-    for setting in none weight max_rate; do
+    for setting in none weight capped; do
       start server ibrelay bench serve --listen $server --sleep
       await_ready server
       [[ $setting != none ]] || { measure_limit max_rate 64 && measure_limit max_bandwidth 4096; }
