@@ -9,15 +9,15 @@ source "$SOURCE_DIR/bench/lab/common.sh"
 modest=$near greedy=192.0.2.11 server=$far:7700
 seconds=5
 declare -A keys_of=(
-  [max_rate]='max_rate: 1000' [max_bandwidth]='max_bandwidth: 2MiB'
-  [none]='' [weight]='weight: 1' [capped]='max_rate: 10000'
+  [max_rate]='max_rate: 1000' [max_bandwidth]='max_bandwidth: 2MiB' [none]='' [weight]='weight: 1'
+  # Soft-RoCE's resends take CPU time, which 64 waiting senders would otherwise use up.
+  [capped]='max_bandwidth: 1MiB, rnr_delay: 40ms'
 )
 
 # start_sharing SETTING
 start_sharing() {
-  # Soft-RoCE's resends take CPU time, which 64 waiting senders would otherwise use up.
-  echo "routes: [{listen: '0.0.0.0:7701', to: '$server', max_message_size: 4KiB, rnr_delay: 40ms,
-    ${keys_of[$1]}}]" >relay.yaml
+  echo "routes: [{listen: '0.0.0.0:7701', to: '$server', max_message_size: 4KiB, ${keys_of[$1]}}]" \
+    >relay.yaml
   start_sleeping_relay relay --config relay.yaml
 }
 
@@ -30,8 +30,8 @@ has_sent() {
 
 # flood NAME ADDRESS CONNECTIONS: returns once its first credits are used up.
 flood() {
-  start "$1" ibrelay bench run --relayed "$2:7701" --sleep --sizes 64 --measure throughput \
-    --connections "$3" --duration 1h --timeout 1h
+  start "$1" ibrelay bench run --relayed "$2:7701" --sleep --sizes 1024 --measure throughput \
+    --connections "$3" --window 4 --duration 1h --timeout 1h
   await has_sent "$2" $((65 * $3))
 }
 

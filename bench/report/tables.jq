@@ -151,7 +151,7 @@ def scale:
 
 def shares:
   def error_of($name; $limit): 100 * (median($name) / $limit - 1 | fabs);
-  [["none", "no keys"], ["weight", "`weight: 1`"], ["capped", "`max_rate: 10000`"]] as $settings
+  [["none", "no keys"], ["weight", "`weight: 1`"], ["capped", "`max_bandwidth: 1MiB`"]] as $settings
   | table(["the route has", "messages a second: 1 connection", "64 connections",
            "p99, µs: alone", "beside the 64"];
       $settings[] as [$name, $heading]
