@@ -305,3 +305,25 @@ case_a_limit_holds_back_a_sender_until_a_reload_lifts_it() {
   stop server
   expect_equal "$(total_of server received)" 2000
 }
+
+case_weights_come_and_go_under_traffic_and_lose_nothing() {
+  local weight
+  weigh() {
+    configure routes: "$(route heavy 7471 "'$back:7481'" "weight: $1")" \
+      "$(route light 7472 "'$back:7481'")"
+  }
+  start_server server $back:7481
+  weigh 3
+  start_relay --config relay.yaml
+  start_client many $front:7471 --connections 4 "${stream[@]}"
+  start_client one $front:7472 --source 192.0.2.11 "${stream[@]}"
+  for weight in off 100; do
+    weigh $weight
+    expect_output 0 '^reloaded$' ibrelay reload
+    await_traffic many 5
+    await_traffic one 5
+  done
+  stop many
+  stop one
+  expect_no_log relay abnormally
+}
