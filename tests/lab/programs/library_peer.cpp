@@ -44,7 +44,8 @@ void race(const Address& address, std::uint64_t rounds) {
   std::uint64_t lost_swaps = 0;
   for (std::uint64_t round = 0; round < rounds; ++round) {
     host.fetch_add(word(added), 3);
-    for (std::uint64_t guess = host.fetch_add(word(swapped), 0);; ++lost_swaps) {
+    // All begin with the same guess, so three lose a swap however they are scheduled.
+    for (std::uint64_t guess = round == 0 ? 0 : host.fetch_add(word(swapped), 0);; ++lost_swaps) {
       const std::uint64_t found = host.compare_swap(word(swapped), guess, guess + 1);
       if (std::exchange(guess, found) == found) break;
     }

@@ -59,7 +59,7 @@ case_four_processes_race_on_remote_words() {
     lost=$((lost + $(log_value "racer$racer" raced lost_swaps)))
   done
   finish host
-  ((lost > 0)) || fail 'no swap was ever lost, so the processes did not race'
+  ((lost >= 3)) || fail "only $lost swaps were lost, of four with the same guess"
   expect_log host "^added=$((3 * total)) swapped=$total "
   expect_log host "$(printf 'masked_added=%04x%04x%04x%04x' $((total * 0x9001 & 0xffff)) \
     $((total * 0x9002 & 0xffff)) $((total * 0x9003 & 0xffff)) $((total * 0x9004 & 0xffff)))"
