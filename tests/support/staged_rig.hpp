@@ -68,7 +68,7 @@ class StagedRig {
     ASAN_UNPOISON_MEMORY_REGION(slot, leg.slots.stride);
     std::ranges::copy(message, slot);
     // An adapter may write a whole new request over a reply.
-    const std::size_t usable =
+    [[maybe_unused]] const std::size_t usable =
         from == Side::server && turns_back_ ? leg.slots.size : message.size();
     ASAN_POISON_MEMORY_REGION(slot + usable, leg.slots.stride - usable);
     complete({.wr_id = work_id,
