@@ -1,5 +1,7 @@
 #include "control/routing/dial_plan.hpp"
 
+#include <fmt/core.h>
+
 namespace ibrelay::control {
 namespace {
 
@@ -53,6 +55,22 @@ DialPlan::Target DialPlan::take() {
   targets_.pop_front();
   if (route_ != nullptr) route_->homes->note(*route_, client_, *target.backend);
   return target;
+}
+
+void DialPlan::note_unreachable(const Address& address, std::string_view why) {
+  note_failure({Reason::backend_unreachable, fmt::format("{}: {}", address.to_string(), why)});
+}
+
+Ending DialPlan::failure() const {
+  if (last_failure_) return *last_failure_;
+  if (!empty()) return relay_was_busy();
+  return {Reason::backend_unreachable, awaits_names
+                                           ? "no backend's name resolved within connect_timeout"
+                                           : "no backend has a usable address"};
+}
+
+Ending relay_was_busy() {
+  return {Reason::connect_timeout, "the relay was busy setting up other connections"};
 }
 
 }  // namespace ibrelay::control

@@ -31,6 +31,11 @@ class DialPlan {
     return !targets_.empty() && targets_.front().backend.get() == &backend;
   }
 
+  void note_failure(Ending ending) { last_failure_ = std::move(ending); }
+  void note_unreachable(const Address& address, std::string_view why);
+  /// Why the client is turned away, once no target or no time is left.
+  [[nodiscard]] Ending failure() const;
+
   /// Some backend's name has not had its first answer yet.
   bool awaits_names = false;
   /// Every backend that this client could use is being drained.
@@ -41,6 +46,10 @@ class DialPlan {
   /// Null for a follower, which has no choice of backend.
   const Route* route_ = nullptr;
   Address client_;
+  std::optional<Ending> last_failure_;
 };
+
+/// For a client whose time ran out in a wait that is no backend's fault.
+Ending relay_was_busy();
 
 }  // namespace ibrelay::control

@@ -72,13 +72,13 @@ std::optional<Ending> DialledSession::objection_to(const Address& address) const
 }
 
 void DialledSession::dial_next() {
-  if (plan_.empty() || now() >= deadline_) return reject(last_failure_);
+  if (plan_.empty() || now() >= deadline_) return reject(plan_.failure());
   const DialPlan::Target target = plan_.take();
   use_backend(target.backend);
   legs_.server = {.peer = target.address,
                   .device = accepted_client_first_ ? legs_.server.device : ""};
   if (std::optional<Ending> objection = objection_to(target.address)) {
-    last_failure_ = std::move(*objection);
+    plan_.note_failure(std::move(*objection));
     return dial_next();
   }
 
@@ -112,11 +112,8 @@ void DialledSession::limit_attempt() {
   });
 }
 
-/// Bounds a wait that is no backend's fault.
 void DialledSession::limit_whole_connect() {
-  timer_.at(deadline_, [this] {
-    reject({Reason::connect_timeout, "the relay was busy setting up other connections"});
-  });
+  timer_.at(deadline_, [this] { reject(relay_was_busy()); });
 }
 
 void DialledSession::on(const cm::Event& event) {
@@ -291,11 +288,10 @@ void DialledSession::attempt_failed(const std::string& why) {
 
 void DialledSession::abandon_attempt(const std::string& why, os::Duration pause) {
   backend_->end_attempt();
-  last_failure_ = {Reason::backend_unreachable,
-                   fmt::format("{}: {}", legs_.server.peer.to_string(), why)};
-  if (plan_.empty()) return reject(last_failure_);
+  plan_.note_unreachable(legs_.server.peer, why);
+  if (plan_.empty()) return reject(plan_.failure());
   enter(Phase::building);
-  timer_.at(deadline_, [this] { reject(last_failure_); });
+  timer_.at(deadline_, [this] { reject(plan_.failure()); });
   close_leg(Side::server);
   trace("attempt abandoned");
   const auto go_on = [this, pause] {

@@ -115,7 +115,6 @@ class DialledSession : public Session {
   const Backend* blankly_rejected_by_ = nullptr;
   datapath::PerSide<std::optional<ibv_ece>> peer_ece_;
   datapath::PerSide<bool> leg_exists_{true, false};
-  Ending last_failure_{Reason::backend_unreachable, "no backend has a usable address"};
 };
 
 }  // namespace ibrelay::control

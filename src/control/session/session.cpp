@@ -134,7 +134,7 @@ void Session::backend_failed(const std::string& why) {
 }
 
 void Session::count_rejection(const Address& client, const Ending& ending) const {
-  services_.sessions.note_refusal(*ticket_.route, client, ending);
+  services_.sessions.count_rejection(*ticket_.route, client, ending);
 }
 
 void Session::note(Ending ending) {

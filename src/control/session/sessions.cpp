@@ -16,7 +16,7 @@ void Sessions::on(const cm::Requested& request) {
   reap();
   std::variant<Ticket, Refusal> verdict = admission_.admit(route, request, services_.timers.now());
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
-    note_refusal(*route, request.peer, refusal->ending);
+    count_rejection(*route, request.peer, refusal->ending);
     return services_.close_leg(request.leg, refusal->private_data);
   }
   const Session::Origin origin{request.leg.connection, services_, finished_};
@@ -30,7 +30,7 @@ std::optional<Ending> Sessions::start(const std::shared_ptr<Route>& route, const
   std::variant<Ticket, Refusal> verdict =
       admission_.admit_unrequested(route, client.with_port(0), cost, services_.timers.now());
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
-    return note_refusal(*route, client, refusal->ending);
+    return count_rejection(*route, client, refusal->ending);
   }
   const Session::Origin origin{++services_.last_own_number, services_, finished_};
   sessions_[origin.id] = make(origin, std::get<Ticket>(std::move(verdict)));
@@ -40,11 +40,12 @@ std::optional<Ending> Sessions::start(const std::shared_ptr<Route>& route, const
 
 std::optional<Ending> Sessions::start_client(const std::shared_ptr<Route>& route,
                                              const Address& client, const Maker& make) {
-  if (!is_allowed(client, *route->settings)) return note_refusal(*route, client, {Reason::denied});
+  if (!is_allowed(client, *route->settings))
+    return count_rejection(*route, client, {Reason::denied});
   return start(route, client, cost_per_client(*route->settings), make);
 }
 
-Ending Sessions::note_refusal(Route& route, const Address& client, Ending ending) {
+Ending Sessions::count_rejection(Route& route, const Address& client, Ending ending) {
   ++route.rejections[ending.reason];
   services_.journal.rejected(route.settings->name, client, ending);
   return ending;

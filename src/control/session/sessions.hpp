@@ -42,7 +42,7 @@ class Sessions {
     for (const auto& [id, session] : sessions_) visit(*session);
   }
   /// Counts and logs that a client was turned away, and returns why.
-  Ending note_refusal(Route& route, const Address& client, Ending ending);
+  Ending count_rejection(Route& route, const Address& client, Ending ending);
 
  private:
   void start_standing_session(const std::shared_ptr<Route>& route);

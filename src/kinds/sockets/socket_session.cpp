@@ -40,7 +40,7 @@ void SocketSession::begin() {
 }
 
 void SocketSession::dial_next() {
-  if (plan_.empty() || now() >= deadline_) return reject(last_failure_);
+  if (plan_.empty() || now() >= deadline_) return reject(plan_.failure());
   const control::DialPlan::Target target = plan_.take();
   use_backend(target.backend);
   legs_.server = {.peer = target.address};
@@ -135,8 +135,7 @@ void SocketSession::attempt_failed(const std::string& why) {
   drop_attempt();
   // A name's other addresses may yet work.
   if (!plan_.has_more_of(*backend_)) backend_failed(why);
-  last_failure_ = {Reason::backend_unreachable,
-                   fmt::format("{}: {}", legs_.server.peer.to_string(), why)};
+  plan_.note_unreachable(legs_.server.peer, why);
   dial_next();
 }
 

@@ -69,8 +69,6 @@ class SocketSession : public control::Session {
   control::DialPlan plan_;
   /// The socket of the connect that is under way.
   os::Descriptor attempt_;
-  control::Ending last_failure_{control::Reason::backend_unreachable,
-                                "no backend has a usable address"};
 };
 
 }  // namespace ibrelay::kinds::sockets
