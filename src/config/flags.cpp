@@ -1,6 +1,7 @@
 #include "config/flags.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "config/key.hpp"
 
@@ -29,19 +30,20 @@ Node& child_of(Node& map, const std::string& key) {
   return found != map.children.end() ? *found : map.children.emplace_back(Node{.key = key});
 }
 
-bool is_map(const Flag& flag) { return flag.value.starts_with('{'); }
-
-/// An entry of a list may be a YAML map, or several plain values between commas.
-void add_items(const Flag& flag, Node& list, Problems& problems) {
-  if (is_map(flag)) {
-    list.children.push_back(parse_yaml(flag.value, list.origin, problems));
-    return;
+/// A flag's value may be a YAML map, or for a list several plain values between commas.
+std::vector<Node> values_of(const Flag& flag, const FlagInfo& info, Problems& problems) {
+  const Origin origin{.key = flag.name};
+  if ((info.repeatable || info.may_be_map) && flag.value.starts_with('{')) {
+    return {parse_yaml(flag.value, origin, problems)};
   }
+  std::vector<Node> values;
   for (std::size_t start = 0; start <= flag.value.size();) {
-    const std::string item = flag.value.substr(start, flag.value.find(',', start) - start);
-    start += item.size() + 1;
-    list.children.push_back({.kind = Node::Kind::scalar, .text = item, .origin = list.origin});
+    const std::size_t end = info.repeatable ? flag.value.find(',', start) : std::string::npos;
+    const std::string text = flag.value.substr(start, end - start);
+    start += text.size() + 1;
+    values.push_back({.kind = Node::Kind::scalar, .text = text, .origin = origin});
   }
+  return values;
 }
 
 }  // namespace
@@ -73,16 +75,17 @@ void apply_flags(const std::vector<Flag>& flags, Node& root, Problems& problems)
       continue;
     }
     Node& node = child_of(info->section.empty() ? root : child_of(root, info->section), info->key);
-    if (node.origin.key != flag.name) {
-      const auto kind = info->repeatable ? Node::Kind::list : Node::Kind::scalar;
-      node = {.kind = kind, .text = flag.value, .key = info->key, .origin = origin};
-    } else if (!info->repeatable) {
+    const bool is_first = node.origin.key != flag.name;
+    std::vector<Node> values = values_of(flag, *info, problems);
+    if (info->repeatable) {
+      if (is_first) node = {.kind = Node::Kind::list, .key = info->key, .origin = origin};
+      std::ranges::move(values, std::back_inserter(node.children));
+    } else if (is_first) {
+      node = std::move(values.front());
+      node.key = info->key;
+      node.origin = origin;
+    } else {
       problems.add(origin, "given twice; keep one");
-    }
-    if (info->repeatable) add_items(flag, node, problems);
-    if (info->may_be_map && is_map(flag)) {
-      node.kind = Node::Kind::map;
-      node.children = parse_yaml(flag.value, origin, problems).children;
     }
   }
 }
