@@ -4,7 +4,7 @@
 
 namespace ibrelay::datapath {
 
-void Task::report(Event event) const {
+[[gnu::noinline]] void Task::report(Event event) const {
   context_->responses.send(Report{connection_, std::move(event)});
 }
 

@@ -71,24 +71,33 @@ std::uint32_t StagedConnection::send_depth(const protocols::Shape& shape, Side s
   return shape.reply_slots + region_budget(shape) + answers + probe;
 }
 
-std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
+/// Flattened, so that what is inlined here does not depend on the size of the whole program.
+[[gnu::flatten]] std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
   flush_later();
   now_ = context().batch_time();
   const WorkId run(completions.front().wr_id);
-  const Side side = side_of(run.kind());
-  std::size_t count = 0;
-  do {
-    const ibv_wc& completion = completions[count];
-    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-      fail(completion);
-    } else if (run.kind() == receive_kind(side)) {
-      receive(side, completion);
-    } else {
-      confirm_sends(side, WorkId(completion.wr_id).sequence());
-    }
-  } while (++count < completions.size() &&
-           run.same_task_and_kind(WorkId(completions[count].wr_id)));
-  return count;
+  // A loop for each kind, so that no completion is asked again what it is.
+  const auto for_run = [&](auto handle) {
+    const ibv_wc* completion = completions.data();
+    const ibv_wc* const end = completion + completions.size();
+    do {
+      if (completion->status != IBV_WC_SUCCESS) [[unlikely]] {
+        fail(*completion);
+      } else {
+        handle(*completion);
+      }
+    } while (++completion != end && run.same_task_and_kind(WorkId(completion->wr_id)));
+    return static_cast<std::size_t>(completion - completions.data());
+  };
+  if (run.kind() == receive_kind(Side::client)) {
+    return for_run([this](const ibv_wc& each) { receive(Side::client, each); });
+  }
+  if (run.kind() == receive_kind(Side::server)) {
+    return for_run([this](const ibv_wc& each) { receive(Side::server, each); });
+  }
+  return for_run([this, side = side_of(run.kind())](const ibv_wc& each) {
+    confirm_sends(side, WorkId(each.wr_id).sequence());
+  });
 }
 
 Backlog StagedConnection::backlog(os::TimePoint now) const {
@@ -150,7 +159,7 @@ inline void StagedConnection::send_on(Side to, std::uint32_t slot, std::uint32_t
   }
 }
 
-[[gnu::cold]] void StagedConnection::take_excess() {
+[[gnu::cold, gnu::noinline]] void StagedConnection::take_excess() {
   while (!excess_.empty() && transactions_.tracked() < shape_.max_requests && !halted()) {
     on_request(excess_.pop());
   }
@@ -400,7 +409,7 @@ inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
   if (!waiting_.empty()) stage_waiting();
 }
 
-void StagedConnection::stage_waiting() {
+[[gnu::noinline]] void StagedConnection::stage_waiting() {
   while (!waiting_.empty() && !halted() && try_stage(*waiting_.front())) waiting_.pop();
 }
 
@@ -427,7 +436,7 @@ void StagedConnection::stage_waiting() {
   transactions_.free(transaction);
 }
 
-[[gnu::cold]] void StagedConnection::confirm_turned_back(Side side, SendOp op) {
+[[gnu::cold, gnu::noinline]] void StagedConnection::confirm_turned_back(Side side, SendOp op) {
   sides_[side].traffic.confirmed.add(1);
   sides_[side].free_slots.push(op.slot);
   if (op.transaction != nullptr) retire(*op.transaction);
@@ -444,7 +453,7 @@ void StagedConnection::stage_waiting() {
   retire(*transaction);
 }
 
-void StagedConnection::fail(const ibv_wc& completion) {
+[[gnu::cold, gnu::noinline]] void StagedConnection::fail(const ibv_wc& completion) {
   const WorkId work(completion.wr_id);
   const Side side = side_of(work.kind());
   Fault::Kind kind = Fault::Kind::receive;
@@ -457,7 +466,7 @@ void StagedConnection::fail(const ibv_wc& completion) {
   halt({side, kind, completion.status});
 }
 
-void StagedConnection::halt(Fault fault) {
+[[gnu::cold, gnu::noinline]] void StagedConnection::halt(Fault fault) {
   cut();
   report_fault(fault);
 }

@@ -4,7 +4,7 @@
 
 namespace ibrelay::datapath {
 
-bool StagedConnection::is_answered_on_inspection(Transaction& transaction) {
+[[gnu::noinline]] bool StagedConnection::is_answered_on_inspection(Transaction& transaction) {
   const std::uint32_t length =
       adapter_.inspect(message_of(transaction), prepare_to_finish(transaction), *this);
   answer(transaction, length);
@@ -24,7 +24,7 @@ void StagedConnection::answer(Transaction& transaction, std::uint32_t length) {
   turn_back(Side::client, transaction.slot, length, &transaction);
 }
 
-bool StagedConnection::follows_up(std::uint32_t id, std::uint16_t slot) {
+[[gnu::noinline]] bool StagedConnection::follows_up(std::uint32_t id, std::uint16_t slot) {
   const Transaction* const transaction = transactions_.find(id);
   if (transaction == nullptr || transaction->stage() != Transaction::Stage::at_server) return false;
   const Slots& slots = sides_.server.slots;
