@@ -78,7 +78,10 @@ case_measure() {
     for setting in none weight capped; do
       start server ibrelay bench serve --listen $server --sleep
       await_ready server
-      [[ $setting != none ]] || { measure_limit max_rate 64 && measure_limit max_bandwidth 4096; }
+      if [[ $setting == none ]]; then
+        measure_limit max_rate 64
+        measure_limit max_bandwidth 4096
+      fi
       measure_crowd $setting
       crash server
     done

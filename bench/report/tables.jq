@@ -47,10 +47,7 @@ def targets_on_both_clocks(rows):
 def caption($section):
   .machine as $machine
   | [.samples | keys[] | select(startswith("wall.")) | ltrimstr("wall.")][0] as $on_both_clocks
-  # This section has only the instruction clock, which other work does not disturb.
-  | ($section == "shares") as $is_counted
-  | (if $is_counted then [.samples[] | length] | max else .runs end) as $runs
-  | "`bench/run \($section)` on \(.date), \($runs) run\(if $runs == 1 then "" else "s" end)"
+  | "`bench/run \($section)` on \(.date), \(.runs) run\(if .runs == 1 then "" else "s" end)"
     + (if $on_both_clocks
        then " on the wall clock and \(samples($on_both_clocks) | length) on the instruction clock. "
        else ". " end)
@@ -58,7 +55,7 @@ def caption($section):
     + (if $machine.hypervisor == "" then "" else ", in a virtual machine" end)
     + "; \($machine.compiler)."
     + (if $machine.guest == "" then "" else " Guest: \($machine.guest)." end)
-    + (if $is_counted or .busy_percent_before <= 10 then ""
+    + (if .busy_percent_before <= 10 then ""
        else " **Other work kept the CPUs \(.busy_percent_before)% busy, so the times mean little.**"
        end);
 
