@@ -151,7 +151,11 @@ def scale:
 
 def shares:
   def error_of($name; $limit): 100 * (median($name) / $limit - 1 | fabs);
-  [["none", "no keys"], ["weight", "`weight: 1`"], ["capped", "`max_bandwidth: 1MiB`"]] as $settings
+  .samples as $samples
+  | [["none", "no keys"], ["weight", "`weight: 1`"], ["capped", "`max_bandwidth: 1MiB`"],
+     ["none_last", "no keys, idle priority"], ["weight_last", "`weight: 1`, idle priority"]]
+    as $all
+  | ($all | map(select($samples["rate.\(.[0]).modest"]))) as $settings
   | table(["the route has", "messages a second: 1 connection", "64 connections",
            "p99, µs: alone", "beside the 64"];
       $settings[] as [$name, $heading]
@@ -160,7 +164,8 @@ def shares:
     targets(
       at_most("`max_rate`'s error"; error_of("limited.max_rate"; 1000); 5; "%"),
       at_most("`max_bandwidth`'s error"; error_of("limited.max_bandwidth"; 512); 5; "%"),
-      ($settings[1:][] as [$name, $heading]
+      ($settings[] as [$name, $heading]
+      | select($name | startswith("none") | not)
       | at_least("\($heading): 1 connection against 64";
           ratio("rate.\($name).modest"; "rate.\($name).greedy"); 0.9; " ×"),
         at_most("\($heading): p99 against alone";
