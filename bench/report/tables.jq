@@ -151,11 +151,9 @@ def scale:
 
 def shares:
   def error_of($name; $limit): 100 * (median($name) / $limit - 1 | fabs);
-  .samples as $samples
-  | [["none", "no keys"], ["weight", "`weight: 1`"], ["capped", "`max_bandwidth: 1MiB`"],
-     ["none_last", "no keys, idle priority"], ["weight_last", "`weight: 1`, idle priority"]]
-    as $all
-  | ($all | map(select($samples["rate.\(.[0]).modest"]))) as $settings
+  [["none", "no keys"], ["weight", "`weight: 1`"], ["capped", "`max_bandwidth: 1MiB`"],
+   ["none_last", "no keys, idle priority"], ["weight_last", "`weight: 1`, idle priority"]]
+  as $settings
   | table(["the route has", "messages a second: 1 connection", "64 connections",
            "p99, µs: alone", "beside the 64"];
       $settings[] as [$name, $heading]
