@@ -9,7 +9,7 @@
 namespace ibrelay::cm {
 
 /// Raise it when an existing message of messages.hpp, or a field of an EngineStartup, changes.
-inline constexpr std::uint32_t link_version = 1;
+inline constexpr std::uint32_t link_version = 2;
 
 /// Sends the greeting. Throws if `socket` is not a socket.
 void send_greeting(int socket);

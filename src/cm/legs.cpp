@@ -144,9 +144,13 @@ void Legs::with_leg(LegId name, const std::function<void(Leg&)>& action) {
 
 void Legs::on_request(CmId id, const ListenPoint& point, const KernelEvent& event) {
   try {
-    const Requested request{
+    Requested request{
         {++last_connection_, 0},  point,        id.local_address(), id.peer_address(),
         devices_.use_port_of(id), event.depths, event.data,         detail::transitions_of(id)};
+    // On RoCE, the kernel makes up the id's own GIDs from the addresses that the client gave.
+    const ibv_sa_path_rec* path = id->route.path_rec;
+    request.local_gid = path != nullptr ? path->sgid : id->route.addr.addr.ibaddr.sgid;
+    request.peer_gid = path != nullptr ? path->dgid : id->route.addr.addr.ibaddr.dgid;
     const Leg& leg = add(request.leg, std::move(id), Leg::State::requested);
     events_.emplace_back(request);
     report_ece(request.leg, *leg.id);

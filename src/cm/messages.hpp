@@ -178,7 +178,11 @@ struct Requested {
   ReadDepths depths;
   PrivateData data;
   Transitions transitions;
+  /// The two ends of the request's path. `peer` is only what the client says of itself.
+  ibv_gid local_gid{};
+  ibv_gid peer_gid{};
 };
+
 struct Resolved {
   LegId leg;
   Address local;

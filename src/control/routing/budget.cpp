@@ -86,6 +86,10 @@ std::uint64_t Budget::spare(const Route& route, Cost each) const {
                    left_of(limits_.connections / 2, claimed_.mapped_connections())});
 }
 
+bool Budget::is_exceeded(const Route& route) const {
+  return claimed_.memory > limits_.memory || need_of(route.memory).memory > own_limit_of(route);
+}
+
 Budget::Staging Budget::staging_for(const Route& route) const {
   // Loans leave an eighth of the pool to new clients, and shrink when half of that is gone.
   const auto lendable = [](std::uint64_t free, std::uint64_t lent) {

@@ -25,6 +25,8 @@ class Budget {
                                                std::uint64_t largest_loan) const;
   /// How often `each` fits in the first half of every limit. The rest is left for new clients.
   [[nodiscard]] std::uint64_t spare(const Route& route, Cost each) const;
+  /// Whether a limit that covers the route is exceeded, as it can be once a reload has lowered it.
+  [[nodiscard]] bool is_exceeded(const Route& route) const;
   [[nodiscard]] Staging staging_for(const Route& route) const;
   /// Whether a lane may borrow a window, which it may never be able to give back.
   [[nodiscard]] bool has_window_for(const Route& route, std::uint64_t bytes) const;
