@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(ibrelay VERSION 0.1.0 DESCRIPTION "A zero-copy relay between RDMA fabrics" LANGUAGES CXX)
+project(ibrelay VERSION 0.2.0 DESCRIPTION "A zero-copy relay between RDMA fabrics" LANGUAGES CXX)
 
 option(IBRELAY_BUILD_RELAY "Build the ibrelay program, not only the library" ${PROJECT_IS_TOP_LEVEL})
 option(IBRELAY_BUILD_TESTS "Build the tests, examples and benchmarks" ${IBRELAY_BUILD_RELAY})

@@ -2,9 +2,10 @@
 #
 #   iscsiadm --mode discovery --type sendtargets --portal 192.0.2.1 --interface iser --login
 
-# These are the defaults. Together they reserve 5.5 MiB for each session.
+# The last two are the defaults. Together they reserve 5.5 MiB for each session.
 x-iser: &iser
   protocol: iser
+  allow: [192.0.2.0/24]  # required: the initiators that may connect
   max_queue_depth: 64
   staging_size: 4MiB     # data in flight; further commands wait
 

@@ -7,9 +7,10 @@
 #
 # `ibrelay check --config nvme-of.yaml --clients 500` prints the memory that 500 hosts need.
 
-# These are the defaults. Together they reserve about 0.6 MiB for each queue.
+# The last four are the defaults. Together they reserve about 0.6 MiB for each queue.
 x-nvme: &nvme
   protocol: nvme-of
+  allow: [192.0.2.0/24]  # required: the hosts that may connect
   max_io_queues: auto    # what the target offers, if there is room
   max_queue_depth: 64
   max_io_size: 1MiB      # hosts split anything larger

@@ -23,7 +23,8 @@ set_up_paths() {
   ln -s "$nvmet"/subsystems/$nqn:{ibrelay,behind_gateway} "$nvmet/ports/1/subsystems/"
   attach direct $far:4420
 
-  start_sleeping_relay relay --listen $near:4421 --to $far:4420 --protocol nvme-of
+  start_sleeping_relay relay --listen $near:4421 --to $far:4420 --protocol nvme-of \
+    --allow "$near"
   attach ibrelay $near:4421
 
   attach behind_gateway $far:4420

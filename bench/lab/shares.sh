@@ -12,7 +12,7 @@ declare -A keys_of=(
   [max_rate]='max_rate: 1000' [max_bandwidth]='max_bandwidth: 2MiB' [none]='' [weight]='weight: 1'
   [none_last]='' [weight_last]='weight: 1'
   # Soft-RoCE's resends take CPU time, which 64 waiting senders would otherwise use up.
-  [capped]='max_bandwidth: 1MiB, rnr_delay: 40ms'
+  [capped]='max_bandwidth: 1MiB'
 )
 
 # The relay then runs only when nothing else wants the CPU, so completions queue for its worker.

@@ -24,7 +24,8 @@ on client modprobe nvme-rdma
 expect_failure show client ip route get 198.51.100.2
 
 step "Start the relay."
-show_start relay relay ibrelay run --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of
+show_start relay relay ibrelay run --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of \
+  --allow 192.0.2.0/24
 await_ready relay
 indent <relay.log
 lines_shown=$(count_log relay .)
@@ -52,5 +53,5 @@ cat <<END
 The rates above are those of an emulated network card. On real hardware, on a machine with a port
 on each fabric, run:
 
-   $BUILD_DIR/ibrelay run --listen RELAY_ADDRESS --to TARGET_ADDRESS --protocol nvme-of
+   $BUILD_DIR/ibrelay run --listen RELAY_ADDRESS --to TARGET_ADDRESS --protocol nvme-of --allow HOSTS_SUBNET
 END

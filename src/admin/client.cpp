@@ -23,8 +23,9 @@ os::Descriptor connect_to_relay(const std::string& path) {
   }
   if (code != 0) {
     throw Error(path, code,
-                code == EACCES ? "only the relay's user and group may use it; try sudo"
-                               : "check --admin-socket, and that the relay is not suspended");
+                code == EACCES
+                    ? "only the relay's user, and the service's group, may use it; try sudo"
+                    : "check --admin-socket, and that the relay is not suspended");
   }
   return stream;
 }
@@ -68,13 +69,7 @@ std::vector<std::string> Client::reload() const {
 
 std::optional<std::string> Client::obstacle() const {
   constexpr std::chrono::seconds patience{10};
-  Json reply;
-  try {
-    reply = call({{"command", "ready"}}, patience);
-  } catch (const std::invalid_argument&) {
-    // A relay or supervisor of the first release lacks that command.
-    reply = readiness_in(call({{"command", "status"}}, patience));
-  }
+  const Json reply = call({{"command", "ready"}}, patience);
   if (reply.at("ready") == true) return std::nullopt;
   return reply.value("obstacle", "");
 }

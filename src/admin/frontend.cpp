@@ -39,7 +39,11 @@ log::Fields fields_of_request(const Json& request) {
 
 Frontend::Frontend(const config::Config& config, Service& service, log::Log& log)
     : service_(service), log_(log) {
-  if (config.http) http_.emplace(config.http->address.value(), service_);
+  if (config.http) {
+    std::vector<std::string> names = config.http_names;
+    names.push_back(config.http->host);
+    http_.emplace(config.http->address.value(), service_, names);
+  }
   open_socket(config.admin_socket);
   if (socket_) {
     const auto respond = [this](const Received& request) {

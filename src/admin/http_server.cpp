@@ -3,10 +3,13 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 
+#include <unistd.h>
+#include <climits>
 #include <sstream>
+#include "config/text.hpp"
 
-// Only the request line matters here. HTTP libraries bring listeners of their own, which bound
-// neither a request's size and time nor how many callers wait, as RequestServer does.
+// Only the request line and Host matter here. HTTP libraries bring listeners of their own, which
+// bound neither a request's size and time nor how many callers wait, as RequestServer does.
 namespace ibrelay::admin {
 namespace {
 
@@ -31,6 +34,7 @@ std::string_view reason_phrase(int status) {
     case 404: return "Not Found";
     case 405: return "Method Not Allowed";
     case 408: return "Request Timeout";
+    case 421: return "Misdirected Request";
     case 431: return "Request Header Fields Too Large";
     default: return "Service Unavailable";
   }
@@ -45,10 +49,38 @@ std::string response_head(const Document& document) {
 
 std::string response(const Document& document) { return response_head(document) + document.body; }
 
+std::string canonical(std::string_view name) {
+  if (name.ends_with('.')) name.remove_suffix(1);
+  return config::lower_case(name);
+}
+
+std::set<std::string> with_own_names(const std::vector<std::string>& given) {
+  std::array<char, HOST_NAME_MAX + 1> own{};
+  gethostname(own.data(), own.size() - 1);
+  const std::string_view name = own.data();
+  std::set<std::string> names{"localhost", canonical(name),
+                              canonical(name.substr(0, name.find('.')))};
+  for (const std::string& each : given) names.insert(canonical(each));
+  return names;
+}
+
+/// The name or address in the Host header, without a port. Empty if there is none.
+std::string host_of(const std::string& request) {
+  constexpr std::string_view header = "\r\nhost:";
+  const std::size_t start = config::lower_case(request).find(header);
+  if (start == std::string::npos) return {};
+  const std::string_view rest = std::string_view(request).substr(start + header.size());
+  const std::string_view value = config::trim(rest.substr(0, rest.find('\r')));
+  return canonical(value.starts_with('[') ? value.substr(1, value.find(']') - 1)
+                                          : value.substr(0, value.find(':')));
+}
+
 }  // namespace
 
-HttpServer::HttpServer(const Address& address, Service& service)
-    : listener_(listen_for_http(address)),
+HttpServer::HttpServer(const Address& address, Service& service,
+                       const std::vector<std::string>& names)
+    : names_(with_own_names(names)),
+      listener_(listen_for_http(address)),
       endpoints_(service),
       server_(listener_.get(),
               {.name = "http", .ending = "\r\n\r\n", .respond = [this](const Received& request) {
@@ -65,8 +97,19 @@ std::string HttpServer::respond(const Received& request) {
       version;
   if (version != "HTTP/1.0" && version != "HTTP/1.1") return response({400});
   if (method != "GET" && method != "HEAD") return response({405, "this server is read-only\n"});
+  if (const std::string host = host_of(request.text); !answers_to(host)) {
+    return response({421, fmt::format("this relay does not answer to {}; use its address, or add "
+                                      "that name to http_names\n",
+                                      config::quote(host))});
+  }
   const Document document = endpoints_.get(target.substr(0, target.find('?')));
   return method == "HEAD" ? response_head(document) : response(document);
+}
+
+/// A web page can point a name of its own at this address, and so read these documents through its
+/// visitor's browser (DNS rebinding). A browser always sends that name.
+bool HttpServer::answers_to(const std::string& host) const {
+  return host.empty() || names_.contains(host) || Address::from_numeric(host, 0).has_value();
 }
 
 Address HttpServer::address() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include "admin/endpoints.hpp"
 #include "admin/request_server.hpp"
 #include "admin/service.hpp"
@@ -10,15 +11,18 @@ namespace ibrelay::admin {
 /// Read-only HTTP: metrics, health checks and the status page.
 class HttpServer {
  public:
-  /// Throws if it cannot listen there.
-  HttpServer(const Address& address, Service& service);
+  /// It answers to IP addresses, localhost, this machine's name and `names`. Throws if it cannot
+  /// listen there.
+  HttpServer(const Address& address, Service& service, const std::vector<std::string>& names = {});
 
   /// The address that it listens on. For port 0, it holds the port that the kernel chose.
   [[nodiscard]] Address address() const;
 
  private:
   std::string respond(const Received& request);
+  [[nodiscard]] bool answers_to(const std::string& host) const;
 
+  std::set<std::string> names_;
   os::Descriptor listener_;
   Endpoints endpoints_;
   RequestServer server_;

@@ -10,9 +10,9 @@ namespace ibrelay::admin {
 namespace {
 
 // The numbers that can fall. Every other in a route, a backend or the memory is a counter.
-const std::set<std::string_view> levels{"connections",  "credits",        "credits_in_use",
-                                        "blocked",      "bytes_in_use",   "used_bytes",
-                                        "locked_bytes", "borrowed_bytes", "outstanding"};
+const std::set<std::string_view> levels{
+    "connections", "credits",      "credits_in_use", "blocked",     "bytes_in_use",
+    "used_bytes",  "locked_bytes", "borrowed_bytes", "outstanding", "set_aside_bytes"};
 const std::set<std::string_view> limits{"capacity", "limit_bytes", "locked_limit_bytes"};
 constexpr std::string_view low_water_key = "credits_low_water";
 constexpr std::string_view oldest_key = "oldest";

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <thread>
 #include "admin/requests.hpp"
 #include "admin/status_json.hpp"
 
@@ -74,7 +75,11 @@ Json RelayService::handle(const Json& request) {
 
 Json RelayService::status(const Json& request) {
   const bool listed = request.value("connections", false);
-  return to_status_json(ask([this, listed] { return relay_.status(listed); }), listed);
+  return to_status_json(ask([this, listed] {
+                          relay_.search_for_backends();
+                          return relay_.status(listed);
+                        }),
+                        listed);
 }
 
 Json RelayService::settings() {
@@ -84,7 +89,17 @@ Json RelayService::settings() {
 }
 
 Json RelayService::readiness() {
-  const std::string obstacle = ask([this] { return relay_.obstacle(); });
+  // A probe of a backend that is back takes milliseconds, so the first caller need not be misled.
+  constexpr int most_waits = 12;
+  std::string obstacle;
+  for (int waits = 0;; ++waits) {
+    bool is_searching = false;
+    std::tie(is_searching, obstacle) = ask([this] {
+      return std::pair{relay_.search_for_backends(), relay_.obstacle()};
+    });
+    if (obstacle.empty() || !is_searching || waits == most_waits) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
   return {{"ready", obstacle.empty()}, {"obstacle", obstacle}};
 }
 
@@ -93,6 +108,10 @@ Json RelayService::start_progress() {
     return std::pair(relay_.has_started(), relay_.phase() == control::Relay::Phase::running);
   });
   return {{"started", started}, {"running", running}};
+}
+
+control::Handover RelayService::handover() {
+  return ask([this] { return relay_.handover(); });
 }
 
 Json RelayService::reload(const config::Source& source) {

@@ -20,6 +20,7 @@ class RelayService final : public Service {
   Json reload(const config::Source& source);
   /// `started`: it has tried every listener and backend. `running`: every route listens.
   Json start_progress();
+  control::Handover handover();
   /// Says that the relay will take no more turns, which fails the requests that wait for one.
   void abandon();
 

@@ -8,11 +8,7 @@
 
 namespace ibrelay::admin {
 
-std::string command_of(const Json& request) {
-  std::string command = request.at("command");
-  if (command.ends_with(client_suffix)) command.resize(command.size() - client_suffix.size());
-  return command;
-}
+std::string command_of(const Json& request) { return request.at("command"); }
 
 control::DrainTarget target_of(const Json& request) {
   control::DrainTarget target{request.value("route", ""), request.value("backend", "")};
@@ -28,9 +24,7 @@ control::DrainTarget target_of(const Json& request) {
 
 Json request_about(std::string_view command, const Selection& what) {
   Json request = {{"command", command}, {"route", what.route}, {"backend", what.backend}};
-  if (what.client.empty()) return request;
-  request.update(
-      {{"command", std::string(command).append(client_suffix)}, {"client", what.client}});
+  if (!what.client.empty()) request["client"] = what.client;
   return request;
 }
 
@@ -61,14 +55,6 @@ config::Source read_again(const config::Source& source) {
     throw std::invalid_argument("this relay was started without --config, so it has no file");
   }
   return config::read_source(source.path, source.flags);
-}
-
-Json readiness_in(const Json& status) {
-  if (status.at("ready") == true) return {{"ready", true}, {"obstacle", ""}};
-  const char* obstacle = "not listening on every route";
-  if (status.at("draining") == true) obstacle = "draining";
-  if (status.at("stopping") == true) obstacle = "stopping";
-  return {{"ready", false}, {"obstacle", status.value("obstacle", obstacle)}};
 }
 
 void refuse_command(const std::string& command) {

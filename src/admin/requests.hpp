@@ -11,11 +11,6 @@
 // What every Service does alike with a request. Bad input throws std::invalid_argument.
 namespace ibrelay::admin {
 
-/// Ends the name of a command that applies only to some clients. An older engine then refuses it,
-/// where it would have ignored a new field and applied the command to everyone.
-inline constexpr std::string_view client_suffix = "_client";
-
-/// The request's command, without that suffix.
 std::string command_of(const Json& request);
 Json request_about(std::string_view command, const Selection& what);
 /// The drain request that has this target.
@@ -26,8 +21,6 @@ control::DrainTarget target_of(const Json& request);
 std::optional<os::Duration> deadline_of(const Json& request);
 /// Reads the file of `source` as it is now, for a reload, and keeps the flags.
 config::Source read_again(const config::Source& source);
-/// Makes the reply to `ready` from a status, for a relay that lacks that command.
-Json readiness_in(const Json& status);
 [[noreturn]] void refuse_command(const std::string& command);
 
 }  // namespace ibrelay::admin

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include <grp.h>
 #include "admin/stream.hpp"
 
 namespace ibrelay::admin {
@@ -31,6 +32,13 @@ bool is_own_folder(const fs::path& path) {
   const auto entry = entry_at(path);
   return entry && S_ISDIR(entry->st_mode) && entry->st_uid == geteuid() &&
          (entry->st_mode & S_IWOTH) == 0;
+}
+
+/// The service has a group of its own, whose members are its operators. Any other user's primary
+/// group may be one that everybody is in.
+bool is_service() {
+  const group* own = getgrgid(getegid());
+  return own != nullptr && std::string_view(own->gr_name) == "ibrelay";
 }
 
 /// This user's default folders, the preferred one first.
@@ -74,7 +82,7 @@ SocketFile::SocketFile(std::string path) : path_(std::move(path)), socket_(new_u
   const sockaddr_un address = unix_address(path_);
   const os::Descriptor lock = lock_folder_of(path_);
   remove_if_stale(path_);
-  const mode_t usual_mask = umask(S_IXUSR | S_IXGRP | S_IRWXO);
+  const mode_t usual_mask = umask(S_IXUSR | S_IRWXO | (is_service() ? S_IXGRP : S_IRWXG));
   const int bound = bind(fd(), reinterpret_cast<const sockaddr*>(&address), sizeof(address));
   umask(usual_mask);
   if (bound != 0 || listen(fd(), SOMAXCONN) != 0) {

@@ -253,6 +253,7 @@ Json to_status_json(const control::Status& status, bool list_connections) {
                 {"uptime_seconds", seconds_json(status.uptime)},
                 {"memory",
                  {{"used_bytes", status.used.memory},
+                  {"set_aside_bytes", status.set_aside},
                   {"limit_bytes", status.limits.memory},
                   {"locked_bytes", status.used.locked},
                   {"locked_limit_bytes", limit_json(status.limits.locked)}}},

@@ -170,6 +170,7 @@ Command check_command() {
       .summary = "Check a configuration, and print its settings and how many connections fit",
       .examples = {"ibrelay check --config relay.yaml",
                    "ibrelay check --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of "
+                   "--allow 192.0.2.0/24 "
                    "--clients 500"},
       .options = settings_options(
           {{.name = "--clients",

@@ -15,7 +15,8 @@ Command run_command() {
   return {.name = "run",
           .summary = "Relay connections until stopped",
           .examples = {"ibrelay run --listen 192.0.2.1:7471 --to 198.51.100.2:7471",
-                       "ibrelay run --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of",
+                       "ibrelay run --listen 192.0.2.1 --to 198.51.100.2 --protocol nvme-of "
+                       "--allow 192.0.2.0/24",
                        "ibrelay run --listen 0.0.0.0:7471 --to one:7471 --to two:7471 --window 256",
                        "ibrelay run --config relay.yaml --log-level debug"},
           .options = settings_options({{.name = "--supervise",

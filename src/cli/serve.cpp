@@ -52,8 +52,7 @@ int serve_alone(const Process& process) {
   control::Relay relay(process.config, {.log = process.log,
                                         .clock = process.clock,
                                         .cm = process.manager,
-                                        .host = os::Host::probe(),
-                                        .homes_path = control::usual_homes_path()});
+                                        .host = os::Host::probe()});
   admin::RelayService service(relay, process.source);
   const admin::Frontend frontend(process.config, service, process.log);
   os::ExitDeadline deadline;

@@ -11,13 +11,13 @@
 namespace ibrelay::cm {
 namespace {
 
-/// A digest of the sizes of the first `count` kinds. It catches most changes for which link_version
+/// A digest of the sizes of the kinds of message. It catches most changes for which link_version
 /// was forgotten, and another compiler's layout.
 template <typename... Kinds>
-constexpr std::uint32_t layout_of(const std::variant<Kinds...>* messages, std::size_t count) {
+constexpr std::uint32_t layout_of(const std::variant<Kinds...>* messages) {
   constexpr std::array sizes{sizeof(Kinds)...};
   std::uint32_t digest = sizeof(*messages);
-  for (const std::size_t size : std::span(sizes).first(count)) {
+  for (const std::size_t size : sizes) {
     digest = digest * 31 + static_cast<std::uint32_t>(size);
   }
   return digest;
@@ -25,8 +25,8 @@ constexpr std::uint32_t layout_of(const std::variant<Kinds...>* messages, std::s
 
 struct Greeting {
   std::uint32_t version = link_version;
-  std::uint32_t commands = layout_of(static_cast<const Command*>(nullptr), basic_commands);
-  std::uint32_t events = layout_of(static_cast<const Event*>(nullptr), basic_events);
+  std::uint32_t commands = layout_of(static_cast<const Command*>(nullptr));
+  std::uint32_t events = layout_of(static_cast<const Event*>(nullptr));
 
   bool operator==(const Greeting&) const = default;
 };

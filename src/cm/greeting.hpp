@@ -8,7 +8,7 @@
 // The packet itself never changes.
 namespace ibrelay::cm {
 
-/// Raise it when an existing message of messages.hpp, or a field of an EngineStartup, changes.
+/// Raise it when a message of messages.hpp, or a field of an EngineStartup, changes.
 inline constexpr std::uint32_t link_version = 2;
 
 /// Sends the greeting. Throws if `socket` is not a socket.

@@ -29,11 +29,15 @@ Error explain_gid(const Error& error, const Address& address) {
           "GIDs as Soft-RoCE does; check ibv_devinfo -v, or use an IP address"};
 }
 
-void bind_to(const CmId& id, const Address& address) {
+void bind_to(const CmId& id, const EventChannel& channel, const Address& address) {
   try {
     id.bind(address.in_port_space(id->ps));
   } catch (const Error& error) {
-    throw explain_gid(error, address);
+    if (error.code() != EADDRNOTAVAIL || address.port() == 0) throw explain_gid(error, address);
+    // Linux gives that code for a missing address, and also for a clash with a wildcard on either
+    // side (cma_check_port). Only the first also fails without the port.
+    bind_to(CmId(channel, id->ps), channel, address.with_port(0));
+    throw Error("rdma_bind_addr", EADDRINUSE);
   }
 }
 

@@ -31,6 +31,7 @@ Failure failure_of(const Error& error);
 
 /// `error` itself, or a better explanation if it means that no port has the GID in `address`.
 Error explain_gid(const Error& error, const Address& address);
-void bind_to(const CmId& id, const Address& address);
+/// Throws Error, whose code is EADDRINUSE for any clash of ports.
+void bind_to(const CmId& id, const EventChannel& channel, const Address& address);
 
 }  // namespace ibrelay::cm

@@ -49,10 +49,11 @@ void Legs::execute(const Resolve& command) {
         add(command.leg, CmId(*channel_, port_space_of(command.transport)), Leg::State::resolving);
     leg.timeout = command.timeout;
     leg.type_of_service = command.type_of_service;
+    leg.address_only = command.address_only;
     const CmId& id = *leg.id;
     // Binding is a call of its own, so that a wrong source is not taken for a wrong destination.
     if (command.source.family() != AF_UNSPEC) {
-      bind_to(id, command.source.with_partition_of(command.destination));
+      bind_to(id, *channel_, command.source.with_partition_of(command.destination));
     }
     bound = true;
     leg.address_lookup = {id, command.destination.in_port_space(id->ps), command.timeout};
@@ -85,7 +86,10 @@ void Legs::execute(const LocalEce& command) {
 }
 
 void Legs::execute(const Connect& command) {
-  with_leg(command.leg, [&](const Leg& leg) { leg.id->connect(parameters_of(command.handshake)); });
+  with_leg(command.leg, [&](Leg& leg) {
+    leg.ends_with_client = command.ends_with_client;
+    leg.id->connect(parameters_of(command.handshake));
+  });
 }
 
 void Legs::execute(const Accept& command) {
@@ -125,7 +129,8 @@ void Legs::execute(const Close& command) {
                 static_cast<std::uint8_t>(command.rejection.bytes().size()));
   } else if (state == Leg::State::ended) {
     id.disconnect();
-  } else if (state == Leg::State::connected && id.disconnect()) {
+  } else if (state == Leg::State::disconnecting ||
+             (state == Leg::State::connected && id.disconnect())) {
     closing_.emplace_back(clock_.now() + disconnect_deadline, command.leg);
     return;
   }
@@ -142,15 +147,16 @@ void Legs::with_leg(LegId name, const std::function<void(Leg&)>& action) {
   }
 }
 
-void Legs::on_request(CmId id, const ListenPoint& point, const KernelEvent& event) {
+void Legs::on_request(CmId id, const Listeners::Match& listener, const KernelEvent& event) {
   try {
     Requested request{
-        {++last_connection_, 0},  point,        id.local_address(), id.peer_address(),
-        devices_.use_port_of(id), event.depths, event.data,         detail::transitions_of(id)};
+        {++last_connection_, 0},  listener.point, id.local_address(), id.peer_address(),
+        devices_.use_port_of(id), event.depths,   event.data,         detail::transitions_of(id)};
     // On RoCE, the kernel makes up the id's own GIDs from the addresses that the client gave.
     const ibv_sa_path_rec* path = id->route.path_rec;
     request.local_gid = path != nullptr ? path->sgid : id->route.addr.addr.ibaddr.sgid;
     request.peer_gid = path != nullptr ? path->dgid : id->route.addr.addr.ibaddr.dgid;
+    request.is_misdirected = listener.is_misdirected;
     const Leg& leg = add(request.leg, std::move(id), Leg::State::requested);
     events_.emplace_back(request);
     report_ece(request.leg, *leg.id);
@@ -175,6 +181,10 @@ void Legs::advance(LegId name, Leg& leg, const KernelEvent& event) {
   switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       devices_.use_port_of(id);
+      if (leg.address_only) {
+        events_.emplace_back(Resolved{.leg = name, .peer_gid = id->route.addr.addr.ibaddr.dgid});
+        break;
+      }
       if (leg.type_of_service) id.set_type_of_service(*leg.type_of_service);
       route_lookups_.start(name, leg.id, leg.timeout);
       break;
@@ -202,6 +212,7 @@ void Legs::advance(LegId name, Leg& leg, const KernelEvent& event) {
     case RDMA_CM_EVENT_DISCONNECTED:
       leg.state = Leg::State::ended;
       events_.emplace_back(Disconnected{name});
+      if (name.attempt == 0) disconnect_server_legs(name.connection);
       break;
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_UNREACHABLE:
@@ -235,6 +246,16 @@ void Legs::on_refusal(LegId name, const KernelEvent& event) {
   } else {
     throw Error("rdma_connect", ECONNREFUSED,
                 fmt::format("the peer's connection manager gave reason {}", status));
+  }
+}
+
+void Legs::disconnect_server_legs(std::uint64_t connection) {
+  const auto end = legs_.lower_bound({connection + 1, 0});
+  for (auto each = legs_.lower_bound({connection, 1}); each != end; ++each) {
+    Leg& leg = each->second;
+    if (leg.ends_with_client && leg.state == Leg::State::connected && leg.id->disconnect()) {
+      leg.state = Leg::State::disconnecting;
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "cm/ids.hpp"
 #include "cm/known_devices.hpp"
+#include "cm/listeners.hpp"
 #include "cm/route_lookups.hpp"
 #include "os/clock.hpp"
 #include "rdma/address_lookup.hpp"
@@ -28,7 +29,7 @@ class Legs {
   void execute(const Notify& command);
   void execute(const Close& command);
 
-  void on_request(CmId id, const ListenPoint& point, const KernelEvent& event);
+  void on_request(CmId id, const Listeners::Match& listener, const KernelEvent& event);
   /// Does nothing if the event's id is not a leg's.
   void on(const KernelEvent& event);
   void lose_device(const std::string& device);
@@ -39,7 +40,15 @@ class Legs {
 
  private:
   struct Leg {
-    enum class State : std::uint8_t { requested, resolving, connecting, connected, ended, closing };
+    enum class State : std::uint8_t {
+      requested,
+      resolving,
+      connecting,
+      connected,
+      disconnecting,  ///< By the manager's own choice. `control` has yet to close it.
+      ended,
+      closing,
+    };
 
     /// Shared with a route lookup, which may outlast the leg.
     std::shared_ptr<const CmId> id;
@@ -49,12 +58,15 @@ class Legs {
     detail::AddressLookup address_lookup;
     /// The multicast group that the leg has asked to join.
     std::optional<Address> group;
+    bool address_only = false;
+    bool ends_with_client = false;
   };
 
   /// Runs `action` on the leg, if it exists, and reports an Error as Failed.
   void with_leg(LegId name, const std::function<void(Leg&)>& action);
   void advance(LegId name, Leg& leg, const KernelEvent& event);
   void on_refusal(LegId name, const KernelEvent& event);
+  void disconnect_server_legs(std::uint64_t connection);
   void report_ece(LegId name, const CmId& id);
   Leg& add(LegId name, CmId id, Leg::State state);
   void remove(LegId name);

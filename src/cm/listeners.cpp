@@ -6,11 +6,19 @@ namespace {
 /// The kernel's own limit. It drops what overflows, and the client sends that again.
 constexpr int listen_backlog = 1024;
 
-/// The kernel gives a listener the requests of every partition.
-bool is_in_partition(const Address& dialled, const Address& listener) {
-  constexpr unsigned partition_bits = 0x7fff;  // The top bit tells full members from limited ones.
-  const unsigned wanted = listener.partition_key() & partition_bits;
-  return wanted == partition_bits || wanted == (dialled.partition_key() & partition_bits);
+/// The top bit of a P_Key only tells full members from limited ones.
+constexpr unsigned partition_bits = 0x7fff;
+
+unsigned partition_of(const CmId& id) {
+  const ibv_sa_path_rec* path = id->route.path_rec;
+  return ntohs(path != nullptr ? path->pkey : id->route.addr.addr.ibaddr.pkey) & partition_bits;
+}
+
+/// Whether `request` came through the port and partition to which `bound` is bound.
+bool came_through(const CmId& request, const CmId& bound) {
+  // On RoCE, which has no partitions, a bound id shows a P_Key of zero.
+  return request->verbs == bound->verbs && request->port_num == bound->port_num &&
+         (partition_of(bound) == 0 || partition_of(bound) == partition_of(request));
 }
 
 }  // namespace
@@ -22,7 +30,7 @@ void Listeners::open(const ListenPoint& point) {
       // Without this, connections that came through an earlier listener would keep its port.
       int reuse = 1;
       rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &reuse, sizeof(reuse));
-      bind_to(id, point.address);
+      bind_to(id, channel_, point.address);
       id.listen(listen_backlog);
       ids_.emplace(point, std::move(id));
     }
@@ -32,12 +40,32 @@ void Listeners::open(const ListenPoint& point) {
   }
 }
 
-std::optional<ListenPoint> Listeners::point_of(const rdma_cm_id* listener,
-                                               const Address& dialled) const {
+std::optional<Listeners::Match> Listeners::match(const rdma_cm_id* listener,
+                                                 const CmId& request) const {
   for (const auto& [point, id] : ids_) {
-    if (id.get() == listener && is_in_partition(dialled, point.address)) return point;
+    if (id.get() == listener) return Match{point, is_misdirected(point, request)};
   }
   return std::nullopt;
+}
+
+/// The kernel gives a listener any request that names its address, whichever way it came. A host
+/// can so reach a listener in another partition by routing that address through its own.
+bool Listeners::is_misdirected(const ListenPoint& point, const CmId& request) const {
+  const Address dialled = request.local_address();
+  if (dialled.family() == AF_IB) {
+    // A GID names its port, and one that is written without a P_Key is open to every partition.
+    const unsigned wanted = point.address.partition_key() & partition_bits;
+    return wanted != partition_bits && wanted != (dialled.partition_key() & partition_bits);
+  }
+  if (!point.address.is_wildcard()) return !came_through(request, ids_.at(point));
+  try {
+    const CmId holder(channel_, request->ps);
+    holder.bind(dialled.with_port(0));
+    return !came_through(request, holder);
+  } catch (const Error&) {
+    // No RDMA port has the address, or that cannot be shown.
+    return true;
+  }
 }
 
 void Listeners::lose_device(const std::string& device) {

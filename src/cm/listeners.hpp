@@ -20,9 +20,13 @@ class Listeners {
   void open(const ListenPoint& point);
   void close(const ListenPoint& point) { ids_.erase(point); }
 
-  /// The listen point of a connect request. Absent if the request is for another partition.
-  [[nodiscard]] std::optional<ListenPoint> point_of(const rdma_cm_id* listener,
-                                                    const Address& dialled) const;
+  struct Match {
+    ListenPoint point;
+    /// The request came through another port or partition than the one that has its address.
+    bool is_misdirected;
+  };
+  /// The listener of a connect request. Absent if it has been closed.
+  [[nodiscard]] std::optional<Match> match(const rdma_cm_id* listener, const CmId& request) const;
 
   void lose_device(const std::string& device);
   /// The kernel ties a listener to the interface that had its address when it was bound, and
@@ -34,6 +38,7 @@ class Listeners {
  private:
   using Test = std::function<bool(const ListenPoint& point, const rdma_cm_id* id)>;
 
+  [[nodiscard]] bool is_misdirected(const ListenPoint& point, const CmId& request) const;
   void lose_if(const Test& is_lost, const Failure& failure);
 
   const EventChannel& channel_;

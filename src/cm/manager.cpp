@@ -56,8 +56,8 @@ std::optional<KernelEvent> Manager::fetch() {
 void Manager::on(const KernelEvent& event) {
   if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
     CmId id(event.id);
-    if (const auto point = listeners_.point_of(event.listener, id.local_address())) {
-      legs_.on_request(std::move(id), *point, event);
+    if (const auto listener = listeners_.match(event.listener, id)) {
+      legs_.on_request(std::move(id), *listener, event);
     }
   } else if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
     // A leg's QP carries on if it can, and probes end it if it cannot.

@@ -35,7 +35,6 @@ class Manager final : public Link {
     listeners_.close(command.point);
     sockets_.close(command.point);
   }
-  void execute(const Hello& /*command*/) {}
   void execute(const auto& command) { legs_.execute(command); }
 
   std::optional<KernelEvent> fetch();

@@ -14,9 +14,8 @@
 #include "rdma/reliability.hpp"
 
 // All that passes between `control` and the connection manager. Nothing here holds a pointer, so
-// the two can be different processes, of different releases. So add a message as a new kind at the
-// end of Command or Event, no larger than the largest there. Any other change needs a new
-// link_version (greeting.hpp), and with it a restart.
+// the two can be different processes, of different releases. Any change needs a new link_version
+// (greeting.hpp), and with it a restart.
 namespace ibrelay::cm {
 
 /// Text in a fixed number of bytes. What does not fit is cut off.
@@ -63,7 +62,6 @@ struct LegId {
 /// Set in the numbers that `control` makes up for legs that no client asked for.
 inline constexpr std::uint64_t unrequested = std::uint64_t{1} << 52;
 
-/// The last two are sockets, and no command names them to a manager that lacks ListenOnSocket.
 enum class Transport : std::uint8_t { reliable, datagram, tcp, udp };
 
 constexpr bool is_socket(Transport transport) { return transport >= Transport::tcp; }
@@ -108,6 +106,8 @@ struct Resolve {
   Address destination;
   std::optional<std::uint8_t> type_of_service;
   std::chrono::milliseconds timeout{};
+  /// Only find the destination's GID. No path is looked up, so the leg cannot connect.
+  bool address_only = false;
 };
 struct Handshake {
   std::uint32_t qp_number = 0;
@@ -117,6 +117,9 @@ struct Handshake {
 struct Connect {
   LegId leg;
   Handshake handshake;
+  /// The manager disconnects this leg when the client's leg of the same connection ends. It does
+  /// not wait for the engine, which may be frozen with requests that must not arrive late.
+  bool ends_with_client = false;
 };
 struct Accept {
   LegId leg;
@@ -140,10 +143,6 @@ struct Close {
   PrivateData rejection;
 };
 
-/// An engine's first command, which tells its supervisor how many kinds of Event it knows.
-struct Hello {
-  std::uint32_t known_events = 0;
-};
 /// The ECE options for the Connect or Accept that follows on this leg.
 struct LocalEce {
   LegId leg;
@@ -156,7 +155,7 @@ struct ListenOnSocket {
 };
 
 using Command = std::variant<Listen, Unlisten, Resolve, Connect, Accept, Establish, Notify, Join,
-                             Close, Hello, LocalEce, ListenOnSocket>;
+                             Close, LocalEce, ListenOnSocket>;
 
 // Events.
 
@@ -181,6 +180,8 @@ struct Requested {
   /// The two ends of the request's path. `peer` is only what the client says of itself.
   ibv_gid local_gid{};
   ibv_gid peer_gid{};
+  /// The request came through another port or partition than the one that has `local`.
+  bool is_misdirected = false;
 };
 
 struct Resolved {
@@ -188,7 +189,9 @@ struct Resolved {
   Address local;
   Port port;
   QpTransition init;
+  ibv_gid peer_gid{};
 };
+
 struct Responded {
   LegId leg;
   ReadDepths depths;
@@ -259,10 +262,6 @@ struct SocketOffered {
 using Event = std::variant<Listening, NotListening, Requested, Resolved, Responded, Located, Joined,
                            Established, Rejected, Failed, Disconnected, Closed, DeviceRemoved,
                            Superseded, PeerEce, SocketOffered>;
-
-/// How many kinds every release knows. A later kind goes only to a process that says it knows it.
-inline constexpr std::size_t basic_commands = 9;
-inline constexpr std::size_t basic_events = 14;
 
 static_assert(std::is_trivially_copyable_v<Command> && std::is_trivially_copyable_v<Event>);
 

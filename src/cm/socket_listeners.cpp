@@ -9,8 +9,8 @@ void SocketListeners::open(const ListenPoint& point) {
   try {
     if (!sockets_.contains(point)) {
       const int type = point.transport == Transport::tcp ? SOCK_STREAM : SOCK_DGRAM;
-      sockets_.emplace(point, std::make_shared<const os::Descriptor>(
-                                  os::listening_socket(point.address, type, shared_)));
+      sockets_.emplace(
+          point, std::make_shared<const os::Descriptor>(os::listening_socket(point.address, type)));
     }
     events_.emplace_back(SocketOffered{point});
     events_.emplace_back(Listening{point});

@@ -11,9 +11,7 @@ namespace ibrelay::cm {
 /// that takes clients from them.
 class SocketListeners {
  public:
-  /// With `shared`, another process of this user can listen at the same points.
-  explicit SocketListeners(std::deque<Event>& events, bool shared = false)
-      : events_(events), shared_(shared) {}
+  explicit SocketListeners(std::deque<Event>& events) : events_(events) {}
 
   void open(const ListenPoint& point);
   void close(const ListenPoint& point) { sockets_.erase(point); }
@@ -22,7 +20,6 @@ class SocketListeners {
 
  private:
   std::deque<Event>& events_;
-  bool shared_;
   std::map<ListenPoint, SharedSocket> sockets_;
 };
 

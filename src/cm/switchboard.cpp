@@ -98,10 +98,6 @@ bool Switchboard::read_events() {
 }
 
 void Switchboard::forward(EngineId id, Engine& engine, const Command& command) {
-  if (const auto* hello = std::get_if<Hello>(&command)) {
-    engine.known_events = hello->known_events;
-    return;
-  }
   if (const auto* unlisten = std::get_if<Unlisten>(&command)) {
     engine.sockets_owed.erase(unlisten->point);
     if (engine.wanted.erase(unlisten->point) != 0) close_unwanted_listeners();
@@ -123,9 +119,9 @@ void Switchboard::forward(const Event& event) {
   if (std::holds_alternative<SocketOffered>(event)) return offer_sockets();
   const std::optional<LegId> leg = leg_of(event);
   if (!leg) {
-    for (auto& [id, engine] : engines_) engine.send(event);
+    for (auto& [id, engine] : engines_) engine.channel.send(event);
   } else if (const auto owner = owners_.find(*leg); owner != owners_.end()) {
-    engines_.at(owner->second).send(event);
+    engines_.at(owner->second).channel.send(event);
     if (std::holds_alternative<Closed>(event)) owners_.erase(owner);
   }
 }

@@ -33,15 +33,10 @@ class Switchboard final : public os::Loop {
 
  private:
   struct Engine {
-    void send(const Event& event) {
-      if (event.index() < known_events) channel.send(event);
-    }
-
     Channel<Event, Command> channel;
     std::set<ListenPoint> wanted;
     /// Wanted sockets that it has not been sent. Only the current engine is sent any.
     std::set<ListenPoint> sockets_owed;
-    std::size_t known_events = basic_events;
     bool superseded = false;
   };
 

@@ -22,11 +22,12 @@ bool keep(Config& next, const Config& current) {
   return std::exchange(next.*Member, current.*Member) != current.*Member;
 }
 
-constexpr std::array<FixedSetting, 5> fixed_settings{{{"spin", keep<&Config::spin>},
+constexpr std::array<FixedSetting, 6> fixed_settings{{{"spin", keep<&Config::spin>},
                                                       {"data_path", keep<&Config::data_path>},
                                                       {"workers", keep<&Config::workers>},
                                                       {"admin_socket", keep<&Config::admin_socket>},
-                                                      {"http", keep<&Config::http>}}};
+                                                      {"http", keep<&Config::http>},
+                                                      {"http_names", keep<&Config::http_names>}}};
 
 std::string on_one_line(const Node* node) {
   if (node == nullptr) return "none";

@@ -55,7 +55,10 @@ Key<Backend> backend_check_key() {
             backend.check = read_check(node, problems);
           },
           [](const Backend& backend) {
-            return backend.check ? show_map(check_keys(), *backend.check) : Node();
+            if (!backend.check) return Node();
+            const bool is_only_an_interval = *backend.check == Check{backend.check->interval};
+            return is_only_an_interval ? Node::scalar(interval_syntax().format(backend.check->interval))
+                                       : show_map(check_keys(), *backend.check);
           }};
 }
 

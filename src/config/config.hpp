@@ -66,6 +66,13 @@ struct Check {
   bool operator==(const Check&) const = default;
 };
 
+struct Subnet {
+  Address address;
+  unsigned prefix_length = 0;
+
+  bool operator==(const Subnet&) const = default;
+};
+
 struct Backend {
   std::string name;
   Endpoint endpoint;
@@ -77,17 +84,12 @@ struct Backend {
   std::optional<Check> check;
   /// If the backends of a route list these, a client goes to one that lists what it asks for.
   std::vector<std::string> subsystems;
+  /// If the backends of a route list these, a client goes only to the one with its narrowest match.
+  std::optional<std::vector<Subnet>> clients;
   /// On a route with `same_backend_as`, the name of the other route's backend on this host.
   std::string ranked_as;
 
   bool operator==(const Backend&) const = default;
-};
-
-struct Subnet {
-  Address address;
-  unsigned prefix_length = 0;
-
-  bool operator==(const Subnet&) const = default;
 };
 
 /// Which of the relay's addresses stands for some clients.
@@ -137,10 +139,14 @@ struct Route {
   Origin tie_origin;
   /// The route names another in `same_backend_as`, or is named. A client then has one backend.
   bool is_tied = false;
-  /// The listen address of the route that `same_backend_as` names.
-  std::string tied_listen;
   /// The backends are one server, so a client that keeps state there may still fail over.
   bool clustered = false;
+  /// The relay adds a route for each of NFSv3's side channels, with this one as its `parent`.
+  bool nfs3 = false;
+  /// The name of the route that this one was made for. Empty for a route that the user wrote.
+  std::string parent;
+  /// The address from which a server's calls are passed on to clients.
+  std::optional<Endpoint> callbacks_from;
   std::uint32_t window = 64;
   Duration connect_timeout = std::chrono::seconds(15);
   /// If absent, the backend's leg inherits the client's.
@@ -148,7 +154,8 @@ struct Route {
   std::optional<std::uint8_t> service_level;
 
   // For reliable connections.
-  Duration rnr_delay = std::chrono::microseconds(60);
+  /// If absent, the delay follows the route's limits.
+  std::optional<Duration> rnr_delay;
   Duration close_timeout = std::chrono::seconds(30);
   /// If absent, peers are not probed.
   std::optional<Duration> keepalive = std::chrono::seconds(10);
@@ -202,6 +209,8 @@ struct Config {
   /// The socket's path. Empty for this user's default.
   std::string admin_socket;
   std::optional<Endpoint> http;
+  /// The host names by which HTTP may be called, beside those that it always takes.
+  std::vector<std::string> http_names;
   std::optional<std::uint32_t> client_metrics;
   std::vector<Workers> workers;
   std::vector<Route> routes;

@@ -63,6 +63,13 @@ std::string key_or_flag(const Node& map, std::string_view key) {
   return "--" + name;
 }
 
+std::string line_to_add(const Node& route, std::string_view key, std::string_view value) {
+  if (const std::string flag = key_or_flag(route, key); flag != key) {
+    return fmt::format("add {} {}", flag, value);
+  }
+  return fmt::format("add to this route:\n    {}: {}", key, value);
+}
+
 void report_missing(const Node& map, const KeyInfo& key, Problems& problems) {
   const auto misspells = [&](const Node& child) {
     return !home_of(child.key) && nearest(child.key, {&key.name, 1});

@@ -81,6 +81,8 @@ std::vector<std::string_view> names_of(const Keys<Target>& keys) {
 void check_key_names(const Node& node, std::span<const std::string_view> names, Problems& problems);
 /// How the user would add `key` to this map.
 std::string key_or_flag(const Node& map, std::string_view key);
+/// Ends a message with what the user must add to this route: a line of YAML, or a flag.
+std::string line_to_add(const Node& route, std::string_view key, std::string_view value);
 /// Reports that a required key is missing, unless a misspelling of it has been reported.
 void report_missing(const Node& map, const KeyInfo& key, Problems& problems);
 

@@ -1,7 +1,6 @@
 #include "config/load.hpp"
 
 #include <fmt/format.h>
-#include <ifaddrs.h>
 
 #include <algorithm>
 #include <array>
@@ -11,7 +10,9 @@
 #include <system_error>
 
 #include "config/flags.hpp"
+#include "config/placement.hpp"
 #include "config/route_kind.hpp"
+#include "config/subnets.hpp"
 #include "config/text.hpp"
 #include "config/ties.hpp"
 #include "config/topology.hpp"
@@ -118,6 +119,17 @@ Node parse_folder(const Source& source, Problems& problems) {
   return whole;
 }
 
+/// Returns whether there are any.
+bool add_child_routes(std::vector<Route>& routes) {
+  const std::size_t written = routes.size();
+  for (std::size_t index = 0; index < written; ++index) {
+    for (const RouteKind* kind : route_kinds()) {
+      std::ranges::move(kind->children_of(routes[index]), std::back_inserter(routes));
+    }
+  }
+  return routes.size() != written;
+}
+
 Config interpret(Node root, const std::vector<Flag>& flags, Problems& problems) {
   drop_anchor_holders(root);
   apply_flags(flags, root, problems);
@@ -127,6 +139,10 @@ Config interpret(Node root, const std::vector<Flag>& flags, Problems& problems) 
   problems.throw_if_any();
   // A route or a backend that could not be read would seem to be missing from a tie.
   tie_routes(config.routes, problems);
+  problems.throw_if_any();
+  check_placement(config.routes, problems);
+  problems.throw_if_any();
+  if (add_child_routes(config.routes)) check_topology(config, {}, problems);
   problems.throw_if_any();
   return config;
 }
@@ -177,12 +193,7 @@ Config read(const Source& source) {
 
 std::vector<Address> interface_addresses() {
   std::vector<Address> addresses;
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return addresses;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr != nullptr) addresses.emplace_back(entry->ifa_addr);
-  }
-  freeifaddrs(list);
+  for (const Subnet& subnet : interface_subnets()) addresses.push_back(subnet.address);
   return addresses;
 }
 

@@ -5,6 +5,7 @@
 #include "config/addresses.hpp"
 #include "config/check_keys.hpp"
 #include "config/name_lists.hpp"
+#include "config/placement.hpp"
 #include "config/presets.hpp"
 #include "config/shared_keys.hpp"
 #include "config/source_rules.hpp"
@@ -167,6 +168,7 @@ const Keys<Backend>& backend_keys() {
       field<Backend>("backup", &Backend::backup, true_or_false(), {}),
       field<Backend>("weight", &Backend::weight, number_between(1, 256), {}),
       backend_check_key(),
+      clients_key(),
       {{.name = "subsystems", .list = true},
        [](const Node& node, Backend& backend, Problems& problems) {
          backend.subsystems = read_names(node, problems);
@@ -185,6 +187,9 @@ std::optional<Route> read_route(const Node& node, Problems& problems) {
   Route route = default_route();
   read_map(node, route_keys(), route, problems);
   if (route.kind == nullptr) return std::nullopt;
+  for (Backend& backend : route.backends) {
+    if (!backend.check && route.kind->is_checked_by_default(route)) backend.check.emplace();
+  }
   route.kind->check(node, route, problems);
   if (route.memory_limit && route.memory_reserve > route.memory_limit) {
     problems.add(node.find("memory_reserve")->origin,

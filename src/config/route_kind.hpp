@@ -45,6 +45,12 @@ class RouteKind {
   /// Whether the route's backends can have a `check`.
   [[nodiscard]] virtual bool has_health_check(const Route& /*route*/) const { return false; }
 
+  [[nodiscard]] virtual bool is_checked_by_default(const Route& /*route*/) const { return false; }
+  /// Whether a client has data or state on one server, which no other may take the place of.
+  [[nodiscard]] virtual bool needs_placement(const Route& /*route*/) const { return false; }
+  /// The routes of this kind that another route brings with it.
+  [[nodiscard]] virtual std::vector<Route> children_of(const Route& /*parent*/) const { return {}; }
+
   /// Checks a route's keys against each other. `node` is the map that it was read from.
   virtual void check(const Node& /*node*/, const Route& /*route*/, Problems& /*problems*/) const {}
   /// Checks the addresses of all routes of this kind, before and after names are looked up.

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "config/addresses.hpp"
+#include "config/subnets.hpp"
 #include "config/ties.hpp"
 
 namespace ibrelay::config {
@@ -12,27 +13,17 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t max_subnets = 4096;
 constexpr std::uint64_t max_count = 1'000'000;
-constexpr std::string_view subnet_form = "a subnet such as 192.0.2.0/24";
 
 Key<Route> subnets_key(std::string_view name, std::vector<Subnet> Route::*member,
                        std::string_view help) {
   return {{.name = name, .help = help, .placeholder = "SUBNET", .list = true},
           [member](const Node& node, Route& route, Problems& problems) {
-            const auto items = items_of(node, max_subnets);
-            if (items.empty() && member == &Route::allow) {
-              throw BadValue("is empty; list some subnets, or remove it to allow every client");
-            }
-            for (const Node& item : items) {
-              problems.attempt(item.origin, [&] {
-                (route.*member).push_back(parse_subnet(text_of(item, subnet_form)));
-              });
+            route.*member = read_subnets(node, max_subnets, problems);
+            if (member == &Route::allow && items_of(node, max_subnets).empty()) {
+              throw BadValue("is empty; list the subnets that may connect");
             }
           },
-          [member](const Route& route) {
-            return show_list(route.*member, [](const Subnet& subnet) {
-              return Node::scalar(format_subnet(subnet));
-            });
-          }};
+          [member](const Route& route) { return show_subnets(route.*member); }};
 }
 
 }  // namespace
@@ -62,8 +53,8 @@ Keys<Route> client_keys() {
 
 Keys<Route> reliable_keys() {
   return {
-      field<Route>("rnr_delay", &Route::rnr_delay, duration_between(10us, 655ms),
-                   "A sender's pause when the window is full"),
+      field<Route>("rnr_delay", &Route::rnr_delay, or_word("auto", duration_between(10us, 655ms)),
+                   "A sender's pause when the window is full; auto follows the limits"),
       field<Route>("ack_timeout", &Route::ack_timeout, or_word("auto", duration_between(1ms, 60s)),
                    "How long the relay waits for an acknowledgement before it sends again"),
       field<Route>("close_timeout", &Route::close_timeout, duration_between(1ms, 24h),

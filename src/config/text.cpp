@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <locale>
 #include <numeric>
 #include <vector>
@@ -12,16 +13,33 @@ namespace {
 
 constexpr std::size_t max_quoted = 64;
 
-bool is_control(char letter) { return static_cast<unsigned char>(letter) < ' ' || letter == 0x7f; }
+/// Whether a terminal acts on this character, or shows the text around it in another order.
+bool is_control(char32_t code) {
+  constexpr std::array<std::pair<char32_t, char32_t>, 7> ranges{{{0x00, 0x1f},
+                                                                 {0x7f, 0x9f},
+                                                                 {0x061c, 0x061c},
+                                                                 {0x200e, 0x200f},
+                                                                 {0x2028, 0x202e},
+                                                                 {0x2066, 0x206f},
+                                                                 {0xfff9, 0xfffb}}};
+  return std::ranges::any_of(
+      ranges, [code](const auto& range) { return code >= range.first && code <= range.second; });
+}
 
-/// The length of the longest start of `text` that is UTF-8.
-std::size_t utf8_length(std::string_view text) {
+/// Absent if `text` is not UTF-8.
+std::optional<std::u32string> decode_utf8(std::string_view text) {
   using Decoder = std::codecvt<char32_t, char8_t, std::mbstate_t>;
   const std::u8string bytes(text.begin(), text.end());
+  std::u32string codes(bytes.size(), 0);
   std::mbstate_t state{};
-  return static_cast<std::size_t>(
-      std::use_facet<Decoder>(std::locale::classic())
-          .length(state, bytes.data(), bytes.data() + bytes.size(), bytes.size()));
+  const char8_t* read_to = nullptr;
+  char32_t* written_to = nullptr;
+  if (std::use_facet<Decoder>(std::locale::classic())
+          .in(state, bytes.data(), bytes.data() + bytes.size(), read_to, codes.data(),
+              codes.data() + codes.size(), written_to) != Decoder::ok) {
+    return std::nullopt;
+  }
+  return codes.substr(0, static_cast<std::size_t>(written_to - codes.data()));
 }
 
 /// The edit distance, counting insertions, deletions, replacements and swaps of neighbours.
@@ -67,7 +85,8 @@ std::string fold(std::string_view text) {
 }
 
 bool is_printable(std::string_view text) {
-  return std::ranges::none_of(text, is_control) && utf8_length(text) == text.size();
+  const std::optional<std::u32string> codes = decode_utf8(text);
+  return codes && std::ranges::none_of(*codes, is_control);
 }
 
 std::string quote(std::string_view text) {

@@ -47,10 +47,14 @@ void tie_to_leader(Route& route, std::vector<Route>& routes) {
       throw BadValue(fmt::format("{} has another weight on route {}; give it only there",
                                  backend.endpoint.host, quote(leader->name)));
     }
+    if (backend.clients && backend.clients != counterpart.clients) {
+      throw BadValue(fmt::format("{} has other clients on route {}; list them only there",
+                                 backend.endpoint.host, quote(leader->name)));
+    }
+    backend.clients = counterpart.clients;
     backend.ranked_as = counterpart.name;
     backend.weight = counterpart.weight;
   }
-  route.tied_listen = leader->listen.to_string();
   route.clustered = leader->clustered;
   route.is_tied = leader->is_tied = true;
 }

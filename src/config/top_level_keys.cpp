@@ -114,6 +114,30 @@ void add_route(const Node& node, Config& config, Problems& problems) {
   }
 }
 
+Node show_written_routes(const Config& config) {
+  Node list{.kind = Node::Kind::list};
+  for (const Route& route : config.routes) {
+    if (route.parent.empty()) list.children.push_back(show_route(route));
+  }
+  return config.routes.empty() ? Node() : list;
+}
+
+Key<Config> http_names_key() {
+  return {{.name = "http_names",
+           .help = "A further host name by which browsers and scrapers reach http",
+           .placeholder = "NAME",
+           .list = true},
+          [](const Node& node, Config& config, Problems& problems) {
+            constexpr std::size_t max_names = 64;
+            for (const Node& item : items_of(node, max_names)) {
+              problems.attempt(item.origin, [&] {
+                config.http_names.push_back(parse_host(text_of(item, "a host name")).host);
+              });
+            }
+          },
+          [](const Config& config) { return show_list(config.http_names, Node::scalar); }};
+}
+
 void read_routes(const Node& node, Config& config, Problems& problems) {
   const auto items = items_of(node, max_routes);
   if (items.empty()) throw BadValue("is empty; give at least one route, with listen and to");
@@ -187,6 +211,7 @@ const Keys<Config>& top_level_keys() {
                     path_or("auto", sizeof(sockaddr_un::sun_path) - 1),
                     "The socket for status, reload and drain"),
       http_key(),
+      http_names_key(),
       field<Config>("client_metrics", &Config::client_metrics,
                     or_word("off", number_between(1, 1000)),
                     "How many of the busiest clients have metrics of their own"),
@@ -201,7 +226,7 @@ const Keys<Config>& top_level_keys() {
         .required = true,
         .list = true},
        read_routes,
-       [](const Config& config) { return show_list(config.routes, show_route); }},
+       show_written_routes},
   };
   return keys;
 }

@@ -61,6 +61,7 @@ struct Listener {
   Endpoint endpoint;
   /// The index of its route.
   std::size_t route;
+  bool is_of_child;
 };
 using Listeners = std::multimap<Port, Listener>;
 
@@ -73,6 +74,8 @@ bool add_listener(const Route& route, const Listener& listener, Listeners& liste
   for (auto entry = first; entry != last; ++entry) {
     const Endpoint& other = entry->second.endpoint;
     if (!is_wildcard(listen) && !is_wildcard(other) && !same_host(listen, other)) continue;
+    // Child routes share their listeners, and a client's dialled address tells them apart.
+    if (!route.parent.empty() && entry->second.is_of_child) continue;
     // A socket's wildcard takes the port in its own family only.
     const bool families_differ =
         listen.address && other.address && listen.address->family() != other.address->family();
@@ -93,7 +96,9 @@ Listeners check_clashes(const std::vector<Route>& routes, Problems& problems) {
   std::map<std::string_view, const Endpoint*> names;
   for (std::size_t index = 0; index < routes.size(); ++index) {
     const auto is_free = [&](const Endpoint& each) {
-      return is_multicast(each) || add_listener(routes[index], {each, index}, listeners, problems);
+      return is_multicast(each) ||
+             add_listener(routes[index], {each, index, !routes[index].parent.empty()}, listeners,
+                          problems);
     };
     if (!std::ranges::all_of(routes[index].listen_endpoints(), is_free)) continue;
     const Endpoint& listen = routes[index].listen;
@@ -142,8 +147,9 @@ class LoopFinder {
                                                     std::optional<PortSpace> space) const {
     const auto [first, last] = listeners_.equal_range({space, target.port});
     for (auto entry = first; entry != last; ++entry) {
-      const auto& [listen, route] = entry->second;
-      if (is_wildcard(listen) ? is_own(target) : same_host(listen, target)) return route;
+      const Endpoint& listen = entry->second.endpoint;
+      if (is_wildcard(listen) ? is_own(target) : same_host(listen, target))
+        return entry->second.route;
     }
     return std::nullopt;
   }

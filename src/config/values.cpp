@@ -66,12 +66,14 @@ Syntax<bool> true_or_false() {
 }
 
 Syntax<std::string> text_up_to(std::size_t bytes, std::string placeholder) {
-  return {std::move(placeholder), fmt::format("one line of UTF-8 text, of 1 to {} bytes", bytes),
-          [bytes](std::string_view text) -> std::optional<std::string> {
-            if (text.empty() || text.size() > bytes || !is_printable(text)) return std::nullopt;
-            return std::string(text);
-          },
-          [](const std::string& text) { return text; }};
+  return {
+      std::move(placeholder),
+      fmt::format("one line of UTF-8 text, of 1 to {} bytes and with no control characters", bytes),
+      [bytes](std::string_view text) -> std::optional<std::string> {
+        if (text.empty() || text.size() > bytes || !is_printable(text)) return std::nullopt;
+        return std::string(text);
+      },
+      [](const std::string& text) { return text; }};
 }
 
 Syntax<std::string> path_or(std::string_view word, std::size_t bytes) {

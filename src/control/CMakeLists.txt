@@ -1,1 +1,1 @@
-ibrelay_part(control ibrelay_datapath ibrelay_cm ibrelay_config)
+ibrelay_part(control ibrelay_datapath ibrelay_cm ibrelay_config ibrelay_wire)

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "config/addresses.hpp"
+#include "config/subnets.hpp"
 
 namespace ibrelay::control {
 namespace {
@@ -33,10 +34,6 @@ auto turn_of(const Session& session) {
   return std::tuple(session.client_host(), session.route_name(), session.group_id());
 }
 
-bool is_part_of(const config::Subnet& inner, const config::Subnet& outer) {
-  return inner.prefix_length >= outer.prefix_length && config::is_within(inner.address, outer);
-}
-
 }  // namespace
 
 bool DrainTarget::covers(const Session& session) const {
@@ -47,7 +44,7 @@ bool DrainTarget::covers(const Session& session) const {
 bool DrainTarget::is_within(const DrainTarget& outer) const {
   return (outer.route.empty() || outer.route == route) &&
          (outer.backend.empty() || outer.backend == backend) &&
-         (!outer.clients || (clients && is_part_of(*clients, *outer.clients)));
+         (!outer.clients || (clients && contains(*outer.clients, *clients)));
 }
 
 void Drains::drain(const DrainTarget& target, std::optional<os::Duration> deadline) {

@@ -122,7 +122,7 @@ void Paths::on_failure(cm::LegId leg, const cm::Failed& failed) {
   // A port that is down stays on record, since it explains the failure.
   const std::optional<PortName> port = backend->path.port;
   const bool port_is_down = port && !services_.devices.is_active(*port);
-  backend->path = {port_is_down ? port : std::nullopt, text, failed.at_source};
+  backend->path = {port_is_down ? port : std::nullopt, text};
 }
 
 void Paths::finish(cm::LegId leg) {

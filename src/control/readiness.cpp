@@ -5,7 +5,7 @@
 namespace ibrelay::control {
 
 std::string Readiness::of(const Routes& routes) const {
-  std::string first;
+  std::string first_drain;
   bool any_serves = false;
   const bool carries_rdma = std::ranges::any_of(routes.all(), [](const auto& route) {
     return !route->removed && !uses_sockets(*route->settings);
@@ -15,32 +15,34 @@ std::string Readiness::of(const Routes& routes) const {
     const Obstacle obstacle = of(*route);
     // A side channel is of no use by itself.
     any_serves |= obstacle.text.empty() && !(carries_rdma && uses_sockets(*route->settings));
-    if (obstacle.text.empty() || (!obstacle.is_local && !first.empty())) continue;
-    first = fmt::format("route {}: {}", route->settings->name, obstacle.text);
-    if (obstacle.is_local) return first;
+    if (obstacle.text.empty()) continue;
+    std::string text = fmt::format("route {}: {}", route->settings->name, obstacle.text);
+    if (!obstacle.is_drain) return text;
+    if (first_drain.empty()) first_drain = std::move(text);
   }
-  return any_serves ? "" : first;
+  return any_serves ? "" : first_drain;
 }
 
 Readiness::Obstacle Readiness::of(const Route& route) const {
   if (route.removed) return {"a reload has removed it"};
-  if (route.draining) return {"it is drained"};
+  if (route.draining) return {"it is drained", /*is_drain=*/true};
   if (!has_listener(*route.settings)) {
     if (route.standing.is_open) return {};
-    if (route.backends.front()->draining) return {"it is drained"};
-    return {route.standing.failure.empty() ? "it is starting" : route.standing.failure, true};
+    if (route.backends.front()->draining) return {"it is drained", /*is_drain=*/true};
+    return {route.standing.failure.empty() ? "it is starting" : route.standing.failure};
   }
   for (const cm::ListenPoint& point : listen_points(*route.settings)) {
     if (Obstacle obstacle = of_listener(point); !obstacle.text.empty()) return obstacle;
   }
-
+  // A child has its parent's servers, and those need not offer every side channel.
+  if (!route.settings->parent.empty()) return {};
   Obstacle worst;
   for (const auto& backend : route.backends) {
     const Obstacle obstacle = of(*backend);
     if (obstacle.text.empty()) return {};
-    if (worst.text.empty() || (obstacle.is_local && !worst.is_local)) {
+    if (worst.text.empty() || (worst.is_drain && !obstacle.is_drain)) {
       worst = {fmt::format("backend {} {}", backend->settings.name, obstacle.text),
-               obstacle.is_local};
+               obstacle.is_drain};
     }
   }
   return worst;
@@ -48,25 +50,25 @@ Readiness::Obstacle Readiness::of(const Route& route) const {
 
 Readiness::Obstacle Readiness::of_listener(const cm::ListenPoint& point) const {
   const auto found = listeners.all().find(point);
-  if (found == listeners.all().end() || !found->second.answered) return {"not listening", true};
+  if (found == listeners.all().end() || !found->second.answered) return {"not listening"};
   const Listeners::Listener& listener = found->second;
-  if (!listener.up) return {"not listening: " + listener.failure, true};
+  if (!listener.up) return {"not listening: " + listener.failure};
   const PortName port = name_of(listener.port);
   // A wildcard listener has no port of its own.
   if (port.number == 0 || devices.is_active(port)) return {};
-  return {fmt::format("port {} is down", port.to_string()), true};
+  return {fmt::format("port {} is down", port.to_string())};
 }
 
 Readiness::Obstacle Readiness::of(const Backend& backend) const {
   const Path& path = backend.path;
-  if (backend.draining) return {"is drained"};
+  if (backend.draining) return {"is drained", /*is_drain=*/true};
   if (backend.addresses.empty()) return {"has a name that has not been resolved"};
   if (path.port && !devices.is_active(*path.port)) {
-    return {fmt::format("is behind port {}, which is down", path.port->to_string()), true};
+    return {fmt::format("is behind port {}, which is down", path.port->to_string())};
   }
-  if (!path.failure.empty()) return {"cannot be reached: " + path.failure, path.fails_locally};
+  if (!path.failure.empty()) return {"cannot be reached: " + path.failure};
   if (backend.is_checked() && backend.health() == Health::unknown) return {"has yet to be checked"};
-  if (!backend.is_worth_trying(now)) return {"is down: " + backend.last_failure()};
+  if (backend.health() == Health::down) return {"is down: " + backend.last_failure()};
   return {};
 }
 

@@ -12,18 +12,16 @@ struct Readiness {
   struct Obstacle {
     /// Empty if there is none.
     std::string text;
-    /// The fault lies on this machine, so another relay may well not have it.
-    bool is_local = false;
+    /// The operator has taken it out of service.
+    bool is_drain = false;
   };
 
   [[nodiscard]] Obstacle of(const Route& route) const;
-  /// A local fault of any route, or else one that leaves no route serving. One route's dead or
-  /// drained backends must not take the relay away from the clients of the others.
+  /// The fault of any route, or else a drain if it leaves no route serving.
   [[nodiscard]] std::string of(const Routes& routes) const;
 
   const Listeners& listeners;
   Devices& devices;
-  os::TimePoint now;
 
  private:
   [[nodiscard]] Obstacle of_listener(const cm::ListenPoint& point) const;

@@ -12,7 +12,7 @@
 namespace ibrelay::control {
 namespace {
 
-/// How long the start waits for backends' paths. Clients are served meanwhile.
+/// How long the start waits for backends' paths and checks. Clients are served meanwhile.
 constexpr auto start_patience = std::chrono::milliseconds(1600);
 
 config::Config require_room(config::Config config, const os::Host& host) {
@@ -61,7 +61,7 @@ Relay::Relay(config::Config config, Environment environment)
                 routes_,
                 environment_.launch,
                 environment_.first_own_number},
-      routes_(names_, file_helper_, environment_.log, environment_.homes_path),
+      routes_(names_, file_helper_, environment_.log),
       admission_(routes_, limits_of(config_, environment_.host)),
       staging_pool_(timers_, admission_),
       quarantine_(timers_),
@@ -77,6 +77,7 @@ Relay::Relay(config::Config config, Environment environment)
   watches_.add(environment_.cm.fd(), [] {});
   watches_.add(posted_wakeup_.fd(), [this] { run_posted(); });
   routes_.configure(config_.routes);
+  inherit(environment_.inherited, config_, routes_, started_);
   services_.shares.configure(config_.routes);
   listeners_.keep(all_listen_points(config_));
   paths_.check();
@@ -141,7 +142,7 @@ void Relay::on(const cm::Event& event) {
   } else if (std::holds_alternative<cm::Closed>(event)) {
     --services_.closing_legs;
   } else if (const std::optional<cm::LegId> leg = cm::leg_of(event)) {
-    if (paths_.on(event) || checks_.on(event)) return;
+    if (paths_.on(event) || checks_.on(event) || sessions_.address_checks().on(event)) return;
     if (Session* session = sessions_.find(leg->connection)) session->on(event);
   } else if (const auto* removed = std::get_if<cm::DeviceRemoved>(&event)) {
     environment_.log.warning("device removed", {{"device", removed->device.str()}});
@@ -206,14 +207,26 @@ bool Relay::all_routes_up() const {
          });
 }
 
+std::string Relay::objection_to(const config::Config& next, const Handover& before) {
+  const std::string objection = check_devices(next.routes, routes_, listeners_, devices_);
+  if (!objection.empty()) return objection;
+  return objection_to_change(before, next, listeners_, environment_.own_addresses(),
+                             limits_of(next, environment_.host));
+}
+
+Handover Relay::handover() const {
+  return handover_of(config_, routes_, listeners_, environment_.own_addresses());
+}
+
 void Relay::advance_start() {
   if (const auto why = listeners_.hopeless(); why && !reload_) return fail(*why);
   if (const auto& why = paths_.hopeless()) return fail(*why);
   if (!has_started_) {
     // A name may have been resolved since the last turn.
     paths_.check_untried();
-    if ((start_deadline_.is_set() && !paths_.all_tried()) || !listeners_.all_answered()) return;
-    std::string objection = check_devices(config_.routes, routes_, listeners_, devices_);
+    const bool knows_backends = paths_.all_tried() && checks_.all_tried();
+    if ((start_deadline_.is_set() && !knows_backends) || !listeners_.all_answered()) return;
+    std::string objection = objection_to(config_, environment_.inherited);
     if (!objection.empty()) return fail(std::move(objection));
     has_started_ = true;
   }
@@ -272,7 +285,7 @@ void Relay::reload(config::Config config, std::function<void(ReloadResult)> done
     };
     if (std::ranges::none_of(next, clashes)) both.insert(old);
   }
-  reload_ = {std::move(config), std::move(done)};
+  reload_ = {std::move(config), std::move(done), handover()};
   listeners_.keep(both);
   advance_reload();
 }
@@ -282,9 +295,7 @@ void Relay::advance_reload() {
   Reload reload = std::move(*reload_);
   reload_.reset();
   ReloadResult result{listeners_.hopeless().value_or("")};
-  if (result.error.empty()) {
-    result.error = check_devices(reload.config.routes, routes_, listeners_, devices_);
-  }
+  if (result.error.empty()) result.error = objection_to(reload.config, reload.before);
   if (result.error.empty()) {
     result.needs_restart = config::keep_fixed_settings(reload.config, config_);
     config_ = std::move(reload.config);
@@ -335,6 +346,7 @@ void Relay::stop() {
   listeners_.keep({});
   paths_.stop();
   checks_.stop();
+  sessions_.address_checks().stop();
   sessions_.for_each([](Session& session) { session.end({Reason::stopped}); });
   stop_deadline_.after(config_.stop_timeout, [this] {
     sessions_.for_each([](Session& session) {
@@ -364,17 +376,18 @@ std::string Relay::obstacle() const {
   if (phase_ == Phase::retiring) return "a new engine has taken over";
   if (admission_.draining) return "it is drained";
   if (!has_started_) return "it is starting";
-  std::string obstacle = Readiness{listeners_, devices_, timers_.now()}.of(routes_);
+  std::string obstacle = Readiness{listeners_, devices_}.of(routes_);
   return obstacle.empty() && phase_ == Phase::starting ? "it is starting" : obstacle;
 }
 
 Status Relay::status(bool with_connections) const {
-  const Readiness readiness{listeners_, devices_, timers_.now()};
+  const Readiness readiness{listeners_, devices_};
   Status status{.draining = admission_.draining,
                 .stopping = phase_ >= Phase::stopping,
                 .uptime = timers_.now() - started_,
                 .limits = admission_.limits(),
                 .used = admission_.used(),
+                .set_aside = admission_.budget().needed() - admission_.used().memory,
                 .workers = workers_.status(),
                 .obstacle = obstacle()};
   status.ready = status.obstacle.empty();

@@ -4,7 +4,9 @@
 #include <mutex>
 #include <optional>
 
+#include "config/load.hpp"
 #include "control/drains.hpp"
+#include "control/handover.hpp"
 #include "control/health/checks.hpp"
 #include "control/listeners.hpp"
 #include "control/paths.hpp"
@@ -22,8 +24,9 @@ struct Environment {
   os::Launcher launch = os::launch_thread;
   /// Engines that share a connection manager need numbers far apart.
   std::uint64_t first_own_number = cm::unrequested;
-  /// See Homes.
-  std::string homes_path;
+  /// From the engine that this one is to replace.
+  Handover inherited;
+  std::function<std::vector<Address>()> own_addresses = config::interface_addresses;
 };
 
 struct ReloadResult {
@@ -67,6 +70,10 @@ class Relay final : public os::Loop {
     admission_.memory_held_elsewhere = held_elsewhere;
   }
 
+  /// For callers who ask about readiness. See HealthChecks::search_now().
+  bool search_for_backends() { return checks_.search_now(); }
+
+  [[nodiscard]] Handover handover() const;
   [[nodiscard]] Status status(bool with_connections) const;
   /// Why a new client would not be served. Empty if the relay is ready. Far cheaper than status().
   [[nodiscard]] std::string obstacle() const;
@@ -82,6 +89,8 @@ class Relay final : public os::Loop {
   struct Reload {
     config::Config config;
     std::function<void(ReloadResult)> done;
+    /// From before any listener was changed.
+    Handover before;
   };
 
   bool read_cm_events();
@@ -92,6 +101,7 @@ class Relay final : public os::Loop {
   void run_posted();
 
   [[nodiscard]] bool all_routes_up() const;
+  [[nodiscard]] std::string objection_to(const config::Config& next, const Handover& before);
   void advance_start();
   void announce();
   void advance_reload();

@@ -80,6 +80,8 @@ class Circuit {
   [[nodiscard]] virtual const Drops* drops(Side /*from*/) const { return nullptr; }
   [[nodiscard]] virtual std::uint32_t window(Side from) const = 0;
   [[nodiscard]] const QueuePair& qp(Side side) const { return qps_[side]; }
+  /// The QP whose receives are this side's credits.
+  [[nodiscard]] virtual const QueuePair& receiving_qp(Side from) const { return qps_[from]; }
   [[nodiscard]] virtual std::vector<const QueuePair*> all_qps() const {
     return {&qps_.server, &qps_.client};
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <utility>
 #include "os/check.hpp"
 
 namespace ibrelay::datapath {
@@ -32,6 +33,9 @@ class Ring {
   const Value& at(std::uint32_t position) const {
     IBRELAY_CHECK(position - begin_ < size());
     return values_[position & mask_];
+  }
+  Value& at(std::uint32_t position) {
+    return const_cast<Value&>(std::as_const(*this).at(position));
   }
   const Value& front() const { return at(begin_); }
   void push(Value value) {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 
 namespace ibrelay::os {
 
@@ -17,9 +18,15 @@ class Clock {
   [[nodiscard]] virtual TimePoint now() const = 0;
 };
 
+/// Unlike std::chrono::steady_clock, it counts the time for which the machine is suspended, because
+/// peers go on meanwhile.
 class SteadyClock final : public Clock {
  public:
-  [[nodiscard]] TimePoint now() const override { return std::chrono::steady_clock::now(); }
+  [[nodiscard]] TimePoint now() const override {
+    timespec time;
+    clock_gettime(CLOCK_BOOTTIME, &time);
+    return TimePoint(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));
+  }
 };
 
 inline std::uint64_t in_microseconds(TimePoint time) {

@@ -33,12 +33,11 @@ void bind_socket(const Descriptor& socket, const Address& address) {
   throw Error("bind", code, remedy_for_bind(code));
 }
 
-Descriptor listening_socket(const Address& address, int type, bool shared) {
+Descriptor listening_socket(const Address& address, int type) {
   Descriptor socket = open_socket(address.family(), type);
   const bool is_ipv6 = address.family() == AF_INET6;
   // An IPv4 client would come with a mapped address, which no subnet of `allow` matches.
   if (is_ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
-  if (shared) set_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
   if (type == SOCK_STREAM) {
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   } else {

@@ -20,10 +20,8 @@ inline socklen_t length_of(const Address& address) {
 Descriptor open_socket(int family, int type);
 /// Throws Error.
 void bind_socket(const Descriptor& socket, const Address& address);
-/// Binds a socket at which clients arrive. A shared one lets other processes of this user have the
-/// same address. Throws Error.
-Descriptor listening_socket(const Address& address, int type, bool shared = false);
-
+/// Binds a socket at which clients arrive. Throws Error.
+Descriptor listening_socket(const Address& address, int type);
 void set_option(const Descriptor& socket, int level, int name, int value);
 [[nodiscard]] Address local_address(const Descriptor& socket);
 /// Whether a connect has succeeded, even if the peer has since answered and reset the connection.

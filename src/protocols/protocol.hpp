@@ -48,8 +48,8 @@ struct Shape {
   std::uint64_t staging_size = 0;
   /// A message beyond `max_requests` waits in its slot. Otherwise it closes the connection.
   bool excess_waits = false;
-  /// Tracked requests reach the server in the order in which they came.
-  bool keeps_order = false;
+  /// How many later requests may reach the server before a tracked one. Absent for no limit.
+  std::optional<std::uint32_t> max_overtakes;
   /// The adapter may answer a peer itself, from the slot of that peer's message.
   bool turns_back = false;
 };
@@ -123,8 +123,13 @@ struct Protocol {
   std::string_view name;
   std::uint16_t default_port = 0;
   Affinity affinity = Affinity::none;
-  /// The relay then dials from a port below 1024 if, and only if, the client did.
-  bool servers_trust_low_ports = false;
+  /// A route must then say which clients may connect.
+  bool serves_storage = false;
+  /// Its probe leaves no trace at the server.
+  bool is_checked_by_default = false;
+  /// A server gives rights to a client's address and port. A route must then name its source, and
+  /// the relay dials from a port below 1024 if, and only if, the client did.
+  bool servers_trust_addresses = false;
   /// Its adapter reports an Identity, enforces Access, and can choose a backend by subsystem.
   bool identifies_clients = false;
   Settings defaults;

@@ -3,10 +3,8 @@
 namespace ibrelay::detail {
 namespace {
 
-// A slow receiver is waited for without limit, and a dead peer for seven ACK timeouts. Soft-RoCE
-// would take a retry count of 7 to mean no limit too.
+// A slow receiver is waited for without limit.
 constexpr std::uint8_t unlimited_rnr_retries = 7;
-constexpr std::uint8_t transport_retries = 6;
 
 }  // namespace
 
@@ -21,7 +19,7 @@ void make_ready(const QueuePair& qp, Transitions transitions, const QpSettings& 
   ibv_qp_attr& sending = transitions.ready_to_send.attributes;
   receiving.min_rnr_timer = settings.min_rnr_timer;
   sending.timeout = settings.ack_timeout;
-  sending.retry_cnt = transport_retries;
+  sending.retry_cnt = settings.retry_count;
   sending.rnr_retry = unlimited_rnr_retries;
   if (settings.depths) {
     receiving.max_dest_rd_atomic = settings.depths->served;
@@ -40,7 +38,7 @@ rdma_conn_param parameters_for(std::uint32_t qp_number, ReadDepths depths,
           .responder_resources = depths.served,
           .initiator_depth = depths.issued,
           .flow_control = 1,
-          .retry_count = transport_retries,
+          .retry_count = default_retry_count,
           .rnr_retry_count = unlimited_rnr_retries,
           .qp_num = qp_number};
 }

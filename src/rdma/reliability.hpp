@@ -13,6 +13,8 @@ namespace ibrelay::detail {
 /// 4.096 us times two to this power: 1.07 s. Any shorter, and one default RNR pause of 655 ms looks
 /// like a lost acknowledgement.
 inline constexpr std::uint8_t default_ack_timeout = 18;
+/// A dead peer is waited for seven ACK timeouts. Soft-RoCE would take 7 to mean no limit.
+inline constexpr std::uint8_t default_retry_count = 6;
 
 /// How many RDMA reads and atomics may be outstanding, from this end's point of view.
 struct ReadDepths {
@@ -31,6 +33,7 @@ struct QpSettings {
   std::uint8_t ack_timeout = default_ack_timeout;
   /// Absent: those that the transitions hold.
   std::optional<ReadDepths> depths;
+  std::uint8_t retry_count = default_retry_count;
 };
 
 /// The transitions of an id that has heard from its peer. A datagram id has only `init`.

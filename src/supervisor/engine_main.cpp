@@ -24,7 +24,8 @@ std::uint64_t first_own_number(std::uint64_t generation) {
 
 void take_over(control::Relay& relay, const EngineStartup& startup) {
   relay.share_memory(startup.memory_held_elsewhere);
-  for (const control::DrainTarget& target : startup.drains) {
+  for (control::DrainTarget target : startup.drains) {
+    target.route = current_name(target.route, startup.inherited, relay.settings());
     try {
       relay.drains().drain(target, std::nullopt);
     } catch (const std::invalid_argument&) {
@@ -33,10 +34,10 @@ void take_over(control::Relay& relay, const EngineStartup& startup) {
   }
 }
 
-std::vector<os::Descriptor> request_sockets(const EngineStartup& startup) {
+std::vector<os::Descriptor> request_sockets() {
   std::vector<os::Descriptor> sockets;
   sockets.emplace_back(requests_descriptor, "requests");
-  if (startup.slow_socket) sockets.emplace_back(slow_requests_descriptor, "slow requests");
+  sockets.emplace_back(slow_requests_descriptor, "slow requests");
   return sockets;
 }
 
@@ -51,15 +52,15 @@ int serve(const EngineStartup& startup) {
   const config::Config config = config::load(startup.source);
   const os::SteadyClock clock;
   log::Log log(config.log);
-  cm::RemoteManager manager(os::Descriptor(link_descriptor, "link"), clock, startup.known_commands);
+  cm::RemoteManager manager(os::Descriptor(link_descriptor, "link"), clock);
   control::Relay relay(config, {.log = log,
                                 .clock = clock,
                                 .cm = manager,
                                 .host = os::Host::probe(),
                                 .first_own_number = first_own_number(startup.generation),
-                                .homes_path = control::usual_homes_path()});
+                                .inherited = startup.inherited});
   take_over(relay, startup);
-  const EngineService service(relay, request_sockets(startup));
+  const EngineService service(relay, request_sockets());
   os::ExitDeadline deadline;
   for (os::TimePoint due = os::at_once; relay.phase() != control::Relay::Phase::stopped;) {
     os::sleep_until(due, relay.wake_fd());

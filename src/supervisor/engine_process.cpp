@@ -54,8 +54,6 @@ EngineProcess::EngineProcess(std::shared_ptr<const Program> program, const Engin
   };
   quick_.emplace(std::move(quick), RequestQueue::Hooks{see_reply, log_overdue});
   slow_.emplace(std::move(slow), RequestQueue::Hooks{see_reply});
-  // The reply says whether the engine reads the second socket.
-  quick_->send({{"command", "started"}}, Delivery::always);
   surroundings_.switchboard.connect(id_, std::move(link));
 }
 
@@ -97,9 +95,9 @@ void EngineProcess::fail_start() {
 
 EngineProcess::Request EngineProcess::send(Json request) {
   const std::string command = request.at("command");
-  if (command == "status" || command == "reload") {
+  if (command == "status" || command == "reload" || command == "handover") {
     is_responding();
-    return slow_queue().send(std::move(request), Delivery::if_awaited);
+    return slow_->send(std::move(request), Delivery::if_awaited);
   }
   const bool asks = command == "started" || command == "ready" || command == "remaining";
   return quick_->send(std::move(request), asks ? Delivery::if_awaited : Delivery::always);
@@ -122,11 +120,10 @@ bool EngineProcess::is_responding() {
 }
 
 void EngineProcess::refresh_status() {
-  if (slow_queue().is_idle()) slow_queue().send({{"command", "status"}}, Delivery::always);
+  if (slow_->is_idle()) slow_->send({{"command", "status"}}, Delivery::always);
 }
 
 void EngineProcess::on_reply(Json& reply) {
-  if (reply.value("slow_socket", false)) reads_slow_socket_ = true;
   if (reply.value("running", false)) has_been_running_ = true;
   if (!reply.contains("routes")) return;
   const std::scoped_lock lock(mutex_);

@@ -75,14 +75,11 @@ class EngineProcess {
   void check_start(os::TimePoint deadline) const;
   void on_reply(Json& reply);
   void remember_status(Json& status);
-  RequestQueue& slow_queue() { return reads_slow_socket_ ? *slow_ : *quick_; }
 
   std::shared_ptr<const Program> program_;
   cm::Switchboard::EngineId id_;
   Surroundings surroundings_;
   os::Descriptor note_;
-  /// False for an engine of the first release, which takes every request on one socket.
-  std::atomic<bool> reads_slow_socket_ = false;
   std::atomic<bool> has_been_running_ = false;
 
   mutable std::mutex mutex_;

@@ -41,11 +41,8 @@ void EngineService::answer_all(int socket) {
 
 Json EngineService::handle(const Json& request) {
   const std::string command = request.at("command");
-  if (command == "started") {
-    Json reply = service_.start_progress();
-    reply["slow_socket"] = sockets_.size() > 1;
-    return reply;
-  }
+  if (command == "started") return service_.start_progress();
+  if (command == "handover") return to_json(service_.handover());
   if (command == "reload") return service_.reload(source_from(request.at("source")));
   if (command == "share") {
     relay_.post([&relay = relay_, held = request.at("memory_held_elsewhere").get<std::uint64_t>()] {

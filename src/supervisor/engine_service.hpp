@@ -10,7 +10,8 @@ namespace ibrelay::supervisor {
 /// The engine's end of its supervisor's requests. To an operator's commands it adds these.
 ///
 ///     "command"  its other fields  reply
-///     started                      started, running, slow_socket
+///     started                      started, running
+///     handover                     a control::Handover
 ///     reload     source            needs_restart
 ///     share      memory_held_elsewhere
 ///     stop

@@ -34,22 +34,15 @@ Json to_json(const config::Source& source) {
   return {{"path", bytes_json(source.path)},
           {"text", bytes_json(source.text)},
           {"flags", flags},
-          {"files", files},
-          {"whole", true}};
+          {"files", files}};
 }
 
 config::Source source_from(const Json& json) {
   config::Source source{bytes_from(json.at("path")), bytes_from(json.at("text"))};
-  // A supervisor of the first release stops reading one byte past this, and does not say so.
-  constexpr std::size_t first_release_limit = std::size_t{256} * 1024;
-  if (source.text.size() > first_release_limit && !json.contains("whole")) {
-    throw std::invalid_argument(
-        source.path + ": larger than 256KiB, the running supervisor's limit; restart the relay");
-  }
   for (const Json& flag : json.at("flags")) {
     source.flags.push_back({flag.at("name"), bytes_from(flag.at("value"))});
   }
-  for (const Json& file : json.value("files", Json::array())) {
+  for (const Json& file : json.at("files")) {
     source.files.push_back({bytes_from(file.at("path")), bytes_from(file.at("text"))});
   }
   return source;
@@ -57,30 +50,21 @@ config::Source source_from(const Json& json) {
 
 Json to_json(const EngineStartup& startup) {
   Json drains = Json::array();
-  // Apart, so that an older engine does not take them for drains of everyone.
-  Json client_drains = Json::array();
   for (const control::DrainTarget& target : startup.drains) {
-    (target.clients ? client_drains : drains).push_back(admin::drain_request(target));
+    drains.push_back(admin::drain_request(target));
   }
   return {{"source", to_json(startup.source)},
           {"generation", startup.generation},
           {"memory_held_elsewhere", startup.memory_held_elsewhere},
-          {"known_commands", startup.known_commands},
           {"drains", drains},
-          {"client_drains", client_drains},
-          {"slow_socket", startup.slow_socket}};
+          {"inherited", to_json(startup.inherited)}};
 }
 
 EngineStartup startup_from(const Json& json) {
   EngineStartup startup{source_from(json.at("source")), json.at("generation"),
                         json.at("memory_held_elsewhere")};
-  startup.known_commands = json.value("known_commands", cm::basic_commands);
-  for (const char* list : {"drains", "client_drains"}) {
-    for (const Json& target : json.value(list, Json::array())) {
-      startup.drains.push_back(admin::target_of(target));
-    }
-  }
-  startup.slow_socket = json.value("slow_socket", false);
+  for (const Json& target : json.at("drains")) startup.drains.push_back(admin::target_of(target));
+  startup.inherited = handover_from(json.at("inherited"));
   return startup;
 }
 

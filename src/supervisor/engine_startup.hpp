@@ -7,6 +7,7 @@
 #include "config/load.hpp"
 #include "control/drains.hpp"
 #include "os/child.hpp"
+#include "supervisor/handover_json.hpp"
 
 // What a supervisor and its engines agree on, beside cm/messages.hpp.
 namespace ibrelay::supervisor {
@@ -22,7 +23,7 @@ enum Inherited : int {
   /// A file that holds an EngineStartup. As it exits, the engine replaces that with its `status`,
   /// and the fields of a failure's reply.
   note_descriptor,
-  /// Like requests_descriptor, for the requests that may take long. Only with `slow_socket`.
+  /// Like requests_descriptor, for the requests that may take long.
   slow_requests_descriptor,
 };
 
@@ -32,16 +33,13 @@ struct EngineStartup {
   std::uint64_t generation = 0;
   std::uint64_t memory_held_elsewhere = 0;
   std::vector<control::DrainTarget> drains;
-  /// False under a supervisor of the first release.
-  bool slow_socket = true;
-  /// How many kinds of cm::Command the supervisor knows.
-  std::size_t known_commands = std::variant_size_v<cm::Command>;
+  /// Empty unless an engine that could say so is being replaced.
+  control::Handover inherited;
 };
 
 Json to_json(const EngineStartup& startup);
 EngineStartup startup_from(const Json& json);
 Json to_json(const config::Source& source);
-/// Throws std::invalid_argument if the supervisor could not read the whole file.
 config::Source source_from(const Json& json);
 
 void write_note(int file, const Json& note);

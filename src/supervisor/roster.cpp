@@ -92,14 +92,7 @@ Json Roster::status(bool with_connections) const {
   return admin::merge_status(std::move(statuses));
 }
 
-Json Roster::readiness() const {
-  const Engine engine = current();
-  Json reply = engine->call({{"command", "ready"}});
-  if (!reply.value("bad_input", false)) return reply;
-  // An engine of the first release lacks that command.
-  reply = engine->call({{"command", "status"}});
-  return reply.contains("error") ? reply : admin::readiness_in(reply);
-}
+Json Roster::readiness() const { return current()->call({{"command", "ready"}}); }
 
 Json Roster::ask_all(const Json& request) const {
   const Members now = members();

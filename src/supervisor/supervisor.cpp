@@ -16,15 +16,22 @@ constexpr auto replacement_interval = 1s;
 /// The time beyond stop_timeout that an engine gets to free what it holds.
 constexpr auto exit_patience = 10s;
 
-/// Goes by each engine's last status, and waits for none.
-std::uint64_t memory_held_by(const std::vector<Roster::Engine>& engines) {
-  std::uint64_t bytes = 0;
+/// Goes by the engine's last status, and does not wait for a newer one.
+std::int64_t memory_figure(const Roster::Engine& engine, const char* name) {
+  const std::shared_ptr<const Json> status = engine->last_status();
+  return status ? status->at("memory").at(name).get<std::int64_t>() : 0;
+}
+
+std::int64_t memory_held_by(const std::vector<Roster::Engine>& engines) {
+  std::int64_t bytes = 0;
   for (const Roster::Engine& engine : engines) {
-    if (const auto status = engine->last_status()) {
-      bytes += status->at("memory").at("used_bytes").get<std::uint64_t>();
-    }
+    bytes += memory_figure(engine, "used_bytes") + memory_figure(engine, "set_aside_bytes");
   }
   return bytes;
+}
+
+void tell_memory_held_elsewhere(const Roster::Engine& engine, std::int64_t bytes) {
+  engine->send({{"command", "share"}, {"memory_held_elsewhere", std::max<std::int64_t>(bytes, 0)}});
 }
 
 }  // namespace
@@ -134,9 +141,13 @@ Json Supervisor::upgrade(const Json& request) {
 
 Roster::Engine Supervisor::start_successor(const config::Source& source,
                                            std::optional<os::Duration> deadline) {
+  const Roster::Engine predecessor = roster_.members().current;
+  const Json handover = predecessor ? predecessor->call({{"command", "handover"}}) : Json();
   std::unique_lock lock(mutex_);
   const std::string path = program_->path;
-  const EngineStartup startup = next_startup(source);
+  EngineStartup startup = next_startup(source);
+  // An engine that is frozen has nothing to hand over, and an upgrade is how it is replaced.
+  if (predecessor && !handover.contains("error")) startup.inherited = handover_from(handover);
   const std::uint64_t changes_at_launch = drain_changes_;
   // Meanwhile drains, a stop and the replacement of a crashed engine all go on.
   lock.unlock();
@@ -170,7 +181,8 @@ void Supervisor::pass_on_drains(EngineProcess& engine) {
 }
 
 EngineStartup Supervisor::next_startup(const config::Source& source) {
-  return {source, generation_++, memory_held_by(roster_.members().all()), drains_.targets()};
+  return {source, generation_++,
+          static_cast<std::uint64_t>(memory_held_by(roster_.members().all())), drains_.targets()};
 }
 
 Roster::Engine Supervisor::launch(std::shared_ptr<const Program> program,
@@ -183,7 +195,7 @@ void Supervisor::promote(const Roster::Engine& engine, const cm::Superseded& sup
   if (!switchboard_.promote(engine->id(), superseded)) engine->fail_start();
   roster_.promote(engine);
   program_ = engine->program();
-  memory_shared_.reset();
+  shares_memory_ = true;
   log_.info("engine started", {{"pid", engine->pid()}});
 }
 
@@ -268,12 +280,24 @@ void Supervisor::replace_engine() {
   }
 }
 
+/// The current engine may take all that the old ones leave. Those learn of each other's use late,
+/// so together they are offered only half of what is free, by the current engine's limit.
 void Supervisor::share_memory(const Roster::Members& members) {
-  for (const Roster::Engine& engine : members.old) engine->refresh_status();
-  const std::uint64_t held = memory_held_by(members.old);
-  if (held == memory_shared_) return;
-  memory_shared_ = held;
-  members.current->send({{"command", "share"}, {"memory_held_elsewhere", held}});
+  if (!std::exchange(shares_memory_, !members.old.empty()) && !shares_memory_) return;
+  for (const Roster::Engine& engine : members.all()) engine->refresh_status();
+  // The last figure must arrive, however late.
+  if (members.old.empty() || members.current->is_responding()) {
+    tell_memory_held_elsewhere(members.current, memory_held_by(members.old));
+  }
+  if (!members.current->last_status()) return;
+  const std::int64_t free =
+      memory_figure(members.current, "limit_bytes") - memory_held_by(members.all());
+  for (const Roster::Engine& engine : members.old) {
+    // What is sent to a frozen engine waits for it, so it is not sent figure after figure.
+    if (!engine->is_responding()) continue;
+    const std::int64_t ceiling = memory_held_by({engine}) + free / (2 * std::ssize(members.old));
+    tell_memory_held_elsewhere(engine, memory_figure(engine, "limit_bytes") - ceiling);
+  }
 }
 
 void Supervisor::stop() {

@@ -78,7 +78,7 @@ class Supervisor final : public admin::Service {
   std::uint64_t drain_changes_ = 0;
   RetirementPlan retirements_;
   /// What the current engine was last told that the old ones hold.
-  std::optional<std::uint64_t> memory_shared_;
+  bool shares_memory_ = false;
   os::Duration stop_timeout_{};
   std::uint64_t generation_ = 0;
   os::TimePoint next_replacement_ = os::at_once;

@@ -37,9 +37,10 @@ expect 0 '^#   a busy connection borrows up to 8\.0 MiB more' ibrelay check "${r
 expect 0 'memory_limit is 1\.0 GiB, which is too little' \
   ibrelay check "${route[@]}" --clients 5000 --memory-limit 1G
 expect 0 '^# 500 clients need: .*, 2500 connections$' \
-  ibrelay check "${route[@]}" --protocol nvme-of --clients 500
+  ibrelay check "${route[@]}" --protocol nvme-of --allow 192.0.2.0/24 --clients 500
 expect 0 '^# 500 clients need: .*, 2000 connections$' \
-  ibrelay check "${route[@]}" --protocol nfs --clients 500 --connections-each 4
+  ibrelay check "${route[@]}" --protocol nfs --allow 192.0.2.0/24 --source 198.51.100.1 \
+  --clients 500 --connections-each 4
 expect 1 'needs a max_connections_per_client of 4' ibrelay check "${route[@]}" --window 1 \
   --clients 1 --connections-each 4 --max-connections-per-client 2 --strict
 expect 2 'needs --clients' ibrelay check "${route[@]}" --connections-each 4

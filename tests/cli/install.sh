@@ -39,7 +39,7 @@ check_coverage() {
   while read -r flag; do
     grep -qE -- "$flag\b" manual.txt || fail "the manual page lacks $flag"
     expect 0 "^$flag$" offers "$@" --
-  done < <(sed -nE 's/^  (-.,)?(--[a-z-]+).*/\2/p' <<<"$help")
+  done < <(sed -nE 's/^  (-.,)?(--[a-z0-9-]+).*/\2/p' <<<"$help")
   while read -r inner; do
     expect 0 "^   ibrelay ${*:+$* }$inner\b" cat manual.txt
     expect 0 "^$inner$" offers "$@" ''

@@ -46,6 +46,13 @@ class StagedRig {
     connection_->attach(context_, WorkId());
     order(Step::start);
     order(Step::open);
+    // The client shows that it is alive, which holds until `clock` moves on by a second.
+    order(Step::probe);
+    for (const Side side : both_sides) acknowledge(side);
+    for (const Side side : both_sides) {
+      legs_[side].posted.clear();
+      legs_[side].completed = 0;
+    }
   }
 
   void order(Step step) {

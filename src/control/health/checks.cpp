@@ -2,7 +2,22 @@
 
 namespace ibrelay::control {
 
+namespace {
+
+constexpr os::Duration search_interval = std::chrono::seconds(2);
+
+bool lacks_usable_backend(const Route& route) {
+  const auto is_usable = [](const auto& backend) {
+    return !backend->draining && backend->health() != Health::down;
+  };
+  return !route.removed && route.settings->parent.empty() &&
+         std::ranges::none_of(route.backends, is_usable);
+}
+
+}  // namespace
+
 void HealthChecks::stop() {
+  next_search_.cancel();
   by_number_.clear();
   watches_.clear();
 }
@@ -13,24 +28,70 @@ void HealthChecks::restart() {
     for (const std::shared_ptr<Backend>& backend : route->backends) {
       const std::optional<config::Check>& check = backend->settings.check;
       if (route->removed || !check || !check->interval) continue;
-      Watch& watch = watches_.emplace_back(services_.timers);
-      watch.route = route->settings;
-      watch.backend = backend;
-      watch.interval = *check->interval;
+      Watch& watch = add_watch(*route, backend, *check->interval);
       // A few milliseconds apart, so that a thousand backends are not a burst of connects.
       const os::Duration stagger = std::chrono::milliseconds(5) * (watches_.size() - 1);
       watch.next.after(stagger % watch.interval, [this, &watch] { begin(watch); });
     }
   }
+  search_regularly();
+}
+
+HealthChecks::Watch& HealthChecks::add_watch(const Route& route,
+                                             const std::shared_ptr<Backend>& backend,
+                                             os::Duration interval) {
+  Watch& watch = watches_.try_emplace(backend.get(), services_.timers).first->second;
+  watch.route = route.settings;
+  watch.backend = backend;
+  watch.interval = interval;
+  return watch;
+}
+
+bool HealthChecks::all_tried() const {
+  return std::ranges::all_of(watches_, [](const auto& entry) {
+    return entry.second.has_result || entry.second.backend->health() != Health::unknown;
+  });
+}
+
+void HealthChecks::search_regularly() {
+  search(/*is_asked_for=*/false);
+  // On multiples of the interval, so that an idle relay wakes once for this and other rounds.
+  const os::TimePoint now = services_.timers.now();
+  next_search_.at(now + (search_interval - now.time_since_epoch() % search_interval),
+                  [this] { search_regularly(); });
+}
+
+bool HealthChecks::search_now() {
+  constexpr auto least_gap = std::chrono::milliseconds(250);
+  if (next_search_.is_set() && services_.timers.now() - least_gap >= last_asked_search_) {
+    last_asked_search_ = services_.timers.now();
+    search(/*is_asked_for=*/true);
+  }
+  return std::ranges::any_of(watches_, [](const auto& entry) {
+    return entry.second.probe && !entry.second.backend->is_checked();
+  });
+}
+
+void HealthChecks::search(bool is_asked_for) {
+  for (const auto& route : routes_.all()) {
+    if (!lacks_usable_backend(*route)) continue;
+    if (!is_asked_for && !kind_of(*route->settings).is_safe_to_probe(*route->settings)) continue;
+    for (const std::shared_ptr<Backend>& backend : route->backends) {
+      if (backend->is_checked() || backend->draining) continue;
+      if (Watch& watch = add_watch(*route, backend, search_interval); !watch.probe) begin(watch);
+    }
+  }
 }
 
 void HealthChecks::begin(Watch& watch) {
-  if (watch.probe) finish(watch, {"no answer within the check's interval"});
-  watch.next.after(watch.interval, [this, &watch] { begin(watch); });
+  watch.next.after(watch.interval, [this, &watch] {
+    if (watch.probe) finish(watch, {"no answer within the check's interval"});
+    if (watch.backend->is_checked()) begin(watch);
+  });
   const Backend& backend = *watch.backend;
   if (backend.addresses.empty()) return;
   watch.number = ++services_.last_own_number;
-  const auto start = uses_sockets(*watch.route) ? start_tcp_probe : start_rdma_probe;
+  const auto start = uses_sockets(*watch.route) ? start_socket_probe : start_rdma_probe;
   try {
     watch.probe =
         start({services_, watch.route, watch.number, backend.source(),
@@ -45,6 +106,7 @@ void HealthChecks::begin(Watch& watch) {
 void HealthChecks::finish(Watch& watch, const Probe::Result& result) {
   by_number_.erase(watch.number);
   watch.probe.reset();
+  watch.has_result = true;
   Backend& backend = *watch.backend;
   const bool passed = result.failure.empty();
   const std::string& route = watch.route->name;
@@ -57,6 +119,10 @@ void HealthChecks::finish(Watch& watch, const Probe::Result& result) {
 
   // A name's other addresses may yet work, so only a whole round of failures is one.
   if (!passed && ++watch.address % std::max<std::size_t>(backend.addresses.size(), 1) != 0) return;
+  if (!backend.is_checked()) {
+    if (passed && backend.note_answer()) journal.backend_up(route, name);
+    return;
+  }
   if (!backend.note_check(result.failure, services_.timers.now())) return;
   passed ? journal.backend_up(route, name) : journal.backend_down(route, name, result.failure);
 }

@@ -9,13 +9,21 @@
 namespace ibrelay::control {
 
 /// Checks each backend that has a `check`, at its interval, and tells the backend what it found.
+/// It also probes the other backends of a route that has no usable one, since no client may come to
+/// find out that they are back.
 class HealthChecks {
  public:
-  HealthChecks(Services& services, const Routes& routes) : services_(services), routes_(routes) {}
+  HealthChecks(Services& services, const Routes& routes)
+      : services_(services), routes_(routes), next_search_(services.timers) {}
 
   /// Starts afresh with the routes as they are now. A check under way counts for nothing.
   void restart();
   void stop();
+  /// Someone wants to know whether the relay is ready, so those backends are probed now, even where
+  /// a probe is not safe at any time. Returns whether any such probe is under way.
+  bool search_now();
+  /// Whether every backend with a `check` has had one.
+  [[nodiscard]] bool all_tried() const;
   /// Takes an event that belongs to a check. Returns false for any other.
   bool on(const cm::Event& event);
 
@@ -31,15 +39,22 @@ class HealthChecks {
     std::uint64_t number = 0;
     std::unique_ptr<Probe> probe;
     os::Timer next;
+    bool has_result = false;
   };
 
+  Watch& add_watch(const Route& route, const std::shared_ptr<Backend>& backend,
+                   os::Duration interval);
+  void search_regularly();
+  void search(bool is_asked_for);
   void begin(Watch& watch);
   void finish(Watch& watch, const Probe::Result& result);
 
   Services& services_;
   const Routes& routes_;
-  std::list<Watch> watches_;
+  std::map<const Backend*, Watch> watches_;
   std::map<std::uint64_t, Probe*> by_number_;
+  os::Timer next_search_;
+  os::TimePoint last_asked_search_ = os::at_once;
 };
 
 }  // namespace ibrelay::control

@@ -37,6 +37,6 @@ class Probe {
 
 std::unique_ptr<Probe> start_rdma_probe(Probe::Request request);
 /// Throws Error if it cannot make its socket.
-std::unique_ptr<Probe> start_tcp_probe(Probe::Request request);
+std::unique_ptr<Probe> start_socket_probe(Probe::Request request);
 
 }  // namespace ibrelay::control

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "control/health/probe.hpp"
+#include "control/routing/route.hpp"
 #include "control/routing/route_kind.hpp"
 #include "control/session/qp_states.hpp"
 
@@ -18,6 +19,7 @@ class RdmaProbe final : public Probe {
         timer_(request_.services.timers) {
     request_.services.cm.send(
         cm::Resolve{.leg = leg_,
+                    .transport = transport_of(*request_.route->kind),
                     .source = request_.source,
                     .destination = request_.server,
                     .type_of_service = request_.route->type_of_service,
@@ -37,6 +39,8 @@ class RdmaProbe final : public Probe {
     if (const auto* failed = std::get_if<cm::Failed>(&event)) {
       // A server that remembers an earlier QP of this number is alive, and now forgets it.
       finish({failed->failure.code == ESTALE ? "" : failed->failure.text.str()});
+    } else if (std::holds_alternative<cm::Located>(event)) {
+      finish({});
     } else if (std::holds_alternative<cm::Rejected>(event)) {
       finish({script_.may_be_rejected ? "" : "it rejected the check's connect"});
     } else if (std::holds_alternative<cm::Disconnected>(event)) {
@@ -50,11 +54,12 @@ class RdmaProbe final : public Probe {
   void connect(const cm::Resolved& resolved) {
     device_ = request_.services.devices.open(resolved.port.device.str());
     domain_ = ProtectionDomain(device_->context.get());
+    const bool is_lookup = transport_of(*request_.route->kind) == cm::Transport::datagram;
     completions_ = CompletionQueue(device_->context.get(), 2);
     qp_ = QueuePair(domain_, {.send_cq = completions_.get(),
                               .recv_cq = completions_.get(),
                               .cap = {1, 1, 1, 1},
-                              .qp_type = IBV_QPT_RC});
+                              .qp_type = is_lookup ? IBV_QPT_UD : IBV_QPT_RC});
     qp_.modify(resolved.init.attributes, resolved.init.mask);
     // Storage servers refuse a client that they could not read from.
     request_.services.cm.send(

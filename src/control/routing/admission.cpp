@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/addresses.hpp"
+#include "config/placement.hpp"
 #include "os/assert.hpp"
 
 namespace ibrelay::control {
@@ -12,12 +13,12 @@ constexpr std::size_t most_waiting_per_route = 4096;
 
 }  // namespace
 
-bool is_allowed(const Address& client, const config::Route& route) {
-  const auto matches = [&](const config::Subnet& subnet) {
-    return config::is_within(client, subnet);
-  };
-  return std::ranges::none_of(route.deny, matches) &&
-         (route.allow.empty() || std::ranges::any_of(route.allow, matches));
+std::optional<Ending> denial_of(const Address& client, const config::Route& route) {
+  if (!is_allowed(client, route)) return Ending{Reason::denied};
+  if (has_placement(route) && backend_for(client, route) == nullptr) {
+    return Ending{Reason::denied, "no backend lists it; add it to one backend's clients"};
+  }
+  return std::nullopt;
 }
 
 std::variant<Claim, Refusal> RouteKind::examine(const cm::Requested& /*request*/,
@@ -78,7 +79,12 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
     const cm::PrivateData data = kind.explain_refusal(settings, why);
     return Refusal{std::move(why), data};
   };
-  if (!is_allowed(client, settings)) return refuse({Reason::denied});
+  if (request.is_misdirected) {
+    return refuse(
+        {Reason::denied, fmt::format("it came through another port or partition than that of {}",
+                                     request.local.host())});
+  }
+  if (const std::optional<Ending> denial = denial_of(client, settings)) return refuse(*denial);
 
   Ticket ticket{.route = route, .settings = route->settings, .private_data = request.data};
   const std::variant<Claim, Refusal> verdict = kind.examine(request, routes_, ticket);
@@ -169,13 +175,14 @@ std::optional<Ending> Admission::check_room(const Route& route, const Address& c
 
 std::optional<Ending> Admission::check_memory(const Route& route, Cost cost) const {
   const std::uint64_t largest_loan = kind_of(*route.settings).borrowing(*route.settings).set_aside;
-  if (auto obstacle = budget().obstacle(route, cost, largest_loan)) return obstacle;
-  const Cost total = used_ + cost;
-  if (total.open_files > limits_.open_files) {
+  const Budget left = budget();
+  if (auto obstacle = left.obstacle(route, cost, largest_loan)) return obstacle;
+  if (cost.open_files > left.open_files_for(route)) {
     return Ending{Reason::out_of_resources,
                   "no room for its sockets; raise the limit on open files (ulimit -n, or "
                   "LimitNOFILE= under systemd)"};
   }
+  const Cost total = used_ + cost;
   if (total.mapped_connections() > limits_.connections) {
     return Ending{Reason::out_of_resources, "no room for its mappings; raise vm.max_map_count"};
   }

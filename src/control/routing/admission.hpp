@@ -3,6 +3,7 @@
 #include <memory>
 #include <variant>
 
+#include "config/identity.hpp"
 #include "control/routing/budget.hpp"
 #include "control/routing/capacity.hpp"
 #include "control/routing/routes.hpp"
@@ -84,8 +85,9 @@ struct Ticket {
   cm::PrivateData private_data;
 };
 
-/// Whether the route's `allow` and `deny` admit this address.
-bool is_allowed(const Address& client, const config::Route& route);
+using config::is_allowed;
+/// Why `allow`, `deny` or the backends' `clients` keep this address out, if they do.
+std::optional<Ending> denial_of(const Address& client, const config::Route& route);
 
 /// Decides who gets in, before any memory is committed.
 class Admission {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "config/placement.hpp"
 #include "control/routing/route_kind.hpp"
 
 namespace ibrelay::control {
@@ -122,6 +123,15 @@ bool Backend::note_answer() {
   return come_up();
 }
 
+void Backend::inherit_health(Health health, std::string last_failure, os::TimePoint now) {
+  health_ = health;
+  last_failure_ = std::move(last_failure);
+  if (health != Health::down) return;
+  back_off_ = shortest_back_off;
+  failed_at_ = now;
+  retry_at_ = now + back_off_;
+}
+
 bool Backend::come_up() {
   streak_ = 0;
   retry_at_ = trial_ends_ = os::at_once;
@@ -161,13 +171,19 @@ Backends choose_backends(const Backends& all, const config::Route& route, const 
                       backend->settings.backup);
   };
   Backends chosen = all;
+  if (has_placement(route)) {
+    const config::Backend* own = backend_for(client, route);
+    std::erase_if(chosen, [own](const auto& backend) {
+      return own == nullptr || backend->settings.name != own->name;
+    });
+  }
   std::ranges::stable_sort(chosen, {}, tier_of);
   for (auto first = chosen.begin(); first != chosen.end();) {
     const auto last = std::ranges::upper_bound(first, chosen.end(), tier_of(*first), {}, tier_of);
     order_by_policy({first, last}, balance, client, turn);
     first = last;
   }
-  if (affinity == Affinity::strict) chosen.resize(1);
+  if (affinity == Affinity::strict && !chosen.empty()) chosen.resize(1);
   std::erase_if(chosen, [](const auto& backend) { return backend->draining; });
   return chosen;
 }

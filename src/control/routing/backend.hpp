@@ -17,8 +17,6 @@ struct Path {
   std::optional<PortName> port;
   /// Why there is no path. Empty if there is one, or if it has not been looked for.
   std::string failure;
-  /// The failure lies on this machine: its source address is missing.
-  bool fails_locally = false;
   /// Whether Paths should look again.
   bool is_doubtful = true;
 };
@@ -49,6 +47,8 @@ class Backend {
   bool note_failure(std::string why, os::TimePoint now);
   /// Records that the backend answered a connect. Returns whether it had been down.
   bool note_answer();
+  /// Takes over what another engine knew of the backend.
+  void inherit_health(Health health, std::string last_failure, os::TimePoint now);
   /// Records the port that leads to the backend. A path that returns ends the back-off.
   void note_path(const PortName& port);
   [[nodiscard]] const std::string& last_failure() const { return last_failure_; }
@@ -70,6 +70,14 @@ class Backend {
   bool draining = false;
   std::uint64_t connections = 0;
   std::uint64_t accepted = 0;
+  struct Client {
+    std::uint64_t connections = 0;
+    os::TimePoint last_connect;
+  };
+  /// The clients that have those connections.
+  std::map<Address, Client> clients;
+  /// The clients that had connections in the engine before this one.
+  std::set<Address> inherited_clients;
 
  private:
   bool come_up();

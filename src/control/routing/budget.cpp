@@ -33,6 +33,14 @@ Cost claim_of(const Route& route, const Route::Memory& memory) {
   return claim;
 }
 
+bool keeps_open_files(const Route& route) {
+  return !route.removed && uses_open_files(*route.settings);
+}
+
+std::uint64_t unused_open_files_of(const Route& route, std::uint64_t sure_of) {
+  return keeps_open_files(route) ? left_of(sure_of, route.memory.used.open_files) : 0;
+}
+
 std::uint64_t unused_reserve_of(const Route& route) {
   return left_of(reserve_of(route), need_of(route.memory).memory);
 }
@@ -41,7 +49,12 @@ std::uint64_t unused_reserve_of(const Route& route) {
 
 Budget::Budget(const std::vector<std::shared_ptr<Route>>& routes, Cost limits, Cost used)
     : limits_(limits), claimed_(used) {
+  sure_open_files_ = sure_open_files(limits, std::ranges::count_if(routes, [](const auto& each) {
+                                       return keeps_open_files(*each);
+                                     }));
   for (const std::shared_ptr<Route>& route : routes) {
+    claimed_.open_files += unused_open_files_of(*route, sure_open_files_);
+    needed_ += need_of(route->memory).memory;
     claimed_ = claimed_ + claim_of(*route, route->memory) - route->memory.used;
     lent_staging_ += route->memory.lent_staging;
     lent_windows_ += route->memory.lent_windows;
@@ -84,6 +97,16 @@ std::uint64_t Budget::spare(const Route& route, Cost each) const {
   return std::min({std::min(shared, left_of(own_limit_of(route) / 2, need)) / each.memory,
                    left_of(limits_.locked / 2, claimed_.locked) / each.locked,
                    left_of(limits_.connections / 2, claimed_.mapped_connections())});
+}
+
+std::uint64_t Budget::open_files_for(const Route& route) const {
+  return left_of(limits_.open_files + unused_open_files_of(route, sure_open_files_),
+                 claimed_.open_files);
+}
+
+std::uint64_t promised_memory(const Route& route) {
+  const Route::Memory& memory = route.memory;
+  return memory.used.memory - memory.lent_windows - memory.lent_staging + memory.largest_loan;
 }
 
 bool Budget::is_exceeded(const Route& route) const {

@@ -30,14 +30,24 @@ class Budget {
   [[nodiscard]] Staging staging_for(const Route& route) const;
   /// Whether a lane may borrow a window, which it may never be able to give back.
   [[nodiscard]] bool has_window_for(const Route& route, std::uint64_t bytes) const;
+  /// The open files that the route may still take. Those that other routes are sure of are not.
+  [[nodiscard]] std::uint64_t open_files_for(const Route& route) const;
+  /// The memory that is used, or set aside for the largest loans.
+  [[nodiscard]] std::uint64_t needed() const { return needed_; }
   [[nodiscard]] std::uint64_t lent_staging() const { return lent_staging_; }
 
  private:
   Cost limits_;
   /// What is used or set aside.
   Cost claimed_;
+  std::uint64_t needed_ = 0;
+  /// The open files that each route which uses any is sure of.
+  std::uint64_t sure_open_files_ = 0;
   std::uint64_t lent_staging_ = 0;
   std::uint64_t lent_windows_ = 0;
 };
+
+/// The memory that a route's open connections cannot do without: their own, and the largest loan.
+std::uint64_t promised_memory(const Route& route);
 
 }  // namespace ibrelay::control

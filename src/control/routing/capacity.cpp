@@ -24,11 +24,21 @@ Cost set_aside_for(const config::Route& route) {
   return cost_of_loan(kind_of(route).borrowing(route).set_aside);
 }
 
+bool uses_open_files(const config::Route& route) {
+  return uses_sockets(route) || route.second_listen.has_value();
+}
+
+std::uint64_t sure_open_files(Cost limits, std::ptrdiff_t routes) {
+  return limits.open_files / 2 / static_cast<std::uint64_t>(std::max<std::ptrdiff_t>(routes, 1));
+}
+
 Cost left_for(const config::Route& route, const config::Config& config, Cost limits) {
+  const std::uint64_t open_files =
+      sure_open_files(limits, std::ranges::count_if(config.routes, uses_open_files));
   for (const config::Route& other : config.routes) {
-    if (other.memory_reserve && other.name != route.name) {
-      limits.memory -= std::min(limits.memory, *other.memory_reserve);
-    }
+    if (other.name == route.name) continue;
+    limits.memory -= std::min(limits.memory, other.memory_reserve.value_or(0));
+    if (uses_open_files(other)) limits.open_files -= open_files;
   }
   return limits;
 }

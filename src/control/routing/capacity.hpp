@@ -20,6 +20,10 @@ Cost cost_per_client(const config::Route& route);
 constexpr Cost cost_of_loan(std::uint64_t bytes) { return {.memory = bytes, .locked = 2 * bytes}; }
 /// What a route with any client sets aside for its largest loan.
 Cost set_aside_for(const config::Route& route);
+/// Whether each of the route's clients has sockets, or a completion channel.
+bool uses_open_files(const config::Route& route);
+/// The open files that each of so many such routes is sure of: together, half of the limit.
+std::uint64_t sure_open_files(Cost limits, std::ptrdiff_t routes);
 /// The part of `limits` that the reserves of the other routes leave to this one.
 Cost left_for(const config::Route& route, const config::Config& config, Cost limits);
 /// What the whole relay may take.

@@ -5,12 +5,21 @@
 namespace ibrelay::control {
 namespace {
 
+/// The backend of the client's newest open connection, on a route that prefers to keep it there.
 const Backend* familiar_backend(const Route& route, const Address& client) {
-  if (const Backend* home = route.homes->find(route, client)) return home;
-  const auto [first, last] = route.groups.equal_range(client);
-  const auto open =
-      std::find_if(first, last, [](const auto& listing) { return bool(listing.second->backend); });
-  return open != last ? open->second->backend.get() : nullptr;
+  if (affinity_of(*route.settings) != protocols::Affinity::preferred) return nullptr;
+  const Backend* familiar = nullptr;
+  os::TimePoint newest = os::at_once;
+  for (const std::shared_ptr<Backend>& backend : route.backends) {
+    const auto listed = backend->clients.find(client);
+    if (listed != backend->clients.end() && listed->second.last_connect >= newest) {
+      newest = listed->second.last_connect;
+      familiar = backend.get();
+    } else if (familiar == nullptr && backend->inherited_clients.contains(client)) {
+      familiar = backend.get();
+    }
+  }
+  return familiar;
 }
 
 Backends those_offering(std::string_view subsystem, Backends backends) {
@@ -30,9 +39,7 @@ DialPlan::DialPlan(const Ticket& ticket, const Address& client, const SourceChoi
     return;
   }
   Route& route = *ticket.route;
-  route_ = &route;
-  client_ = client;
-  Backends backends = choose_backends(those_offering(subsystem, route.backends), *ticket.settings,
+  Backends backends = choose_backends(those_offering(subsystem, route.backends), *route.settings,
                                       client, familiar_backend(route, client), route.turn++, now);
   all_draining = backends.empty();
   // A follower with no group here has its leader in an older engine, and only one server knows it.
@@ -53,7 +60,6 @@ DialPlan::DialPlan(const Ticket& ticket, const Address& client, const SourceChoi
 DialPlan::Target DialPlan::take() {
   Target target = std::move(targets_.front());
   targets_.pop_front();
-  if (route_ != nullptr) route_->homes->note(*route_, client_, *target.backend);
   return target;
 }
 

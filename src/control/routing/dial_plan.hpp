@@ -43,9 +43,6 @@ class DialPlan {
 
  private:
   std::deque<Target> targets_;
-  /// Null for a follower, which has no choice of backend.
-  const Route* route_ = nullptr;
-  Address client_;
   std::optional<Ending> last_failure_;
 };
 

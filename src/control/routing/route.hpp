@@ -17,7 +17,6 @@
 namespace ibrelay::control {
 
 struct Group;
-class Homes;
 
 /// What the relay knows of one route. A reload keeps it by its name, or else by its listener.
 struct Route {
@@ -85,8 +84,6 @@ struct Route {
   Totals closed_totals;
   /// By client and backend. Clients that have left are forgotten once there are many.
   std::map<std::pair<Address, std::string>, ClientTraffic> closed_by_client;
-  /// Shared by all routes.
-  Homes* homes = nullptr;
 };
 
 inline cm::Transport transport_of(const config::RouteKind& kind) {

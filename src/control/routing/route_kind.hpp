@@ -92,6 +92,16 @@ class RouteKind : public config::RouteKind {
   [[nodiscard]] virtual protocols::Probe probe(const config::Route& /*route*/) const {
     return {.may_be_rejected = true};
   }
+  /// Whether a probe may be sent at any time. A program that serves one client and exits would take
+  /// it for that client.
+  [[nodiscard]] virtual bool is_safe_to_probe(const config::Route& /*route*/) const {
+    return false;
+  }
+  /// Whether a server that refuses a client says why, so that a rejection without a reason is the
+  /// server's own failure.
+  [[nodiscard]] virtual bool servers_explain_rejections(const config::Route& /*route*/) const {
+    return false;
+  }
   /// Whether a server takes a source port below 1024 as a sign that root is calling.
   [[nodiscard]] virtual bool servers_trust_low_ports(const config::Route& /*route*/) const {
     return false;

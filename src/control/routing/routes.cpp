@@ -32,8 +32,8 @@ void Routes::configure(const std::vector<config::Route>& configured) {
     };
     const auto is_renamed = [&](const auto& each) {
       const config::Route& old = *each->settings;
-      return !each->removed && has_listener(old) && old.protocol == settings.protocol &&
-             listen_points(old) == listen_points(settings) &&
+      return !each->removed && has_listener(old) && old.parent.empty() &&
+             old.protocol == settings.protocol && listen_points(old) == listen_points(settings) &&
              std::ranges::count(configured, old.name, &config::Route::name) == 0;
     };
     std::shared_ptr<Route> kept = extract(previous, is_namesake);
@@ -43,7 +43,6 @@ void Routes::configure(const std::vector<config::Route>& configured) {
     }
     Route& route = *routes_.emplace_back(kept ? kept : std::make_shared<Route>());
     route.removed = false;
-    route.homes = &homes_;
     route.settings = std::make_shared<const config::Route>(settings);
     configure_backends(route);
     route.capture = settings.capture.empty()
@@ -102,9 +101,11 @@ void Routes::prune() {
   }
 }
 
-std::shared_ptr<Route> Routes::listening_at(const cm::ListenPoint& point) const {
+std::shared_ptr<Route> Routes::listening_at(
+    const cm::ListenPoint& point, const std::function<bool(const Route&)>& is_wanted) const {
   const auto found = std::ranges::find_if(routes_, [&](const auto& route) {
-    return !route->removed && std::ranges::count(listen_points(*route->settings), point) != 0;
+    return !route->removed && std::ranges::count(listen_points(*route->settings), point) != 0 &&
+           (!is_wanted || is_wanted(*route));
   });
   return found != routes_.end() ? *found : nullptr;
 }

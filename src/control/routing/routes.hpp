@@ -1,6 +1,5 @@
 #pragma once
 
-#include "control/routing/homes.hpp"
 #include "control/routing/names.hpp"
 #include "control/routing/route.hpp"
 
@@ -9,8 +8,8 @@ namespace ibrelay::control {
 /// The table of routes, in the order of the configuration.
 class Routes {
  public:
-  Routes(Names& names, os::Helper& file_helper, log::Log& log, const std::string& homes_path)
-      : names_(names), file_helper_(file_helper), log_(log), homes_(homes_path, file_helper, log) {}
+  Routes(Names& names, os::Helper& file_helper, log::Log& log)
+      : names_(names), file_helper_(file_helper), log_(log) {}
 
   /// Routes and backends that keep their names keep their counts, health and drains.
   void configure(const std::vector<config::Route>& configured);
@@ -18,7 +17,9 @@ class Routes {
   void prune();
 
   [[nodiscard]] const std::vector<std::shared_ptr<Route>>& all() const { return routes_; }
-  [[nodiscard]] std::shared_ptr<Route> listening_at(const cm::ListenPoint& point) const;
+  /// Child routes share their listen points, and `is_wanted` chooses among them.
+  [[nodiscard]] std::shared_ptr<Route> listening_at(
+      const cm::ListenPoint& point, const std::function<bool(const Route&)>& is_wanted = {}) const;
   /// How clients of this route's protocol reach each backend, through this route by preference.
   [[nodiscard]] std::vector<protocols::Mapping> mappings_for(const Route& route) const;
 
@@ -29,7 +30,6 @@ class Routes {
   Names& names_;
   os::Helper& file_helper_;
   log::Log& log_;
-  Homes homes_;
   std::vector<std::shared_ptr<Route>> routes_;
   /// Routes that have left the table, oldest first. They are kept for their counts.
   std::deque<std::shared_ptr<Route>> former_routes_;

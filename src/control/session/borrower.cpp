@@ -65,9 +65,14 @@ void WindowBorrower::refuse() {
   timer_.after(std::chrono::seconds(1), [this] { order(datapath::Step::keep); });
 }
 
-/// Recalls the window unless, in ten seconds, the lane has moved to it and turned it over.
-void WindowBorrower::watch(std::uint64_t messages_before) {
-  timer_.after(std::chrono::seconds(10), [this, messages_before] {
+/// Recalls the window unless, in ten seconds, the lane has moved to it and turned it over. A limit
+/// that is exceeded takes it back however busy the lane is.
+void WindowBorrower::watch(std::uint64_t messages_before, int seconds_left) {
+  timer_.after(std::chrono::seconds(1), [this, messages_before, seconds_left] {
+    if (setting_.services.admission.budget().is_exceeded(route())) {
+      return order(datapath::Step::recall);
+    }
+    if (seconds_left > 1) return watch(messages_before, seconds_left - 1);
     const std::uint64_t so_far = messages();
     const std::uint32_t window = setting_.ticket.settings->window;
     const bool is_backed_up = setting_.circuit.traffic(setting_.from).confirmed.get() < so_far;

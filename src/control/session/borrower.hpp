@@ -74,7 +74,7 @@ class WindowBorrower final : public Borrower {
   void on_freed() override {}
 
   void refuse();
-  void watch(std::uint64_t messages_before);
+  void watch(std::uint64_t messages_before, int seconds_left = 10);
   [[nodiscard]] std::uint64_t messages() const {
     return setting_.circuit.traffic(setting_.from).received.get();
   }

@@ -129,6 +129,7 @@ void Connection::open(bool server_is_up) {
 void Connection::apply_shares() {
   if (!is_committed() || state_ > State::open) return;
   services_.shares.apply(*circuit_.running(), route(), client_host());
+  rnr_tuner_.start();
 }
 
 void Connection::schedule_probe() {

@@ -72,7 +72,7 @@ std::optional<Ending> DialledSession::objection_to(const Address& address) const
 }
 
 void DialledSession::dial_next() {
-  if (plan_.empty() || now() >= deadline_) return reject(plan_.failure());
+  if (plan_.empty() || now() >= deadline_) return give_up();
   const DialPlan::Target target = plan_.take();
   use_backend(target.backend);
   legs_.server = {.peer = target.address,
@@ -171,14 +171,18 @@ void DialledSession::on_source_failure(const cm::Failure& failure) {
                       source_.mapped()->host(), failure.text.str())});
 }
 
+/// A rejection that gives no reason, or only a lack of resources, may not hold at another backend.
 void DialledSession::on_rejection(const cm::PrivateData& data) {
-  backend_answered();
-  if (!is_blank(data.bytes()) || !plan_.has_more_of(*backend_)) {
+  const RouteKind& kind = kind_of(settings());
+  if (!is_blank(data.bytes()) && !is_padded_copy(data, refusal_data())) {
+    backend_answered();
     return reject({Reason::backend_rejected}, data);
   }
-  // Linux answers in this way when the port has a listener, but only of another address family.
-  blankly_rejected_by_ = backend_.get();
-  abandon_attempt("rejected");
+  server_rejection_ = data;
+  // Linux also answers in this way when the port has a listener, but only of another address
+  // family, so a name's other addresses may yet work.
+  const std::string why = "it rejected the connect as an overloaded server does";
+  kind.servers_explain_rejections(settings()) ? attempt_failed(why) : abandon_attempt(why);
 }
 
 void DialledSession::build(const cm::Resolved& resolved) {
@@ -258,7 +262,8 @@ void DialledSession::connect() {
   services_.cm.send(
       cm::Connect{leg_id(Side::server),
                   {circuit_.running()->qp(Side::server)->qp_num, depths_for_backend(),
-                   fit_into(ticket_.private_data, room).value_or(cm::PrivateData())}});
+                   fit_into(ticket_.private_data, room).value_or(cm::PrivateData())},
+                  /*ends_with_client=*/circuit_.running()->client_repeats_requests()});
 }
 
 void DialledSession::offer_ece(Side side) {
@@ -272,15 +277,17 @@ void DialledSession::ready_qp(Side side, const cm::Transitions& transitions,
   const QueuePair& qp = circuit_.running()->qp(side);
   const std::optional<ibv_ece>& offer = peer_ece_[side];
   const bool uses_ece = offer && agree_on_ece(qp, *offer);
-  make_ready(qp, transitions, settings(), client_path(), depths);
+  // A storage host gives up on a path after 5 s at the soonest, and a request is forwarded up to a
+  // second after the host was last known to be alive.
+  constexpr os::Duration server_resend_limit = std::chrono::seconds(4);
+  const bool is_limited = side == Side::server && circuit_.running()->client_repeats_requests();
+  make_ready(qp, transitions, settings(), client_path(), depths,
+             is_limited ? std::optional(server_resend_limit) : std::nullopt);
   // A device settles its options on the way to ready-to-receive. The accept tells the client.
   if (uses_ece && side == Side::client) offer_ece(side);
 }
 
 void DialledSession::attempt_failed(const std::string& why) {
-  if (blankly_rejected_by_ == backend_.get() && !plan_.has_more_of(*backend_)) {
-    return reject({Reason::backend_rejected}, {});
-  }
   // A name's other addresses may yet work.
   if (!plan_.has_more_of(*backend_)) backend_failed(why);
   abandon_attempt(why);
@@ -289,9 +296,9 @@ void DialledSession::attempt_failed(const std::string& why) {
 void DialledSession::abandon_attempt(const std::string& why, os::Duration pause) {
   backend_->end_attempt();
   plan_.note_unreachable(legs_.server.peer, why);
-  if (plan_.empty()) return reject(plan_.failure());
+  if (plan_.empty()) return give_up();
   enter(Phase::building);
-  timer_.at(deadline_, [this] { reject(plan_.failure()); });
+  timer_.at(deadline_, [this] { give_up(); });
   close_leg(Side::server);
   trace("attempt abandoned");
   const auto go_on = [this, pause] {
@@ -303,6 +310,12 @@ void DialledSession::abandon_attempt(const std::string& why, os::Duration pause)
   legs_.server.device.clear();
   failed_by_relay_ = {true, true};
   circuit_.retire(go_on);
+}
+
+/// A server's own answer tells the client more than the silence of the others.
+void DialledSession::give_up() {
+  server_rejection_ ? reject({Reason::backend_rejected}, *server_rejection_)
+                    : reject(plan_.failure());
 }
 
 void DialledSession::commit() {

@@ -95,6 +95,7 @@ class DialledSession : public Session {
   void limit_whole_connect();
   void attempt_failed(const std::string& why);
   void abandon_attempt(const std::string& why, os::Duration pause = {});
+  void give_up();
   void hang_up(const cm::PrivateData& data);
   [[nodiscard]] cm::PrivateData refusal_data() const {
     return kind_of(settings()).refusal_data(settings());
@@ -111,8 +112,8 @@ class DialledSession : public Session {
   DialPlan plan_;
   std::uint32_t attempt_ = 0;
   std::uint32_t stale_rejections_ = 0;
-  /// This backend rejected the client, without saying why, at another of its addresses.
-  const Backend* blankly_rejected_by_ = nullptr;
+  /// The private data of the last rejection after which another backend was to be tried.
+  std::optional<cm::PrivateData> server_rejection_;
   datapath::PerSide<std::optional<ibv_ece>> peer_ece_;
   datapath::PerSide<bool> leg_exists_{true, false};
 };

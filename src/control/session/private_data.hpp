@@ -28,6 +28,12 @@ inline std::optional<cm::PrivateData> fit_into(const cm::PrivateData& data, std:
   return cm::PrivateData(bytes.first(room));
 }
 
+/// Whether `data` is `original` with the zeros that events add.
+inline bool is_padded_copy(const cm::PrivateData& data, const cm::PrivateData& original) {
+  const std::optional<cm::PrivateData> cut = fit_into(data, original.bytes().size());
+  return cut && std::ranges::equal(cut->bytes(), original.bytes());
+}
+
 /// Whether a connect request to a GID carries these bytes unchanged. Linux zeroes the first, and
 /// takes the request for an IP one if the second begins with an IP version.
 inline bool suits_native_request(const cm::PrivateData& data) {

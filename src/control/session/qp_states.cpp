@@ -5,6 +5,19 @@
 namespace ibrelay::control {
 namespace {
 
+config::Duration ack_timeout_of(std::uint8_t code) {
+  return std::chrono::nanoseconds(std::int64_t{4096} << code);
+}
+
+/// Shortens the ACK timeout, or if the route has set that, lowers the number of tries.
+void limit_resends(detail::QpSettings& qp, const config::Route& route, config::Duration limit) {
+  const auto is_too_long = [&] {
+    return ack_timeout_of(qp.ack_timeout) * (qp.retry_count + 1) > limit;
+  };
+  while (!route.ack_timeout && is_too_long()) --qp.ack_timeout;
+  while (qp.retry_count != 0 && is_too_long()) --qp.retry_count;
+}
+
 bool is_infiniband(const QueuePair& qp, std::uint8_t port) {
   ibv_port_attr attributes{};
   return ibv_query_port(qp->context, port, &attributes) == 0 &&
@@ -17,7 +30,7 @@ std::uint8_t ack_timeout_code(const config::Route& route, std::uint8_t of_path,
                               bool on_infiniband) {
   if (route.ack_timeout) {
     std::uint8_t code = 1;
-    while (std::chrono::nanoseconds(std::int64_t{4096} << code) < *route.ack_timeout) ++code;
+    while (ack_timeout_of(code) < *route.ack_timeout) ++code;
     return code;
   }
   constexpr std::uint8_t shortest = detail::default_ack_timeout;
@@ -26,7 +39,8 @@ std::uint8_t ack_timeout_code(const config::Route& route, std::uint8_t of_path,
   return on_infiniband ? std::clamp(of_path, shortest, longest) : shortest;
 }
 
-std::uint8_t rnr_timer_code(config::Duration delay) {
+std::uint8_t rnr_timer_code(std::optional<config::Duration> wanted) {
+  const config::Duration delay = wanted.value_or(shortest_auto_rnr_delay);
   // For codes 1 to 31, in microseconds. Code 0 is the longest of all.
   constexpr std::array pauses{10,    20,    30,     40,     60,     80,     120,   160,
                               240,   320,   480,    640,    960,    1280,   1920,  2560,
@@ -56,12 +70,15 @@ bool agree_on_ece(const QueuePair& qp, ibv_ece peer) {
 }
 
 void make_ready(const QueuePair& qp, cm::Transitions transitions, const config::Route& route,
-                const ibv_ah_attr& client_path, std::optional<cm::ReadDepths> depths) {
+                const ibv_ah_attr& client_path, std::optional<cm::ReadDepths> depths,
+                std::optional<config::Duration> resend_limit) {
   ibv_ah_attr& path = transitions.ready_to_receive.attributes.ah_attr;
   apply_service_class(path, route, client_path);
   const std::uint8_t ack_timeout = ack_timeout_code(
       route, transitions.ready_to_send.attributes.timeout, is_infiniband(qp, path.port_num));
-  detail::make_ready(qp, transitions, {rnr_timer_code(route.rnr_delay), ack_timeout, depths});
+  detail::QpSettings settings{rnr_timer_code(route.rnr_delay), ack_timeout, depths};
+  if (resend_limit) limit_resends(settings, route, *resend_limit);
+  detail::make_ready(qp, transitions, settings);
 }
 
 }  // namespace ibrelay::control

@@ -118,9 +118,17 @@ void Session::trace(std::string_view step) const {
 }
 
 void Session::use_backend(std::shared_ptr<Backend> backend) {
-  if (backend_) --backend_->connections;
+  if (backend_) {
+    --backend_->connections;
+    if (--listing_at_backend_->second.connections == 0) backend_->clients.erase(listing_at_backend_);
+  }
   backend_ = std::move(backend);
-  if (backend_) ++backend_->connections;
+  if (backend_) {
+    ++backend_->connections;
+    listing_at_backend_ = backend_->clients.try_emplace(client_host()).first;
+    ++listing_at_backend_->second.connections;
+    listing_at_backend_->second.last_connect = now();
+  }
 }
 
 void Session::backend_answered() {
@@ -143,6 +151,7 @@ void Session::note(Ending ending) {
 
 void Session::finish(bool was_accepted) {
   timer_.cancel();
+  rnr_tuner_.stop();
   borrowers_.stop();
   failed_by_relay_ = {true, true};
   circuit_.retire([this, was_accepted] {

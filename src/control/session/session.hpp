@@ -5,6 +5,7 @@
 #include "control/routing/admission.hpp"
 #include "control/session/borrowers.hpp"
 #include "control/session/circuit_owner.hpp"
+#include "control/session/rnr_tuner.hpp"
 #include "control/session/services.hpp"
 
 namespace ibrelay::control {
@@ -104,12 +105,14 @@ class Session {
   datapath::PerSide<Workers::Lease> leases_;
   CircuitOwner circuit_;
   Borrowers borrowers_{services_, ticket_, circuit_, [this](Ending why) { abort(std::move(why)); }};
+  RnrTuner rnr_tuner_{services_.timers, ticket_, circuit_};
   os::Timer timer_;
 
  private:
   void record_close() const;
 
   std::vector<std::uint64_t>& finished_;
+  std::map<Address, Backend::Client>::iterator listing_at_backend_;
   std::shared_ptr<Capture> capture_;
   os::TimePoint started_;
   std::optional<Ending> ending_;

@@ -22,7 +22,12 @@ void Sessions::on(const cm::Requested& request) {
   const Session::Origin origin{request.leg.connection, services_, finished_};
   sessions_[origin.id] =
       kind_of(*route->settings).make_session(origin, std::get<Ticket>(std::move(verdict)), request);
-  route->waiting.push_back(origin.id);
+  const auto go_on = [this, route, id = origin.id](const std::optional<Ending>& denial) {
+    if (!denial) return route->waiting.push_back(id);
+    if (Session* session = find(id)) session->end(*denial);
+  };
+  if (!needs_address_check(request, *route->settings)) return go_on(std::nullopt);
+  address_checks_.check(request, route->settings->connect_timeout / 2, go_on);
 }
 
 std::optional<Ending> Sessions::start(const std::shared_ptr<Route>& route, const Address& client,
@@ -40,8 +45,9 @@ std::optional<Ending> Sessions::start(const std::shared_ptr<Route>& route, const
 
 std::optional<Ending> Sessions::start_client(const std::shared_ptr<Route>& route,
                                              const Address& client, const Maker& make) {
-  if (!is_allowed(client, *route->settings))
-    return count_rejection(*route, client, {Reason::denied});
+  if (const std::optional<Ending> denial = denial_of(client, *route->settings)) {
+    return count_rejection(*route, client, *denial);
+  }
   return start(route, client, cost_per_client(*route->settings), make);
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <set>
 
+#include "control/session/address_checks.hpp"
 #include "control/session/session.hpp"
 
 namespace ibrelay::control {
@@ -15,9 +16,11 @@ class Sessions {
       : services_(services),
         routes_(routes),
         admission_(admission),
+        address_checks_(services),
         standing_retry_(services.timers) {}
 
   void on(const cm::Requested& request);
+  AddressChecks& address_checks() { return address_checks_; }
   /// Admits and begins a session that `client` asks for by other means than a connect request.
   /// Returns why not, if it is refused.
   using Maker = std::function<std::unique_ptr<Session>(const Session::Origin&, Ticket)>;
@@ -54,6 +57,7 @@ class Sessions {
   std::map<std::uint64_t, std::unique_ptr<Session>> sessions_;
   std::set<std::uint64_t> standing_;
   std::vector<std::uint64_t> finished_;
+  AddressChecks address_checks_;
   os::Timer standing_retry_;
 };
 

@@ -248,6 +248,9 @@ struct Status {
   /// `locked` is the largest value of its type where memlock does not apply.
   Cost limits;
   Cost used;
+  /// Memory that is kept free, so that open connections can always borrow for their largest
+  /// request.
+  std::uint64_t set_aside = 0;
   std::vector<RouteStatus> routes;
   std::vector<WorkerStatus> workers;
   /// Every connection, if the caller asked for them.

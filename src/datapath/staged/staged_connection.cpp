@@ -23,7 +23,7 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
     : Task(connection, cqs),
       adapter_(adapter),
       shape_(shape),
-      longest_chain_(std::max(shape.max_requests / 2, 1U)),
+      longest_chain_(std::clamp<std::uint32_t>(shape.max_requests / 2, 1, batch_size)),
       can_invalidate_(wiring.can_invalidate),
       sides_{make_leg(wiring, Side::client), make_leg(wiring, Side::server)},
       own_area_{{wiring.staging, {wiring.legs.client.lkey, 0}, wiring.staging_rkey},
@@ -34,7 +34,6 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
       // Requests that await replies, requests whose replies hold a slot, and the spare.
       transactions_(shape.max_requests + shape.reply_slots + 1, shape.max_regions),
       waiting_(shape.max_requests),
-      unforwarded_(shape.keeps_order ? shape.max_requests : 1),
       excess_(shape.request_slots),
       deferred_(shape.max_requests),
       staged_regions_(shape.max_regions),
@@ -42,6 +41,7 @@ StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiri
   IBRELAY_ASSERT(wiring.staging.size() == shape.staging_size || borrowed_ != nullptr);
   // A wr_id has 16 bits for a slot, or for a position in a ring of send operations.
   IBRELAY_ASSERT(wiring.slots.client.count + wiring.slots.server.count <= UINT16_MAX);
+  if (shape.max_overtakes) reorder_window_.emplace(*shape.max_overtakes, shape.max_requests);
   for (const Side side : both_sides) {
     LegState& state = sides_[side];
     state.traffic.fewest_credits.set(state.slots.count);
@@ -255,7 +255,7 @@ void StagedConnection::admit_in_its_turn(Transaction& first) { admit(first); }
 
 /// Requests that need staging take turns. Those that need none overtake them, if the shape allows.
 [[gnu::always_inline]] inline void StagedConnection::admit(Transaction& first) {
-  if (shape_.keeps_order) unforwarded_.push(&first);
+  if (reorder_window_) reorder_window_->add(first);
   const std::uint64_t needed =
       first.staging_length + (first.partner != nullptr ? first.partner->staging_length : 0);
   if (needed == 0) {
@@ -328,15 +328,13 @@ inline bool StagedConnection::stage(Transaction& transaction) {
 }
 
 [[gnu::always_inline]] inline void StagedConnection::forward(Transaction& first) {
-  if (shape_.keeps_order) return forward_in_order(first);
+  if (reorder_window_) return forward_in_order(first);
   hand_to_server(first);
 }
 
 [[gnu::noinline]] void StagedConnection::forward_in_order(Transaction& ready) {
-  ready.is_ready = true;
-  while (!unforwarded_.empty() && std::exchange(unforwarded_.front()->is_ready, false)) {
-    hand_to_server(*unforwarded_.pop());
-  }
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): forward() has checked it
+  reorder_window_->on_ready(ready, [this](Transaction& each) { hand_to_server(each); });
 }
 
 [[gnu::always_inline]] inline void StagedConnection::hand_to_server(Transaction& first) {
@@ -406,6 +404,7 @@ inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
       confirm_turned_back(side, op);
     }
   }
+  if (side == Side::client) client_liveness_.on_acknowledged(send_ops.begin_position());
   if (!waiting_.empty()) stage_waiting();
 }
 

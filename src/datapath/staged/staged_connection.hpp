@@ -6,6 +6,8 @@
 
 #include "datapath/ring.hpp"
 #include "datapath/staged/arena.hpp"
+#include "datapath/staged/liveness.hpp"
+#include "datapath/staged/reorder_window.hpp"
 #include "datapath/staged/transactions.hpp"
 #include "datapath/task.hpp"
 #include "protocols/protocol.hpp"
@@ -138,8 +140,10 @@ class StagedConnection : public Task, private protocols::Notices {
   void halt(Fault fault);
   void report_if_finished();
 
-  template <typename SendQueue>
-  void post_send_ops(Side side, SendQueue& sends);
+  void post_to_client(auto& sends);
+  bool post_to_server(auto& sends);
+  std::uint32_t add_send_ops(auto& chain, Side side);
+  void take_back_server_ops(std::uint32_t first);
   void add_send_op(auto& chain, Side side, const SendOp& op);
   void add_reply(auto& chain, const SendOp& op);
   void add_transfers(auto& chain, const Transaction& transaction, bool pull);
@@ -163,7 +167,7 @@ class StagedConnection : public Task, private protocols::Notices {
   protocols::Shape shape_;
   std::atomic<bool> halted_ = false;
   /// The most send operations that one completion may stand for: half of what a client may have
-  /// outstanding, so that it need not wait for all of it at once.
+  /// outstanding, so that it need not wait for all of it at once, and no more than one doorbell's.
   std::uint32_t longest_chain_;
   bool can_invalidate_;
   /// Which legs are up, and may be sent to.
@@ -177,6 +181,7 @@ class StagedConnection : public Task, private protocols::Notices {
   /// The time of the completions in hand, in microseconds.
   std::uint64_t now_ = 0;
   PerSide<LegState> sides_;
+  Liveness client_liveness_;
 
   enum class Loan : std::uint8_t { none, asked, held, recalled };
   Loan loan_ = Loan::none;
@@ -191,8 +196,8 @@ class StagedConnection : public Task, private protocols::Notices {
   Transactions transactions_;
   /// Requests that wait for staging.
   Ring<Transaction*> waiting_;
-  /// With Shape::keeps_order: the requests that the server has yet to see.
-  Ring<Transaction*> unforwarded_;
+  /// Only with Shape::max_overtakes.
+  std::optional<ReorderWindow> reorder_window_;
   /// Unread messages that wait until fewer than max_requests are outstanding.
   Ring<Received> excess_;
   /// Requests that wait for their client's share.

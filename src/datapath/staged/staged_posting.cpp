@@ -27,9 +27,11 @@ class StagedConnection::On final : public StagedConnection {
     repost(Side::client, from_client_);
     repost(Side::server, from_server_);
     if (!open_.client) return;
-    post_send_ops(Side::client, to_client_);
+    post_to_client(to_client_);
     if (!open_.server) return;
-    post_send_ops(Side::server, to_server_);
+    if (!post_to_server(to_server_)) [[unlikely]] {
+      probe_client();
+    }
     if (finishing_) [[unlikely]] {
       report_if_finished();
     }
@@ -40,6 +42,15 @@ class StagedConnection::On final : public StagedConnection {
   }
 
  private:
+  /// Any completion on the client's leg brings another flush, and with it newer evidence.
+  [[gnu::cold, gnu::noinline]] void probe_client() {
+    Ring<SendOp>& send_ops = sides_.client.send_ops;
+    if (!send_ops.empty()) return;
+    send_ops.push({.kind = SendOp::Kind::probe});
+    context().knows_time = false;
+    post_to_client(to_client_);
+  }
+
   typename ClientPath::ReceiveQueue from_client_;
   typename ClientPath::SendQueue to_client_;
   typename ServerPath::ReceiveQueue from_server_;
@@ -76,6 +87,8 @@ class StagedConnection::Chain {
   /// Signals the last request, which must end a SendOp. Its completion covers all earlier ones.
   void signal() { requests_.signal_last(); }
 
+  void abandon() { requests_.abandon(); }
+
   [[gnu::always_inline]] void post() {
     if (owner_.halted()) return requests_.abandon();
     owner_.context().counters.send_posts.add(1);
@@ -101,20 +114,57 @@ class StagedConnection::Chain {
   std::uint64_t work_id_ = 0;
 };
 
-template <typename SendQueue>
-[[gnu::always_inline]] inline void StagedConnection::post_send_ops(Side side, SendQueue& sends) {
-  LegState& state = sides_[side];
+[[gnu::always_inline]] inline void StagedConnection::post_to_client(auto& sends) {
+  LegState& state = sides_.client;
   while (state.posted != state.send_ops.end_position() && !halted()) {
-    Chain<SendQueue> chain(*this, side, sends);
-    std::uint32_t position = state.posted;
-    state.posted += std::min(state.send_ops.end_position() - position, longest_chain_);
-    const Ring<SendOp>::View send_ops = state.send_ops.view();
-    for (const std::uint32_t end = state.posted; position != end; ++position) {
-      chain.begin_send_op(position);
-      add_send_op(chain, side, send_ops[position]);
+    // The batch's time is read before any of its posts.
+    if (!client_liveness_.is_timing()) {
+      client_liveness_.start_timing(state.posted + 1, context().batch_time());
     }
-    chain.signal();
+    Chain chain(*this, Side::client, sends);
+    add_send_ops(chain, Side::client);
     chain.post();
+  }
+}
+
+/// Returns false if requests must wait until the client has shown that it is alive.
+[[gnu::always_inline]] inline bool StagedConnection::post_to_server(auto& sends) {
+  LegState& state = sides_.server;
+  while (state.posted != state.send_ops.end_position() && !halted()) {
+    Chain chain(*this, Side::server, sends);
+    const std::uint32_t first = add_send_ops(chain, Side::server);
+    // The clock is read last of all, since the relay can be frozen at any instruction.
+    if (!client_liveness_.is_recent(os::in_microseconds(context().clock->now()))) [[unlikely]] {
+      chain.abandon();
+      take_back_server_ops(first);
+      return false;
+    }
+    chain.post();
+  }
+  return true;
+}
+
+/// Adds the next send operations that one completion can stand for. Returns the first's position.
+[[gnu::always_inline]] inline std::uint32_t StagedConnection::add_send_ops(auto& chain, Side side) {
+  LegState& state = sides_[side];
+  const std::uint32_t first = state.posted;
+  state.posted += std::min(state.send_ops.end_position() - first, longest_chain_);
+  const Ring<SendOp>::View send_ops = state.send_ops.view();
+  for (std::uint32_t position = first, end = state.posted; position != end; ++position) {
+    chain.begin_send_op(position);
+    add_send_op(chain, side, send_ops[position]);
+  }
+  chain.signal();
+  return first;
+}
+
+[[gnu::cold, gnu::noinline]] void StagedConnection::take_back_server_ops(std::uint32_t first) {
+  LegState& state = sides_.server;
+  while (state.posted != first) {
+    const SendOp::Kind kind = state.send_ops.at(--state.posted).kind;
+    if (kind == SendOp::Kind::probe) continue;
+    Counter& sent = sides_[kind == SendOp::Kind::send ? Side::client : Side::server].traffic.sent;
+    sent.set(sent.get() - 1);
   }
 }
 

@@ -49,9 +49,10 @@ struct Transaction {
   std::uint32_t length = 0;
   bool clear_first = false;
   bool background = false;
-  /// With Shape::keeps_order: it waits only for earlier requests.
-  bool is_ready = false;
   bool inspect = false;
+  /// For a ReorderWindow: it waits only for earlier requests, and its place among them.
+  bool is_ready = false;
+  std::uint32_t position = 0;
   protocols::Tally tally;
   protocols::Memo memo{};
 

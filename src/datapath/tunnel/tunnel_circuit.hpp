@@ -44,6 +44,7 @@ class TunnelCircuit final : public Circuit {
   void lend(Side from);
 
   [[nodiscard]] const QueuePair& companion(Side side) const { return companions_[side]; }
+  [[nodiscard]] const QueuePair& receiving_qp(Side from) const override { return companion(from); }
   [[nodiscard]] std::vector<const QueuePair*> all_qps() const override;
   [[nodiscard]] Side side_of(const ibv_qp* qp) const override;
   /// A program's completion comes only once the far end has its request.

@@ -58,7 +58,8 @@ void MessageConnection::await_quiet(std::uint64_t last_activity, os::TimePoint l
     return time_out();
   }
   // Longer than a sender with credit left could be held up by our own RNR pause.
-  const os::Duration moment = std::chrono::milliseconds(250) + settings().rnr_delay;
+  const os::Duration moment = std::chrono::milliseconds(250) +
+                              settings().rnr_delay.value_or(control::longest_auto_rnr_delay);
   timer_.after(moment, [this, activity, last_progress] { await_quiet(activity, last_progress); });
 }
 

@@ -17,24 +17,8 @@ bool is_server_of(const control::Route& route, const Address& peer) {
 
 }  // namespace
 
-config::Key<config::Route> callbacks_key() {
-  return {{.name = "callbacks_from",
-           .help = "Pass a server's calls to a client's source address on to it, from this address",
-           .placeholder = "ADDRESS"},
-          [](const config::Node& node, config::Route& route, config::Problems& /*problems*/) {
-            config::Endpoint own =
-                config::parse_host(text_of(node, "the address that clients dial"));
-            own.origin = node.origin;
-            route.kind_settings.as<Settings>().callbacks_from = std::move(own);
-          },
-          [](const config::Route& route) {
-            const std::optional<config::Endpoint>& own = settings_of(route).callbacks_from;
-            return own ? config::Node::scalar(own->host) : config::Node();
-          }};
-}
-
 void check_callbacks(const config::Route& route, config::Problems& problems) {
-  const std::optional<config::Endpoint>& own = settings_of(route).callbacks_from;
+  const std::optional<config::Endpoint>& own = route.callbacks_from;
   if (!own) return;
   const auto can_be_called = [&](const config::SourceRule& rule) {
     const int family = rule.clients.address.family();
@@ -42,9 +26,7 @@ void check_callbacks(const config::Route& route, config::Problems& problems) {
            rule.addresses.address.family() == family &&
            route.listen.address.value_or(Address()).family() == family;
   };
-  if (!own->address || is_wildcard(*own)) {
-    problems.add(own->origin, "is not one numeric address; give the one that clients dial");
-  } else if (!is_wildcard(route.listen)) {
+  if (!is_wildcard(route.listen)) {
     problems.add(own->origin, "servers call the source addresses; listen on 0.0.0.0 or [::]");
   } else if (std::ranges::none_of(route.source_rules, can_be_called)) {
     problems.add(own->origin,
@@ -55,11 +37,12 @@ void check_callbacks(const config::Route& route, config::Problems& problems) {
 
 std::shared_ptr<control::Backend> client_to_call(const control::Route& route,
                                                  const control::LegAddresses& caller) {
-  const std::optional<config::Endpoint>& own = settings_of(*route.settings).callbacks_from;
+  const std::optional<config::Endpoint>& own = route.settings->callbacks_from;
   if (!own || !is_server_of(route, caller.peer)) return nullptr;
   const std::optional<Address> client = client_behind(*route.settings, caller.local.with_port(0));
   if (!client || !control::is_allowed(*client, *route.settings)) return nullptr;
-  const std::uint16_t port = caller.local.port();
+  const bool looks_up_port = settings_of(*route.settings).program != nullptr;
+  const std::uint16_t port = looks_up_port ? rpcbind_program.port : caller.local.port();
   return std::make_shared<control::Backend>(config::Backend{
       "client " + client->host(), {client->host(), port, client->with_port(port)}, own});
 }

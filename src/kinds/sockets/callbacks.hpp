@@ -6,7 +6,6 @@
 // client. With `callbacks_from`, the relay passes such a call on.
 namespace ibrelay::kinds::sockets {
 
-config::Key<config::Route> callbacks_key();
 void check_callbacks(const config::Route& route, config::Problems& problems);
 
 /// If `caller` is one of the route's servers and has dialled a client's own source address: that

@@ -3,9 +3,12 @@
 #include <fmt/core.h>
 
 #include "config/addresses.hpp"
+#include "config/identity.hpp"
+#include "config/nfs3.hpp"
 #include "config/shared_keys.hpp"
 #include "control/session/session.hpp"
 #include "kinds/sockets/callbacks.hpp"
+#include "kinds/sockets/nfs3.hpp"
 #include "kinds/sockets/settings.hpp"
 #include "kinds/sockets/tcp_acceptor.hpp"
 #include "kinds/sockets/udp_acceptor.hpp"
@@ -25,7 +28,7 @@ config::Preset preset_with(std::string_view protocol, const config::Keys<Route>&
   return {{.protocol = protocol,
            .kind_settings = config::KindSettings::of(Settings()),
            .max_connections = default_max_connections},
-          config::joined({own, rpcbind, {callbacks_key()}, config::client_keys()})};
+          config::joined({own, rpcbind, {config::callbacks_key()}, config::client_keys()})};
 }
 
 void check_is_ip_host(const config::Endpoint& endpoint, const Route& route,
@@ -37,9 +40,27 @@ void check_is_ip_host(const config::Endpoint& endpoint, const Route& route,
                   is_gid(endpoint) ? "a GID" : "a multicast group", route.protocol));
 }
 
+control::Cost cost_with(std::uint64_t memory, std::uint64_t open_files, const Route& route) {
+  // Where the relay answers a client itself, it has the server's socket too.
+  const bool may_answer = settings_of(route).program != nullptr;
+  return {.memory = memory,
+          .connections = 1,
+          .socket_connections = 1,
+          .open_files = open_files + (may_answer ? 1 : 0)};
+}
+
 class SocketKind : public control::RouteKind {
   void check(const config::Node& node, const Route& route, config::Problems& problems) const final {
+    config::check_has_allow(node, route, problems);
     check_callbacks(route, problems);
+    if (settings_of(route).rewrite_rpcbind && !route.allow.empty() &&
+        !maps_clients_one_to_one(route)) {
+      problems.add(
+          node.find("rewrite_rpcbind")->origin,
+          "would let two clients hold one NFSv3 lock, as source does not map every allowed "
+          "client one to one; remove the routes for rpcbind, mountd, lockd and statd, and "
+          "add to the nfs route:\n    nfs3: true");
+    }
     if (route.service_level) {
       problems.add(node.find("service_level")->origin,
                    fmt::format("means nothing for protocol {}; remove it", route.protocol));
@@ -54,6 +75,12 @@ class SocketKind : public control::RouteKind {
       }
     }
   }
+  std::vector<config::Endpoint*> local_names(Route& route) const final {
+    std::optional<config::Endpoint>& dialled = route.kind_settings.as<Settings>().dialled;
+    if (!dialled || !route.callbacks_from) return {};
+    return {&*dialled, &*route.callbacks_from};
+  }
+  [[nodiscard]] bool is_safe_to_probe(const Route& /*route*/) const final { return true; }
   [[nodiscard]] bool servers_trust_low_ports(const Route& /*route*/) const final { return true; }
 
   // These concern queue pairs and connect requests, of which a socket has none.
@@ -78,11 +105,14 @@ class TcpKind final : public SocketKind {
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
     return config::PortSpace::tcp;
   }
+  [[nodiscard]] std::vector<Route> children_of(const Route& parent) const override {
+    return nfs3_children_of(parent, "tcp");
+  }
   [[nodiscard]] bool has_health_check(const Route& /*route*/) const override { return true; }
   [[nodiscard]] Wording wording() const override { return {"connections"}; }
   /// Two sockets and two pipes. The memory is the kernel's, and an estimate.
-  [[nodiscard]] control::Cost cost_per_client(const Route& /*route*/) const override {
-    return {.memory = 128U << 10, .connections = 1, .socket_connections = 1, .open_files = 6};
+  [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
+    return cost_with(128U << 10, 6, route);
   }
   [[nodiscard]] std::unique_ptr<control::Acceptor> make_acceptor(
       const control::AcceptorOrigin& origin) const override {
@@ -101,9 +131,12 @@ class UdpKind final : public SocketKind {
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
     return config::PortSpace::udp;
   }
+  [[nodiscard]] std::vector<Route> children_of(const Route& parent) const override {
+    return nfs3_children_of(parent, "udp");
+  }
   [[nodiscard]] Wording wording() const override { return {"flows"}; }
-  [[nodiscard]] control::Cost cost_per_client(const Route& /*route*/) const override {
-    return {.memory = 64U << 10, .connections = 1, .socket_connections = 1, .open_files = 1};
+  [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
+    return cost_with(64U << 10, 1, route);
   }
   [[nodiscard]] std::unique_ptr<control::Acceptor> make_acceptor(
       const control::AcceptorOrigin& origin) const override {

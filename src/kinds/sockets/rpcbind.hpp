@@ -10,7 +10,9 @@
 // which the client cannot reach. These put the address that the client dialled in its place.
 namespace ibrelay::kinds::sockets {
 
-/// Absent unless `reply` is an RPC reply whose whole result is one address. The port stays.
+/// Absent unless `reply` is an RPC reply whose whole result is one address.
+std::optional<Address> address_in(std::string_view reply);
+/// Absent likewise. The port stays.
 std::optional<std::string> rewrite_rpcbind_reply(std::string_view reply, const Address& dialled);
 
 /// The same for replies over TCP, which come as records of marked fragments.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/config.hpp"
+#include "kinds/sockets/rpc.hpp"
 
 namespace ibrelay::kinds::sockets {
 
@@ -8,7 +9,9 @@ struct Settings {
   /// For UDP.
   config::Duration idle_timeout = std::chrono::seconds(60);
   bool rewrite_rpcbind = false;
-  std::optional<config::Endpoint> callbacks_from;
+  /// On a child of an `nfs` route: what it carries, and the address that its clients dial.
+  const RpcProgram* program = nullptr;
+  std::optional<config::Endpoint> dialled;
 
   bool operator==(const Settings&) const = default;
 };

@@ -5,6 +5,8 @@
 #include <system_error>
 
 #include "kinds/sockets/callbacks.hpp"
+#include "kinds/sockets/nfs3.hpp"
+#include "kinds/sockets/settings.hpp"
 #include "os/socket.hpp"
 
 namespace ibrelay::kinds::sockets {
@@ -24,7 +26,12 @@ SocketSession::SocketSession(const Origin& origin, control::Ticket ticket,
 }
 
 void SocketSession::begin() {
-  if (const std::shared_ptr<control::Backend> client = client_to_call(route(), legs_.client)) {
+  const std::shared_ptr<control::Backend> client = client_to_call(route(), legs_.client);
+  const bool with_locks = client || may_lock(settings(), client_host());
+  if (RpcHandler handler = own_handler_for(settings(), legs_.client.local, with_locks)) {
+    return answer_with(std::move(handler));
+  }
+  if (client) {
     // The route's source rules are for the other direction.
     source_ = control::SourceChoice({.kind = settings().kind}, legs_.client.peer);
     plan_.put_back({client, client->addresses.front()});
@@ -39,23 +46,43 @@ void SocketSession::begin() {
   dial_next();
 }
 
+void SocketSession::answer_with(RpcHandler handler) {
+  if (settings_of(settings()).program == &lockd_program) {
+    warn_once(
+        "a client was refused NFSv3 locks, since it has no source address of its own; map clients "
+        "one to one with source, or mount with NFS 4.1");
+  }
+  use_backend(std::make_shared<control::Backend>(config::Backend{"relay"}));
+  legs_.server = {.peer = legs_.client.local};
+  try {
+    open(start_rpc_server(forwarder_, type_, std::move(handler)));
+  } catch (const Error& error) {
+    reject({Reason::out_of_resources, error.what()});
+  }
+}
+
 void SocketSession::dial_next() {
   if (plan_.empty() || now() >= deadline_) return reject(plan_.failure());
   const control::DialPlan::Target target = plan_.take();
   use_backend(target.backend);
-  legs_.server = {.peer = target.address};
-  if (target.address == legs_.client.local) {
+  sought_ = settings_of(settings()).program;
+  connect_to(target.address);
+}
+
+void SocketSession::connect_to(const Address& target) {
+  legs_.server = {.peer = target};
+  if (target == legs_.client.local) {
     // The configuration's check cannot see where a name will lead.
     return attempt_failed("it is this route's own listener; correct `to`");
   }
   try {
-    if (const int code = dial(target.address)) {
+    if (const int code = dial(target)) {
       return attempt_failed(std::generic_category().message(code));
     }
     await_connect();
   } catch (const Error& error) {
     if (error.code() != EADDRNOTAVAIL) return reject({Reason::out_of_resources, error.what()});
-    const Address source = source_.towards(target.address, backend_->source());
+    const Address source = source_.towards(target, backend_->source());
     const std::string why = fmt::format(
         "cannot connect from source {}; add that address to the port that reaches the backend",
         source.host());
@@ -117,12 +144,26 @@ void SocketSession::on_connect_ended() {
       attempt_failed(std::generic_category().message(code));
     return;
   }
-  timer_.cancel();
   services_.watches.remove(attempt_.get());
+  if (sought_ != nullptr) return look_up_port(*std::exchange(sought_, nullptr));
+  timer_.cancel();
   backend_->end_attempt();
   legs_.server.local = os::local_address(attempt_);
+  open(std::move(attempt_));
+}
+
+void SocketSession::look_up_port(const RpcProgram& program) {
+  lookup_.emplace(services_, std::move(attempt_), type_, program,
+                  [this](std::uint16_t port, const std::string& failure) {
+                    lookup_.reset();
+                    port != 0 ? connect_to(legs_.server.peer.with_port(port))
+                              : attempt_failed(failure);
+                  });
+}
+
+void SocketSession::open(os::Descriptor server) {
   try {
-    start_forwarding(std::move(attempt_));
+    start_forwarding(std::move(server));
   } catch (const Error& error) {
     return reject({Reason::out_of_resources, error.what()});
   }
@@ -142,6 +183,7 @@ void SocketSession::attempt_failed(const std::string& why) {
 void SocketSession::drop_attempt() {
   if (attempt_) services_.watches.remove(attempt_.get());
   attempt_ = {};
+  lookup_.reset();
   if (backend_) backend_->end_attempt();
 }
 

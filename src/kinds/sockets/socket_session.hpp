@@ -3,6 +3,8 @@
 #include "control/routing/dial_plan.hpp"
 #include "control/session/session.hpp"
 #include "kinds/sockets/forwarder.hpp"
+#include "kinds/sockets/port_lookup.hpp"
+#include "kinds/sockets/rpc_server.hpp"
 
 namespace ibrelay::kinds::sockets {
 
@@ -51,7 +53,11 @@ class SocketSession : public control::Session {
   void on_fault(datapath::Side /*side*/, control::Ending /*ending*/) final {}
   void on_other(const datapath::Event& /*event*/) final {}
 
+  void answer_with(RpcHandler handler);
   void dial_next();
+  void connect_to(const Address& target);
+  void look_up_port(const RpcProgram& program);
+  void open(os::Descriptor server);
   /// Starts a connect, and returns its errno value or zero. Throws Error for a fault of the
   /// relay's.
   int dial(const Address& target);
@@ -69,6 +75,9 @@ class SocketSession : public control::Session {
   control::DialPlan plan_;
   /// The socket of the connect that is under way.
   os::Descriptor attempt_;
+  /// That connect is to rpcbind, to ask where this program listens.
+  const RpcProgram* sought_ = nullptr;
+  std::optional<PortLookup> lookup_;
 };
 
 }  // namespace ibrelay::kinds::sockets

@@ -1,6 +1,7 @@
 #include "kinds/sockets/tcp_acceptor.hpp"
 
 #include "kinds/sockets/callbacks.hpp"
+#include "kinds/sockets/nfs3.hpp"
 #include "kinds/sockets/tcp_connection.hpp"
 #include "os/socket.hpp"
 
@@ -57,9 +58,9 @@ void TcpAcceptor::pause(int error) {
 void TcpAcceptor::admit(os::Descriptor socket, const Address& peer) {
   // A client that is turned away must not take that for an empty answer.
   os::reset_on_close(socket, true);
-  const std::shared_ptr<control::Route> route = services_.routes.listening_at(point_);
-  if (!route) return;
   const control::LegAddresses caller{peer, os::local_address(socket)};
+  const std::shared_ptr<control::Route> route = route_for(services_.routes, point_, caller);
+  if (!route) return;
   start_session(services_, route, caller,
                 [&](const control::SessionOrigin& origin, control::Ticket ticket) {
                   return std::make_unique<TcpConnection>(

@@ -1,6 +1,7 @@
 #include "kinds/sockets/udp_acceptor.hpp"
 
 #include "kinds/sockets/callbacks.hpp"
+#include "kinds/sockets/nfs3.hpp"
 #include "kinds/sockets/udp_flow.hpp"
 
 namespace ibrelay::kinds::sockets {
@@ -25,7 +26,8 @@ UdpAcceptor::UdpAcceptor(const control::AcceptorOrigin& origin)
   const auto admit = [&services = origin.services, &forwarder = forwarder_, point = origin.point,
                       state = state_](const std::shared_ptr<UdpListener>& listener,
                                       const std::shared_ptr<UdpTask>& task, std::uint64_t missed) {
-    const std::shared_ptr<control::Route> route = services.routes.listening_at(point);
+    const std::shared_ptr<control::Route> route =
+        route_for(services.routes, point, {task->key().peer, task->key().local});
     if (route && missed != 0) route->rejections[control::Reason::too_many_pending] += missed;
     const bool admitted = route && *state != State::closed &&
                           start_flow(services, route, listener, task, *state != State::open);

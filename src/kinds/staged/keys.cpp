@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "config/name_lists.hpp"
+#include "config/nfs3.hpp"
 #include "config/shared_keys.hpp"
 #include "kinds/staged/settings.hpp"
 
@@ -91,6 +92,7 @@ config::Preset preset_of(const protocols::Protocol& adapter) {
     access.push_back(config::field<Route>("clustered", &Route::clustered, config::true_or_false(),
                                           "The backends are one server, so clients may fail over"));
   }
+  if (adapter.name == "nfs") access = config::joined({access, config::nfs3_keys()});
   return {{.protocol = adapter.name,
            .kind_settings = config::KindSettings::of(Settings{&adapter, adapter.defaults})},
           config::joined({limits, config::reliable_keys(), config::client_keys(),

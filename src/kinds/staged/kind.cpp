@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include "config/identity.hpp"
+#include "config/nfs3.hpp"
 #include "datapath/staged/staged_circuit.hpp"
 #include "kinds/staged/admission.hpp"
 #include "kinds/staged/connection.hpp"
@@ -28,6 +30,24 @@ class Kind final : public control::RouteKind {
   void check(const config::Node& node, const Route& route,
              config::Problems& problems) const override {
     check_limits(node, route, problems);
+    if (adapter_of(route).serves_storage) config::check_has_allow(node, route, problems);
+    if (adapter_of(route).servers_trust_addresses) config::check_has_source(node, route, problems);
+    config::check_nfs3(node, route, problems);
+  }
+  void check_addresses(std::span<const Route* const> routes,
+                       config::Problems& problems) const override {
+    std::vector<const Route*> trusting;
+    std::ranges::copy_if(routes, std::back_inserter(trusting), [](const Route* route) {
+      return adapter_of(*route).servers_trust_addresses;
+    });
+    config::check_one_identity_each(trusting, problems);
+    config::check_nfs3_listeners(routes, problems);
+  }
+  [[nodiscard]] bool needs_placement(const Route& route) const override {
+    return adapter_of(route).affinity == protocols::Affinity::strict;
+  }
+  [[nodiscard]] bool is_checked_by_default(const Route& route) const override {
+    return adapter_of(route).is_checked_by_default;
   }
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
     return config::PortSpace::reliable;
@@ -74,10 +94,16 @@ class Kind final : public control::RouteKind {
     return adapter_of(route).probe != nullptr;
   }
   [[nodiscard]] protocols::Probe probe(const Route& route) const override {
-    return adapter_of(route).probe();
+    return has_health_check(route) ? adapter_of(route).probe() : RouteKind::probe(route);
   }
   [[nodiscard]] bool servers_trust_low_ports(const Route& route) const override {
-    return adapter_of(route).servers_trust_low_ports;
+    return adapter_of(route).servers_trust_addresses;
+  }
+  [[nodiscard]] bool is_safe_to_probe(const Route& route) const override {
+    return has_health_check(route);
+  }
+  [[nodiscard]] bool servers_explain_rejections(const Route& route) const override {
+    return adapter_of(route).serves_storage;
   }
   [[nodiscard]] std::unique_ptr<control::Session> make_session(
       const control::SessionOrigin& origin, control::Ticket ticket,

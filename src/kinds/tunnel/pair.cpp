@@ -95,7 +95,9 @@ void Pair::connect_qps() {
 }
 
 void Pair::apply_shares() {
-  if (state_ == State::joined) services_.shares.apply(*tunnel_, route(), client_host());
+  if (state_ != State::joined) return;
+  services_.shares.apply(*tunnel_, route(), client_host());
+  rnr_tuner_.start();
 }
 
 void Pair::on_ready(Side side) {

@@ -194,7 +194,7 @@ Demand demand(const Settings& settings) {
                     .max_regions = 1,
                     .staging_size = settings.staging_size,
                     // A connection's commands are numbered, and an abort must follow its victim.
-                    .keeps_order = true}};
+                    .max_overtakes = 0}};
 }
 
 Opening open(const Surroundings& surroundings, Bytes private_data) {
@@ -216,7 +216,9 @@ Opening open(const Surroundings& surroundings, Bytes private_data) {
 extern constexpr Protocol protocol{
     .name = "iser",
     .default_port = usual_port,
-    .affinity = Affinity::preferred,
+    // Two targets may have the same name and different disks.
+    .affinity = Affinity::strict,
+    .serves_storage = true,
     .defaults = {.staging_size = std::uint64_t{4} * 1024 * 1024, .max_queue_depth = 64},
     .check = check,
     .demand = demand,

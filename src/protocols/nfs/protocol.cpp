@@ -56,6 +56,9 @@ constexpr std::uint32_t max_credits = 1024;
 constexpr std::uint32_t callback_slots = 16;
 /// A Linux client takes back the credit of an interrupted call without waiting for the reply.
 constexpr std::uint32_t abandoned_calls = 16;
+/// With Kerberos, a server drops the connection of a call whose sequence number is 128 behind the
+/// newest (GSS_SEQ_WIN in Linux). The client's own threads use up some of that window too.
+constexpr std::uint32_t max_overtakes = 32;
 /// A call may bring a Read chunk and a Reply chunk, each of 1 MiB and a few pages.
 constexpr std::uint64_t largest_call = std::uint64_t{2 * 1024 + 64} * 1024;
 
@@ -322,7 +325,8 @@ Demand demand(const Settings& settings) {
                     .reply_size = inline_size,
                     .max_requests = calls,
                     .max_regions = max_segments,
-                    .staging_size = settings.staging_size}};
+                    .staging_size = settings.staging_size,
+                    .max_overtakes = max_overtakes}};
 }
 
 Opening open(const Surroundings& surroundings, Bytes private_data) {
@@ -361,7 +365,9 @@ extern constexpr Protocol protocol{
     .default_port = 20049,
     // A reconnecting client brings file handles and locks that only its own server knows.
     .affinity = Affinity::strict,
-    .servers_trust_low_ports = true,
+    .serves_storage = true,
+    .is_checked_by_default = true,
+    .servers_trust_addresses = true,
     .defaults = {.staging_size = std::uint64_t{8} * 1024 * 1024, .max_queue_depth = 32},
     .check = check,
     .demand = demand,

@@ -137,6 +137,8 @@ extern constexpr Protocol protocol{
     .name = "nvme-of",
     .default_port = usual_port,
     .affinity = Affinity::preferred,
+    .serves_storage = true,
+    .is_checked_by_default = true,
     .identifies_clients = true,
     .defaults = {.staging_size = std::uint64_t{2} * 1024 * 1024,
                  .max_io_queues = 4,

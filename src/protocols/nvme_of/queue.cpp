@@ -95,6 +95,8 @@ Request Queue::on_request(Bytes message, std::span<Region> regions) {
   const bool is_inline = command::descriptor_type.get(message) == command::inline_data;
   return {.action = Request::Action::track,
           .joins_next = pair_open_,
+          // Only a Read is sure to fill its buffer. On an admin queue, that opcode is Get Log Page.
+          .clear_first = number_ == 0 || operation_of(opcode) != Operation::read,
           .inspect = is_first_connect,
           .id = command::id.get(message),
           .region_count = regions[0].length != 0 ? 1U : 0U,

@@ -15,16 +15,16 @@ nfs_serve() {
   echo Y >/proc/fs/nfsd/v4_end_grace
 }
 
-# Starts what both ends of NFSv3's locks need, on fixed ports. The packages would add the users.
+# Starts what both ends of NFSv3's locks need, on any ports. The packages would add the users.
 nfs3_start_daemons() {
-  modprobe lockd nlm_tcpport=4045
+  modprobe lockd
   printf '%s:x:%d:65534::/run:/bin/false\n' _rpc 990 statd 991 >>/etc/passwd
   mkdir -p /run/rpcbind /var/lib/nfs/sm{,.bak}
   rpcbind
-  rpc.statd --no-notify --port 32765
+  rpc.statd --no-notify
 }
 
-# nfs3_serve FOLDER CLIENTS: exports it with versions 3 and 4, on the ports of config/nfs3.yaml.
+# nfs3_serve FOLDER CLIENTS: exports it with versions 3 and 4.
 nfs3_serve() {
   nfs3_start_daemons
   modprobe -a nfsd rpcrdma
@@ -32,7 +32,7 @@ nfs3_serve() {
   mkdir -p /var/lib/nfs/v4recovery
   touch /etc/exports /var/lib/nfs/etab
   exportfs -o rw,fsid=0,no_root_squash,no_subtree_check "$2:$1"
-  rpc.mountd --port 20048
+  rpc.mountd
   rpc.nfsd --grace-time 10 --rdma=20049 4
   # No client has anything to reclaim.
   echo Y >/proc/fs/nfsd/v4_end_grace

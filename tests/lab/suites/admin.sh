@@ -68,6 +68,8 @@ case_bad_reloads_change_nothing() {
   await_log relay 'reload failed .*windw' 2
   configure routes: "$(route other 7475 "'$back:7481'")"
   expect_output 1 "$front:7475" ibrelay reload
+  configure routes: "- {name: main, listen: '192.0.2.11:7471', to: '$back:7481'}"
+  expect_output 1 'would give way to 192.0.2.11:7471, which this machine lacks' ibrelay reload
   expect_status_is '.ready and [.routes[].name] == ["main"]'
   visit 7471
 
@@ -185,8 +187,8 @@ case_sockets_of_root_and_a_user() {
   local relay=(ibrelay run --to "$back:7481" "${small[@]}" --listen)
   start first "${relay[@]}" $front:7471
   await_ready first
-  expect_equal "$(stat -c '%a %U' /run/ibrelay/admin.sock)" '660 root'
-  expect_output 1 "only the relay's user and group" as_user ibrelay drain
+  expect_equal "$(stat -c '%a %U' /run/ibrelay/admin.sock)" '600 root'
+  expect_output 1 "only the relay's user" as_user ibrelay drain
   expect_output 1 'another program listens' "${relay[@]}" $front:7472 \
     --admin-socket /run/ibrelay/admin.sock
 
@@ -304,6 +306,17 @@ case_a_limit_holds_back_a_sender_until_a_reload_lifts_it() {
   await_log relay 'connection closed .*reason=client_disconnected'
   stop server
   expect_equal "$(total_of server received)" 2000
+}
+
+long_case_many_senders_under_a_limit_lose_no_connection() {
+  start_server server $back:7481
+  start_relay --listen $front:7471 --to $back:7481 --max-bandwidth 4MiB
+  start_client client $front:7471 --connections 30 --concurrency 30 --messages 64 --replies 0 \
+    --size 65536
+  finish client
+  await_log relay 'connection closed .*reason=client_disconnected' 30
+  expect_no_log relay abnormally
+  expect_status_is '.routes[0].throttle | .waits > 0 and .overdue == 0'
 }
 
 case_weights_come_and_go_under_traffic_and_lose_nothing() {

@@ -55,7 +55,7 @@ export_disk() {
 case_nvme() {
   local disk nqn=nqn.2014-08.org.example:disk
   on server export_disk $nqn
-  start_direct_relay --protocol nvme-of --listen 192.0.2.1 --to $server_address
+  start_direct_relay --protocol nvme-of --listen 192.0.2.1 --to $server_address --allow 192.0.2.0/24
   defer on client nvme_detach $nqn
   on client nvme_attach 192.0.2.1:4420 $nqn
   disk=$(on client nvme_namespace $nqn)

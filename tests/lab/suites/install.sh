@@ -3,6 +3,9 @@
 # lab: --guest peers=a:192.0.2.2,b:198.51.100.2 --package keepalived
 # What an operator installs. tests/cli/package.sh and clone.sh make the programs that this runs.
 
+# shellcheck source=../lib/keepalived.sh
+source "$SOURCE_DIR/tests/lab/lib/keepalived.sh"
+
 package=$BUILD_DIR/package/ibrelay.deb
 
 case_doctor_describes_the_machine_and_its_fixes_work() {
@@ -122,6 +125,7 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   in_systemd systemctl start ibrelay
   before=$(in_systemd systemctl show --property MainPID --value ibrelay)
   expect_equal "$(in_systemd stat -c %U "/proc/$before")" ibrelay "the service's user"
+  expect_equal "$(in_systemd stat -c '%a %G' /run/ibrelay/admin.sock)" '660 ibrelay'
 
   start_server server on peers 198.51.100.2:7471 --connections 1
   start_client client on peers 192.0.2.1:7471 --until-signal --pace 250
@@ -150,18 +154,6 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   expect_failure in_systemd test -e "/proc/$before"
 }
 
-# The example, with the program where it expects it. On a busy machine, an emulated CPU can take
-# longer to start that program than the example allows.
-run_keepalived() {
-  install "$BUILD_DIR/ibrelay" /usr/bin/ibrelay
-  sed 's/timeout 5$/timeout 120/' "$SOURCE_DIR/config/keepalived.conf" >/run/keepalived.conf
-  chmod 644 /run/keepalived.conf
-  exec keepalived --dont-fork --log-console --no-syslog --vrrp --use-file /run/keepalived.conf
-}
-
-holds_floating_address() { [[ $(ip -brief address show port_a) == *192.0.2.10/* ]]; }
-lacks_floating_address() { ! holds_floating_address; }
-
 case_a_floating_address_follows_the_ready_relay() {
   local guest
   start_server server on peers 198.51.100.2:7471
@@ -173,9 +165,9 @@ case_a_floating_address_follows_the_ready_relay() {
   done
   defer rm -f /usr/bin/ibrelay
   defer ip address flush dev port_a to 192.0.2.10
-  start keepalived run_keepalived
+  start keepalived run_keepalived keepalived.conf
   await holds_floating_address
-  start keepalived2 on relay2 run_keepalived
+  start keepalived2 on relay2 run_keepalived keepalived.conf
   await_log keepalived2 'relay_ready\) succeeded'
 
   # Whichever relay holds the address, draining the other leaves it on this one.

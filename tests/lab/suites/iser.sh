@@ -71,7 +71,8 @@ case_discovery_login_and_data() {
 case_health_check_leaves_nothing_at_the_target() {
   local before
   before=$(on server dmesg | wc -l)
-  start_relay --listen $front --to $back --to ${back%:*}:3269 --protocol iser \
+  start_relay --listen $front --to $back --to ${back%:*}:3269 --protocol iser --allow 192.0.2.0/24 \
+    --clustered true \
     --check '{interval: 2s, rise: 1, fall: 1}'
   await relay_has '[.backends[].health] == ["up", "down"]'
   pause 4
@@ -83,7 +84,7 @@ case_health_check_leaves_nothing_at_the_target() {
 
 # Far more commands than the depth, and far more data than the staging.
 long_case_smallest_limits_and_a_restart() {
-  local options=(--listen "$front" --to "$back" --protocol iser --max-queue-depth 3
+  local options=(--listen "$front" --to "$back" --protocol iser --allow 192.0.2.0/24 --max-queue-depth 3
     --staging-size 512KiB --stop-timeout 100s --close-timeout 100s)
   start_relay "${options[@]}"
   expect_equal "$(on client iscsi_discover ${front%:*} | xargs)" \
@@ -107,7 +108,7 @@ long_case_smallest_limits_and_a_restart() {
 
 # The target never answers a command that it has aborted, and the initiator reuses its tag.
 long_case_aborted_command_frees_its_place() {
-  start_relay --listen $front --to $back --protocol iser --max-queue-depth 2
+  start_relay --listen $front --to $back --protocol iser --allow 192.0.2.0/24 --max-queue-depth 2
   on client iscsi_discover ${front%:*}
   log_in
   on client write_pattern "$disk"
@@ -143,7 +144,7 @@ remove_targets() {
 long_case_discovery_in_several_parts() {
   defer on server remove_targets
   on server add_targets 40
-  start_relay --listen $front --to $back --protocol iser
+  start_relay --listen $front --to $back --protocol iser --allow 192.0.2.0/24
   # Linux's target repeats an entry where it divides the list.
   on client iscsi_discover ${front%:*} | uniq >portals.log
   expect_equal "$(count_log portals "^$front,1 $iqn")" 41 "the number of targets"

@@ -23,13 +23,23 @@ case_version_3_mounts_as_typed() {
     on server rm $export_folder/copy
     on client umount /mnt
   done
-  expect_log relay 'closed.* route=mountd .* source=198.51.100.66:[0-9]{3} '
+  expect_log relay 'closed.* route=nfs/mountd/.* .* source=198.51.100.66:[0-9]{3} '
 
   # The export is `secure`, and mountd looks at the source port.
   expect_output 32 'access denied' try_mount noresvport
   expect_output 32 'access denied' try_mount noresvport,mountproto=udp
   stop relay
   expect_no_log relay 'abnormally|rejected|backend down| error: '
+}
+
+case_with_a_shared_source_mounts_work_and_locks_fail_at_once() {
+  start_relay --protocol nfs --nfs3 true --listen $front --to $back --allow 192.0.2.0/24 \
+    --source 198.51.100.1
+  mount_as_typed client vers=3,rdma
+  on client cp /bin/ls /mnt/locked
+  expect_match "$(expect_failure on client flock /mnt/locked true 2>&1)" 'No locks available'
+  on server server_holds_no_lock
+  expect_log relay 'refused NFSv3 locks'
 }
 
 ask_rpcbind_until_stopped() {
@@ -52,7 +62,7 @@ case_a_lock_outlasts_upgrades_and_a_crash() {
   await_log asker waiting $(($(count_log asker waiting) + 2))
   stop asker any
   expect_no_log asker failed
-  expect_match "$(fetch /metrics)" 'message_bytes_total\{route="lockd",from="client"\} [1-9]'
+  expect_match "$(fetch /metrics)" 'message_bytes_total\{route="nfs/lockd/tcp",from="client"\} [1-9]'
 
   kill -KILL "$engine"
   # On one mount, the client would settle the conflict without the server.
@@ -65,7 +75,7 @@ case_a_lock_outlasts_upgrades_and_a_crash() {
   # The server calls the client to say that it has the lock.
   finish waiter
   on server await server_holds_no_lock
-  expect_status_is '.connections | any(.route == "lockd" and .backend == "client 192.0.2.2")'
+  expect_status_is '.connections | any(.route == "nfs/lockd/tcp" and .backend == "client 192.0.2.2")'
 }
 
 # rpcbind_answers tcp|udp HOST: bash's socket is connected, so the answer must come from HOST.
@@ -85,7 +95,7 @@ listen_on() {
   echo routes:
   for host in "$@"; do
     for protocol in tcp udp; do
-      echo "- {protocol: $protocol, listen: '$host:111', to: '$back:111'}"
+      echo "- {protocol: $protocol, listen: '$host:111', to: '$back:111', allow: [0.0.0.0/0, '::/0']}"
     done
   done
 }

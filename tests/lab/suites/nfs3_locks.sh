@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # lab: --three --guest client2=a:192.0.2.3 --package nfs-kernel-server
-# What docs/nfs.md says of NFSv3's locks between two clients, both what works and what does not.
+# NFSv3's locks between two clients.
 
 # shellcheck source=../lib/nfs3.sh
 source "$SOURCE_DIR/tests/lab/lib/nfs3.sh"
@@ -14,12 +14,13 @@ mount_on_both() {
   mount_as_typed client2 vers=3,rdma
 }
 
-# A client numbers its lock owners from zero, so this case must have the first locks of both.
-long_case_clients_with_one_source_can_both_hold_a_lock() {
-  sed '/callbacks_from/d; s|address: 198.51.100.64/26|address: 198.51.100.1|' "$example" >relay.yaml
+long_case_only_clients_with_their_own_sources_can_lock() {
+  sed 's|- {clients.*|[{clients: 192.0.2.2, address: 198.51.100.66}, 198.51.100.1]|' "$example" \
+    >relay.yaml
   mount_on_both relay.yaml
   hold_lock first client
-  on client2 flock --nonblock /mnt/locked true
+  expect_match "$(expect_failure on client2 flock --nonblock /mnt/locked true 2>&1)" \
+    'No locks available'
   stop first any
 }
 

@@ -29,7 +29,7 @@ case_host_and_target_prove_their_secrets() {
   local secrets disk identity=(--hostnqn "$host" --hostid 00000000-0000-4000-8000-000000000001)
   mapfile -t secrets < <(for _ in 1 2; do nvme gen-dhchap-key --nqn $host; done)
   on server export_guarded "${secrets[@]}"
-  start_relay --listen $front --to $back --protocol nvme-of
+  start_relay --listen $front --to $back --protocol nvme-of --allow 192.0.2.0/24
   # Not a wrong secret: the target may then disconnect before its reply is out, and the host waits
   # for minutes.
   expect_failure on client nvme connect --transport rdma --traddr $front --trsvcid 4420 \

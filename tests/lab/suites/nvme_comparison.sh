@@ -84,7 +84,7 @@ transcript() {
 case_admin_commands_give_the_same_results() {
   nvme_export $nqn "$(ram_disk 8M)"
   nvme_listen 1 $back $nqn
-  start_relay --listen $front --to $back --protocol nvme-of
+  start_relay --listen $front --to $back --protocol nvme-of --allow 192.0.2.0/24
   defer nvme_detach $nqn
   transcript $back >direct.log
   transcript $front >relayed.log

@@ -51,6 +51,7 @@ case_one_address_fronts_two_arrays() {
 routes:
   - listen: $front
     protocol: nvme-of
+    allow: 192.0.2.0/24
     to:
       - {name: one, address: 198.51.100.2, subsystems: [$prefix:red]}
       - {name: two, address: 198.51.100.3, subsystems: [$prefix:blue]}
@@ -80,7 +81,8 @@ EOT
 }
 
 case_hosts_and_subsystems_are_allowed_by_name() {
-  start_relay --listen $front --to 198.51.100.2 --protocol nvme-of --allow-hosts $prefix:host \
+  start_relay --listen $front --to 198.51.100.2 --protocol nvme-of --allow 192.0.2.0/24 \
+    --allow-hosts $prefix:host \
     --allow-subsystems $prefix:red --allow-subsystems $prefix:green
   expect_equal "$(listed host)" 'green red'
   expect_failure host_runs discover stranger

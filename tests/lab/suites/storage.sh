@@ -5,6 +5,8 @@
 
 # shellcheck source=../lib/checked.sh
 source "$SOURCE_DIR/tests/lab/lib/checked.sh"
+# shellcheck source=../lib/blocks.sh
+source "$SOURCE_DIR/tests/lab/lib/blocks.sh"
 # shellcheck source=../lib/nfs.sh
 source "$SOURCE_DIR/tests/lab/lib/nfs.sh"
 # shellcheck source=../lib/nvme.sh
@@ -12,7 +14,7 @@ source "$SOURCE_DIR/tests/lab/lib/nvme.sh"
 # shellcheck source=../lib/nvme_checks.sh
 source "$SOURCE_DIR/tests/lab/lib/nvme_checks.sh"
 
-front=192.0.2.1 back=198.51.100.2 second_back=198.51.100.4
+front=192.0.2.1 back=198.51.100.2 second_back=198.51.100.4 clients=192.0.2.0/24
 nqn=nqn.2014-08.org.example:disk
 export_folder=/srv/export
 
@@ -35,7 +37,9 @@ suite_setup() {
 }
 
 # relay_for PROTOCOL [OPTION]...: the ports are left to the protocol.
-relay_for() { start_relay --listen $front --to $back --protocol "$@"; }
+relay_for() {
+  start_relay --listen $front --to $back --allow $clients --source 198.51.100.1 --protocol "$@"
+}
 
 expect_no_fault() { expect_no_log relay 'abnormally|rejected'; }
 
@@ -139,7 +143,8 @@ case_nvme_data_and_reset() {
 
 # The host keeps its 127 tags, and so sends more commands than the new queues hold.
 long_case_nvme_reset_after_the_depth_is_lowered() {
-  echo "routes: [{listen: $front, to: $back, protocol: nvme-of, max_queue_depth: 128}]" >relay.yaml
+  echo "routes: [{listen: $front, to: $back, protocol: nvme-of, allow: $clients,
+    max_queue_depth: 128}]" >relay.yaml
   start_relay --config relay.yaml
   attach
   expect_setting sqsize 127
@@ -201,7 +206,7 @@ case_nvme_stop_finishes_a_slow_write() {
   defer on server nvme_unexport $nqn
   on server nvme_export $nqn $slow_disk
   on server nvme_listen 3 $back:4430 $nqn
-  start_relay --listen $front --to $back:4430 --protocol nvme-of
+  start_relay --listen $front --to $back:4430 --protocol nvme-of --allow $clients
   attach
   check_stop_finishes_a_write "$disk"
   expect_log relay 'connection closed.*reason=stopped' 3
@@ -235,8 +240,8 @@ case_nvme_lowered_queues_stay_up_while_idle() {
 case_nvme_discovery_leads_through_the_relay() {
   cat >relay.yaml <<EOT
 routes:
-  - {listen: $front, to: $back, protocol: nvme-of}
-  - {listen: "0.0.0.0:4421", to: $second_back, protocol: nvme-of}
+  - {listen: $front, to: $back, protocol: nvme-of, allow: $clients}
+  - {listen: "0.0.0.0:4421", to: $second_back, protocol: nvme-of, allow: $clients}
 EOT
   start_relay --config relay.yaml
   expect_equal "$(on client discovered $front:4420)" "$front:4420 $front:4421"
@@ -255,6 +260,12 @@ case_nvme_discovery_reports_an_entry_without_a_route() {
   await_log relay "$second_back:4420, which has no route"
 }
 
+start_second_relay() {
+  start relay2 on relay2 ibrelay run --listen 192.0.2.3 --to $second_back --protocol nvme-of \
+    --allow $clients
+  await_ready relay2
+}
+
 use_both_paths() { echo round-robin >"/sys/block/${disk##*/}/device/iopolicy"; }
 
 # verify_until_told DISK: each round writes other data over the same blocks, and reads it back.
@@ -270,8 +281,7 @@ verify_until_told() {
 case_nvme_multipath_outlives_a_dead_relay_and_a_cut_link() {
   local other
   relay_for nvme-of
-  start relay2 on relay2 ibrelay run --listen 192.0.2.3 --to $second_back --protocol nvme-of
-  await_ready relay2
+  start_second_relay
   attach --keep-alive-tmo 5
   on client nvme_attach 192.0.2.3:4420 $nqn --keep-alive-tmo 5
   other=$(on client nvme_controller 192.0.2.3:4420 $nqn)
@@ -300,6 +310,21 @@ case_nvme_multipath_outlives_a_dead_relay_and_a_cut_link() {
   expect_log fio 'err= 0'
   on client dmesg >kernel.log
   expect_no_log kernel 'I/O error|failing I/O'
+}
+
+case_nvme_write_in_a_frozen_relay_never_lands() {
+  relay_for nvme-of
+  start_second_relay
+  attach --keep-alive-tmo 5
+  on client write_block first "$disk"
+  on client nvme_attach 192.0.2.3:4420 $nqn
+  signal relay STOP
+  on client write_block OLD "$disk"
+  on client is_down "$controller"
+  on client write_block NEW "$disk"
+  signal relay CONT
+  await_log relay 'connection closed.* queue=[1-9].* client_(abandoned|discarded)=[1-9]'
+  expect_equal "$(on client read_block "$disk")" NEW
 }
 
 # NFS
@@ -472,11 +497,11 @@ case_health_checks_of_stock_servers() {
   local before
   before=$(on server dmesg | wc -l)
   cat >relay.yaml <<EOT
-x-check: &check {interval: 2s, rise: 1, fall: 1}
+x-checked: &checked {check: {interval: 2s, rise: 1, fall: 1}, allow: $clients, source: 198.51.100.1}
 routes:
-  - {listen: $front, to: $back, protocol: nfs, check: *check}
-  - {listen: $front, to: [$back, "$back:4429"], protocol: nvme-of, check: *check}
-  - {listen: "$front:2049", to: ["$back:2049", "$back:2050"], protocol: tcp, check: *check}
+  - {listen: $front, to: $back, protocol: nfs, <<: *checked}
+  - {listen: $front, to: [$back, "$back:4429"], protocol: nvme-of, <<: *checked}
+  - {listen: "$front:2049", to: ["$back:2049", "$back:2050"], protocol: tcp, <<: *checked}
 EOT
   start_relay --config relay.yaml
   await healths_are '["up", "up", "down", "up", "down"]'
@@ -498,7 +523,8 @@ case_nfs_server_tells_clients_apart() {
   route=(--source '{clients: 192.0.2.2/31, address: 198.51.100.18/31}')
   ip address add $mapped/24 dev port_b
   defer ip address delete $mapped/24 dev port_b
-  expect_match "$(ibrelay doctor --protocol nfs --listen $front --to $back "${route[@]}" || true)" \
+  expect_match "$(ibrelay doctor --protocol nfs --listen $front --to $back --allow 192.0.2.2 \
+    "${route[@]}" || true)" \
     'PROBLEM .*lacks 198.51.100.19, for clients in 192.0.2.2/31'
   on server exportfs -o ro,fsid=0,no_root_squash,no_subtree_check $mapped:$export_folder
   defer on server exportfs -u $mapped:$export_folder

@@ -5,11 +5,10 @@
 source "$SOURCE_DIR/tests/lab/lib/admin.sh"
 
 # supervise [LINE]...: runs a copy of the program, which a case may replace, with route "main".
-# $first_program names another program than the one just built.
 supervise() {
   start_server server $back:7481
   configure "http: $http" "$@" routes: "$(route main 7471 "'$back:7481'")"
-  cp "${first_program:-$BUILD_DIR/ibrelay}" ibrelay
+  cp "$BUILD_DIR/ibrelay" ibrelay
   start relay ./ibrelay run --supervise --config relay.yaml
   await_ready relay
   await status_is .ready
@@ -264,65 +263,56 @@ case_counters_never_fall() {
   expect_status_is "$counted == [2, 2]"
 }
 
-# tests/cli/release.sh builds the first release from the repository's history.
-long_case_the_released_supervisor_upgrades_to_this_program() {
-  first_program=$BUILD_DIR/release/ibrelay supervise
-  hold_connection old
-  expect_output 0 '^ready$' ibrelay ready
-  expect_output 0 'main .* listening' ibrelay status
-  replace_program "$BUILD_DIR/ibrelay"
-  ibrelay upgrade
-  hold_connection new
-  await_traffic old 5
-  expect_output 0 'current.*retiring' ibrelay status
-  expect_output 0 'current.*retiring' "$BUILD_DIR/release/ibrelay" status
-  ibrelay reload
-  expect_output 0 '2 connections left' ibrelay drain
-  expect_output 1 '^not ready: .*drain' ibrelay ready
-  ibrelay resume
-  stop old
-  stop new
-  await_log relay 'engine retired'
-  await status_is '.connections == []'
-  expect_counts_of old new
-
-  kill -KILL "$(current_engine)"
-  visit 7471
-  printf '#%300000s\n' '' >>relay.yaml
-  expect_output 2 "the running supervisor's limit" ibrelay reload
-  stop relay
-}
-
-metrics_cross_a_tcp_route() { http=127.0.0.1:8080 fetch /metrics | grep ibrelay_ >/dev/null; }
-
-long_case_the_released_supervisor_gains_a_tcp_route() {
-  first_program=$BUILD_DIR/release/ibrelay supervise
-  replace_program "$BUILD_DIR/ibrelay"
-  echo "- {protocol: tcp, listen: '127.0.0.1:8080', to: '$http'}" >>relay.yaml
-  for _ in 1 2; do
-    ibrelay upgrade
-    metrics_cross_a_tcp_route
+# tests/cli/release.sh builds release 0.1 from the repository's history.
+long_case_an_upgrade_to_or_from_another_link_version_is_refused() {
+  local programs=("$BUILD_DIR/release/ibrelay" "$BUILD_DIR/ibrelay") first
+  start_server server $back:7481
+  configure routes: "$(route main 7471 "'$back:7481'")"
+  for first in 0 1; do
+    replace_program "${programs[first]}"
+    start relay ./ibrelay run --supervise --config relay.yaml
+    await_ready relay
+    hold_connection steady
+    replace_program "${programs[1 - first]}"
+    expect_output 1 'incompatible.*restart the relay' ./ibrelay upgrade
+    await_traffic steady 2
+    visit 7471
+    stop steady
+    stop relay
   done
-  kill -KILL "$(current_engine)"
-  await_log relay 'engine started' 4
-  await metrics_cross_a_tcp_route
-  visit 7471
-  stop relay
 }
 
-long_case_an_upgrade_can_go_back_to_the_release() {
+case_an_upgrade_keeps_what_the_checks_knew() {
+  local backends="['198.51.100.9:7481', '$back:7481']"
   supervise
-  hold_connection new
-  replace_program "$BUILD_DIR/release/ibrelay"
-  ibrelay upgrade
-  hold_connection old
-  expect_output 0 '^ready$' ibrelay ready
+  configure "http: $http" routes: "$(route main 7471 "$backends" 'check: 5s')"
   ibrelay reload
-  stop old
-  stop new
-  await status_is '.connections == []'
-  expect_counts_of old new
-  stop relay
+  await status_is '[.routes[0].backends[].health] == ["down", "up"]'
+  ibrelay drain --route main
+  configure "http: $http" routes: "$(route renamed 7471 "$backends" 'check: 1h')"
+  ibrelay upgrade
+  expect_status_is '.routes[0] | .name == "renamed" and .draining and
+    [.backends[].health] == ["down", "up"]'
+  ibrelay resume
+  expect_match "$(fetch /readyz)" ' 200$'
+
+  configure routes: "- {listen: '192.0.2.11:7471', to: '$back:7481'}"
+  expect_output 1 'would give way to 192.0.2.11:7471' ibrelay upgrade
+  visit 7471
+}
+
+long_case_an_old_engine_borrows_within_the_new_memory_limit() {
+  start_server server $back:7481
+  configure routes: "- {listen: '$front:7471', to: '$back:7481'}"
+  start_relay --supervise --config relay.yaml
+  start_client busy $front:7471 --until-signal --replies 0 --size 64
+  await status_is '.routes[0].memory.borrowed_bytes > 0'
+  echo 'memory_limit: 2MiB' >>relay.yaml
+  ibrelay upgrade
+  await status_is '.memory.used_bytes <= .memory.limit_bytes and .routes[0].memory.shortages > 1'
+  await_traffic busy
+  expect_status_is '.routes[0].memory.borrowed_bytes == 0'
+  stop busy
 }
 
 case_engines_end_with_their_supervisor() {

@@ -11,7 +11,7 @@ Call::Call(const char* name) : name_(name) {
       const Time limit = fabric_.now + fabric_.timing.wire;
       for (auto steps = fabric_.random.between(1, 4); steps > 0; --steps) fabric_.step(limit);
     }
-    if (fabric_.on_call) fabric_.on_call();
+    if (fabric_.on_call) fabric_.on_call(name);
   }
   ++fabric_.depth;
 }

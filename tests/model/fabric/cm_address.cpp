@@ -29,18 +29,21 @@ bool own_family_only(const Id& id) {
   return id.own_family_only.value_or(id.local.family != AF_INET6);
 }
 
-bool clashes(const Id& id, bool to_listen) {
+/// The errno value for a clash of ports, as cma_check_port in Linux chooses it. Zero for none.
+int clash_of(const Id& id, bool to_listen) {
   const auto [first, last] = state().bindings.equal_range(id.local.port);
-  return std::any_of(first, last, [&](auto binding) {
-    const Id& other = *binding.second;
-    if (&other == &id || other.host != id.host || other.ps != id.ps) return false;
-    if (!other.holds_port_number) return false;
-    if (!to_listen && id.reuses_address && other.reuses_address) return false;
+  for (auto binding = first; binding != last; ++binding) {
+    const Id& other = *binding->second;
+    if (&other == &id || other.host != id.host || other.ps != id.ps) continue;
+    if (!other.holds_port_number) continue;
+    if (!to_listen && id.reuses_address && other.reuses_address) continue;
     if (other.local.family != id.local.family && own_family_only(id) && own_family_only(other)) {
-      return false;
+      continue;
     }
-    return id.local.is_wildcard() || other.local.is_wildcard() || id.local.gid == other.local.gid;
-  });
+    if (id.local.is_wildcard() || other.local.is_wildcard()) return EADDRNOTAVAIL;
+    if (id.local.gid == other.local.gid) return EADDRINUSE;
+  }
+  return 0;
 }
 
 /// The routing table: the first of the host's addresses in the destination's subnet.
@@ -127,7 +130,11 @@ int start_route_lookup(Id& id) {
 void Id::publish_addresses() {
   local.store(route.addr.src_storage, ps);
   remote.store(route.addr.dst_storage, ps);
-  route.addr.addr.ibaddr = {to_ibv_gid(local.gid), to_ibv_gid(remote.gid), htons(0xffff)};
+  // A request is in the partition of its sender's interface, whatever address it dials.
+  const Gid& interface = phase == Phase::request_received ? remote.gid : local.gid;
+  const auto child = state().partitions_of_addresses.find(interface);
+  const std::uint16_t key = child != state().partitions_of_addresses.end() ? child->second : 0xffff;
+  route.addr.addr.ibaddr = {to_ibv_gid(local.gid), to_ibv_gid(remote.gid), htons(key)};
 }
 
 ibv_ah_attr Id::path_to(const Gid& destination) const {
@@ -163,8 +170,8 @@ int bind_id(Id& id, const sockaddr* address) {
   }
   if (id.local.port == 0) {
     id.local.port = ++id.host->last_ephemeral_port;
-  } else if (clashes(id, false)) {
-    return EADDRINUSE;
+  } else if (const int code = clash_of(id, false)) {
+    return code;
   }
   if (port != nullptr) id.attach(*port);
   id.phase = Phase::bound;
@@ -231,7 +238,7 @@ int rdma_listen(rdma_cm_id* id, int backlog) {
   auto& listener = *static_cast<Id*>(id);
   if (const int code = listener.refusal(call)) return cm_result(code);
   if (listener.phase != Phase::bound) return cm_result(EINVAL);
-  if (clashes(listener, true)) return cm_result(EADDRINUSE);
+  if (const int code = clash_of(listener, true)) return cm_result(code);
   listener.reuses_address = false;
   listener.backlog = backlog > 0 ? std::min(backlog, largest_backlog) : largest_backlog;
   listener.phase = Phase::listening;

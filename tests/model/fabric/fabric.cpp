@@ -112,6 +112,11 @@ void Fabric::add_address(Port& port, std::string_view address) {
   announce_change(port, IBV_EVENT_GID_CHANGE);
 }
 
+void Fabric::put_in_partition(std::string_view address, std::uint16_t key) {
+  const Lock lock;
+  state_->partitions_of_addresses[parse_gid(address)] = key;
+}
+
 void Fabric::remove_address(Port& port, std::string_view address) {
   const Lock lock;
   const Gid gid = parse_gid(address);
@@ -221,7 +226,9 @@ void Fabric::on_event(rdma_event_channel* channel, Action action) {
   static_cast<EventChannel*>(channel)->watcher = std::move(action);
 }
 
-void Fabric::on_call(Action action) { state_->on_call = std::move(action); }
+void Fabric::on_call(std::function<void(std::string_view call)> action) {
+  state_->on_call = std::move(action);
+}
 
 void Fabric::on_block(std::function<void(Duration)> action) {
   state_->on_block = std::move(action);

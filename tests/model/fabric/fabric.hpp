@@ -66,6 +66,8 @@ class Fabric {
   Device& add_device(Host& host, const DeviceSpec& spec, std::string_view address = {});
   /// An address that is added again gets a new GID index.
   void add_address(Port& port, std::string_view address);
+  /// As if the address were on an IPoIB child interface with this P_Key.
+  void put_in_partition(std::string_view address, std::uint16_t key);
   void remove_address(Port& port, std::string_view address);
   /// Listeners bound to the address stay on `from`, and get no event.
   void move_address(Port& from, Port& to, std::string_view address);
@@ -96,7 +98,7 @@ class Fabric {
   void on_completion(ibv_cq* queue, Action action);
   void on_event(rdma_event_channel* channel, Action action);
   /// Runs at the start of each call from outside the agenda, to let another "thread" cut in.
-  void on_call(Action action);
+  void on_call(std::function<void(std::string_view call)> action);
   /// Replaces the real sleep of a call that blocks, for a scheduler that has its own time.
   void on_block(std::function<void(Duration)> action);
   /// How often any descriptor has become readable.

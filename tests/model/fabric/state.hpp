@@ -59,7 +59,7 @@ struct State {
   int depth = 0;
   std::unique_ptr<pretend_card::CardOverVerbs> direct_card;
   int card_depth = 0;
-  Action on_call;
+  std::function<void(std::string_view call)> on_call;
   std::function<void(Duration)> on_block;
   bool tracing = false;
   std::uint64_t signals_raised = 0;
@@ -76,6 +76,8 @@ struct State {
   std::unordered_map<std::uint32_t, Mr*> regions;
   std::map<std::uint32_t, Qp*> queue_pairs;
   std::map<std::uint32_t, Srq*> shared_queues;
+  /// The addresses that are on IPoIB child interfaces, with their P_Keys.
+  std::map<Gid, std::uint16_t> partitions_of_addresses;
   std::vector<std::weak_ptr<XrcDomain>> xrc_domains;
   Buffer::Claims device_reads;
   Buffer::Claims device_writes;

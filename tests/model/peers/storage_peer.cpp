@@ -107,6 +107,7 @@ void StorageServer::release() {
 }
 
 Duration StorageServer::on_message(const ibv_wc& /*completion*/, std::span<std::byte> bytes) {
+  last_request_at_ = machine().fabric().now();
   const Command command = workload_.dialect->read_request(bytes, received());
   const Workload::Step expected = workload_.step(command.serial);
   std::uint64_t length = 0;

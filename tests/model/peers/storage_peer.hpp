@@ -68,6 +68,7 @@ class StorageServer final : public Peer {
   /// While it holds, it serves only the first command and those without data.
   void hold() { holding_ = true; }
   void release();
+  [[nodiscard]] Time last_request_at() const { return last_request_at_; }
 
  private:
   Duration on_message(const ibv_wc& completion, std::span<std::byte> bytes) override;
@@ -75,6 +76,7 @@ class StorageServer final : public Peer {
   void reply(const Command& command);
 
   Workload workload_;
+  Time last_request_at_{};
   bool holding_ = false;
   std::vector<Command> held_;
 };

@@ -24,6 +24,7 @@ TEST_CASE("a device may go between any two events of a connection's life") {
   for (bool removed = true; removed; ++removal_point) {
     CAPTURE(supervised, at_front, announced, removal_point);
     World world(static_cast<std::uint64_t>(removal_point));
+    world.first_tag = 1;
     world.supervised = supervised;
     world.fabric.quirks().removal_is_announced = announced;
     world.start();
@@ -39,7 +40,7 @@ TEST_CASE("a device may go between any two events of a connection's life") {
     removed = !device.present;
     if (removed) REQUIRE(world.run_until([&] { return device.open_contexts == 0; }, 5s));
     world.fabric.restore_device(device);
-    REQUIRE(world.eventually([&] { return world.status().ready; }));
+    REQUIRE(world.eventually([&] { return world.is_ready(); }));
     connected(world);
     CHECK(world.finish() == "");
   }

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "config/addresses.hpp"
 #include "scenarios/scenario.hpp"
 
 namespace ibrelay::model {
@@ -88,9 +89,11 @@ TEST_CASE("readiness follows the checks, and a reload can stop them") {
 TEST_CASE("an NFS server that accepts but does not answer is down, whatever clients do") {
   World world(each_seed());
   check_every_backend(world, world.add_route("nfs"));
-  world.start();
+  world.answers_null_calls = false;
+  world.launch();
+  world.run_for(500ms);
   CHECK(health_of(world, 0) == Health::unknown);
-  world.run_for(1500ms);
+  world.run_for(1s);
   CHECK(health_of(world, 0) == Health::down);
   CHECK(mount(world, 0).was_established());
   CHECK(health_of(world, 0) == Health::down);
@@ -114,35 +117,74 @@ TEST_CASE("every way of balancing follows the weights") {
   CHECK(world.finish() == "");
 }
 
-TEST_CASE(
-    "NFS clients keep their servers when backends are added and renamed, even over a restart") {
-  constexpr std::size_t clients = 12;
-  const std::filesystem::path folder = "homes-" + std::to_string(getpid());
-  const auto add_and_rename = [](config::Route& route) {
-    route.backends = {backend_of(2), backend_of(1), backend_of(0)};
-    route.backends[1].name = "renamed";
-  };
-  std::vector<std::size_t> homes;
+TEST_CASE("an NFS client has the server that lists it most narrowly, on any relay") {
+  World world(each_seed(), {.servers = 3, .clients = 5});
+  config::Route& route = world.add_route("nfs");
+  route.backends[0].clients = {config::parse_subnet("198.18.1.0/30")};
+  route.backends[1].clients = {config::parse_subnet("198.18.1.2"),
+                               config::parse_subnet("198.18.1.4")};
+  route.backends[2].clients.emplace();
+  world.start();
+  const std::vector<std::size_t> expected{0, 1, 0, 1};
+  CHECK(servers_of_mounts(world, 4) == expected);
+  CHECK_FALSE(mount(world, 4).was_established());
+  CHECK_THAT(world.logged("connection rejected").at(0).field("detail"),
+             ContainsSubstring("no backend lists it"));
+
+  std::ranges::reverse(route.backends);
+  route.backends[1].name = "renamed";
+  REQUIRE(world.reload().error.empty());
+  CHECK(servers_of_mounts(world, 4) == expected);
+  world.servers[1].stop_listening();
+  CHECK_FALSE(mount(world, 1).was_established());
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a new engine starts with what the last one knew of its backends") {
+  control::Handover handover;
   {
-    World world(1, {.servers = 3, .clients = clients});
-    world.homes_path = folder / "file";
-    world.add_route("nfs").backends.pop_back();
+    World world(1, {.servers = 2});
+    check_every_backend(world, world.route());
+    world.fabric.set_cut(world.servers[0].port(), true);
     world.start();
-    homes = servers_of_mounts(world, clients);
-    add_and_rename(world.config.routes[1]);
-    REQUIRE(world.reload().error.empty());
-    CHECK(servers_of_mounts(world, clients) == homes);
+    world.run_for(5s);
+    handover = world.relay().handover();
     CHECK(world.finish() == "");
   }
-  for (const bool has_file : {true, false}) {
-    World world(1, {.servers = 3, .clients = clients});
-    if (has_file) world.homes_path = folder / "file";
-    add_and_rename(world.add_route("nfs"));
-    world.start();
-    CHECK((servers_of_mounts(world, clients) == homes) == has_file);
-    CHECK(world.finish() == "");
-  }
-  std::filesystem::remove_all(folder);
+  World world(each_seed(), {.servers = 2});
+  check_every_backend(world, world.route());
+  world.route().name = "renamed";
+  world.fabric.set_cut(world.servers[0].port(), true);
+  world.inherited = handover;
+  world.launch();
+  CHECK(health_of(world, 0) == Health::down);
+  CHECK(health_of(world, 1) == Health::up);
+  REQUIRE(world.eventually([&] { return world.status().ready; }, 3s));
+  const Time before = world.fabric.now();
+  for (int count = 0; count < 2; ++count) CHECK(server_of(world, connected(world)) == 1);
+  CHECK(world.fabric.now() - before < 10ms);
+  CHECK(control::current_name("route0", handover, world.config) == "renamed");
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a storage server that rejects as if overloaded is down, and its client moves on") {
+  World world(each_seed(), {.servers = 2});
+  config::Route& route = world.add_route("nvme-of");
+  route.backends[1].backup = true;
+  world.start();
+  const Bytes no_resources{std::byte{0}, std::byte{0}, std::byte{6}};
+  const Manners overloaded{.greeting = GENERATE_COPY(Bytes(), no_resources),
+                           .answer = Manners::Answer::reject};
+  Conversation& talk = world.store({.commands = 1}, {.greeting = nvme_greeting(0, 32, 0)},
+                                   {.greeting = nvme_welcome()}, {.port = first_route_port + 1});
+  talk.make_server = [&, usual = talk.make_server](Machine& machine) -> Peer& {
+    if (&machine != &world.servers[0]) return usual(machine);
+    return machine.add<StorageServer>(overloaded, Workload());
+  };
+  await_whole(world, talk);
+  CHECK(server_of(world, talk) == 1);
+  CHECK(health_of(world, 0) == Health::down);
+  CHECK(world.finish() == "");
 }
 
 TEST_CASE("a clustered NFS route fails over to its backup, and the client stays there") {

@@ -49,6 +49,39 @@ TEST_CASE("each client is dialled for from its own source, and never from anothe
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a request that comes through another partition than its listener's is rejected") {
+  World world(each_seed(), {.clients = 2});
+  make_subnet(1, {&world.front, &world.clients[0].port()});
+  world.fabric.put_in_partition(front_address, 0x8001);
+  // A limited member is in the partition too.
+  world.fabric.put_in_partition(client_address(0), 0x0001);
+  world.fabric.put_in_partition(client_address(1), 0x8002);
+  if (GENERATE(false, true)) world.route().listen = endpoint_of("0.0.0.0", first_route_port);
+  world.start();
+  connected(world, {.client = 0});
+  CHECK_FALSE(try_connecting(world, {.client = 1}).was_established());
+  CHECK_THAT(world.logged("connection rejected").at(0).field("detail"),
+             ContainsSubstring("another port or partition than that of 198.18.0.1"));
+  CHECK(world.servers.front().requests_seen() == 1);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a client that names another's address is not let in as that one") {
+  World world(each_seed(), {.clients = 2});
+  if (GENERATE(false, true)) make_subnet(1, {&world.front, &world.clients[0].port()});
+  world.route().allow = {config::parse_subnet(client_address(0)),
+                         config::parse_subnet("198.18.1.99")};
+  world.start();
+  connected(world, {.client = 0});
+  for (const std::string& claimed : {client_address(0), std::string("198.18.1.99")}) {
+    world.clients[0].host().claimed_address = parse_gid(claimed);
+    CHECK_FALSE(try_connecting(world, {.client = 1}).was_established());
+  }
+  CHECK(rejections(world, control::Reason::denied) == 2);
+  CHECK(world.servers.front().requests_seen() == 1);
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("an NFS server sees a privileged port for just the clients that have one") {
   World world(each_seed(), {.clients = 2});
   world.config.routes.clear();

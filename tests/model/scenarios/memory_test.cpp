@@ -124,6 +124,45 @@ TEST_CASE("with no room for its window, a busy connection goes on, and grows whe
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a lowered memory_limit takes back a busy window, and lends none again") {
+  World world(each_seed());
+  let_window_grow(world);
+  world.start();
+  Conversation& talk = world.converse({.sends = {.count = 100'000}}, {.repost_delay = 10ms});
+  REQUIRE(world.eventually([&] { return borrowed_by(world, 0) != 0; }));
+  world.run_for(1s);
+  (GENERATE(false, true) ? world.config.memory_limit : world.route().memory_limit) =
+      control::cost_per_client(world.route()).memory;
+  REQUIRE(world.reload().error.empty());
+  world.run_for(2s);
+  const std::uint32_t so_far = talk.server().received();
+  CHECK_FALSE(world.eventually([&] { return borrowed_by(world, 0) != 0; }, 5s));
+  CHECK(talk.server().received() > so_far);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("busy storage connections come under a lowered memory_limit, if they can at all") {
+  World world(each_seed());
+  config::Route& route = add_borrowing_route(world);
+  world.start();
+  std::vector<Conversation*> talks;
+  while (talks.size() < 3) talks.push_back(&copy_files(world, 1'000'000));
+  REQUIRE(world.eventually([&] { return borrowed_by(world, 1) == 3 * whole_staging; }));
+
+  std::optional<std::uint64_t>& limit =
+      GENERATE(false, true) ? world.config.memory_limit : route.memory_limit;
+  limit = room_for(3, route) - 1;
+  CHECK_THAT(world.reload().error,
+             ContainsSubstring("connections need " + std::to_string(room_for(3, route))));
+  limit = room_for(3, route);
+  REQUIRE(world.reload().error.empty());
+  world.run_for(300ms);
+  const std::uint32_t so_far = talks.back()->client->received();
+  CHECK_FALSE(world.eventually([&] { return world.status().used.memory > limit; }, 500ms));
+  CHECK(talks.back()->client->received() > so_far);
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("staging is borrowed for large calls only, and unmapped when they stop") {
   World world(each_seed());
   add_borrowing_route(world);

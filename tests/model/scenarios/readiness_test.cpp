@@ -14,7 +14,7 @@ void await_obstacle(World& world, const std::string& text, Duration limit = 5s) 
 }
 
 void await_readiness(World& world, Duration limit = 5s) {
-  const bool ready = world.eventually([&] { return world.status().ready; }, limit);
+  const bool ready = world.eventually([&] { return world.is_ready(); }, limit);
   INFO(world.status().obstacle);
   REQUIRE(ready);
 }
@@ -38,20 +38,80 @@ TEST_CASE("a port that is down, on either side, makes the relay unready until it
   CHECK(world.finish() == "");
 }
 
-TEST_CASE("a backend is unknown until it is tried, and a dead one is waited out") {
-  World world(each_seed());
+TEST_CASE("one route whose only backend is down keeps the relay unready until a probe finds it") {
+  World world(each_seed(), {.servers = 2});
+  world.first_tag = 1;
+  world.route().backends = {backend_of(0)};
+  world.add_route().backends = {backend_of(1)};
   world.start();
   const auto health = [&] { return world.status().routes.at(0).backends.at(0).health; };
   CHECK(health() == control::Health::unknown);
   world.servers.front().stop_listening();
   try_connecting(world);
   CHECK(health() == control::Health::down);
+  CHECK_FALSE(world.eventually([&] { return world.is_ready(); }, 1min));
   await_obstacle(world, "backend server0 is down", 0s);
+
+  // Unless someone asks, a server that takes only one client is left for that client.
+  world.run_for(1s);
   world.start_listening(0);
-  await_readiness(world);
-  connected(world);
+  world.run_for(1min);
+  CHECK(world.checks_answered == 0);
+  await_readiness(world, 50ms);
   CHECK(health() == control::Health::up);
+  connected(world);
+  CHECK(world.checks_answered == 1);
   CHECK(world.finish() == "");
+}
+
+TEST_CASE("a storage route without checks finds its backend again unasked") {
+  World world(each_seed());
+  world.first_tag = 1;
+  world.add_route("nvme-of");
+  world.start();
+  world.servers.front().stop_listening();
+  await_answer(world, world.store({}, {.greeting = nvme_greeting(0, 32, 0)}, {},
+                                  {.port = first_route_port + 1}));
+  await_obstacle(world, "route route1: backend server0 is down", 0s);
+  world.start_listening(0);
+  world.run_for(3s);
+  CHECK(world.status().ready);
+  world.run_for(1min);
+  CHECK(world.checks_answered == 1);
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("neither a reload nor an upgrade swaps a working address for a missing one") {
+  const bool is_source = GENERATE(false, true);
+  const auto mistype = [is_source](config::Route& route) {
+    if (is_source) route.backends[0].source = endpoint_of("198.19.0.11");
+    if (!is_source) route.listen = endpoint_of("198.18.0.11", first_route_port);
+  };
+  const auto names_it = ContainsSubstring(is_source ? "give way to 198.19.0.11, which"
+                                                    : "give way to 198.18.0.11:7471, which");
+  control::Handover handover;
+  {
+    World world;
+    world.route().backends[0].source = endpoint_of(back_address);
+    world.start();
+    const config::Route right = world.route();
+    mistype(world.route());
+    CHECK_THAT(world.reload().error, names_it);
+    connected(world);
+    handover = world.relay().handover();
+
+    // A further route may wait for its address, as a floating one does.
+    world.route() = right;
+    world.add_route().listen = endpoint_of("198.18.0.10", first_route_port);
+    CHECK(world.reload().error.empty());
+    CHECK(world.finish() == "");
+  }
+  World world;
+  mistype(world.route());
+  world.inherited = handover;
+  world.launch();
+  REQUIRE(world.run_until([&] { return world.has_stopped(); }));
+  CHECK_THAT(world.relay().failure().value_or(""), names_it);
 }
 
 TEST_CASE("a backend with no path keeps the relay unready, though not from starting") {

@@ -160,8 +160,34 @@ TEST_CASE("a reload sets, changes and lifts a limit on open connections", "[shar
   limit_to(1);
   world.run_for(500ms);
   limit_to(std::nullopt);
+  // The sender is in the middle of a pause that suited the last limit.
+  world.run_for(control::longest_auto_rnr_delay);
   CHECK(rates_of(world, {{&stream}}, 30ms)[0] > 4000);
   CHECK(world.run_until([&] { return storage.is_whole(); }, 100ms));
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a sender's pause follows the limit and the size of its messages", "[shares]") {
+  World world;
+  message_size_of(world.route()) = 4096;
+  const bool is_set = GENERATE(false, true);
+  if (is_set) world.route().rnr_delay = 60us;
+  world.route().shares.max_bandwidth = 400'000;
+  world.start();
+  const Talks large = flood(world, 1, {}, 4096);
+  const Talks small = flood(world, 1, {}, 40);
+  world.run_for(200ms);
+  const auto code_of = [&](const Talks& talks) {
+    return world.attributes_towards(*talks.front()->client).min_rnr_timer;
+  };
+  // The limit lets a quarter of the window of 8 through in 20.48 ms, and in 0.2 ms.
+  CHECK(code_of(large) == control::rnr_timer_code(is_set ? 60us : 20480us));
+  CHECK(code_of(small) == control::rnr_timer_code(is_set ? 60us : 200us));
+
+  world.route().shares = {};
+  REQUIRE(world.reload().error.empty());
+  world.run_for(1ms);
+  CHECK(code_of(large) == control::rnr_timer_code(60us));
   CHECK(world.finish() == "");
 }
 
@@ -183,6 +209,8 @@ TEST_CASE("no limit holds a command or a credit for more than four seconds", "[s
   world.add_route("nfs");
   message_size_of(world.route()) = 16384;
   world.route().window = 1;
+  // So that the sender uses a credit as soon as it has one.
+  world.route().rnr_delay = 60us;
   for (config::Route& route : world.config.routes) route.shares.max_bandwidth = 1024;
   world.start();
   const Talks stream = flood(world, 1, {}, 16384);

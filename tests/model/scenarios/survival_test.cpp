@@ -34,6 +34,7 @@ TEST_CASE("a peer that forbids remote writes is told apart, with the remedy") {
 
 TEST_CASE("new connections work after an address returns at another GID index") {
   World world(each_seed());
+  world.first_tag = 1;
   world.route().backends[0].source = endpoint_of(back_address);
   world.start();
   Conversation& old = connected(world);
@@ -47,7 +48,7 @@ TEST_CASE("new connections work after an address returns at another GID index") 
   CHECK_FALSE(try_connecting(world).was_established());
   world.fabric.add_address(port, address);
   REQUIRE(port.index_of(parse_gid(address)) != old_index);
-  REQUIRE(world.eventually([&] { return world.status().ready; }));
+  REQUIRE(world.eventually([&] { return world.is_ready(); }));
   connected(world);
   CHECK(await_close(world, old).is_abnormal_close());
   CHECK(world.finish() == "");

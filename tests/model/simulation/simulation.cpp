@@ -8,6 +8,8 @@ Simulation::Simulation(std::uint64_t seed)
     : dice_(~seed), world_(seed, draw_layout(dice_)), calm_(dice_.percent(30)) {}
 
 std::string Simulation::run(Tally& tally) {
+  // Servers must answer the probes of a route that has no usable backend.
+  world_.first_tag = 1;
   draw_timing();
   draw_configuration();
   world_.start();
@@ -48,6 +50,7 @@ bool Simulation::has_settled() {
 
 /// Whatever happened, the relay has let go of it all, and serves the next client.
 void Simulation::prove_recovery() {
+  world_.scheduler.cancel_freeze();
   world_.host.intercept = nullptr;
   world_.host.before_cm_event = nullptr;
   world_.fabric.timing().cm_loss_percent = 0;
@@ -55,7 +58,7 @@ void Simulation::prove_recovery() {
   world_.relay().drains().resume({});
   // The relay may have yet to read the event of the last fault.
   world_.run_for(10ms);
-  if (!world_.eventually([&] { return world_.status().ready; }, 10s)) {
+  if (!world_.eventually([&] { return world_.is_ready(); }, 10s)) {
     faults_ += "the relay is not ready again\n";
   }
   Conversation& last = world_.converse(
@@ -70,6 +73,14 @@ void Simulation::judge(const Conversation& conversation, const Expectation& expe
     faults_ +=
         fmt::format("conversation {}, which no fault touched, {}\n", conversation.number, what);
   };
+  for (const Peer* server : conversation.servers) {
+    const auto* storage = dynamic_cast<const StorageServer*>(server);
+    // No host repeats a request on another path sooner than this after its last sign of life.
+    if (storage != nullptr && conversation.client->has_ended() &&
+        storage->last_request_at() >= conversation.client->ended_at() + 5s) {
+      faults_ += fmt::format("conversation {} had a late request\n", conversation.number);
+    }
+  }
   if (!expectation.intact) return;
   if (!conversation.was_established()) {
     if (expectation.must_connect) complain("did not connect");

@@ -61,6 +61,7 @@ class Simulation {
   void fail_calls();
   void break_queue_pair();
   void cut_link();
+  void freeze_relay();
   void flap_address();
   void remove_device();
   void restore_when_released(Device& device, Time deadline);

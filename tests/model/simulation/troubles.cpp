@@ -6,13 +6,14 @@
 namespace ibrelay::model {
 
 void Simulation::draw_trouble() {
-  switch (dice_.index(8)) {
+  switch (dice_.index(9)) {
     case 0: return break_queue_pair();
     case 1: return cut_link();
     case 2: return flap_address();
     case 3: return remove_device();
     case 4: world_.fabric.timing().cm_loss_percent = 15; return touch_unfinished_connects();
     case 5: return operate();
+    case 6: return freeze_relay();
     default: return fail_calls();
   }
 }
@@ -96,6 +97,23 @@ void Simulation::cut_link() {
     outage > 1s ? touch_all() : touch_unfinished_connects();
     set_down(true);
     after(outage, [set_down] { set_down(false); });
+  });
+}
+
+/// Storage hosts move on meanwhile, and their disconnects may be lost.
+void Simulation::freeze_relay() {
+  const auto move_on = [this] {
+    touch_all();
+    for (const Conversation& each : world_.conversations) {
+      if (dynamic_cast<StorageClient*>(each.client) == nullptr || !each.client->is_established()) {
+        continue;
+      }
+      each.client->leave(dice_.pick({Peer::Departure::disconnect, Peer::Departure::vanish}),
+                         dice_.up_to(1ms));
+    }
+  };
+  at_some_time([this, move_on] {
+    world_.scheduler.freeze_after(dice_.index(dice_.pick({20U, 400U})), 8s, move_on);
   });
 }
 

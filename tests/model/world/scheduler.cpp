@@ -20,7 +20,11 @@ std::uint64_t completions_of(const os::Loop& loop) {
 }  // namespace
 
 Scheduler::Scheduler(Fabric& fabric) : fabric_(fabric) {
-  fabric_.on_call([this] { preempt(); });
+  fabric_.on_call([this](std::string_view call) {
+    // The call that posts stands for the doorbell itself, after which no check could help.
+    if (call != "ibv_post_send") freeze_if_due();
+    preempt();
+  });
   // The call itself returns at once, but its loop gets no other turn until the time has passed.
   fabric_.on_block([this](Duration time) {
     if (current_ != nullptr) current_->blocked_until = fabric_.now() + time;
@@ -118,6 +122,7 @@ void Scheduler::turn(Thread& thread) {
   thread.turning = true;
   Thread* const preempted = std::exchange(current_, &thread);
   const AsThread as(&thread);
+  freeze_if_due();
   const std::uint64_t earlier = completions_of(*thread.loop);
   const os::TimePoint due = thread.loop->turn(*this);
   const auto completions = static_cast<std::int64_t>(completions_of(*thread.loop) - earlier);
@@ -136,6 +141,22 @@ void Scheduler::turn(Thread& thread) {
   } else {
     thread.runs_at = thread.asleep ? std::max(soonest, due - model_epoch) : soonest;
   }
+}
+
+void Scheduler::freeze_if_due() {
+  const auto is_in_engine = [](const Thread& thread) { return thread.name != "supervisor"; };
+  if (!freeze_ || current_ == nullptr || !is_in_engine(*current_) || freeze_->steps_left-- != 0) {
+    return;
+  }
+  const Freeze freeze = *std::exchange(freeze_, std::nullopt);
+  const Time until = fabric_.now() + freeze.length;
+  for (Thread& thread : threads_) {
+    if (is_in_engine(thread)) thread.blocked_until = until + 1ns;
+  }
+  fabric_.after({}, freeze.on_freeze);
+  loop_ran_ = true;
+  while (step(until)) continue;
+  fabric_.advance_to(until);
 }
 
 /// Lets everything else run while the calling loop is paused at the start of a verbs call.

@@ -44,6 +44,13 @@ class Scheduler final : public os::Clock {
   void wake(const os::Loop& loop);
   /// Keeps the loops whose names start with `prefix` off the CPU, or lets them back.
   void set_paused(std::string_view prefix, bool paused);
+  /// Stops every loop but the supervisor's, as SIGSTOP does an engine, once they have begun so many
+  /// more turns and verbs calls. A turn that is under way is stopped where it is. Calls `on_freeze`
+  /// then, and replaces any earlier plan.
+  void freeze_after(std::uint64_t steps, Duration length, Action on_freeze) {
+    freeze_ = {steps, length, std::move(on_freeze)};
+  }
+  void cancel_freeze() { freeze_.reset(); }
   /// The turns taken so far by the loops whose names start with `prefix`.
   [[nodiscard]] std::uint64_t turns(std::string_view prefix = {}) const;
 
@@ -62,17 +69,25 @@ class Scheduler final : public os::Clock {
     std::uint64_t turns = 0;
   };
 
+  struct Freeze {
+    std::uint64_t steps_left;
+    Duration length;
+    Action on_freeze;
+  };
+
   /// Does the next thing, if it is due by `limit`.
   bool step(Time limit);
   void notice_wake_ups();
   void turn(Thread& thread);
   void preempt();
+  void freeze_if_due();
 
   Fabric& fabric_;
   Habits habits_;
   std::deque<Thread> threads_;
   std::vector<pollfd> watched_;
   Thread* current_ = nullptr;
+  std::optional<Freeze> freeze_;
   /// Descriptors are polled only if a loop has run or the fabric has raised one since.
   bool loop_ran_ = false;
   std::uint64_t signals_seen_ = 0;

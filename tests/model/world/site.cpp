@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "fabric/signal.hpp"
+#include "peers/checked_server.hpp"
 
 namespace ibrelay::model {
 namespace {
@@ -86,6 +87,13 @@ config::Backend backend_of(std::size_t server) {
   return {fmt::format("server{}", server), endpoint_of(server_address(server), server_port)};
 }
 
+void make_subnet(unsigned subnet, std::initializer_list<Port*> ports) {
+  for (std::uint16_t lid = 0; Port * port : ports) {
+    port->subnet = subnet;
+    port->lid = ++lid;
+  }
+}
+
 Site::Site(std::uint64_t seed, const Layout& layout)
     : fabric(seed),
       host(fabric.add_host()),
@@ -125,7 +133,7 @@ void Site::start_listening(std::size_t server, std::string_view address) {
                    std::memcpy(&tag, &greeting[tag_offset], sizeof(tag));
                    if (tag < first_tag) {
                      ++checks_answered;
-                     return machine.add<StreamPeer>(Script(), Script().sends);
+                     return machine.add<CheckedServer>(answers_null_calls);
                    }
                    Conversation& conversation = conversations.at(tag - first_tag);
                    return *conversation.servers.emplace_back(&conversation.make_server(machine));

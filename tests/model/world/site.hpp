@@ -25,6 +25,8 @@ config::Endpoint endpoint_of(std::string_view host, std::uint16_t port = 0);
 std::string server_address(std::size_t index);
 std::string client_address(std::size_t index);
 config::Backend backend_of(std::size_t server);
+/// Makes these ports one InfiniBand subnet, with LIDs from 1.
+void make_subnet(unsigned subnet, std::initializer_list<Port*> ports);
 
 /// The max_message_size of a messages route.
 auto& message_size_of(auto& route) {
@@ -99,8 +101,7 @@ class Site {
   /// Set it to 1 for servers to answer health checks, whose greetings carry no tag.
   std::uint32_t first_tag = 0;
   std::uint64_t checks_answered = 0;
-  /// Where the relay stores its clients' servers, if anywhere.
-  std::string homes_path;
+  bool answers_null_calls = true;
   std::deque<LogLine> log_lines;
 
  protected:

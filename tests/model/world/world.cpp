@@ -62,8 +62,16 @@ void World::launch() {
   };
   manager_.emplace(scheduler, collect, watch_addresses_of(host));
   cm::Link& link = supervised ? start_supervisor() : *manager_;
+  const auto own_addresses = [this] {
+    std::vector<Address> addresses;
+    for (const std::string_view each : {front_address, back_address}) {
+      const Gid gid = parse_gid(each);
+      if (front.index_of(gid) || back.index_of(gid)) addresses.push_back(address_of(each));
+    }
+    return addresses;
+  };
   relay_.emplace(config, control::Environment{log_, scheduler, link, limits, collect,
-                                              cm::unrequested, homes_path});
+                                              cm::unrequested, inherited, own_addresses});
   scheduler.add(*relay_, "control");
 }
 

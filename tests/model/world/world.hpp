@@ -31,6 +31,11 @@ class World : public Site {
   /// The relay takes a turn soon after each use, as if a signal or a command had come.
   control::Relay& relay();
   [[nodiscard]] control::Status status() const { return relay_->status(true); }
+  /// As `ibrelay ready` asks, which makes a route without a usable backend probe for one.
+  [[nodiscard]] bool is_ready() {
+    relay().search_for_backends();
+    return relay_->obstacle().empty();
+  }
   [[nodiscard]] bool has_stopped() const;
   /// Applies `config` again, and waits for the result.
   control::ReloadResult reload();
@@ -48,6 +53,8 @@ class World : public Site {
   Scheduler scheduler;
   /// Set it before launch() to put the manager behind a switchboard, in a loop named "supervisor".
   bool supervised = false;
+  /// What the relay takes over at launch(), as from an engine before it.
+  control::Handover inherited;
 
  private:
   cm::Link& start_supervisor();

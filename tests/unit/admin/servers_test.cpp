@@ -59,7 +59,7 @@ TEST_CASE_METHOD(Scratch, "the socket is for its owner and group, whatever the u
   const mode_t usual = umask(0);
   std::optional<SocketFile> file(std::in_place, socket);
   CHECK(umask(usual) == 0);
-  CHECK(fs::status(socket).permissions() == fs::perms(0660));
+  CHECK(fs::status(socket).permissions() == fs::perms(0600));
   file.reset();
   CHECK_FALSE(fs::exists(socket));
 }
@@ -127,6 +127,24 @@ TEST_CASE_METHOD(Scratch, "an unfinished request runs out of time") {
   const RequestServer server(file.fd(), {.ending = "\n", .patience = 20ms, .respond = respond});
   const os::Descriptor stream = connected_to(socket);
   CHECK(receive_until(stream.get(), "\n", 9, 60s).text == "late\n");
+}
+
+TEST_CASE("HTTP answers to addresses and its own names, and not to one that a web page chose") {
+  samples::FixedService service;
+  const HttpServer server(Address::from_numeric("127.0.0.1", 0).value(), service,
+                          {"Relay.Example"});
+  const auto reply_to = [&](const std::string& header) {
+    return reply_from(server.address(), "GET /status.json HTTP/1.1\r\n" + header + "\r\n\r\n",
+                      "\r\n\r\n");
+  };
+  for (const char* header : {"Host: 127.0.0.1:9471", "Host: [::1]:9471", "Host: localhost",
+                             "host:relay.example.:80", "Accept: */*"}) {
+    CHECK_THAT(reply_to(header), StartsWith("HTTP/1.1 200"));
+  }
+  for (const char* header : {"Host: other.example:9471", "HOST: localhost.other.example",
+                             "Host: 127.0.0.1.other.example", "Host: relay.example.other"}) {
+    CHECK_THAT(reply_to(header), StartsWith("HTTP/1.1 421"));
+  }
 }
 
 TEST_CASE("HTTP only reads, and bounds a request") {

@@ -147,22 +147,4 @@ TEST_CASE("a greeting tells a compatible engine from a silent, dead or different
   CHECK_FALSE(await());
 }
 
-TEST_CASE("neither end is sent a kind of message that its release does not know") {
-  const bool same_release = GENERATE(false, true);
-  Exchange exchange;
-  auto [ours, theirs] = os::socket_pair(SOCK_SEQPACKET);
-  exchange.switchboard.connect(1, std::move(ours));
-  // Told of the basic kinds only, an engine speaks as the first release did.
-  RemoteManager engine(std::move(theirs), exchange.clock,
-                       same_release ? std::variant_size_v<Command> : basic_commands);
-  REQUIRE(exchange.switchboard.promote(1, {}));
-  exchange.request(7);
-  exchange.manager.events.emplace_back(PeerEce{{7}});
-  engine.send(LocalEce{{7}});
-  const std::vector<Event> heard = exchange.heard_by(engine);
-  CHECK(only<Requested>(heard).size() == 1);
-  CHECK(only<PeerEce>(heard).size() == (same_release ? 1 : 0));
-  CHECK(only<LocalEce>(exchange.manager.commands).size() == (same_release ? 1 : 0));
-}
-
 }  // namespace ibrelay::cm

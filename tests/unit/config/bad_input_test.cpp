@@ -70,7 +70,7 @@ TEST_CASE("a bad route key is named with its line and what would be right") {
            {"protocol: nvme", "nvme-of"},
            {"name: \"a\\nb\"", "\"a\\x0ab\" is not one line"},
            {"name: caf\xe9", "UTF-8"},
-           {"allow: []", "remove it to allow every client"},
+           {"allow: []", "list the subnets that may connect"},
            {"allow: 192.0.2.1/24", "write 192.0.2.0/24"},
            {"deny: 192.0.2.0/33", "from 0 to 32"},
            {"deny: example.net", "such as 192.0.2.0/24"},
@@ -151,15 +151,15 @@ TEST_CASE("backends must be distinct hosts, and not all backups") {
 }
 
 TEST_CASE("a staged protocol refuses keys and limits that it cannot use") {
-  check_one_problem(route_with({"protocol: nvme-of", "window: 8"}),
-                    "relay.yaml:5: window: ", "means nothing for protocol nvme-of");
+  check_one_problem(route_with({"protocol: nvme-of", "window: 8", "allow: 192.0.2.0/24"}),
+"relay.yaml:5: window: ", "means nothing for protocol nvme-of");
   check_one_problem(route_with({"memory_limit: 1G", "memory_reserve: 2G"}),
                     "relay.yaml:5: memory_reserve: ", "more than this route's memory_limit");
   check_one_problem(route_with({"protocol: rping", "max_io_queues: 2"}),
                     "relay.yaml:5: max_io_queues: ", "use protocol nvme-of");
-  check_one_problem(route_with({"protocol: nvme-of", "staging_size: 1"}),
+  check_one_problem(route_with({"protocol: nvme-of", "staging_size: 1", "allow: 192.0.2.0/24"}),
                     "relay.yaml:5: staging_size: ", "at least");
-  check_one_problem("routes:\n- {protocol: nvme-of, listen: a, to: '2001:db8::2:4420'}",
+  check_one_problem("routes:\n- {protocol: nvme-of, allow: '::/0', listen: a, to: '2001:db8::2:4420'}",
                     "relay.yaml:2: to: ", "in brackets");
 }
 

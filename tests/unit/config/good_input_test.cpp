@@ -195,7 +195,7 @@ TEST_CASE("a staged protocol brings its port and its limits, in any letter case"
     std::string name(protocol->name);
     for (char& letter : name) letter = std::toupper(letter, std::locale::classic());
     const Config config =
-        read(read_source("", {{"--listen", "192.0.2.1"}, {"--to", "b"}, {"--protocol", name}}));
+        read(read_source("", {{"--listen", "192.0.2.1"}, {"--to", "b"}, {"--protocol", name}, {"--allow", "192.0.2.0/24"}, {"--source", "198.51.100.1"}}));
     const Route& route = config.routes.at(0);
     CHECK(kinds::staged::settings_of(route).adapter == protocol);
     CHECK(kinds::staged::settings_of(route).limits == protocol->defaults);
@@ -208,7 +208,7 @@ TEST_CASE("a staged protocol brings its port and its limits, in any letter case"
 TEST_CASE("the staging keys reach their fields") {
   const Config config =
       accepted(route_with({"protocol: nvme-of", "staging_size: 8M", "max_io_queues: 2",
-                           "max_queue_depth: 32", "max_io_size: 64k"}));
+                           "max_queue_depth: 32", "max_io_size: 64k", "allow: 192.0.2.0/24"}));
   CHECK(kinds::staged::settings_of(config.routes.at(0)).limits ==
         protocols::Settings{8U << 20, 2, 32, 65536});
 }

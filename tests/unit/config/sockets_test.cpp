@@ -6,7 +6,8 @@ namespace {
 
 std::string socket_route(const std::string& protocol, const std::string& listen,
                          const std::string& keys = "to: '198.51.100.2:111'") {
-  return "- {protocol: " + protocol + ", listen: '" + listen + "', " + keys + "}\n";
+  return "- {protocol: " + protocol + ", listen: '" + listen + "', allow: 192.0.2.0/26, " + keys +
+         "}\n";
 }
 
 TEST_CASE("TCP, UDP and RDMA routes may share an address and a port") {
@@ -59,7 +60,8 @@ TEST_CASE("callbacks need a wildcard listener, and clients with addresses of the
 
 TEST_CASE("tied routes must have the same hosts") {
   const auto tie = [](const std::string& name, const std::string& to) {
-    return "routes:\n- {name: home, protocol: nfs, listen: 192.0.2.1, to: [a, b]}\n" +
+    return "routes:\n- {name: home, protocol: nfs, listen: 192.0.2.1, to: [a, b], clustered: true, "
+           "allow: 192.0.2.0/26, source: 198.51.100.1}\n" +
            socket_route("tcp", "192.0.2.1:111",
                         "name: side, same_backend_as: " + name + ", to: [" + to + "]");
   };
@@ -78,7 +80,8 @@ TEST_CASE("tied routes must have the same hosts") {
   CHECK_THAT(refusal(good + socket_route("udp", "192.0.2.1:111",
                                          "same_backend_as: side, to: ['a:1', 'b:1']")),
              ContainsSubstring("\"side\" has this key too"));
-  CHECK_THAT(refusal("routes:\n- {name: disks, protocol: nvme-of, listen: 192.0.2.1, to: {address: "
+  CHECK_THAT(refusal("routes:\n- {name: disks, protocol: nvme-of, allow: 192.0.2.0/26, listen: "
+                     "192.0.2.1, to: {address: "
                      "a, subsystems: nqn.a}}\n" +
                      socket_route("tcp", "192.0.2.1:80", "same_backend_as: disks, to: 'a:80'")),
              ContainsSubstring("cannot be tied"));

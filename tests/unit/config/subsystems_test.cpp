@@ -6,12 +6,12 @@ namespace ibrelay::config::testing {
 namespace {
 
 std::string route_to_arrays(const std::string& protocol, const std::string& second) {
-  return "routes:\n- {listen: '192.0.2.1:1', protocol: " + protocol +
+  return "routes:\n- {listen: '192.0.2.1:1', allow: 192.0.2.0/24, protocol: " + protocol +
          ", to: [{address: '198.51.100.2:1', subsystems: [nqn.a, nqn.b]}, " + second + "]}\n";
 }
 
 kinds::staged::Settings nvme_settings(std::vector<std::string> keys) {
-  keys.emplace_back("protocol: nvme-of");
+  keys.insert(keys.end(), {"protocol: nvme-of", "allow: 192.0.2.0/24"});
   return kinds::staged::settings_of(accepted(route_with(keys)).routes.at(0));
 }
 

@@ -342,7 +342,7 @@ TEST_CASE("a request cannot escape inspection by joining another") {
 
 TEST_CASE("where order is kept, no tracked request overtakes a pull or a wait for staging") {
   protocols::Shape ordered = small;
-  ordered.keeps_order = true;
+  ordered.max_overtakes = 0;
   Peers peers(ordered);
   peers.send(call(1, {pulled(2048)}));
   peers.send(call(2, {pushed(1024)}));
@@ -355,6 +355,67 @@ TEST_CASE("where order is kept, no tracked request overtakes a pull or a wait fo
   peers.exchange(answer(1));
   CHECK(peers.ids_at_server() == Ids{5, 1, 2, 3, 4});
   CHECK(peers.rig.faults.empty());
+}
+
+TEST_CASE("only so many requests overtake one that waits, however many come") {
+  protocols::Shape bounded = small;
+  bounded.max_overtakes = 3;
+  Peers peers(bounded);
+  peers.exchange(call(1, {pushed(4096)}));
+  peers.exchange(call(2, {pushed(64)}));
+  for (const std::uint32_t id : {3U, 4U, 5U}) {
+    peers.exchange(call(id));
+    peers.exchange(answer(id));
+  }
+  peers.exchange(call(6));
+  peers.exchange(call(7));
+  CHECK(peers.ids_at_server() == Ids{1, 3, 4, 5});
+  peers.exchange(answer(1));
+  CHECK(peers.ids_at_server() == Ids{1, 3, 4, 5, 2, 6, 7});
+  CHECK(peers.rig.faults.empty());
+}
+
+TEST_CASE("a request waits until the client has acknowledged something posted within a second") {
+  using namespace std::chrono_literals;
+  Peers peers;
+  const auto& to_client = peers.rig.posted(Side::client);
+  const auto is_empty_write = [](const StagedRig::Posted& posted) {
+    return posted.request.opcode == IBV_WR_RDMA_WRITE && posted.buffer.empty();
+  };
+  peers.rig.clock.time += 999ms;
+  peers.send(call(1));
+  CHECK(peers.ids_at_server() == Ids{1});
+  CHECK(to_client.empty());
+
+  peers.rig.clock.time += 1ms;
+  peers.send(call(2));
+  peers.send(call(3));
+  REQUIRE(to_client.size() == 1);
+  CHECK(is_empty_write(to_client[0]));
+
+  // An acknowledgement that is polled late says only that the client was alive then.
+  peers.rig.clock.time += 1s;
+  peers.rig.acknowledge(Side::client);
+  CHECK(peers.ids_at_server() == Ids{1});
+  REQUIRE(to_client.size() == 2);
+  CHECK(is_empty_write(to_client[1]));
+  CHECK(peers.rig.connection().traffic(Side::client).sent.get() == 1);
+
+  peers.rig.acknowledge(Side::client);
+  CHECK(peers.ids_at_server() == Ids{1, 2, 3});
+  CHECK(peers.rig.connection().traffic(Side::client).sent.get() == 3);
+}
+
+TEST_CASE("a busy client is never probed, since it acknowledges its replies") {
+  Peers peers;
+  constexpr std::uint32_t calls = 50;
+  for (std::uint32_t id = 0; id < calls; ++id) {
+    peers.rig.clock.time += std::chrono::milliseconds(100);
+    peers.exchange(call(id));
+    peers.exchange(answer(id));
+  }
+  CHECK(peers.rig.posted(Side::server).size() == calls);
+  CHECK(peers.rig.posted(Side::client).size() == calls);
 }
 
 TEST_CASE("an abandoned request gives up its id and its staging, and is never pushed") {

@@ -10,7 +10,8 @@ TEST_CASE("only a server's call to an allowed client's own source is a callback"
       config_of(
           "- {protocol: tcp, listen: '0.0.0.0:111', to: '198.51.100.2:111', callbacks_from: "
           "192.0.2.1, "
-          "deny: 192.0.2.4, source: [{clients: 192.0.2.0/26, address: 198.51.100.64/26}, "
+          "allow: 192.0.2.0/24, deny: 192.0.2.4, source: [{clients: 192.0.2.0/26, address: "
+          "198.51.100.64/26}, "
           "{clients: 192.0.2.3, address: 198.51.100.9}, "
           "{clients: 192.0.2.128/25, address: 198.51.100.69}]}")
           .routes.at(0);

@@ -8,6 +8,7 @@
 #include <list>
 
 #include "cm/remote_manager.hpp"
+#include "cm/socket_listeners.hpp"
 #include "cm/switchboard.hpp"
 #include "config/load.hpp"
 #include "control/relay.hpp"
@@ -126,8 +127,8 @@ inline std::string route(std::string_view protocol, const Address& listen,
                          const std::vector<Address>& backends, std::string_view keys = {}) {
   std::string to;
   for (const Address& backend : backends) to += fmt::format("'{}', ", backend.to_string());
-  return fmt::format("- {{protocol: {}, listen: '{}', to: [{}], {}}}\n", protocol,
-                     listen.to_string(), to, keys);
+  return fmt::format("- {{protocol: {}, listen: '{}', to: [{}], {}{}}}\n",
+                     protocol, listen.to_string(), to, keys.starts_with("allow") ? "" : "allow: 127.0.0.0/8, ", keys);
 }
 
 inline config::Config config_of(const std::string& routes) {
@@ -137,10 +138,7 @@ inline config::Config config_of(const std::string& routes) {
 /// The part of cm::Manager that needs no RDMA device.
 class SocketManager final : public cm::Link {
  public:
-  explicit SocketManager(bool knows_sockets) : knows_sockets_(knows_sockets) {}
-
   void send(const cm::Command& command) override {
-    heard_too_much = heard_too_much || !knows_sockets_;
     if (const auto* listen = std::get_if<cm::ListenOnSocket>(&command))
       sockets_.open(listen->point);
     if (const auto* unlisten = std::get_if<cm::Unlisten>(&command)) sockets_.close(unlisten->point);
@@ -157,10 +155,7 @@ class SocketManager final : public cm::Link {
     return events_.empty() ? os::never : os::at_once;
   }
 
-  std::atomic<bool> heard_too_much = false;
-
  private:
-  bool knows_sockets_;
   std::deque<cm::Event> events_;
   cm::SocketListeners sockets_{events_};
   os::Wakeup silent_;
@@ -168,10 +163,9 @@ class SocketManager final : public cm::Link {
 
 class Engine {
  public:
-  Engine(const std::string& routes, Descriptor link, std::size_t known_commands,
-         const os::Host& limits)
-      : manager_(std::move(link), clock_, known_commands),
-        relay_(config_of(routes), {log_, clock_, manager_, limits}),
+  Engine(const config::Config& config, Descriptor link, const os::Host& limits)
+      : manager_(std::move(link), clock_),
+        relay_(config, {log_, clock_, manager_, limits}),
         thread_(relay_, "control", std::nullopt) {}
 
   /// Runs `question` on the control thread, as the admin socket does.
@@ -214,22 +208,19 @@ class Engine {
 /// What a supervisor does for its engines' listeners.
 class Supervised {
  public:
-  explicit Supervised(bool knows_sockets = true)
-      : manager(knows_sockets), knows_sockets_(knows_sockets) {
-    std::signal(SIGPIPE, SIG_IGN);
-  }
+  Supervised() { std::signal(SIGPIPE, SIG_IGN); }
 
   /// Starts an engine, which has no clients until promote().
-  Engine& launch(const std::string& routes) {
+  Engine& launch(const std::string& routes) { return launch(config_of(routes)); }
+  Engine& launch(const config::Config& config) {
     auto [ours, theirs] = os::socket_pair(SOCK_SEQPACKET);
     switchboard_.connect(++last_id_, std::move(ours));
-    const std::size_t known =
-        knows_sockets_ ? std::variant_size_v<cm::Command> : cm::basic_commands;
-    return engines.emplace_back(routes, std::move(theirs), known, limits);
+    return engines.emplace_back(config, std::move(theirs), limits);
   }
   void promote() { REQUIRE(switchboard_.promote(last_id_, {})); }
-  Engine& start(const std::string& routes) {
-    Engine& engine = launch(routes);
+  Engine& start(const std::string& routes) { return start(config_of(routes)); }
+  Engine& start(const config::Config& config) {
+    Engine& engine = launch(config);
     engine.await_phase(control::Relay::Phase::running);
     promote();
     return engine;
@@ -239,7 +230,6 @@ class Supervised {
   SocketManager manager;
 
  private:
-  bool knows_sockets_;
   cm::Switchboard::EngineId last_id_ = 0;
   cm::Switchboard switchboard_{manager};
   os::Thread thread_{switchboard_, "cm", std::nullopt};

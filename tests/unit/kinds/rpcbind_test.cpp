@@ -66,7 +66,9 @@ TEST_CASE("rpcbind's records are rewritten wherever the stream is cut") {
 
 TEST_CASE("only routes with rewrite_rpcbind rewrite") {
   const bool rewrites = GENERATE(false, true);
-  const std::string keys = fmt::format("rewrite_rpcbind: {}", rewrites);
+  const std::string keys =
+      fmt::format("allow: {0}, source: {{clients: {0}, address: {1}}}, rewrite_rpcbind: {2}",
+                  host(7).host(), host(8).host(), rewrites);
   const std::string sent = reply_with("198.51.100.2.78.80");
   const std::string expected = rewrites ? reply_with(host(1).host() + ".78.80") : sent;
   Supervised relay;
@@ -77,11 +79,11 @@ TEST_CASE("only routes with rewrite_rpcbind rewrite") {
   relay.start(route("tcp", tcp_front, {tcp.address}, keys) +
               route("udp", udp_front, {udp.address}, keys));
 
-  const Descriptor connection = dial(tcp_front);
+  const Descriptor connection = dial(tcp_front, SOCK_STREAM, host(7));
   say(tcp.take(), record_of(sent));
   CHECK(hear_all(connection) == record_of(expected) + "<end>");
 
-  const Descriptor flow = dial(udp_front, SOCK_DGRAM);
+  const Descriptor flow = dial(udp_front, SOCK_DGRAM, host(7));
   say(flow, sent);
   CHECK(udp.receive() == sent);
   udp.reply(udp.peer, sent);

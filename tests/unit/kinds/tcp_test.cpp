@@ -7,10 +7,8 @@ using Phase = control::Relay::Phase;
 
 /// One route to one server.
 struct TcpRig : Supervised {
-  explicit TcpRig(std::string_view keys = {}, bool knows_sockets = true)
-      : Supervised(knows_sockets),
-        routes(route("tcp", front, {server.address}, keys)),
-        engine(start(routes)) {}
+  explicit TcpRig(std::string_view keys = {})
+      : routes(route("tcp", front, {server.address}, keys)), engine(start(routes)) {}
 
   struct Pair {
     Descriptor client;
@@ -241,17 +239,6 @@ TEST_CASE("TCP clients wait for the engine that replaces a dead one") {
   Descriptor client = dial(rig.front);
   rig.start(rig.routes);
   TcpRig::Pair{std::move(client), rig.server.take()}.expect_traffic();
-}
-
-TEST_CASE("under a supervisor that knows no sockets, engines bind their own") {
-  TcpRig rig({}, /*knows_sockets=*/false);
-  const TcpRig::Pair old = rig.open();
-  Engine& next = rig.start(rig.routes);
-  rig.engine.await_phase(Phase::retiring);
-  rig.open();
-  CHECK(next.first_route().accepted == 1);
-  old.expect_traffic();
-  CHECK_FALSE(rig.manager.heard_too_much);
 }
 
 }  // namespace

@@ -13,23 +13,20 @@ std::string backend_host_of(const config::Route& settings, unsigned client) {
       ->settings.endpoint.host;
 }
 
-TEST_CASE("a route that is tied to an NFS route follows it, and moves none of its clients") {
-  const std::string nfs =
-      "- {name: home, protocol: nfs, listen: 192.0.2.1, to: [198.51.100.2, 198.51.100.3, "
-      "{address: 198.51.100.4, name: four}]}\n";
-  const config::Config alone = config_of(nfs);
-  const config::Config tied =
-      config_of(nfs +
-                "- {protocol: tcp, listen: '192.0.2.1:111', same_backend_as: home, to: "
-                "['198.51.100.4:111', '198.51.100.2:111', '198.51.100.3:111']}\n");
-  std::set<std::string> used;
-  for (unsigned client = 1; client < 200; ++client) {
-    const std::string chosen = backend_host_of(alone.routes.at(0), client);
-    CHECK(backend_host_of(tied.routes.at(0), client) == chosen);
-    CHECK(backend_host_of(tied.routes.at(1), client) == chosen);
-    used.insert(chosen);
+TEST_CASE("a route that is tied to an NFS route follows its lists of clients") {
+  const config::Config tied = config_of(R"(
+- {name: home, protocol: nfs, listen: 192.0.2.1, allow: 127.0.0.0/8, source: 198.51.100.1, to: [
+    {address: 198.51.100.2, clients: 127.0.0.0/8},
+    {address: 198.51.100.3, clients: )" +
+                                        host(7).host() + R"(}]}
+- {protocol: tcp, listen: '192.0.2.1:875', allow: 127.0.0.0/8, same_backend_as: home,
+   to: ['198.51.100.3:875', '198.51.100.2:875']}
+)");
+  for (unsigned client = 1; client < 20; ++client) {
+    for (const config::Route& route : tied.routes) {
+      CHECK(backend_host_of(route, client) == (client == 7 ? "198.51.100.3" : "198.51.100.2"));
+    }
   }
-  CHECK(used.size() == 3);
 }
 
 TEST_CASE("a client of tied routes keeps to its host even while that is down") {

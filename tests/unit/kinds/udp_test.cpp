@@ -70,6 +70,48 @@ TEST_CASE("a UDP client's retry goes to the next backend") {
   CHECK(server.receive() == "again");
 }
 
+TEST_CASE("one-shot UDP clients leave a TCP route its part of the open files") {
+  Supervised relay;
+  constexpr unsigned files_for_clients = 48;
+  relay.limits.open_files = 512 + 2 + files_for_clients;
+  Server udp(SOCK_DGRAM);
+  Server tcp;
+  const Address udp_front = free_address(SOCK_DGRAM);
+  const Address tcp_front = free_address(SOCK_STREAM);
+  Engine& engine =
+      relay.start(route("udp", udp_front, {udp.address}) + route("tcp", tcp_front, {tcp.address}));
+  for (unsigned client = 1; client <= files_for_clients; ++client) {
+    say(dial(udp_front, SOCK_DGRAM, host(100 + client)), "once");
+    await([&] {
+      control::RouteStatus flows = engine.first_route();
+      return flows.accepted + flows.rejections[Reason::out_of_resources] == client;
+    });
+  }
+  CHECK(engine.first_route().accepted == files_for_clients * 3 / 4);
+  CHECK(engine.first_route().fit.connections == files_for_clients * 3 / 4);
+  const Descriptor client = dial(tcp_front);
+  say(client, "still served");
+  CHECK(hear(tcp.take()) == "still served");
+}
+
+TEST_CASE("a socket route whose only backend is down is unready until it finds that it is back") {
+  const int type = GENERATE(SOCK_STREAM, SOCK_DGRAM);
+  Supervised relay;
+  const Address back = Server(type).address;
+  const Address front = free_address(type);
+  Engine& engine = relay.start(route(type == SOCK_STREAM ? "tcp" : "udp", front, {back}));
+  const auto obstacle = [&] {
+    return engine.ask(
+        [](control::Relay& each) { return each.search_for_backends(), each.obstacle(); });
+  };
+  const Descriptor client = dial(front, type);
+  if (type == SOCK_DGRAM) say(client, "lost");
+  await([&] { return !obstacle().empty(); });
+  CHECK_THAT(obstacle(), ContainsSubstring("is down: Connection refused"));
+  const Descriptor server = os::listening_socket(back, type);
+  await([&] { return obstacle().empty(); });
+}
+
 TEST_CASE("a UDP flow ends with its listener, whose port is then free") {
   UdpRig rig;
   const Descriptor client = dial(rig.front, SOCK_DGRAM);

@@ -102,7 +102,7 @@ TEST_CASE("an iSER peer must use virtual addresses") {
 
 TEST_CASE("a SCSI read is staged, and pushed whole") {
   Conversation session = connect();
-  CHECK(session.opening.shape.keeps_order);
+  CHECK(session.opening.shape.max_overtakes == 0U);
   Exchange exchange = session.ask(read(7));
   CHECK(exchange.regions == std::vector<Region>{{0x0102030405060708, 0x0a0b0c0d, 4096}});
   CHECK(exchange.forwarded == with(read(7), 16, "5a5b5c5d 00007f0000000000"));

@@ -382,6 +382,16 @@ TEST_CASE("any part of the discovery log reads as that part of the rewritten who
   }
 }
 
+TEST_CASE("staging is cleared for every command but a Read, which is sure to fill it") {
+  CHECK_FALSE(io_queue().ask(command("02", 4096)).request.clear_first);
+  // Reservation Report, Zone Management Receive, and a vendor's own.
+  for (const char* opcode : {"0e", "7a", "82"}) {
+    CHECK(io_queue().ask(command(opcode, 4096)).request.clear_first);
+  }
+  CHECK(admin_queue().ask(command("02", 4096)).request.clear_first);
+  CHECK(admin_queue().ask(identify()).request.clear_first);
+}
+
 TEST_CASE("the largest discovery read fits the admin queue's staging, and may fail") {
   Conversation admin = admin_queue();
   Exchange read = admin.ask(read_log(1020, 0x20000));

@@ -5,13 +5,6 @@
 namespace ibrelay::model {
 namespace {
 
-void make_subnet(unsigned subnet, std::initializer_list<Port*> ports) {
-  for (std::uint16_t lid = 0; Port * port : ports) {
-    port->subnet = subnet;
-    port->lid = ++lid;
-  }
-}
-
 host::Settings with_key(host::Settings settings, std::optional<wire::Key> key) {
   settings.key = std::move(key);
   return settings;

@@ -1,21 +1,29 @@
 #include <system_error>
 
+#include "config/route_kind.hpp"
 #include "control/health/probe.hpp"
 #include "os/socket.hpp"
 
 namespace ibrelay::control {
 namespace {
 
-class TcpProbe final : public Probe {
+/// Over TCP it connects and leaves. Over UDP it sends an empty datagram, and only a refusal fails
+/// it.
+class SocketProbe final : public Probe {
  public:
-  explicit TcpProbe(Request request)
+  explicit SocketProbe(Request request)
       : request_(std::move(request)),
-        socket_(os::open_socket(request_.server.family(), SOCK_STREAM)),
+        socket_(os::open_socket(request_.server.family(), is_udp() ? SOCK_DGRAM : SOCK_STREAM)),
         timer_(request_.services.timers) {
     if (request_.source.family() != AF_UNSPEC) os::bind_socket(socket_, request_.source);
     const Address& server = request_.server;
     if (connect(socket_.get(), server.get(), os::length_of(server)) != 0 && errno != EINPROGRESS) {
       timer_.after({}, [this, code = errno] { finish(code); });
+      return;
+    }
+    if (is_udp()) {
+      send(socket_.get(), nullptr, 0, 0);
+      timer_.after(std::chrono::milliseconds(200), [this] { finish(os::take_error(socket_)); });
       return;
     }
     request_.services.watches.add_for_writing(socket_.get(), [this] {
@@ -25,13 +33,17 @@ class TcpProbe final : public Probe {
     });
     is_watched_ = true;
   }
-  TcpProbe(const TcpProbe&) = delete;
-  TcpProbe& operator=(const TcpProbe&) = delete;
-  ~TcpProbe() override {
+  SocketProbe(const SocketProbe&) = delete;
+  SocketProbe& operator=(const SocketProbe&) = delete;
+  ~SocketProbe() override {
     if (is_watched_) request_.services.watches.remove(socket_.get());
   }
 
  private:
+  [[nodiscard]] bool is_udp() const {
+    return request_.route->kind->port_space() == config::PortSpace::udp;
+  }
+
   void finish(int code) {
     std::exchange(request_.report,
                   nullptr)({code != 0 ? std::generic_category().message(code) : ""});
@@ -45,8 +57,8 @@ class TcpProbe final : public Probe {
 
 }  // namespace
 
-std::unique_ptr<Probe> start_tcp_probe(Probe::Request request) {
-  return std::make_unique<TcpProbe>(std::move(request));
+std::unique_ptr<Probe> start_socket_probe(Probe::Request request) {
+  return std::make_unique<SocketProbe>(std::move(request));
 }
 
 }  // namespace ibrelay::control

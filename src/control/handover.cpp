@@ -1,0 +1,166 @@
+#include "control/handover.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "control/routing/budget.hpp"
+
+namespace ibrelay::control {
+namespace {
+
+std::string listeners_of(const config::Route& route) {
+  // A child shares its listeners, so only its name tells it from another.
+  std::string text = route.parent.empty() ? std::string(route.protocol) : route.name;
+  for (const config::Endpoint& each : route.listen_endpoints()) text += ' ' + each.to_string();
+  return text;
+}
+
+/// The route of `config` that `old` has become, or null.
+const config::Route* successor_of(const Handover::RouteState& old, const Handover& before,
+                                  const config::Config& config) {
+  const config::Route* renamed = nullptr;
+  for (const config::Route& route : config.routes) {
+    if (route.name == old.name) return &route;
+    if (renamed == nullptr && has_listener(route) && listeners_of(route) == old.listeners &&
+        std::ranges::count(before.routes, route.name, &Handover::RouteState::name) == 0) {
+      renamed = &route;
+    }
+  }
+  return renamed;
+}
+
+/// Each listen address, and each source address with a port of zero, and whether it works.
+std::map<Address, bool> addresses_of(const config::Config& config, const Listeners& listeners,
+                                     std::span<const Address> own) {
+  std::map<Address, bool> addresses;
+  const std::set<Address> held(own.begin(), own.end());
+  const auto add_source = [&](const std::optional<Address>& source) {
+    // A port's GID is no interface's address.
+    if (source && source->family() != AF_IB) addresses[*source] = held.contains(*source);
+  };
+  for (const config::Route& route : config.routes) {
+    for (const cm::ListenPoint& point : listen_points(route)) {
+      const auto listener = listeners.all().find(point);
+      addresses[point.address] = listener != listeners.all().end() && listener->second.up;
+    }
+    for (const config::Backend& backend : route.backends) {
+      if (backend.source) add_source(backend.source->address);
+    }
+    if (has_listener(route)) continue;
+    for (const config::Endpoint& end : kind_of(route).bound_addresses(route)) {
+      add_source(end.address);
+    }
+  }
+  return addresses;
+}
+
+/// An address that is missing may be on its way, as a floating one is. But one that takes the
+/// place of a working address is more likely a typing mistake, which would take a route down.
+std::string objection_to_swap(const Handover& before, const std::map<Address, bool>& next) {
+  for (const auto& [added, works] : next) {
+    if (works || before.missing_addresses.contains(added)) continue;
+    for (const Address& dropped : before.working_addresses) {
+      const bool is_source = dropped.port() == 0;
+      if (next.contains(dropped) || is_source != (added.port() == 0)) continue;
+      return fmt::format(
+          "the {} address {} would give way to {}, which this machine lacks; correct it, or give "
+          "the address to an RDMA port first",
+          is_source ? "source" : "listen", is_source ? dropped.host() : dropped.to_string(),
+          is_source ? added.host() : added.to_string());
+    }
+  }
+  return {};
+}
+
+/// Other connections can live above a lowered limit without borrowing. These could only hang.
+std::string objection_to_limits(const Handover& before, const config::Config& next, Cost limits) {
+  const auto complaint = [](const std::string& whose, std::uint64_t need, std::uint64_t limit) {
+    return fmt::format(
+        "open storage connections need {} bytes, and {} would be {}; give at least that, or close "
+        "some first with ibrelay drain --deadline",
+        need, whose, limit);
+  };
+  std::uint64_t total = 0;
+  for (const Handover::RouteState& old : before.routes) {
+    total += old.promised_memory;
+    const config::Route* route = old.must_borrow ? successor_of(old, before, next) : nullptr;
+    if (route != nullptr && route->memory_limit && old.promised_memory > *route->memory_limit) {
+      return complaint("the memory_limit of route " + route->name, old.promised_memory,
+                       *route->memory_limit);
+    }
+  }
+  const bool must_borrow = std::ranges::any_of(before.routes, &Handover::RouteState::must_borrow);
+  return must_borrow && total > limits.memory ? complaint("memory_limit", total, limits.memory)
+                                              : "";
+}
+
+Handover::BackendState state_of(const Backend& backend) {
+  Handover::BackendState state{backend.settings.name, backend.settings.endpoint.to_string(),
+                               backend.health(),      backend.last_failure(),
+                               backend.addresses,     backend.inherited_clients};
+  std::ranges::stable_sort(state.addresses, {},
+                           [&](const Address& each) { return each != backend.last_good_address; });
+  for (const auto& [client, listing] : backend.clients) state.clients.insert(client);
+  return state;
+}
+
+void restore(Backend& backend, const Handover::BackendState& state, os::TimePoint now) {
+  if (state.endpoint != backend.settings.endpoint.to_string()) return;
+  backend.inherit_health(state.health, state.last_failure, now);
+  backend.inherited_clients = state.clients;
+  if (state.addresses.empty()) return;
+  backend.addresses = state.addresses;
+  backend.last_good_address = state.addresses.front();
+  backend.looked_up = true;
+}
+
+}  // namespace
+
+Handover handover_of(const config::Config& config, const Routes& routes, const Listeners& listeners,
+                     std::span<const Address> own) {
+  Handover handover;
+  for (const auto& route : routes.all()) {
+    Handover::RouteState& state = handover.routes.emplace_back(
+        Handover::RouteState{route->settings->name, listeners_of(*route->settings), route->turn,
+                             promised_memory(*route), route->memory.largest_loan != 0});
+    for (const auto& backend : route->backends) state.backends.push_back(state_of(*backend));
+  }
+  for (const auto& [address, works] : addresses_of(config, listeners, own)) {
+    (works ? handover.working_addresses : handover.missing_addresses).insert(address);
+  }
+  return handover;
+}
+
+std::string current_name(const std::string& name, const Handover& before,
+                         const config::Config& config) {
+  const auto old = std::ranges::find(before.routes, name, &Handover::RouteState::name);
+  const config::Route* route =
+      old != before.routes.end() ? successor_of(*old, before, config) : nullptr;
+  return route != nullptr ? route->name : name;
+}
+
+void inherit(const Handover& before, const config::Config& config, const Routes& routes,
+             os::TimePoint now) {
+  for (const Handover::RouteState& old : before.routes) {
+    const config::Route* settings = successor_of(old, before, config);
+    if (settings == nullptr) continue;
+    // The table is in the order of the configuration.
+    Route& route = *routes.all().at(static_cast<std::size_t>(settings - config.routes.data()));
+    route.turn = old.turn;
+    for (const auto& backend : route.backends) {
+      const auto state =
+          std::ranges::find(old.backends, backend->settings.name, &Handover::BackendState::name);
+      if (state != old.backends.end()) restore(*backend, *state, now);
+    }
+  }
+}
+
+std::string objection_to_change(const Handover& before, const config::Config& next,
+                                const Listeners& listeners, std::span<const Address> own,
+                                Cost limits) {
+  const std::string swap = objection_to_swap(before, addresses_of(next, listeners, own));
+  return !swap.empty() ? swap : objection_to_limits(before, next, limits);
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,60 @@
+#include "kinds/sockets/port_lookup.hpp"
+
+#include <fmt/format.h>
+
+#include "kinds/sockets/rpcbind.hpp"
+#include "os/socket.hpp"
+#include "wire/keys.hpp"
+
+namespace ibrelay::kinds::sockets {
+
+PortLookup::PortLookup(control::Services& services, os::Descriptor socket, int type,
+                       const RpcProgram& program, Done done)
+    : watches_(services.watches),
+      socket_(std::move(socket)),
+      is_stream_(type == SOCK_STREAM),
+      program_(program),
+      done_(std::move(done)),
+      xid_(wire::random_value<std::uint32_t>()),
+      repeat_(services.timers) {
+  watches_.add(socket_.get(), [this] { read(); });
+  ask();
+}
+
+void PortLookup::ask() {
+  const std::string network = std::string(is_stream_ ? "tcp" : "udp") +
+                              (os::local_address(socket_).family() == AF_INET6 ? "6" : "");
+  std::string call = call_header(xid_, rpcbind_program, rpcbind_lookup) +
+                     xdr_words({program_.number, program_.version}) + xdr_opaque(network) +
+                     xdr_opaque("") + xdr_opaque("");
+  if (is_stream_) call = as_record(call);
+  // A failure shows when the socket is read, or as silence.
+  send(socket_.get(), call.data(), call.size(), MSG_NOSIGNAL);
+  if (!is_stream_) repeat_.after(std::chrono::seconds(1), [this] { ask(); });
+}
+
+void PortLookup::read() {
+  std::array<char, 256> bytes{};
+  const ssize_t size = recv(socket_.get(), bytes.data(), bytes.size(), 0);
+  if (size < 0 && errno == EAGAIN) return;
+  if (size <= 0) {
+    return finish(0, "its rpcbind did not answer: " +
+                         std::generic_category().message(size < 0 ? errno : ECONNRESET));
+  }
+  received_.append(bytes.data(), static_cast<std::size_t>(size));
+  if (is_stream_) {
+    const std::size_t length = XdrReader(received_).word() & ~last_fragment;
+    if (received_.size() < word_size + std::min(length, bytes.size())) return;
+    received_.erase(0, word_size);
+  }
+  const std::string reply = std::exchange(received_, {});
+  if (XdrReader(reply).word() != xid_) return;
+  const std::uint16_t port = address_in(reply).value_or(Address()).port();
+  finish(port, port != 0 ? "" : fmt::format("its rpcbind lists no {}; start it", program_.name));
+}
+
+void PortLookup::finish(std::uint16_t port, const std::string& failure) {
+  std::exchange(done_, nullptr)(port, failure);
+}
+
+}  // namespace ibrelay::kinds::sockets

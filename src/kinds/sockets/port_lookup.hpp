@@ -1,0 +1,38 @@
+#pragma once
+
+#include "control/session/services.hpp"
+#include "kinds/sockets/rpc.hpp"
+
+namespace ibrelay::kinds::sockets {
+
+/// Asks a host's rpcbind for the port of one program. Nothing is cached, since a server that
+/// restarts may choose other ports.
+class PortLookup {
+ public:
+  /// Is given the port, or zero and the reason. It may destroy the lookup.
+  using Done = std::function<void(std::uint16_t port, const std::string& failure)>;
+
+  /// `socket` is connected to rpcbind, which tells the port for the transport that it is asked
+  /// over.
+  PortLookup(control::Services& services, os::Descriptor socket, int type,
+             const RpcProgram& program, Done done);
+  PortLookup(const PortLookup&) = delete;
+  PortLookup& operator=(const PortLookup&) = delete;
+  ~PortLookup() { watches_.remove(socket_.get()); }
+
+ private:
+  void ask();
+  void read();
+  void finish(std::uint16_t port, const std::string& failure = {});
+
+  os::Watches& watches_;
+  os::Descriptor socket_;
+  bool is_stream_;
+  const RpcProgram& program_;
+  Done done_;
+  std::uint32_t xid_;
+  std::string received_;
+  os::Timer repeat_;
+};
+
+}  // namespace ibrelay::kinds::sockets

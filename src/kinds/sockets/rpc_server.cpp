@@ -1,0 +1,88 @@
+#include "kinds/sockets/rpc_server.hpp"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "kinds/sockets/rpc.hpp"
+#include "os/child.hpp"
+
+namespace ibrelay::kinds::sockets {
+namespace {
+
+class RpcServer final : public Forwarder::Task {
+ public:
+  RpcServer(Forwarder& forwarder, os::Descriptor its_socket, bool is_stream, RpcHandler handler)
+      : socket(std::move(its_socket)),
+        forwarder_(forwarder),
+        is_stream_(is_stream),
+        handler_(std::move(handler)) {}
+
+  bool serve(int /*socket*/, std::uint32_t events) override {
+    peer_has_left_ |= (events & EPOLLRDHUP) != 0;
+    std::array<char, longest_call> bytes;
+    const ssize_t size = recv(socket.get(), bytes.data(), bytes.size(), 0);
+    if (size < 0 && errno == EAGAIN) return false;
+    // An empty datagram also has size zero.
+    const bool has_ended = size < 0 || (size == 0 && (is_stream_ || peer_has_left_));
+    if (!has_ended && take({bytes.data(), static_cast<std::size_t>(size)})) return true;
+    // This destroys the server.
+    forwarder_.forget(socket);
+    return false;
+  }
+
+  const os::Descriptor socket;
+
+ private:
+  /// A lock request has a few names of up to 1 KiB each.
+  static constexpr std::size_t longest_call = 8192;
+
+  /// Returns whether the client can be served further.
+  bool take(std::string_view bytes) {
+    if (!is_stream_) {
+      answer(bytes);
+      return true;
+    }
+    unread_.append(bytes);
+    while (unread_.size() >= word_size) {
+      const std::uint32_t mark = XdrReader(unread_).word();
+      const std::size_t length = mark & ~last_fragment;
+      if (call_.size() + length > longest_call) return false;
+      if (unread_.size() < word_size + length) break;
+      call_.append(unread_, word_size, length);
+      unread_.erase(0, word_size + length);
+      if ((mark & last_fragment) != 0 && !answer(std::exchange(call_, {}))) return false;
+    }
+    return true;
+  }
+
+  /// Returns false if the client has left so many replies unread that this one does not fit.
+  bool answer(std::string_view message) {
+    const std::optional<std::string> reply = handler_(message);
+    if (!reply) return true;
+    const std::string bytes = is_stream_ ? as_record(*reply) : *reply;
+    return send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
+  }
+
+  Forwarder& forwarder_;
+  bool is_stream_;
+  RpcHandler handler_;
+  bool peer_has_left_ = false;
+  /// Bytes of the stream that make no whole fragment yet, and the fragments of a call so far.
+  std::string unread_;
+  std::string call_;
+};
+
+}  // namespace
+
+os::Descriptor start_rpc_server(Forwarder& forwarder, int type, RpcHandler handler) {
+  // Unlike a pair of datagram sockets, a sequenced one tells when its other end is closed.
+  auto [ours, theirs] =
+      os::socket_pair((type == SOCK_STREAM ? SOCK_STREAM : SOCK_SEQPACKET) | SOCK_NONBLOCK);
+  const auto server = std::make_shared<RpcServer>(forwarder, std::move(theirs), type == SOCK_STREAM,
+                                                  std::move(handler));
+  forwarder.post(
+      [&forwarder, server] { forwarder.watch(server->socket, EPOLLIN | EPOLLRDHUP, server); });
+  return std::move(ours);
+}
+
+}  // namespace ibrelay::kinds::sockets

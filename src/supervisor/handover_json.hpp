@@ -1,0 +1,12 @@
+#pragma once
+
+#include "admin/service.hpp"
+#include "control/handover.hpp"
+
+// A Handover on its way from one engine, through the supervisor, to the next.
+namespace ibrelay::supervisor {
+
+admin::Json to_json(const control::Handover& handover);
+control::Handover handover_from(const admin::Json& json);
+
+}  // namespace ibrelay::supervisor
