@@ -12,7 +12,8 @@ is_waiting() { [[ $(ss -Hltn sport 18515) ]]; }
 perftest() {
   local program=(chrt --idle 0 "${@:2}" -F -x 1) server=() client=() device=rxe_b target=$far
   if [[ $1 == tunnel ]]; then
-    server=(ibrelay exec --relay "$far" --) client=(ibrelay exec --relay "$near" --) device=rxe_a
+    server=(ibrelay exec --relay "$far" --key-file tunnel.key --) device=rxe_a
+    client=(ibrelay exec --relay "$near" --key-file tunnel.key --)
   elif [[ $1 == messages ]]; then
     program=(dial_after_listen "${program[@]}" -R) device=rxe_a target=$near
   fi
@@ -29,8 +30,9 @@ perftest() {
 
 case_measure() {
   local run row path operation bulk=(-s 1048576 -n 40 -t 8 -u 22)
+  ibrelay keygen tunnel.key
   start_sleeping_relay tunnel --protocol tunnel --between "$near,$far" \
-    --allow 192.0.2.0/24,198.51.100.0/24
+    --allow 192.0.2.0/24,198.51.100.0/24 --key-file tunnel.key
   start_sleeping_relay messages --listen "$near:18515" --to "$far:18516" --max-message-size 1m \
     --window 8
   for ((run = 0; run < RUNS; run++)); do

@@ -15,7 +15,7 @@ cat <<'END'
 END
 route_tcp
 
-step "Start the tunnel."
+step "Start the tunnel. Its key was made by ibrelay keygen, and all three guests can read it."
 show_start relay relay ibrelay run "${tunnel_route[@]}"
 await_ready relay
 

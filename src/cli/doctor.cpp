@@ -15,7 +15,7 @@ int run_doctor(const Arguments& arguments) {
   const bool has_routes = is_host ? arguments.has("--config") : has_settings(arguments);
   const config::Config config =
       has_routes ? config::load(read_source(arguments)) : config::Config();
-  const host::Settings tunnel = is_host ? read_host_settings(arguments) : host::Settings();
+  const auto tunnel = is_host ? std::optional(read_host_settings(arguments)) : std::nullopt;
 
   const auto machine = doctor::Machine::probe();
   doctor::Report report;
@@ -24,7 +24,7 @@ int run_doctor(const Arguments& arguments) {
   doctor::check_data_path(machine, config, report);
   doctor::check_memory(machine, report);
   doctor::check_routes(config, report);
-  if (is_host) doctor::check_relays(tunnel, report);
+  if (tunnel) doctor::check_relays(*tunnel, report);
   fmt::print("{}", report.to_string());
   return report.count(doctor::Verdict::problem) == 0 ? exit_success : exit_failure;
 }
@@ -39,7 +39,7 @@ Command doctor_command() {
           .summary = "Examine this machine's RDMA set-up, and say how to fix what is wrong",
           .examples = {"ibrelay doctor", "ibrelay doctor --config relay.yaml",
                        "ibrelay doctor --listen 192.0.2.1:7471 --to 198.51.100.2:7471",
-                       "ibrelay doctor --relay 192.0.2.1"},
+                       "ibrelay doctor --relay 192.0.2.1 --key-file job.key"},
           .options = options,
           .run = run_doctor};
 }

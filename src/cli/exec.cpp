@@ -42,7 +42,7 @@ int run_exec(const Arguments& arguments) {
   setenv(host::relay_variable, flag_or_variable(arguments, "--relay", host::relay_variable).c_str(),
          1);
   // The program may change its folder before it opens a device.
-  if (!key_file.empty()) setenv(host::key_file_variable, fs::absolute(key_file).c_str(), 1);
+  setenv(host::key_file_variable, fs::absolute(key_file).c_str(), 1);
 
   // It becomes this process, so its signals and its exit status need no passing on.
   std::vector<std::string> words = arguments.all("COMMAND");
@@ -60,12 +60,12 @@ int run_exec(const Arguments& arguments) {
 Command exec_command() {
   return {.name = "exec",
           .summary = "Run a program whose RDMA peers may be on the other side of a tunnel",
-          .examples = {"ibrelay exec --relay 192.0.2.1 -- ib_write_bw SERVER",
+          .examples = {"ibrelay exec --relay 192.0.2.1 --key-file job.key -- ib_write_bw SERVER",
                        "ibrelay exec --relay 192.0.2.1,192.0.2.3 --key-file job.key -- ./solver"},
           .options = {relay_option("A relay's address on this host's fabric; else IBRELAY_RELAY"),
                       {.name = "--key-file",
                        .placeholder = "FILE",
-                       .help = "The job's key, if the relay asks for one; else IBRELAY_KEY_FILE"},
+                       .help = "A copy of one of the relay's key files; else IBRELAY_KEY_FILE"},
                       {.name = "COMMAND",
                        .help = "The program and its arguments, after --",
                        .repeatable = true,

@@ -41,13 +41,13 @@ void Circuit::free_memory() {
 }
 
 void Circuit::map_borrowed(Side from, std::size_t size) {
-  constexpr auto relaxed = static_cast<unsigned>(Ordering::relaxed);
+  const auto ordering = static_cast<unsigned>(borrowed_ordering());
   Borrowed made{.pages = os::Pages(size)};
   const std::span<std::byte> bytes = made.pages.bytes();
   os::prefer_node(bytes, ends_[from].device->numa_node);
-  made.regions.client = MemoryRegion(domains_.client, bytes, IBV_ACCESS_LOCAL_WRITE | relaxed);
+  made.regions.client = MemoryRegion(domains_.client, bytes, IBV_ACCESS_LOCAL_WRITE | ordering);
   if (domains_.server) {
-    made.regions.server = MemoryRegion(domains_.server, bytes, server_access() | relaxed);
+    made.regions.server = MemoryRegion(domains_.server, bytes, server_access() | ordering);
   }
   const MemoryRegion& for_server = domains_.server ? made.regions.server : made.regions.client;
   made.memory = {bytes, {made.regions.client->lkey, for_server->lkey}, for_server->rkey};

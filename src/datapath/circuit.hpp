@@ -97,6 +97,7 @@ class Circuit {
       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   /// How the server's leg may use borrowed memory.
   [[nodiscard]] virtual unsigned server_access() const { return IBV_ACCESS_LOCAL_WRITE; }
+  [[nodiscard]] virtual Ordering borrowed_ordering() const { return Ordering::relaxed; }
   /// Its task may read this from Step::lend until it reports MemoryReturned.
   [[nodiscard]] const RegisteredMemory& borrowed(Side from) const { return borrowed_[from].memory; }
 

@@ -32,6 +32,7 @@ Connection::Connection(Core& core, Links& links, const Qp& qp, Cq& send_cq, cons
       core_(core),
       links_(links),
       qp_(qp),
+      send_cq_(send_cq),
       peer_(peer),
       shown_{.qp_access_flags = query(qp.handle).qp_access_flags},
       queue_(qp, send_cq, qp.view->path),
@@ -164,35 +165,67 @@ void Connection::on(const LinkPointer& link, const wire::Declined& declined) {
   offer();
 }
 
-void Connection::on(const LinkPointer& link, const wire::Joined& joined) {
+void Connection::on(const LinkPointer& link, const wire::Challenge& challenge) {
   if (state_ != State::offered || std::erase(holders_, link) == 0) return;
   withdraw();
   holders_ = {link};
-  state_ = State::joined;
-  deadline_ = os::never;
+  state_ = State::proving;
+  challenged_at_ = core_.now();
   obstacle_.clear();
   try {
-    connect(link->path().in_class(shown_.ah_attr.grh.traffic_class, shown_.ah_attr.sl), joined);
+    connect(challenge);
   } catch (const Error& error) {
-    core_.complain(fmt::format("a QP could not be connected to its relay: {}", error.what()));
-    return fail(IBV_WC_GENERAL_ERR);
+    fail_to_connect(error);
   }
-  link->send(wire::Ready{id});
-  announce_sending();
-  queue_.open();
 }
 
-void Connection::connect(const wire::Path& path, const wire::Joined& joined) {
-  QpTransition receiving = wire::to_receive(path, joined.qp_number, joined.psn,
-                                            shown_.max_dest_rd_atomic, shown_.min_rnr_timer);
-  receiving.attributes.qp_access_flags = shown_.qp_access_flags;
-  receiving.mask |= IBV_QP_ACCESS_FLAGS;
-  // The real QP never sends. It is in RTS because only there can its attributes be changed.
-  wire::apply(qp_.handle, {receiving, wire::to_send(joined.psn, 0)});
+wire::Path Connection::path_to_relay() const {
+  return holders_.front()->path().in_class(shown_.ah_attr.grh.traffic_class, shown_.ah_attr.sl);
+}
+
+void Connection::connect(const wire::Challenge& challenge) {
+  const QpTransition receiving =
+      wire::to_receive(path_to_relay(), challenge.qp_number, challenge.psn,
+                       shown_.max_dest_rd_atomic, shown_.min_rnr_timer);
+  wire::apply(qp_.handle, {wire::with_access(receiving, shown_.qp_access_flags),
+                           wire::to_send(challenge.psn, 1)});
+  proof_.emplace(qp_, send_cq_, challenge);
   qp_.handle->state = shown_.qp_state;
-  wire::apply(queue_.companion().get(),
-              {wire::to_receive(path, joined.companion, joined.psn, companion_reads(), 1),
-               wire::to_send(joined.psn, 0)});
+}
+
+void Connection::fail_to_connect(const Error& error) {
+  core_.complain(fmt::format("a QP could not be connected to its relay: {}", error.what()));
+  fail(IBV_WC_GENERAL_ERR);
+}
+
+os::TimePoint Connection::answer_challenge() {
+  if (!proof_ || state_ == State::failed) return os::never;
+  const std::optional<std::uint64_t> secret = proof_->secret();
+  if (!secret) {
+    // No event announces the read, which usually takes microseconds.
+    return core_.now() + std::clamp<os::Duration>((core_.now() - challenged_at_) / 2, 20us, 50ms);
+  }
+  proof_.reset();
+  if (state_ == State::proving) {
+    state_ = State::proved;
+    holders_.front()->send(wire::Ready{.secret = *secret, .id = id});
+  }
+  return os::never;
+}
+
+void Connection::on(const LinkPointer& link, const wire::Joined& joined) {
+  if (state_ != State::proved || link != holders_.front()) return;
+  state_ = State::joined;
+  deadline_ = os::never;
+  try {
+    wire::apply(queue_.companion().get(), {wire::to_receive(path_to_relay(), joined.companion,
+                                                            joined.psn, companion_reads(), 1),
+                                           wire::to_send(joined.psn, 0)});
+  } catch (const Error& error) {
+    return fail_to_connect(error);
+  }
+  announce_sending();
+  queue_.open();
 }
 
 void Connection::announce_sending() {
@@ -202,7 +235,7 @@ void Connection::announce_sending() {
 }
 
 void Connection::on(const LinkPointer& link, const wire::Ended& ended) {
-  if (state_ != State::joined || link != holders_.front()) return;
+  if (!is_paired() || link != holders_.front()) return;
   state_ = State::orphaned;
   completed_ = ended.completed;
   queue_.close();
@@ -219,7 +252,7 @@ void Connection::on(const LinkPointer& link, const wire::Ended& ended) {
 void Connection::on_down(const LinkPointer& link) {
   if (std::erase(holders_, link) == 0) return;
   next_offer_ = os::at_once;
-  if (state_ != State::joined) return;
+  if (!is_paired()) return;
   state_ = State::orphaned;
   obstacle_ = fmt::format("relay {}: {}", link->address().host(), link->failure());
   queue_.close();
@@ -230,6 +263,11 @@ void Connection::tend() {
   const SendQueue::Progress progress = queue_.progress();
   if (progress.has_failed) {
     if (!completed_) core_.complain("a QP has failed, since its relay has stopped acknowledging");
+    return fail(IBV_WC_RETRY_EXC_ERR);
+  }
+  if (proof_ && query(qp_.handle).qp_state == IBV_QPS_ERR) {
+    if (!completed_)
+      core_.complain("a QP has failed, since its relay did not answer its first read");
     return fail(IBV_WC_RETRY_EXC_ERR);
   }
   offer();
@@ -250,7 +288,7 @@ os::Duration Connection::patience() const {
   const os::Duration retries =
       shown_.timeout == 0 ? longest_patience
                           : 4096ns * (std::int64_t{1} << shown_.timeout) * (shown_.retry_cnt + 1);
-  return std::clamp<os::Duration>(retries, state_ == State::offered ? meeting_patience : 0s,
+  return std::clamp<os::Duration>(retries, state_ < State::joined ? meeting_patience : 0s,
                                   longest_patience);
 }
 

@@ -2,6 +2,7 @@
 
 #include "host/extended_qp.hpp"
 #include "host/links.hpp"
+#include "host/qp_proof.hpp"
 #include "host/send_queue.hpp"
 
 namespace ibrelay::host {
@@ -17,7 +18,8 @@ struct Peer {
 /// A reliable QP whose peer is on the other fabric, from RTR until it is reset or destroyed.
 ///
 /// The real QP stays in INIT while it is offered to relays, so that RTR waits for nobody. It is
-/// connected to the relay that joins it with its peer. The program sees the states that it set.
+/// connected to the relay that has its peer's offer, and proves itself there. The program sees the
+/// states that it set.
 class Connection {
  public:
   /// Throws Error.
@@ -32,10 +34,14 @@ class Connection {
   /// Replaces the real QP's attributes with the program's.
   void disguise(ibv_qp_attr& attributes) const;
 
+  void on(const LinkPointer& link, const wire::Challenge& challenge);
   void on(const LinkPointer& link, const wire::Joined& joined);
   void on(const LinkPointer& link, const wire::Declined& declined);
   void on(const LinkPointer& link, const wire::Ended& ended);
   void on_down(const LinkPointer& link);
+  /// Answers the challenge if its read has finished. Returns when to look again, which is never
+  /// once there is no such read.
+  os::TimePoint answer_challenge();
   /// Offers the QP where that is due, and fails requests that have waited as long as they would for
   /// a dead peer.
   void tend();
@@ -47,12 +53,18 @@ class Connection {
   const std::uint32_t id;
 
  private:
-  enum class State : std::uint8_t { offered, joined, orphaned, failed };
+  enum class State : std::uint8_t { offered, proving, proved, joined, orphaned, failed };
 
   void keep(const ibv_qp_attr& attributes, int mask);
   void offer();
   void offer_to(const LinkPointer& link);
-  void connect(const wire::Path& path, const wire::Joined& joined);
+  /// Whether a relay has paired the QP, and has not let go of it.
+  [[nodiscard]] bool is_paired() const {
+    return state_ > State::offered && state_ <= State::joined;
+  }
+  [[nodiscard]] wire::Path path_to_relay() const;
+  void connect(const wire::Challenge& challenge);
+  void fail_to_connect(const Error& error);
   void announce_sending();
   void enter_error(Core::Guard& guard);
   void fail(ibv_wc_status status);
@@ -64,13 +76,16 @@ class Connection {
   Core& core_;
   Links& links_;
   const Qp& qp_;
+  Cq& send_cq_;
   Peer peer_;
   ibv_qp_attr shown_{};
   SendQueue queue_;
   std::optional<ExtendedQp> extended_;
+  std::optional<QpProof> proof_;
+  os::TimePoint challenged_at_;
   State state_ = State::offered;
 
-  /// The links that have the offer, and once it is joined, the one that has the QP.
+  /// The links that have the offer, and once it is paired, the one that has the QP.
   std::vector<LinkPointer> holders_;
   os::TimePoint next_offer_ = os::at_once;
   std::size_t turn_;

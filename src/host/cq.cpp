@@ -48,6 +48,41 @@ void Cq::set_datagram_qp(std::uint32_t number, DatagramQp* qp) {
   divert();
 }
 
+void Cq::set_awaited(std::uint32_t number, bool is_awaited) {
+  const std::scoped_lock guard(lock);
+  is_awaited ? void(awaited_.insert(number)) : void(awaited_.erase(number));
+}
+
+bool Cq::remove_awaited(std::uint32_t number) {
+  const std::scoped_lock guard(lock);
+  for (ibv_wc completion{}; awaited_.contains(number);) {
+    if (poll_provider_(handle_, 1, &completion) != 1) return false;
+    const bool is_tagged = completion.wr_id >> serial_bits == tag_secret;
+    if (!is_tagged || awaited_.erase(completion.qp_num) == 0) kept_.push_back(completion);
+  }
+  return true;
+}
+
+void Cq::purge(std::uint32_t number) {
+  const std::scoped_lock guard(lock);
+  std::erase_if(kept_, [&](const ibv_wc& completion) { return completion.qp_num == number; });
+}
+
+[[gnu::always_inline]] inline int Cq::fetch(int most, ibv_wc* completions) {
+  if (!kept_.empty()) [[unlikely]] {
+    return fetch_kept(most, completions);
+  }
+  return poll_provider_(handle_, most, completions);
+}
+
+[[gnu::noinline]] int Cq::fetch_kept(int most, ibv_wc* completions) {
+  int count = 0;
+  for (; count < most && !kept_.empty(); kept_.pop_front()) completions[count++] = kept_.front();
+  return count == most
+             ? count
+             : count + std::max(poll_provider_(handle_, most - count, &completions[count]), 0);
+}
+
 [[gnu::always_inline]] inline bool Cq::restore(ibv_wc& completion) {
   if (completion.wr_id >> serial_bits != tag_secret) {
     if (!datagram_qps_.empty()) restore_datagram(completion);
@@ -55,7 +90,10 @@ void Cq::set_datagram_qp(std::uint32_t number, DatagramQp* qp) {
   }
   if (recent_ == nullptr || recent_->companion_number() != completion.qp_num) {
     const auto found = companions_.find(completion.qp_num);
-    if (found == companions_.end()) return false;
+    if (found == companions_.end()) {
+      awaited_.erase(completion.qp_num);
+      return false;
+    }
     recent_ = found->second;
   }
   // An earlier companion with this number may have left completions behind.
@@ -69,7 +107,7 @@ void Cq::restore_datagram(ibv_wc& completion) {
 
 int Cq::poll(int most, ibv_wc* completions) {
   const std::scoped_lock guard(lock);
-  const int found = poll_provider_(handle_, most, completions);
+  const int found = fetch(most, completions);
   for (int index = 0; index < found; ++index) {
     if (!restore(completions[index])) [[unlikely]] {
       return poll_past(index, found, most, completions);
@@ -87,7 +125,7 @@ int Cq::poll(int most, ibv_wc* completions) {
     }
     if (kept == found) return kept;
     index = kept;
-    found = kept + std::max(poll_provider_(handle_, most - kept, &completions[kept]), 0);
+    found = kept + std::max(fetch(most - kept, &completions[kept]), 0);
   }
 }
 

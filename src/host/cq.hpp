@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "host/device.hpp"
 #include "host/spin_lock.hpp"
@@ -26,6 +28,14 @@ class Cq {
   void set_companion(std::uint32_t number, SendQueue* queue);
   void set_datagram_qp(std::uint32_t number, DatagramQp* qp);
 
+  /// Says whether one of the program's QPs will complete a tagged request of the library's here.
+  void set_awaited(std::uint32_t number, bool is_awaited);
+  /// Takes that completion out of the CQ, which the program has not sized for it. The program's own
+  /// completions before it are kept for its next polls. Returns false if it has yet to come.
+  bool remove_awaited(std::uint32_t number);
+  /// Drops the kept completions of a QP that is reset or destroyed, as its provider would.
+  void purge(std::uint32_t number);
+
   int poll(int most, ibv_wc* completions);
 
   Device& device;
@@ -36,6 +46,8 @@ class Cq {
   /// Returns whether the program is to see the completion.
   bool restore(ibv_wc& completion);
   void restore_datagram(ibv_wc& completion);
+  int fetch(int most, ibv_wc* completions);
+  int fetch_kept(int most, ibv_wc* completions);
   int poll_past(int index, int found, int most, ibv_wc* completions);
   /// Sends the program's polls of this CQ here from now on.
   void divert();
@@ -45,6 +57,8 @@ class Cq {
   std::unordered_map<std::uint32_t, SendQueue*> companions_;
   SendQueue* recent_ = nullptr;
   std::unordered_map<std::uint32_t, DatagramQp*> datagram_qps_;
+  std::unordered_set<std::uint32_t> awaited_;
+  std::deque<ibv_wc> kept_;
 };
 
 }  // namespace ibrelay::host

@@ -12,6 +12,13 @@ std::nullptr_t refuse(const ibv_context* context, const std::string& what) {
   return nullptr;
 }
 
+/// A QP whose peer turns out to be far posts one read, though its program may never send.
+void make_room_for_proof(ibv_qp_type type, ibv_qp_cap& capacity) {
+  if (type != IBV_QPT_RC) return;
+  capacity.max_send_wr = std::max(capacity.max_send_wr, 1U);
+  capacity.max_send_sge = std::max(capacity.max_send_sge, 1U);
+}
+
 }  // namespace
 
 constinit LastingDirectory<Devices::Entry> Devices::directory;
@@ -137,6 +144,7 @@ int Devices::deregister(ibv_mr* region) {
 
 ibv_qp* Devices::create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
   const Inside inside;
+  make_room_for_proof(attributes->qp_type, attributes->cap);
   ibv_qp* const qp = ibv_create_qp(pd, attributes);
   if (Entry* entry = qp != nullptr ? directory.entries.find(pd->context) : nullptr) {
     entry->has_queues = true;
@@ -153,6 +161,7 @@ ibv_qp* Devices::create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attribu
     return refuse(context, "a QP for memory windows, TSO, flushes or atomic writes");
   }
   const Inside inside;
+  make_room_for_proof(attributes->qp_type, attributes->cap);
   ibv_qp* const qp = entry.create_qp_ex(context, attributes);
   if (qp == nullptr) return nullptr;
   entry.has_queues = true;

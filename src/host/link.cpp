@@ -83,8 +83,8 @@ void Link::connect() {
   wire::Channel& channel =
       channel_.emplace(id_->verbs, id_.transition_to(IBV_QPS_INIT), own_qp_context());
   poller_.add(channel.fd());
-  nonces_.host = wire::random_value<wire::Nonce>();
-  const wire::Hello hello{.nonce = nonces_.host};
+  nonce_ = wire::random_value<wire::Nonce>();
+  const wire::Hello hello{.nonce = nonce_};
   id_.connect(detail::parameters_for(channel.qp()->qp_num, {}, wire::bytes_of(hello)));
 }
 
@@ -94,15 +94,17 @@ void Link::prove(const CmEvent& response) {
   if (hello->version != wire::version) {
     throw std::runtime_error(wire::explain_versions(wire::version, hello->version));
   }
-  nonces_.relay = hello->nonce;
   const detail::Transitions transitions = detail::transitions_of(id_);
   path_ = wire::Path::of(transitions);
   constexpr std::uint8_t rnr_timer_of_1_ms = 14;
   detail::make_ready(channel_->qp(), transitions, {.min_rnr_timer = rnr_timer_of_1_ms});
   id_.establish();
   state_ = State::proving;
-  const std::optional<wire::Key>& key = settings_.key;
-  send(key ? wire::Prove{key->prove(wire::Prover::host, nonces_), 1} : wire::Prove());
+  const ibv_sa_path_rec& route = *id_->route.path_rec;
+  transcript_ = {{nonce_, std::to_array(route.sgid.raw), channel_->qp()->qp_num},
+                 {hello->nonce, std::to_array(route.dgid.raw),
+                  transitions.ready_to_receive.attributes.dest_qp_num}};
+  send(wire::Prove{settings_.key.prove(wire::Prover::host, transcript_.bytes())});
 }
 
 bool Link::take(const wire::Message& message, os::TimePoint now) {
@@ -111,8 +113,10 @@ bool Link::take(const wire::Message& message, os::TimePoint now) {
     throw std::runtime_error("it refused this host: " + refusal->reason.str());
   }
   if (state_ == State::proving) {
-    if (const auto* subnet = std::get_if<wire::FarSubnet>(&message))
+    if (const auto* subnet = std::get_if<wire::FarSubnet>(&message)) {
       far_subnets_.push_back(*subnet);
+      transcript_.add(*subnet);
+    }
     if (const auto* welcome = std::get_if<wire::Welcome>(&message)) on_welcome(*welcome, now);
     return true;
   }
@@ -121,7 +125,8 @@ bool Link::take(const wire::Message& message, os::TimePoint now) {
 }
 
 void Link::on_welcome(const wire::Welcome& welcome, os::TimePoint now) {
-  if (settings_.key && !settings_.key->is_proved_by(welcome.proof, wire::Prover::relay, nonces_)) {
+  transcript_.add(welcome);
+  if (!settings_.key.is_proved_by(welcome.proof, wire::Prover::relay, transcript_.bytes())) {
     throw std::runtime_error("it did not prove that it has this host's key");
   }
   if (welcome.fabric > 1 || welcome.far_mtu < IBV_MTU_256 || welcome.far_mtu > IBV_MTU_4096) {

@@ -6,6 +6,7 @@
 #include "os/descriptor.hpp"
 #include "rdma/address_lookup.hpp"
 #include "wire/channel.hpp"
+#include "wire/transcript.hpp"
 
 namespace ibrelay::host {
 
@@ -60,7 +61,8 @@ class Link {
   CmId id_;
   detail::AddressLookup lookup_;
   std::optional<wire::Channel> channel_;
-  wire::Nonces nonces_;
+  wire::Nonce nonce_{};
+  wire::Transcript transcript_;
   std::vector<wire::FarSubnet> far_subnets_;
   wire::Path path_;
   const PortView* view_ = nullptr;

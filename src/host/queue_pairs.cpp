@@ -175,6 +175,10 @@ void QueuePairs::detach(Entry& entry) {
   if (entry.datagrams) datagram_qps_.erase(entry.datagrams->id);
   entry.connection.reset();
   entry.datagrams.reset();
+  for (const ibv_cq* handle : {entry.qp.handle->send_cq, entry.qp.handle->recv_cq}) {
+    if (const auto cq = cqs_.find(handle); cq != cqs_.end())
+      cq->second.purge(entry.qp.handle->qp_num);
+  }
 }
 
 Cq& QueuePairs::cq_for(Device& device, ibv_cq* handle) {
@@ -230,15 +234,28 @@ void QueuePairs::forget(const Device& device) {
   std::erase_if(extended_cqs_, is_on_it);
 }
 
+os::TimePoint QueuePairs::answer_challenges() {
+  os::TimePoint earliest = os::never;
+  std::erase_if(challenged_, [&](std::uint32_t id) {
+    const auto found = connections_.find(id);
+    const os::TimePoint due =
+        found != connections_.end() ? found->second->answer_challenge() : os::never;
+    earliest = std::min(earliest, due);
+    return due == os::never;
+  });
+  return earliest;
+}
+
 os::TimePoint QueuePairs::tend() {
-  if (core_.now() < next_round_) return next_round_;
+  const os::TimePoint next_answer = answer_challenges();
+  if (core_.now() < next_round_) return std::min(next_round_, next_answer);
   bool all_settled = true;
   for (const auto& [id, connection] : connections_) {
     connection->tend();
     all_settled &= connection->is_settled();
   }
   next_round_ = core_.now() + (all_settled ? long_round : short_round);
-  return next_round_;
+  return std::min(next_round_, next_answer);
 }
 
 void QueuePairs::tend_soon() {
@@ -253,6 +270,8 @@ void QueuePairs::on_up(const LinkPointer& link) {
 }
 
 void QueuePairs::on_message(const LinkPointer& link, const wire::Message& message) {
+  if (const auto* challenge = std::get_if<wire::Challenge>(&message))
+    challenged_.insert(challenge->id);
   dispatch(connections_, link, message);
   dispatch(datagram_qps_, link, message);
   tend_soon();

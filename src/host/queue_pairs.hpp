@@ -49,6 +49,7 @@ class QueuePairs final : private LinkObserver {
   int check_source(ibv_context* context, const PortView* view, const ibv_ah_attr& path);
   /// Hands the QP back to its provider.
   void detach(Entry& entry);
+  os::TimePoint answer_challenges();
   void tend_soon();
   Cq& cq_for(Device& device, ibv_cq* handle);
 
@@ -62,6 +63,8 @@ class QueuePairs final : private LinkObserver {
   /// By the id that the relays know.
   std::map<std::uint32_t, Connection*> connections_;
   std::map<std::uint32_t, DatagramQp*> datagram_qps_;
+  /// The connections whose proofs may be under way.
+  std::set<std::uint32_t> challenged_;
   os::TimePoint next_round_ = os::never;
 };
 

@@ -41,20 +41,25 @@ Address read_relay(std::string_view text) {
 
 Settings Settings::read(std::string_view relays, const std::string& key_file) {
   constexpr std::string_view separators = ", \t\r\n";
-  Settings settings;
+  std::vector<Address> addresses;
   for (std::size_t start = relays.find_first_not_of(separators); start != std::string_view::npos;) {
     const std::size_t end = relays.find_first_of(separators, start);
     const Address relay = read_relay(relays.substr(start, end - start));
-    if (std::ranges::count(settings.relays, relay) == 0) settings.relays.push_back(relay);
+    if (std::ranges::count(addresses, relay) == 0) addresses.push_back(relay);
     start = relays.find_first_not_of(separators, end);
   }
-  if (settings.relays.empty() || settings.relays.size() > most_relays) {
+  if (addresses.empty() || addresses.size() > most_relays) {
     throw std::runtime_error(fmt::format(
         "give from 1 to {} relays, by their addresses on this host's fabric, in --relay or {}",
         most_relays, relay_variable));
   }
-  if (!key_file.empty()) settings.key = wire::Key::read(key_file);
-  return settings;
+  if (key_file.empty()) {
+    throw std::runtime_error(
+        fmt::format("a tunnel needs a key; give a copy of the relay's key_file, which ibrelay "
+                    "keygen makes, in --key-file or {}",
+                    key_file_variable));
+  }
+  return {std::move(addresses), wire::Key::read(key_file)};
 }
 
 }  // namespace ibrelay::host

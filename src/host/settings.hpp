@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,12 +15,12 @@ inline constexpr const char* key_file_variable = "IBRELAY_KEY_FILE";
 struct Settings {
   static constexpr std::size_t most_relays = 16;
 
-  /// `relays` are HOST or HOST:PORT, between commas. `key_file` may be empty. Names are looked up.
+  /// `relays` are HOST or HOST:PORT, between commas. Names are looked up.
   /// Throws std::runtime_error.
   static Settings read(std::string_view relays, const std::string& key_file);
 
   std::vector<Address> relays;
-  std::optional<wire::Key> key;
+  wire::Key key;
 };
 
 }  // namespace ibrelay::host

@@ -15,12 +15,13 @@
 namespace ibrelay::wire {
 namespace {
 
-Digest authenticate(const std::string& secret, char purpose, const Nonces& nonces) {
+Digest authenticate(const std::string& secret, char purpose, std::span<const std::byte> text) {
   hmac_sha256_ctx state{};
   hmac_sha256_set_key(&state, secret.size(), reinterpret_cast<const std::uint8_t*>(secret.data()));
   hmac_sha256_update(&state, 1, reinterpret_cast<const std::uint8_t*>(&purpose));
-  hmac_sha256_update(&state, nonces.host.size(), nonces.host.data());
-  hmac_sha256_update(&state, nonces.relay.size(), nonces.relay.data());
+  if (!text.empty()) {
+    hmac_sha256_update(&state, text.size(), reinterpret_cast<const std::uint8_t*>(text.data()));
+  }
   Digest digest{};
   hmac_sha256_digest(&state, digest.size(), digest.data());
   return digest;
@@ -50,20 +51,42 @@ Key Key::read(const std::string& path) {
 
   const std::string_view secret = without_editors_marks(text);
   if (secret.size() < shortest || text.size() > longest) {
-    throw complaint(
-        fmt::format("must hold from {} to {} bytes; make one with: head -c 32 "
-                    "/dev/urandom | base64",
-                    shortest, longest));
+    throw complaint(fmt::format(
+        "must hold from {} to {} bytes; make a key with ibrelay keygen FILE", shortest, longest));
   }
   return Key(std::string(secret));
 }
 
-Digest Key::prove(Prover prover, const Nonces& nonces) const {
-  return authenticate(secret_, prover == Prover::host ? 'h' : 'r', nonces);
+void Key::generate(const std::string& path) {
+  std::string text;
+  for (const std::uint8_t byte : random_value<Digest>()) text += fmt::format("{:02x}", byte);
+  text += '\n';
+
+  const auto failure = [&](int code) {
+    return std::runtime_error(fmt::format(
+        "the key file {} {}", path,
+        code == EEXIST ? "exists, and is never overwritten; use it, or give another name"
+                       : "cannot be written: " + std::generic_category().message(code)));
+  };
+  const int opened = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (opened < 0) throw failure(errno);
+  const Descriptor file(opened, "open");
+  // A short write sets no errno.
+  errno = ENOSPC;
+  if (::write(opened, text.data(), text.size()) != std::ssize(text) || ::fsync(opened) != 0) {
+    const int code = errno;
+    ::unlink(path.c_str());
+    throw failure(code);
+  }
 }
 
-bool Key::is_proved_by(const Digest& proof, Prover prover, const Nonces& nonces) const {
-  return memeql_sec(proof.data(), prove(prover, nonces).data(), proof.size()) != 0;
+Digest Key::prove(Prover prover, std::span<const std::byte> transcript) const {
+  return authenticate(secret_, prover == Prover::host ? 'h' : 'r', transcript);
+}
+
+bool Key::is_proved_by(const Digest& proof, Prover prover,
+                       std::span<const std::byte> transcript) const {
+  return memeql_sec(proof.data(), prove(prover, transcript).data(), proof.size()) != 0;
 }
 
 Digest Key::job() const { return authenticate(secret_, 'j', {}); }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 
 // The shared key of a job, which each end of a link proves to the other without sending it.
@@ -9,11 +10,6 @@ namespace ibrelay::wire {
 
 using Nonce = std::array<std::uint8_t, 16>;
 using Digest = std::array<std::uint8_t, 32>;
-
-struct Nonces {
-  Nonce host{};
-  Nonce relay{};
-};
 
 enum class Prover : std::uint8_t { host, relay };
 
@@ -24,11 +20,14 @@ class Key {
 
   /// Ignores the white space and byte order mark that editors add. Throws std::runtime_error.
   static Key read(const std::string& path);
+  /// Writes a random key to a new file that only its owner can read. Throws std::runtime_error.
+  static void generate(const std::string& path);
   explicit Key(std::string secret) : secret_(std::move(secret)) {}
 
-  /// HMAC-SHA256 of the prover's role and both nonces.
-  [[nodiscard]] Digest prove(Prover prover, const Nonces& nonces) const;
-  [[nodiscard]] bool is_proved_by(const Digest& proof, Prover prover, const Nonces& nonces) const;
+  /// HMAC-SHA256 of the prover's role and a link's Transcript.
+  [[nodiscard]] Digest prove(Prover prover, std::span<const std::byte> transcript) const;
+  [[nodiscard]] bool is_proved_by(const Digest& proof, Prover prover,
+                                  std::span<const std::byte> transcript) const;
   /// Tells keys apart, and reveals nothing of them.
   [[nodiscard]] Digest job() const;
 

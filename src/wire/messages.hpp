@@ -17,7 +17,7 @@
 namespace ibrelay::wire {
 
 inline constexpr std::uint16_t default_port = 7470;
-inline constexpr std::uint32_t version = 1;
+inline constexpr std::uint32_t version = 2;
 
 /// The relay gives each rdma_cm call a number from here up, which both ends take for the peer's QP.
 inline constexpr std::uint32_t first_call = 0xe00000;
@@ -81,7 +81,6 @@ std::string explain_versions(std::uint32_t of_host, std::uint32_t of_relay);
 /// A host's first message.
 struct Prove {
   Digest proof{};
-  std::uint32_t has_key = 0;
 };
 /// A reliable QP wants its peer: `peer`, or the other end of `call` if that is not zero.
 struct Offer {
@@ -100,13 +99,16 @@ struct Offer {
   std::uint8_t traffic_class = 0;
   std::uint8_t service_level = 0;
 };
-/// Asks for an offer back, to try another relay. The answer is Declined, unless it is Joined.
+/// Asks for an offer back, to try another relay. The answer is Declined, unless the offer
+/// has met its peer.
 struct Recall {
   std::uint32_t id = 0;
 };
-/// The program's QP is connected to the relay's.
+/// Answers Challenge: the program's QP is connected to the relay's, and has read this from it.
 struct Ready {
+  std::uint64_t secret = 0;
   std::uint32_t id = 0;
+  std::uint32_t unused = 0;
 };
 /// The program's QP is ready to send, and the relay is to send for it with these attributes.
 struct Sending {
@@ -182,10 +184,24 @@ struct Refused {
 struct Retiring {
   std::uint32_t unused = 0;
 };
-/// Both QPs named each other. Connect the program's QP and the companion to these.
-struct Joined {
+/// What a Challenge names. A host watches its memory for it, and the complement shows when all of
+/// it has landed.
+struct Secret {
+  std::uint64_t value = 0;
+  std::uint64_t complement = 0;
+};
+/// Both QPs named each other. Connect the program's QP to this one, and read a Secret with it. Only
+/// the owner of the offered QP can, since the relay's device sends the response to that number.
+struct Challenge {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
   std::uint32_t id = 0;
   std::uint32_t qp_number = 0;
+  std::uint32_t psn = 0;
+};
+/// Both hosts have answered their Challenge. Connect the companion to this QP.
+struct Joined {
+  std::uint32_t id = 0;
   std::uint32_t companion = 0;
   std::uint32_t psn = 0;
 };
@@ -226,9 +242,10 @@ struct Caller {
   std::uint16_t verdict = known;
 };
 
-using Message = std::variant<Ping, Prove, Offer, Recall, Ready, Sending, Withdraw, Bind, Seek,
-                             FlowReady, Dial, Undial, Identify, FarSubnet, Welcome, Refused,
-                             Retiring, Joined, Declined, Ended, Bound, FlowOpened, NoFlow, Caller>;
+using Message =
+    std::variant<Ping, Prove, Offer, Recall, Ready, Sending, Withdraw, Bind, Seek, FlowReady, Dial,
+                 Undial, Identify, FarSubnet, Welcome, Refused, Retiring, Challenge, Joined,
+                 Declined, Ended, Bound, FlowOpened, NoFlow, Caller>;
 
 /// A message is its index in Message, in four bytes, and then its struct.
 inline constexpr std::size_t largest_message = 192;

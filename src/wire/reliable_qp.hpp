@@ -67,6 +67,13 @@ inline QpTransition to_send(std::uint32_t psn, std::uint8_t reads_issued, Retrie
           required_to_send};
 }
 
+/// Has a transition set the QP's access flags too.
+inline QpTransition with_access(QpTransition transition, unsigned access) {
+  transition.attributes.qp_access_flags = access;
+  transition.mask |= IBV_QP_ACCESS_FLAGS;
+  return transition;
+}
+
 /// Throws Error.
 inline void apply(ibv_qp* qp, std::initializer_list<QpTransition> transitions) {
   for (QpTransition each : transitions) {

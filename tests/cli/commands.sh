@@ -56,7 +56,8 @@ expect 2 'memory_limit is 524288 bytes' \
   ibrelay check "${route[@]}" --memory-limit 512K
 
 # What it prints is a configuration with the same meaning.
-for example in "$source_dir"/config/*.yaml; do
+copy_examples
+for example in examples/*.yaml; do
   ibrelay check --config "$example" >printed.yaml
   expect_silence diff printed.yaml <(ibrelay check --config printed.yaml)
 done

@@ -27,3 +27,10 @@ expect_silence() {
   output=$("$@" 2>&1) || fail "$* failed: $output"
   [[ -z $output ]] || fail "$* printed: $output"
 }
+
+# Copies the example files into examples/, with a tunnel's key that exists.
+copy_examples() {
+  cp -r "$source_dir/config" examples
+  "$build/ibrelay" keygen examples/tunnel.key
+  sed -i "s|/etc/ibrelay/tunnel.key|$PWD/examples/tunnel.key|" examples/*.yaml
+}

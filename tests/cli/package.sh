@@ -21,6 +21,7 @@ expect 0 '^/etc/ibrelay/ibrelay.yaml$' cat root/DEBIAN/conffiles
 expect 0 '^ExecStart=/usr/bin/ibrelay run --supervise --config /etc/ibrelay/ibrelay.yaml$' \
   cat root/usr/lib/systemd/system/ibrelay.service
 expect 0 'name: example' root/usr/bin/ibrelay check --config root/etc/ibrelay/ibrelay.yaml
+root/usr/bin/ibrelay keygen job.key
 expect 0 "^$PWD/root/usr/lib/ibrelay/libibrelay-preload.so$" \
-  root/usr/bin/ibrelay exec --relay 127.0.0.2 -- printenv LD_PRELOAD
+  root/usr/bin/ibrelay exec --relay 127.0.0.2 --key-file job.key -- printenv LD_PRELOAD
 expect_silence find root -path root/usr/local -o -name '*.hpp' -o -name '*.a'

@@ -9,7 +9,8 @@ ibrelay check --schema >schema.json
 # validate: reads YAML.
 validate() { yq . >instance.json && /usr/bin/jsonschema --output pretty -i instance.json schema.json; }
 
-for example in "$source_dir"/config/*.yaml; do
+copy_examples
+for example in examples/*.yaml; do
   expect 0 SUCCESS validate <"$example"
   expect 0 SUCCESS validate < <(ibrelay check --config "$example")
 done

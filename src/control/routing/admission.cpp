@@ -119,12 +119,6 @@ std::variant<Ticket, Refusal> Admission::admit_unrequested(const std::shared_ptr
   return Ticket{route, route->settings, std::make_unique<Reservation>(used_, route, client, cost)};
 }
 
-std::unique_ptr<Reservation> Admission::reserve_more(const std::shared_ptr<Route>& route,
-                                                     const Address& client, Cost cost) {
-  if (check_memory(*route, cost)) return nullptr;
-  return std::make_unique<Reservation>(used_, route, client, cost);
-}
-
 std::vector<std::unique_ptr<Reservation>> Admission::reserve_spare(
     const std::shared_ptr<Route>& route, const Address& client, Cost each, std::uint64_t most) {
   std::vector<std::unique_ptr<Reservation>> places(std::min(most, budget().spare(*route, each)));

@@ -102,9 +102,6 @@ class Admission {
   std::variant<Ticket, Refusal> admit_unrequested(const std::shared_ptr<Route>& route,
                                                   const Address& client, Cost cost,
                                                   os::TimePoint now);
-  /// More memory for a session of this client, which must outlast it. Null if there is no room.
-  std::unique_ptr<Reservation> reserve_more(const std::shared_ptr<Route>& route,
-                                            const Address& client, Cost cost);
 
   /// Up to `most` further places for a client, as far as they keep no other client out.
   std::vector<std::unique_ptr<Reservation>> reserve_spare(const std::shared_ptr<Route>& route,

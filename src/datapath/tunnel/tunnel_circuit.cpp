@@ -1,5 +1,7 @@
 #include "datapath/tunnel/tunnel_circuit.hpp"
 
+#include "wire/messages.hpp"
+
 namespace ibrelay::datapath {
 namespace {
 
@@ -14,7 +16,8 @@ std::size_t staging_pages(const TunnelCircuit::Shape& shape) {
 }  // namespace
 
 Footprint TunnelCircuit::footprint(const Shape& shape) {
-  Footprint footprint;
+  // The last page holds the secrets.
+  Footprint footprint{.buffer_bytes = os::page_size};
   for (const Side from : both_sides) {
     const std::uint32_t window = shape.windows[from];
     footprint.buffer_bytes += staging_pages(shape) + page_bytes(descriptor_slots(shape, from));
@@ -32,13 +35,27 @@ void TunnelCircuit::allocate() {
     wiring = {.from = from,
               .slots = descriptor_slots(shape_, from, &rest[staging_pages(shape_)]),
               .staging = rest.first(staging_pages(shape_)),
-              .max_message_size = shape_.max_message_size};
+              .max_message_size = shape_.max_message_size,
+              .loan = &borrowed(from)};
     const std::size_t size = wiring.staging.size() + page_bytes(wiring.slots);
     os::prefer_node(rest.first(size), end(from).device->numa_node);
     rest = rest.subspan(size);
   }
-  make_domains(/*may_share=*/true);
-  for (const Side side : both_sides) register_locally(side, bytes, Ordering::strict);
+  // With a domain each, neither host can read the other's secret.
+  make_domains(/*may_share=*/false);
+  for (const Side side : both_sides) {
+    register_locally(side, bytes, Ordering::strict);
+    expose_secret(side, rest.first(sizeof(wire::Secret)));
+    rest = rest.subspan(sizeof(wire::Secret));
+  }
+}
+
+void TunnelCircuit::expose_secret(Side side, std::span<std::byte> bytes) {
+  const auto value = wire::random_value<std::uint64_t>();
+  std::ranges::copy(wire::bytes_of(wire::Secret{value, ~value}), bytes.begin());
+  secrets_[side] = {reinterpret_cast<std::uintptr_t>(bytes.data()),
+                    register_on(side, bytes, IBV_ACCESS_REMOTE_READ, Ordering::strict)->rkey,
+                    value};
 }
 
 void TunnelCircuit::assemble() {
@@ -62,22 +79,6 @@ std::vector<const QueuePair*> TunnelCircuit::all_qps() const {
 void TunnelCircuit::dismantle() {
   companions_ = {};
   Circuit::dismantle();
-}
-
-void TunnelCircuit::make_loan(Side from, std::size_t size) {
-  auto loan = std::make_unique<Loan>(Loan{os::Pages(size)});
-  os::prefer_node(loan->pages.bytes(), end(from).device->numa_node);
-  for (const Side side : both_sides) {
-    loan->regions[side] = MemoryRegion(domain(side), loan->pages.bytes(), IBV_ACCESS_LOCAL_WRITE);
-  }
-  loans_[from] = std::move(loan);
-}
-
-void TunnelCircuit::lend(Side from) {
-  const Loan& loan = *loans_[from];
-  lanes_[from]->lend(
-      {loan.pages.bytes(), loan.regions[from]->lkey, loan.regions[opposite(from)]->lkey});
-  order(Step::lend, from);
 }
 
 Side TunnelCircuit::side_of(const ibv_qp* qp) const {

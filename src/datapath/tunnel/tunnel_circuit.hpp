@@ -6,7 +6,8 @@
 namespace ibrelay::datapath {
 
 /// Joins the QPs of two programs, with a lane each way. On each side, qp() faces the program's own
-/// QP and only sends, and companion() faces its companion. No peer has a key to any of the memory.
+/// QP and only sends, and companion() faces its companion. The only memory with a remote key is
+/// a secret for each side, which its host reads to prove that it controls its QP.
 class TunnelCircuit final : public Circuit {
  public:
   struct Shape {
@@ -17,10 +18,11 @@ class TunnelCircuit final : public Circuit {
     std::uint32_t staging_size;
     std::uint32_t max_message_size;
   };
-  /// A larger staging area, for messages that must arrive whole.
-  struct Loan {
-    os::Pages pages;
-    PerSide<MemoryRegion> regions;
+  /// Where a peer finds a wire::Secret, and its value.
+  struct ExposedSecret {
+    std::uint64_t address = 0;
+    std::uint32_t key = 0;
+    std::uint64_t value = 0;
   };
 
   static Footprint footprint(const Shape& shape);
@@ -30,19 +32,14 @@ class TunnelCircuit final : public Circuit {
 
   TunnelCircuit(std::uint64_t connection, PerSide<End> ends, const Shape& shape)
       : Circuit(connection, std::move(ends)), shape_(shape) {}
-  /// The QPs must go before the loans that they may be using.
+  /// The companions must go before the memory and the domains that they use.
   ~TunnelCircuit() override { TunnelCircuit::dismantle(); }
 
   void allocate() override;
   void assemble() override;
   void dismantle() override;
 
-  // These two are slow, and belong to the thread that allocates. The first throws Error.
-  void make_loan(Side from, std::size_t size);
-  void free_loan(Side from) { loans_[from].reset(); }
-  /// Hands a loan that has been made to its lane.
-  void lend(Side from);
-
+  [[nodiscard]] const ExposedSecret& secret(Side side) const { return secrets_[side]; }
   [[nodiscard]] const QueuePair& companion(Side side) const { return companions_[side]; }
   [[nodiscard]] std::vector<const QueuePair*> all_qps() const override;
   [[nodiscard]] Side side_of(const ibv_qp* qp) const override;
@@ -55,9 +52,12 @@ class TunnelCircuit final : public Circuit {
   [[nodiscard]] std::uint32_t window(Side from) const override { return shape_.windows[from]; }
 
  private:
+  [[nodiscard]] Ordering borrowed_ordering() const override { return Ordering::strict; }
+  void expose_secret(Side side, std::span<std::byte> bytes);
+
   Shape shape_;
   PerSide<TunnelLane::Wiring> wirings_{};
-  PerSide<std::unique_ptr<Loan>> loans_;
+  PerSide<ExposedSecret> secrets_;
   PerSide<QueuePair> companions_;
   PerSide<TunnelLane*> lanes_{};
 };

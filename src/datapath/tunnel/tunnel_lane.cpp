@@ -106,7 +106,8 @@ TunnelLane::TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
       pieces_(far_depth(slots_.count)),
       most_pieces_(far_depth(slots_.count)),
       own_staging_{wiring.staging, wiring.near.lkey, wiring.far.lkey},
-      staging_(own_staging_) {
+      staging_(own_staging_),
+      borrowed_(*wiring.loan) {
   traffic_.fewest_credits.set(slots_.count);
 }
 
@@ -177,12 +178,14 @@ void TunnelLane::take(Step step, Side side) {
   if (side != from_) return;
   if (step == Step::open) open_ = true;
   if (step == Step::lend) {
-    staging_ = StagingRing(offered_);
+    staging_ =
+        StagingRing({borrowed_.bytes, borrowed_.lkeys[from_], borrowed_.lkeys[opposite(from_)]});
     loan_ = Loan::in_use;
   }
   // A loan goes back when a whole interval between probes has had no need of it.
   if (step == Step::probe && loan_ == Loan::unused && pieces_.empty()) return_loan();
   if (step == Step::probe && loan_ == Loan::in_use) loan_ = Loan::unused;
+  if (step == Step::recall && loan_ >= Loan::in_use) loan_ = Loan::recalled;
 }
 
 void TunnelLane::answer(auto& near_sends) {
@@ -234,6 +237,10 @@ void TunnelLane::retire() {
 }
 
 void TunnelLane::cut_pieces(auto& near_sends) {
+  if (loan_ == Loan::recalled) [[unlikely]] {
+    if (!pieces_.empty()) return;
+    return_loan();
+  }
   Chain pulls(*this, near_sends, from_);
   const std::uint64_t end = std::min(traffic_.received.get(), last_);
   while (uncut_ < end && pieces_.size() < most_pieces_ && free_near_requests() != 0) {

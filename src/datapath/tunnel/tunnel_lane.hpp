@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "datapath/registered_memory.hpp"
 #include "datapath/ring.hpp"
 #include "datapath/task.hpp"
 #include "datapath/tunnel/staging_ring.hpp"
@@ -28,6 +29,8 @@ class TunnelLane : public Task {
     Slots slots;
     std::span<std::byte> staging;
     std::uint32_t max_message_size;
+    /// Answers WantsLoan. It is valid from Step::lend until the lane reports LoanReturned.
+    const RegisteredMemory* loan;
   };
 
   static std::uint32_t far_depth(std::uint32_t window) { return window + 16; }
@@ -37,9 +40,6 @@ class TunnelLane : public Task {
   }
 
   static std::unique_ptr<TunnelLane> make(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
-
-  /// Answers WantsLoan. The control thread calls this before it sends Step::lend.
-  void lend(StagingArea area) { offered_ = area; }
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
   void take(Step step, Side side) override;
@@ -69,7 +69,7 @@ class TunnelLane : public Task {
     std::uint32_t length;
     StagingRing::Block block;
   };
-  enum class Loan : std::uint8_t { none, wanted, in_use, unused };
+  enum class Loan : std::uint8_t { none, wanted, in_use, unused, recalled };
   /// Adds the work queues, and passes them to the members below that post.
   template <typename NearPath, typename FarPath>
   class On;
@@ -147,7 +147,7 @@ class TunnelLane : public Task {
   StagingArea own_staging_;
   StagingRing staging_;
   Loan loan_ = Loan::none;
-  StagingArea offered_;
+  const RegisteredMemory& borrowed_;
 
   Traffic traffic_;
   StagingCounters counters_;

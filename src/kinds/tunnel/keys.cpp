@@ -47,7 +47,7 @@ Node show_between(const Route& route) {
 
 void read_key_files(const Node& node, Route& route, Problems& problems) {
   const auto items = config::items_of(node, most_key_files);
-  if (items.empty()) throw BadValue("is empty; name a file, or remove it to ask for no key");
+  if (items.empty()) throw BadValue("is empty; name a file that ibrelay keygen has made");
   for (const Node& item : items) {
     problems.attempt(item.origin, [&] {
       const std::string path = config::read_value(item, config::text_up_to(PATH_MAX - 1, "FILE"));
@@ -98,7 +98,7 @@ config::Keys<Route> keys() {
                          without("same_backend_as", without("balance", config::client_keys()))});
 }
 
-void require_allow(const Node& node, const Route& /*route*/, Problems& problems) {
+void check_required_keys(const Node& node, const Route& /*route*/, Problems& problems) {
   const auto require = [&](const char* key, std::string_view what) {
     if (node.find(key) != nullptr) return;
     problems.add({node.origin.file, node.origin.line, key_or_flag(node, key)},
@@ -106,6 +106,15 @@ void require_allow(const Node& node, const Route& /*route*/, Problems& problems)
   };
   require("between", between_form);
   require("allow", "the subnets of both fabrics, since a tunnel reads and writes their memory");
+  if (node.find("key_file") != nullptr) return;
+  constexpr std::string_view example = "/etc/ibrelay/tunnel.key";
+  const std::string name = key_or_flag(node, "key_file");
+  problems.add(
+      {node.origin.file, node.origin.line, name},
+      fmt::format("missing; a tunnel's relay and hosts must prove a key to each other. Make one "
+                  "with ibrelay keygen {0}, copy it to the hosts, and add {1}{0}",
+                  example,
+                  name == "key_file" ? "this to the route:\n    key_file: " : "--key-file "));
 }
 
 void check_fabrics(const Route& route, Problems& problems) {

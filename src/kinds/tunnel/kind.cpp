@@ -23,7 +23,7 @@ class Kind final : public control::RouteKind {
   }
   void check(const config::Node& node, const Route& route,
              config::Problems& problems) const override {
-    require_allow(node, route, problems);
+    check_required_keys(node, route, problems);
   }
   void check_addresses(std::span<const Route* const> routes,
                        config::Problems& problems) const override {

@@ -15,7 +15,7 @@ using datapath::Side;
 
 namespace {
 
-/// How often a link looks for a drain or a reload.
+/// How often a link looks for a drain, a reload or an offer that has expired.
 constexpr auto watch_interval = std::chrono::seconds(1);
 constexpr auto last_words_patience = std::chrono::seconds(2);
 
@@ -35,7 +35,9 @@ cm::PrivateData rejection_for(const Ending& ending, int status) {
 }
 
 control::Cost Link::cost() {
-  return control::cost_of({os::round_up(wire::Channel::buffer_bytes, os::page_size),
+  const control::Cost completion_channel{.open_files = 1};
+  return completion_channel +
+         control::cost_of({os::round_up(wire::Channel::buffer_bytes, os::page_size),
                            std::uint64_t{2} * wire::Channel::window});
 }
 
@@ -47,8 +49,7 @@ Link::Link(Origin origin, control::Ticket ticket, const cm::Requested& request)
             .address = request.peer,
             .relay_address = request.local,
             .port = request.port,
-            .path = wire::Path::of(request.transitions)},
-      nonces_{wire::read_marked<wire::Hello>(request.data.bytes()).value_or(wire::Hello()).nonce} {
+            .path = wire::Path::of(request.transitions)} {
   legs_.client = {request.peer, request.local, request.port.device.str()};
   control::apply_service_class(host_.path.address, settings());
 }
@@ -116,12 +117,17 @@ std::optional<std::string> Link::identify() {
 
 void Link::accept() {
   device_ = services_.devices.open(request_.port.device.str());
-  nonces_.relay = wire::random_value<wire::Nonce>();
   wire::Channel& channel =
       channel_.emplace(device_->context.get(), request_.transitions.init, &id_);
   services_.watches.add(channel.fd(), [this] { read_channel(); });
   control::make_ready(channel.qp(), request_.transitions, settings(), {}, cm::ReadDepths());
-  const cm::PrivateData hello(wire::bytes_of(wire::Hello{.nonce = nonces_.relay}));
+  const wire::Hello own{.nonce = wire::random_value<wire::Nonce>()};
+  transcript_ = {
+      {wire::read_marked<wire::Hello>(request_.data.bytes()).value_or(wire::Hello()).nonce,
+       std::to_array(request_.peer_gid.raw),
+       request_.transitions.ready_to_receive.attributes.dest_qp_num},
+      {own.nonce, std::to_array(request_.local_gid.raw), channel.qp()->qp_num}};
+  const cm::PrivateData hello(wire::bytes_of(own));
   services_.cm.send(cm::Accept{request_.leg, {channel.qp()->qp_num, {}, hello}});
 }
 
@@ -157,29 +163,34 @@ void Link::read_channel() {
 }
 
 void Link::on(const wire::Prove& proof) {
-  const std::vector<KeyFile>& keys = settings_of(settings()).keys;
-  if (keys.empty() && proof.has_key == 0) return welcome({});
-  for (const KeyFile& file : keys) {
-    if (!file.key.is_proved_by(proof.proof, wire::Prover::host, nonces_)) continue;
-    host_.job = file.key.job();
-    return welcome(file.key.prove(wire::Prover::relay, nonces_));
+  for (const KeyFile& file : settings_of(settings()).keys) {
+    if (file.key.is_proved_by(proof.proof, wire::Prover::host, transcript_.bytes())) {
+      return welcome(file.key);
+    }
   }
   const Ending why{Reason::denied,
-                   keys.empty() ? "the host has a key and the route has none; set its key_file"
-                   : proof.has_key != 0 ? "the host's key is not among the route's key_file"
-                                        : "the route needs a key; give the host --key-file"};
+                   "the host's key is not among the route's key_file, or something stands "
+                   "between host and relay"};
   tell(wire::Refused{text_for(why)});
   close(why);
 }
 
-void Link::welcome(const wire::Digest& proof) {
+void Link::welcome(const wire::Key& key) {
+  host_.job = key.job();
   for (const config::Subnet& subnet : settings().allow) {
     if (fabric_of(subnet, settings()) == host_.side) continue;
-    tell(wire::FarSubnet{wire::ip_of(subnet.address), prefix_bits(subnet)});
+    const wire::FarSubnet far{wire::ip_of(subnet.address), prefix_bits(subnet)};
+    transcript_.add(far);
+    tell(far);
   }
-  tell(wire::Welcome{proof, host_.name, settings_of(settings()).max_message_size,
-                     fabric_number(host_.side, settings()), has_virtual_subnet_,
-                     static_cast<std::uint16_t>(far_mtu_)});
+  wire::Welcome welcome{.name = host_.name,
+                        .max_message_size = settings_of(settings()).max_message_size,
+                        .fabric = fabric_number(host_.side, settings()),
+                        .has_virtual_subnet = has_virtual_subnet_,
+                        .far_mtu = static_cast<std::uint16_t>(far_mtu_)};
+  transcript_.add(welcome);
+  welcome.proof = key.prove(wire::Prover::relay, transcript_.bytes());
+  tell(welcome);
   state_ = State::open;
   was_welcomed_ = true;
   ++ticket_.route->accepted;
@@ -191,6 +202,7 @@ void Link::welcome(const wire::Digest& proof) {
 
 void Link::watch() {
   timer_.after(watch_interval, [this] { watch(); });
+  if (state_ < State::closing) exchange_.pairs.expire_offers(*this);
   // A process that is stopped leaves pings unread, and one that waits is as good a probe as many.
   if (const auto interval = settings().keepalive; interval && now() >= next_ping_) {
     next_ping_ = now() + *interval;

@@ -6,6 +6,7 @@
 #include "kinds/tunnel/settings.hpp"
 #include "wire/channel.hpp"
 #include "wire/reliable_qp.hpp"
+#include "wire/transcript.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
@@ -24,7 +25,6 @@ class Link final : public control::Session {
  public:
   /// What is known of the host. None of it is the host's own word.
   struct Identity {
-    /// Zeros on a route without keys.
     wire::Digest job{};
     wire::PortName name{};
     datapath::Side side = datapath::Side::client;
@@ -45,6 +45,7 @@ class Link final : public control::Session {
   void lose_device(const std::string& device) override;
   void step_aside() override;
 
+  using Session::now;
   [[nodiscard]] const Identity& host() const { return host_; }
   [[nodiscard]] bool takes_new_work() const { return state_ == State::open; }
   void tell(const wire::Message& message);
@@ -71,7 +72,7 @@ class Link final : public control::Session {
   void accept();
   void read_channel();
   void on(const wire::Prove& proof);
-  void welcome(const wire::Digest& proof);
+  void welcome(const wire::Key& key);
   void watch();
   void retire(control::Ending ending);
   /// Closes once the host has all that was said to it.
@@ -86,7 +87,7 @@ class Link final : public control::Session {
   bool has_virtual_subnet_ = false;
   ibv_mtu far_mtu_ = IBV_MTU_4096;
   Identity host_;
-  wire::Nonces nonces_;
+  wire::Transcript transcript_;
   std::shared_ptr<datapath::Device> device_;
   std::optional<wire::Channel> channel_;
   std::set<LinkedSession*> users_;

@@ -17,10 +17,12 @@ void LinkedSession::hold(Link& link) {
   link.add_user(*this);
 }
 
+void LinkedSession::let_go(Side side) {
+  if (Link* link = std::exchange(links_[side], nullptr)) link->remove_user(*this);
+}
+
 void LinkedSession::let_go() {
-  for (const Side side : datapath::both_sides) {
-    if (Link* link = std::exchange(links_[side], nullptr)) link->remove_user(*this);
-  }
+  for (const Side side : datapath::both_sides) let_go(side);
 }
 
 void LinkedSession::lose_link(const Link& link, const control::Ending& ending) {

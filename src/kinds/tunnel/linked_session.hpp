@@ -19,6 +19,7 @@ class LinkedSession : public control::Session {
   virtual void lose_host(datapath::Side side, const control::Ending& ending) = 0;
 
   void hold(Link& link);
+  void let_go(datapath::Side side);
   void let_go();
   void tell(datapath::Side side, const wire::Message& message) const;
   /// The circuit's ends, on the ports of the two links.

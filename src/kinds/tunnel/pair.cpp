@@ -18,6 +18,12 @@ namespace {
 /// A program may leave the moment that it has a message. The relay waits this long for the
 /// acknowledgements on their way, so that the sender's completions are successes.
 constexpr auto departure_patience = std::chrono::seconds(2);
+/// How long a host has to prove its QP while another offer claims the same one, and how long both
+/// hosts have otherwise.
+constexpr auto contested_proof_timeout = std::chrono::seconds(2);
+constexpr auto proof_timeout = std::chrono::seconds(60);
+
+std::uint32_t random_psn() { return wire::random_value<std::uint32_t>() & wire::number_mask; }
 
 }  // namespace
 
@@ -30,11 +36,12 @@ datapath::TunnelCircuit::Shape Pair::shape_for(const Offers& offers, const confi
 }
 
 Pair::Pair(Origin origin, control::Ticket ticket, datapath::PerSide<Link*> links,
-           const Offers& offers)
+           const Offers& offers, Side first)
     : LinkedSession(origin, std::move(ticket)),
       offers_(offers),
-      psn_(wire::random_value<std::uint32_t>() & wire::number_mask),
-      loans_(services_, ticket_, circuit_, [this](Ending why) { abort(std::move(why)); }) {
+      shape_(shape_for(offers, settings())),
+      first_(first),
+      companion_psn_(random_psn()) {
   for (const Side side : datapath::both_sides) hold(*links[side]);
   exchange_.calls.add_pair(offers_.client.call);
 }
@@ -47,10 +54,14 @@ void Pair::begin() {
     auto circuit = std::make_unique<datapath::TunnelCircuit>(
         id_,
         open_ends({wire::to_init(hosts_.client.path, 0), wire::to_init(hosts_.server.path, 0)}),
-        shape_for(offers_, settings()));
+        shape_);
     tunnel_ = circuit.get();
-    circuit_.build(
-        std::move(circuit), [this] { connect_qps(); }, out_of_resources);
+    const auto on_built = [this] {
+      state_ = State::proving;
+      deadline_ = now() + proof_timeout;
+      challenge(first_);
+    };
+    circuit_.build(std::move(circuit), on_built, out_of_resources);
   } catch (const Error& error) {
     out_of_resources(error);
   }
@@ -69,28 +80,97 @@ std::uint8_t Pair::reads_towards(Side side, std::uint8_t served) const {
   return static_cast<std::uint8_t>(std::max(1, std::min<int>(served, most)));
 }
 
-void Pair::connect_qps() {
-  const std::uint8_t rnr_timer = control::rnr_timer_code(settings().rnr_delay);
+Side Pair::next_to_prove() const {
+  return from_[first_].proof == Proof::given ? opposite(first_) : first_;
+}
+
+void Pair::challenge(Side side) {
+  const wire::Offer& offer = offers_[side];
+  ibv_qp* const qp = tunnel_->qp(side).get();
+  const std::uint32_t psn = from_[side].psn = random_psn();
+  try {
+    // A host that was dismissed knows the QP's old PSN, and may have used it to fail the QP.
+    if (qp->state != IBV_QPS_INIT) {
+      wire::apply(
+          qp, {{{.qp_state = IBV_QPS_RESET}, IBV_QP_STATE}, wire::to_init(hosts_[side].path, 0)});
+    }
+    wire::apply(qp, {wire::with_access(wire::to_receive(path_to(side), offer.qp_number, psn, 1, 0),
+                                       IBV_ACCESS_REMOTE_READ)});
+  } catch (const Error& error) {
+    return abort({Reason::out_of_resources, error.what()});
+  }
+  from_[side].proof = Proof::asked;
+  const datapath::TunnelCircuit::ExposedSecret& secret = tunnel_->secret(side);
+  tell(side, wire::Challenge{secret.address, secret.key, offer.id, qp->qp_num, psn});
+  timer_.after(contested_proof_timeout, [this] { review_proof(); });
+}
+
+bool Pair::accept_proof(Side side, std::uint64_t secret) {
+  if (state_ != State::proving || from_[side].proof == Proof::given) return true;
+  if (from_[side].proof != Proof::asked || secret != tunnel_->secret(side).value) return false;
+  from_[side].proof = Proof::given;
+  if (side != first_) {
+    join();
+  } else if (links_[opposite(side)] != nullptr) {
+    challenge(opposite(side));
+  } else {
+    review_proof();
+  }
+  return true;
+}
+
+void Pair::review_proof() {
+  const Side side = next_to_prove();
+  const std::optional<PairTable::Candidate> rival = exchange_.pairs.rival_of(
+      hosts_[side], offers_[side], side == first_ ? wire::largest_slot : shape_.slot_sizes[side]);
+  if (rival && side != first_) {
+    dismiss_second();
+    hold(*rival->first);
+    offers_[side] = rival->second;
+    exchange_.pairs.assign(*rival->first, offers_[side].id, *this);
+    challenge(side);
+  } else if (rival || now() >= deadline_) {
+    abort({Reason::connect_timeout,
+           fmt::format("{} did not prove that it controls QP {}", hosts_[side].address.host(),
+                       offers_[side].qp_number)});
+  } else {
+    timer_.after(contested_proof_timeout, [this] { review_proof(); });
+  }
+}
+
+void Pair::dismiss_second() {
+  const Side side = opposite(first_);
+  tell_not_joined(side, {});
+  if (links_[side] != nullptr) exchange_.pairs.remove(*links_[side], offers_[side].id);
+  let_go(side);
+  from_[side] = {};
+}
+
+void Pair::tell_not_joined(Side side, const wire::Text& reason) {
+  // A QP that has been connected to this pair's cannot be offered again.
+  if (from_[side].proof == Proof::not_asked)
+    return tell(side, wire::Declined{offers_[side].id, reason});
+  tell_end(side, IBV_WC_SUCCESS);
+}
+
+void Pair::join() {
   try {
     for (const Side side : datapath::both_sides) {
-      const wire::Offer& offer = offers_[side];
-      wire::apply(tunnel_->qp(side).get(),
-                  {wire::to_receive(path_to(side), offer.qp_number, psn_, 0, rnr_timer)});
       wire::apply(tunnel_->companion(side).get(),
-                  {wire::to_receive(path_to(side), offer.companion, psn_, 0, rnr_timer),
-                   wire::to_send(psn_, reads_towards(side, offer.companion_reads),
-                                 {.timeout = control::ack_timeout_code(settings())})});
+                  {wire::to_receive(path_to(side), offers_[side].companion, companion_psn_, 0,
+                                    control::rnr_timer_code(settings().rnr_delay))});
     }
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }
   state_ = State::joined;
+  timer_.cancel();
+  deadline_ = os::never;
   ++ticket_.route->accepted;
   if (services_.shares.paces(route())) apply_shares();
   trace("QPs joined");
   for (const Side side : datapath::both_sides) {
-    tell(side, wire::Joined{offers_[side].id, tunnel_->qp(side)->qp_num,
-                            tunnel_->companion(side)->qp_num, psn_});
+    tell(side, wire::Joined{offers_[side].id, tunnel_->companion(side)->qp_num, companion_psn_});
   }
 }
 
@@ -98,14 +178,8 @@ void Pair::apply_shares() {
   if (state_ == State::joined) services_.shares.apply(*tunnel_, route(), client_host());
 }
 
-void Pair::on_ready(Side side) {
-  if (state_ != State::joined) return;
-  from_[opposite(side)].target_is_ready = true;
-  open_if_ready(opposite(side));
-}
-
 void Pair::on_sending(Side side, const wire::Sending& sending) {
-  if (state_ != State::joined || from_[side].sending) return;
+  if (state_ != State::joined || from_[side].is_open) return;
   const std::uint32_t call = offers_[side].call;
   // As on a direct connection, the sequence number is a secret of the two programs.
   if (call == 0 && sending.psn != offers_[opposite(side)].receive_psn) {
@@ -113,24 +187,26 @@ void Pair::on_sending(Side side, const wire::Sending& sending) {
                               {{"id", id_}, {"host", hosts_[side].address.host()}});
     return tell_end(side, IBV_WC_SUCCESS);
   }
-  wire::Sending& kept = from_[side].sending.emplace(sending);
-  if (const Call* found = exchange_.calls.find(call)) found->correct(kept, side);
-  open_if_ready(side);
+  wire::Sending corrected = sending;
+  if (const Call* found = exchange_.calls.find(call)) found->correct(corrected, side);
+  open(side, corrected);
 }
 
-void Pair::open_if_ready(Side from) {
-  Direction& direction = from_[from];
-  if (direction.is_open || !direction.sending || !direction.target_is_ready) return;
-  const wire::Sending& sending = *direction.sending;
+void Pair::open(Side from, const wire::Sending& sending) {
   const Side to = opposite(from);
   try {
-    wire::apply(tunnel_->qp(to).get(),
-                {wire::to_send(psn_, reads_towards(to, offers_[to].reads),
-                               {sending.timeout, sending.retries, sending.rnr_retries})});
+    wire::apply(tunnel_->companion(from).get(),
+                {wire::to_send(companion_psn_, reads_towards(from, offers_[from].companion_reads),
+                               {.timeout = control::ack_timeout_code(settings())})});
+    wire::apply(
+        tunnel_->qp(to).get(),
+        {wire::with_access(wire::to_send(from_[to].psn, reads_towards(to, offers_[to].reads),
+                                         {sending.timeout, sending.retries, sending.rnr_retries}),
+                           0)});
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }
-  direction.is_open = true;
+  from_[from].is_open = true;
   circuit_.order(Step::open, from);
 }
 
@@ -139,9 +215,13 @@ void Pair::on_other(const datapath::Event& event) {
   if (const auto* stop = std::get_if<datapath::LaneStopped>(&event)) {
     on_stop(*stop);
   } else if (const auto* wish = std::get_if<datapath::WantsLoan>(&event)) {
-    loans_.lend(*tunnel_, client_host(), *wish);
+    if (!loans_[wish->from]) {
+      loans_[wish->from] = std::make_unique<MessageBorrower>(control::Borrower::Setting{
+          services_, ticket_, *tunnel_, wish->from, [this](Ending why) { abort(std::move(why)); }});
+    }
+    loans_[wish->from]->ask(wish->length);
   } else if (const auto* returned = std::get_if<datapath::LoanReturned>(&event)) {
-    loans_.take_back(*tunnel_, returned->from);
+    loans_[returned->from]->take_back();
   }
 }
 
@@ -165,12 +245,18 @@ void Pair::on_stop(const datapath::LaneStopped& stop) {
 }
 
 void Pair::on_fault(Side side, Ending ending) {
-  if (state_ == State::building) return abort(std::move(ending));
+  // Whoever holds the second place can fail its QP, which challenge() resets for the next offer.
+  if (state_ == State::proving && side != first_) return;
+  if (state_ < State::joined) return abort(std::move(ending));
   if (state_ == State::joined) wind_down(std::move(ending), departure_patience);
   if (state_ != State::over) on_stop({side, IBV_WC_SUCCESS, /*at_far_end=*/false});
 }
 
-void Pair::lose_host(Side /*side*/, const Ending& ending) { wind_down(ending, departure_patience); }
+void Pair::lose_host(Side side, const Ending& ending) {
+  if (state_ == State::proving && side != first_ && offers_[side].call == 0)
+    return dismiss_second();
+  wind_down(ending, departure_patience);
+}
 
 void Pair::end(Ending ending) { wind_down(std::move(ending), settings().close_timeout); }
 
@@ -196,27 +282,25 @@ void Pair::abort(Ending ending) {
   const State was = std::exchange(state_, State::over);
   if (was == State::over) return;
   note(std::move(ending));
-  loans_.stop();
+  const bool was_joined = was >= State::joined;
+  const bool is_to_blame = !is_orderly(noted_ending().reason);
   for (const Side side : datapath::both_sides) {
-    if (was != State::building) {
+    if (loans_[side]) loans_[side]->stop();
+    if (was_joined) {
       tell_end(side, IBV_WC_SUCCESS);
     } else {
-      const bool is_to_blame = !is_orderly(noted_ending().reason);
-      tell(side,
-           wire::Declined{offers_[side].id, is_to_blame ? text_for(noted_ending()) : wire::Text()});
+      tell_not_joined(side, is_to_blame ? text_for(noted_ending()) : wire::Text());
     }
     if (links_[side] != nullptr) exchange_.pairs.remove(*links_[side], offers_[side].id);
   }
-  if (was == State::building && !is_orderly(noted_ending().reason)) {
-    count_rejection(legs_.client.peer, noted_ending());
-  }
+  if (!was_joined && is_to_blame) count_rejection(legs_.client.peer, noted_ending());
   let_go();
   exchange_.calls.remove_pair(offers_.client.call);
-  finish(/*was_accepted=*/was != State::building);
+  finish(was_joined);
 }
 
 std::string_view Pair::state_name() const {
-  if (state_ == State::building) return "connecting";
+  if (state_ < State::joined) return "connecting";
   return state_ == State::joined ? "open" : "closing";
 }
 

@@ -2,18 +2,23 @@
 
 #include "datapath/tunnel/tunnel_circuit.hpp"
 #include "kinds/tunnel/linked_session.hpp"
-#include "kinds/tunnel/loans.hpp"
+#include "kinds/tunnel/message_borrower.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
 /// Two programs' reliable QPs, from the moment at which each has named the other.
+///
+/// Nothing crosses until each host has proved that it controls the QP that it offered. That
+/// connects the QP for good, so the hosts prove in turn. If the first fails, the second has lost
+/// nothing. If the second fails, the first keeps its place, and a rival offer takes the second's.
 class Pair final : public LinkedSession {
  public:
   using Offers = datapath::PerSide<wire::Offer>;
 
   static datapath::TunnelCircuit::Shape shape_for(const Offers& offers, const config::Route& route);
 
-  Pair(Origin origin, control::Ticket ticket, datapath::PerSide<Link*> links, const Offers& offers);
+  Pair(Origin origin, control::Ticket ticket, datapath::PerSide<Link*> links, const Offers& offers,
+       datapath::Side first);
 
   void begin() override;
   void on(const cm::Event& /*event*/) override {}
@@ -21,16 +26,18 @@ class Pair final : public LinkedSession {
   void abort(control::Ending ending) override;
   void apply_shares() override;
 
-  void on_ready(datapath::Side side);
+  /// Returns false if the host has given a wrong secret.
+  bool accept_proof(datapath::Side side, std::uint64_t secret);
   void on_sending(datapath::Side side, const wire::Sending& sending);
   void on_withdrawal(datapath::Side side) { lose_host(side, {departure_of(side)}); }
 
  private:
-  enum class State : std::uint8_t { building, joined, winding_down, over };
+  enum class State : std::uint8_t { building, proving, joined, winding_down, over };
+  enum class Proof : std::uint8_t { not_asked, asked, given };
   struct Direction {
-    /// The sender's attributes, and whether its peer's QP is connected. A lane needs both.
-    std::optional<wire::Sending> sending;
-    bool target_is_ready = false;
+    Proof proof = Proof::not_asked;
+    /// Of the relay's QP that faces the sender's own.
+    std::uint32_t psn = 0;
     bool is_open = false;
     bool has_stopped = false;
     bool sender_was_told = false;
@@ -43,19 +50,28 @@ class Pair final : public LinkedSession {
 
   [[nodiscard]] wire::Path path_to(datapath::Side side) const;
   [[nodiscard]] std::uint8_t reads_towards(datapath::Side side, std::uint8_t served) const;
-  void connect_qps();
-  void open_if_ready(datapath::Side from);
+  [[nodiscard]] datapath::Side next_to_prove() const;
+  void challenge(datapath::Side side);
+  void review_proof();
+  /// Lets go of the second host, which has not proved, and leaves its place free.
+  void dismiss_second();
+  void join();
+  void open(datapath::Side from, const wire::Sending& sending);
+  /// Tells a host that its offer has come to nothing.
+  void tell_not_joined(datapath::Side side, const wire::Text& reason);
   void on_stop(const datapath::LaneStopped& stop);
   void tell_end(datapath::Side side, ibv_wc_status status);
   void wind_down(control::Ending ending, os::Duration patience);
 
   Offers offers_;
+  datapath::TunnelCircuit::Shape shape_;
+  datapath::Side first_;
   State state_ = State::building;
-  std::uint32_t psn_;
+  std::uint32_t companion_psn_;
   datapath::TunnelCircuit* tunnel_ = nullptr;
   datapath::PerSide<Direction> from_;
   os::TimePoint deadline_ = os::never;
-  Loans loans_;
+  datapath::PerSide<std::unique_ptr<MessageBorrower>> loans_;
 };
 
 }  // namespace ibrelay::kinds::tunnel

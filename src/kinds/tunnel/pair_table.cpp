@@ -7,6 +7,8 @@
 namespace ibrelay::kinds::tunnel {
 namespace {
 
+constexpr auto offer_lifetime = std::chrono::seconds(10);
+
 bool is_sound(const wire::Offer& offer) {
   constexpr std::uint8_t highest_service_level = 15;
   return std::max({offer.qp_number, offer.companion, offer.receive_psn}) <= wire::number_mask &&
@@ -35,7 +37,8 @@ void PairTable::on(Link& link, const wire::Offer& offer) {
     return join(link, offer, first);
   }
   entries_.of(link)[offer.id] = {offer, nullptr,
-                                 waiting_.emplace(*meeting, std::pair(&link, offer.id))};
+                                 waiting_.emplace(*meeting, std::pair(&link, offer.id)),
+                                 link.now() + offer_lifetime};
 }
 
 std::optional<PairTable::Meeting> PairTable::meeting_for(const Link& link,
@@ -56,10 +59,11 @@ void PairTable::join(Link& link, const wire::Offer& offer, Waiting::iterator oth
   links[other_link->host().side] = other_link;
   offers[link.host().side] = offer;
   offers[other_link->host().side] = entries_.find(*other_link, other_id)->offer;
+  const datapath::Side earlier = other_link->host().side;
   drop(*other_link, other_id);
 
   const auto make = [&](const control::SessionOrigin& origin, control::Ticket ticket) {
-    auto pair = std::make_unique<Pair>(origin, std::move(ticket), links, offers);
+    auto pair = std::make_unique<Pair>(origin, std::move(ticket), links, offers, earlier);
     for (const datapath::Side side : datapath::both_sides) {
       entries_.of(*links[side])[offers[side].id] = {offers[side], pair.get()};
     }
@@ -75,6 +79,36 @@ void PairTable::join(Link& link, const wire::Offer& offer, Waiting::iterator oth
   }
 }
 
+std::optional<PairTable::Candidate> PairTable::rival_of(const Link::Identity& host,
+                                                        const wire::Offer& offer,
+                                                        std::uint32_t slot_size) {
+  if (offer.call != 0) return std::nullopt;
+  const auto [first, last] =
+      waiting_.equal_range({host.job, false, {host.name, offer.qp_number}, offer.peer});
+  for (auto each = first; each != last; ++each) {
+    const auto [link, id] = each->second;
+    const wire::Offer& rival = entries_.find(*link, id)->offer;
+    if (link->host().side == host.side && rival.slot_size <= slot_size)
+      return Candidate(link, rival);
+  }
+  return std::nullopt;
+}
+
+void PairTable::assign(const Link& link, std::uint32_t id, Pair& pair) {
+  Entry& entry = *entries_.find(link, id);
+  waiting_.erase(entry.place);
+  entry.pair = &pair;
+}
+
+void PairTable::expire_offers(Link& link) {
+  std::vector<std::uint32_t> expired;
+  const os::TimePoint now = link.now();
+  for (const auto& [id, entry] : entries_.of(link)) {
+    if (entry.pair == nullptr && entry.expiry <= now) expired.push_back(id);
+  }
+  for (const std::uint32_t id : expired) on(link, wire::Recall{id});
+}
+
 void PairTable::on(Link& link, const wire::Recall& recall) {
   const Entry* entry = entries_.find(link, recall.id);
   if (entry == nullptr || entry->pair != nullptr) return;
@@ -84,7 +118,10 @@ void PairTable::on(Link& link, const wire::Recall& recall) {
 
 void PairTable::on(Link& link, const wire::Ready& ready) {
   const Entry* entry = entries_.find(link, ready.id);
-  if (entry != nullptr && entry->pair != nullptr) entry->pair->on_ready(link.host().side);
+  if (entry == nullptr || entry->pair == nullptr) return;
+  if (!entry->pair->accept_proof(link.host().side, ready.secret)) {
+    link.refuse("the host offered a QP that it does not control");
+  }
 }
 
 void PairTable::on(Link& link, const wire::Sending& sending) {

@@ -10,6 +10,9 @@ class Pair;
 /// Holds each host's offers, and joins two QPs when each has named the other.
 class PairTable {
  public:
+  /// An offer that waits, and its link.
+  using Candidate = std::pair<Link*, wire::Offer>;
+
   explicit PairTable(CallTable& calls) : calls_(calls) {}
 
   void on(Link& link, const wire::Offer& offer);
@@ -17,10 +20,19 @@ class PairTable {
   void on(Link& link, const wire::Ready& ready);
   void on(Link& link, const wire::Sending& sending);
   void on(Link& link, const wire::Withdraw& withdrawal);
+  /// Declines the offers that have waited too long. A host that still runs makes them again.
+  void expire_offers(Link& link);
   void retire(Link& link);
   void forget(const Link& link);
 
-  /// A pair is over.
+  /// The earliest waiting offer of the same QP to the same peer as `offer`, among those whose
+  /// descriptors fit in `slot_size`.
+  [[nodiscard]] std::optional<Candidate> rival_of(const Link::Identity& host,
+                                                  const wire::Offer& offer,
+                                                  std::uint32_t slot_size);
+  /// Takes a waiting offer for a pair.
+  void assign(const Link& link, std::uint32_t id, Pair& pair);
+  /// A pair has no more use for this offer.
   void remove(const Link& link, std::uint32_t id) { entries_.of(link).erase(id); }
 
  private:
@@ -33,13 +45,14 @@ class PairTable {
 
     auto operator<=>(const Meeting&) const = default;  // NOLINT(modernize-use-nullptr): false alarm
   };
-  /// Of two offers for one QP, the earlier is taken.
+  /// Of two offers for one QP, the earlier is the first to be challenged.
   using Waiting = std::multimap<Meeting, std::pair<Link*, std::uint32_t>>;
   struct Entry {
     wire::Offer offer;
     /// Null while the offer is at `place`.
     Pair* pair = nullptr;
     Waiting::iterator place;
+    os::TimePoint expiry;
   };
 
   [[nodiscard]] std::optional<Meeting> meeting_for(const Link& link,

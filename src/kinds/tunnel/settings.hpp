@@ -17,7 +17,7 @@ struct KeyFile {
 };
 
 struct Settings {
-  /// One for each job. With none, all hosts are in one job.
+  /// One for each job.
   std::vector<KeyFile> keys;
   std::uint32_t staging_size = 512U << 10;
   std::uint32_t max_message_size = 64U << 20;

@@ -4,8 +4,10 @@
 
 server_address=198.51.100.2
 declare -A relays_of=([client]=192.0.2.1 [server]=198.51.100.1)
+tunnel_key=$OUT/tunnel.key
+[[ -e $tunnel_key ]] || ibrelay keygen "$tunnel_key"
 tunnel_route=(--protocol tunnel --between "192.0.2.1,198.51.100.1"
-  --allow "192.0.2.0/24,198.51.100.0/24")
+  --allow "192.0.2.0/24,198.51.100.0/24" --key-file "$tunnel_key")
 
 route_tcp_by() {
   ip -batch - <<<"route add $1 via $2 table 100
@@ -22,7 +24,7 @@ rule add iif port_b ipproto udp blackhole"
 }
 
 # tunnelled COMMAND...: runs it under `ibrelay exec`, with this guest's relays.
-tunnelled() { exec ibrelay exec --relay "${relays_of[$LAB_GUEST]}" -- "$@"; }
+tunnelled() { exec ibrelay exec --relay "${relays_of[$LAB_GUEST]}" --key-file "$tunnel_key" -- "$@"; }
 
 is_listening_on_tcp() { [[ $(ss -Hltn sport "$1") ]]; }
 

@@ -19,7 +19,7 @@ start_steady() {
 }
 
 # with_key FILE COMMAND...
-with_key() { IBRELAY_KEY_FILE=$OUT/$1 "${@:2}"; }
+with_key() { tunnel_key=$OUT/$1 "${@:2}"; }
 
 case_nothing_crosses_without_the_library() {
   start_relay "${tunnel_route[@]}"
@@ -49,9 +49,28 @@ case_variables_alone_are_enough_and_a_key_keeps_others_out() {
 case_doctor_says_whether_a_relay_answers() {
   start_relay "${tunnel_route[@]}"
   expect_output 0 'relay 192.0.2.1:7470: answers through rxe_a:1.*GID index 1' \
-    on client ibrelay doctor --relay 192.0.2.1
+    on client ibrelay doctor --relay 192.0.2.1 --key-file "$tunnel_key"
   expect_output 1 'relay 192.0.2.1:7000: no tunnel listens there' \
-    on client ibrelay doctor --relay 192.0.2.1:7000
+    on client ibrelay doctor --relay 192.0.2.1:7000 --key-file "$tunnel_key"
+}
+
+# A messages route forwards the private data and every message, as an impostor would.
+case_a_proof_that_is_passed_on_is_refused() {
+  start_relay "${tunnel_route[@]}"
+  start forwarder ibrelay run --listen 192.0.2.1:7480 --to 192.0.2.1:7470 --admin-socket "$PWD/other"
+  await_ready forwarder
+  expect_output 1 'relay 192.0.2.1:7480: .*something stands between host and relay' \
+    on client ibrelay doctor --relay 192.0.2.1:7480 --key-file "$tunnel_key"
+}
+
+case_a_qp_cannot_pass_for_another() {
+  local order
+  start_relay "${tunnel_route[@]}"
+  for order in before after; do
+    expect_output 0 "^the peer holds the owner's write$" \
+      ibrelay exec --relay 192.0.2.1,198.51.100.1 --key-file "$tunnel_key" -- impostor_qp $order
+  done
+  expect_log relay 'connection rejected.*did not prove that it controls QP' 1
 }
 
 case_status_and_metrics_count_what_crosses() {
@@ -101,7 +120,7 @@ case_qps_spread_over_relays_and_avoid_one_that_is_down() {
   relays_of=([client]="192.0.2.1,192.0.2.1:7480" [server]="198.51.100.1:7480,198.51.100.1")
   start_relay "${tunnel_route[@]}" --admin-socket "$PWD/first"
   start second ibrelay run --protocol tunnel --between 198.51.100.1:7480,192.0.2.1:7480 \
-    --allow 192.0.2.0/24,198.51.100.0/24 --admin-socket "$PWD/second"
+    --allow 192.0.2.0/24,198.51.100.0/24 --key-file "$tunnel_key" --admin-socket "$PWD/second"
   await_ready second
   cross tcp:18515 ib_write_bw -F -x 1 -q 8 -n 10 -s 1000
   for relay in first second; do

@@ -19,7 +19,8 @@ OTHER = {'rxe_a': Context(name='rxe_b'), 'rxe_b': Context(name='rxe_a')}\n&/" te
 long_case_traffic_tests() {
   set_ends_apart
   start_relay "${tunnel_route[@]}"
-  start tests ibrelay exec --relay 192.0.2.1,198.51.100.1 -- python3 tests/run_tests.py -v \
+  start tests ibrelay exec --relay 192.0.2.1,198.51.100.1 --key-file "$tunnel_key" -- \
+    python3 tests/run_tests.py -v \
     --dev rxe_a --gid 1 test_{atomic,cq_events,cqex,qpex,relaxed_ordering,parent_domain,fork}
   patience=900 finish tests
   # The rest skip themselves, for want of what docs/compatibility.md lists.

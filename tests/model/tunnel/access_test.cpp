@@ -5,32 +5,18 @@
 #include "tunnel/world/rogue.hpp"
 
 namespace ibrelay::model {
-namespace {
-
-wire::Key key_of(char job) { return wire::Key(std::string(32, job)); }
-
-}  // namespace
 
 TEST_CASE("a host is refused, and told why") {
   TunnelWorld world;
-  std::optional<wire::Key> key;
+  wire::Key key = key_of('a');
   std::string reason;
   SECTION("outside allow") {
     world.route().deny = {config::parse_subnet(client_address(0))};
     reason = "denied";
   }
-  SECTION("without the key") {
-    world.tunnel().keys = {{"a", key_of('a')}};
-    reason = "--key-file";
-  }
   SECTION("with another key") {
-    world.tunnel().keys = {{"a", key_of('a')}};
     key = key_of('b');
     reason = "not among the route's key_file";
-  }
-  SECTION("with a key that the route does not ask for") {
-    key = key_of('a');
-    reason = "set its key_file";
   }
   SECTION("under another host's address") {
     world.clients[0].host().claimed_address = parse_gid(client_address(7));
@@ -50,6 +36,31 @@ TEST_CASE("a host is refused, and told why") {
   }
   CHECK(world.finish() == "");
   CHECK(world.logged("connection rejected").front().field("reason") == "denied");
+}
+
+TEST_CASE("a proof that is passed on from another connection is refused") {
+  TunnelWorld world(some_seeds());
+  // A messages route forwards the private data and every message, as an impostor would.
+  world.dialled_port = 7480;
+  config::Route forwarder =
+      config::route_of("messages", endpoint_of(front_address, world.dialled_port));
+  forwarder.name = "forwarder";
+  forwarder.backends = {
+      {.name = "tunnel", .endpoint = endpoint_of(back_address, wire::default_port)}};
+  world.config.routes.push_back(forwarder);
+  world.start();
+  const Program program(world, world.clients[0]);
+  CHECK(program.context == nullptr);
+  CHECK_THAT(world.logged("connection rejected").at(0).field("detail"),
+             ContainsSubstring("something stands between host and relay"));
+}
+
+TEST_CASE("each link counts an open file") {
+  TunnelWorld world;
+  world.start();
+  const std::uint64_t before = world.status().used.open_files;
+  const Couple couple(world);
+  CHECK(world.status().used.open_files == before + 2);
 }
 
 TEST_CASE("a host of another version is told which side to upgrade") {
@@ -83,29 +94,6 @@ TEST_CASE("QPs are joined only within a job, and only if each names the other an
   REQUIRE(client.post(IBV_WR_RDMA_WRITE, 1, server) == 0);
   CHECK(client.next().status == (flaw == Flaw::none ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR));
   CHECK(server.memory[0] == (flaw == Flaw::none ? 42 : 0));
-}
-
-TEST_CASE("a host cannot claim a QP of another, nor one that is already offered") {
-  TunnelWorld world(some_seeds());
-  world.start();
-  Couple couple(world);
-  const bool shares_host = GENERATE(true, false);
-  Rogue rogue(world, world.servers[shares_host ? 0 : 1]);
-  if (shares_host) couple.server.connect_to(couple.client);
-  world.run_for(10ms);
-  wire::Offer claim =
-      rogue.offer_to({to_gid(couple.client.path().grh.dgid), couple.client.qp->qp_num});
-  claim.qp_number = couple.server.qp->qp_num;
-  rogue.say(claim);
-  world.run_for(10ms);
-  couple.client.connect_to(couple.server);
-  world.run_for(10ms);
-  if (!shares_host) couple.server.connect_to(couple.client);
-
-  REQUIRE(couple.client.post(IBV_WR_RDMA_WRITE, 1, couple.server) == 0);
-  CHECK(couple.client.next().status == IBV_WC_SUCCESS);
-  rogue.listen();
-  CHECK(rogue.heard<wire::Joined>() == nullptr);
 }
 
 TEST_CASE("a malformed offer costs its host the link") {

@@ -145,11 +145,42 @@ TEST_CASE("a long message borrows memory, waits for it if need be, and gives it 
     CHECK(couple.server.next().byte_len == size);
     CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
     CHECK(world.status().used.memory == used + size);
+    const control::RouteStatus route = world.status().routes[0];
+    CHECK((route.memory_borrowed == size && route.loans == 1 && route.shortages == 1));
     CHECK(world.eventually([&] { return world.status().used.memory == used; }, 5s));
+    CHECK(world.status().routes[0].memory_borrowed == 0);
 
     REQUIRE(couple.client.post(IBV_WR_SEND, size + 1, couple.server) == 0);
     CHECK(couple.client.outcome() == Outcome(3, IBV_WC_LOC_LEN_ERR));
     CHECK_THAT(couple.near.complaints(), ContainsSubstring("max_message_size"));
+  }
+  CHECK(world.finish() == "");
+}
+
+TEST_CASE("a busy lane gives its loan back when a reload lowers memory_limit") {
+  constexpr std::uint32_t size = 1 << 18;
+  TunnelWorld world(some_seeds());
+  world.start();
+  {
+    Couple couple(world, IBV_QPT_RC, size);
+    couple.open();
+    const std::uint64_t used = world.status().used.memory;
+    const auto send_for = [&](Duration duration) {
+      for (const Time end = world.fabric.now() + duration; world.fabric.now() < end;
+           world.run_for(200ms)) {
+        couple.server.post_receive(0, size);
+        REQUIRE(couple.client.post(IBV_WR_SEND, size, couple.server) == 0);
+        REQUIRE(couple.server.next().byte_len == size);
+        REQUIRE(couple.client.next().status == IBV_WC_SUCCESS);
+      }
+    };
+    send_for(3s);
+    CHECK(world.status().routes[0].memory_borrowed == 4 * size);
+    world.config.memory_limit = used + 2 * size;
+    REQUIRE(world.reload().error == "");
+    send_for(2s);
+    CHECK(world.status().routes[0].memory_borrowed == size);
+    CHECK(world.status().routes[0].loans == 2);
   }
   CHECK(world.finish() == "");
 }

@@ -18,13 +18,27 @@ class TestQp {
   static constexpr std::uint32_t qkey = 0x1111;
   static constexpr std::uint32_t depth = 16;
 
+  struct Queues {
+    std::uint32_t sends = depth;
+    std::uint32_t completions = 2 * depth;
+    bool signals_all = false;
+    /// Another QP's CQ, to use in place of its own.
+    ibv_cq* shared_cq = nullptr;
+  };
+
   explicit TestQp(Program& program, ibv_qp_type type = IBV_QPT_RC, std::size_t size = 65536)
+      : TestQp(program, Queues(), type, size) {}
+  TestQp(Program& program, Queues queues, ibv_qp_type type = IBV_QPT_RC, std::size_t size = 65536)
       : memory(size), domain(program.context), program_(program) {
     region =
         program.reg_mr(domain.get(), memory.data(), size, IBV_ACCESS_LOCAL_WRITE | remote_access);
-    cq = ibv_create_cq(program.context, 2 * depth, nullptr, nullptr, 0);
-    ibv_qp_init_attr wanted{
-        .send_cq = cq, .recv_cq = cq, .cap = {depth, depth, 1, 1}, .qp_type = type};
+    cq = ibv_create_cq(program.context, static_cast<int>(queues.completions), nullptr, nullptr, 0);
+    ibv_cq* const used = queues.shared_cq != nullptr ? queues.shared_cq : cq;
+    ibv_qp_init_attr wanted{.send_cq = used,
+                            .recv_cq = used,
+                            .cap = {queues.sends, depth, std::min(queues.sends, 1U), 1},
+                            .qp_type = type,
+                            .sq_sig_all = queues.signals_all};
     qp = program.create_qp(domain.get(), &wanted);
     initialise();
   }

@@ -11,17 +11,22 @@ namespace {
 constexpr std::string_view both_ends = "between: [192.0.2.1, 198.51.100.1]";
 constexpr std::string_view both_subnets = "allow: [192.0.2.0/24, 198.51.100.0/24]";
 
-std::string tunnel_with(std::initializer_list<std::string_view> keys) {
+std::string keyless_tunnel_with(std::initializer_list<std::string_view> keys) {
   std::string yaml = "routes:\n  - protocol: tunnel\n";
   for (const std::string_view key : keys) yaml += "    " + std::string(key) + '\n';
   return yaml;
 }
 
-/// A tunnel whose key file holds these bytes.
-std::string tunnel_keyed(const std::string& bytes) {
+/// A tunnel whose key file holds `secret`.
+std::string tunnel_with(std::initializer_list<std::string_view> keys,
+                        const std::string& secret = "0123456789abcdef") {
   const std::string path = std::filesystem::current_path() / "tunnel_test.key";
-  std::ofstream(path, std::ios::binary) << bytes;
-  return tunnel_with({both_ends, both_subnets, "key_file: " + path});
+  std::ofstream(path, std::ios::binary) << secret;
+  return keyless_tunnel_with(keys) + "    key_file: " + path + '\n';
+}
+
+std::string tunnel_keyed(const std::string& secret) {
+  return tunnel_with({both_ends, both_subnets}, secret);
 }
 
 }  // namespace
@@ -50,7 +55,11 @@ TEST_CASE("a tunnel's mistakes are named") {
   check({both_ends, "allow: 192.0.2.0/24"}, "no subnet on the fabric of 198.51.100.1");
   check({both_ends, both_subnets, "to: 198.51.100.2:1"}, "to: means nothing for protocol tunnel");
   check({both_ends, both_subnets, "balance: round-robin"}, "means nothing for protocol tunnel");
-  check({both_ends, both_subnets, "key_file: absent.key"}, "absent.key cannot be read");
+  CHECK_THAT(refusal(keyless_tunnel_with({both_ends, both_subnets, "key_file: absent.key"})),
+             ContainsSubstring("absent.key cannot be read"));
+  CHECK_THAT(refusal(keyless_tunnel_with({both_ends, both_subnets})),
+             ContainsSubstring("ibrelay keygen /etc/ibrelay/tunnel.key") &&
+                 Catch::Matchers::EndsWith(":\n    key_file: /etc/ibrelay/tunnel.key"));
   CHECK_THAT(refusal(route_with({std::string(both_ends)})),
              ContainsSubstring("use protocol tunnel"));
   CHECK_THAT(refusal(tunnel_with({both_ends, both_subnets}) +

@@ -1,6 +1,6 @@
 #include "support/catch.hpp"
 #include "wire/descriptor.hpp"
-#include "wire/messages.hpp"
+#include "wire/transcript.hpp"
 
 namespace ibrelay::wire {
 
@@ -17,14 +17,32 @@ TEST_CASE("a message decodes only at its own size") {
 
 TEST_CASE("a peer's text stays text") { CHECK(Text("a\n\x1b[2J\xff").str() == "a??[2J?"); }
 
-TEST_CASE("a proof serves for one key, one role and one pair of nonces") {
-  const Key key("0123456789abcdef");
-  const Nonces nonces{{1}, {2}};
-  const Digest proof = key.prove(Prover::host, nonces);
-  CHECK(key.is_proved_by(proof, Prover::host, nonces));
-  CHECK_FALSE(key.is_proved_by(proof, Prover::relay, nonces));
-  CHECK_FALSE(key.is_proved_by(proof, Prover::host, {{1}, {3}}));
-  CHECK_FALSE(Key("0123456789abcdeg").is_proved_by(proof, Prover::host, nonces));
+TEST_CASE("a proof serves for one key, one role, one connection and one welcome") {
+  std::array<Transcript::End, 2> ends{{{{1}, {2}, 3}, {{4}, {5}, 6}}};
+  std::vector<FarSubnet> subnets{{{7}, 120}};
+  Welcome welcome{.name = {8}};
+  Key key("0123456789abcdef");
+  Prover prover = Prover::relay;
+  const auto transcript = [&] {
+    Transcript made(ends[0], ends[1]);
+    for (const FarSubnet& subnet : subnets) made.add(subnet);
+    made.add(welcome);
+    return made;
+  };
+  welcome.proof = key.prove(prover, transcript().bytes());
+  REQUIRE(key.is_proved_by(welcome.proof, prover, transcript().bytes()));
+
+  Transcript::End& end = ends.at(GENERATE(0U, 1U));
+  SECTION("another key") { key = Key("0123456789abcdeg"); }
+  SECTION("the other role") { prover = Prover::host; }
+  SECTION("another nonce") { ++end.nonce.back(); }
+  SECTION("another GID") { ++end.gid.back(); }
+  SECTION("another QP") { ++end.qp_number; }
+  SECTION("another far subnet") { --subnets[0].prefix_bits; }
+  SECTION("no far subnet") { subnets.clear(); }
+  SECTION("another name") { ++welcome.name.back(); }
+  SECTION("the other fabric") { welcome.fabric = 1; }
+  CHECK_FALSE(key.is_proved_by(welcome.proof, prover, transcript().bytes()));
 }
 
 TEST_CASE("a descriptor must account for every byte that it moves") {

@@ -12,7 +12,7 @@ void make_subnet(unsigned subnet, std::initializer_list<Port*> ports) {
   }
 }
 
-host::Settings with_key(host::Settings settings, std::optional<wire::Key> key) {
+host::Settings with_key(host::Settings settings, wire::Key key) {
   settings.key = std::move(key);
   return settings;
 }
@@ -28,15 +28,16 @@ TunnelWorld::TunnelWorld(std::uint64_t seed, LinkLayers layers) : World(seed, {.
   route().allow = {config::parse_subnet("198.18.0.0/16"), config::parse_subnet("198.19.0.0/16")};
   route().window = 8;
   route().close_timeout = 5s;
+  tunnel().keys = {{"a", key_of('a')}};
   tunnel().staging_size = 16384;
 }
 
 host::Settings TunnelWorld::settings_for(const Machine& machine) const {
-  return {{address_of(&machine == &clients.front() ? front_address : back_address,
-                      wire::default_port)}};
+  return {{address_of(&machine == &clients.front() ? front_address : back_address, dialled_port)},
+          key_of('a')};
 }
 
-Program::Program(TunnelWorld& its_world, Machine& its_machine, std::optional<wire::Key> key)
+Program::Program(TunnelWorld& its_world, Machine& its_machine, wire::Key key)
     : world(its_world),
       machine(its_machine),
       library(with_key(world.settings_for(machine), std::move(key)),

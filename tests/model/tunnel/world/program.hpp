@@ -12,8 +12,11 @@ struct LinkLayers {
   bool back_is_infiniband = false;
 };
 
-/// A world whose one route is a tunnel, with little staging. It has one client and two servers. On
-/// InfiniBand both subnets number their ports from LID 1, and have the same GID prefix.
+inline wire::Key key_of(char job) { return wire::Key(std::string(32, job)); }
+
+/// A world whose one route is a tunnel, with little staging and the key of job a. It has one client
+/// and two servers. On InfiniBand both subnets number their ports from LID 1, and have the same GID
+/// prefix.
 class TunnelWorld : public World {
  public:
   explicit TunnelWorld(std::uint64_t seed = 1, LinkLayers layers = {});
@@ -22,13 +25,16 @@ class TunnelWorld : public World {
   [[nodiscard]] host::Settings settings_for(const Machine& machine) const;
   /// Sessions of every sort: links, pairs, flows and calls.
   [[nodiscard]] std::uint64_t sessions() const { return status().routes.front().connections; }
+
+  /// The relay's port that hosts dial.
+  std::uint16_t dialled_port = wire::default_port;
 };
 
 /// A program with its device open. Its verbs are those of the tunnel's library, as under
 /// `ibrelay exec`, and the library's thread is one of the world's loops.
 class Program final : public random_verbs::Verbs, private os::Loop {
  public:
-  Program(TunnelWorld& its_world, Machine& its_machine, std::optional<wire::Key> key = {});
+  Program(TunnelWorld& its_world, Machine& its_machine, wire::Key key = key_of('a'));
   ~Program() override;
 
   [[nodiscard]] random_verbs::Port port() { return {*this, context}; }

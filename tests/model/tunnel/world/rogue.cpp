@@ -40,7 +40,7 @@ wire::Message sound_message(Moves& script, const Rogue& own, const Rogue& other)
   const std::uint32_t id = script.byte() % 3;
   const std::array<wire::Message, 16> messages{own.offer_to(other.name()),
                                                own.offer_to(other.name()),
-                                               wire::Ready{1},
+                                               wire::Ready{.id = 1},
                                                wire::Sending{1, 0, 10, 1, 1},
                                                wire::Recall{id},
                                                wire::Withdraw{id},
@@ -102,6 +102,8 @@ Rogue::Rogue(TunnelWorld& world, Machine& machine)
   domain_ = ProtectionDomain(context_.get());
   exposed_ = MemoryRegion(domain_, std::span(memory_).first(exposed_size), all_access);
   descriptors_ = MemoryRegion(domain_, std::span(memory_).subspan(exposed_size), 0);
+  secret_region_ =
+      MemoryRegion(domain_, std::as_writable_bytes(std::span(&secret_, 1)), IBV_ACCESS_LOCAL_WRITE);
   cq_ = CompletionQueue(context_.get(), 4 * depth);
   for (QueuePair* qp : {&qp_, &companion_}) {
     *qp = QueuePair(domain_, {.send_cq = cq_.get(),
@@ -125,14 +127,29 @@ void Rogue::listen() {
   const OnHost on(machine_.host());
   for (const wire::Message& message : link_->serve(world_.scheduler.now())) {
     heard_.push_back(message);
+    const auto* challenge = std::get_if<wire::Challenge>(&message);
+    if (challenge != nullptr && qp_->state == IBV_QPS_INIT) read_secret(*challenge);
     const auto* joined = std::get_if<wire::Joined>(&message);
-    if (joined == nullptr || qp_->state != IBV_QPS_INIT) continue;
-    for (const auto& [qp, peer] : {std::pair(qp_.get(), joined->qp_number),
-                                   std::pair(companion_.get(), joined->companion)}) {
-      wire::apply(qp, {wire::to_receive(link_->path(), peer, joined->psn, 4, 1),
-                       wire::to_send(joined->psn, 0)});
-    }
+    if (joined == nullptr || companion_->state != IBV_QPS_INIT) continue;
+    wire::apply(companion_.get(),
+                {wire::to_receive(link_->path(), joined->companion, joined->psn, 4, 1),
+                 wire::to_send(joined->psn, 0)});
   }
+  if (secret_.complement == ~secret_.value && !std::exchange(has_answered_, true)) {
+    say(wire::Ready{.secret = secret_.value, .id = heard<wire::Challenge>()->id});
+  }
+}
+
+void Rogue::read_secret(const wire::Challenge& challenge) {
+  wire::apply(qp_.get(), {wire::to_receive(link_->path(), challenge.qp_number, challenge.psn, 4, 1),
+                          wire::to_send(challenge.psn, 1)});
+  ibv_sge entry{reinterpret_cast<std::uintptr_t>(&secret_), sizeof(secret_), secret_region_->lkey};
+  ibv_send_wr request{.sg_list = &entry,
+                      .num_sge = 1,
+                      .opcode = IBV_WR_RDMA_READ,
+                      .wr = {.rdma = {challenge.address, challenge.key}}};
+  ibv_send_wr* refused = nullptr;
+  ibv_post_send(qp_.get(), &request, &refused);
 }
 
 wire::Offer Rogue::offer_to(const wire::QpName& peer) const {
@@ -171,11 +188,9 @@ void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> bytes) {
   if (script.byte() % 4 != 1) {
     for (const std::size_t side : {0U, 1U})
       rogues.at(side).say(rogues.at(side).offer_to(rogues.at(1 - side).name()));
-    pause(5ms);
-    for (Rogue& rogue : rogues) {
-      rogue.say(wire::Ready{1});
-      rogue.say(wire::Sending{1, 0, 10, 1, 1});
-    }
+    // Each rogue needs two turns to prove its QP, and a last one to hear that it is joined.
+    for (int turn = 0; turn < 6; ++turn) pause(5ms);
+    for (Rogue& rogue : rogues) rogue.say(wire::Sending{1, 0, 10, 1, 1});
   }
   while (!script.empty()) {
     const std::uint8_t choice = script.byte();

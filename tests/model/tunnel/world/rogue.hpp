@@ -5,12 +5,13 @@
 
 namespace ibrelay::model {
 
-/// A host that proves no key, and then says whatever a test likes. It has one QP, with a companion.
+/// A host that proves the world's key, and then says whatever a test likes. It has one QP, with a
+/// companion.
 class Rogue {
  public:
   Rogue(TunnelWorld& world, Machine& machine);
 
-  /// Takes what the relay has said, and connects its QPs if they have been joined.
+  /// Takes what the relay has said, connects its QPs as told, and answers a challenge if it can.
   void listen();
   void say(const wire::Message& message) { link_->send(message); }
   /// A sound offer of its QP to that one.
@@ -35,6 +36,8 @@ class Rogue {
   static constexpr std::uint32_t depth = 64;
   static constexpr std::uint32_t exposed_size = 65536;
 
+  void read_secret(const wire::Challenge& challenge);
+
   TunnelWorld& world_;
   Machine& machine_;
   host::Settings settings_;
@@ -48,10 +51,13 @@ class Rogue {
   ProtectionDomain domain_;
   MemoryRegion exposed_;
   MemoryRegion descriptors_;
+  wire::Secret secret_;
+  MemoryRegion secret_region_;
   CompletionQueue cq_;
   QueuePair qp_;
   QueuePair companion_;
   std::uint32_t described_ = 0;
+  bool has_answered_ = false;
 };
 
 /// Lets a rogue on each fabric do what the bytes say.
