@@ -5,6 +5,7 @@ source "${0%/*}/common.sh"
 PATH=$build:$PATH
 
 ibrelay check --schema >schema.json
+ibrelay keygen tunnel.key
 
 # validate: reads YAML.
 validate() { yq . >instance.json && /usr/bin/jsonschema --output pretty -i instance.json schema.json; }
@@ -12,7 +13,9 @@ validate() { yq . >instance.json && /usr/bin/jsonschema --output pretty -i insta
 copy_examples
 for example in examples/*.yaml; do
   expect 0 SUCCESS validate <"$example"
-  expect 0 SUCCESS validate < <(ibrelay check --config "$example")
+  sed "s|/etc/ibrelay/|$PWD/|" "$example" >example.yaml
+  ibrelay check --config example.yaml >printed.yaml
+  expect 0 SUCCESS validate <printed.yaml
 done
 
 route='listen: "192.0.2.1:7471", to: "198.51.100.2:7471"'

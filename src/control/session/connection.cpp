@@ -1,19 +1,13 @@
 #include "control/session/connection.hpp"
 
 #include "control/session/diagnosis.hpp"
+#include "control/session/qp_states.hpp"
 #include "os/assert.hpp"
 
 namespace ibrelay::control {
 
 using datapath::Side;
 using datapath::Step;
-
-static bool has_failed(const QueuePair& qp) {
-  ibv_qp_attr attributes{};
-  ibv_qp_init_attr unused{};
-  return ibv_query_qp(qp.get(), &attributes, IBV_QP_STATE, &unused) == 0 &&
-         attributes.qp_state == IBV_QPS_ERR;
-}
 
 void Connection::enter(State next) {
   IBRELAY_ASSERT(is_committed());
@@ -88,7 +82,7 @@ void Connection::on_leg_event(Side side, const cm::Event& event) {
     client_heard_ |= side == Side::client;
     // A peer's disconnect can overtake the flushes of a QP that its own request broke, and on
     // Soft-RoCE those are the only sign of the cause.
-    if (!failed_by_relay_[side] && has_failed(circuit_.running()->qp(side))) {
+    if (!failed_by_relay_[side] && is_in_state(circuit_.running()->qp(side), IBV_QPS_ERR)) {
       const datapath::Fault flush{side, datapath::Fault::Kind::receive, IBV_WC_WR_FLUSH_ERR};
       note(Diagnosis{settings(), totals()}.of(flush));
     }

@@ -58,6 +58,13 @@ void apply_service_class(ibv_ah_attr& path, const config::Route& route, const ib
   path.sl = route.service_level.value_or(path.sl != 0 ? path.sl : client.sl);
 }
 
+bool is_in_state(const QueuePair& qp, ibv_qp_state state) {
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr unused{};
+  return ibv_query_qp(qp.get(), &attributes, IBV_QP_STATE, &unused) == 0 &&
+         attributes.qp_state == state;
+}
+
 std::optional<ibv_ece> ece_of(const QueuePair& qp) {
   ibv_ece ece{};
   if (ibv_query_ece(qp.get(), &ece) != 0 || ece.vendor_id == 0) return std::nullopt;

@@ -24,6 +24,8 @@ std::uint8_t rnr_timer_code(std::optional<config::Duration> wanted);
 void apply_service_class(ibv_ah_attr& path, const config::Route& route,
                          const ibv_ah_attr& client = {});
 
+bool is_in_state(const QueuePair& qp, ibv_qp_state state);
+
 /// The ECE options that a QP would use. Absent if its device has none.
 std::optional<ibv_ece> ece_of(const QueuePair& qp);
 /// Has a QP use those of a peer's ECE options that its device shares. Returns whether it does.

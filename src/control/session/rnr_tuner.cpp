@@ -46,9 +46,10 @@ void RnrTuner::tune(os::Duration until_next) {
   for (const datapath::Side from : datapath::both_sides) {
     ibv_qp_attr attributes{.min_rnr_timer = rnr_timer_code(rnr_delay_under(
                                limits, circuit->window(from), mean_message_size(*circuit, from)))};
-    // A QP that has failed refuses this, and its connection is ending.
-    if (attributes.min_rnr_timer != codes_[from] &&
-        ibv_modify_qp(circuit->receiving_qp(from).get(), &attributes, IBV_QP_MIN_RNR_TIMER) == 0) {
+    const QueuePair& qp = circuit->receiving_qp(from);
+    // A QP that is not connected yet is tuned in a later round, and one that has failed never.
+    if (attributes.min_rnr_timer != codes_[from] && is_in_state(qp, IBV_QPS_RTS) &&
+        ibv_modify_qp(qp.get(), &attributes, IBV_QP_MIN_RNR_TIMER) == 0) {
       codes_[from] = attributes.min_rnr_timer;
     }
   }

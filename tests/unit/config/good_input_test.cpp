@@ -2,6 +2,7 @@
 #include <fstream>
 #include <sstream>
 
+#include <regex>
 #include "config/key.hpp"
 #include "config/route_kind.hpp"
 #include "config/units.hpp"
@@ -194,8 +195,11 @@ TEST_CASE("a staged protocol brings its port and its limits, in any letter case"
   for (const protocols::Protocol* protocol : protocols::all()) {
     std::string name(protocol->name);
     for (char& letter : name) letter = std::toupper(letter, std::locale::classic());
-    const Config config =
-        read(read_source("", {{"--listen", "192.0.2.1"}, {"--to", "b"}, {"--protocol", name}, {"--allow", "192.0.2.0/24"}, {"--source", "198.51.100.1"}}));
+    const Config config = read(read_source("", {{"--listen", "192.0.2.1"},
+                                                {"--to", "b"},
+                                                {"--protocol", name},
+                                                {"--allow", "192.0.2.0/24"},
+                                                {"--source", "198.51.100.1"}}));
     const Route& route = config.routes.at(0);
     CHECK(kinds::staged::settings_of(route).adapter == protocol);
     CHECK(kinds::staged::settings_of(route).limits == protocol->defaults);
@@ -263,11 +267,14 @@ TEST_CASE("local names are looked up, and a backend's is left to the relay") {
 }
 
 TEST_CASE("every example is valid, and survives being printed") {
+  const std::string key = std::filesystem::current_path() / "examples_test.key";
+  std::ofstream(key) << "a key for the example of a tunnel";
   int examples = 0;
   for (const auto& entry : std::filesystem::directory_iterator(IBRELAY_SOURCE_DIR "/config")) {
     if (entry.path().extension() != ".yaml") continue;
     CAPTURE(entry.path());
-    const Config config = read(read_source(entry.path()));
+    const Config config = accepted(std::regex_replace(read_source(entry.path()).text,
+                                                      std::regex("/etc/ibrelay/tunnel.key"), key));
     CHECK(accepted(to_yaml(config)) == config);
     ++examples;
   }
