@@ -6,7 +6,7 @@
 kept_modules=(
   arch block crypto lib
   'drivers/'{block,infiniband/core,infiniband/sw,md,nvme,virtio}
-  'drivers/infiniband/ulp/'{iser,isert}
+  'drivers/infiniband/ulp/'{ipoib,iser,isert}
   'drivers/scsi/'{libiscsi,scsi_common,scsi_mod,scsi_transport_iscsi,sd_mod}'.ko*'
   'drivers/target/'{iscsi,'target_core_'{file,iblock,mod,pscsi}'.ko*'}
   'drivers/net/'{dummy,macvlan,net_failover,veth,virtio_net}'.ko*'

@@ -7,6 +7,8 @@ PATH=$BUILD_DIR:$BUILD_DIR/tests/lab/bin:$SOURCE_DIR/tests/lab/bin:$PATH
 source "$SOURCE_DIR/tests/lab/harness/checks.sh"
 # shellcheck source=processes.sh
 source "$SOURCE_DIR/tests/lab/harness/processes.sh"
+# shellcheck source=subnet.sh
+source "$SOURCE_DIR/tests/lab/harness/subnet.sh"
 # shellcheck source=rdma.sh
 source "$SOURCE_DIR/tests/lab/harness/rdma.sh"
 # shellcheck source=peers.sh

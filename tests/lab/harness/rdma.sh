@@ -14,18 +14,32 @@ is_listening() { [[ $(rdma resource show cm_id) =~ state\ LISTEN[^$'\n']*src-add
 # await_listener PORT: until something on this guest listens on that rdma_cm port.
 await_listener() { await is_listening "$1"; }
 
+# carrier_of INTERFACE: prints the interface that carries its RDMA traffic. On InfiniBand, that is the
+# adapter's cable.
+carrier_of() { if [[ -e /run/lab/$1/adapter ]]; then echo "cable_${1#port_}"; else echo "$1"; fi; }
+
 # impair INTERFACE NETEM_OPTION...: damages what this guest sends there.
-impair() { tc qdisc replace dev "$1" root netem limit 100000 "${@:2}"; }
+impair() { tc qdisc replace dev "$(carrier_of "$1")" root netem limit 100000 "${@:2}"; }
 
 # Taking the interface down instead would leave Soft-RoCE unable to connect ever again.
 cut_link() { impair "$1" loss 100%; }
 
-mend_link() { tc qdisc replace dev "$1" root pfifo; }
+mend_link() { tc qdisc replace dev "$(carrier_of "$1")" root pfifo; }
+
+# add_device a|b: makes the device again after `rdma link delete`, on whichever card the wire has.
+add_device() {
+  if [[ $(card_of "port_$1") == rxe ]]; then
+    rdma link add "rxe_$1" type rxe netdev "port_$1"
+  else
+    add_adapter "port_$1"
+    await_port "port_$1"
+  fi
+}
 
 # renew_device a|b: brings a port back up. Soft-RoCE may never connect again through an interface
 # that has been down, so the device is made anew.
 renew_device() {
   ip link set "port_$1" up
   rdma link delete "rxe_$1"
-  rdma link add "rxe_$1" type rxe netdev "port_$1"
+  add_device "$1"
 }

@@ -51,13 +51,17 @@ run_bounded() {
   exec {result}<&-
 }
 
-# Ends whatever the case left running on this guest. A kernel fault fails the case.
+# Ends whatever the case left running on this guest. A kernel fault fails the case, and so does
+# anything that an emulated card forbids.
 sweep_guest() {
-  local cgroup=/sys/fs/cgroup/case tainted
+  local cgroup=/sys/fs/cgroup/case tainted violations
   echo 1 >$cgroup/cgroup.kill
   await grep -q 'populated 0' $cgroup/cgroup.events
   read -r tainted </proc/sys/kernel/tainted
   ((!(tainted & 128))) || fail "the kernel of $LAB_GUEST has crashed"
+  [[ -e /sys/module/soft_ib ]] || return 0
+  violations=$(take_violations)
+  [[ -z $violations ]] || fail "a card of $LAB_GUEST reports: $violations"
 }
 
 show_logs() {
