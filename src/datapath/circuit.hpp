@@ -80,6 +80,8 @@ class Circuit {
   [[nodiscard]] virtual const Drops* drops(Side /*from*/) const { return nullptr; }
   [[nodiscard]] virtual std::uint32_t window(Side from) const = 0;
   [[nodiscard]] const QueuePair& qp(Side side) const { return qps_[side]; }
+  /// The QP whose receives are this side's credits.
+  [[nodiscard]] virtual const QueuePair& receiving_qp(Side from) const { return qps_[from]; }
   [[nodiscard]] virtual std::vector<const QueuePair*> all_qps() const {
     return {&qps_.server, &qps_.client};
   }
@@ -97,6 +99,7 @@ class Circuit {
       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   /// How the server's leg may use borrowed memory.
   [[nodiscard]] virtual unsigned server_access() const { return IBV_ACCESS_LOCAL_WRITE; }
+  [[nodiscard]] virtual Ordering borrowed_ordering() const { return Ordering::relaxed; }
   /// Its task may read this from Step::lend until it reports MemoryReturned.
   [[nodiscard]] const RegisteredMemory& borrowed(Side from) const { return borrowed_[from].memory; }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <variant>
 
+#include "config/identity.hpp"
 #include "control/routing/budget.hpp"
 #include "control/routing/capacity.hpp"
 #include "control/routing/routes.hpp"
@@ -84,8 +85,9 @@ struct Ticket {
   cm::PrivateData private_data;
 };
 
-/// Whether the route's `allow` and `deny` admit this address.
-bool is_allowed(const Address& client, const config::Route& route);
+using config::is_allowed;
+/// Why `allow`, `deny` or the backends' `clients` keep this address out, if they do.
+std::optional<Ending> denial_of(const Address& client, const config::Route& route);
 
 /// Decides who gets in, before any memory is committed.
 class Admission {
@@ -102,9 +104,6 @@ class Admission {
   std::variant<Ticket, Refusal> admit_unrequested(const std::shared_ptr<Route>& route,
                                                   const Address& client, Cost cost,
                                                   os::TimePoint now);
-  /// More memory for a session of this client, which must outlast it. Null if there is no room.
-  std::unique_ptr<Reservation> reserve_more(const std::shared_ptr<Route>& route,
-                                            const Address& client, Cost cost);
 
   /// Up to `most` further places for a client, as far as they keep no other client out.
   std::vector<std::unique_ptr<Reservation>> reserve_spare(const std::shared_ptr<Route>& route,

@@ -25,17 +25,29 @@ class Budget {
                                                std::uint64_t largest_loan) const;
   /// How often `each` fits in the first half of every limit. The rest is left for new clients.
   [[nodiscard]] std::uint64_t spare(const Route& route, Cost each) const;
+  /// Whether a limit that covers the route is exceeded, as it can be once a reload has lowered it.
+  [[nodiscard]] bool is_exceeded(const Route& route) const;
   [[nodiscard]] Staging staging_for(const Route& route) const;
   /// Whether a lane may borrow a window, which it may never be able to give back.
   [[nodiscard]] bool has_window_for(const Route& route, std::uint64_t bytes) const;
+  /// The open files that the route may still take. Those that other routes are sure of are not.
+  [[nodiscard]] std::uint64_t open_files_for(const Route& route) const;
+  /// The memory that is used, or set aside for the largest loans.
+  [[nodiscard]] std::uint64_t needed() const { return needed_; }
   [[nodiscard]] std::uint64_t lent_staging() const { return lent_staging_; }
 
  private:
   Cost limits_;
   /// What is used or set aside.
   Cost claimed_;
+  std::uint64_t needed_ = 0;
+  /// The open files that each route which uses any is sure of.
+  std::uint64_t sure_open_files_ = 0;
   std::uint64_t lent_staging_ = 0;
   std::uint64_t lent_windows_ = 0;
 };
+
+/// The memory that a route's open connections cannot do without: their own, and the largest loan.
+std::uint64_t promised_memory(const Route& route);
 
 }  // namespace ibrelay::control
