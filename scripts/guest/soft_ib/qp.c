@@ -81,8 +81,9 @@ static void reset_qp(struct qp* qp) {
 
 static int check_qp_request(const struct ib_qp_init_attr* init, bool has_rings) {
   const struct ib_qp_cap* cap = &init->cap;
-  bool is_xrc = init->qp_type == IB_QPT_XRC_INI || init->qp_type == IB_QPT_XRC_TGT;
-  if (is_xrc ? !has_rings : init->qp_type > IB_QPT_UD) return -EOPNOTSUPP;
+  // An XRC target has no queues. It needs an XRC domain, which only a ConnectX gives.
+  if (init->qp_type == IB_QPT_XRC_TGT) return 0;
+  if (init->qp_type == IB_QPT_XRC_INI ? !has_rings : init->qp_type > IB_QPT_UD) return -EOPNOTSUPP;
   if (init->create_flags & ~IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK) return -EOPNOTSUPP;
   // libmlx5 has turned the capacities into the sizes of its rings, which are checked instead.
   if (has_rings) return 0;
@@ -118,7 +119,7 @@ static int destroy_qp(struct ib_qp* ib, struct ib_udata* udata) {
 
 static int create_qp(struct ib_qp* ib, struct ib_qp_init_attr* init, struct ib_udata* udata) {
   struct qp* qp = to_qp(ib);
-  bool has_rings = uses_rings(ib->device, udata);
+  bool has_rings = uses_rings(ib->device, udata) && init->qp_type != IB_QPT_XRC_TGT;
   int error = check_qp_request(init, has_rings);
   if (error) return error;
   qp->attr.cap = init->cap;
@@ -131,8 +132,7 @@ static int create_qp(struct ib_qp* ib, struct ib_qp_init_attr* init, struct ib_u
   engine_work_init(&qp->work, run_qp);
   error = number_qp(qp);
   if (error) return error;
-  // An XRC target has no queues of its own.
-  if (has_rings && init->qp_type != IB_QPT_XRC_TGT) error = qp_rings_create(qp, udata);
+  if (has_rings) error = qp_rings_create(qp, udata);
   if (error) destroy_qp(ib, udata);
   return error;
 }

@@ -32,6 +32,7 @@ add_device() {
     rdma link add "rxe_$1" type rxe netdev "port_$1"
   else
     add_adapter "port_$1"
+    [[ ! -e /run/lab/port_$1/opensm.pid ]] || restart_subnet_manager "port_$1"
     await_port "port_$1"
   fi
 }

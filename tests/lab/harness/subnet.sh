@@ -30,7 +30,9 @@ prints() { [[ $("${@:2}") == "$1" ]]; }
 stop_subnet_manager() {
   local _pid
   read -r _pid <"/run/lab/$1/opensm.pid"
-  kill -KILL "$_pid"
+  rm "/run/lab/$1/opensm.pid"
+  # It may have ended by itself, if its adapter was removed.
+  kill -KILL "$_pid" 2>/dev/null || true
   await test ! -e "/proc/$_pid"
 }
 
@@ -91,4 +93,11 @@ take_violations() {
   [[ $_violations ]] || return 0
   echo "$_violations"
   echo >$_file
+}
+
+check_cards() {
+  local _violations
+  [[ -e /sys/module/soft_ib ]] || return 0
+  _violations=$(take_violations)
+  [[ -z $_violations ]] || fail "a card of $LAB_GUEST reports: $_violations"
 }

@@ -54,14 +54,12 @@ run_bounded() {
 # Ends whatever the case left running on this guest. A kernel fault fails the case, and so does
 # anything that an emulated card forbids.
 sweep_guest() {
-  local cgroup=/sys/fs/cgroup/case tainted violations
+  local cgroup=/sys/fs/cgroup/case tainted
   echo 1 >$cgroup/cgroup.kill
   await grep -q 'populated 0' $cgroup/cgroup.events
   read -r tainted </proc/sys/kernel/tainted
   ((!(tainted & 128))) || fail "the kernel of $LAB_GUEST has crashed"
-  [[ -e /sys/module/soft_ib ]] || return 0
-  violations=$(take_violations)
-  [[ -z $violations ]] || fail "a card of $LAB_GUEST reports: $violations"
+  check_cards
 }
 
 show_logs() {

@@ -1,4 +1,4 @@
-// Each case runs on the model and on Soft-RoCE, and must pass on both.
+// Each case runs on the model and on each of the lab's cards, and must pass on all.
 
 #include <cstring>
 
@@ -144,8 +144,9 @@ TEST_CASE_METHOD(Pair, "a message too long for its receive fails both ends") {
   connect();
   server.receive(1, 0, 16);
   client.post(plain_send, 0, 17);
-  CHECK(server.completion().status == IBV_WC_LOC_QP_OP_ERR);
-  CHECK(client.completion().status == IBV_WC_REM_OP_ERR);
+  const bool soft_roce = traits().soft_roce_errors;
+  CHECK(server.completion().status == (soft_roce ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_LOC_LEN_ERR));
+  CHECK(client.completion().status == (soft_roce ? IBV_WC_REM_OP_ERR : IBV_WC_REM_INV_REQ_ERR));
   await([&] { return server.attributes().qp_state == IBV_QPS_ERR; });
   await([&] { return client.attributes().qp_state == IBV_QPS_ERR; });
 }
@@ -247,13 +248,26 @@ TEST_CASE_METHOD(Pair, "a notification comes once, and only for later completion
     let_things_settle();
   };
   send_one();
+  CHECK(server.completion().wr_id == 0);
   CHECK(ibv_req_notify_cq(server.queue.get(), 0) == 0);
+  let_things_settle();
   CHECK_FALSE(is_readable(server.notifications->fd));
   send_one();
   await([&] { return is_readable(server.notifications->fd); });
   CHECK(server.notifications.clear());
   send_one();
   CHECK_FALSE(is_readable(server.notifications->fd));
+}
+
+TEST_CASE_METHOD(Pair, "only a ConnectX notifies of a completion that came before the request") {
+  connect();
+  server.receive(1, 0, 16);
+  client.post(plain_send);
+  CHECK(client.completion().status == IBV_WC_SUCCESS);
+  let_things_settle();
+  CHECK(ibv_req_notify_cq(server.queue.get(), 0) == 0);
+  let_things_settle();
+  CHECK(is_readable(server.notifications->fd) == traits().notifies_of_unpolled);
 }
 
 TEST_CASE("a datagram lookup gives an address, and the payload follows a 40-byte header") {
@@ -272,10 +286,13 @@ TEST_CASE("a datagram lookup gives an address, and the payload follows a 40-byte
   CHECK(arrival.byte_len == 44);
   CHECK(arrival.src_qp == pair.client.qp->qp_num);
   CHECK(std::string(&pair.server.memory[40]) == "ping");
-  CHECK(pair.server.memory[20] == 0x45);
+  // RoCE puts its IPv4 header there. Within an InfiniBand subnet, a packet needs no such header.
+  CHECK(((arrival.wc_flags & IBV_WC_GRH) != 0) == pair.traits().is_roce);
+  if (pair.traits().is_roce) CHECK(pair.server.memory[20] == 0x45);
   ibv_ah_attr back{};
   CHECK(ibv_init_ah_from_wc(pair.server.id->verbs, 1, &arrival,
                             reinterpret_cast<ibv_grh*>(pair.server.memory.data()), &back) == 0);
+  CHECK(back.dlid == answer->param.ud.ah_attr.dlid);
   CHECK(std::memcmp(&back.grh.dgid, &answer->param.ud.ah_attr.grh.dgid, sizeof(ibv_gid)) == 0);
   CHECK(pair.client.completion().status == IBV_WC_SUCCESS);
 }

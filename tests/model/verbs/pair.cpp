@@ -105,7 +105,7 @@ ibv_qp_attr End::attributes() const {
 
 Pair::Pair(rdma_port_space port_space) : listener(server.channel, port_space) {
   constexpr std::chrono::seconds patience(20);
-  listener.bind(Address::resolve("192.0.2.1", 0).front());
+  listener.bind(Address::resolve(local_address(), 0).front());
   listener.listen(1);
   client.id = CmId(client.channel, port_space);
   client.id.resolve_address({}, listener.local_address(), patience);

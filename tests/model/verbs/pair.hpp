@@ -8,11 +8,22 @@
 #include "ibrelay/cm.hpp"
 #include "ibrelay/verbs.hpp"
 
-// Two ends on one device, for cases that must give the same results on the model and on Soft-RoCE.
+// Two ends on one device, for cases that must give the same results on the model and in the lab.
 namespace ibrelay::verbs_cases {
+
+/// The ways in which devices rightly differ.
+struct Traits {
+  /// Faults get Soft-RoCE's statuses, and not those of the InfiniBand specification.
+  bool soft_roce_errors = false;
+  bool is_roce = false;
+  /// Arming a CQ raises an event at once if the CQ holds a completion that has not been polled.
+  bool notifies_of_unpolled = false;
+};
 
 /// Where the cases run. on_model.cpp and on_device.cpp each define these.
 std::shared_ptr<void> set_up_device();
+std::string local_address();
+Traits traits_of(ibv_context* context);
 void pass_a_millisecond();
 
 /// Throws if the condition does not come true.
@@ -55,6 +66,7 @@ struct Pair {
   CmEvent accept(rdma_conn_param parameters = usual);
   void establish();
   void connect();
+  [[nodiscard]] Traits traits() const { return traits_of(client.id->verbs); }
 
   static constexpr rdma_conn_param usual{
       .responder_resources = 1, .initiator_depth = 1, .retry_count = 6, .rnr_retry_count = 7};
