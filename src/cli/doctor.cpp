@@ -21,6 +21,7 @@ int run_doctor(const Arguments& arguments) {
   doctor::Report report;
   doctor::check_devices(machine, report);
   doctor::check_ports(machine, report);
+  doctor::check_subnet_managers(report);
   doctor::check_data_path(machine, config, report);
   doctor::check_memory(machine, report);
   doctor::check_routes(config, report);

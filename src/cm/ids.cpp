@@ -1,4 +1,8 @@
 #include "cm/ids.hpp"
+#include <endian.h>
+#include <fmt/core.h>
+#include <infiniband/ib.h>
+#include "cm/subnets.hpp"
 
 namespace ibrelay::cm {
 
@@ -24,9 +28,45 @@ Failure failure_of(const Error& error) { return {error.code(), FailureText(error
 
 Error explain_gid(const Error& error, const Address& address) {
   if (address.family() != AF_IB || error.code() != ENODEV) return error;
+  // A port has neither its prefix nor its partitions until a subnet manager has brought it up.
+  for (const InfinibandPort& port : infiniband_ports()) {
+    if (port.state == IBV_PORT_ACTIVE) continue;
+    return {"native InfiniBand address", port.is_unmanaged() ? ENETDOWN : EADDRNOTAVAIL,
+            fmt::format("no active port has this GID, or its subnet and partition, and {} {}",
+                        port.name,
+                        port.is_unmanaged() ? "has no subnet manager; start one, such as opensm"
+                                            : "has no link; check ibv_devinfo -v")};
+  }
   return {"native InfiniBand address", ENODEV,
           "no port here has this GID, or its subnet and partition, or the device refuses "
           "GIDs as Soft-RoCE does; check ibv_devinfo -v, or use an IP address"};
+}
+
+Path path_of(const CmId& id) {
+  const ibv_sa_path_rec* record = id->route.path_rec;
+  if (record == nullptr) return {.peer_gid = id->route.addr.addr.ibaddr.dgid};
+  // As Linux's ib_cm reckons it: both ways along the path, and the peer's time to answer. Its times
+  // are 4.096 us times a power of two, which it rounds to milliseconds in this way.
+  const auto duration_of = [](int code) {
+    return std::chrono::milliseconds(1 << std::clamp(code - 8, 0, 14));
+  };
+  constexpr int response_time = 20;
+  return {record->dgid, be16toh(record->dlid), 128U << record->mtu,
+          2 * duration_of(record->packet_life_time) + duration_of(response_time)};
+}
+
+Address with_traffic_class(Address source, int family, std::uint8_t traffic_class) {
+  if (source.family() == AF_UNSPEC) {
+    source = Address::from_numeric(family == AF_IB ? "gid:::" : "::", 0).value_or(source);
+  }
+  constexpr unsigned flow_label_bits = 20;
+  const __be32 flow = htobe32(std::uint32_t{traffic_class} << flow_label_bits);
+  if (family == AF_IB) {
+    reinterpret_cast<sockaddr_ib*>(source.get())->sib_flowinfo = flow;
+  } else {
+    reinterpret_cast<sockaddr_in6*>(source.get())->sin6_flowinfo = flow;
+  }
+  return source;
 }
 
 void bind_to(const CmId& id, const EventChannel& channel, const Address& address) {

@@ -3,12 +3,10 @@
 #include <fmt/core.h>
 
 #include <utility>
+#include "cm/subnets.hpp"
 
 namespace ibrelay::cm {
 namespace {
-
-/// Long enough for the kernel to repeat a lost disconnect once; destroying the id would stop it.
-constexpr auto disconnect_deadline = std::chrono::seconds(6);
 
 // The reasons in an InfiniBand REJ packet, and the status of a rejected datagram lookup.
 constexpr int reject_no_listener = 8;
@@ -19,6 +17,19 @@ constexpr int lookup_rejected = 2;
 
 rdma_conn_param parameters_of(const Handshake& handshake) {
   return detail::parameters_for(handshake.qp_number, handshake.depths, handshake.data.bytes());
+}
+
+Address source_of(const Resolve& command) {
+  const int family = command.destination.family();
+  const bool has_class = command.type_of_service && family != AF_INET;
+  return (has_class ? with_traffic_class(command.source, family, *command.type_of_service)
+                    : command.source)
+      .with_partition_of(command.destination);
+}
+
+/// Long enough for the kernel to repeat a lost disconnect once; destroying the id would stop it.
+os::Duration disconnect_patience(const CmId& id) {
+  return path_of(id).resend_interval + std::chrono::seconds(1);
 }
 
 Error device_is_gone(std::string_view call) {
@@ -47,13 +58,14 @@ void Legs::execute(const Resolve& command) {
   try {
     Leg& leg =
         add(command.leg, CmId(*channel_, port_space_of(command.transport)), Leg::State::resolving);
-    leg.timeout = command.timeout;
+    leg.destination = command.destination;
+    leg.lookup_deadline = clock_.now() + command.timeout;
     leg.type_of_service = command.type_of_service;
     leg.address_only = command.address_only;
     const CmId& id = *leg.id;
     // Binding is a call of its own, so that a wrong source is not taken for a wrong destination.
-    if (command.source.family() != AF_UNSPEC) {
-      bind_to(id, *channel_, command.source.with_partition_of(command.destination));
+    if (const Address source = source_of(command); source.family() != AF_UNSPEC) {
+      bind_to(id, *channel_, source);
     }
     bound = true;
     leg.address_lookup = {id, command.destination.in_port_space(id->ps), command.timeout};
@@ -131,7 +143,7 @@ void Legs::execute(const Close& command) {
     id.disconnect();
   } else if (state == Leg::State::disconnecting ||
              (state == Leg::State::connected && id.disconnect())) {
-    closing_.emplace_back(clock_.now() + disconnect_deadline, command.leg);
+    closing_.emplace(clock_.now() + disconnect_patience(id), command.leg);
     return;
   }
   remove(command.leg);
@@ -182,15 +194,15 @@ void Legs::advance(LegId name, Leg& leg, const KernelEvent& event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       devices_.use_port_of(id);
       if (leg.address_only) {
-        events_.emplace_back(Resolved{.leg = name, .peer_gid = id->route.addr.addr.ibaddr.dgid});
+        events_.emplace_back(Resolved{.leg = name, .path = path_of(id)});
         break;
       }
       if (leg.type_of_service) id.set_type_of_service(*leg.type_of_service);
-      route_lookups_.start(name, leg.id, leg.timeout);
+      look_up_route(name, leg);
       break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
       events_.emplace_back(Resolved{name, id.local_address(), devices_.use_port_of(id),
-                                    id.transition_to(IBV_QPS_INIT)});
+                                    id.transition_to(IBV_QPS_INIT), path_of(id)});
       leg.state = Leg::State::connecting;
       break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
@@ -220,14 +232,29 @@ void Legs::advance(LegId name, Leg& leg, const KernelEvent& event) {
       on_refusal(name, event);
       break;
     case RDMA_CM_EVENT_ADDR_ERROR:
+      if (event.status == -ETIMEDOUT) require_managed_port(id, leg.destination);
       if (leg.address_lookup.try_again(id, std::abs(event.status))) break;
       throw error_from_status("rdma_resolve_addr", event.status);
-    case RDMA_CM_EVENT_ROUTE_ERROR: throw error_from_status("rdma_resolve_route", event.status);
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+      if (event.status == -1) throw device_is_gone("rdma_resolve_route");
+      route_lookups_.start(name, leg.id, [code = std::abs(event.status)](const CmId& failed) {
+        throw explain_path_failure(failed, code);
+      });
+      break;
     case RDMA_CM_EVENT_MULTICAST_ERROR: throw Error("rdma_join_multicast", std::abs(event.status));
     case RDMA_CM_EVENT_CONNECT_ERROR: throw Error("rdma_connect", EPROTO);
     case RDMA_CM_EVENT_DEVICE_REMOVAL: throw device_is_gone("rdma_resolve_addr");
     default: break;
   }
+}
+
+void Legs::look_up_route(LegId name, const Leg& leg) {
+  // The query must fail before `control` gives up, or a silent subnet manager would be taken for a
+  // silent peer.
+  const auto timeout = std::max(
+      std::chrono::ceil<std::chrono::milliseconds>((leg.lookup_deadline - clock_.now()) * 3 / 4),
+      std::chrono::milliseconds(1));
+  route_lookups_.start(name, leg.id, [timeout](const CmId& id) { id.resolve_route(timeout); });
 }
 
 void Legs::on_refusal(LegId name, const KernelEvent& event) {
@@ -283,13 +310,14 @@ void Legs::lose_device(const std::string& device) {
 }
 
 void Legs::expire(os::TimePoint now) {
-  for (; !closing_.empty() && closing_.front().first <= now; closing_.pop_front()) {
-    if (legs_.contains(closing_.front().second)) remove(closing_.front().second);
+  while (next_expiry() <= now) {
+    const LegId name = closing_.extract(closing_.begin()).mapped();
+    if (legs_.contains(name)) remove(name);
   }
 }
 
 os::TimePoint Legs::next_expiry() const {
-  return closing_.empty() ? os::never : closing_.front().first;
+  return closing_.empty() ? os::never : closing_.begin()->first;
 }
 
 Legs::Leg& Legs::add(LegId name, CmId id, Leg::State state) {

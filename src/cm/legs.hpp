@@ -53,7 +53,9 @@ class Legs {
     /// Shared with a route lookup, which may outlast the leg.
     std::shared_ptr<const CmId> id;
     State state;
-    std::chrono::milliseconds timeout{};
+    Address destination;
+    /// When `control` stops waiting for the address and the route.
+    os::TimePoint lookup_deadline;
     std::optional<std::uint8_t> type_of_service;
     detail::AddressLookup address_lookup;
     /// The multicast group that the leg has asked to join.
@@ -65,6 +67,7 @@ class Legs {
   /// Runs `action` on the leg, if it exists, and reports an Error as Failed.
   void with_leg(LegId name, const std::function<void(Leg&)>& action);
   void advance(LegId name, Leg& leg, const KernelEvent& event);
+  void look_up_route(LegId name, const Leg& leg);
   void on_refusal(LegId name, const KernelEvent& event);
   void disconnect_server_legs(std::uint64_t connection);
   void report_ece(LegId name, const CmId& id);
@@ -77,8 +80,8 @@ class Legs {
   Events& events_;
   std::map<LegId, Leg> legs_;
   std::unordered_map<const rdma_cm_id*, LegId> names_;
-  /// Legs whose disconnect is unanswered, in order of their deadlines.
-  std::deque<std::pair<os::TimePoint, LegId>> closing_;
+  /// Legs whose disconnect is unanswered, by their deadlines.
+  std::multimap<os::TimePoint, LegId> closing_;
   std::uint64_t last_connection_ = 0;
   RouteLookups route_lookups_;
 };

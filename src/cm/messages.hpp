@@ -184,12 +184,21 @@ struct Requested {
   bool is_misdirected = false;
 };
 
+struct Path {
+  ibv_gid peer_gid{};
+  /// Zero on RoCE.
+  std::uint16_t peer_lid = 0;
+  std::uint32_t mtu = 0;
+  /// How long the kernel waits before it repeats a connection-manager packet.
+  std::chrono::milliseconds resend_interval{};
+};
+
 struct Resolved {
   LegId leg;
   Address local;
   Port port;
   QpTransition init;
-  ibv_gid peer_gid{};
+  Path path;
 };
 
 struct Responded {
@@ -223,7 +232,8 @@ struct Rejected {
   LegId leg;
   PrivateData data;
 };
-/// The code is ESTALE if the peer still remembers an earlier connection with the same QP number.
+/// The code is ESTALE if the peer still remembers an earlier connection with the same QP number,
+/// and ENETDOWN if the subnet manager is at fault.
 struct Failed {
   LegId leg;
   Failure failure;

@@ -18,9 +18,8 @@ RouteLookups::~RouteLookups() {
   std::ignore = background_.release();
 }
 
-void RouteLookups::start(LegId leg, std::shared_ptr<const CmId> id,
-                         std::chrono::milliseconds timeout) {
-  waiting_.push_back({leg, std::move(id), timeout});
+void RouteLookups::start(LegId leg, std::shared_ptr<const CmId> id, Call call) {
+  waiting_.push_back({leg, std::move(id), std::move(call)});
   start_next();
 }
 
@@ -34,7 +33,7 @@ void RouteLookups::start_next() {
   waiting_.pop_front();
   const auto resolve = [&lookup] {
     try {
-      lookup.id->resolve_route(lookup.timeout);
+      lookup.call(*lookup.id);
     } catch (const Error& error) {
       lookup.failure = error;
     }

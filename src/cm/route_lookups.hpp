@@ -16,6 +16,8 @@ namespace ibrelay::cm {
 /// each live leg waits for it.
 class RouteLookups {
  public:
+  /// Calls rdma_resolve_route, and throws Error if the leg has failed.
+  using Call = std::function<void(const CmId& id)>;
   using OnFailure = std::function<void(LegId leg, const Error& error)>;
 
   RouteLookups(std::shared_ptr<const EventChannel> channel, os::Watches& watches,
@@ -24,7 +26,7 @@ class RouteLookups {
   ~RouteLookups();
 
   /// Keeps `id` alive for as long as the call uses it.
-  void start(LegId leg, std::shared_ptr<const CmId> id, std::chrono::milliseconds timeout);
+  void start(LegId leg, std::shared_ptr<const CmId> id, Call call);
   /// Forgets a lookup that has not begun. One that has runs to its end.
   void cancel(LegId leg);
   /// The running lookup's id may hold the device, which is then released when the lookup ends.
@@ -34,7 +36,7 @@ class RouteLookups {
   struct Lookup {
     LegId leg;
     std::shared_ptr<const CmId> id;
-    std::chrono::milliseconds timeout{};
+    Call call;
     std::optional<Error> failure;
     bool saw_device_removal = false;
   };

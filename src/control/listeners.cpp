@@ -76,8 +76,8 @@ void Listeners::on(const cm::NotListening& event) {
   if (found == listeners_.end()) return;
   Listener& listener = found->second;
   const std::string failure = event.failure.text.str();
-  listener.hopeless =
-      !std::exchange(listener.answered, true) && event.failure.code != EADDRNOTAVAIL;
+  const bool may_come = event.failure.code == EADDRNOTAVAIL || event.failure.code == ENETDOWN;
+  listener.hopeless = !std::exchange(listener.answered, true) && !may_come;
   listener.up = false;
   if (std::exchange(listener.failure, failure) != failure && !listener.hopeless) {
     services_.log.warning("waiting to listen",

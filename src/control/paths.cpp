@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <set>
+#include "cm/subnets.hpp"
 
 namespace ibrelay::control {
 namespace {
@@ -40,7 +41,7 @@ void Paths::check_untried() { ask_about(is_untried); }
 void Paths::ask_about(bool (*is_wanted)(const Path&)) {
   std::set<const Backend*> under_way;
   for (const auto& backend : waiting_) under_way.insert(backend.get());
-  for (const auto& [leg, question] : asked_) under_way.insert(question.backend.get());
+  for (const auto& [backend, question] : asked_) under_way.insert(backend);
   for_each_backend(routes_, [&](const std::shared_ptr<Backend>& backend) {
     if (is_wanted(backend->path) && !backend->addresses.empty() &&
         !under_way.contains(backend.get())) {
@@ -57,7 +58,7 @@ void Paths::doubt_all() {
 void Paths::stop() {
   next_round_.cancel();
   waiting_.clear();
-  while (!asked_.empty()) finish(asked_.begin()->first);
+  asked_.clear();
 }
 
 bool Paths::all_tried() const {
@@ -71,51 +72,54 @@ bool Paths::all_tried() const {
 void Paths::ask_waiting() {
   for (; !waiting_.empty() && asked_.size() < most_asked_at_once; waiting_.pop_front()) {
     // A reload may have replaced the backend's address with a name meanwhile.
-    if (!waiting_.front()->addresses.empty()) ask(waiting_.front(), 0);
+    const std::shared_ptr<Backend>& backend = waiting_.front();
+    if (backend->addresses.empty()) continue;
+    Question& question = asked_.try_emplace(backend.get(), services_).first->second;
+    for (const Address& destination : backend->addresses) {
+      for (const Address& source : backend->settings.source ? std::vector{backend->source()}
+                                                            : cm::sources_towards(destination)) {
+        question.candidates.push_back({source, destination});
+      }
+    }
+    ask(backend);
   }
 }
 
-void Paths::ask(const std::shared_ptr<Backend>& backend, std::size_t address) {
-  const cm::LegId leg{++services_.last_own_number, 1};
-  Question& question = asked_.try_emplace(leg, services_.timers).first->second;
-  question.backend = backend;
-  question.address = address;
-  question.deadline.after(path_timeout, [this, leg] {
-    on_failure(leg,
-               {.failure = {ETIMEDOUT, cm::FailureText("no answer; check that its host is up")}});
-    ask_waiting();
-  });
-  services_.cm.send(cm::Resolve{.leg = leg,
-                                .source = backend->source(),
-                                .destination = backend->addresses.at(address),
-                                .timeout = path_timeout});
+void Paths::ask(const std::shared_ptr<Backend>& backend) {
+  Question& question = asked_.at(backend.get());
+  const Candidate& next = question.candidates.front();
+  question.lookup.start(
+      {.source = next.source, .destination = next.destination, .timeout = path_timeout},
+      [this, backend](const cm::Resolved& found) {
+        on_found(backend, found);
+        ask_waiting();
+      },
+      [this, backend](const cm::Failed& failed) {
+        on_failure(backend, failed);
+        ask_waiting();
+      });
 }
 
-bool Paths::on(const cm::Event& event) {
-  const cm::LegId leg = cm::leg_of(event).value_or(cm::LegId());
-  const auto question = asked_.find(leg);
-  if (question == asked_.end()) return false;
-  if (const auto* failed = std::get_if<cm::Failed>(&event)) {
-    on_failure(leg, *failed);
-  } else if (const auto* resolved = std::get_if<cm::Resolved>(&event)) {
-    question->second.backend->note_path(name_of(resolved->port));
-    services_.workers.start(name_of(resolved->port));
-    finish(leg);
-  }
-  ask_waiting();
-  return true;
+void Paths::on_found(const std::shared_ptr<Backend>& backend, const cm::Resolved& found) {
+  const Candidate used = asked_.at(backend.get()).candidates.front();
+  asked_.erase(backend.get());
+  // A reload may have changed the backend meanwhile.
+  if (std::ranges::count(backend->addresses, used.destination) == 0) return;
+  backend->note_path(name_of(found.port));
+  backend->found_source = used.source;
+  services_.workers.start(name_of(found.port));
 }
 
-void Paths::on_failure(cm::LegId leg, const cm::Failed& failed) {
-  const std::shared_ptr<Backend> backend = asked_.at(leg).backend;
-  const std::size_t next_address = asked_.at(leg).address + 1;
-  finish(leg);
-  if (next_address < backend->addresses.size()) return ask(backend, next_address);
+void Paths::on_failure(const std::shared_ptr<Backend>& backend, const cm::Failed& failed) {
+  std::deque<Candidate>& candidates = asked_.at(backend.get()).candidates;
+  candidates.pop_front();
+  if (!candidates.empty()) return ask(backend);
+  asked_.erase(backend.get());
 
   const std::string text = failed.failure.text.str();
-  if (failed.at_source && failed.failure.code == ENODEV) {
+  if (backend->settings.source && failed.at_source && failed.failure.code == ENODEV) {
     hopeless_ = fmt::format("cannot connect from source {}: {}", backend->source().host(), text);
-  } else if (backend->path.failure.empty()) {
+  } else if (backend->path.failure != text) {
     services_.journal.warning("backend not reachable yet",
                               {{"backend", backend->settings.name}, {"detail", text}});
   }
@@ -123,11 +127,6 @@ void Paths::on_failure(cm::LegId leg, const cm::Failed& failed) {
   const std::optional<PortName> port = backend->path.port;
   const bool port_is_down = port && !services_.devices.is_active(*port);
   backend->path = {port_is_down ? port : std::nullopt, text};
-}
-
-void Paths::finish(cm::LegId leg) {
-  asked_.erase(leg);
-  services_.close_leg(leg);
 }
 
 }  // namespace ibrelay::control

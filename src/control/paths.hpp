@@ -4,7 +4,7 @@
 #include <map>
 
 #include "control/routing/routes.hpp"
-#include "control/session/services.hpp"
+#include "control/session/lookup.hpp"
 
 namespace ibrelay::control {
 
@@ -22,8 +22,6 @@ class Paths {
   /// Puts every path in doubt, as a port or a device has come or gone.
   void doubt_all();
   void stop();
-  /// Takes an event that answers one of this object's lookups. Returns false for any other.
-  bool on(const cm::Event& event);
 
   /// Whether every backend has been looked for at least once.
   [[nodiscard]] bool all_tried() const;
@@ -31,25 +29,28 @@ class Paths {
   [[nodiscard]] const std::optional<std::string>& hopeless() const { return hopeless_; }
 
  private:
+  struct Candidate {
+    Address source;
+    Address destination;
+  };
   struct Question {
-    explicit Question(os::Timers& timers) : deadline(timers) {}
+    explicit Question(Services& services) : lookup(services) {}
 
-    std::shared_ptr<Backend> backend;
-    /// Which of the backend's addresses is being resolved.
-    std::size_t address = 0;
-    os::Timer deadline;
+    /// The first is being resolved.
+    std::deque<Candidate> candidates;
+    Lookup lookup;
   };
 
   void ask_about(bool (*is_wanted)(const Path&));
   void ask_waiting();
-  void ask(const std::shared_ptr<Backend>& backend, std::size_t address);
-  void on_failure(cm::LegId leg, const cm::Failed& failed);
-  void finish(cm::LegId leg);
+  void ask(const std::shared_ptr<Backend>& backend);
+  void on_found(const std::shared_ptr<Backend>& backend, const cm::Resolved& found);
+  void on_failure(const std::shared_ptr<Backend>& backend, const cm::Failed& failed);
 
   Services& services_;
   const Routes& routes_;
   std::deque<std::shared_ptr<Backend>> waiting_;
-  std::map<cm::LegId, Question> asked_;
+  std::map<const Backend*, Question> asked_;
   os::Timer next_round_;
   std::optional<std::string> hopeless_;
 };

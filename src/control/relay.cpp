@@ -7,6 +7,7 @@
 #include "config/changes.hpp"
 #include "control/readiness.hpp"
 #include "control/route_ports.hpp"
+#include "control/session/lookup.hpp"
 #include "control/status/storage_clients.hpp"
 
 namespace ibrelay::control {
@@ -142,7 +143,10 @@ void Relay::on(const cm::Event& event) {
   } else if (std::holds_alternative<cm::Closed>(event)) {
     --services_.closing_legs;
   } else if (const std::optional<cm::LegId> leg = cm::leg_of(event)) {
-    if (paths_.on(event) || checks_.on(event) || sessions_.address_checks().on(event)) return;
+    if (const auto lookup = services_.lookups.find(*leg); lookup != services_.lookups.end()) {
+      return lookup->second->on(event);
+    }
+    if (checks_.on(event)) return;
     if (Session* session = sessions_.find(leg->connection)) session->on(event);
   } else if (const auto* removed = std::get_if<cm::DeviceRemoved>(&event)) {
     environment_.log.warning("device removed", {{"device", removed->device.str()}});

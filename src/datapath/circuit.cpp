@@ -109,8 +109,17 @@ const Cq* Circuit::reserve(Side worker_side, Side device_side, std::uint32_t ent
 QueuePair Circuit::create_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
                              Depths depths) {
   ibv_pd* pd = domain(side).get();
+  // libmlx5 copies work requests to its shared doorbell registers under a lock, which the direct
+  // path cannot take, so a direct QP must have its sending worker's own register.
+  const bool is_direct = ends_[side].path != DataPath::verbs;
+  if (is_direct && !sends.thread_domain && ends_[side].device->is_connectx()) {
+    throw Error(
+        "ibv_alloc_td", ENOMEM,
+        "the direct path needs a doorbell register for each worker; set data_path to verbs");
+  }
   // A QP's worker polls both its CQs, unless its two queues have a worker each.
-  if (sends.thread_domain && sends.thread_domain == receives.thread_domain && type == IBV_QPT_RC) {
+  const bool has_one_worker = sends.thread_domain == receives.thread_domain && type == IBV_QPT_RC;
+  if (sends.thread_domain && (is_direct || has_one_worker)) {
     pd = parent_domains_.emplace_back(sends.thread_domain->parent_of(domain(side))).get();
   }
   QueuePair qp = ends_[side].device->create_qp(ends_[side].path,

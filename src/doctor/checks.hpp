@@ -15,6 +15,8 @@ namespace ibrelay::doctor {
 void check_devices(const Machine& machine, Report& report);
 /// Each port's link, RoCE version and addresses, then how the ports answer ARP.
 void check_ports(const Machine& machine, Report& report);
+/// Whether a subnet manager answers on each active InfiniBand port.
+void check_subnet_managers(Report& report);
 /// Whether each ConnectX can use the direct data path, and whether `config` asks for it.
 void check_data_path(const Machine& machine, const config::Config& config, Report& report);
 /// Memlock, huge pages and mappings.

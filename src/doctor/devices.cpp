@@ -29,7 +29,7 @@ bool check_node(const Machine& machine, const std::string& subject, const std::s
 
 std::string verbs_node_of(const Machine& machine, const std::string& device) {
   const auto folder = machine.root / "sys/class/infiniband_verbs";
-  for (const std::string& node : names_in(folder)) {
+  for (const std::string& node : os::names_in(folder)) {
     if (os::read_line(folder / node / "ibdev") == device) return node;
   }
   return {};
@@ -81,7 +81,7 @@ void check_device(const Machine& machine, const std::string& device, Report& rep
 }  // namespace
 
 void check_devices(const Machine& machine, Report& report) {
-  const auto devices = names_in(machine.root / "sys/class/infiniband");
+  const auto devices = os::names_in(machine.root / "sys/class/infiniband");
   if (devices.empty()) {
     report.problem("devices", "this machine has no RDMA device",
                    "sudo modprobe mlx5_ib  # or your card's driver; with no card: "

@@ -66,7 +66,7 @@ std::string describe_device(const Machine& machine, const std::string& device) {
       "{}: vendor {:#x}, part {}, firmware {}, driver {} ({})", device, limits.vendor_id,
       limits.vendor_part_id, or_else(limits.fw_ver, "unknown"), or_else(driver, "in software"),
       or_else(os::read_line(machine.root / "sys/module" / driver / "version"), "the kernel's own"));
-  for (const std::string& port : names_in(folder / "ports")) {
+  for (const std::string& port : os::names_in(folder / "ports")) {
     line += fmt::format("; port {}: {}, {}", port,
                         os::read_line(folder / "ports" / port / "link_layer"),
                         os::read_line(folder / "ports" / port / "rate"));

@@ -9,6 +9,7 @@
 
 #include "datapath/device.hpp"
 #include "mlx5/self_test.hpp"
+#include "os/sysfs.hpp"
 
 namespace ibrelay::doctor {
 namespace {
@@ -53,20 +54,10 @@ Machine Machine::probe() {
   probe_addresses(machine);
   for (const std::string& device : machine.verbs_devices) probe_device(device, machine);
   const auto nodes = machine.root / "dev/infiniband";
-  for (const std::string& node : names_in(nodes)) {
+  for (const std::string& node : os::names_in(nodes)) {
     if (access((nodes / node).c_str(), R_OK | W_OK) != 0) machine.forbidden_nodes.push_back(node);
   }
   return machine;
-}
-
-std::vector<std::string> names_in(const std::filesystem::path& folder) {
-  std::vector<std::string> names;
-  std::error_code unreadable;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
-    names.push_back(entry.path().filename());
-  }
-  std::ranges::sort(names);
-  return names;
 }
 
 bool is_there(const std::filesystem::path& path) {

@@ -29,8 +29,6 @@ struct Machine {
   static Machine probe();
 };
 
-/// The names in a folder, sorted; none if it cannot be read.
-std::vector<std::string> names_in(const std::filesystem::path& folder);
 /// Whether the file exists. A path that cannot be examined counts as missing.
 bool is_there(const std::filesystem::path& path);
 

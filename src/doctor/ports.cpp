@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "cm/subnets.hpp"
 #include "config/addresses.hpp"
 #include "doctor/checks.hpp"
 #include "os/sysfs.hpp"
@@ -12,6 +13,8 @@ namespace ibrelay::doctor {
 namespace {
 
 constexpr unsigned largest_mtu = 4096;
+constexpr const char* start_subnet_manager =
+    "sudo systemctl start opensm  # on one host of this fabric";
 
 struct Port {
   std::string device;
@@ -37,7 +40,7 @@ std::string state_in(const std::filesystem::path& file) {
 /// IPoIB and iWARP interfaces hang from the same PCI device, and count its ports from 0.
 void find_sibling_interfaces(const Machine& machine, Port& port) {
   const auto siblings = machine.root / "sys/class/infiniband" / port.device / "device/net";
-  for (const std::string& interface : names_in(siblings)) {
+  for (const std::string& interface : os::names_in(siblings)) {
     const auto index = os::read_number(siblings / interface / "dev_port").value_or(0);
     const bool ipoib = os::read_number(siblings / interface / "type") == ARPHRD_INFINIBAND;
     if (std::to_string(index + 1) == port.number && ipoib == port.infiniband) {
@@ -51,7 +54,7 @@ Port read_port(const Machine& machine, const std::string& device, const std::str
             machine.root / "sys/class/infiniband" / device / "ports" / number};
   port.infiniband = os::read_line(port.folder / "link_layer") == "InfiniBand";
   port.state = state_in(port.folder / "state");
-  for (const std::string& index : names_in(port.folder / "gid_attrs/ndevs")) {
+  for (const std::string& index : os::names_in(port.folder / "gid_attrs/ndevs")) {
     const std::string interface = os::read_line(port.folder / "gid_attrs/ndevs" / index);
     if (interface.empty()) continue;
     port.interfaces.insert(interface);
@@ -73,7 +76,7 @@ void check_dead_link(const Port& port, Verdict verdict, Report& report) {
                                     : "sudo ip link set " + first_interface(port) + " up";
   if (port.infiniband && physical == "LinkUp") {
     cause = "no subnet manager has set it up";
-    fix = "sudo systemctl start opensm  # on one host of this fabric";
+    fix = start_subnet_manager;
   }
   report.add({verdict, port.name, fmt::format("{} ({}); {}", port.state, physical, cause), fix});
 }
@@ -172,8 +175,8 @@ void check_arp(const Machine& machine, const std::vector<Port>& ports, Report& r
 void check_ports(const Machine& machine, Report& report) {
   std::vector<Port> ports;
   const auto devices = machine.root / "sys/class/infiniband";
-  for (const std::string& device : names_in(devices)) {
-    for (const std::string& number : names_in(devices / device / "ports")) {
+  for (const std::string& device : os::names_in(devices)) {
+    for (const std::string& number : os::names_in(devices / device / "ports")) {
       ports.push_back(read_port(machine, device, number));
     }
   }
@@ -188,6 +191,19 @@ void check_ports(const Machine& machine, Report& report) {
     }
   }
   check_arp(machine, ports, report);
+}
+
+void check_subnet_managers(Report& report) {
+  for (const cm::InfinibandPort& port : cm::infiniband_ports()) {
+    if (port.state != IBV_PORT_ACTIVE) continue;
+    const std::optional<bool> answers = cm::subnet_manager_answers(port);
+    if (answers && *answers) {
+      report.ok(port.name, "its subnet manager answers");
+    } else if (answers) {
+      report.problem(port.name, "no subnet manager answers, so no new connection can be made",
+                     start_subnet_manager);
+    }
+  }
 }
 
 }  // namespace ibrelay::doctor

@@ -1,9 +1,11 @@
 #include <fmt/format.h>
-#include <poll.h>
 
 #include <cerrno>
 #include <system_error>
 
+#include "cm/ids.hpp"
+#include "cm/path_finder.hpp"
+#include "cm/subnets.hpp"
 #include "config/addresses.hpp"
 #include "config/load.hpp"
 #include "config/source_rules.hpp"
@@ -13,7 +15,6 @@
 #include "ibrelay/cm.hpp"
 #include "ibrelay/error.hpp"
 #include "os/socket.hpp"
-#include "rdma/address_lookup.hpp"
 
 namespace ibrelay::doctor {
 namespace {
@@ -94,12 +95,8 @@ void check_socket(const std::string& subject, const config::Route& route, Report
 /// Asks the routing table alone, and sends nothing. Throws Error if there is no route.
 void check_ip_route(const std::string& subject, const Address& source, const Address& target,
                     Report& report) {
-  const os::Descriptor socket = os::open_socket(target.family(), SOCK_DGRAM);
-  if (source.family() != AF_UNSPEC) os::bind_socket(socket, source);
-  if (connect(socket.get(), target.get(), os::length_of(target)) != 0)
-    throw Error("connect", errno);
   report.ok(subject, fmt::format("has a route to {}, from {}", target.to_string(),
-                                 os::local_address(socket).host()));
+                                 os::source_towards(target, source).host()));
 }
 
 void check_listen(const std::string& subject, const config::Route& route,
@@ -117,32 +114,19 @@ void check_listen(const std::string& subject, const config::Route& route,
   }
 }
 
-/// Waits for the next event. Returns zero if it is `expected`, or else an errno value.
-int await_event(const EventChannel& channel, rdma_cm_event_type expected) {
-  pollfd readable{.fd = channel.get()->fd, .events = POLLIN};
-  ::poll(&readable, 1, static_cast<int>(2 * resolve_timeout.count()));
-  const auto event = channel.poll();
-  if (!event) return ETIMEDOUT;
-  if (event->get()->event == expected) return 0;
-  return event->get()->status != 0 ? std::abs(event->get()->status) : ENODEV;
-}
-
 /// Reports the path to `target`. Throws Error if there is none.
 void check_path(const std::string& subject, const config::Route& route, const Address& source,
                 const Address& target, Report& report) {
   if (uses_sockets(route)) return check_ip_route(subject, source, target, report);
-  const rdma_port_space space = space_of(route);
-  const EventChannel channel;
-  const CmId id(channel, space);
-  if (source.family() != AF_UNSPEC) id.bind(source.with_partition_of(target).in_port_space(space));
-  detail::AddressLookup lookup(id, target.in_port_space(space), resolve_timeout);
-  while (const int code = await_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED)) {
-    if (!lookup.try_again(id, code)) throw Error("rdma_resolve_addr", code);
+  const cm::PathFinder finder(space_of(route), resolve_timeout);
+  const CmId& id = finder.id();
+  try {
+    finder.resolve_address(source, target);
+  } catch (const Error& error) {
+    if (error.code() == ETIMEDOUT) cm::require_managed_port(id, target);
+    throw cm::explain_gid(error, target);
   }
-  id.resolve_route(resolve_timeout);
-  if (const int code = await_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED)) {
-    throw Error("rdma_resolve_route", code);
-  }
+  if (const int code = finder.resolve_route()) throw cm::explain_path_failure(id, code);
   report.ok(subject, fmt::format("has a path to {}, from {} on {}", target.to_string(),
                                  id.local_address().host(), port_of(id)));
   check_device_of(id, subject, route, report);
@@ -151,7 +135,9 @@ void check_path(const std::string& subject, const config::Route& route, const Ad
 void report_no_path(const std::string& subject, const Address& source, const Address& target,
                     const Error& error, Report& report) {
   const std::string text = fmt::format("has no path to {}: {}", target.to_string(), error.what());
-  if (target.family() == AF_IB) {
+  if (error.code() == ENETDOWN) {
+    report.problem(subject, text, "sminfo  # until a subnet manager answers");
+  } else if (target.family() == AF_IB) {
     report.problem(subject, text, "ibv_devinfo -v | grep GID  # on the server, to check its GID");
   } else if (error.code() == ETIMEDOUT || error.code() == EHOSTUNREACH) {
     report.problem(subject, text, "ping -c 3 " + target.host() + "  # until the server answers");
@@ -169,7 +155,6 @@ void report_no_path(const std::string& subject, const Address& source, const Add
 void check_backend(const std::string& subject, const config::Route& route,
                    const config::Backend& backend, Report& report) {
   const config::Endpoint& endpoint = backend.endpoint;
-  const Address source = backend.source ? backend.source->address.value_or(Address()) : Address();
   std::vector<Address> targets;
   try {
     targets = endpoint.address ? std::vector{*endpoint.address}
@@ -181,10 +166,17 @@ void check_backend(const std::string& subject, const config::Route& route,
     return;
   }
   for (const Address& target : targets) {
-    try {
-      return check_path(subject, route, source, target, report);
-    } catch (const Error& error) {
-      if (&target == &targets.back()) report_no_path(subject, source, target, error, report);
+    const std::vector<Address> sources =
+        backend.source ? std::vector{backend.source->address.value_or(Address())}
+                       : cm::sources_towards(target);
+    for (const Address& source : sources) {
+      try {
+        return check_path(subject, route, source, target, report);
+      } catch (const Error& error) {
+        if (&target == &targets.back() && &source == &sources.back()) {
+          report_no_path(subject, source, target, error, report);
+        }
+      }
     }
   }
 }

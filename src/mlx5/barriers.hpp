@@ -31,8 +31,9 @@ inline void order_writes_to_registers() { std::atomic_thread_fence(std::memory_o
 
 #endif
 
-/// Writes a doorbell, after its record. It is one store, so QPs and threads may share a register
-/// without a lock. The second barrier keeps the next doorbell from being merged with this one.
+/// Writes a doorbell, after its record. The register must be in the calling thread's thread domain,
+/// or in a context where libmlx5 posts nothing. The second barrier keeps the next doorbell from
+/// being merged with this one.
 inline void ring_doorbell(volatile std::uint64_t* card_register, std::uint64_t bytes) {
   order_writes_to_registers();
   *card_register = bytes;

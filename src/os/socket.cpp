@@ -61,6 +61,13 @@ Address local_address(const Descriptor& socket) {
   return address;
 }
 
+Address source_towards(const Address& target, const Address& source) {
+  const Descriptor socket = open_socket(target.family(), SOCK_DGRAM);
+  if (source.family() != AF_UNSPEC) bind_socket(socket, source);
+  if (connect(socket.get(), target.get(), length_of(target)) != 0) throw Error("connect", errno);
+  return local_address(socket).with_port(0);
+}
+
 bool has_connected(const Descriptor& socket) {
   Address peer;
   socklen_t length = sizeof(sockaddr_storage);

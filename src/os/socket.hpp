@@ -24,6 +24,9 @@ void bind_socket(const Descriptor& socket, const Address& address);
 Descriptor listening_socket(const Address& address, int type);
 void set_option(const Descriptor& socket, int level, int name, int value);
 [[nodiscard]] Address local_address(const Descriptor& socket);
+/// The address from which the routing table would send to `target`, with no port. It sends nothing.
+/// Throws Error if there is no route, from `source` if that is given.
+[[nodiscard]] Address source_towards(const Address& target, const Address& source = {});
 /// Whether a connect has succeeded, even if the peer has since answered and reset the connection.
 [[nodiscard]] bool has_connected(const Descriptor& socket);
 /// Returns the socket's pending errno value, or zero, and clears it.

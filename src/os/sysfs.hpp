@@ -4,9 +4,12 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace ibrelay::os {
 
+/// The names in a folder, sorted; none if it cannot be read.
+std::vector<std::string> names_in(const std::filesystem::path& folder);
 /// The first line of a file; empty if it cannot be read.
 std::string read_line(const std::filesystem::path& path);
 /// The number in a file. Absent if the file is missing, or holds something like "max" or "-1".

@@ -38,7 +38,8 @@ class RdmaProbe final : public Probe {
     }
     if (const auto* failed = std::get_if<cm::Failed>(&event)) {
       // A server that remembers an earlier QP of this number is alive, and now forgets it.
-      finish({failed->failure.code == ESTALE ? "" : failed->failure.text.str()});
+      finish({failed->failure.code == ESTALE ? "" : failed->failure.text.str(),
+              /*is_own_fault=*/failed->failure.code == ENETDOWN});
     } else if (std::holds_alternative<cm::Located>(event)) {
       finish({});
     } else if (std::holds_alternative<cm::Rejected>(event)) {

@@ -67,12 +67,14 @@ void order_by_policy(std::span<std::shared_ptr<Backend>> tier, config::Balance b
 
 bool Backend::configure(const config::Backend& new_settings) {
   const config::Backend old = std::exchange(settings, new_settings);
-  if (old.source != settings.source) path = {};
+  if (old.source != settings.source || old.endpoint != settings.endpoint) {
+    path = {};
+    found_source = {};
+  }
   if (old.endpoint == settings.endpoint) return false;
   addresses.clear();
   if (settings.endpoint.address) addresses.push_back(*settings.endpoint.address);
   looked_up = !addresses.empty();
-  path = {};
   health_ = Health::unknown;
   back_off_ = {};
   retry_at_ = trial_ends_ = os::at_once;
@@ -140,7 +142,7 @@ bool Backend::come_up() {
 }
 
 Address Backend::source() const {
-  return settings.source ? settings.source->address.value_or(Address()) : Address();
+  return settings.source ? settings.source->address.value_or(Address()) : found_source;
 }
 
 BackendStatus Backend::status() const {

@@ -62,6 +62,8 @@ class Backend {
   /// The address that last took a connection, which is tried first.
   Address last_good_address;
   Path path;
+  /// For a GID with no `source`: the GID of the port that last had a path to it.
+  Address found_source;
   /// Changes whenever the lookups of its name must stop or start again.
   std::uint64_t lookup_generation = 0;
   bool removed = false;

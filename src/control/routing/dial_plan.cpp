@@ -67,6 +67,17 @@ void DialPlan::note_unreachable(const Address& address, std::string_view why) {
   note_failure({Reason::backend_unreachable, fmt::format("{}: {}", address.to_string(), why)});
 }
 
+os::TimePoint DialPlan::share_ends(os::TimePoint now, os::TimePoint deadline,
+                                   os::Duration resend_interval) const {
+  constexpr auto time_to_answer = std::chrono::milliseconds(500);
+  const auto others = static_cast<std::int64_t>(targets_.size());
+  const os::TimePoint equal_share = now + (deadline - now) / (others + 1);
+  if (resend_interval == os::Duration::zero()) return equal_share;
+  const os::TimePoint after_resend = now + resend_interval + time_to_answer;
+  const bool fits = after_resend + others * 2 * time_to_answer <= deadline;
+  return fits ? std::max(equal_share, after_resend) : equal_share;
+}
+
 Ending DialPlan::failure() const {
   if (last_failure_) return *last_failure_;
   if (!empty()) return relay_was_busy();

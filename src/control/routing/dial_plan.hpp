@@ -23,10 +23,10 @@ class DialPlan {
   [[nodiscard]] bool empty() const { return targets_.empty(); }
   Target take();
   void put_back(Target target) { targets_.push_front(std::move(target)); }
-  /// When the target just taken has had its share of the time that is left.
-  [[nodiscard]] os::TimePoint share_ends(os::TimePoint now, os::TimePoint deadline) const {
-    return now + (deadline - now) / static_cast<std::int64_t>(targets_.size() + 1);
-  }
+  /// When the target just taken has had its share of the time that is left. If the others can spare
+  /// the time, a share outlasts `resend_interval`, so that one lost packet does not fail a backend.
+  [[nodiscard]] os::TimePoint share_ends(os::TimePoint now, os::TimePoint deadline,
+                                         os::Duration resend_interval = {}) const;
   [[nodiscard]] bool has_more_of(const Backend& backend) const {
     return !targets_.empty() && targets_.front().backend.get() == &backend;
   }

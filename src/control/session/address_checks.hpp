@@ -1,46 +1,39 @@
 #pragma once
 
-#include <map>
+#include <list>
 
-#include "control/session/services.hpp"
+#include "control/session/lookup.hpp"
 
 namespace ibrelay::control {
 
 /// Checks the IP address in a connect request, which is only what the client says of itself,
-/// against the GID that the request came from, which its kernel vouches for.
+/// against the GID that the request came from, which its kernel vouches for. A datagram lookup has
+/// no such GID, so its flow is instead tied to the port that has the address.
 class AddressChecks {
  public:
-  /// Is given why the address is not believed, if it is not.
-  using Verdict = std::function<void(std::optional<Ending>)>;
+  struct Verdict {
+    /// Why the address is not believed, if it is not.
+    std::optional<Ending> denial;
+    /// The path to a datagram client on InfiniBand.
+    std::optional<cm::Path> path;
+  };
+  using OnVerdict = std::function<void(const Verdict&)>;
 
   explicit AddressChecks(Services& services) : services_(services) {}
 
   /// On RoCE, the verdict comes at once. On InfiniBand, IPoIB is asked who has the address.
-  void check(const cm::Requested& request, os::Duration timeout, Verdict verdict);
-  /// Takes an event that answers one of these lookups. Returns false for any other.
-  bool on(const cm::Event& event);
+  void check(const cm::Requested& request, os::Duration timeout, const OnVerdict& on_verdict);
   /// Ends the lookups with no verdict.
-  void stop();
+  void stop() { lookups_.clear(); }
 
  private:
-  struct Lookup {
-    explicit Lookup(os::Timers& timers) : deadline(timers) {}
-
-    Address claimed;
-    ibv_gid sender{};
-    Verdict verdict;
-    os::Timer deadline;
-  };
-
   [[nodiscard]] bool is_infiniband(const cm::Port& port) const;
-  void finish(cm::LegId leg, const std::string& objection);
 
   Services& services_;
-  std::map<cm::LegId, Lookup> lookups_;
+  std::list<Lookup> lookups_;
 };
 
-/// Whether the route treats clients by their addresses, and this request's can be checked. A native
-/// address is a GID itself, and a datagram lookup does not tell where it came from.
+/// Whether anything depends on the address in this request. A native address is a GID itself.
 bool needs_address_check(const cm::Requested& request, const config::Route& route);
 
 }  // namespace ibrelay::control

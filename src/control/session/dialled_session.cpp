@@ -88,8 +88,7 @@ void DialledSession::dial_next() {
   leg_exists_.server = true;
   peer_ece_.server.reset();
   const os::TimePoint share_ends = plan_.share_ends(now(), deadline_);
-  backend_->note_attempt(share_ends);
-  limit_attempt();
+  limit_attempt(share_ends);
   // On the cm id, the type of service also goes in the request, and so into the server's QP.
   std::optional<std::uint8_t> type_of_service = settings().type_of_service;
   if (const std::uint8_t own = client_path().grh.traffic_class; !type_of_service && own != 0) {
@@ -101,8 +100,8 @@ void DialledSession::dial_next() {
                                 std::chrono::ceil<std::chrono::milliseconds>(share_ends - now())});
 }
 
-void DialledSession::limit_attempt() {
-  const os::TimePoint share_ends = plan_.share_ends(now(), deadline_);
+void DialledSession::limit_attempt(os::TimePoint share_ends) {
+  backend_->note_attempt(share_ends);
   // A client that spent its time waiting for the relay proves nothing against a backend.
   const bool fair = share_ends - now() >= std::min<os::Duration>(std::chrono::seconds(1),
                                                                  settings().connect_timeout / 10);
@@ -146,6 +145,10 @@ void DialledSession::on(const cm::Event& event) {
 }
 
 void DialledSession::on_failure(const cm::Failure& failure) {
+  if (failure.code == ENETDOWN) {
+    backend_->path.is_doubtful = true;
+    return abandon_attempt(failure.text.str());
+  }
   if (failure.code != ESTALE) return attempt_failed(failure.text.str());
   // The backend still has a connection from an earlier QP of this number. Rejecting ours makes it
   // end that one, so it is healthy and will soon accept.
@@ -190,6 +193,7 @@ void DialledSession::build(const cm::Resolved& resolved) {
   enter(Phase::building);
   limit_whole_connect();
   legs_.server.local = resolved.local;
+  resend_interval_ = resolved.path.resend_interval;
   if (accepted_client_first_) return keep_circuit(resolved);
   legs_.server.device = resolved.port.device.str();
   failed_by_relay_ = {};
@@ -254,7 +258,7 @@ void DialledSession::keep_circuit(const cm::Resolved& resolved) {
 
 void DialledSession::connect() {
   enter(Phase::connecting);
-  limit_attempt();
+  limit_attempt(plan_.share_ends(now(), deadline_, resend_interval_));
   trace("connecting to backend");
   // As on a direct connection, the server is offered ECE only if the client offers it.
   if (peer_ece_.client) offer_ece(Side::server);

@@ -91,7 +91,7 @@ class DialledSession : public Session {
   void hear_client();
   void keep_circuit(const cm::Resolved& resolved);
   void connect();
-  void limit_attempt();
+  void limit_attempt(os::TimePoint share_ends);
   void limit_whole_connect();
   void attempt_failed(const std::string& why);
   void abandon_attempt(const std::string& why, os::Duration pause = {});
@@ -111,6 +111,7 @@ class DialledSession : public Session {
   SourceChoice source_;
   DialPlan plan_;
   std::uint32_t attempt_ = 0;
+  os::Duration resend_interval_{};
   std::uint32_t stale_rejections_ = 0;
   /// The private data of the last rejection after which another backend was to be tried.
   std::optional<cm::PrivateData> server_rejection_;

@@ -53,9 +53,14 @@ std::uint8_t rnr_timer_code(std::optional<config::Duration> wanted) {
 
 void apply_service_class(ibv_ah_attr& path, const config::Route& route, const ibv_ah_attr& client) {
   std::uint8_t& traffic_class = path.grh.traffic_class;
-  traffic_class =
-      route.type_of_service.value_or(traffic_class != 0 ? traffic_class : client.grh.traffic_class);
-  path.sl = route.service_level.value_or(path.sl != 0 ? path.sl : client.sl);
+  // Only InfiniBand has LIDs. There the subnet manager chooses, and may need level 0 for a route
+  // that is free of deadlocks.
+  if (path.dlid == 0) {
+    if (traffic_class == 0) traffic_class = client.grh.traffic_class;
+    if (path.sl == 0) path.sl = client.sl;
+  }
+  traffic_class = route.type_of_service.value_or(traffic_class);
+  path.sl = route.service_level.value_or(path.sl);
 }
 
 bool is_in_state(const QueuePair& qp, ibv_qp_state state) {

@@ -19,8 +19,8 @@ inline constexpr config::Duration shortest_auto_rnr_delay = std::chrono::microse
 /// The code for the longest RNR pause that is no longer than `wanted`, or than that.
 std::uint8_t rnr_timer_code(std::optional<config::Duration> wanted);
 
-/// Sets a path's traffic class and service level to the route's. Where the route has none and the
-/// path has the default, they become those of `client`, the path of the client's leg.
+/// Sets a path's traffic class and service level to the route's. Where the route has none and a
+/// RoCE path has the default, they become those of `client`, the path of the client's leg.
 void apply_service_class(ibv_ah_attr& path, const config::Route& route,
                          const ibv_ah_attr& client = {});
 

@@ -15,6 +15,7 @@ namespace ibrelay::control {
 
 class Admission;
 class Listeners;
+class Lookup;
 class Quarantine;
 class Routes;
 class Sessions;
@@ -43,6 +44,8 @@ struct Services {
 
   /// Legs that the connection manager has not yet finished closing.
   std::uint64_t closing_legs = 0;
+  /// The lookups under way, by their legs.
+  std::map<cm::LegId, Lookup*> lookups;
   Shares shares;
   /// What all routes of a kind share, under a name of its choice. It outlasts every session.
   std::map<std::string_view, std::any> kind_state;

@@ -28,6 +28,8 @@ class Session {
   Session& operator=(const Session&) = delete;
   virtual ~Session();
 
+  /// Takes the path to the client, before begin(), if that had to be looked up.
+  virtual void note_client_path(const cm::Path& /*path*/) {}
   /// Starts setting the session up, once its turn has come.
   virtual void begin() = 0;
   virtual void on(const cm::Event& event) = 0;

@@ -22,11 +22,14 @@ void Sessions::on(const cm::Requested& request) {
   const Session::Origin origin{request.leg.connection, services_, finished_};
   sessions_[origin.id] =
       kind_of(*route->settings).make_session(origin, std::get<Ticket>(std::move(verdict)), request);
-  const auto go_on = [this, route, id = origin.id](const std::optional<Ending>& denial) {
-    if (!denial) return route->waiting.push_back(id);
-    if (Session* session = find(id)) session->end(*denial);
+  const auto go_on = [this, route, id = origin.id](const AddressChecks::Verdict& found) {
+    Session* session = find(id);
+    if (session == nullptr) return;
+    if (found.denial) return session->end(*found.denial);
+    if (found.path) session->note_client_path(*found.path);
+    route->waiting.push_back(id);
   };
-  if (!needs_address_check(request, *route->settings)) return go_on(std::nullopt);
+  if (!needs_address_check(request, *route->settings)) return go_on({});
   address_checks_.check(request, route->settings->connect_timeout / 2, go_on);
 }
 

@@ -19,12 +19,20 @@ void DatagramCircuit::dismantle() {
   Circuit::dismantle();
 }
 
-void DatagramCircuit::aim(Side to, ibv_ah_attr address, std::uint32_t qp_number,
-                          std::uint32_t qkey) {
+void DatagramCircuit::aim(Side to, ibv_ah_attr address, std::uint32_t qp_number, std::uint32_t qkey,
+                          std::uint32_t path_mtu) {
   const std::uint32_t mtu = 128U << end(to).device->context.query_port(address.port_num).active_mtu;
-  addresses_[to] = AddressHandle(domain(to), address);
-  const Side from = opposite(to);
-  lanes_[from]->aim({addresses_[to].get(), qp_number, qkey, mtu});
+  const AddressHandle& handle = addresses_.emplace_back(domain(to), address);
+  lanes_[opposite(to)]->aim({handle.get(), qp_number, qkey, std::min(mtu, path_mtu)});
+  open(opposite(to));
+}
+
+void DatagramCircuit::move_sender(Side from, std::uint16_t lid) {
+  lanes_[from]->move_sender(lid);
+  open(from);
+}
+
+void DatagramCircuit::open(Side from) {
   end(from).handle->worker().send(Order{lanes_[from], Step::open, from});
 }
 

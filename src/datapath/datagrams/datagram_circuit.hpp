@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include <vector>
 #include "datapath/datagrams/datagram_lane.hpp"
 #include "datapath/two_lane_circuit.hpp"
 
@@ -10,8 +11,8 @@ namespace ibrelay::datapath {
 /// Two unreliable-datagram QPs with a lane each way.
 class DatagramCircuit final : public TwoLaneCircuit {
  public:
-  /// The largest MTU there is, behind a GRH.
-  static constexpr std::uint32_t slot_size = grh_size + 4096;
+  static constexpr std::uint32_t largest_mtu = 4096;
+  static constexpr std::uint32_t slot_size = grh_size + largest_mtu;
   static constexpr std::uint32_t default_window = 256;
 
   static Footprint footprint_for(std::uint32_t window) { return footprint({window, slot_size}); }
@@ -27,11 +28,14 @@ class DatagramCircuit final : public TwoLaneCircuit {
   void dismantle() override;
   void destroy_tasks() override {
     Circuit::destroy_tasks();
-    addresses_ = {};
+    addresses_.clear();
   }
 
-  /// Opens the lane that sends on this leg.
-  void aim(Side to, ibv_ah_attr address, std::uint32_t qp_number, std::uint32_t qkey);
+  /// Opens the lane that sends on this leg, or gives it another destination.
+  void aim(Side to, ibv_ah_attr address, std::uint32_t qp_number, std::uint32_t qkey,
+           std::uint32_t path_mtu = largest_mtu);
+  /// Tells an open lane that the port which it expects has another LID.
+  void move_sender(Side from, std::uint16_t lid);
   /// Makes this leg receive a multicast group that has been joined.
   void attach(Side side, const ibv_ah_attr& group);
 
@@ -45,12 +49,14 @@ class DatagramCircuit final : public TwoLaneCircuit {
     return ends;
   }
 
+  void open(Side from);
   void detach() noexcept;
 
   PerSide<DatagramLane::Rules> rules_;
 
   PerSide<DatagramLane*> lanes_{};
-  PerSide<AddressHandle> addresses_;
+  /// A handle stays when it is replaced, since sends may still be using it.
+  std::vector<AddressHandle> addresses_;
   PerSide<std::optional<ibv_ah_attr>> groups_;
 };
 

@@ -49,8 +49,26 @@ void DatagramLane::flush() {
 }
 
 void DatagramLane::take(Step step, Side /*side*/) {
-  if (step == Step::open) open_ = true;
+  if (step == Step::open) open();
   if (step == Step::release) halted_ = true;
+}
+
+void DatagramLane::aim(Destination destination) {
+  const std::scoped_lock lock(changes_mutex_);
+  next_destination_ = destination;
+}
+
+void DatagramLane::move_sender(std::uint16_t lid) {
+  const std::scoped_lock lock(changes_mutex_);
+  next_sender_lid_ = lid;
+}
+
+void DatagramLane::open() {
+  const std::scoped_lock lock(changes_mutex_);
+  open_ = true;
+  destination_ = std::exchange(next_destination_, std::nullopt).value_or(destination_);
+  const std::optional<std::uint16_t> lid = std::exchange(next_sender_lid_, std::nullopt);
+  if (lid && rules_.expected_port) rules_.expected_port->lid = *lid;
 }
 
 void DatagramLane::receive(const ibv_wc& completion) {
@@ -83,8 +101,13 @@ Counter* DatagramLane::objection_to(const ibv_wc& completion, Grh grh) {
   if (const auto& own = rules_.own_addresses) {
     return sender.gid == own->client || sender.gid == own->server ? &drops_.looped : nullptr;
   }
-  if (only_sender_) return sender == *only_sender_ ? nullptr : &drops_.stranger;
-  if (rules_.expected_sender && sender.gid != *rules_.expected_sender) return &drops_.stranger;
+  const std::optional<Port>& port = rules_.expected_port;
+  if (port && !port->has(sender)) return &drops_.stranger;
+  if (only_sender_) {
+    const bool is_same =
+        port ? sender.qp_number == only_sender_->qp_number : sender == *only_sender_;
+    return is_same ? nullptr : &drops_.stranger;
+  }
   only_sender_ = sender;
   if (rules_.client_has_sent) *rules_.client_has_sent = true;
   FirstSender event{completion};

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include <mutex>
 #include "datapath/datagrams/grh.hpp"
 #include "datapath/drops.hpp"
 #include "datapath/ring.hpp"
@@ -24,13 +25,23 @@ class DatagramLane final : public Task {
 
     bool operator==(const Sender&) const = default;
   };
+  struct Port {
+    Gid gid{};
+    /// The lowest of the port's LIDs, of which it has two to the power of `lmc`.
+    std::uint16_t lid = 0;
+    std::uint8_t lmc = 0;
+
+    [[nodiscard]] bool has(const Sender& sender) const {
+      return sender.lid != 0 ? sender.lid >> lmc == lid >> lmc : sender.gid == gid;
+    }
+  };
   struct Rules {
     /// Take only this sender's datagrams.
     std::optional<Sender> only_sender;
     /// Take only the first sender's datagrams, and report who that is.
     bool first_sender_only = false;
-    /// Where known, the address that the first sender must have.
-    std::optional<Gid> expected_sender;
+    /// Where known, the port that the first sender must be on.
+    std::optional<Port> expected_port;
     /// Shared by a flow's lanes, and set by the client's first datagram. What comes from the server
     /// before that is no reply to this client.
     std::shared_ptr<std::atomic<bool>> client_has_sent;
@@ -57,8 +68,9 @@ class DatagramLane final : public Task {
     return std::int64_t{completion.byte_len} + 512;
   }
 
-  /// The control thread calls this before it sends Step::open.
-  void aim(Destination destination) { destination_ = destination; }
+  // The control thread calls these, and they take effect at the next Step::open.
+  void aim(Destination destination);
+  void move_sender(std::uint16_t lid);
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
   void flush() override;
@@ -76,6 +88,7 @@ class DatagramLane final : public Task {
     bool has_immediate;
   };
 
+  void open();
   void receive(const ibv_wc& completion);
   Counter* objection_to(const ibv_wc& completion, Grh grh);
   void capture(const ibv_wc& completion, const std::byte* bytes) const;
@@ -92,6 +105,10 @@ class DatagramLane final : public Task {
   Rules rules_;
   Destination destination_;
   std::optional<Sender> only_sender_;
+
+  std::mutex changes_mutex_;
+  std::optional<Destination> next_destination_;
+  std::optional<std::uint16_t> next_sender_lid_;
 
   Ring<std::uint16_t> free_slots_;
   Ring<Datagram> waiting_;

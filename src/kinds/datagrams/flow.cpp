@@ -11,20 +11,16 @@ using control::failure_of;
 using control::Reason;
 using datapath::Side;
 
-namespace {
-
-/// The GID from which the client's datagrams must come, so that a stranger cannot claim its flow by
-/// sending first. Only on RoCE does a lookup tell it.
-std::optional<datapath::Gid> client_gid(const datapath::Device& device,
-                                        const cm::Requested& lookup) {
-  if (lookup.peer.family() == AF_IB ||
-      device.context.query_port(lookup.port.number).link_layer != IBV_LINK_LAYER_ETHERNET) {
-    return std::nullopt;
-  }
-  return datapath::gid_of(lookup.peer.host_bytes());
+/// The port from which the client's datagrams must come, so that a stranger cannot claim its flow
+/// by sending first. A lookup by GID does not tell it.
+std::optional<datapath::DatagramLane::Port> Flow::client_port(
+    const datapath::Device& device) const {
+  if (request().peer.family() == AF_IB) return std::nullopt;
+  const std::optional<cm::Path>& path = peers_.client.path;
+  if (!path) return {{datapath::gid_of(request().peer.host_bytes())}};
+  return {{std::to_array(path->peer_gid.raw), path->peer_lid,
+           device.context.query_port(request().port.number).lmc}};
 }
-
-}  // namespace
 
 std::unique_ptr<datapath::Circuit> Flow::make_circuit(const cm::Resolved& server) {
   const datapath::DatagramLane::Rules rules{
@@ -34,7 +30,8 @@ std::unique_ptr<datapath::Circuit> Flow::make_circuit(const cm::Resolved& server
   datapath::PerSide<datapath::DatagramLane::Rules> each_way{rules, rules};
   each_way.client.first_sender_only = true;
   const datapath::PerSide<datapath::End> ends = open_ends(server, Spread::two_workers);
-  each_way.client.expected_sender = client_gid(*ends.client.device, request());
+  each_way.client.expected_port = client_port(*ends.client.device);
+  peers_.server.path = server.path;
   auto circuit =
       std::make_unique<datapath::DatagramCircuit>(id_, ends, settings().window, each_way);
   datagrams_ = circuit.get();
@@ -44,10 +41,8 @@ std::unique_ptr<datapath::Circuit> Flow::make_circuit(const cm::Resolved& server
 void Flow::on_answer(const cm::Event& event) {
   const auto* server = std::get_if<cm::Located>(&event);
   if (server == nullptr) return;
-  ibv_ah_attr path = server->target.address;
-  control::apply_service_class(path, settings());
   try {
-    datagrams_->aim(Side::server, path, server->target.qp_number, server->target.qkey);
+    aim(Side::server, server->target);
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }
@@ -57,6 +52,50 @@ void Flow::on_answer(const cm::Event& event) {
       cm::Accept{leg_id(Side::client),
                  {.qp_number = datagrams_->qp(Side::client)->qp_num, .data = server->data}});
   watch_idleness(0, now());
+  for (const Side side : datapath::both_sides) watch_path(side);
+}
+
+void Flow::aim(Side side, cm::DatagramTarget target) {
+  Peer& peer = peers_[side];
+  control::apply_service_class(target.address, settings());
+  datagrams_->aim(side, target.address, target.qp_number, target.qkey,
+                  peer.path ? peer.path->mtu : datapath::DatagramCircuit::largest_mtu);
+  peer.target = target;
+}
+
+void Flow::watch_path(Side side) {
+  Peer& peer = peers_[side];
+  if (!peer.path || peer.path->peer_lid == 0) return;
+  const auto signs = [this, side]() -> PathWatch::Signs {
+    if (!is_committed()) return {};
+    const std::uint64_t strangers = datagrams_->drops(side)->stranger.get();
+    const control::Totals so_far = totals();
+    return {so_far.from[side].confirmed, so_far.from[opposite(side)].confirmed + strangers};
+  };
+  peer.watch = std::make_unique<PathWatch>(
+      services_,
+      cm::Resolve{.source = legs_[side].local.with_port(0), .destination = legs_[side].peer}, signs,
+      [this, side](const cm::Path& path) { follow(side, path); });
+}
+
+void Flow::follow(Side side, const cm::Path& path) {
+  if (!is_committed()) return;
+  Peer& peer = peers_[side];
+  const cm::Path old = peer.path.value_or(path);
+  // A QP number means nothing on another port, which may now have the same IP address.
+  if (!std::ranges::equal(path.peer_gid.raw, old.peer_gid.raw)) {
+    return abort({failure_of(side), "its address has moved to another port"});
+  }
+  if (path.peer_lid == old.peer_lid && path.mtu == old.mtu) return;
+  peer.path = path;
+  if (side == Side::client) datagrams_->move_sender(side, path.peer_lid);
+  if (!peer.target) return;
+  peer.target->address.dlid = path.peer_lid;
+  try {
+    aim(side, *peer.target);
+  } catch (const Error& error) {
+    abort({Reason::out_of_resources, error.what()});
+  }
 }
 
 void Flow::quarantine(std::unique_ptr<datapath::Circuit> circuit) {
@@ -98,9 +137,8 @@ void Flow::aim_at_client(datapath::FirstSender sender) {
                             &address) != 0) {
       throw Error("ibv_init_ah_from_wc", errno);
     }
-    control::apply_service_class(address, settings());
-    datagrams_->aim(Side::client, address, sender.completion.src_qp,
-                    request().transitions.init.attributes.qkey);
+    aim(Side::client,
+        {address, sender.completion.src_qp, request().transitions.init.attributes.qkey});
   } catch (const Error& error) {
     abort({Reason::client_failed, error.what()});
   }

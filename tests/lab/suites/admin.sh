@@ -68,8 +68,8 @@ case_bad_reloads_change_nothing() {
   await_log relay 'reload failed .*windw' 2
   configure routes: "$(route other 7475 "'$back:7481'")"
   expect_output 1 "$front:7475" ibrelay reload
-  configure routes: "- {name: main, listen: '192.0.2.11:7471', to: '$back:7481'}"
-  expect_output 1 'would give way to 192.0.2.11:7471, which this machine lacks' ibrelay reload
+  configure routes: "- {name: main, listen: '192.0.2.99:7471', to: '$back:7481'}"
+  expect_output 1 'would give way to 192.0.2.99:7471, which this machine lacks' ibrelay reload
   expect_status_is '.ready and [.routes[].name] == ["main"]'
   visit 7471
 

@@ -68,7 +68,8 @@ long_case_large_writes_among_small_calls_keep_their_connection() {
   configure routes: \
     "- {protocol: nfs, listen: $front, to: $back, allow: 192.0.2.2, source: 198.51.100.1," \
     "   staging_size: 2112KiB}" \
-    "- {protocol: tcp, listen: '$front:88', to: '$back:88', allow: 192.0.2.2}"
+    "- {protocol: tcp, listen: '$front:88', to: '$back:88', allow: 192.0.2.2}" \
+    "- {protocol: tcp, listen: '$front:2049', to: '$back:2049', allow: 192.0.2.2}"
   start_relay --config relay.yaml
   on client modprobe -a rpcrdma nfsv4
   for flavour in krb5 krb5i krb5p; do

@@ -310,7 +310,7 @@ long_case_an_old_engine_borrows_within_the_new_memory_limit() {
   echo 'memory_limit: 2MiB' >>relay.yaml
   ibrelay upgrade
   await status_is '.memory.used_bytes <= .memory.limit_bytes and .routes[0].memory.shortages > 1'
-  await_traffic busy
+  await has_reached busy sent $(($(progress_of busy sent) + 1000))
   expect_status_is '.routes[0].memory.borrowed_bytes == 0'
   stop busy
 }

@@ -1,0 +1,37 @@
+#include "control/session/lookup.hpp"
+
+#include <utility>
+
+namespace ibrelay::control {
+
+void Lookup::start(cm::Resolve question, OnFound on_found, OnFailure on_failure) {
+  cancel();
+  leg_ = question.leg = {++services_.last_own_number, 1};
+  services_.lookups[question.leg] = this;
+  on_found_ = std::move(on_found);
+  on_failure_ = std::move(on_failure);
+  deadline_.after(question.timeout, [this] {
+    on(cm::Failed{.failure = {ETIMEDOUT, cm::FailureText("no answer; check that its host is up")}});
+  });
+  services_.cm.send(question);
+}
+
+void Lookup::cancel() {
+  deadline_.cancel();
+  if (const std::optional<cm::LegId> leg = std::exchange(leg_, std::nullopt)) {
+    services_.lookups.erase(*leg);
+    services_.close_leg(*leg);
+  }
+}
+
+void Lookup::on(const cm::Event& event) {
+  if (const auto* resolved = std::get_if<cm::Resolved>(&event)) {
+    cancel();
+    std::exchange(on_found_, nullptr)(*resolved);
+  } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
+    cancel();
+    std::exchange(on_failure_, nullptr)(*failed);
+  }
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+
+#include "control/session/services.hpp"
+
+namespace ibrelay::control {
+
+/// Asks rdma_cm for an address or a path, on a leg that connects to nothing. Destroying it cancels
+/// the question.
+class Lookup {
+ public:
+  using OnFound = std::function<void(const cm::Resolved&)>;
+  using OnFailure = std::function<void(const cm::Failed&)>;
+
+  explicit Lookup(Services& services) : services_(services), deadline_(services.timers) {}
+  Lookup(const Lookup&) = delete;
+  Lookup& operator=(const Lookup&) = delete;
+  ~Lookup() { cancel(); }
+
+  /// Calls one of the two, by the question's timeout. That one may ask again, or destroy this.
+  void start(cm::Resolve question, OnFound on_found, OnFailure on_failure);
+  void cancel();
+  [[nodiscard]] bool is_under_way() const { return deadline_.is_set(); }
+
+  void on(const cm::Event& event);
+
+ private:
+  Services& services_;
+  os::Timer deadline_;
+  std::optional<cm::LegId> leg_;
+  OnFound on_found_;
+  OnFailure on_failure_;
+};
+
+}  // namespace ibrelay::control
