@@ -9,9 +9,6 @@ card_of() {
   echo "$_card"
 }
 
-# device_of PORT: prints the name of its RDMA device, which is the same on every card.
-device_of() { echo "rxe_${1#port_}"; }
-
 # add_adapter PORT: makes its device and its IPoIB interface, as /run/lab/PORT/adapter describes.
 add_adapter() {
   local _card _address _device=rxe_${1#port_} _interface

@@ -56,8 +56,8 @@ static int query_port(struct ib_device* device, u32 number, struct ib_port_attr*
   *attr = (struct ib_port_attr){
       .state = port->state,
       .phys_state = port_physical_state(port),
-      .max_mtu = IB_MTU_4096,
-      .active_mtu = port->info.neighbormtu_mastersmsl >> 4,
+      .max_mtu = port->max_mtu,
+      .active_mtu = port_mtu(port),
       .gid_tbl_len = 1,
       .pkey_tbl_len = PKEY_TABLE_LENGTH,
       .port_cap_flags = port->capabilities,

@@ -17,6 +17,19 @@ static ssize_t cable_plugged_store(struct device* device, struct device_attribut
   return length;
 }
 
+// max_mtu takes a number of bytes. The subnet manager reads it when the link next comes up.
+static ssize_t max_mtu_store(struct device* device, struct device_attribute* attribute,
+                             const char* text, size_t length) {
+  int bytes;
+  if (kstrtoint(text, 10, &bytes) || ib_mtu_enum_to_int(ib_mtu_int_to_enum(bytes)) != bytes) {
+    return -EINVAL;
+  }
+  engine_lock();
+  adapter_of_sysfs(device)->port.max_mtu = ib_mtu_int_to_enum(bytes);
+  engine_unlock();
+  return length;
+}
+
 // drop_mads takes "CLASS ATTRIBUTE COUNT", and shows how many are still to be dropped.
 static ssize_t drop_mads_store(struct device* device, struct device_attribute* attribute,
                                const char* text, size_t length) {
@@ -47,8 +60,9 @@ bool faults_drop_packet(struct adapter* adapter, const struct packet* packet) {
 }
 
 static DEVICE_ATTR_WO(cable_plugged);
+static DEVICE_ATTR_WO(max_mtu);
 static DEVICE_ATTR_RW(drop_mads);
-static struct attribute* fault_attributes[] = {&dev_attr_cable_plugged.attr,
+static struct attribute* fault_attributes[] = {&dev_attr_cable_plugged.attr, &dev_attr_max_mtu.attr,
                                                &dev_attr_drop_mads.attr, NULL};
 static const struct attribute_group fault_group = {.attrs = fault_attributes};
 

@@ -99,7 +99,9 @@ static rx_handler_result_t handle_frame(struct sk_buff** frame) {
 }
 
 static bool may_transmit(const struct port* port, const struct sk_buff* skb) {
-  return port->state >= (packet_is_smp(packet_of(skb)) ? IB_PORT_INIT : IB_PORT_ACTIVE);
+  const struct packet* packet = packet_of(skb);
+  if (packet_is_smp(packet)) return port->state >= IB_PORT_INIT;
+  return port->state == IB_PORT_ACTIVE && packet->length <= ib_mtu_enum_to_int(port_mtu(port));
 }
 
 void port_transmit(struct port* port, struct sk_buff* skb) {
@@ -111,6 +113,7 @@ void port_loop_back(struct port* port, struct sk_buff* skb) { queue_arrival(port
 
 void port_init(struct port* port) {
   port->state = IB_PORT_DOWN;
+  port->max_mtu = IB_MTU_4096;
   port->info.gid_prefix = cpu_to_be64(0xfe80ULL << 48);
   // OpenSM restarts a link on which it has to change either of these.
   port->info.neighbormtu_mastersmsl = IB_MTU_4096 << 4;
@@ -166,7 +169,7 @@ void port_get_info(const struct port* port, u8 arrival_port, struct ib_port_info
   info->portphysstate_linkdown = port_physical_state(port) << 4 | IB_PORT_PHYS_STATE_POLLING;
   info->linkspeedactive_enabled = IB_SPEED_QDR << 4 | SPEEDS_UP_TO_QDR;
   info->vlcap_inittype = ONE_VIRTUAL_LANE << 4;
-  info->inittypereply_mtucap = IB_MTU_4096;
+  info->inittypereply_mtucap = port->max_mtu;
   info->clientrereg_resv_subnetto &= ~PORT_INFO_CLIENT_REREGISTER;
   info->resv_resptimevalue = RESPONSE_TIME_1_S;
   info->guid_cap = 1;

@@ -20,6 +20,7 @@ struct port {
   bool enabled;
   enum ib_port_state state;
   u32 capabilities;
+  enum ib_mtu max_mtu;
   // What the subnet manager has set. port_get_info adds the fields that it cannot set.
   struct ib_port_info info;
   struct sk_buff_head arrivals;
@@ -32,7 +33,7 @@ int port_attach(struct port* port, struct net_device* cable);
 void port_detach(struct port* port);
 void port_set_enabled(struct port* port, bool enabled);
 
-// Each takes over the packet. A port drops what its state does not let it carry.
+// Each takes over the packet. A port drops what its state or its MTU does not let it carry.
 void port_transmit(struct port* port, struct sk_buff* skb);
 void port_loop_back(struct port* port, struct sk_buff* skb);
 
@@ -45,6 +46,10 @@ __be64 port_make_guid(const struct net_device* cable, u8 variant);
 
 static inline u16 port_lid(const struct port* port) { return be16_to_cpu(port->info.lid); }
 static inline u16 port_sm_lid(const struct port* port) { return be16_to_cpu(port->info.sm_lid); }
+// The subnet manager chooses the largest MTU that both ends of the cable support.
+static inline enum ib_mtu port_mtu(const struct port* port) {
+  return port->info.neighbormtu_mastersmsl >> 4;
+}
 static inline u8 port_lmc(const struct port* port) { return port->info.mkeyprot_resv_lmc & 7; }
 static inline u8 port_path_bits(const struct port* port, u16 lid) {
   return lid & (BIT(port_lmc(port)) - 1);

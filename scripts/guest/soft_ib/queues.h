@@ -176,7 +176,8 @@ static inline bool qp_can_receive(const struct qp* qp) {
   return qp->attr.qp_state >= IB_QPS_RTR && qp->attr.qp_state != IB_QPS_ERR;
 }
 static inline u32 qp_mtu(const struct qp* qp) {
-  return qp_is_datagram(qp) ? PACKET_MAX_PAYLOAD : ib_mtu_enum_to_int(qp->attr.path_mtu);
+  return ib_mtu_enum_to_int(qp_is_datagram(qp) ? port_mtu(&adapter_of(qp)->port)
+                                               : qp->attr.path_mtu);
 }
 
 static inline bool opcode_is_send(enum ib_wr_opcode opcode) {

@@ -26,6 +26,18 @@ manager_lid_of() { echo $(($(<"$(adapter_file "$1" ports/1/sm_lid)"))); }
 # prints VALUE COMMAND...: whether it does, as in `await prints INIT port_state_of port_a`.
 prints() { [[ $("${@:2}") == "$1" ]]; }
 
+has_active_mtu() { [[ $(ibv_devinfo -d "rxe_${1#port_}") =~ active_mtu:[[:space:]]+$2\  ]]; }
+
+# limit_mtu PORT 2048|4096: restarts the link with that MTU, which every path to the port then has.
+# With less, the port could not join IPoIB's group.
+limit_mtu() {
+  pull_cable "$1"
+  echo "$2" >"$(adapter_file "$1" max_mtu)"
+  plug_cable "$1"
+  await has_active_mtu "$@"
+  await_port "$1"
+}
+
 # stop_subnet_manager PORT: kills it. The switch keeps forwarding, but nobody answers a path query.
 stop_subnet_manager() {
   local _pid

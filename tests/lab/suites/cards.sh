@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# lab: --guest client=a:192.0.2.1,b:198.51.100.1 --guest server=a:192.0.2.2,b:198.51.100.2
-# lab: --card a=connectx --card b=ib
+# lab: --guest client=a:192.0.2.1,b:198.51.100.1,c:198.18.0.1 --card a=connectx --card b=ib
+# lab: --guest server=a:192.0.2.2,b:198.51.100.2,c:198.18.0.2 --card c=rxe
 # The emulated cards can be trusted: they agree with the model, they notice a broken rule, and stock
 # programs pass between two guests with no relay.
 
-# on_both_cards FUNCTION: runs it for each wire, with `port`, `device` and `server` set.
+# on_both_cards FUNCTION: runs it for each InfiniBand wire, with `port`, `device` and `server` set.
 on_both_cards() {
   port=port_a device=rxe_a server=192.0.2.2
   "$@"
@@ -41,6 +41,26 @@ case_connectx_agrees_with_the_model() { "$BUILD_DIR/tests/model/verbs_cases"; }
 
 long_case_ib_agrees_with_the_model() {
   VERBS_CASES_ADDRESS=198.51.100.1 "$BUILD_DIR/tests/model/verbs_cases"
+}
+
+# play_random_rounds DEVICE plain|extended: leaves what both ends saw in the file DEVICE.
+play_random_rounds() {
+  start server on server random_verbs "$1" "$2" 64
+  on server await listens_on_tcp 18600
+  on server await listens_on_tcp 18601
+  patience=1500 run_client random_verbs "$1" "$2" 64 192.0.2.2
+  expect_log client '^seed ' 64
+  # Soft-RoCE has statuses of its own for a wrong local key and for a message that is too long.
+  sed -E -e 's/local (protection|QP operation|length) error/Work Request Flushed Error/' \
+    -e 's/remote operation error/remote invalid request error/' {client,server}.log >"$1"
+}
+
+long_case_random_operations_give_what_soft_roce_gives() {
+  play_random_rounds rxe_c plain
+  play_random_rounds rxe_b plain
+  play_random_rounds rxe_a extended
+  diff -u rxe_c rxe_b
+  diff -u rxe_c rxe_a
 }
 
 case_a_malformed_request_is_a_violation() {

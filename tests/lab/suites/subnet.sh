@@ -113,6 +113,21 @@ long_case_a_port_gets_another_lid() {
   connects
 }
 
+path_mtu_to() { saquery -C rxe_a --src-to-dst "$(lid_of port_a):$1" | sed -n 's/^\s*mtu\.*//p'; }
+
+long_case_a_narrow_link_narrows_its_paths() {
+  local lid
+  lid=$(on client lid_of port_a)
+  # 0x80 means "exactly", 5 is 4,096 bytes and 4 is 2,048.
+  expect_equal "$(path_mtu_to "$lid")" 0x85
+  defer on client limit_mtu port_a 4096
+  on client limit_mtu port_a 2048
+  expect_equal "$(path_mtu_to "$lid")" 0x84
+  has_active_mtu port_a 4096
+  await_ipoib
+  connects
+}
+
 add_partition_interface() {
   ip link add link port_a name port_a.8001 type ipoib pkey 0x8001
   ip address add "$1/24" dev port_a.8001
