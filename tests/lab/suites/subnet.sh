@@ -32,7 +32,7 @@ end_traffic() {
   finish server any
 }
 
-case_a_relay_joins_infiniband_and_roce() {
+long_case_a_relay_joins_infiniband_and_roce() {
   start_server server on server 198.51.100.2:7472 --connections 1
   start_relay --listen $near:7471 --to 198.51.100.2:7472
   passes_traffic $near:7471
@@ -41,7 +41,7 @@ case_a_relay_joins_infiniband_and_roce() {
   expect_no_log relay abnormally
 }
 
-case_the_switch_holds_every_port() {
+long_case_the_switch_holds_every_port() {
   start topology ibnetdiscover --Ca rxe_a
   finish topology
   expect_log topology '^Switch\s+3 .*"switch_a"'
