@@ -32,7 +32,7 @@ end_traffic() {
   finish server any
 }
 
-case_a_relay_joins_infiniband_and_roce() {
+long_case_a_relay_joins_infiniband_and_roce() {
   start_server server on server 198.51.100.2:7472 --connections 1
   start_relay --listen $near:7471 --to 198.51.100.2:7472
   passes_traffic $near:7471
@@ -41,7 +41,7 @@ case_a_relay_joins_infiniband_and_roce() {
   expect_no_log relay abnormally
 }
 
-case_the_switch_holds_every_port() {
+long_case_the_switch_holds_every_port() {
   start topology ibnetdiscover --Ca rxe_a
   finish topology
   expect_log topology '^Switch\s+3 .*"switch_a"'
@@ -109,6 +109,21 @@ long_case_a_port_gets_another_lid() {
   change_lid port_a "$(on client guid_of port_a)" 700
   expect_equal "$(on client lid_of port_a)" 700
   await_log events IBV_EVENT_LID_CHANGE
+  await_ipoib
+  connects
+}
+
+path_mtu_to() { saquery -C rxe_a --src-to-dst "$(lid_of port_a):$1" | sed -n 's/^\s*mtu\.*//p'; }
+
+long_case_a_narrow_link_narrows_its_paths() {
+  local lid
+  lid=$(on client lid_of port_a)
+  # 0x80 means "exactly", 5 is 4,096 bytes and 4 is 2,048.
+  expect_equal "$(path_mtu_to "$lid")" 0x85
+  defer on client limit_mtu port_a 4096
+  on client limit_mtu port_a 2048
+  expect_equal "$(path_mtu_to "$lid")" 0x84
+  has_active_mtu port_a 4096
   await_ipoib
   connects
 }
