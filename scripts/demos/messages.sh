@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# lab: --three
+# lab: --three --card connectx
 
 benchmark=(ib_send_bw -R -e -s 4096 -n 5000)
 

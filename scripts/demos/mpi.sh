@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# lab: --three
+# lab: --three --card connectx
 # packages: mpi
 # builds: checked_job
 # shellcheck source=../../tests/lab/lib/tunnel.sh

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# lab: --three --package nvme-cli --package fio
+# lab: --three --card connectx --package nvme-cli --package fio
 
 # shellcheck source=../../tests/lab/lib/nvme.sh
 source "$SOURCE_DIR/tests/lab/lib/nvme.sh"

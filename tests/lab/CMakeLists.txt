@@ -28,21 +28,52 @@ foreach(extra IN LISTS extras)
   include(${extra})
 endforeach()
 
+# Sets `words` to what follows "# KEY:" in a suite's header, or to the arguments after KEY.
+function(read_suite_header words suite key)
+  file(STRINGS ${suite} lines REGEX "^# ${key}:")
+  set(${words} ${ARGN} PARENT_SCOPE)
+  if(lines)
+    string(REPLACE "# ${key}:" "" lines "${lines}")
+    separate_arguments(lines UNIX_COMMAND "${lines}")
+    set(${words} ${lines} PARENT_SCOPE)
+  endif()
+endfunction()
+
+# add_lab_test(NAME SUITE [LONG] [OPTIONS ...])
+function(add_lab_test name suite)
+  cmake_parse_arguments(PARSE_ARGV 2 test LONG "" OPTIONS)
+  if(test_LONG)
+    set(only_long CONFIGURATIONS Long)
+  endif()
+  add_test(NAME ${name} ${only_long} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run
+                                             --build ${PROJECT_BINARY_DIR} ${test_OPTIONS} ${suite})
+  read_suite_header(fixtures ${suite} fixtures)
+  # ctest starts the costliest tests first, so that no long suite is left to run alone at the end.
+  file(SIZE ${suite} size)
+  # tests/lab/run has its own limits, and explains itself when it reaches one.
+  set_tests_properties(${name} PROPERTIES LABELS lab TIMEOUT 7500 COST ${size}
+                                          FIXTURES_REQUIRED "${fixtures}")
+endfunction()
+
+set(options_for_rxe --card rxe)
+set(options_for_connectx --card connectx)
+set(options_for_direct --card connectx --direct)
+
 file(GLOB suites CONFIGURE_DEPENDS suites/*.sh)
 foreach(suite IN LISTS suites)
   get_filename_component(name ${suite} NAME_WE)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suite})
   # A suite of long cases alone exists only for `ctest -C Long`.
   file(STRINGS ${suite} short_cases REGEX "^case_")
-  set(only_long CONFIGURATIONS Long)
   if(short_cases)
-    set(only_long "")
+    add_lab_test(lab.${name} ${suite})
+  else()
+    add_lab_test(lab.${name} ${suite} LONG)
   endif()
-  add_test(NAME lab.${name} ${only_long}
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run --build ${PROJECT_BINARY_DIR} ${name})
-  # tests/lab/run has its own limits, and explains itself when it reaches one.
-  set_tests_properties(lab.${name} PROPERTIES LABELS lab TIMEOUT 7500)
-  # ctest starts the costliest tests first, so that no long suite is left to run alone at the end.
-  file(SIZE ${suite} size)
-  set_tests_properties(lab.${name} PROPERTIES COST ${size})
+
+  read_suite_header(variants ${suite} also connectx direct)
+  foreach(variant IN LISTS variants)
+    add_lab_test(lab.${name}.${variant} ${suite} LONG
+                 OPTIONS ${options_for_${variant}} --log-as ${name}.${variant})
+  endforeach()
 endforeach()

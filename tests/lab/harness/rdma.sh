@@ -26,6 +26,15 @@ cut_link() { impair "$1" loss 100%; }
 
 mend_link() { tc qdisc replace dev "$(carrier_of "$1")" root pfifo; }
 
+# set_link PORT up|down: as the RDMA port sees it. An InfiniBand port outlives its IPoIB interface.
+set_link() {
+  case $(card_of "$1"):$2 in
+    rxe:*) ip link set "$1" "$2" ;;
+    *:up) plug_cable "$1" ;;
+    *) pull_cable "$1" ;;
+  esac
+}
+
 # add_device a|b: makes the device again after `rdma link delete`, on whichever card the wire has.
 add_device() {
   if [[ $(card_of "port_$1") == rxe ]]; then
@@ -40,7 +49,7 @@ add_device() {
 # renew_device a|b: brings a port back up. Soft-RoCE may never connect again through an interface
 # that has been down, so the device is made anew.
 renew_device() {
-  ip link set "port_$1" up
+  set_link "port_$1" up
   rdma link delete "rxe_$1"
   add_device "$1"
 }

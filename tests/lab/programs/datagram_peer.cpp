@@ -1,6 +1,7 @@
 // Usage: datagram_peer echo HOST PORT
 //        datagram_peer ask HOST PORT NAME COUNT SIZE   each must come back, and nothing else
 //        datagram_peer tell HOST PORT NAME COUNT SIZE  as fast as it can; COUNT 0 is for ever
+//        datagram_peer ping HOST PORT                  ten a second, and prints each reply
 //        datagram_peer member HOST GROUP NAME COUNT    sends to the group, and prints what it hears
 
 #include <fmt/core.h>
@@ -65,6 +66,16 @@ void ask_or_tell(DatagramSocket& socket, const Words& words) {
   await(socket, [&] { return !socket.is_sending(); });
 }
 
+[[noreturn]] void ping(DatagramSocket& socket, const Words& words) {
+  socket.look_up(server_in(words));
+  await(socket, [&] { return socket.is_ready; });
+  for (;;) {
+    send(socket, socket.peer, "ping");
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    for (socket.step(); !socket.inbox.empty(); socket.inbox.pop_front()) fmt::print("reply\n");
+  }
+}
+
 [[noreturn]] void member(DatagramSocket& socket, const Words& words) {
   socket.join(Address::resolve(words.at(2), 0).front(), Address::resolve(words.at(3), 0).front());
   await(socket, [&] { return socket.is_ready; });
@@ -82,6 +93,7 @@ int main(int count, char** arguments) try {
   const Words words(arguments, arguments + count);
   DatagramSocket socket;
   if (words.at(1) == "echo") echo(socket, words);
+  if (words.at(1) == "ping") ping(socket, words);
   if (words.at(1) == "member") member(socket, words);
   ask_or_tell(socket, words);
 } catch (const std::exception& error) {

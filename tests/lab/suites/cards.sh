@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # lab: --guest client=a:192.0.2.1,b:198.51.100.1,c:198.18.0.1 --card a=connectx --card b=ib
 # lab: --guest server=a:192.0.2.2,b:198.51.100.2,c:198.18.0.2 --card c=rxe
+# also:
 # The emulated cards can be trusted: they agree with the model, they notice a broken rule, and stock
 # programs pass between two guests with no relay.
 

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # lab: --guest client=a:192.0.2.1 --guest server=a:192.0.2.2 --cpus 2 --card connectx
 # lab: --package nfs-kernel-server --package open-iscsi
+# also:
 # Linux's own storage drivers pass between two emulated cards, with no relay.
 
 # shellcheck source=../lib/iscsi.sh

@@ -63,6 +63,7 @@ case_replies_never_mix_and_flows_expire() {
   on client datagram_peer ask $front 7174 three 1 64
 }
 
+# card: rxe
 case_too_large_is_counted_and_captured() {
   ip link set port_b mtu 1500
   defer ip link set port_b mtu 4200
@@ -124,6 +125,7 @@ case_a_bridge_both_ways_never_loops() {
   expect_log relay 'connection closed .*looped='
 }
 
+# card: rxe
 case_soft_roce_refuses_a_gid_and_says_so() {
   local gid
   gid=$(</sys/class/infiniband/rxe_a/ports/1/gids/0)

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# lab: --three --cpus client=2
-# The direct data path between stock peers. The relay's devices get a ConnectX's rings, which the
-# pretend card serves with Soft-RoCE.
+# lab: --three --cpus client=2 --card connectx
+# also: rxe
+# The direct data path between stock peers, and how a relay comes to use it or not.
 
 # shellcheck source=../lib/nvme.sh
 source "$SOURCE_DIR/tests/lab/lib/nvme.sh"
@@ -12,14 +12,13 @@ source "$SOURCE_DIR/tests/lab/lib/relay.sh"
 # shellcheck source=../lib/tunnel.sh
 source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
 
-on_connectx=(env "LD_PRELOAD=$BUILD_DIR/tests/lab/bin/connectx_rings.so")
+with_faulty_card=(env "LD_PRELOAD=$BUILD_DIR/tests/lab/bin/lose_events.so")
 
 suite_setup() { route_tcp; }
 
 # start_direct_relay OPTION...
 start_direct_relay() {
-  start relay "${on_connectx[@]}" ibrelay run --data-path mlx5 "$@"
-  await_ready relay
+  start_relay --data-path mlx5 "$@"
   expect_log relay 'using the direct data path' 2
 }
 
@@ -34,6 +33,7 @@ exchange_checked_messages() {
   finish server
 }
 
+# card: connectx
 case_messages() {
   start_direct_relay --listen $front --to $back --window 16 --max-inline-size 200
   exchange_checked_messages
@@ -52,6 +52,7 @@ export_disk() {
   nvme_listen 1 $server_address:4420 "$1"
 }
 
+# card: connectx
 case_nvme() {
   local disk nqn=nqn.2014-08.org.example:disk
   on server export_disk $nqn
@@ -65,9 +66,10 @@ case_nvme() {
   expect_no_log relay 'abnormally|rejected'
 }
 
+# card: connectx
 case_tunnel() {
   start_direct_relay "${tunnel_route[@]}"
-  cross tcp:18515 ib_atomic_bw -F -n 20 -x 1 -e
+  cross tcp:18515 ib_atomic_bw -F -n 20 -e
   expect_log client '^ 8 +20 '
   start server on server tunnelled rping -s -C 10 -S 5000 -V
   await_server rdma:7174
@@ -75,39 +77,47 @@ case_tunnel() {
   expect_carried $((2 * 10 * 5000))
 }
 
+# card: rxe
 case_another_card_uses_verbs() {
   start_route --data-path mlx5
   expect_log relay 'warning: using verbs device=rxe_. detail="its driver is not mlx5"' 2
   exchange_checked_messages
   expect_path verbs
-  expect_match "$(ibrelay doctor --data-path mlx5 --listen 192.0.2.1:7000 --to $back || true)" 'no card here is a ConnectX'
+  expect_match "$(ibrelay doctor --data-path mlx5 --listen 192.0.2.1:7000 --to $back || true)" \
+    'no card here is a ConnectX'
 }
 
+# card: connectx
 case_a_card_that_fails_its_self_test_uses_verbs() {
-  start relay "${on_connectx[@]}" DAMAGE=1 ibrelay run --data-path mlx5 --listen $front --to $back
+  start relay "${with_faulty_card[@]}" ibrelay run --data-path mlx5 --listen $front --to $back
   await_ready relay
   expect_log relay 'using verbs .*its self-test failed in round 1, no event came' 2
   exchange_checked_messages
   expect_path verbs
 }
 
+# card: connectx
 case_doctor_recommends_it() {
-  expect_match "$("${on_connectx[@]}" ibrelay doctor)" 'rxe_a: passed the self-test.*set data_path: mlx5'
+  expect_match "$(ibrelay doctor)" 'rxe_a: passed the self-test.*set data_path: mlx5'
 }
 
-case_bench_selftest() {
+# card: rxe
+case_bench_selftest_on_another_card() {
   ibrelay bench selftest --duration 30ms | tee plain.log
   expect_log plain '^rxe_[ab]: vendor .*, firmware .*, driver .*port 1: Ethernet' 2
   expect_log plain '^With data_path: verbs \(rxe_a:1 on verbs, rxe_b:1 on verbs\)'
   expect_log plain '^With data_path: mlx5: not run'
   expect_log plain '^ +(64B|4KiB|64KiB)( +[0-9.+-]+){5,7}$' 6
   expect_log plain '^Passed'
+}
 
-  "${on_connectx[@]}" ibrelay bench selftest --duration 30ms --address 198.51.100.1 | tee direct.log
+# card: connectx
+case_bench_selftest() {
+  ibrelay bench selftest --duration 30ms --address 198.51.100.1 | tee direct.log
   expect_log direct '^With data_path: mlx5 \(rxe_b:1 on mlx5\)'
   expect_log direct '^ +(64B|4KiB|64KiB)( +[0-9.+-]+){5,7}$' 12
   expect_log direct '^Passed'
 
-  expect_status 1 "${on_connectx[@]}" DAMAGE=1 ibrelay bench selftest --duration 10ms --address 192.0.2.1
+  expect_status 1 "${with_faulty_card[@]}" ibrelay bench selftest --duration 10ms --address 192.0.2.1
   expect_match "$(expect_status 1 ibrelay bench selftest --address 192.0.2.2 2>&1)" 'not an address of an active RDMA port'
 }

@@ -130,7 +130,7 @@ case_no_device_is_explained() {
   local wire
   for wire in a b; do
     rdma link delete rxe_$wire
-    defer rdma link add rxe_$wire type rxe netdev port_$wire
+    defer add_device $wire
   done
   start relay ibrelay run --listen $front --to $back
   finish relay 1
@@ -161,7 +161,7 @@ END
   start_client doomed $front
   await is_stopped relay
   await has_resolved_address
-  defer rdma link add rxe_b type rxe netdev port_b
+  defer add_device b
   start delete rdma link delete rxe_b
   await lacks_device rxe_b
   signal relay CONT

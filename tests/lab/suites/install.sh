@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # lab: --guest relay=a:192.0.2.1,b:198.51.100.1 --guest relay2=a:192.0.2.3,b:198.51.100.3
 # lab: --guest peers=a:192.0.2.2,b:198.51.100.2 --package keepalived
+# fixtures: installable
 # What an operator installs. tests/cli/package.sh and clone.sh make the programs that this runs.
 
 # shellcheck source=../lib/keepalived.sh
@@ -8,6 +9,7 @@ source "$SOURCE_DIR/tests/lab/lib/keepalived.sh"
 
 package=$BUILD_DIR/package/ibrelay.deb
 
+# card: rxe
 case_doctor_describes_the_machine_and_its_fixes_work() {
   ip link set port_b mtu 1500
   defer ip link set port_b mtu 4200
@@ -145,8 +147,8 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   rdma link delete rxe_a
   rdma link delete rxe_b
   patience=400 await has_restarted 6
-  rdma link add rxe_a type rxe netdev port_a
-  rdma link add rxe_b type rxe netdev port_b
+  add_device a
+  add_device b
   await in_systemd /usr/bin/ibrelay ready
   before=$(in_systemd systemctl show --property MainPID --value ibrelay)
 
@@ -182,7 +184,7 @@ case_a_floating_address_follows_the_ready_relay() {
   await lacks_floating_address
   ibrelay resume
 
-  on relay2 ip link set port_b down
+  on relay2 set_link port_b down
   await holds_floating_address
   expect_status 1 on relay2 ibrelay ready
   on relay2 renew_device b

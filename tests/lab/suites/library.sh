@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# also: connectx
 # The library, its examples, and the load generator that is built on it.
 
 example() { "$BUILD_DIR/examples/example_$1" "${@:2}"; }
@@ -74,6 +75,7 @@ case_stock_rdma_server_answers() {
   finish server
 }
 
+# card: rxe
 case_a_device_without_xrc_says_so() {
   fails_with '^ibv_open_xrcd: Operation not supported; rxe_a has no XRC: use a Connection' \
     library_peer open-xrc rxe_a domain

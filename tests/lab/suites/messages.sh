@@ -103,7 +103,8 @@ long_case_mixed_messages_with_a_window_of_2() { verify_with_window 2; }
 long_case_mixed_messages_with_a_window_of_128() { verify_with_window 128; }
 
 start_blind_relay() {
-  start relay env "$@" LD_PRELOAD="$BUILD_DIR/tests/lab/bin/hide_buffers.so" \
+  # A ConnectX would put a payload of up to 32 bytes in its completion, for libmlx5 to copy out.
+  start relay env "$@" MLX5_SCATTER_TO_CQE=0 LD_PRELOAD="$BUILD_DIR/tests/lab/bin/hide_buffers.so" \
     ibrelay run --listen $front --to $back --window 16 --min-window 16 --max-message-size 64KiB
   await_ready relay
 }

@@ -78,6 +78,7 @@ END
   expect_clean_end 4
 }
 
+# card: rxe
 case_type_of_service_marks_both_legs() {
   local wire
   # Not 'outbound': libpcap filters its first block of packets again, without their direction.
@@ -93,6 +94,7 @@ case_type_of_service_marks_both_legs() {
   finish marked_b
 }
 
+# card: rxe
 case_backend_leg_inherits_the_clients_type_of_service() {
   local test=(dial_after_listen ib_send_bw -R -F -e -s 64 -n 100)
   start_route
@@ -115,8 +117,10 @@ case_name_with_both_families_reaches_a_server_on_ipv4_alone() {
     mount --bind $file /etc/$file
     defer umount /etc/$file
   done
-  await on server has_gid_like rxe_b '^2001:0db8:000b'
-  await has_gid_like rxe_b '^2001:0db8:000b'
+  if [[ $(card_of port_b) == rxe ]]; then
+    await on server has_gid_like rxe_b '^2001:0db8:000b'
+    await has_gid_like rxe_b '^2001:0db8:000b'
+  fi
   expect_match "$(getent ahosts back.test)" '^2001:db8:b::2 .*198.51.100.2 '
   start_relay --listen $front --to back.test:7472
   passes_traffic $front $back --messages 5
@@ -144,6 +148,7 @@ case_link_local_addresses_need_a_scope() {
 
 active_mtu() { ibv_devinfo -d "$1" | awk '/active_mtu/ {print $2}'; }
 
+# card: rxe
 case_sides_with_different_mtus() {
   local guest
   for guest in relay server; do
@@ -156,6 +161,7 @@ case_sides_with_different_mtus() {
   expect_clean_end 1
 }
 
+# card: rxe
 case_sender_pauses_under_a_millisecond_when_the_window_is_full() {
   start_route --window 4
   start naks on client rnr_timer 20
@@ -261,6 +267,7 @@ flap() {
   [[ $(gid_index_of "rxe_$1" "$3") != "$before" ]] || fail "$2 returned at the same index"
 }
 
+# card: rxe
 case_addresses_return_at_another_gid_index() {
   start_route
   passes_traffic $front $back
@@ -287,7 +294,7 @@ END
   finish delete
   await_log relay "$abnormal_close" 2
   await_traffic bystander 2
-  rdma link add rxe_a type rxe netdev port_a
+  add_device a
   await on client lab_peer connect $front
   await on client lab_peer connect 192.0.2.1:7473
   stop bystander
@@ -305,9 +312,9 @@ case_readiness_follows_the_server_side_port_with_no_client() {
   start_relay --config relay.yaml
   await readiness_is 200 true
   defer renew_device b
-  ip link set port_b down
+  set_link port_b down
   await readiness_is 503 false
-  ip link set port_b up
+  set_link port_b up
   await readiness_is 200 true
   stop relay
 }

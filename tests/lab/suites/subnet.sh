@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # lab: --three --guest client=a:192.0.2.2,a:192.0.2.3 --card a=connectx --card b=rxe
+# also:
 # An InfiniBand subnet beside a Soft-RoCE wire, and the faults that a case can cause in it. The client
 # has two ports on the subnet, and the relay's guest holds its switch and its manager.
 

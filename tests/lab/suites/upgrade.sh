@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # lab: --cpus 2
+# fixtures: released
 # A supervisor and its engines: upgrades, crashes, and what an operator sees of them.
 # shellcheck source=../lib/admin.sh
 source "$SOURCE_DIR/tests/lab/lib/admin.sh"

@@ -95,6 +95,7 @@ void record_route(Id& id) {
   id.phase = Phase::route_resolved;
   id.path = {.dgid = to_ibv_gid(id.remote.gid), .sgid = to_ibv_gid(id.local.gid)};
   id.path.mtu = static_cast<std::uint8_t>(id.port->device->spec.mtu);
+  id.path.dlid = htons(id.path_to(id.remote.gid).dlid);
   id.path.sl = id.service_level;
   id.path.traffic_class = id.type_of_service;
   id.route.path_rec = &id.path;

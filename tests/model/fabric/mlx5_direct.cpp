@@ -42,6 +42,10 @@ ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* qp_attr,
   const Lock lock;
   ibv_qp* const qp = create_queue_pair(context, qp_attr);
   if (qp == nullptr) return nullptr;
+  // The self-test's QPs belong to no connection, and have a context to themselves.
+  if (qp->qp_context != nullptr && static_cast<Qp*>(qp)->thread_domain == nullptr) {
+    state().violation("a direct QP shares the doorbell registers that libmlx5 locks");
+  }
   direct_card();
   state().as_card([&](auto& card) { card.adopt(qp, qp_attr->cap, *mlx5_qp_attr); });
   return qp;

@@ -147,6 +147,26 @@ TEST_CASE("datagrams from a stranger, or too large for the far port, are dropped
   CHECK(world.finish() == "");
 }
 
+TEST_CASE(
+    "on InfiniBand, a flow's first sender must be on the port that has the client's address") {
+  DatagramWorld world;
+  const Machine& other =
+      world.clients.emplace_back(world.fabric, DeviceSpec{"other"}, "198.18.2.1");
+  make_subnet(1, {&world.front, &world.clients.front().port(), &other.port()});
+  const DatagramSocket& server = world.serve();
+  world.start();
+  DatagramSocket& client = world.look_up(0);
+  DatagramSocket& stranger = world.socket_on(other);
+  stranger.look_up(address_of(front_address, first_route_port));
+  world.settle(100ms);
+  stranger.peer.qp_number = client.peer.qp_number;
+  world.say(stranger, "first, but from another port");
+  world.say(client, "second");
+  CHECK(heard_by(server) == Texts{"second"});
+  CHECK(world.drops("stranger") == 1);
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("flows are bounded, and only idle ones expire") {
   DatagramWorld world;
   world.route().max_connections = 2;

@@ -61,6 +61,16 @@ TEST_CASE("the backend's leg has the client's class of service, unless the route
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a leg on InfiniBand keeps its path's service level, even if that is 0") {
+  World world(each_seed());
+  make_subnet(1, {&world.back, &world.servers.front().port()});
+  world.start();
+  Conversation& talk = await_answer(world, world.converse({.manners = {.service_level = 3}}));
+  CHECK(world.attributes_towards(*talk.client).ah_attr.sl == 3);
+  CHECK(world.attributes_towards(talk.server()).ah_attr.sl == 0);
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("ack_timeout is rounded up to the next that a QP can have") {
   World world;
   const auto [timeout, code] = GENERATE(table<Duration, int>({{1ms, 8}, {1s, 18}, {1100ms, 19}}));

@@ -249,7 +249,7 @@ TEST_CASE("a connection that closes under a limit delivers everything at once", 
   world.start();
   Conversation& stream = world.converse(sending(9, Ending::after_sending));
   CHECK_FALSE(await_close(world, stream, 500ms).is_abnormal_close());
-  CHECK(stream.is_whole());
+  CHECK(stream.server().received() == 9);
 
   Conversation& storage = await_answer(world, copy_over_nfs(world, 16, 16));
   world.run_for(10ms);

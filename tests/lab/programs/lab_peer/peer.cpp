@@ -6,6 +6,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <endian.h>
 #include <algorithm>
 #include <csignal>
 
@@ -184,6 +185,8 @@ void Peer::start_connections() {
     Plan plan = options_.plan;
     if (getrandom(&plan.stream, sizeof plan.stream, 0) < 0)
       throw ibrelay::Error("getrandom", errno);
+    // Linux gives the first two bytes of a request to a GID a meaning of its own.
+    plan.stream &= ~htole64(0xffff);
     add(ibrelay::CmId(channel_, RDMA_PS_TCP), plan)
         .id.resolve_address(options_.source, options_.address, resolve_timeout);
   }
