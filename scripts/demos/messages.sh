@@ -3,7 +3,7 @@
 
 benchmark=(ib_send_bw -R -e -s 4096 -n 5000)
 
-step "Three guests are up, with Soft-RoCE devices:"
+step "Three guests are up, on two emulated InfiniBand subnets:"
 cat <<'END'
 
    client ═══ fabric a ═══ relay ═══ fabric b ═══ server

@@ -7,7 +7,7 @@ source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
 # shellcheck source=../../tests/lab/lib/mpi.sh
 source "$SOURCE_DIR/tests/lab/lib/mpi.sh"
 
-step "Three guests are up, with Soft-RoCE devices. TCP is routed between the fabrics, and RDMA is not:"
+step "Three guests are up, on two emulated InfiniBand subnets. Only TCP is routed between them:"
 cat <<'END'
 
    client ═══ fabric a ═══ relay ═══ fabric b ═══ server

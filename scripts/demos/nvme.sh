@@ -11,7 +11,7 @@ serve_disk() {
   nvme_listen 1 198.51.100.2:4420 $nqn
 }
 
-step "Three guests are up, with Soft-RoCE devices:"
+step "Three guests are up, on two emulated InfiniBand subnets:"
 cat <<'END'
 
    client ═══ fabric a ═══ relay ═══ fabric b ═══ server

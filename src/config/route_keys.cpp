@@ -137,7 +137,7 @@ Keys<Route> common_keys() {
                    or_word("auto", number_between(0, UINT8_MAX)),
                    "The byte that selects a lossless class on RoCE; auto is the client's"),
       field<Route>("service_level", &Route::service_level, or_word("auto", number_between(0, 15)),
-                   "The InfiniBand service level; auto is the path's, or else the client's"),
+                   "The InfiniBand service level; auto is the path's"),
       field<Route>("connect_timeout", &Route::connect_timeout, duration_between(1ms, 60s),
                    "How long a client waits, over all the backends tried"),
       without_flag(field<Route>("memory_limit", &Route::memory_limit, memory_size(),

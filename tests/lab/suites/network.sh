@@ -175,7 +175,9 @@ case_sender_pauses_under_a_millisecond_when_the_window_is_full() {
   expect_clean_end 1
 }
 
-counter_of() { rdma statistic show link "$1/1" | grep -oP " $2 \\K[0-9]+"; }
+count_out_of_order() {
+  rdma statistic show link rxe_a/1 | grep -oP ' (out_of_seq_request|out_of_sequence) \K[0-9]+'
+}
 
 has_confirmed() {
   ibrelay status --json |
@@ -193,7 +195,7 @@ survives() {
     on "${end%:*}" impair "${end#*:}" "$@"
     defer on "${end%:*}" mend_link "${end#*:}"
   done
-  before=$(counter_of rxe_a out_of_seq_request)
+  before=$(count_out_of_order)
   start_client client on client $front --connections 4 --max-size 16384 --messages "$each" --hold
   await_log server '^established'
   signal server USR2
@@ -202,7 +204,7 @@ survives() {
   await has_reached server sent $((4 * each))
   stop client
   finish server
-  (($(counter_of rxe_a out_of_seq_request) > before)) || fail "no packet came out of order"
+  (($(count_out_of_order) > before)) || fail "no packet came out of order"
   expect_clean_end 4
 }
 

@@ -74,6 +74,8 @@ long_case_rping() {
 # NVMe
 
 host_resends() {
+  # The emulated cards have no such fault, so their resends excuse nothing.
+  [[ $(card_of port_a) == rxe ]] || { echo 0 && return; }
   on client cat /sys/class/infiniband/rxe_a/ports/1/hw_counters/completer_retry_err
 }
 
