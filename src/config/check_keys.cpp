@@ -57,8 +57,9 @@ Key<Backend> backend_check_key() {
           [](const Backend& backend) {
             if (!backend.check) return Node();
             const bool is_only_an_interval = *backend.check == Check{backend.check->interval};
-            return is_only_an_interval ? Node::scalar(interval_syntax().format(backend.check->interval))
-                                       : show_map(check_keys(), *backend.check);
+            return is_only_an_interval
+                       ? Node::scalar(interval_syntax().format(backend.check->interval))
+                       : show_map(check_keys(), *backend.check);
           }};
 }
 

@@ -120,7 +120,8 @@ void Session::trace(std::string_view step) const {
 void Session::use_backend(std::shared_ptr<Backend> backend) {
   if (backend_) {
     --backend_->connections;
-    if (--listing_at_backend_->second.connections == 0) backend_->clients.erase(listing_at_backend_);
+    if (--listing_at_backend_->second.connections == 0)
+      backend_->clients.erase(listing_at_backend_);
   }
   backend_ = std::move(backend);
   if (backend_) {

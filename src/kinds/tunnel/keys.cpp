@@ -108,12 +108,13 @@ void check_required_keys(const Node& node, const Route& /*route*/, Problems& pro
   require("allow", "the subnets of both fabrics, since a tunnel reads and writes their memory");
   if (node.find("key_file") != nullptr) return;
   constexpr std::string_view example = "/etc/ibrelay/tunnel.key";
-  report_missing(node,
-                 {.name = "key_file",
-                  .expected = fmt::format("a key that the relay and its hosts prove to each other. "
-                                          "Make one with ibrelay keygen {}, copy it to the hosts, and {}",
-                                          example, line_to_add(node, "key_file", example))},
-                 problems);
+  report_missing(
+      node,
+      {.name = "key_file",
+       .expected = fmt::format("a key that the relay and its hosts prove to each other. "
+                               "Make one with ibrelay keygen {}, copy it to the hosts, and {}",
+                               example, line_to_add(node, "key_file", example))},
+      problems);
 }
 
 void check_fabrics(const Route& route, Problems& problems) {

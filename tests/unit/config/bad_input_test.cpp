@@ -152,15 +152,16 @@ TEST_CASE("backends must be distinct hosts, and not all backups") {
 
 TEST_CASE("a staged protocol refuses keys and limits that it cannot use") {
   check_one_problem(route_with({"protocol: nvme-of", "window: 8", "allow: 192.0.2.0/24"}),
-"relay.yaml:5: window: ", "means nothing for protocol nvme-of");
+                    "relay.yaml:5: window: ", "means nothing for protocol nvme-of");
   check_one_problem(route_with({"memory_limit: 1G", "memory_reserve: 2G"}),
                     "relay.yaml:5: memory_reserve: ", "more than this route's memory_limit");
   check_one_problem(route_with({"protocol: rping", "max_io_queues: 2"}),
                     "relay.yaml:5: max_io_queues: ", "use protocol nvme-of");
   check_one_problem(route_with({"protocol: nvme-of", "staging_size: 1", "allow: 192.0.2.0/24"}),
                     "relay.yaml:5: staging_size: ", "at least");
-  check_one_problem("routes:\n- {protocol: nvme-of, allow: '::/0', listen: a, to: '2001:db8::2:4420'}",
-                    "relay.yaml:2: to: ", "in brackets");
+  check_one_problem(
+      "routes:\n- {protocol: nvme-of, allow: '::/0', listen: a, to: '2001:db8::2:4420'}",
+      "relay.yaml:2: to: ", "in brackets");
 }
 
 TEST_CASE("a datagram route refuses what it cannot use") {

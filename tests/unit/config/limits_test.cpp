@@ -12,7 +12,8 @@ std::string wide_routes(int routes, int backends) {
   const std::string host = "[2001:db8:aaaa:bbbb:cccc:dddd:eeee:ffff]";
   std::string yaml = "routes:\n";
   for (int route = 0; route < routes; ++route) {
-    yaml += fmt::format("- {{protocol: nvme-of, allow: '::/0', listen: '{}:{}', to: [", host, 10'000 + route);
+    yaml += fmt::format("- {{protocol: nvme-of, allow: '::/0', listen: '{}:{}', to: [", host,
+                        10'000 + route);
     for (int backend = 0; backend < backends; ++backend) {
       yaml += fmt::format("'{}:{}', ", host, 20'000 + backend);
     }

@@ -127,8 +127,9 @@ inline std::string route(std::string_view protocol, const Address& listen,
                          const std::vector<Address>& backends, std::string_view keys = {}) {
   std::string to;
   for (const Address& backend : backends) to += fmt::format("'{}', ", backend.to_string());
-  return fmt::format("- {{protocol: {}, listen: '{}', to: [{}], {}{}}}\n",
-                     protocol, listen.to_string(), to, keys.starts_with("allow") ? "" : "allow: 127.0.0.0/8, ", keys);
+  return fmt::format("- {{protocol: {}, listen: '{}', to: [{}], {}{}}}\n", protocol,
+                     listen.to_string(), to,
+                     keys.starts_with("allow") ? "" : "allow: 127.0.0.0/8, ", keys);
 }
 
 inline config::Config config_of(const std::string& routes) {
