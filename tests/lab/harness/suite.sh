@@ -83,9 +83,7 @@ run_case() {
   mkdir -p "$CASE_DIR"
   LAB_CGROUP=/sys/fs/cgroup/case run_bounded "$1"
   failed=$status
-  if ((LAB_DIRECT)) && grep -s 'using verbs' "$CASE_DIR"/relay*.log >>"$CASE_DIR/output"; then
-    failed=1
-  fi
+  if ((LAB_DIRECT)) && grep -s 'using verbs device=rxe_[ab] ' "$CASE_DIR"/relay*.log; then failed=1; fi
   if ((failed || LAB_VERBOSE)); then show_logs >"$CASE_DIR/.report" 2>&1; fi
   if [[ -e $CASE_DIR/.deferred ]]; then
     LAB_CGROUP=/sys/fs/cgroup/case run_bounded run_deferred
