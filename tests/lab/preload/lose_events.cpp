@@ -6,9 +6,11 @@
 #include <cerrno>
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  const auto real = reinterpret_cast<decltype(&ibv_get_cq_event)>(
-      dlvsym(RTLD_NEXT, "ibv_get_cq_event", "IBVERBS_1.1"));
-  while (real(channel, cq, cq_context) == 0) ibv_ack_cq_events(*cq, 1);
+  const auto get =
+      reinterpret_cast<decltype(&ibv_get_cq_event)>(dlsym(RTLD_NEXT, "ibv_get_cq_event"));
+  const auto acknowledge =
+      reinterpret_cast<decltype(&ibv_ack_cq_events)>(dlsym(RTLD_NEXT, "ibv_ack_cq_events"));
+  while (get(channel, cq, cq_context) == 0) acknowledge(*cq, 1);
   errno = EAGAIN;
   return -1;
 }

@@ -6,8 +6,9 @@ source "$SOURCE_DIR/tests/lab/lib/admin.sh"
 suite_setup() {
   ip address add 192.0.2.11/24 dev port_a
   ip address add 192.0.2.12/24 dev port_a
-  # A host that has gone silent: its neighbours still know it, and nothing answers.
-  ip neighbour add 198.51.100.9 lladdr 02:00:00:00:00:09 dev port_b
+  # A host that has gone silent: on Ethernet its neighbours still know it, and nothing answers.
+  [[ $(card_of port_b) != rxe ]] ||
+    ip neighbour add 198.51.100.9 lladdr 02:00:00:00:00:09 dev port_b
 }
 
 case_reload_and_a_backends_death_lose_nothing_elsewhere() {
