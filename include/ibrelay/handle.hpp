@@ -23,6 +23,8 @@ class Handle {
   Handle(Object* object, std::string_view call) : object_(object) {
     if (object == nullptr) throw Error(call, errno);
   }
+  /// Gives up the object without destroying it.
+  Object* release() noexcept { return object_.release(); }
 
  private:
   struct Destroy {

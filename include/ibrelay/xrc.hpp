@@ -6,10 +6,10 @@
 #include <span>
 #include <string>
 
+#include "ibrelay/descriptor.hpp"
 #include "ibrelay/endpoint.hpp"
 
 // Extended reliable connections: one queue pair reaches the receive queues of many processes.
-// This has run on a model of the verbs only, not yet on hardware.
 namespace ibrelay {
 
 namespace detail {
@@ -23,12 +23,22 @@ class XrcDomain : public Handle<ibv_xrcd, detail::close_xrc_domain> {
   /// can join. A missing file is created for this user alone. Throws Error with EOPNOTSUPP if the
   /// device has no XRC.
   XrcDomain(ibv_context* context, const std::string& path);
+
+ private:
+  friend class XrcReceivePair;
+
+  XrcDomain(ibv_context* context, Descriptor file);
+
+  Descriptor file_;
 };
 
 /// The receiving end of a connection. It lives until its last holder, in any process, lets go.
 class XrcReceivePair : public QueuePair {
  public:
   XrcReceivePair() = default;
+  XrcReceivePair(XrcReceivePair&&) noexcept = default;
+  XrcReceivePair& operator=(XrcReceivePair other) noexcept;
+  ~XrcReceivePair();
 
   static XrcReceivePair create(const XrcDomain& domain);
   /// Holds the pair whose qp_num is `number`, which another process created in this domain.
@@ -36,6 +46,10 @@ class XrcReceivePair : public QueuePair {
 
  private:
   XrcReceivePair(ibv_qp* pair, std::string_view call) : QueuePair(pair, call) {}
+
+  /// libmlx5 crashes if it destroys a pair from ibv_open_qp, by freeing a doorbell record that the
+  /// pair never had. On its devices the pair has this context to itself, and ends with it.
+  Context own_context_;
 };
 
 /// One process's receives: a shared receive queue with its own completion queue. It follows the

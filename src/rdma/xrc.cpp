@@ -9,11 +9,17 @@
 namespace ibrelay {
 namespace {
 
-ibv_xrcd* open_xrc_domain(ibv_context* context, const std::string& path) {
-  // The kernel keeps hold of the inode, so the file need not stay open.
+Descriptor open_domain_file(const std::string& path) {
   const std::string call = "open " + path;
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR),
-                        call);
+  return {open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR), call};
+}
+
+bool is_connectx(ibv_context* context) {
+  ibv_device_attr attributes{};
+  return ibv_query_device(context, &attributes) == 0 && attributes.vendor_id == 0x02c9;
+}
+
+ibv_xrcd* open_xrc_domain(ibv_context* context, const Descriptor& file) {
   ibv_xrcd_init_attr attributes{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
                                 .fd = file.get(),
                                 .oflags = O_CREAT};
@@ -30,7 +36,20 @@ ibv_xrcd* open_xrc_domain(ibv_context* context, const std::string& path) {
 int detail::close_xrc_domain(ibv_xrcd* domain) { return ibv_close_xrcd(domain); }
 
 XrcDomain::XrcDomain(ibv_context* context, const std::string& path)
-    : Handle(open_xrc_domain(context, path), "ibv_open_xrcd") {}
+    : XrcDomain(context, open_domain_file(path)) {}
+
+XrcDomain::XrcDomain(ibv_context* context, Descriptor file)
+    : Handle(open_xrc_domain(context, file), "ibv_open_xrcd"), file_(std::move(file)) {}
+
+XrcReceivePair& XrcReceivePair::operator=(XrcReceivePair other) noexcept {
+  std::swap<QueuePair>(*this, other);
+  std::swap(own_context_, other.own_context_);
+  return *this;
+}
+
+XrcReceivePair::~XrcReceivePair() {
+  if (own_context_) release();
+}
 
 XrcReceivePair XrcReceivePair::create(const XrcDomain& domain) {
   ibv_qp_init_attr_ex attributes{
@@ -39,12 +58,20 @@ XrcReceivePair XrcReceivePair::create(const XrcDomain& domain) {
 }
 
 XrcReceivePair XrcReceivePair::open(const XrcDomain& domain, std::uint32_t number) {
+  Context own_context;
+  ibv_xrcd* xrcd = domain.get();
+  if (is_connectx(domain->context)) {
+    own_context = Context(ibv_get_device_name(domain->context->device));
+    xrcd = open_xrc_domain(own_context.get(), domain.file_);
+  }
   ibv_qp_open_attr attributes{
       .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
       .qp_num = number,
-      .xrcd = domain.get(),
+      .xrcd = xrcd,
       .qp_type = IBV_QPT_XRC_RECV};
-  return {ibv_open_qp(domain->context, &attributes), "ibv_open_qp"};
+  XrcReceivePair pair(ibv_open_qp(xrcd->context, &attributes), "ibv_open_qp");
+  pair.own_context_ = std::move(own_context);
+  return pair;
 }
 
 XrcInbox::XrcInbox(const XrcDomain& domain, const ProtectionDomain& memory_domain,

@@ -79,10 +79,6 @@ void receive_as_opener(std::string_view device, const std::string& path) {
   sender.meet();
   receiver.print_next_message(sender);
   receiver.print_next_message(sender);
-  // libmlx5 crashes when it destroys a QP from ibv_open_qp, because mlx5_destroy_qp frees a
-  // doorbell record that such a QP never had. The kernel lets go of the pair when the process ends.
-  std::fflush(stdout);
-  std::_Exit(0);
 }
 
 void send_to(XrcSender& sender, const lab::Rendezvous& receiver, std::uint32_t inbox, char letter) {
