@@ -53,10 +53,17 @@ void Flow::begin() {
 void Flow::announce() {
   state_ = State::open;
   ++ticket_.route->accepted;
-  for (const Side side : datapath::both_sides) {
-    tell(side, wire::FlowOpened{binds_[side].id, qp_of(opposite(side)), binds_[opposite(side)].qkey,
-                                lanes_->qp(side)->qp_num, qkey_});
-  }
+  for (const Side side : datapath::both_sides) announce_to(side);
+}
+
+void Flow::announce_to(Side side) {
+  tell(side, wire::FlowOpened{binds_[side].id, qp_of(opposite(side)), binds_[opposite(side)].qkey,
+                              lanes_->qp(side)->qp_num, qkey_});
+}
+
+/// The host may have had the first announcement just before it asked, and waits for an answer.
+void Flow::on_seek(Side side) {
+  if (state_ != State::building) announce_to(side);
 }
 
 void Flow::on_ready(Side side) {

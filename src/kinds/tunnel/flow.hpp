@@ -19,6 +19,8 @@ class Flow final : public LinkedSession {
   void end(control::Ending ending) override { abort(std::move(ending)); }
   void abort(control::Ending ending) override;
 
+  /// A host asks for the flow that its peer has already asked for.
+  void on_seek(datapath::Side side);
   void on_ready(datapath::Side side);
   void on_withdrawal(datapath::Side side) { lose_host(side, {departure_of(side)}); }
 
@@ -36,6 +38,7 @@ class Flow final : public LinkedSession {
     return {hosts_[side].name, binds_[side].qp_number};
   }
   void announce();
+  void announce_to(datapath::Side side);
   /// Makes way for a new flow between the same numbers.
   void leave_table();
 

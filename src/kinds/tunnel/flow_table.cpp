@@ -18,10 +18,11 @@ void FlowTable::on(Link& link, const wire::Bind& bind) {
 
 void FlowTable::on(Link& link, const wire::Seek& seek) {
   Entry* entry = entries_.find(link, seek.id);
-  // The peer may have asked first, and then FlowOpened is on its way to both.
-  if (entry != nullptr && (entry->flows.contains(seek.peer) || open(link, *entry, seek.peer)))
-    return;
-  link.tell(wire::NoFlow{seek.id, seek.peer});
+  if (entry != nullptr && entry->flows.contains(seek.peer)) {
+    return entry->flows.at(seek.peer)->on_seek(link.host().side);
+  }
+  if (entry == nullptr || !open(link, *entry, seek.peer))
+    link.tell(wire::NoFlow{seek.id, seek.peer});
 }
 
 bool FlowTable::open(Link& link, Entry& entry, const wire::QpName& peer) {

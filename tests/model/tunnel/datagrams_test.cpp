@@ -1,6 +1,7 @@
 // Datagram QPs under the tunnel's library.
 
 #include "tunnel/test_qp.hpp"
+#include "tunnel/world/rogue.hpp"
 
 namespace ibrelay::model {
 namespace {
@@ -56,6 +57,22 @@ TEST_CASE("a datagram with a wrong key, or for nobody, is sent and lost") {
   CHECK_FALSE(couple.server.completion_within(1s));
   send_datagram(couple.client, couple.server.path(), couple.server.qp->qp_num);
   CHECK(couple.server.completion_within(1s));
+}
+
+TEST_CASE("a host that seeks a flow is answered, though its peer has already opened that") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  std::array hosts{Rogue(world, world.clients[0]), Rogue(world, world.servers[0])};
+  for (Rogue& each : hosts) each.say(wire::Bind{1, each.name().number, TestQp::qkey});
+  world.run_for(10ms);
+  for (const std::size_t seeker : {0U, 1U}) {
+    hosts.at(seeker).listen();
+    hosts.at(seeker).forget_what_was_heard();
+    hosts.at(seeker).say(wire::Seek{1, hosts.at(1 - seeker).name()});
+    world.run_for(10ms);
+    hosts.at(seeker).listen();
+    CHECK(hosts.at(seeker).heard<wire::FlowOpened>() != nullptr);
+  }
 }
 
 TEST_CASE("a datagram arrives though its sender has gone, and a new flow follows one that ends") {

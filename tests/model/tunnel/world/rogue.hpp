@@ -32,6 +32,8 @@ class Rogue {
     return nullptr;
   }
 
+  void forget_what_was_heard() { heard_.clear(); }
+
  private:
   static constexpr std::uint32_t depth = 64;
   static constexpr std::uint32_t exposed_size = 65536;
