@@ -10,19 +10,6 @@ namespace {
 /// A relay that is being upgraded or reloaded has no usable link for a moment.
 constexpr std::chrono::seconds relink_patience{2};
 
-bool is_ip(const sockaddr* address) {
-  return address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6);
-}
-
-void set_peer(rdma_cm_id& id, const Address& peer) {
-  std::memcpy(&id.route.addr.dst_storage, peer.get(), sizeof(id.route.addr.dst_storage));
-}
-
-int fail_with(int code) {
-  errno = code;
-  return -1;
-}
-
 }  // namespace
 
 Calls::Calls(Core& core, Links& links, const PortViews& views)
@@ -30,38 +17,34 @@ Calls::Calls(Core& core, Links& links, const PortViews& views)
   links.add(*this);
 }
 
-int Calls::resolve(rdma_cm_id* id, sockaddr* destination, int port_space, const Resolve& real) {
-  if (!is_ip(destination) || !views_.is_far(wire::ip_of(Address(destination)))) {
-    if (id != nullptr) forget(id);
-    return real(destination, id);
-  }
-  if (port_space != RDMA_PS_TCP) {
-    return fail_with(core_.refuse("an rdma_cm port space other than RDMA_PS_TCP"));
-  }
-  Call call{.peer = Address(destination)};
-  Address relay;
-  {
-    Core::Guard guard = core_.enter();
-    const std::optional<std::size_t> chosen = choose_relay(id, guard);
-    if (!chosen) return fail_with(EHOSTUNREACH);
-    call.relay = *chosen;
-    relay = links_.relays()[call.relay];
-    // Another thread may fetch the event before the call returns.
-    if (id != nullptr) calls_.insert_or_assign(id, call);
-  }
-  const bool makes_id = id == nullptr;
-  const int result = real(relay.get(), id);
-  if (result == 0) {
-    const Core::Guard guard = core_.enter();
-    if (makes_id) calls_.insert_or_assign(id, call);
-    if (calls_.contains(id)) set_peer(*id, call.peer);
-  }
-  return result;
+void Calls::add(Id id, int port_space) {
+  const Core::Guard guard = core_.enter();
+  // Closing an event channel frees its handles with no word to the library.
+  remove(id);
+  entries_[id].port_space = port_space;
 }
 
-std::optional<std::size_t> Calls::choose_relay(const rdma_cm_id* id, Core::Guard& guard) {
-  const PortView* view =
-      id != nullptr && id->verbs != nullptr ? views_.find(id->verbs, id->port_num) : nullptr;
+Calls::Call* Calls::call_of(Id id) {
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return nullptr;
+  std::optional<Call>& call = found->second.call;
+  return call ? &*call : nullptr;
+}
+
+int Calls::redirect(Id id, Address& destination, const PortView* bound) {
+  Core::Guard guard = core_.enter();
+  entries_[id].call.reset();
+  if (!views_.is_far(wire::ip_of(destination))) return 0;
+  if (entries_[id].port_space != RDMA_PS_TCP) {
+    return core_.refuse("an rdma_cm port space other than RDMA_PS_TCP");
+  }
+  const std::optional<std::size_t> relay = choose_relay(bound, guard);
+  if (!relay) return EHOSTUNREACH;
+  entries_[id].call = Call{*relay, std::exchange(destination, links_.relays()[*relay])};
+  return 0;
+}
+
+std::optional<std::size_t> Calls::choose_relay(const PortView* view, Core::Guard& guard) {
   const os::TimePoint deadline = core_.now() + relink_patience;
   core_.wait_until(guard, [&] { return !links_.usable(view).empty() || core_.now() >= deadline; });
   const std::vector<LinkPointer> usable = links_.usable(view);
@@ -70,67 +53,60 @@ std::optional<std::size_t> Calls::choose_relay(const rdma_cm_id* id, Core::Guard
   return std::nullopt;
 }
 
-int Calls::resolve_route(rdma_cm_id* id, const std::function<int()>& real) {
-  {
-    // Where ibacm runs, librdmacm asks it for the path to this address.
-    const Core::Guard guard = core_.enter();
-    if (calls_.contains(id)) set_peer(*id, links_.relays()[calls_.at(id).relay]);
-  }
-  const int result = real();
-  const int code = errno;
+std::optional<Address> Calls::peer_of(Id id) {
   const Core::Guard guard = core_.enter();
-  if (calls_.contains(id)) set_peer(*id, calls_.at(id).peer);
-  errno = code;
-  return result;
+  const Call* call = call_of(id);
+  return call != nullptr ? std::optional(call->peer) : std::nullopt;
 }
 
-void Calls::announce_connect(rdma_cm_id* id) {
+bool Calls::is_foreign(Id id) {
   const Core::Guard guard = core_.enter();
-  const auto found = calls_.find(id);
-  if (found == calls_.end()) return;
-  Call& call = found->second;
-  const wire::Dial dial{wire::ip_of(call.peer), call.peer.port(),
-                        Address(rdma_get_local_addr(id)).port()};
-  call.dial = dial;
-  tell_relay(call.relay, dial);
+  return entries_.contains(id) && entries_.at(id).is_foreign;
 }
 
-bool Calls::restore(rdma_cm_event& event) {
-  Core::Guard guard = core_.enter();
-  if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST && !identify(event, guard)) return false;
-  const auto found = calls_.find(event.id);
-  if (found == calls_.end()) {
-    const bool has_address =
-        event.id->ps == RDMA_PS_UDP && event.event == RDMA_CM_EVENT_ESTABLISHED;
-    const PortView* view = has_address ? views_.find(event.id->verbs, event.id->port_num) : nullptr;
-    if (view != nullptr) view->make_virtual(event.param.ud.ah_attr);
-    return true;
-  }
-  set_peer(*event.id, found->second.peer);
-  undial(found->second);
+bool Calls::is_for_datagrams(Id id) {
+  const Core::Guard guard = core_.enter();
+  return entries_.contains(id) && entries_.at(id).port_space == RDMA_PS_UDP;
+}
+
+void Calls::announce_connect(Id id, std::uint16_t source_port) {
+  const Core::Guard guard = core_.enter();
+  Call* call = call_of(id);
+  if (call == nullptr) return;
+  const wire::Dial dial{wire::ip_of(call->peer), call->peer.port(), source_port};
+  call->dial = dial;
+  tell_relay(call->relay, dial);
+}
+
+void Calls::restore(Id id, rdma_cm_event& event) {
+  const Core::Guard guard = core_.enter();
+  Call* call = call_of(id);
+  if (call == nullptr) return;
+  undial(*call);
   if (event.event == RDMA_CM_EVENT_REJECTED) translate_rejection(event);
-  return true;
 }
 
-bool Calls::identify(rdma_cm_event& request, Core::Guard& guard) {
-  const std::uint32_t number = request.param.conn.qp_num;
-  if (request.id->ps != RDMA_PS_TCP || number < wire::first_call) return true;
-  const Address source = Address(rdma_get_peer_addr(request.id)).with_port(0);
+void Calls::identify(Id id, std::uint32_t qp_number, const Address& source) {
+  Core::Guard guard = core_.enter();
+  remove(id);
+  if (qp_number < wire::first_call) return;
   // During an upgrade, either of a relay's links may be the one whose engine has the call.
   for (const LinkPointer& link : std::vector(links_.open())) {
-    if (link->address().with_port(0) != source || link->state() == Link::State::down) continue;
-    const std::pair<const Link*, std::uint32_t> question(link.get(), number);
+    if (link->address().with_port(0) != source.with_port(0) || link->state() == Link::State::down)
+      continue;
+    const std::pair<const Link*, std::uint32_t> question(link.get(), qp_number);
     questions_[question].reset();
-    link->send(wire::Identify{number});
+    link->send(wire::Identify{qp_number});
     core_.wait_until(guard, [&] { return questions_.at(question).has_value(); });
     const wire::Caller caller = questions_.extract(question).mapped().value_or(wire::Caller());
     if (caller.verdict == wire::Caller::unknown) continue;
-    if (caller.verdict != wire::Caller::known) return false;
-    calls_.insert_or_assign(request.id,
-                            Call{link->relay, wire::address_of(caller.host, caller.port)});
-    break;
+    if (caller.verdict == wire::Caller::known) {
+      entries_[id].call = Call{link->relay, wire::address_of(caller.host, caller.port)};
+    } else {
+      entries_[id].is_foreign = true;
+    }
+    return;
   }
-  return true;
 }
 
 /// A relay can only reject as an application does, so it says what the status should have been.
@@ -153,29 +129,37 @@ Calls::Destination Calls::destination_in(const ibv_qp_attr& attributes) {
           std::to_array(attributes.ah_attr.grh.dgid.raw)};
 }
 
-void Calls::note_attributes(rdma_cm_id* id, ibv_qp_attr& attributes, int mask) {
+void Calls::note_attributes(Id id, const PortView* view, ibv_qp_attr& attributes, int mask) {
+  if (view != nullptr && (mask & IBV_QP_PKEY_INDEX) != 0) {
+    attributes.pkey_index = view->shown_partition_index(attributes.pkey_index);
+  }
   if ((mask & IBV_QP_AV) == 0) return;
   const Core::Guard guard = core_.enter();
-  if (const auto found = calls_.find(id); found != calls_.end()) {
-    found->second.destination = destination_in(attributes);
-    relays_[destination_in(attributes)] = found->second.relay;
-  } else if (const PortView* view = views_.find(id->verbs, id->port_num)) {
-    view->make_virtual(attributes.ah_attr);
-  }
+  const Call* call = call_of(id);
+  if (call == nullptr && view != nullptr) return view->make_virtual(attributes.ah_attr);
+  entries_[id].destination = destination_in(attributes);
+  destinations_[destination_in(attributes)] =
+      call != nullptr ? std::optional(call->relay) : std::nullopt;
 }
 
 std::optional<Peer> Calls::peer_in(const ibv_qp_attr& attributes) const {
-  const auto found = relays_.find(destination_in(attributes));
-  if (found == relays_.end()) return std::nullopt;
-  return Peer{.call = attributes.dest_qp_num, .relay = found->second};
+  const auto found = destinations_.find(destination_in(attributes));
+  const std::optional<std::size_t> relay =
+      found != destinations_.end() ? found->second : std::nullopt;
+  if (!relay) return std::nullopt;
+  return Peer{.call = attributes.dest_qp_num, .relay = *relay};
 }
 
-void Calls::forget(rdma_cm_id* id) {
+void Calls::forget(Id id) {
   const Core::Guard guard = core_.enter();
-  auto entry = calls_.extract(id);
+  remove(id);
+}
+
+void Calls::remove(Id id) {
+  if (Call* call = call_of(id)) undial(*call);
+  const auto entry = entries_.extract(id);
   if (!entry) return;
-  undial(entry.mapped());
-  if (const auto& destination = entry.mapped().destination) relays_.erase(*destination);
+  if (const auto& destination = entry.mapped().destination) destinations_.erase(*destination);
 }
 
 void Calls::undial(Call& call) {
@@ -192,8 +176,9 @@ void Calls::tell_relay(std::size_t relay, const wire::Message& message) const {
 
 /// A request may have reached a new engine before this process did.
 void Calls::on_up(const LinkPointer& link) {
-  for (const auto& [id, call] : calls_) {
-    if (call.dial && call.relay == link->relay) link->send(*call.dial);
+  for (const auto& [id, entry] : entries_) {
+    const std::optional<Call>& call = entry.call;
+    if (call && call->dial && call->relay == link->relay) link->send(*call->dial);
   }
 }
 

@@ -8,39 +8,56 @@
 
 namespace ibrelay::host {
 
-/// Stands in for the rdma_cm calls of the same names.
+/// Follows a program's rdma_cm ids, which it knows by the kernel's handles.
 ///
 /// An id whose peer is on the other fabric really connects to a relay, which connects onward. So
 /// its events, timeouts and descriptor are the kernel's own. Only its peer's address is put back.
 class Calls final : private LinkObserver {
  public:
-  /// Makes the real call, with `destination` in place of the program's.
-  using Resolve = std::function<int(sockaddr* destination, rdma_cm_id*& id)>;
+  using Id = std::uint32_t;
 
   Calls(Core& core, Links& links, const PortViews& views);
 
-  /// For rdma_resolve_addr, and for rdma_create_ep, which makes its id.
-  int resolve(rdma_cm_id* id, sockaddr* destination, int port_space, const Resolve& real);
-  int resolve_route(rdma_cm_id* id, const std::function<int()>& real);
-  /// Before rdma_connect.
-  void announce_connect(rdma_cm_id* id);
-  /// Puts a fetched event right. Returns false for a request that the program must not see.
-  bool restore(rdma_cm_event& event);
-  /// After rdma_init_qp_attr.
-  void note_attributes(rdma_cm_id* id, ibv_qp_attr& attributes, int mask);
-  void forget(rdma_cm_id* id);
+  /// The program has made an id.
+  void add(Id id, int port_space);
+  /// Before an address is resolved: replaces a far `destination` with a relay. `bound` is the id's
+  /// port, if it has one. Returns an errno value.
+  int redirect(Id id, Address& destination, const PortView* bound);
+  /// The address of an id's true peer, if that is far.
+  [[nodiscard]] std::optional<Address> peer_of(Id id);
+  /// Before a connect request leaves.
+  void announce_connect(Id id, std::uint16_t source_port);
+  /// Asks who is behind a connect request from this QP number and address, if a relay has sent it.
+  void identify(Id id, std::uint32_t qp_number, const Address& source);
+  /// Whether the request is for another job, so that the program must not see it.
+  [[nodiscard]] bool is_foreign(Id id);
+  [[nodiscard]] bool is_for_datagrams(Id id);
+  /// Puts right any event but a request.
+  void restore(Id id, rdma_cm_event& event);
+  /// Puts right the attributes that the kernel gives for the QP of an id on this port.
+  void note_attributes(Id id, const PortView* view, ibv_qp_attr& attributes, int mask);
+  void forget(Id id);
 
+  /// Whether these attributes for RTR came from rdma_cm. The caller holds the core's lock.
+  [[nodiscard]] bool has_given(const ibv_qp_attr& attributes) const {
+    return destinations_.contains(destination_in(attributes));
+  }
   /// The call that these attributes for RTR came from. The caller holds the core's lock.
   [[nodiscard]] std::optional<Peer> peer_in(const ibv_qp_attr& attributes) const;
 
  private:
-  /// A call's number, and its relay's LID and GID.
+  /// A QP's or a call's number, and the LID and GID of its port.
   using Destination = std::tuple<std::uint32_t, std::uint16_t, wire::Ip>;
   struct Call {
     std::size_t relay;
     Address peer;
     /// From the connect until its answer.
     std::optional<wire::Dial> dial;
+  };
+  struct Entry {
+    int port_space = RDMA_PS_TCP;
+    bool is_foreign = false;
+    std::optional<Call> call;
     std::optional<Destination> destination;
   };
 
@@ -49,8 +66,9 @@ class Calls final : private LinkObserver {
   void on_message(const LinkPointer& link, const wire::Message& message) override;
   void on_down(const LinkPointer& link) override;
 
-  std::optional<std::size_t> choose_relay(const rdma_cm_id* id, Core::Guard& guard);
-  bool identify(rdma_cm_event& request, Core::Guard& guard);
+  std::optional<std::size_t> choose_relay(const PortView* view, Core::Guard& guard);
+  [[nodiscard]] Call* call_of(Id id);
+  void remove(Id id);
   void translate_rejection(rdma_cm_event& event);
   void undial(Call& call);
   void tell_relay(std::size_t relay, const wire::Message& message) const;
@@ -59,8 +77,9 @@ class Calls final : private LinkObserver {
   Links& links_;
   const PortViews& views_;
   std::size_t turn_;
-  std::map<const rdma_cm_id*, Call> calls_;
-  std::map<Destination, std::size_t> relays_;
+  std::map<Id, Entry> entries_;
+  /// With the relay, for a call.
+  std::map<Destination, std::optional<std::size_t>> destinations_;
   /// Identify's that have been sent, with their answers once they come.
   std::map<std::pair<const Link*, std::uint32_t>, std::optional<wire::Caller>> questions_;
 };

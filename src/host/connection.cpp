@@ -15,13 +15,13 @@ constexpr auto longest_patience = 60s;
 
 constexpr int changeable = IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
 
-ibv_qp_attr query(ibv_qp* qp) {
+bool has_failed(ibv_qp* qp) {
   ibv_qp_attr attributes{};
   ibv_qp_init_attr unused{};
   const ibv_qp_state shown = qp->state;
-  ibv_query_qp(qp, &attributes, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS, &unused);
+  ibv_query_qp(qp, &attributes, IBV_QP_STATE, &unused);
   qp->state = shown;
-  return attributes;
+  return attributes.qp_state == IBV_QPS_ERR;
 }
 
 }  // namespace
@@ -34,7 +34,7 @@ Connection::Connection(Core& core, Links& links, const Qp& qp, Cq& send_cq, cons
       qp_(qp),
       send_cq_(send_cq),
       peer_(peer),
-      shown_{.qp_access_flags = query(qp.handle).qp_access_flags},
+      shown_{.qp_access_flags = qp.access, .pkey_index = qp.partition_index},
       queue_(qp, send_cq, qp.view->path),
       // Both a process's QPs and a host's processes take turns among the relays.
       turn_(id + qp.view->welcome.name.back() + static_cast<std::size_t>(getpid())) {
@@ -49,6 +49,7 @@ void Connection::keep(const ibv_qp_attr& attributes, int mask) {
   };
   take(IBV_QP_STATE, &ibv_qp_attr::qp_state);
   take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  take(IBV_QP_PKEY_INDEX, &ibv_qp_attr::pkey_index);
   take(IBV_QP_AV, &ibv_qp_attr::ah_attr);
   take(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
   take(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
@@ -68,7 +69,6 @@ void Connection::disguise(ibv_qp_attr& attributes) const {
   if (real.qp_state == IBV_QPS_ERR) attributes.qp_state = IBV_QPS_ERR;
   attributes.cur_qp_state = qp_.handle->state = attributes.qp_state;
   attributes.cap = real.cap;
-  attributes.pkey_index = real.pkey_index;
   attributes.port_num = real.port_num;
 }
 
@@ -96,7 +96,7 @@ int Connection::modify(const ibv_qp_attr& attributes, int mask, Core::Guard& gua
   keep(attributes, mask);
   if (begins_sending) {
     queue_.allow_posts();
-    announce_sending();
+    begin_sending();
   }
   return 0;
 }
@@ -134,20 +134,28 @@ void Connection::offer() {
 void Connection::offer_to(const LinkPointer& link) {
   if (std::ranges::count(holders_, link) != 0) return;
   holders_.push_back(link);
+  const wire::ServiceClass wanted = service_class();
+  link->send(wire::Offer{.id = id,
+                         .qp_number = qp_.handle->qp_num,
+                         .peer = peer_.name,
+                         .call = peer_.call,
+                         .receive_psn = shown_.rq_psn & wire::number_mask,
+                         .flow_label = wanted.flow_label,
+                         .companion = queue_.companion_number(),
+                         .depth = queue_.depth(),
+                         .slot_size = queue_.slot_size(),
+                         .reads = shown_.max_dest_rd_atomic,
+                         .companion_reads = companion_reads(),
+                         .traffic_class = wanted.traffic_class,
+                         .service_level = wanted.service_level});
+}
+
+wire::ServiceClass Connection::service_class() const {
   constexpr std::uint8_t service_level_mask = 15;
-  link->send(wire::Offer{
-      .id = id,
-      .qp_number = qp_.handle->qp_num,
-      .peer = peer_.name,
-      .call = peer_.call,
-      .receive_psn = shown_.rq_psn & wire::number_mask,
-      .companion = queue_.companion_number(),
-      .depth = queue_.depth(),
-      .slot_size = queue_.slot_size(),
-      .reads = shown_.max_dest_rd_atomic,
-      .companion_reads = companion_reads(),
-      .traffic_class = shown_.ah_attr.grh.traffic_class,
-      .service_level = static_cast<std::uint8_t>(shown_.ah_attr.sl & service_level_mask)});
+  const ibv_ah_attr& path = shown_.ah_attr;
+  const std::uint32_t label = path.is_global != 0 ? path.grh.flow_label & wire::flow_label_mask : 0;
+  return {path.grh.traffic_class, static_cast<std::uint8_t>(path.sl & service_level_mask),
+          label != 0 ? label : flow_label_};
 }
 
 std::uint8_t Connection::companion_reads() const {
@@ -180,10 +188,11 @@ void Connection::on(const LinkPointer& link, const wire::Challenge& challenge) {
 }
 
 wire::Path Connection::path_to_relay() const {
-  return holders_.front()->path().in_class(shown_.ah_attr.grh.traffic_class, shown_.ah_attr.sl);
+  return holders_.front()->path().in_class(service_class());
 }
 
 void Connection::connect(const wire::Challenge& challenge) {
+  const ExtendedQp::Transition transition(extended_);
   const QpTransition receiving =
       wire::to_receive(path_to_relay(), challenge.qp_number, challenge.psn,
                        shown_.max_dest_rd_atomic, shown_.min_rnr_timer);
@@ -217,21 +226,30 @@ void Connection::on(const LinkPointer& link, const wire::Joined& joined) {
   if (state_ != State::proved || link != holders_.front()) return;
   state_ = State::joined;
   deadline_ = os::never;
+  companion_psn_ = joined.psn;
   try {
     wire::apply(queue_.companion().get(), {wire::to_receive(path_to_relay(), joined.companion,
-                                                            joined.psn, companion_reads(), 1),
-                                           wire::to_send(joined.psn, 0)});
+                                                            joined.psn, companion_reads(), 1)});
   } catch (const Error& error) {
     return fail_to_connect(error);
   }
-  announce_sending();
-  queue_.open();
+  begin_sending();
 }
 
-void Connection::announce_sending() {
+void Connection::begin_sending() {
   if (state_ != State::joined || shown_.qp_state != IBV_QPS_RTS) return;
-  holders_.front()->send(wire::Sending{id, shown_.sq_psn & wire::number_mask, shown_.timeout,
-                                       shown_.retry_cnt, shown_.rnr_retry});
+  Link& link = *holders_.front();
+  try {
+    wire::apply(queue_.companion().get(),
+                {wire::to_send(companion_psn_, 0,
+                               wire::companion_retries(retries(), link.path().ack_timeout))});
+  } catch (const Error& error) {
+    return fail_to_connect(error);
+  }
+  link.outlast(patience());
+  link.send(wire::Sending{id, shown_.sq_psn & wire::number_mask, shown_.timeout, shown_.retry_cnt,
+                          shown_.rnr_retry});
+  queue_.open();
 }
 
 void Connection::on(const LinkPointer& link, const wire::Ended& ended) {
@@ -265,7 +283,7 @@ void Connection::tend() {
     if (!completed_) core_.complain("a QP has failed, since its relay has stopped acknowledging");
     return fail(IBV_WC_RETRY_EXC_ERR);
   }
-  if (proof_ && query(qp_.handle).qp_state == IBV_QPS_ERR) {
+  if (proof_ && has_failed(qp_.handle)) {
     if (!completed_)
       core_.complain("a QP has failed, since its relay did not answer its first read");
     return fail(IBV_WC_RETRY_EXC_ERR);
@@ -276,7 +294,7 @@ void Connection::tend() {
       progress.posted == completed_) {
     return;
   }
-  if (query(qp_.handle).qp_state == IBV_QPS_ERR) return fail(IBV_WC_WR_FLUSH_ERR);
+  if (has_failed(qp_.handle)) return fail(IBV_WC_WR_FLUSH_ERR);
   deadline_ = std::min(deadline_, core_.now() + patience());
   if (core_.now() < deadline_) return;
   if (!completed_) core_.complain(explain_silence());
@@ -285,11 +303,8 @@ void Connection::tend() {
 
 /// As long as the program's own retries would take.
 os::Duration Connection::patience() const {
-  const os::Duration retries =
-      shown_.timeout == 0 ? longest_patience
-                          : 4096ns * (std::int64_t{1} << shown_.timeout) * (shown_.retry_cnt + 1);
-  return std::clamp<os::Duration>(retries, state_ < State::joined ? meeting_patience : 0s,
-                                  longest_patience);
+  return std::clamp<os::Duration>(retries().duration(),
+                                  state_ < State::joined ? meeting_patience : 0s, longest_patience);
 }
 
 std::string Connection::explain_silence() const {

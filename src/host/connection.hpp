@@ -47,7 +47,7 @@ class Connection {
   void tend();
   /// Whether tend() is rarely needed.
   [[nodiscard]] bool is_settled() const {
-    return state_ == State::joined || state_ == State::failed;
+    return (state_ == State::joined && !queue_.can_hold_requests()) || state_ == State::failed;
   }
 
   const std::uint32_t id;
@@ -65,11 +65,16 @@ class Connection {
   [[nodiscard]] wire::Path path_to_relay() const;
   void connect(const wire::Challenge& challenge);
   void fail_to_connect(const Error& error);
-  void announce_sending();
+  /// Does nothing until the QP is both joined and ready to send.
+  void begin_sending();
   void enter_error(Core::Guard& guard);
   void fail(ibv_wc_status status);
   void withdraw();
   [[nodiscard]] std::uint8_t companion_reads() const;
+  [[nodiscard]] wire::ServiceClass service_class() const;
+  [[nodiscard]] wire::Retries retries() const {
+    return {shown_.timeout, shown_.retry_cnt, shown_.rnr_retry};
+  }
   [[nodiscard]] os::Duration patience() const;
   [[nodiscard]] std::string explain_silence() const;
 
@@ -79,6 +84,9 @@ class Connection {
   Cq& send_cq_;
   Peer peer_;
   ibv_qp_attr shown_{};
+  /// For a program that has chosen none, so that its QPs spread over a network's paths.
+  std::uint32_t flow_label_ = wire::random_value<std::uint32_t>() % wire::flow_label_mask + 1;
+  std::uint32_t companion_psn_ = 0;
   SendQueue queue_;
   std::optional<ExtendedQp> extended_;
   std::optional<QpProof> proof_;

@@ -131,6 +131,11 @@ void DatagramQp::restore(ibv_wc& completion) {
   }
 }
 
+int DatagramQp::modify(ibv_qp_attr& attributes, int mask) {
+  const ExtendedQp::Transition transition(extended_);
+  return ibv_modify_qp(qp_.handle, &attributes, mask);
+}
+
 void DatagramQp::bind(std::uint32_t qkey, Core::Guard& guard) {
   if (qkey_ == qkey || qp_.handle->srq != nullptr) return;
   withdraw();

@@ -39,6 +39,8 @@ class DatagramQp final : public Poster {
   /// The caller holds the CQ's lock.
   void restore(ibv_wc& completion);
 
+  /// Changes the real QP, and returns an errno value. The caller does not hold the core's lock.
+  int modify(ibv_qp_attr& attributes, int mask);
   /// Returns when every relay knows of the QP, since its program may then tell a peer to send.
   void bind(std::uint32_t qkey, Core::Guard& guard);
   void on_up(const LinkPointer& link);

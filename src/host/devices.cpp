@@ -108,8 +108,7 @@ int Devices::query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* 
                         std::size_t size) {
   const Entry& entry = entry_of(context);
   const int code = entry.query_port(context, port, attributes, size);
-  const PortView* view = Inside::now() ? nullptr : entry.owner.views_.find(context, port);
-  if (code == 0 && view != nullptr) view->disguise(*attributes);
+  if (code == 0 && !Inside::now()) entry.owner.views_.disguise(context, port, *attributes);
   return code;
 }
 
@@ -154,29 +153,40 @@ ibv_qp* Devices::create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
 }
 
 ibv_qp* Devices::create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
-  Entry& entry = entry_of(context);
-  if (Inside::now()) return entry.create_qp_ex(context, attributes);
-  const bool is_extended = (attributes->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
-  if (is_extended && (attributes->send_ops_flags & ~ExtendedQp::known_operations) != 0) {
+  const auto create = [&] { return entry_of(context).create_qp_ex(context, attributes); };
+  return Inside::now() ? create() : create_qp_with(context, *attributes, create);
+}
+
+ibv_qp* Devices::create_qp_with(ibv_context* context, ibv_qp_init_attr_ex& attributes,
+                                const std::function<ibv_qp*()>& create) {
+  const bool is_extended = (attributes.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
+  if (is_extended && (attributes.send_ops_flags & ~ExtendedQp::known_operations) != 0) {
     return refuse(context, "a QP for memory windows, TSO, flushes or atomic writes");
   }
   const Inside inside;
-  make_room_for_proof(attributes->qp_type, attributes->cap);
-  ibv_qp* const qp = entry.create_qp_ex(context, attributes);
+  make_room_for_proof(attributes.qp_type, attributes.cap);
+  ibv_qp* const qp = create();
   if (qp == nullptr) return nullptr;
+  Entry& entry = entry_of(context);
   entry.has_queues = true;
-  entry.owner.qps_.add(entry.device, qp, attributes->cap, attributes->sq_sig_all != 0, is_extended);
+  entry.owner.qps_.add(entry.device, qp, attributes.cap, attributes.sq_sig_all != 0, is_extended);
   return qp;
 }
 
 ibv_cq_ex* Devices::create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
-  Entry& entry = entry_of(context);
-  if ((attributes->wc_flags & ~ExtendedCq::known_fields) != 0) {
+  return create_cq_with(context, *attributes,
+                        [&] { return entry_of(context).create_cq_ex(context, attributes); });
+}
+
+ibv_cq_ex* Devices::create_cq_with(ibv_context* context, const ibv_cq_init_attr_ex& attributes,
+                                   const std::function<ibv_cq_ex*()>& create) {
+  if ((attributes.wc_flags & ~ExtendedCq::known_fields) != 0) {
     return refuse(context, "a CQ with timestamps, VLANs, flow tags or tag matching");
   }
   const Inside inside;
-  ibv_cq_ex* const cq = entry.create_cq_ex(context, attributes);
+  ibv_cq_ex* const cq = create();
   if (cq == nullptr) return nullptr;
+  Entry& entry = entry_of(context);
   entry.has_queues = true;
   entry.owner.qps_.add(cq);
   return cq;

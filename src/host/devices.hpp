@@ -27,6 +27,11 @@ class Devices {
   ibv_mr* add(ibv_mr* region, const Registration& registration);
   static int deregister(ibv_mr* region);
   ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes);
+  // For the extended verbs and their vendors' variants, where `create` makes the real call.
+  static ibv_qp* create_qp_with(ibv_context* context, ibv_qp_init_attr_ex& attributes,
+                                const std::function<ibv_qp*()>& create);
+  static ibv_cq_ex* create_cq_with(ibv_context* context, const ibv_cq_init_attr_ex& attributes,
+                                   const std::function<ibv_cq_ex*()>& create);
   /// Whether an asynchronous event is about one of the library's own QPs.
   static bool is_own(const ibv_async_event& event);
 

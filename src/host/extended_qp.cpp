@@ -30,7 +30,21 @@ ExtendedQp::ExtendedQp(ibv_qp* qp) : handle_(reinterpret_cast<ibv_qp_ex*>(qp)) {
     of(self).count_ = 0;
   };
   handle_->wr_abort = [](ibv_qp_ex* self) { of(self).mutex_.unlock(); };
+  install_completion();
+}
+
+void ExtendedQp::install_completion() {
   handle_->wr_complete = [](ibv_qp_ex* self) { return of(self).complete(); };
+}
+
+ExtendedQp::Transition::Transition(std::optional<ExtendedQp>& qp) : qp_(qp ? &*qp : nullptr) {
+  if (qp_ != nullptr) qp_->mutex_.lock();
+}
+
+ExtendedQp::Transition::~Transition() {
+  if (qp_ == nullptr) return;
+  qp_->install_completion();
+  qp_->mutex_.unlock();
 }
 
 ExtendedQp::~ExtendedQp() {

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,6 +17,20 @@ class ExtendedQp {
   /// The flags up to IBV_QP_EX_WITH_LOCAL_INV, and one more.
   static constexpr std::uint64_t known_operations =
       (2 * IBV_QP_EX_WITH_LOCAL_INV - 1) | IBV_QP_EX_WITH_SEND_WITH_INV;
+
+  /// Hold one while the real QP moves to RTS, where libmlx5 puts its own wr_complete back. No batch
+  /// is open meanwhile, so no program can call that.
+  class Transition {
+   public:
+    /// Does nothing for a QP that is not extended.
+    explicit Transition(std::optional<ExtendedQp>& qp);
+    Transition(const Transition&) = delete;
+    Transition& operator=(const Transition&) = delete;
+    ~Transition();
+
+   private:
+    ExtendedQp* qp_;
+  };
 
   explicit ExtendedQp(ibv_qp* qp);
   ExtendedQp(const ExtendedQp&) = delete;
@@ -32,6 +47,7 @@ class ExtendedQp {
   static ExtendedQp& of(ibv_qp_ex* handle);
   void install_operations();
   void install_setters();
+  void install_completion();
   ibv_send_wr& begin(ibv_wr_opcode opcode, std::uint32_t key = 0, std::uint64_t address = 0);
   Draft& current() { return drafts_.at(count_ - 1); }
   void set_inline(std::span<const ibv_data_buf> buffers);

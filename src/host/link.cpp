@@ -12,8 +12,8 @@ namespace {
 constexpr std::chrono::seconds lookup_timeout{5};
 constexpr std::chrono::seconds link_timeout{15};
 constexpr std::chrono::seconds ping_interval{2};
-/// Pings are counted and not timed, so that a process which was stopped blames no relay.
-constexpr unsigned most_unanswered_pings = 10;
+/// How long a relay may leave pings unanswered while its device still acknowledges them.
+constexpr std::chrono::seconds answer_timeout{20};
 
 std::string explain_rejection(const CmEvent& event) {
   if (const auto rejection = wire::read_marked<wire::Rejection>(event.private_data())) {
@@ -97,7 +97,8 @@ void Link::prove(const CmEvent& response) {
   const detail::Transitions transitions = detail::transitions_of(id_);
   path_ = wire::Path::of(transitions);
   constexpr std::uint8_t rnr_timer_of_1_ms = 14;
-  detail::make_ready(channel_->qp(), transitions, {.min_rnr_timer = rnr_timer_of_1_ms});
+  detail::make_ready(channel_->qp(), transitions,
+                     {rnr_timer_of_1_ms, std::max(wire::link_ack_timeout, path_.ack_timeout)});
   id_.establish();
   state_ = State::proving;
   const ibv_sa_path_rec& route = *id_->route.path_rec;
@@ -140,8 +141,14 @@ void Link::on_welcome(const wire::Welcome& welcome, os::TimePoint now) {
 
 void Link::keep_time(os::TimePoint now) {
   if (state_ < State::up) throw std::runtime_error("it does not answer; check that it runs");
-  if (++unanswered_pings_ > most_unanswered_pings) {
-    throw std::runtime_error("it has stopped answering");
+  // Pings are counted and not timed, so that a process which was stopped blames no relay.
+  const os::Duration silence = ping_interval * unanswered_pings_++;
+  // The link may be heard again only when its QP resends, after a whole ACK timeout.
+  const os::Duration resend_interval = wire::Retries{wire::link_ack_timeout, 0}.duration();
+  const auto resends = (longest_outage_ + resend_interval - os::Duration(1)) / resend_interval;
+  if (silence > resends * resend_interval) {
+    if (!channel_ || !channel_->is_idle()) throw std::runtime_error("it has stopped acknowledging");
+    if (silence >= answer_timeout) throw std::runtime_error("it has stopped answering");
   }
   send(wire::Ping());
   due_ = now + ping_interval;

@@ -26,6 +26,8 @@ class Link {
   std::vector<wire::Message> serve(os::TimePoint now);
   [[nodiscard]] os::TimePoint due() const { return due_; }
   void send(const wire::Message& message);
+  /// Has the link outlast an outage of this length, as one of its QPs would.
+  void outlast(os::Duration outage) { longest_outage_ = std::max(longest_outage_, outage); }
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool takes_new_work() const { return state_ == State::up; }
@@ -55,6 +57,7 @@ class Link {
   State state_ = State::connecting;
   os::TimePoint due_;
   unsigned unanswered_pings_ = 0;
+  os::Duration longest_outage_ = wire::Retries().duration();
   std::string failure_;
 
   std::optional<EventChannel> events_;

@@ -6,6 +6,8 @@ namespace ibrelay::host {
 namespace {
 
 constexpr std::uint64_t default_prefix = 0xfe80ULL << 48;
+/// Marks a real index from rdma_cm, which may choose any partition for a near peer.
+constexpr std::uint16_t unlisted_partition = 0x8000;
 
 }  // namespace
 
@@ -16,6 +18,7 @@ void PortView::disguise(ibv_port_attr& attributes) const {
   attributes.lid = wire::lid_in(welcome.name);
   attributes.lmc = 0;
   attributes.gid_tbl_len = 1;
+  attributes.pkey_tbl_len = 1;
   if (is_infiniband) return;
   attributes.port_cap_flags &= ~unsigned{IBV_PORT_IP_BASED_GIDS};
   attributes.flags = 0;
@@ -55,11 +58,27 @@ void PortView::make_virtual(ibv_ah_attr& address) const {
   address.grh.sgid_index = 0;
 }
 
+std::uint16_t PortView::real_partition_index(std::uint16_t shown) const {
+  if (!is_virtual()) return shown;
+  return shown == 0 ? path.partition_index : shown % unlisted_partition;
+}
+
+std::uint16_t PortView::shown_partition_index(std::uint16_t real) const {
+  if (!is_virtual()) return real;
+  return real == path.partition_index ? 0 : real | unlisted_partition;
+}
+
 const PortView& PortViews::add(ibv_context* context, const wire::Path& path,
                                const wire::Welcome& welcome,
                                const std::vector<wire::FarSubnet>& subnets) {
   const std::uint8_t port = path.address.port_num;
-  PortView view{.device = context->device->name, .path = path, .welcome = welcome};
+  ibv_device_attr device{};
+  if (const int code = ibv_query_device(context, &device)) throw Error("ibv_query_device", code);
+  PortView view{.device = context->device->name,
+                .node_guid = device.node_guid,
+                .device_index = ibv_get_device_index(context->device),
+                .path = path,
+                .welcome = welcome};
   ibv_port_attr attributes{};
   if (const int code = ibv_query_port(context, port, &attributes))
     throw Error("ibv_query_port", code);
@@ -88,6 +107,36 @@ const PortView* PortViews::find(const ibv_context* context, unsigned port) const
     return view.path.address.port_num == port && view.device == context->device->name;
   });
   return found != views_.end() ? &*found : nullptr;
+}
+
+const PortView* PortViews::find(__be64 node_guid, int device_index, unsigned port) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(views_, [&](const PortView& view) {
+    // Virtual functions can share a GUID.
+    return view.path.address.port_num == port && view.node_guid == node_guid &&
+           (device_index < 0 || view.device_index < 0 || view.device_index == device_index);
+  });
+  return found != views_.end() ? &*found : nullptr;
+}
+
+bool PortViews::has_virtual_subnet() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(views_, &PortView::is_virtual);
+}
+
+void PortViews::disguise(const ibv_context* context, unsigned port,
+                         ibv_port_attr& attributes) const {
+  if (const PortView* view = find(context, port)) return view->disguise(attributes);
+  if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET || !has_virtual_subnet()) return;
+  attributes.state = IBV_PORT_DOWN;
+  attributes.lid = 0;
+}
+
+bool PortViews::hides(ibv_context* context, std::uint8_t port) const {
+  ibv_port_attr attributes{};
+  return find(context, port) == nullptr && has_virtual_subnet() &&
+         ibv_query_port(context, port, &attributes) == 0 &&
+         attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
 }
 
 bool PortViews::is_far(const wire::Ip& address, const PortView* from) const {

@@ -15,6 +15,9 @@ struct Qp {
   bool is_extended;
   /// Null before INIT, and on a port through which no relay is reached.
   const PortView* view = nullptr;
+  /// As the program last set them. A query would not do: mlx5 hides the rights to read until RTR.
+  unsigned access = 0;
+  std::uint16_t partition_index = 0;
 };
 
 }  // namespace ibrelay::host

@@ -63,16 +63,27 @@ int QueuePairs::modify_directly(Entry& entry, ibv_qp_attr attributes, int mask,
   Qp& qp = entry.qp;
   const bool has_path = (mask & IBV_QP_AV) != 0 && qp.view != nullptr;
   if (has_path) qp.view->make_real(attributes.ah_attr);
+  if ((mask & IBV_QP_AV) != 0 && !calls_.has_given(attributes) &&
+      views_.hides(qp.handle->context, attributes.ah_attr.port_num)) {
+    return check_source(qp.handle->context, nullptr, attributes.ah_attr);
+  }
+  const PortView* view =
+      (mask & IBV_QP_PORT) != 0 ? views_.find(qp.handle->context, attributes.port_num) : qp.view;
+  const std::uint16_t shown_partition = attributes.pkey_index;
+  if (view != nullptr) attributes.pkey_index = view->real_partition_index(shown_partition);
   // It can take seconds to resolve a path, and the links must be served meanwhile.
   guard.lock.unlock();
-  const int code = ibv_modify_qp(qp.handle, &attributes, mask);
+  const int code = entry.datagrams ? entry.datagrams->modify(attributes, mask)
+                                   : ibv_modify_qp(qp.handle, &attributes, mask);
   guard.lock.lock();
   if (code != 0) {
     if (has_path) check_source(qp.handle->context, qp.view, attributes.ah_attr);
     return code;
   }
 
-  if ((mask & IBV_QP_PORT) != 0) qp.view = views_.find(qp.handle->context, attributes.port_num);
+  qp.view = view;
+  if ((mask & IBV_QP_PKEY_INDEX) != 0) qp.partition_index = shown_partition;
+  if ((mask & IBV_QP_ACCESS_FLAGS) != 0) qp.access = attributes.qp_access_flags;
   if ((mask & IBV_QP_QKEY) != 0) entry.qkey = attributes.qkey;
   if (qp.handle->qp_type != IBV_QPT_UD || qp.view == nullptr) return 0;
   if (!entry.datagrams) {
@@ -147,6 +158,7 @@ int QueuePairs::query(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init
     entry->connection->disguise(*attributes);
   } else if (entry->qp.view != nullptr) {
     entry->qp.view->make_virtual(attributes->ah_attr);
+    attributes->pkey_index = entry->qp.partition_index;
   }
   return 0;
 }
@@ -209,6 +221,11 @@ ibv_ah* QueuePairs::create_address(ibv_pd* pd, ibv_ah_attr* attributes) {
   if (const std::optional<wire::PortName> port = views_.far_end_of(*attributes, view)) {
     errno = check_source(pd->context, view, *attributes);
     return errno == 0 ? new FarAddress{{pd->context, pd, FarAddress::mark}, *port} : nullptr;
+  }
+  const bool is_multicast = attributes->dlid >= 2 * wire::lids_per_fabric;
+  if (!is_multicast && views_.hides(pd->context, attributes->port_num)) {
+    errno = check_source(pd->context, nullptr, *attributes);
+    return nullptr;
   }
   ibv_ah_attr real = *attributes;
   if (view != nullptr) view->make_real(real);

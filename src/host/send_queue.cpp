@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <cstring>
 
 namespace ibrelay::host {
@@ -51,12 +52,7 @@ SendQueue::SendQueue(const Qp& qp, Cq& cq, const wire::Path& path)
       pages_(entries_.size() * slot_size_),
       region_(device_.regions.domain(), pages_.bytes(), 0),
       own_cq_(device_.context, static_cast<int>(entries_.size())),
-      companion_(device_.regions.domain(),
-                 {.qp_context = own_qp_context(),
-                  .send_cq = own_cq_.get(),
-                  .recv_cq = qp_->send_cq,
-                  .cap = {static_cast<std::uint32_t>(entries_.size()), depth_, 1, 1},
-                  .qp_type = IBV_QPT_RC}),
+      companion_(make_companion()),
       companion_number_(companion_->qp_num) {
   wire::apply(companion_.get(),
               {wire::to_init(path, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)});
@@ -70,6 +66,23 @@ SendQueue::SendQueue(const Qp& qp, Cq& cq, const wire::Path& path)
 SendQueue::~SendQueue() {
   device_.divert(qp_, nullptr);
   cq_.set_companion(companion_number_, nullptr);
+}
+
+/// A device may refuse a queue that is deeper than the program's, or whose requests are larger, and
+/// does not say what it would accept.
+QueuePair SendQueue::make_companion() {
+  for (;; companion_depth_ = std::bit_floor(companion_depth_ - 1)) {
+    try {
+      return {device_.regions.domain(),
+              {.qp_context = own_qp_context(),
+               .send_cq = own_cq_.get(),
+               .recv_cq = qp_->send_cq,
+               .cap = {companion_depth_, depth_, 1, 1},
+               .qp_type = IBV_QPT_RC}};
+    } catch (const Error&) {
+      if (companion_depth_ <= 2 * signal_interval) throw;
+    }
+  }
 }
 
 void SendQueue::lay_out_entries() {
@@ -274,11 +287,31 @@ ibv_wc_status SendQueue::list_segments(const ibv_send_wr& request, Descriptor& d
     return;
   }
   if (first_unsent_ == newest_->next) return;
-  newest_->request.next = nullptr;
+  if (posted_ - reaped_ > companion_depth_) [[unlikely]] {
+    return hand_over_what_fits();
+  }
+  hand_over_through(*newest_);
+}
+
+/// The rest follow with a later post or poll, or from the library's thread.
+[[gnu::noinline]] void SendQueue::hand_over_what_fits() {
+  reap();
+  if (state_ != State::open) return;
+  const std::size_t size = entries_.size();
+  const auto first = static_cast<std::size_t>(first_unsent_ - entries_.data());
+  const std::size_t unsent =
+      (static_cast<std::size_t>(newest_->next - entries_.data()) + size - first) % size;
+  const std::size_t room = companion_depth_ - (posted_ - reaped_ - unsent);
+  is_holding_requests_ = room < unsent;
+  if (room != 0) hand_over_through(entries_[(first + std::min(room, unsent) - 1) % size]);
+}
+
+[[gnu::always_inline]] inline void SendQueue::hand_over_through(Entry& last) {
+  last.request.next = nullptr;
   ibv_send_wr* refused = nullptr;
   const int code = device_.provider.post_send(companion_.get(), &first_unsent_->request, &refused);
-  first_unsent_ = newest_->next;
-  newest_->request.next = &first_unsent_->request;
+  first_unsent_ = last.next;
+  last.request.next = &first_unsent_->request;
   if (code != 0) [[unlikely]] {
     fail_locked(retired_, IBV_WC_GENERAL_ERR);
   }
@@ -324,9 +357,17 @@ bool SendQueue::restore(ibv_wc& completion) {
   for (; retired_ != posted_; ++retired_, oldest_ = oldest_->next) {
     if (!oldest_->is_signalled) continue;
     retire_into(completion, IBV_WC_SUCCESS);
+    if (is_holding_requests_) [[unlikely]] {
+      hand_over_held();
+    }
     return true;
   }
   return false;
+}
+
+[[gnu::noinline]] void SendQueue::hand_over_held() {
+  is_holding_requests_ = false;
+  if (state_ == State::open) hand_over();
 }
 
 [[gnu::cold]] bool SendQueue::restore_flush(ibv_wc& completion) {
@@ -392,6 +433,7 @@ void SendQueue::fail(std::uint32_t completed, ibv_wc_status status) {
 SendQueue::Progress SendQueue::progress() {
   const std::scoped_lock lock(cq_.lock);
   if (state_ != State::failed && posted_ != retired_) reap();
+  if (is_holding_requests_) hand_over_held();
   return {state_ == State::failed, posted_, retired_};
 }
 

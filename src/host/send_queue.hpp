@@ -43,9 +43,12 @@ class SendQueue final : public Poster {
   /// Stops the companion, and fails the program's QP. Requests before number `completed` succeeded,
   /// that one gets `status`, and the rest are flushed.
   void fail(std::uint32_t completed, ibv_wc_status status);
-  /// Also notices a companion that has failed.
+  /// Also notices a companion that has failed, and hands over requests that were held.
   Progress progress();
 
+  /// Whether the companion is too shallow for a full queue, so that requests may wait for room in
+  /// it.
+  [[nodiscard]] bool can_hold_requests() const { return companion_depth_ < entries_.size(); }
   [[nodiscard]] const QueuePair& companion() const { return companion_; }
   [[nodiscard]] std::uint32_t companion_number() const { return companion_number_; }
   [[nodiscard]] std::uint64_t tag() const { return receive_.wr_id; }
@@ -66,6 +69,7 @@ class SendQueue final : public Poster {
     ibv_send_wr request;
   };
 
+  QueuePair make_companion();
   void lay_out_entries();
   bool add_plain(const ibv_send_wr& request);
   int add(const ibv_send_wr& request);
@@ -80,6 +84,9 @@ class SendQueue final : public Poster {
                         wire::Descriptor& descriptor);
   ibv_wc_status list_segments(const ibv_send_wr& request, wire::Descriptor& descriptor) const;
   void hand_over();
+  void hand_over_held();
+  void hand_over_what_fits();
+  void hand_over_through(Entry& last);
   void await_room();
   void reap();
   void post_receive();
@@ -111,6 +118,7 @@ class SendQueue final : public Poster {
   std::uint32_t after_fetch_ = 0;
   std::uint32_t after_fenced_fetch_ = 0;
   bool is_behind_fence_ = false;
+  bool is_holding_requests_ = false;
   Entry* newest_ = nullptr;
   Entry* first_unsent_ = nullptr;
   Entry* oldest_ = nullptr;
@@ -123,6 +131,7 @@ class SendQueue final : public Poster {
   os::Pages pages_;
   MemoryRegion region_;
   CompletionQueue own_cq_;
+  std::uint32_t companion_depth_ = static_cast<std::uint32_t>(entries_.size());
   QueuePair companion_;
   std::uint32_t companion_number_;
 };

@@ -33,7 +33,10 @@ extern "C" void* dlvsym(void* handle, const char* name, const char* version) noe
   const bool is_rdma = family.starts_with("IBVERBS_") || family.starts_with("RDMACM_") ||
                        family.starts_with("MLX5_");
   if (is_rdma && handle != RTLD_NEXT) {
-    if (void* const own = replacement_for(real, name, version)) return own;
+    // A program that probes for a newer function must not find one that only this library has.
+    void* const original = real(handle, name, version);
+    void* const own = original != nullptr ? replacement_for(real, name, version) : nullptr;
+    if (own != nullptr) return own;
   }
   // As a tail call, this leaves RTLD_NEXT its meaning: it looks at the caller's address.
   return real(handle, name, version);

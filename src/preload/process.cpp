@@ -72,6 +72,11 @@ bool start() {
   return false;
 }
 
+std::nullptr_t refuse(const std::string& what) {
+  if (start()) running()->core.refuse(what);
+  return nullptr;
+}
+
 host::Process* running() {
   Tunnel* const tunnel = instance;
   return tunnel != nullptr ? &tunnel->process : nullptr;

@@ -6,7 +6,7 @@ using ibrelay::host::Devices;
 using ibrelay::host::Inside;
 using ibrelay::host::Process;
 using ibrelay::host::QueuePairs;
-using ibrelay::host::Registration;
+using ibrelay::preload::register_with_shadow;
 using ibrelay::preload::running;
 using ibrelay::preload::tunnel;
 
@@ -17,12 +17,9 @@ using ibrelay::preload::tunnel;
 
 namespace {
 
-/// libibverbs has one way of registering call another, which must not make a second shadow.
-template <typename Register>
-ibv_mr* register_with_shadow(const Registration& registration, Register real) {
-  Process* const process = tunnel();
-  const Inside inside;
-  return process != nullptr ? process->devices.add(real(), registration) : real();
+bool is_virtual(const ibv_context* context, uint8_t port) {
+  const auto* view = tunnel() != nullptr ? tunnel()->views.find(context, port) : nullptr;
+  return view != nullptr && view->is_virtual();
 }
 
 }  // namespace
@@ -51,8 +48,9 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
 /// For programs built before the extended call. Their structure ends with link_layer and flags.
 int ibv_query_port(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr* port_attr) {
   const int code = IBRELAY_REAL(ibv_query_port)(context, port_num, port_attr);
-  const auto* view = tunnel() != nullptr ? tunnel()->views.find(context, port_num) : nullptr;
-  if (code == 0 && view != nullptr) view->disguise(*reinterpret_cast<ibv_port_attr*>(port_attr));
+  if (code == 0 && tunnel() != nullptr) {
+    tunnel()->views.disguise(context, port_num, *reinterpret_cast<ibv_port_attr*>(port_attr));
+  }
   return code;
 }
 
@@ -84,6 +82,25 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_
     if (tunnel()->devices.disguise(context, entry)) entries[kept++] = entry;
   }
   return kept;
+}
+
+int ibv_query_pkey(ibv_context* context, uint8_t port_num, int index, __be16* pkey) {
+  if (!is_virtual(context, port_num))
+    return IBRELAY_REAL(ibv_query_pkey)(context, port_num, index, pkey);
+  if (index != 0) {
+    errno = EINVAL;
+    return -1;
+  }
+  *pkey = htobe16(ibrelay::host::virtual_partition_key);
+  return 0;
+}
+
+int ibv_get_pkey_index(ibv_context* context, uint8_t port_num, __be16 pkey) {
+  if (!is_virtual(context, port_num))
+    return IBRELAY_REAL(ibv_get_pkey_index)(context, port_num, pkey);
+  if (be16toh(pkey) == ibrelay::host::virtual_partition_key) return 0;
+  errno = ENOENT;
+  return -1;
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
@@ -159,16 +176,29 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return IBRELAY_REAL(ibv_create_ah)(pd, attr);
 }
 
+/// libibverbs's own may call its ibv_create_ah directly.
+ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, uint8_t port_num) {
+  ibv_ah_attr path{};
+  return ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &path) == 0 ? ibv_create_ah(pd, &path)
+                                                                         : nullptr;
+}
+
 int ibv_destroy_ah(ibv_ah* ah) {
   return tunnel() != nullptr ? QueuePairs::destroy(ah) : IBRELAY_REAL(ibv_destroy_ah)(ah);
 }
 
-// A vendor's own interface would bypass the library, so a device is said to have none.
-bool mlx5dv_is_supported(ibv_device* /*device*/) { return false; }
+// The library could neither follow nor shadow the objects of another process.
 
-ibv_context* mlx5dv_open_device(ibv_device* /*device*/, void* /*attributes*/) {
-  errno = EOPNOTSUPP;
-  return nullptr;
+ibv_context* ibv_import_device(int /*cmd_fd*/) {
+  return ibrelay::preload::refuse("ibv_import_device");
+}
+
+ibv_mr* ibv_import_mr(ibv_pd* /*pd*/, uint32_t /*mr_handle*/) {
+  return ibrelay::preload::refuse("ibv_import_mr");
+}
+
+ibv_dm* ibv_import_dm(ibv_context* /*context*/, uint32_t /*dm_handle*/) {
+  return ibrelay::preload::refuse("ibv_import_dm");
 }
 
 }  // extern "C"

@@ -24,6 +24,7 @@ inline constexpr std::uint32_t first_call = 0xe00000;
 inline constexpr std::uint32_t last_call = 0xfffff0;
 /// QP numbers and packet sequence numbers have 24 bits.
 inline constexpr std::uint32_t number_mask = 0xffffff;
+inline constexpr std::uint32_t flow_label_mask = 0xfffff;
 
 /// A sentence for the user, cut off if need be.
 class Text {
@@ -89,6 +90,7 @@ struct Offer {
   QpName peer;
   std::uint32_t call = 0;
   std::uint32_t receive_psn = 0;
+  std::uint32_t flow_label = 0;
   std::uint32_t companion = 0;
   /// The most descriptors that can be outstanding, and the size of the largest.
   std::uint32_t depth = 0;

@@ -1,5 +1,5 @@
 # The program and its package as a user meets them, and the developers' tools, on this machine.
-foreach(name IN ITEMS commands schema old_files exec install package layers compile_commands)
+foreach(name IN ITEMS commands schema old_files exec exports install package layers compile_commands)
   add_test(NAME cli.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh ${PROJECT_BINARY_DIR})
   set_tests_properties(cli.${name} PROPERTIES LABELS cli)
 endforeach()

@@ -114,7 +114,11 @@ void Link::accept() {
   wire::Channel& channel =
       channel_.emplace(device_->context.get(), request_.transitions.init, &id_);
   services_.watches.add(channel.fd(), [this] { read_channel(); });
-  control::make_ready(channel.qp(), request_.transitions, settings(), {}, cm::ReadDepths());
+  cm::Transitions transitions = request_.transitions;
+  transitions.ready_to_receive.attributes.ah_attr = host_.path.address;
+  detail::make_ready(channel.qp(), transitions,
+                     {control::rnr_timer_code(settings().rnr_delay),
+                      std::max(wire::link_ack_timeout, host_.path.ack_timeout), cm::ReadDepths()});
   const wire::Hello own{.nonce = wire::random_value<wire::Nonce>()};
   transcript_ = {
       {wire::read_marked<wire::Hello>(request_.data.bytes()).value_or(wire::Hello()).nonce,

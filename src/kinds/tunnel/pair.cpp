@@ -68,8 +68,9 @@ void Pair::begin() {
 }
 
 wire::Path Pair::path_to(Side side) const {
+  const wire::Offer& offer = offers_[side];
   wire::Path path =
-      hosts_[side].path.in_class(offers_[side].traffic_class, offers_[side].service_level);
+      hosts_[side].path.in_class({offer.traffic_class, offer.service_level, offer.flow_label});
   control::apply_service_class(path.address, settings());
   return path;
 }
@@ -196,15 +197,18 @@ void Pair::on_sending(Side side, const wire::Sending& sending) {
 
 void Pair::open(Side from, const wire::Sending& sending) {
   const Side to = opposite(from);
+  const wire::Retries retries{sending.timeout, sending.retries, sending.rnr_retries};
+  const wire::Path& path = hosts_[from].path;
+  const std::uint8_t least_timeout =
+      control::ack_timeout_code(settings(), path.ack_timeout, path.is_infiniband());
   try {
     wire::apply(tunnel_->companion(from).get(),
                 {wire::to_send(companion_psn_, reads_towards(from, offers_[from].companion_reads),
-                               {.timeout = control::ack_timeout_code(settings())})});
+                               wire::companion_retries(retries, least_timeout))});
     wire::apply(
         tunnel_->qp(to).get(),
-        {wire::with_access(wire::to_send(from_[to].psn, reads_towards(to, offers_[to].reads),
-                                         {sending.timeout, sending.retries, sending.rnr_retries}),
-                           0)});
+        {wire::with_access(
+            wire::to_send(from_[to].psn, reads_towards(to, offers_[to].reads), retries), 0)});
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }

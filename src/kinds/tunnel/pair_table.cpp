@@ -12,9 +12,9 @@ constexpr auto offer_lifetime = std::chrono::seconds(10);
 bool is_sound(const wire::Offer& offer) {
   constexpr std::uint8_t highest_service_level = 15;
   return std::max({offer.qp_number, offer.companion, offer.receive_psn}) <= wire::number_mask &&
-         offer.depth != 0 && offer.slot_size >= wire::smallest_slot &&
-         offer.slot_size <= wire::largest_slot && offer.companion_reads != 0 &&
-         offer.service_level <= highest_service_level;
+         offer.flow_label <= wire::flow_label_mask && offer.depth != 0 &&
+         offer.slot_size >= wire::smallest_slot && offer.slot_size <= wire::largest_slot &&
+         offer.companion_reads != 0 && offer.service_level <= highest_service_level;
 }
 
 }  // namespace

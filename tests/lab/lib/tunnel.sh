@@ -4,6 +4,9 @@
 
 server_address=198.51.100.2
 declare -A relays_of=([client]=192.0.2.1 [server]=198.51.100.1)
+# If either fabric is InfiniBand, programs are shown one subnet, whose ports have one GID.
+gid_index=0
+[[ $(card_of port_a) != rxe || $(card_of port_b) != rxe ]] || gid_index=1
 tunnel_key=$OUT/tunnel.key
 [[ -e $tunnel_key ]] || ibrelay keygen "$tunnel_key"
 tunnel_route=(--protocol tunnel --between "192.0.2.1,198.51.100.1"
@@ -25,6 +28,9 @@ rule add iif port_b ipproto udp blackhole"
 
 # tunnelled COMMAND...: runs it under `ibrelay exec`, with this guest's relays.
 tunnelled() { exec ibrelay exec --relay "${relays_of[$LAB_GUEST]}" --key-file "$tunnel_key" -- "$@"; }
+
+# tunnelled_on_both_fabrics COMMAND...: for a program on the relay's guest that uses both its ports.
+tunnelled_on_both_fabrics() { ibrelay exec --relay 192.0.2.1,198.51.100.1 --key-file "$tunnel_key" -- "$@"; }
 
 is_listening_on_tcp() { [[ $(ss -Hltn sport "$1") ]]; }
 
@@ -59,6 +65,22 @@ ping_across() {
   finish server any
   expect_log client '^ping data: rdma-ping-' "$1"
   expect_no_log client 'mismatch|^ibrelay:'
+}
+
+# cross_with_rsockets_and_synchronous_ids [LAUNCHER...]: both make librdmacm call its own functions.
+cross_with_rsockets_and_synchronous_ids() {
+  local rstream=(rstream -I 5 -C 4 -S 30000 -T v -T b)
+  start server on server tunnelled "$@" "${rstream[@]}"
+  await_server rdma:7471
+  start client on client tunnelled "$@" "${rstream[@]}" -s $server_address
+  finish client
+  finish server
+  expect_log client '^custom '
+  start server on server tunnelled "$@" rdma_server
+  await_server rdma:7471
+  on client tunnelled "$@" rdma_client -s $server_address
+  finish server
+  expect_carried $((2 * 5 * 4 * 30000))
 }
 
 # The bytes of all requests and datagrams that the relay has logged, both ways.

@@ -32,6 +32,8 @@ struct Card {
   std::uint64_t address;
   std::uint32_t key;
   std::uint32_t qp_number;
+  /// Zero on RoCE.
+  std::uint16_t lid;
 };
 
 ibv_qp* make_qp(ibv_pd* pd, ibv_cq* cq) {
@@ -54,8 +56,9 @@ void connect_qp(ibv_qp* qp, const Card& peer) {
   modify({.qp_state = IBV_QPS_RTR,
           .path_mtu = IBV_MTU_4096,
           .dest_qp_num = peer.qp_number,
-          .ah_attr = {.grh = {.dgid = peer.gid, .sgid_index = 1, .hop_limit = 255},
-                      .is_global = 1,
+          .ah_attr = {.grh = {.dgid = peer.gid, .sgid_index = peer.lid == 0, .hop_limit = 255},
+                      .dlid = peer.lid,
+                      .is_global = peer.lid == 0,
                       .port_num = 1},
           .max_dest_rd_atomic = 1,
           .min_rnr_timer = 12},
@@ -112,8 +115,11 @@ void run(const char* server) {
 
   ibv_qp* const qp = make_qp(pd, cq);
   ibv_qp* const flush_qp = make_qp(pd, cq);
-  Card own{{}, address, region->rkey, qp->qp_num};
-  require(LOADED(ibv_query_gid, "IBVERBS_1.1")(context, 1, 1, &own.gid) == 0, "ibv_query_gid");
+  ibv_port_attr port{};
+  require(ibv_query_port(context, 1, &port) == 0, "ibv_query_port");
+  Card own{{}, address, region->rkey, qp->qp_num, port.lid};
+  require(LOADED(ibv_query_gid, "IBVERBS_1.1")(context, 1, own.lid == 0, &own.gid) == 0,
+          "ibv_query_gid");
   const lab::Rendezvous link(server, 18602);
   const Card peer = link.trade(own);
   connect_qp(qp, peer);

@@ -12,7 +12,7 @@ perftest() {
   [[ $1 == tcp ]] || launcher=(dial_after_listen)
   start_relay "${tunnel_route[@]}"
   for program in "${@:2}"; do
-    options=(-F -n 20 -x 1)
+    options=(-F -n 20 -x "$gid_index")
     [[ $1 == tcp ]] || options+=(-R)
     [[ $program == *atomic* ]] || { options+=(-s 20000) && bytes=$((bytes + 20 * 20000)); }
     # With -e, ib_send_lat takes the first event for its send's, though a reply may come first.
@@ -30,11 +30,11 @@ long_case_perftest_latency_through_rdma_cm() { perftest rdma ib_{send,write,read
 
 case_pingpongs() {
   start_relay "${tunnel_route[@]}"
-  cross tcp:18515 ibv_rc_pingpong -g 1 -n 20 -c -e -N
+  cross tcp:18515 ibv_rc_pingpong -g "$gid_index" -n 20 -c -e -N
   expect_log client '^20 iters'
-  cross tcp:18515 ibv_srq_pingpong -g 1 -n 20 -q 4 -c -e
+  cross tcp:18515 ibv_srq_pingpong -g "$gid_index" -n 20 -q 4 -c -e
   expect_log client '^20 iters'
-  cross tcp:18515 ibv_ud_pingpong -g 1 -n 20 -s 1024 -c -e
+  cross tcp:18515 ibv_ud_pingpong -g "$gid_index" -n 20 -s 1024 -c -e
   expect_log client '^20 iters'
   expect_no_log server 'invalid data'
   expect_carried $((2 * 20 * (2 * 4096 + 1024)))
@@ -50,17 +50,28 @@ case_rping() {
 
 case_rstream_and_synchronous_ids() {
   start_relay "${tunnel_route[@]}"
-  start server on server tunnelled rstream -I 5 -C 4 -S 30000 -T v -T b
-  await_server rdma:7471
-  start client on client tunnelled rstream -s $server_address -I 5 -C 4 -S 30000 -T v -T b
-  finish client
-  finish server
-  expect_log client '^custom '
-  start server on server tunnelled rdma_server
-  await_server rdma:7471
-  on client tunnelled rdma_client -s $server_address
-  finish server
-  expect_carried $((2 * 5 * 4 * 30000))
+  cross_with_rsockets_and_synchronous_ids
+}
+
+# copy_as_symbolic LIBRARY FOLDER: Ubuntu links with -Bsymbolic-functions, so that a library's calls
+# to itself cannot be interposed. The flag DF_SYMBOLIC does the same to one that is already linked.
+copy_as_symbolic() {
+  local copy=$2/$1 section entry
+  cp "$(ldconfig -p | awk -v name="$1" '$1 == name {print $NF; exit}')" "$copy"
+  readelf --dynamic "$copy" >dynamic
+  section=$(awk '/^Dynamic section/ {print $5}' dynamic)
+  entry=$(awk '/^ 0x/ {if ($2 == "(FLAGS)") print count; count++}' dynamic)
+  # The flags are DF_SYMBOLIC and DF_BIND_NOW.
+  printf '\x0a' | dd of="$copy" bs=1 seek=$((section + 16 * entry + 8)) conv=notrunc status=none
+  expect_match "$(readelf --dynamic "$copy")" 'FLAGS. +SYMBOLIC'
+}
+
+case_libraries_that_bind_their_own_calls() {
+  local library launcher=(env "LD_LIBRARY_PATH=$OUT/symbolic")
+  mkdir -p "$OUT/symbolic"
+  for library in lib{ibverbs,rdmacm}.so.1; do copy_as_symbolic "$library" "$OUT/symbolic"; done
+  start_relay "${tunnel_route[@]}"
+  cross_with_rsockets_and_synchronous_ids "${launcher[@]}"
 }
 
 both_threads_listen() { is_listening_on_tcp 18600 && is_listening_on_tcp 18601; }

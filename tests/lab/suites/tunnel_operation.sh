@@ -6,7 +6,7 @@ source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
 # shellcheck source=../lib/admin.sh
 source "$SOURCE_DIR/tests/lab/lib/admin.sh"
 
-pingpong=(ibv_rc_pingpong -g 1 -n 10 -e -c)
+pingpong=(ibv_rc_pingpong -g "$gid_index" -n 10 -e -c)
 
 suite_setup() { route_tcp; }
 
@@ -46,9 +46,31 @@ case_variables_alone_are_enough_and_a_key_keeps_others_out() {
   expect_log relay 'connection rejected.*reason=denied'
 }
 
-case_doctor_says_whether_a_relay_answers() {
+case_a_server_never_sees_a_request_of_another_job() {
+  ibrelay keygen "$OUT/second"
+  start_relay "${tunnel_route[@]}" --key-file "$OUT/second"
+  start server on server tunnelled rdma_server
+  await_server rdma:7471
+  # With this, the second job has a link from the server's host too, so the relay dials there.
+  start bystander on server with_key second tunnelled rdma_server -p 7472
+  await on server is_listening 7472
+  expect_failure on client with_key second tunnelled rdma_client -s $server_address
+  await_log relay 'connection rejected.*reason=backend_rejected'
+  on client tunnelled rdma_client -s $server_address
+  finish server
+}
+
+case_a_supplied_path_gives_way_to_the_relays() {
   start_relay "${tunnel_route[@]}"
-  expect_output 0 'relay 192.0.2.1:7470: answers through rxe_a:1.*GID index 1' \
+  expect_output 0 "^the peer is $server_address:7471$" \
+    on client tunnelled supplied_path $server_address
+}
+
+case_doctor_says_whether_a_relay_answers() {
+  local name='GID index 1'
+  ((gid_index == 1)) || name='LID [0-9]+ of one virtual'
+  start_relay "${tunnel_route[@]}"
+  expect_output 0 "relay 192.0.2.1:7470: answers through rxe_a:1.*$name" \
     on client ibrelay doctor --relay 192.0.2.1 --key-file "$tunnel_key"
   expect_output 1 'relay 192.0.2.1:7000: no tunnel listens there' \
     on client ibrelay doctor --relay 192.0.2.1:7000 --key-file "$tunnel_key"
@@ -67,8 +89,8 @@ case_a_qp_cannot_pass_for_another() {
   local order
   start_relay "${tunnel_route[@]}"
   for order in before after; do
-    expect_output 0 "^the peer holds the owner's write$" \
-      ibrelay exec --relay 192.0.2.1,198.51.100.1 --key-file "$tunnel_key" -- impostor_qp $order
+    expect_output 0 "the peer holds the owner's write" \
+      tunnelled_on_both_fabrics impostor_qp $order "$(pid_of relay)"
   done
   expect_log relay 'connection rejected.*did not prove that it controls QP' 1
 }
@@ -103,10 +125,11 @@ case_an_upgrade_keeps_old_qps_and_takes_new_ones() {
 }
 
 case_a_killed_relay_fails_its_qps() {
+  local reads=(ib_read_bw -F -x "$gid_index" -e -s 20000 -t 1 -n 1000000)
   start_relay "${tunnel_route[@]}"
-  start server on server tunnelled ib_read_bw -F -x 1 -e -s 20000 -t 1 -n 1000000
+  start server on server tunnelled "${reads[@]}"
   await_server tcp:18515
-  start client on client tunnelled ib_read_bw -F -x 1 -e -s 20000 -t 1 -n 1000000 $server_address
+  start client on client tunnelled "${reads[@]}" $server_address
   await status_is '.routes[0].from_client.confirmed > 0'
   crash relay
   finish client 1
@@ -122,12 +145,12 @@ case_qps_spread_over_relays_and_avoid_one_that_is_down() {
   start second ibrelay run --protocol tunnel --between 198.51.100.1:7480,192.0.2.1:7480 \
     --allow 192.0.2.0/24,198.51.100.0/24 --key-file "$tunnel_key" --admin-socket "$PWD/second"
   await_ready second
-  cross tcp:18515 ib_write_bw -F -x 1 -q 8 -n 10 -s 1000
+  cross tcp:18515 ib_write_bw -F -x "$gid_index" -q 8 -n 10 -s 1000
   for relay in first second; do
     expect_status_is '.routes[0] | .from_client.bytes + .from_server.bytes > 0' \
       --admin-socket "$PWD/$relay"
   done
   crash second
-  cross tcp:18515 ib_write_bw -F -x 1 -q 8 -n 10 -s 1000
+  cross tcp:18515 ib_write_bw -F -x "$gid_index" -q 8 -n 10 -s 1000
   expect_carried $((9 * 10 * 1000))
 }

@@ -24,6 +24,9 @@ struct Card {
   bool locks_both_cqs = false;
   /// The ECE options that it supports. With none, the ECE verbs fail with EOPNOTSUPP.
   std::uint32_t ece_options = 0;
+  /// A query shows no right to read or to use atomics while max_dest_rd_atomic is 0, as
+  /// set_qpc_atomic_flags in mlx5_ib has it.
+  bool hides_unserved_reads = false;
 };
 
 inline constexpr Card generic_card{.name = "generic"};
@@ -36,7 +39,8 @@ inline constexpr Card mlx5{.name = "mlx5",
                            .deepest_rc_send_queue = 8192,
                            .deepest_ud_send_queue = 16384,
                            .deepest_receive_queue = 32768,
-                           .ece_options = 0x3000000f};
+                           .ece_options = 0x3000000f,
+                           .hides_unserved_reads = true};
 /// ECE names the vendor by its PCI number, and ibv_query_device by its IEEE number.
 inline constexpr std::uint32_t mlx5_ece_vendor = 0x15b3;
 

@@ -1,5 +1,7 @@
 // The QP attributes that an id supplies, and the QP that it may own.
 
+#include <arpa/inet.h>
+
 #include "fabric/cm.hpp"
 
 namespace ibrelay::model {
@@ -19,6 +21,9 @@ rdma_conn_param depths_of(const Id& id) {
 
 int initial_attributes(const Id& id, ibv_qp_attr& attributes) {
   attributes.port_num = id.port_num;
+  const std::vector<std::uint16_t>& keys = id.port->partitions;
+  const auto key = std::ranges::find(keys, ntohs(id.route.addr.addr.ibaddr.pkey));
+  if (key != keys.end()) attributes.pkey_index = static_cast<std::uint16_t>(key - keys.begin());
   if (id.datagrams()) {
     attributes.qkey = RDMA_UDP_QKEY;
     return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;

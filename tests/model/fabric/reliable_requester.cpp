@@ -17,6 +17,14 @@ Duration rnr_timer(std::uint8_t code) {
   return (step % 2 == 0 ? 20us : 30us) * (1 << (step / 2 - 1));
 }
 
+/// Zero on RoCE, which has one partition.
+unsigned partition_of(const Qp& qp) {
+  constexpr unsigned without_membership = 0x7fff;
+  return qp.port().is_infiniband()
+             ? qp.port().partitions.at(qp.attributes.pkey_index) & without_membership
+             : 0;
+}
+
 /// The QP that would answer now. One that expects another sender or sequence stays silent.
 Qp* responder_for(const Qp& qp) {
   const Port* port = state().follow(qp, qp.attributes.ah_attr);
@@ -24,6 +32,7 @@ Qp* responder_for(const Qp& qp) {
   const bool answers = port != nullptr && peer != nullptr && peer->can_receive() &&
                        &peer->port() == port && peer->attributes.dest_qp_num == qp.qp_num &&
                        peer->attributes.rq_psn == qp.attributes.sq_psn &&
+                       partition_of(*peer) == partition_of(qp) &&
                        state().follow(*peer, peer->attributes.ah_attr) == &qp.port();
   return answers ? peer : nullptr;
 }

@@ -245,6 +245,9 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int, ibv_qp_init_attr* init_attr
   const Call call("ibv_query_qp");
   if (!call.accepts(*static_cast<Qp*>(qp))) return EINVAL;
   *attr = behind(qp).attributes;
+  if (behind(qp).origin->device().spec.card.hides_unserved_reads && attr->max_dest_rd_atomic == 0) {
+    attr->qp_access_flags &= ~unsigned{IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC};
+  }
   *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq, qp->srq, attr->cap, qp->qp_type};
   return 0;
 }

@@ -1,4 +1,5 @@
-// rdma_cm under the tunnel's library. Each step here is what src/preload/cm.cpp does for a program.
+// rdma_cm under the tunnel's library. Each step here is what src/preload/cm_commands.cpp does for a
+// program.
 
 #include <cstring>
 
@@ -15,9 +16,10 @@ class CmProgram {
     const OnHost on(program.machine.host());
     channel_.emplace();
     id = CmId(*channel_, RDMA_PS_TCP);
+    calls().add(handle, RDMA_PS_TCP);
   }
   CmProgram(const CmProgram&) = delete;
-  ~CmProgram() { calls().forget(id.get()); }
+  ~CmProgram() { calls().forget(handle); }
 
   void listen() {
     listener_ = std::move(id);
@@ -25,15 +27,12 @@ class CmProgram {
     listener_.listen(0);
   }
   void dial(Address server, std::uint8_t rnr_retries = 7) {
-    REQUIRE(
-        calls().resolve(id.get(), server.get(), RDMA_PS_TCP, [](sockaddr* to, rdma_cm_id*& same) {
-          return rdma_resolve_addr(same, nullptr, to, 1000);
-        }) == 0);
+    REQUIRE(calls().redirect(handle, server, nullptr) == 0);
+    REQUIRE(rdma_resolve_addr(id.get(), nullptr, server.get(), 1000) == 0);
     REQUIRE(next().event == RDMA_CM_EVENT_ADDR_RESOLVED);
-    REQUIRE(calls().resolve_route(id.get(), [&] { return rdma_resolve_route(id.get(), 1000); }) ==
-            0);
+    REQUIRE(rdma_resolve_route(id.get(), 1000) == 0);
     REQUIRE(next().event == RDMA_CM_EVENT_ROUTE_RESOLVED);
-    calls().announce_connect(id.get());
+    calls().announce_connect(handle, id.local_address().port());
     id.connect(parameters("hello", rnr_retries));
   }
   [[nodiscard]] rdma_conn_param parameters(const char* text, std::uint8_t rnr_retries = 7) const {
@@ -43,7 +42,8 @@ class CmProgram {
   void ready_qp() {
     for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) {
       QpTransition change = id.transition_to(state);
-      calls().note_attributes(id.get(), change.attributes, change.mask);
+      calls().note_attributes(handle, program_.library.views.find(id->verbs, id->port_num),
+                              change.attributes, change.mask);
       REQUIRE(qp.enter(state, change.attributes, change.mask) == 0);
     }
   }
@@ -53,18 +53,30 @@ class CmProgram {
     for (;;) {
       std::optional<CmEvent> event;
       REQUIRE(program_.world.eventually([&] { return (event = channel_->poll()).has_value(); }));
-      const bool is_shown = calls().restore(*event->get());
+      if ((*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+        calls().identify(handle, (*event)->param.conn.qp_num,
+                         Address(rdma_get_peer_addr((*event)->id)));
+      } else {
+        calls().restore(handle, *event->get());
+      }
       const rdma_cm_event copy = *event->get();
       const auto* text = static_cast<const char*>(copy.param.conn.private_data);
       data = text != nullptr ? text : "";
       event.reset();
       if (copy.event == RDMA_CM_EVENT_CONNECT_REQUEST) id = CmId(copy.id);
-      if (is_shown) return copy;
+      if (!calls().is_foreign(handle)) return copy;
       id = {};
     }
   }
 
+  [[nodiscard]] Address peer_address() {
+    return calls().peer_of(handle).value_or(id.peer_address());
+  }
+
  private:
+  /// The kernel's name for `id`.
+  static constexpr host::Calls::Id handle = 1;
+
   host::Calls& calls() { return program_.library.calls; }
 
   Program& program_;
@@ -105,8 +117,8 @@ TEST_CASE("both ends of a call know each other's address, and its end follows it
     CmProgram client(near);
     CmProgram server(far);
     establish(client, server);
-    CHECK(client.id.peer_address() == address_of(server_address(0), service));
-    CHECK(server.id.peer_address() == client.id.local_address());
+    CHECK(client.peer_address() == address_of(server_address(0), service));
+    CHECK(server.peer_address() == client.id.local_address());
 
     server.qp.post_receive(0, 100);
     REQUIRE(client.qp.post(IBV_WR_SEND, 100, server.qp) == 0);

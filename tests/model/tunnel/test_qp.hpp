@@ -78,10 +78,10 @@ class TestQp {
             .is_global = 1,
             .port_num = 1};
   }
-  /// Its retries take 0.5 s, and it waits for a receive for ever.
-  void connect_to(const TestQp& peer, std::uint32_t psn = 0) {
+  /// By default its retries take 0.5 s, and it waits for a receive for ever.
+  void connect_to(const TestQp& peer, std::uint32_t psn = 0, wire::Retries retries = {14, 7, 7}) {
     const QpTransition receiving = wire::to_receive({peer.path()}, peer.qp->qp_num, 0, 4, 1);
-    const QpTransition sending = wire::to_send(psn, 4, {14, 7, 7});
+    const QpTransition sending = wire::to_send(psn, 4, retries);
     REQUIRE(enter(IBV_QPS_RTR, receiving.attributes, receiving.mask) == 0);
     REQUIRE(enter(IBV_QPS_RTS, sending.attributes, sending.mask) == 0);
   }

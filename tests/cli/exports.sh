@@ -1,0 +1,29 @@
+#!/bin/bash
+# The tunnel's library against the exports of an rdma-core: the system's, or the one whose libraries
+# are in the folder that the second argument names.
+# shellcheck source=common.sh
+source "${0%/*}/common.sh"
+library=$build/libibrelay-preload.so
+folder=${2:-$(pkg-config --variable=libdir libibverbs)}
+
+exports_of() {
+  nm --dynamic --defined-only "$@" | awk '$2 ~ /^[B-Za-z]$/ && $3 !~ /PRIVATE/ {print $3}' | sort -u
+}
+names() { cut -d@ -f1 | sort -u; }
+exports_of "$library" >own
+exports_of "$folder"/lib{ibverbs,rdmacm,mlx5}.so.1 >real
+expect 0 '^ibv_modify_qp@@IBVERBS_1.1$' comm -12 own real
+
+# Each function of libibverbs is either replaced or known to be harmless.
+grep -v '^#' "$source_dir/src/preload/passed_through.txt" | xargs -n1 | sort >passed_through
+expect_silence comm -23 <(exports_of "$folder/libibverbs.so.1" | names) <(cat own passed_through | names)
+expect_silence comm -12 <(names <own) passed_through
+
+# It exports only what the real libraries do, under their versions, or what is newer than they are.
+cut -s -d@ -f3 real | sort -u | sed 's/.*/@@&$/' >versions
+expect_silence comm -23 <(grep -f versions own) real
+expect 0 '^dlvsym write$' xargs < <(grep -v '@@\(IBVERBS\|RDMACM\|MLX5\)_' own)
+
+# It brings no C++ library into a program.
+readelf --dynamic "$library" >needs
+expect 1 '^0$' grep -cE 'libstdc|libfmt' needs
