@@ -15,6 +15,7 @@ endif()
 
 # The suites become tests after this file is read.
 cmake_language(EVAL CODE "cmake_language(DEFER CALL set_tests_properties lab.tunnel_recent_rdma_core
+               lab.tunnel_recent_rdma_core.connectx
                PROPERTIES FIXTURES_REQUIRED recent_rdma_core DISABLED ${is_disabled})")
 
 target_link_libraries(newer_verbs PRIVATE ${CMAKE_DL_LIBS})

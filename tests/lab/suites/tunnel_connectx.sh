@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # lab: --three --card connectx
+# also: direct
 # What a tunnel meets only on InfiniBand and under libmlx5.
 # shellcheck source=../lib/tunnel.sh
 source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"

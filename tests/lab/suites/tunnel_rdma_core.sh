@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # lab: --package python3-pyverbs
-# rdma-core's own traffic tests, through a tunnel between the two devices of one guest.
+# also:
+# rdma-core's own traffic tests, through a tunnel between the two devices of one guest. They are aimed
+# at each other by GID, so they run only on RoCE.
 # shellcheck source=../lib/tunnel.sh
 source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
 

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # lab: --three
+# also: connectx
 # The tunnel's library under conda-forge's rdma-core, which `ctest -R cli.recent_rdma_core` fetches.
 # shellcheck source=../lib/tunnel.sh
 source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
