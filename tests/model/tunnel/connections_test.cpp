@@ -175,8 +175,8 @@ TEST_CASE("a busy lane gives its loan back when a reload lowers memory_limit") {
       }
     };
     send_for(3s);
-    CHECK(world.status().routes[0].memory_borrowed == 4 * size);
-    world.config.memory_limit = used + 2 * size;
+    CHECK(world.status().routes[0].memory_borrowed == std::uint64_t{4} * size);
+    world.config.memory_limit = used + std::uint64_t{2} * size;
     REQUIRE(world.reload().error == "");
     send_for(2s);
     CHECK(world.status().routes[0].memory_borrowed == size);

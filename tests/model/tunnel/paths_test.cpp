@@ -43,7 +43,7 @@ TEST_CASE("a send queue may be as deep as its card allows") {
       // A program that never polls has all its requests performed too.
       if (!polls_at_once) {
         world.run_for(200ms);
-        CHECK(world.status().routes[0].totals.from.client.confirmed == (round + 1) * depth);
+        CHECK(world.status().routes[0].totals.from.client.confirmed == (round + 1UL) * depth);
       }
       for (std::uint32_t count = 1; count <= depth; ++count) {
         REQUIRE(client.outcome() == Outcome(round * depth + count, IBV_WC_SUCCESS));
