@@ -178,7 +178,7 @@ case_status_names_the_slow_side() {
   done
   signal server USR2
   expect_equal "$(fetch "/$(printf '%020000d' 0)")" ' 431'
-  expect_match "$(fetch /metrics)" 'ibrelay_port_errors_total\{device="rxe_b",port="1",counter="retry'
+  expect_match "$(fetch /metrics)" 'ibrelay_port_errors_total\{device="rxe_b",port="1",counter="duplicate_request"'
   expect_match "$(fetch /)" '<title>ibrelay</title>.* 200$'
   finish client
   expect_output 2 'without --config' ibrelay reload

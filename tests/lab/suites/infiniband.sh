@@ -67,8 +67,7 @@ long_case_a_silent_manager_is_no_silent_backend() {
   await_log relay "rejected.*$blames_no_manager"
   expect_status_is '.routes[0].backends[0].health == "up"'
 }
-
-case_a_relay_that_starts_before_the_managers_waits() {
+long_case_a_relay_that_starts_before_the_managers_waits() {
   local port near far
   near="[$(gid_of port_a)]" far="[$(on server gid_of port_b)]"
   for port in port_a port_b; do

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# lab: --three --cpus client=2 --package open-iscsi
+# lab: --three --cpus client=2 --package open-iscsi --card a=connectx
 # iSER between open-iscsi and Linux's target, which have no route to each other.
 
 # shellcheck source=../lib/checked.sh

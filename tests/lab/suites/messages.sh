@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# lab: --card connectx
+# also: rxe direct
 # The data path of a `messages` route.
 # shellcheck source=../lib/checked.sh
 source "$SOURCE_DIR/tests/lab/lib/checked.sh"

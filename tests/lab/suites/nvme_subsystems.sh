@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# lab: --three --guest server2=b:198.51.100.3 --cpus client=2
+# lab: --three --guest server2=b:198.51.100.3 --cpus client=2 --card connectx
+# also: rxe direct
 # One address in front of two arrays, and hosts and subsystems that are allowed by name.
 
 # shellcheck source=../lib/nvme.sh
