@@ -1,6 +1,7 @@
 // The keys that say who a server takes each client for, and which server that is.
 
 #include "config/identity.hpp"
+#include <fmt/core.h>
 #include <fmt/format.h>
 #include <bitset>
 #include <random>
@@ -43,12 +44,13 @@ TEST_CASE("an NFS route leaves no allowed client's source to the routing table")
                                      ContainsSubstring("add to this route:\n    source: "));
   const std::string half = "source: [{clients: 192.0.2.0/27, address: 198.51.100.9}";
   for (const std::string& source : {std::string("source: auto"), half + "]"}) {
-    CHECK_THAT(nfs_refusal(allow + ", " + source), ContainsSubstring("to the routing table"));
+    CHECK_THAT(nfs_refusal(fmt::format("{}, {}", allow, source)),
+               ContainsSubstring("to the routing table"));
   }
   for (const std::string& source :
        {one_source, own_sources, half + ", 198.51.100.1]", half + "], deny: 192.0.2.32/27",
         half + ", {clients: 192.0.2.32/27, address: 198.51.100.10}]"}) {
-    CHECK(nfs_refusal(allow + ", " + source) == "accepted");
+    CHECK(nfs_refusal(fmt::format("{}, {}", allow, source)) == "accepted");
   }
   CHECK(nfs_refusal(allow, "{address: 198.51.100.2, source: 198.51.100.1}") == "accepted");
 }
