@@ -3,8 +3,22 @@
 #include <fmt/core.h>
 #include <infiniband/ib.h>
 #include "cm/subnets.hpp"
+#include "os/socket.hpp"
 
 namespace ibrelay::cm {
+namespace {
+
+/// For an IPv6 address or a GID.
+Address any_source_towards(const Address& destination) {
+  const bool is_native = destination.family() == AF_IB;
+  // A wildcard cannot name the interface of a link-local address.
+  if (!is_native && reinterpret_cast<const sockaddr_in6*>(destination.get())->sin6_scope_id != 0) {
+    return os::source_towards(destination);
+  }
+  return Address::from_numeric(is_native ? "gid:::" : "::", 0).value_or(Address());
+}
+
+}  // namespace
 
 KernelEvent::KernelEvent(const CmEvent& event)
     : type(event->event),
@@ -55,15 +69,13 @@ Path path_of(const CmId& id) {
           2 * duration_of(record->packet_life_time) + duration_of(response_time)};
 }
 
-Address with_traffic_class(Address source, int family, std::uint8_t traffic_class) {
-  if (source.family() == AF_UNSPEC) {
-    source = Address::from_numeric(family == AF_IB ? "gid:::" : "::", 0).value_or(source);
-  }
+Address with_traffic_class(Address source, const Address& destination, std::uint8_t traffic_class) {
+  if (source.family() == AF_UNSPEC) source = any_source_towards(destination);
   constexpr unsigned flow_label_bits = 20;
   const __be32 flow = htobe32(std::uint32_t{traffic_class} << flow_label_bits);
-  if (family == AF_IB) {
+  if (source.family() == AF_IB) {
     reinterpret_cast<sockaddr_ib*>(source.get())->sib_flowinfo = flow;
-  } else {
+  } else if (source.family() == AF_INET6) {
     reinterpret_cast<sockaddr_in6*>(source.get())->sin6_flowinfo = flow;
   }
   return source;

@@ -33,9 +33,9 @@ Failure failure_of(const Error& error);
 Error explain_gid(const Error& error, const Address& address);
 /// The id's path. Before its route is resolved, that has only the peer's GID.
 Path path_of(const CmId& id);
-/// `source`, or the wildcard of `family`, which is AF_INET6 or AF_IB. For these, Linux takes a path
-/// query's traffic class from the source's flow information, and not from the type of service.
-Address with_traffic_class(Address source, int family, std::uint8_t traffic_class);
+/// `source`, which may be empty, for a destination that is IPv6 or a GID. For these, Linux takes a
+/// path query's traffic class from the source's flow information, and not from the type of service.
+Address with_traffic_class(Address source, const Address& destination, std::uint8_t traffic_class);
 /// Throws Error, whose code is EADDRINUSE for any clash of ports.
 void bind_to(const CmId& id, const EventChannel& channel, const Address& address);
 

@@ -20,10 +20,10 @@ rdma_conn_param parameters_of(const Handshake& handshake) {
 }
 
 Address source_of(const Resolve& command) {
-  const int family = command.destination.family();
-  const bool has_class = command.type_of_service && family != AF_INET;
-  return (has_class ? with_traffic_class(command.source, family, *command.type_of_service)
-                    : command.source)
+  const bool has_class = command.type_of_service && command.destination.family() != AF_INET;
+  return (has_class
+              ? with_traffic_class(command.source, command.destination, *command.type_of_service)
+              : command.source)
       .with_partition_of(command.destination);
 }
 

@@ -141,7 +141,7 @@ case_link_local_addresses_need_a_scope() {
   start unscoped ibrelay run --listen "[$near]:7471" --to $back
   finish unscoped 2
   expect_log unscoped 'link-local'
-  start_relay --listen "[$near%port_a]:7471" --to "[$far%port_b]:7472"
+  start_relay --listen "[$near%port_a]:7471" --to "[$far%port_b]:7472" --type-of-service 32
   passes_traffic "[$near%port_a]:7471" "[$far%port_b]:7472"
   expect_clean_end 1
 }
