@@ -107,6 +107,7 @@ void Paths::on_found(const std::shared_ptr<Backend>& backend, const cm::Resolved
   if (std::ranges::count(backend->addresses, used.destination) == 0) return;
   backend->note_path(name_of(found.port));
   backend->found_source = used.source;
+  services_.data_paths.test_if_untested(found.port.device.str());
   services_.workers.start(name_of(found.port));
 }
 

@@ -12,8 +12,14 @@ DataPaths::DataPaths(DataPath wanted, os::Timers& timers, log::Log& log)
 }
 
 DataPath DataPaths::choose(const std::string& device) {
-  if (wants_direct_ && !cards_.contains(device)) begin_test(device);
+  test_if_untested(device);
   return in_use(device);
+}
+
+void DataPaths::test_if_untested(const std::string& device) {
+  if (!wants_direct_) return;
+  const auto card = cards_.find(device);
+  if (card == cards_.end() || card->second.had_no_port) begin_test(device);
 }
 
 DataPath DataPaths::in_use(const std::string& device) const {
@@ -29,10 +35,11 @@ void DataPaths::begin_test(const std::string& device) {
   try {
     const std::string obstacle = mlx5::obstacle_on(Context(device).get());
     if (!obstacle.empty()) return conclude(device, obstacle);
-    cards_[device].test = std::make_unique<mlx5::SelfTest>(device);
+    cards_[device] = {.test = std::make_unique<mlx5::SelfTest>(device)};
     timer_.after({}, [this] { advance_tests(); });
   } catch (const Error& error) {
     conclude(device, std::string("its self-test could not start: ") + error.what());
+    cards_[device].had_no_port = error.code() == ENETDOWN;
   }
 }
 

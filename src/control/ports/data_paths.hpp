@@ -24,12 +24,15 @@ class DataPaths {
 
   /// A test may have failed for want of a port, so one that comes up gives its card another chance.
   void on_port_up(const std::string& device);
+  /// For a device with a port that is known to work. One that is not open announces no port.
+  void test_if_untested(const std::string& device);
   void forget(const std::string& device) { cards_.erase(device); }
 
  private:
   struct Card {
     std::unique_ptr<mlx5::SelfTest> test;
     bool has_passed = false;
+    bool had_no_port = false;
   };
 
   void begin_test(const std::string& device);

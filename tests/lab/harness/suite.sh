@@ -76,6 +76,15 @@ show_logs() {
   tail -n 60 "$CASE_DIR/output"
 }
 
+# Whether a relay's last word on one of the lab's cards is that it uses verbs.
+has_fallen_back_to_verbs() {
+  local device
+  for device in rxe_a rxe_b; do
+    grep -shE "using .* device=$device( |$)" "$CASE_DIR"/relay*.log | tail -n 1 |
+      grep 'using verbs' && return
+  done
+}
+
 run_case() {
   local name=${1#*case_} guest failed
   SECONDS=0
@@ -83,7 +92,7 @@ run_case() {
   mkdir -p "$CASE_DIR"
   LAB_CGROUP=/sys/fs/cgroup/case run_bounded "$1"
   failed=$status
-  if ((LAB_DIRECT)) && grep -s 'using verbs device=rxe_[ab] ' "$CASE_DIR"/relay*.log; then failed=1; fi
+  if ((LAB_DIRECT)) && has_fallen_back_to_verbs; then failed=1; fi
   if ((failed || LAB_VERBOSE)); then show_logs >"$CASE_DIR/.report" 2>&1; fi
   if [[ -e $CASE_DIR/.deferred ]]; then
     LAB_CGROUP=/sys/fs/cgroup/case run_bounded run_deferred
