@@ -212,7 +212,7 @@ bool Relay::all_routes_up() const {
 }
 
 std::string Relay::objection_to(const config::Config& next, const Handover& before) {
-  const std::string objection = check_devices(next.routes, routes_, listeners_, devices_);
+  std::string objection = check_devices(next.routes, routes_, listeners_, devices_);
   if (!objection.empty()) return objection;
   return objection_to_change(before, next, listeners_, environment_.own_addresses(),
                              limits_of(next, environment_.host));
