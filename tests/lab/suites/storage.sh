@@ -314,10 +314,15 @@ case_nvme_multipath_outlives_a_dead_relay_and_a_cut_link() {
   expect_no_log kernel 'I/O error|failing I/O'
 }
 
+# give_up_soon CONTROLLER: on any command to one of its namespaces.
+give_up_soon() { echo 4000 | tee "$1"/nvme*n*/queue/io_timeout; }
+
 case_nvme_write_in_a_frozen_relay_never_lands() {
   relay_for nvme-of
   start_second_relay
-  attach --keep-alive-tmo 5
+  # The host must fail over while the target still keeps the frozen relay's controller.
+  attach --keep-alive-tmo 120
+  on client give_up_soon "$controller"
   on client write_block first "$disk"
   on client nvme_attach 192.0.2.3:4420 $nqn
   signal relay STOP
@@ -325,8 +330,9 @@ case_nvme_write_in_a_frozen_relay_never_lands() {
   on client is_down "$controller"
   on client write_block NEW "$disk"
   signal relay CONT
-  await_log relay 'connection closed.* queue=[1-9].* client_(abandoned|discarded)=[1-9]'
+  await_log relay 'connection closed.* queue=[1-9]' 2
   expect_equal "$(on client read_block "$disk")" NEW
+  expect_log relay 'connection closed.* queue=[1-9].* client_(abandoned|discarded)=[1-9]'
 }
 
 # NFS
