@@ -3,7 +3,8 @@
 
 export SOURCE_DIR=$IBRELAY_SOURCE_DIR
 PATH=$BUILD_DIR:$BUILD_DIR/tests/lab/bin:$SOURCE_DIR/tests/lab/bin:$PATH
-((!${LAB_DIRECT:-0})) || PATH=$SOURCE_DIR/tests/lab/direct:$PATH
+export LAB_DIRECT=${LAB_DIRECT:-0}
+((!LAB_DIRECT)) || PATH=$SOURCE_DIR/tests/lab/direct:$PATH
 # shellcheck source=checks.sh
 source "$SOURCE_DIR/tests/lab/harness/checks.sh"
 # shellcheck source=processes.sh
