@@ -11,7 +11,6 @@ seconds=5
 declare -A keys_of=(
   [max_rate]='max_rate: 1000' [max_bandwidth]='max_bandwidth: 2MiB' [none]='' [weight]='weight: 1'
   [none_last]='' [weight_last]='weight: 1'
-  # Soft-RoCE's resends take CPU time, which 64 waiting senders would otherwise use up.
   [capped]='max_bandwidth: 1MiB'
 )
 
