@@ -21,7 +21,6 @@ class Lookup {
   /// Calls one of the two, by the question's timeout. That one may ask again, or destroy this.
   void start(cm::Resolve question, OnFound on_found, OnFailure on_failure);
   void cancel();
-  [[nodiscard]] bool is_under_way() const { return deadline_.is_set(); }
 
   void on(const cm::Event& event);
 

@@ -14,6 +14,8 @@ is_listening() { [[ $(rdma resource show cm_id) =~ state\ LISTEN[^$'\n']*src-add
 # await_listener PORT: until something on this guest listens on that rdma_cm port.
 await_listener() { await is_listening "$1"; }
 
+listens_on_tcp() { [[ $(ss -Hltn sport "$1") ]]; }
+
 # carrier_of INTERFACE: prints the interface that carries its RDMA traffic. On InfiniBand, that is the
 # adapter's cable.
 carrier_of() { if [[ -e /run/lab/$1/adapter ]]; then echo "cable_${1#port_}"; else echo "$1"; fi; }

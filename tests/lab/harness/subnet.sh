@@ -84,6 +84,13 @@ set_partitions() {
 # has_pkey PORT PKEY, where a P_Key is written as 0x8001.
 has_pkey() { grep -qrx "$2" "$(adapter_file "$1" ports/1/pkeys)"; }
 
+# add_partition_interface ADDRESS: makes port_a.8001, in the partition with that P_Key.
+add_partition_interface() {
+  ip link add link port_a name port_a.8001 type ipoib pkey 0x8001
+  ip address add "$1/24" dev port_a.8001
+  ip link set port_a.8001 up
+}
+
 # drop_mads PORT KIND COUNT: drops the next COUNT management datagrams of that kind that the port
 # sends. A count of 0 ends that. The kinds are all of a class, or one message of the CM.
 drop_mads() {

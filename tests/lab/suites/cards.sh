@@ -13,8 +13,6 @@ on_both_cards() {
   "$@"
 }
 
-listens_on_tcp() { [[ $(ss -Hltn sport "$1") ]]; }
-
 # start_stock_server tcp:PORT|rdma:PORT COMMAND...
 start_stock_server() {
   start server on server "${@:2}"

@@ -147,12 +147,6 @@ case_a_flow_follows_new_lids_and_keeps_to_the_paths_mtu() {
   await_ipoib 192.0.2.2
 }
 
-add_partition_interface() {
-  ip link add link port_a name port_a.8001 type ipoib pkey 0x8001
-  ip address add "$1/24" dev port_a.8001
-  ip link set port_a.8001 up
-}
-
 long_case_a_route_is_closed_to_other_partitions() {
   defer set_partitions port_a
   set_partitions port_a 'Default=0x7fff, ipoib : ALL=full' 'Other=0x0001, ipoib : ALL=full'

@@ -53,8 +53,6 @@ long_case_the_switch_holds_every_port() {
   finish server
 }
 
-listens_on_tcp() { [[ $(ss -Hltn sport "$1") ]]; }
-
 long_case_a_pulled_cable_ends_connections() {
   local lid
   lid=$(on client lid_of port_a)
@@ -127,12 +125,6 @@ long_case_a_narrow_link_narrows_its_paths() {
   has_active_mtu port_a 4096
   await_ipoib
   connects
-}
-
-add_partition_interface() {
-  ip link add link port_a name port_a.8001 type ipoib pkey 0x8001
-  ip address add "$1/24" dev port_a.8001
-  ip link set port_a.8001 up
 }
 
 lacks_pkey() { ! has_pkey "$@"; }
