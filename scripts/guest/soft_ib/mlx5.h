@@ -107,6 +107,8 @@ struct cq_ring {
   bool ignores_overrun;
   u32 produced;
   u32 solicited_end;
+  // The value of `produced` at the last completion event.
+  u32 reported_end;
   enum ib_cq_notify_flags armed;
   u8 armed_sequence;
   // The sequence number of the last request that had its event, or -1.

@@ -103,6 +103,7 @@ static void write_cqe(struct cq_ring* ring, const struct completion_entry* entry
 
 static void raise_completion_event(struct cq_ring* ring) {
   ring->armed = 0;
+  ring->reported_end = ring->produced;
   ring->answered_sequence = ring->armed_sequence;
   cq_notify(ring->cq);
 }
@@ -121,7 +122,9 @@ bool cq_ring_has_arm_request(const struct cq_ring* ring) {
 }
 
 // A request carries the program's consumer index, as libmlx5's mlx5_arm_cq shows. An entry beyond
-// that index raises the event at once, even if it was there before the request.
+// that index raises the event at once, even if it was there before the request, unless an earlier
+// event has reported it. Mellanox's programmer's manual counts only CQEs "posted after the
+// reporting of a completion event", and perftest, which arms before it polls, depends on that.
 void cq_ring_take_arm_request(struct cq_ring* ring) {
   if (!cq_ring_has_arm_request(ring)) return;
   u32 request = be32_to_cpu(xchg(record_word(ring, ARMING_WORD), NO_ARM_REQUEST));
@@ -130,7 +133,8 @@ void cq_ring_take_arm_request(struct cq_ring* ring) {
   if (sequence == ring->answered_sequence) return;
   ring->armed_sequence = sequence;
   ring->armed |= request & MLX5_CQ_DB_REQ_NOT_SOL ? IB_CQ_SOLICITED : IB_CQ_NEXT_COMP;
-  u32 unseen = (ring->produced - request) & CQ_INDEX_MASK;
+  u32 unseen =
+      min_t(u32, (ring->produced - request) & CQ_INDEX_MASK, ring->produced - ring->reported_end);
   u32 since_solicited = ring->produced - ring->solicited_end;
   if (unseen > (ring->armed & IB_CQ_NEXT_COMP ? 0 : since_solicited)) raise_completion_event(ring);
 }
