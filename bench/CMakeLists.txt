@@ -33,10 +33,10 @@ target_link_libraries(host_bench PRIVATE ibrelay_host)
 
 file(GLOB sources CONFIGURE_DEPENDS engine_bench/*.cpp)
 add_executable(engine_bench ${sources} engine_bench/devices/null.cpp)
-target_link_libraries(engine_bench PRIVATE ibrelay_null_device ibrelay_datapath)
+target_link_libraries(engine_bench PRIVATE ibrelay_null_device ibrelay_tasks)
 ibrelay_optimise_at_link_time(engine_bench)
 add_executable(engine_bench_mlx5 ${sources} engine_bench/devices/mlx5.cpp)
-target_link_libraries(engine_bench_mlx5 PRIVATE pretend_kernel ibrelay_datapath)
+target_link_libraries(engine_bench_mlx5 PRIVATE pretend_kernel ibrelay_tasks)
 ibrelay_optimise_at_link_time(engine_bench_mlx5)
 add_dependencies(engine_bench engine_bench_mlx5)
 

@@ -5,7 +5,7 @@
 
 #include <chrono>
 
-#include "host/send_queue.hpp"
+#include "kinds/tunnel/library/send_queue.hpp"
 #include "null_device/null_device.hpp"
 
 namespace {

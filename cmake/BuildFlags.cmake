@@ -23,6 +23,8 @@ if(IBRELAY_WERROR)
   add_compile_options(-Werror)
 endif()
 
+add_compile_definitions($<$<BOOL:$<TARGET_PROPERTY:IBRELAY_CHECKED>>:IBRELAY_CHECKED>)
+
 if(IBRELAY_SANITIZE)
   add_compile_options(-fsanitize=${IBRELAY_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "datapath/side.hpp"
 #include "engine_bench/options.hpp"
 #include "null_device/null_device.hpp"
+#include "worker/common/side.hpp"
 
 // What the benchmark runs on. The null device replaces libibverbs, so each device has a program of
 // its own, which links one file of devices/.
@@ -17,7 +17,7 @@ using null_device::Tally;
 extern const DeviceKind kind;
 
 /// Returns the names of the two devices.
-datapath::PerSide<std::string> prepare(const Options& options);
+worker::PerSide<std::string> prepare(const Options& options);
 
 /// From now on a message of `size` bytes is waiting for every receive, or whenever `peer` speaks.
 struct Feed {

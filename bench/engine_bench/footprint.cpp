@@ -3,8 +3,8 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "datapath/messages/message_circuit.hpp"
-#include "datapath/staged/staged_circuit.hpp"
+#include "kinds/messages/task/message_circuit.hpp"
+#include "kinds/staged/task/staged_circuit.hpp"
 
 namespace ibrelay::bench {
 namespace {
@@ -19,33 +19,33 @@ std::uint64_t mapped_bytes() {
 }  // namespace
 
 std::uint64_t measure_footprint(Ends ends, const Options& options) {
-  using datapath::Side;
+  using worker::Side;
   // This worker never runs. Its ledger makes the CQs.
-  datapath::WorkerHandle handle(std::nullopt, 0);
+  worker::WorkerHandle handle(std::nullopt, 0);
   ends.client.handle = ends.server.handle = &handle;
   const bool is_nfs = options.footprint == Footprinted::nfs;
   const protocols::Protocol& nfs = *protocols::find("nfs");
-  const datapath::MessageCircuit::Shape shape{
+  const worker::MessageCircuit::Shape shape{
       .window = 64, .slot_size = 64 * 1024, .min_window = options.borrow ? default_min_window : 64};
 
   const std::uint64_t before = mapped_bytes();
   std::list<protocols::Opening> openings;
-  std::vector<std::unique_ptr<datapath::Circuit>> circuits;
+  std::vector<std::unique_ptr<worker::Circuit>> circuits;
   for (std::uint32_t id = 0; id < options.idle + options.connections; ++id) {
     if (is_nfs) {
       const auto& opening = openings.emplace_back(nfs.open({.settings = nfs.defaults}, {}));
-      circuits.push_back(std::make_unique<datapath::StagedCircuit>(
+      circuits.push_back(std::make_unique<worker::StagedCircuit>(
           id, ends, opening.shape, *opening.adapter,
           options.borrow ? default_min_staging : UINT64_MAX));
     } else {
-      circuits.push_back(std::make_unique<datapath::MessageCircuit>(id, ends, shape));
+      circuits.push_back(std::make_unique<worker::MessageCircuit>(id, ends, shape));
     }
-    datapath::Circuit& circuit = *circuits.back();
+    worker::Circuit& circuit = *circuits.back();
     circuit.allocate();
     circuit.assemble();
     if (id < options.idle || !options.borrow) continue;
     // A busy one has all that it may borrow.
-    const std::uint64_t window = datapath::MessageCircuit::largest_loan(shape);
+    const std::uint64_t window = worker::MessageCircuit::largest_loan(shape);
     circuit.map_borrowed(Side::client, is_nfs ? nfs.defaults.staging_size : window);
     if (!is_nfs) circuit.map_borrowed(Side::server, window);
   }

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "datapath/circuit.hpp"
 #include "engine_bench/options.hpp"
+#include "worker/circuit/circuit.hpp"
 
 namespace ibrelay::bench {
 
@@ -12,7 +12,7 @@ class Load {
  public:
   virtual ~Load() = default;
 
-  virtual datapath::Circuit& circuit() = 0;
+  virtual worker::Circuit& circuit() = 0;
   virtual void start() = 0;
   virtual void stop() = 0;
   /// The messages or commands that have gone all the way.
@@ -25,10 +25,10 @@ class Load {
 inline constexpr std::uint32_t default_min_window = 4;
 inline constexpr std::uint64_t default_min_staging = std::uint64_t{128} * 1024;
 
-using Ends = datapath::PerSide<datapath::End>;
+using Ends = worker::PerSide<worker::End>;
 
 /// Takes its QPs to RTS, with no peers.
-void make_ready(const datapath::Circuit& circuit);
+void make_ready(const worker::Circuit& circuit);
 
 std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, const Options& options);
 std::unique_ptr<Load> make_tunnel_load(std::uint64_t id, const Ends& ends, std::uint32_t size,

@@ -38,8 +38,7 @@ void measure_relay(const Ends& devices, const Options& options) {
     return static_cast<double>(rig.total(counter)) / static_cast<double>(rig.finished());
   };
   fmt::print("messages={} doorbells_each={:.3f} completions_each={:.3f}\n", rig.finished(),
-             each(&datapath::WorkerCounters::send_posts),
-             each(&datapath::WorkerCounters::completions));
+             each(&worker::WorkerCounters::send_posts), each(&worker::WorkerCounters::completions));
 }
 
 [[gnu::noinline]] void run_until(Yardstick& loop, std::uint64_t messages) {
@@ -48,7 +47,7 @@ void measure_relay(const Ends& devices, const Options& options) {
 
 void measure_yardstick(Ends ends, const Options& options) {
   // This worker never runs. Its ledger makes the CQs.
-  datapath::WorkerHandle handle(std::nullopt, 0);
+  worker::WorkerHandle handle(std::nullopt, 0);
   ends.client.handle = ends.server.handle = &handle;
   const std::unique_ptr<Yardstick> loop = make_yardstick(ends, options);
   const double start = cpu_seconds();
@@ -61,10 +60,10 @@ void measure_yardstick(Ends ends, const Options& options) {
 }
 
 void measure(const Options& options) {
-  const datapath::PerSide<std::string> names = device::prepare(options);
+  const worker::PerSide<std::string> names = device::prepare(options);
   Ends ends;
-  for (const datapath::Side side : datapath::both_sides) {
-    ends[side] = {.device = std::make_shared<datapath::Device>(names[side]),
+  for (const worker::Side side : worker::both_sides) {
+    ends[side] = {.device = std::make_shared<worker::Device>(names[side]),
                   .init = {{.qp_state = IBV_QPS_INIT}, IBV_QP_STATE},
                   .path = options.path};
   }

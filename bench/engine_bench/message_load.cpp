@@ -1,11 +1,11 @@
-#include "datapath/messages/message_circuit.hpp"
 #include "engine_bench/device.hpp"
 #include "engine_bench/load.hpp"
+#include "kinds/messages/task/message_circuit.hpp"
 
 namespace ibrelay::bench {
 namespace {
 
-using datapath::Side;
+using worker::Side;
 
 class MessageLoad final : public Load {
  public:
@@ -16,10 +16,10 @@ class MessageLoad final : public Load {
         size_(options.size),
         is_inline_(options.size <= options.inline_size) {}
 
-  datapath::Circuit& circuit() override { return circuit_; }
+  worker::Circuit& circuit() override { return circuit_; }
 
   void start() override {
-    for (const Side side : datapath::both_sides) {
+    for (const Side side : worker::both_sides) {
       device::feed({.qp = circuit_.qp(side).get(),
                     .size = size_,
                     .causes = {circuit_.qp(opposite(side)).get()},
@@ -28,7 +28,7 @@ class MessageLoad final : public Load {
   }
 
   void stop() override {
-    for (const Side side : datapath::both_sides) device::stop_feeding(circuit_.qp(side).get());
+    for (const Side side : worker::both_sides) device::stop_feeding(circuit_.qp(side).get());
   }
 
   [[nodiscard]] std::uint64_t finished() const override {
@@ -37,9 +37,9 @@ class MessageLoad final : public Load {
   }
 
   [[nodiscard]] bool adds_up() const override {
-    return std::ranges::all_of(datapath::both_sides, [this](Side from) {
+    return std::ranges::all_of(worker::both_sides, [this](Side from) {
       const device::Tally brought = device::received_on(circuit_.qp(from).get());
-      const datapath::Traffic& traffic = circuit_.traffic(from);
+      const worker::Traffic& traffic = circuit_.traffic(from);
       device::Tally sent = device::sent_on(circuit_.qp(opposite(from)).get());
       // An inline send names no buffer.
       if (is_inline_) sent.address_sum = brought.address_sum;
@@ -51,7 +51,7 @@ class MessageLoad final : public Load {
  private:
   static constexpr std::uint32_t default_window = 64;
 
-  datapath::MessageCircuit circuit_;
+  worker::MessageCircuit circuit_;
   std::uint32_t size_;
   bool is_inline_;
 };

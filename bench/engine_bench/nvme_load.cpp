@@ -3,17 +3,17 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "datapath/staged/staged_circuit.hpp"
 #include "engine_bench/device.hpp"
 #include "engine_bench/load.hpp"
+#include "kinds/staged/task/staged_circuit.hpp"
 #include "protocols/wire.hpp"
 
 namespace ibrelay::bench {
 namespace {
 
-using datapath::Side;
 using protocols::Bytes;
 using protocols::LittleEndian;
+using worker::Side;
 
 constexpr std::uint32_t command_size = 64;
 constexpr LittleEndian<std::uint8_t> command_opcode{0};
@@ -68,7 +68,7 @@ class NvmeHost final : public device::Peer {
 
  private:
   std::array<std::byte, command_size> model_{};
-  datapath::Ring<std::uint16_t> free_ids_;
+  worker::Ring<std::uint16_t> free_ids_;
   std::uint32_t size_;
   std::uint64_t transfers_ = 0;
 };
@@ -94,7 +94,7 @@ class NvmeTarget final : public device::Peer {
   [[nodiscard]] std::uint64_t rewritten() const { return rewritten_; }
 
  private:
-  datapath::Ring<std::uint16_t> unanswered_;
+  worker::Ring<std::uint16_t> unanswered_;
   std::uint64_t rewritten_ = 0;
 };
 
@@ -120,7 +120,7 @@ class NvmeLoad final : public Load {
         circuit_(id, ends, opening_.shape, *opening_.adapter,
                  options.borrow ? default_min_staging : UINT64_MAX) {}
 
-  datapath::Circuit& circuit() override { return circuit_; }
+  worker::Circuit& circuit() override { return circuit_; }
 
   void start() override {
     ibv_qp* const client = circuit_.qp(Side::client).get();
@@ -146,7 +146,7 @@ class NvmeLoad final : public Load {
   protocols::Opening opening_;
   NvmeHost host_;
   NvmeTarget target_;
-  datapath::StagedCircuit circuit_;
+  worker::StagedCircuit circuit_;
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "queues/queues.hpp"
+#include "rdma/queues/queues.hpp"
 
 namespace ibrelay::bench {
 

@@ -3,8 +3,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include "base/os/host.hpp"
 #include "engine_bench/device.hpp"
-#include "os/host.hpp"
 
 namespace ibrelay::bench {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 /// A worker, and the card's work for it, on one thread.
 class WorkerOnDevice final : public os::Loop {
  public:
-  explicit WorkerOnDevice(datapath::WorkerHandle& handle) : handle_(handle) {}
+  explicit WorkerOnDevice(worker::WorkerHandle& handle) : handle_(handle) {}
 
   os::TimePoint turn(const os::Clock& clock) override {
     device::work(&handle_);
@@ -21,12 +21,12 @@ class WorkerOnDevice final : public os::Loop {
   [[nodiscard]] int wake_fd() const override { return handle_.worker().wake_fd(); }
 
  private:
-  datapath::WorkerHandle& handle_;
+  worker::WorkerHandle& handle_;
 };
 
 }  // namespace
 
-void make_ready(const datapath::Circuit& circuit) {
+void make_ready(const worker::Circuit& circuit) {
   for (const QueuePair* qp : circuit.all_qps()) {
     for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) {
       qp->modify({.qp_state = state}, IBV_QP_STATE);
@@ -55,10 +55,10 @@ Rig::Rig(const Ends& devices, const Options& options) {
   turn(2 * tasks);
 }
 
-void Rig::lend(std::uint64_t connection, datapath::Side from, std::uint64_t bytes) {
-  datapath::Circuit& circuit = busy_.at(connection - idle_.size())->circuit();
+void Rig::lend(std::uint64_t connection, worker::Side from, std::uint64_t bytes) {
+  worker::Circuit& circuit = busy_.at(connection - idle_.size())->circuit();
   circuit.map_borrowed(from, bytes);
-  circuit.order(datapath::Step::lend, from);
+  circuit.order(worker::Step::lend, from);
   ++loans_;
 }
 
@@ -73,12 +73,12 @@ std::unique_ptr<Load> Rig::connect(Ends ends, const Options& options) {
                                : options.tunnel
                                    ? make_tunnel_load(id, ends, options.size, *options.tunnel)
                                    : make_message_load(id, ends, options);
-  datapath::Circuit& circuit = load->circuit();
+  worker::Circuit& circuit = load->circuit();
   circuit.allocate();
   circuit.assemble();
   make_ready(circuit);
   // A worker takes one command a turn.
-  turn(circuit.order(datapath::Step::start) + circuit.order(datapath::Step::open));
+  turn(circuit.order(worker::Step::start) + circuit.order(worker::Step::open));
   return load;
 }
 
@@ -86,7 +86,7 @@ void Rig::run_for(std::chrono::duration<double> duration) {
   const std::vector<unsigned> cpus = os::Host::probe().cpus;
   std::list<WorkerOnDevice> loops;
   std::list<os::Thread> threads;
-  for (datapath::WorkerHandle& handle : handles_) {
+  for (worker::WorkerHandle& handle : handles_) {
     // From the last CPU down, since the first takes most interrupts.
     threads.emplace_back(loops.emplace_back(handle), "worker",
                          cpus[cpus.size() - 1 - threads.size() % cpus.size()]);
@@ -115,40 +115,39 @@ std::uint64_t Rig::finished() const {
   return sum;
 }
 
-std::uint64_t Rig::total(datapath::Counter datapath::WorkerCounters::*counter) {
+std::uint64_t Rig::total(worker::Counter worker::WorkerCounters::*counter) {
   std::uint64_t sum = 0;
-  for (datapath::WorkerHandle& handle : handles_)
-    sum += (handle.worker().counters().*counter).get();
+  for (worker::WorkerHandle& handle : handles_) sum += (handle.worker().counters().*counter).get();
   return sum;
 }
 
 void Rig::turn(std::size_t turns) {
   for (; turns != 0; --turns) {
-    for (datapath::WorkerHandle& handle : handles_) WorkerOnDevice(handle).turn(clock_);
+    for (worker::WorkerHandle& handle : handles_) WorkerOnDevice(handle).turn(clock_);
   }
 }
 
 /// Turns until nothing has completed for so long that every queue must have had its turn.
 void Rig::settle() {
   std::size_t turns = 100 + 2 * busy_.size();
-  for (datapath::WorkerHandle& handle : handles_) turns += 2 * handle.ledger().cqs();
+  for (worker::WorkerHandle& handle : handles_) turns += 2 * handle.cq_allocator().cqs();
   for (std::uint64_t before = UINT64_MAX, now = 0; now != before;) {
     turn(turns);
-    before = std::exchange(now, total(&datapath::WorkerCounters::completions));
+    before = std::exchange(now, total(&worker::WorkerCounters::completions));
   }
   answer_reports();
 }
 
 void Rig::answer_reports() {
-  for (datapath::WorkerHandle& handle : handles_) {
-    while (const std::optional<datapath::Report> report = handle.next_report()) {
-      if (const auto* wish = std::get_if<datapath::WantsWindow>(&report->event)) {
+  for (worker::WorkerHandle& handle : handles_) {
+    while (const std::optional<worker::Report> report = handle.next_report()) {
+      if (const auto* wish = std::get_if<worker::WantsWindow>(&report->event)) {
         lend(report->connection, wish->from, wish->bytes);
       }
-      if (const auto* wish = std::get_if<datapath::WantsStaging>(&report->event)) {
-        lend(report->connection, datapath::Side::client, wish->most);
+      if (const auto* wish = std::get_if<worker::WantsStaging>(&report->event)) {
+        lend(report->connection, worker::Side::client, wish->most);
       }
-      const auto* fault = std::get_if<datapath::Fault>(&report->event);
+      const auto* fault = std::get_if<worker::Fault>(&report->event);
       if (fault == nullptr) continue;
       throw std::runtime_error(fault->detail != nullptr ? fault->detail
                                                         : "the device refused a work request");

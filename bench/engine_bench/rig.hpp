@@ -19,7 +19,7 @@ class Rig {
   bool drain();
 
   [[nodiscard]] std::uint64_t finished() const;
-  std::uint64_t total(datapath::Counter datapath::WorkerCounters::*counter);
+  std::uint64_t total(worker::Counter worker::WorkerCounters::*counter);
 
  private:
   std::unique_ptr<Load> connect(Ends ends, const Options& options);
@@ -27,10 +27,10 @@ class Rig {
   void settle();
   /// Lends what is asked for, and throws on a fault.
   void answer_reports();
-  void lend(std::uint64_t connection, datapath::Side from, std::uint64_t bytes);
+  void lend(std::uint64_t connection, worker::Side from, std::uint64_t bytes);
 
   os::SteadyClock clock_;
-  std::list<datapath::WorkerHandle> handles_;
+  std::list<worker::WorkerHandle> handles_;
   std::vector<std::unique_ptr<Load>> idle_;
   std::vector<std::unique_ptr<Load>> busy_;
   std::size_t loans_ = 0;

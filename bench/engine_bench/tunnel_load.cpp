@@ -1,13 +1,13 @@
 #include <cstring>
 
-#include "datapath/tunnel/tunnel_circuit.hpp"
 #include "engine_bench/device.hpp"
 #include "engine_bench/load.hpp"
+#include "kinds/tunnel/task/tunnel_circuit.hpp"
 
 namespace ibrelay::bench {
 namespace {
 
-using datapath::Side;
+using worker::Side;
 
 /// Writes that ride with their descriptors. The device moves no bytes, so each slot is filled once.
 class TunnelLoad final : public Load {
@@ -19,11 +19,11 @@ class TunnelLoad final : public Load {
         size_(size),
         signal_interval_(signal_interval) {}
 
-  datapath::Circuit& circuit() override { return circuit_; }
+  worker::Circuit& circuit() override { return circuit_; }
 
   void start() override {
-    circuit_.order(datapath::Step::open, Side::server);
-    for (const Side side : datapath::both_sides) {
+    circuit_.order(worker::Step::open, Side::server);
+    for (const Side side : worker::both_sides) {
       ibv_qp* const companion = circuit_.companion(side).get();
       for (std::uint32_t count = 0; std::byte * slot : device::posted_on(companion)) {
         const bool is_signalled = ++count % signal_interval_ == 0;
@@ -41,8 +41,7 @@ class TunnelLoad final : public Load {
   }
 
   void stop() override {
-    for (const Side side : datapath::both_sides)
-      device::stop_feeding(circuit_.companion(side).get());
+    for (const Side side : worker::both_sides) device::stop_feeding(circuit_.companion(side).get());
   }
 
   [[nodiscard]] std::uint64_t finished() const override {
@@ -51,7 +50,7 @@ class TunnelLoad final : public Load {
   }
 
   [[nodiscard]] bool adds_up() const override {
-    return std::ranges::all_of(datapath::both_sides, [this](Side from) {
+    return std::ranges::all_of(worker::both_sides, [this](Side from) {
       ibv_qp* const companion = circuit_.companion(from).get();
       const std::uint64_t brought = device::received_on(companion).requests;
       const device::Tally written = device::sent_on(circuit_.qp(opposite(from)).get());
@@ -64,7 +63,7 @@ class TunnelLoad final : public Load {
  private:
   static constexpr std::uint32_t window = 128;
 
-  datapath::TunnelCircuit circuit_;
+  worker::TunnelCircuit circuit_;
   std::uint32_t size_;
   std::uint32_t signal_interval_;
 };

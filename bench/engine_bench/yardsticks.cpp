@@ -1,21 +1,21 @@
 #include "engine_bench/yardsticks.hpp"
 
-#include "datapath/two_lane_circuit.hpp"
 #include "engine_bench/device.hpp"
-#include "mlx5/barriers.hpp"
-#include "queues/verbs.hpp"
+#include "rdma/mlx5/barriers.hpp"
+#include "rdma/queues/verbs.hpp"
+#include "worker/circuit/two_lane_circuit.hpp"
 
 namespace ibrelay::bench {
 namespace {
 
-using datapath::both_sides;
-using datapath::PerSide;
-using datapath::Side;
+using worker::both_sides;
+using worker::PerSide;
+using worker::Side;
 
 constexpr std::uint32_t yardstick_window = 64;
 
 /// The QPs and memory of a connection, with no tasks. Each QP has one CQ.
-class BareCircuit final : public datapath::TwoLaneCircuit {
+class BareCircuit final : public worker::TwoLaneCircuit {
  public:
   BareCircuit(const Ends& ends, std::uint32_t size)
       : TwoLaneCircuit(0, ends, {yardstick_window, size}) {
@@ -27,13 +27,13 @@ class BareCircuit final : public datapath::TwoLaneCircuit {
   }
 
   void assemble() override {}
-  [[nodiscard]] const datapath::Traffic& traffic(Side /*from*/) const override { return unused_; }
+  [[nodiscard]] const worker::Traffic& traffic(Side /*from*/) const override { return unused_; }
 
   PerSide<queues::Leg> legs;
-  PerSide<datapath::Slots> slots;
+  PerSide<worker::Slots> slots;
 
  private:
-  datapath::Traffic unused_;
+  worker::Traffic unused_;
 };
 
 /// Through ibv_poll_cq, ibv_post_send and ibv_post_recv. The textbook's way is a post and a signal
@@ -83,7 +83,7 @@ class VerbsLoop {
     });
   }
 
-  PerSide<datapath::Slots> slots_;
+  PerSide<worker::Slots> slots_;
   PerSide<ibv_cq*> cqs_;
   PerSide<Receives> receives_;
   PerSide<Sends> sends_;
@@ -140,7 +140,7 @@ class RingLoop {
   struct Port {
     mlx5::QpRings rings;
     mlx5::CqRing cq;
-    datapath::Slots slots;
+    worker::Slots slots;
     std::uint32_t qp_number;
     std::uint32_t big_endian_key;
     std::uint32_t consumed = 0;
@@ -161,7 +161,7 @@ class RingLoop {
   }
   static void repost(Port& port, std::uint32_t count) {
     auto* const entries = reinterpret_cast<mlx5::DataSegment*>(port.rings.receive_entries);
-    const datapath::Slots slots = port.slots;
+    const worker::Slots slots = port.slots;
     const std::uint32_t key = port.big_endian_key;
     const std::uint32_t end = port.posted + count;
     for (std::uint32_t position = port.posted; position != end; ++position) {

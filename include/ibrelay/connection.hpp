@@ -126,7 +126,7 @@ class Connection final : private detail::CmLink, public Endpoint {
   std::uint8_t reads_issued_ = 0;
   std::vector<std::byte> peer_data_;
   /// The event that closed the connection, and its status.
-  rdma_cm_event_type ending_ = RDMA_CM_EVENT_DISCONNECTED;
+  rdma_cm_event_type close_reason_ = RDMA_CM_EVENT_DISCONNECTED;
   int ending_status_ = 0;
   RegisteredSpan atomic_result_;
 };

@@ -7,7 +7,7 @@
 
 #include "admin/requests.hpp"
 #include "admin/stream.hpp"
-#include "os/descriptor.hpp"
+#include "base/os/descriptor.hpp"
 
 namespace ibrelay::admin {
 namespace {

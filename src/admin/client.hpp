@@ -9,8 +9,8 @@
 
 #include "admin/selection.hpp"
 #include "admin/service.hpp"
+#include "base/os/clock.hpp"
 #include "config/load.hpp"
-#include "os/clock.hpp"
 
 namespace ibrelay::admin {
 

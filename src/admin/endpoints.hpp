@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "admin/service.hpp"
-#include "os/clock.hpp"
+#include "base/os/clock.hpp"
 
 namespace ibrelay::admin {
 

@@ -50,7 +50,7 @@ Frontend::Frontend(const config::Config& config, Service& service, log::Log& log
       return respond_on_socket(*this, request);
     };
     socket_server_.emplace(socket_->fd(), RequestServer::Protocol{
-                                              .name = "admin", .ending = "\n", .respond = respond});
+                                              .name = "admin", .reason = "\n", .respond = respond});
   }
   reloader_.emplace(static_cast<os::Loop&>(*this), "reload", std::nullopt);
 }

@@ -7,8 +7,8 @@
 #include "admin/request_server.hpp"
 #include "admin/service.hpp"
 #include "admin/socket_file.hpp"
+#include "base/log/log.hpp"
 #include "config/config.hpp"
-#include "log/log.hpp"
 
 namespace ibrelay::admin {
 

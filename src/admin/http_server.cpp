@@ -83,7 +83,7 @@ HttpServer::HttpServer(const Address& address, Service& service,
       listener_(listen_for_http(address)),
       endpoints_(service),
       server_(listener_.get(),
-              {.name = "http", .ending = "\r\n\r\n", .respond = [this](const Received& request) {
+              {.name = "http", .reason = "\r\n\r\n", .respond = [this](const Received& request) {
                  return respond(request);
                }}) {}
 

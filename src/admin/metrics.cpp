@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "admin/status_json.hpp"
-#include "datapath/commands.hpp"
+#include "worker/common/command_counters.hpp"
 
 // prometheus-cpp keeps counters of its own, as doubles. Ours are a snapshot of exact integers.
 namespace ibrelay::admin {
@@ -180,8 +180,8 @@ std::string families(std::span<const Metric> metrics, const Subjects& subjects) 
 std::string histogram(const std::string& labels, const Json& buckets, double microseconds) {
   std::string text;
   std::uint64_t count = 0;
-  for (std::size_t bucket = 0; bucket < datapath::time_buckets; ++bucket) {
-    const bool is_last = bucket + 1 == datapath::time_buckets;
+  for (std::size_t bucket = 0; bucket < worker::time_buckets; ++bucket) {
+    const bool is_last = bucket + 1 == worker::time_buckets;
     count += buckets.value(bucket_name(bucket), std::uint64_t{0});
     const std::string bound = is_last ? "+Inf" : fmt::format("{}", (1U << bucket) / 1e6);
     text += sample({"command_seconds_bucket"}, joined(labels, label("le", bound)), count);

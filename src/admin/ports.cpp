@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/os/sysfs.hpp"
 #include "config/text.hpp"
-#include "os/sysfs.hpp"
 
 namespace ibrelay::admin {
 namespace {

@@ -54,7 +54,7 @@ void RequestServer::serve(Caller& caller) const {
   const int socket = caller.socket.get();
   try {
     const Received request =
-        receive_until(socket, protocol_.ending, protocol_.most_bytes, protocol_.patience);
+        receive_until(socket, protocol_.reason, protocol_.most_bytes, protocol_.patience);
     if (request.outcome != Received::Outcome::closed) {
       caller.being_answered = true;
       const std::string reply = protocol_.respond(request);

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "admin/stream.hpp"
-#include "os/loop.hpp"
+#include "base/os/loop.hpp"
 
 namespace ibrelay::admin {
 
@@ -21,7 +21,7 @@ class RequestServer final : private os::Loop {
     /// For its threads.
     std::string name;
     /// What ends a request.
-    std::string ending;
+    std::string reason;
     std::size_t most_bytes = 8192;
     /// To send the request, and again to read the reply.
     os::Duration patience = std::chrono::seconds(10);

@@ -4,9 +4,9 @@
 
 #include "admin/selection.hpp"
 #include "admin/service.hpp"
+#include "base/os/clock.hpp"
 #include "config/load.hpp"
 #include "control/drains.hpp"
-#include "os/clock.hpp"
 
 // What every Service does alike with a request. Bad input throws std::invalid_argument.
 namespace ibrelay::admin {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "os/descriptor.hpp"
+#include "base/os/descriptor.hpp"
 
 namespace ibrelay::admin {
 

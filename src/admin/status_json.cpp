@@ -12,7 +12,7 @@
 namespace ibrelay::admin {
 namespace {
 
-using datapath::Side;
+using worker::Side;
 
 double seconds_json(os::Duration duration) {
   return static_cast<double>(duration / std::chrono::milliseconds(1)) / 1000;
@@ -29,29 +29,29 @@ Json named_counts_json(const std::map<control::Reason, std::uint64_t>& counts) {
 }
 
 /// Empty buckets are left out.
-Json histogram_json(const datapath::CommandTotals::Histogram& histogram) {
+Json histogram_json(const worker::CommandTotals::Histogram& histogram) {
   Json buckets = Json::object();
-  for (std::size_t bucket = 0; bucket < datapath::time_buckets; ++bucket) {
+  for (std::size_t bucket = 0; bucket < worker::time_buckets; ++bucket) {
     if (histogram.buckets[bucket] == 0) continue;
     buckets[bucket_name(bucket)] = histogram.buckets[bucket];
   }
   return buckets;
 }
 
-Json commands_json(const datapath::CommandTotals& totals, const datapath::Backlog& backlog) {
+Json commands_json(const worker::CommandTotals& totals, const worker::Backlog& backlog) {
   Json entry = {{"outstanding", backlog.commands},
                 {"oldest",
                  {{"seconds", seconds_json(backlog.oldest)},
                   {"at", backlog.commands != 0 ? name_of(backlog.oldest_at) : ""}}}};
   for (std::size_t index = 0; index < totals.operations.size(); ++index) {
     const auto& [commands, bytes, errors] = totals.operations[index];
-    const std::string name(datapath::operation_names[index]);
+    const std::string name(worker::operation_names[index]);
     entry["count"][name] = commands;
     entry["bytes"][name] = bytes;
     entry["errors"][name] = errors;
   }
   for (std::size_t index = 0; index < totals.delays.size(); ++index) {
-    entry["microseconds"][std::string(datapath::delay_names[index])] =
+    entry["microseconds"][std::string(worker::delay_names[index])] =
         totals.delays[index].microseconds;
   }
   return entry;
@@ -61,10 +61,10 @@ void add_identity(Json& entry, const std::optional<protocols::Identity>& identit
   if (identity) entry.update({{"host", identity->host}, {"subsystem", identity->subsystem}});
 }
 
-void add_traffic(Json& entry, const control::Totals& totals, const control::Holdings& held) {
-  for (const Side side : datapath::both_sides) {
+void add_traffic(Json& entry, const control::Totals& totals, const control::Usage& usage) {
+  for (const Side side : worker::both_sides) {
     const control::Counts& counts = totals.from[side];
-    const control::Credits& credits = held.credits[side];
+    const control::Credits& credits = usage.credits[side];
     entry[fmt::format("from_{}", name_of(side))] = {
         {"messages", counts.received},
         {"bytes", counts.bytes},
@@ -76,14 +76,14 @@ void add_traffic(Json& entry, const control::Totals& totals, const control::Hold
         {"credits", credits.window},
         {"credits_in_use", credits.in_use},
         {"credits_low_water", credits.window != 0 ? Json(credits.low_water) : Json()},
-        {"blocked", held.blocked[side]}};
+        {"blocked", usage.blocked[side]}};
   }
   entry["staging"] = {{"pulled_bytes", totals.pulled_bytes},
                       {"pushed_bytes", totals.pushed_bytes},
                       {"waits", totals.staging_waits},
-                      {"bytes_in_use", held.staging_bytes}};
+                      {"bytes_in_use", usage.staging_bytes}};
   entry["throttle"] = {{"waits", totals.throttle_waits}, {"overdue", totals.throttle_overdue}};
-  if (totals.commands) entry["commands"] = commands_json(*totals.commands, held.backlog);
+  if (totals.commands) entry["commands"] = commands_json(*totals.commands, usage.backlog);
   entry["drops"] = Json::object();
   for (const auto& [cause, count] : totals.drops) entry["drops"][std::string(cause)] = count;
 }
@@ -125,10 +125,10 @@ Json route_json(const control::RouteStatus& route) {
                 {"abnormal_closes", route.abnormal_closes},
                 {"rejections", named_counts_json(route.rejections)},
                 {"backends", Json::array()}};
-  add_traffic(entry, route.totals, route.held);
-  for (std::size_t index = 0; route.totals.commands && index < datapath::delay_names.size();
+  add_traffic(entry, route.totals, route.usage);
+  for (std::size_t index = 0; route.totals.commands && index < worker::delay_names.size();
        ++index) {
-    entry["commands"]["histograms"][std::string(datapath::delay_names[index])] =
+    entry["commands"]["histograms"][std::string(worker::delay_names[index])] =
         histogram_json(route.totals.commands->delays[index]);
   }
   for (const auto& backend : route.backends) entry["backends"].push_back(backend_json(backend));
@@ -151,7 +151,7 @@ Json connection_json(const control::ConnectionStatus& connection) {
                 {"age_seconds", seconds_json(connection.age)},
                 {"client", leg_json(connection.legs.client)},
                 {"server", leg_json(connection.legs.server)}};
-  add_traffic(entry, connection.totals, connection.held);
+  add_traffic(entry, connection.totals, connection.usage);
   add_identity(entry, connection.identity);
   if (connection.identity && connection.group != 0) entry["queue"] = connection.identity->queue;
   if (connection.group != 0) entry["group"] = connection.group;
@@ -230,7 +230,7 @@ Json ports_json(const std::vector<control::WorkerStatus>& workers) {
 }  // namespace
 
 std::string bucket_name(std::size_t bucket) {
-  return bucket + 1 == datapath::time_buckets ? "more" : std::to_string(1U << bucket);
+  return bucket + 1 == worker::time_buckets ? "more" : std::to_string(1U << bucket);
 }
 
 Json to_status_json(const control::Status& status, bool list_connections) {

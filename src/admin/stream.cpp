@@ -23,7 +23,7 @@ bool may_try_again() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
 
-Received receive_until(int socket, std::string_view ending, std::size_t most_bytes,
+Received receive_until(int socket, std::string_view reason, std::size_t most_bytes,
                        os::Duration patience) {
   const os::TimePoint deadline = os::SteadyClock().now() + patience;
   std::string text;
@@ -34,10 +34,10 @@ Received receive_until(int socket, std::string_view ending, std::size_t most_byt
         recv(socket, piece.data(), std::min(piece.size(), most_bytes - text.size()), MSG_DONTWAIT);
     if (count < 0 && may_try_again()) continue;
     if (count <= 0) return {Received::Outcome::closed};
-    const std::size_t searched = text.size() - std::min(text.size(), ending.size());
+    const std::size_t searched = text.size() - std::min(text.size(), reason.size());
     text.append(piece.data(), static_cast<std::size_t>(count));
-    if (const std::size_t found = text.find(ending, searched); found != std::string::npos) {
-      text.resize(found + ending.size());
+    if (const std::size_t found = text.find(reason, searched); found != std::string::npos) {
+      text.resize(found + reason.size());
       return {Received::Outcome::whole, std::move(text)};
     }
   }

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "os/clock.hpp"
+#include "base/os/clock.hpp"
 
 // Stream sockets, with one deadline for a whole text, so that a trickle cannot hold them.
 namespace ibrelay::admin {
@@ -20,7 +20,7 @@ struct Received {
 };
 
 /// Reads up to and including `ending`, and drops what came with it.
-Received receive_until(int socket, std::string_view ending, std::size_t most_bytes,
+Received receive_until(int socket, std::string_view reason, std::size_t most_bytes,
                        os::Duration patience);
 /// Returns whether all of it went.
 bool send_whole(int socket, std::string_view text, os::Duration patience);

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "os/clock.hpp"
+#include "base/os/clock.hpp"
 
 namespace ibrelay::admin {
 

@@ -4,14 +4,14 @@
 
 #include <csignal>
 
+#include "base/os/host.hpp"
 #include "cli/bench_selftest.hpp"
 #include "config/addresses.hpp"
 #include "config/problems.hpp"
 #include "config/units.hpp"
 #include "config/values.hpp"
-#include "load/report.hpp"
-#include "load/server.hpp"
-#include "os/host.hpp"
+#include "tools/load/report.hpp"
+#include "tools/load/server.hpp"
 
 namespace ibrelay::cli {
 namespace {

@@ -11,9 +11,9 @@
 #include "config/addresses.hpp"
 #include "config/load.hpp"
 #include "control/relay.hpp"
-#include "doctor/inventory.hpp"
-#include "load/report.hpp"
-#include "load/server.hpp"
+#include "tools/doctor/inventory.hpp"
+#include "tools/load/report.hpp"
+#include "tools/load/server.hpp"
 
 namespace ibrelay::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "cli/host_settings.hpp"
 #include "cli/settings.hpp"
 #include "config/load.hpp"
-#include "doctor/checks.hpp"
+#include "tools/doctor/checks.hpp"
 
 namespace ibrelay::cli {
 namespace {

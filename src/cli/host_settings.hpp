@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "cli/command.hpp"
-#include "host/settings.hpp"
+#include "kinds/tunnel/library/settings.hpp"
 
 // How `exec` and `doctor` are told of a tunnel's relays: by flags, or else as the library is.
 namespace ibrelay::cli {

@@ -1,5 +1,5 @@
 #include "cli/command.hpp"
-#include "wire/keys.hpp"
+#include "kinds/tunnel/wire/keys.hpp"
 
 namespace ibrelay::cli {
 namespace {

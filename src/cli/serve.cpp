@@ -6,11 +6,11 @@
 #include "admin/frontend.hpp"
 #include "admin/relay_service.hpp"
 #include "admin/systemd.hpp"
+#include "base/os/exit_deadline.hpp"
+#include "base/os/signals.hpp"
 #include "cli/command.hpp"
 #include "cm/manager.hpp"
 #include "control/relay.hpp"
-#include "os/exit_deadline.hpp"
-#include "os/signals.hpp"
 #include "supervisor/supervisor.hpp"
 
 namespace ibrelay::cli {

@@ -1,1 +1,1 @@
-ibrelay_part(cm ibrelay_os)
+ibrelay_part(cm LINKS ibrelay_os)

@@ -4,8 +4,8 @@
 #include <deque>
 #include <optional>
 
-#include "cm/link.hpp"
-#include "os/socket.hpp"
+#include "base/os/socket.hpp"
+#include "cm/service.hpp"
 
 namespace ibrelay::cm {
 

@@ -2,8 +2,8 @@
 #include <endian.h>
 #include <fmt/core.h>
 #include <infiniband/ib.h>
+#include "base/os/socket.hpp"
 #include "cm/subnets.hpp"
-#include "os/socket.hpp"
 
 namespace ibrelay::cm {
 namespace {

@@ -4,11 +4,11 @@
 #include <memory>
 #include <unordered_map>
 
+#include "base/os/clock.hpp"
 #include "cm/ids.hpp"
 #include "cm/known_devices.hpp"
 #include "cm/listeners.hpp"
 #include "cm/route_lookups.hpp"
-#include "os/clock.hpp"
 #include "rdma/address_lookup.hpp"
 
 namespace ibrelay::cm {

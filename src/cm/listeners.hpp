@@ -4,9 +4,9 @@
 #include <map>
 #include <string>
 
+#include "base/os/address_watch.hpp"
 #include "cm/ids.hpp"
 #include "cm/known_devices.hpp"
-#include "os/address_watch.hpp"
 
 namespace ibrelay::cm {
 

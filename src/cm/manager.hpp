@@ -3,20 +3,20 @@
 #include <memory>
 #include <string>
 
+#include "base/os/address_watch.hpp"
+#include "base/os/loop.hpp"
+#include "base/os/watches.hpp"
 #include "cm/known_devices.hpp"
 #include "cm/legs.hpp"
-#include "cm/link.hpp"
 #include "cm/listeners.hpp"
+#include "cm/service.hpp"
 #include "cm/socket_listeners.hpp"
-#include "os/address_watch.hpp"
-#include "os/loop.hpp"
-#include "os/watches.hpp"
 
 namespace ibrelay::cm {
 
 /// The only holder of rdma_cm ids. The ids have no QP attached: `control` owns the QPs, and sets
 /// their states from the transitions in the events.
-class Manager final : public Link {
+class Manager final : public Service {
  public:
   /// Throws if the machine has no RDMA device.
   explicit Manager(const os::Clock& clock, const os::Launcher& launch = os::launch_thread,

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "cm/channel.hpp"
-#include "cm/link.hpp"
+#include "cm/service.hpp"
 
 namespace ibrelay::cm {
 
 /// An engine's link to the connection manager in its supervisor.
-class RemoteManager final : public Link {
+class RemoteManager final : public Service {
  public:
   RemoteManager(os::Descriptor socket, const os::Clock& clock)
       : channel_(std::move(socket)), clock_(clock) {}

@@ -4,8 +4,8 @@
 #include <functional>
 #include <memory>
 
+#include "base/os/helper.hpp"
 #include "cm/messages.hpp"
-#include "os/helper.hpp"
 
 namespace ibrelay::cm {
 

@@ -1,7 +1,7 @@
 #include "cm/socket_listeners.hpp"
 
+#include "base/os/socket.hpp"
 #include "cm/ids.hpp"
-#include "os/socket.hpp"
 
 namespace ibrelay::cm {
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "cm/link.hpp"
+#include "cm/service.hpp"
 
 namespace ibrelay::cm {
 

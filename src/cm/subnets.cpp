@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "base/os/socket.hpp"
+#include "base/os/sysfs.hpp"
 #include "cm/ids.hpp"
 #include "cm/path_finder.hpp"
-#include "os/socket.hpp"
-#include "os/sysfs.hpp"
 
 namespace ibrelay::cm {
 namespace {

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "base/log/log.hpp"
 #include "config/kind_settings.hpp"
 #include "ibrelay/address.hpp"
-#include "log/log.hpp"
 #include "protocols/protocol.hpp"
-#include "queues/queues.hpp"
+#include "rdma/queues/queues.hpp"
 
 // The validated settings. docs/configuration.md explains each.
 namespace ibrelay::config {
@@ -105,7 +105,7 @@ struct SourceRule {
 enum class Balance : std::uint8_t { round_robin, least_connections, client_address };
 
 /// How much a route and each of its clients may carry, in bytes and in messages a second.
-struct Shares {
+struct RateLimits {
   std::optional<std::uint64_t> max_bandwidth;
   std::optional<std::uint64_t> max_rate;
   std::optional<std::uint64_t> max_bandwidth_per_client;
@@ -113,7 +113,7 @@ struct Shares {
   /// Unless some route has one, a full worker or port serves whatever comes first.
   std::optional<std::uint64_t> weight;
 
-  bool operator==(const Shares&) const = default;
+  bool operator==(const RateLimits&) const = default;
 };
 
 class RouteKind;
@@ -174,7 +174,7 @@ struct Route {
   /// A client must match no `deny` and, unless `allow` is empty, some `allow`.
   std::vector<Subnet> allow;
   std::vector<Subnet> deny;
-  Shares shares;
+  RateLimits rate_limits;
 
   /// The path of a pcap file. Empty for no capture.
   std::string capture;

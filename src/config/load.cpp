@@ -54,8 +54,8 @@ std::vector<File> files_in(const std::string& folder) {
        entry.increment(error)) {
     const std::filesystem::path& path = entry->path();
     // Editors and package managers leave hidden files and other endings behind.
-    const std::string ending = lower_case(path.extension().string());
-    if ((ending == ".yaml" || ending == ".yml") && !path.filename().string().starts_with('.')) {
+    const std::string reason = lower_case(path.extension().string());
+    if ((reason == ".yaml" || reason == ".yml") && !path.filename().string().starts_with('.')) {
       files.push_back({path.string()});
     }
   }

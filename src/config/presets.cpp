@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/os/assert.hpp"
 #include "config/text.hpp"
-#include "os/assert.hpp"
 
 namespace ibrelay::config {
 namespace {
@@ -60,7 +60,7 @@ std::string objection_to(std::string_view key, const Route& route) {
                        route.protocol, one_of(users));
   }
   // Without a readable listen address, the kind is only a guess.
-  return route.listen.host.empty() ? "" : std::string(route.kind->objection_to_sibling_key());
+  return route.listen.host.empty() ? "" : std::string(route.kind->why_no_sibling_key());
 }
 
 /// The default that --help shows for a key: that of the default protocol, or else one that all

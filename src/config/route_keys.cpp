@@ -33,7 +33,7 @@ std::uint16_t default_port_of(const Route& route) {
 }
 
 std::string objection_to_address(const Route& route) {
-  return std::string(route.kind != nullptr ? route.kind->objection_to_address_keys() : "");
+  return std::string(route.kind != nullptr ? route.kind->why_no_address_keys() : "");
 }
 
 Key<Route> listen_key() {

@@ -34,13 +34,13 @@ class RouteKind {
   [[nodiscard]] virtual std::uint16_t default_port(const Route& /*route*/) const { return 0; }
 
   /// Why the keys `listen`, `to` and `source` are refused, for a kind that has its own for that.
-  [[nodiscard]] virtual std::string_view objection_to_address_keys() const { return {}; }
+  [[nodiscard]] virtual std::string_view why_no_address_keys() const { return {}; }
 
   /// Whether a route with this listen address is of this kind, and not of an earlier kind that has
   /// the same protocol.
   [[nodiscard]] virtual bool claims(const Endpoint& /*listen*/) const { return false; }
   /// Why a key of another kind with the same protocol is refused here.
-  [[nodiscard]] virtual std::string_view objection_to_sibling_key() const { return {}; }
+  [[nodiscard]] virtual std::string_view why_no_sibling_key() const { return {}; }
 
   /// Whether the route's backends can have a `check`.
   [[nodiscard]] virtual bool has_health_check(const Route& /*route*/) const { return false; }

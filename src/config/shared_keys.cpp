@@ -66,21 +66,22 @@ Keys<Route> reliable_keys() {
 
 Keys<Route> share_keys() {
   const auto key = [](std::string_view name, auto member, const auto& syntax, const char* help) {
-    const auto place = [member](auto& route) -> auto& { return route.shares.*member; };
+    const auto place = [member](auto& route) -> auto& { return route.rate_limits.*member; };
     return field<Route>(name, place, or_word("off", syntax), help);
   };
   auto bandwidth = size_between(1024, 1ULL << 40);
   bandwidth.expected += ", in bytes a second";
   const auto rate = number_between(1, 1'000'000'000);
   return {
-      key("max_bandwidth", &Shares::max_bandwidth, bandwidth,
+      key("max_bandwidth", &RateLimits::max_bandwidth, bandwidth,
           "Bytes a second, both ways and for all clients together"),
-      key("max_rate", &Shares::max_rate, rate, "Messages or commands a second, counted likewise"),
-      key("max_bandwidth_per_client", &Shares::max_bandwidth_per_client, bandwidth,
+      key("max_rate", &RateLimits::max_rate, rate,
+          "Messages or commands a second, counted likewise"),
+      key("max_bandwidth_per_client", &RateLimits::max_bandwidth_per_client, bandwidth,
           "Bytes a second for one address"),
-      key("max_rate_per_client", &Shares::max_rate_per_client, rate,
+      key("max_rate_per_client", &RateLimits::max_rate_per_client, rate,
           "Messages or commands a second for one address"),
-      key("weight", &Shares::weight, number_between(1, 100),
+      key("weight", &RateLimits::weight, number_between(1, 100),
           "The route's part of a worker or port that is full"),
   };
 }

@@ -1,1 +1,1 @@
-ibrelay_part(control ibrelay_datapath ibrelay_cm ibrelay_config ibrelay_wire)
+ibrelay_part(control LINKS ibrelay_worker ibrelay_cm ibrelay_config)

@@ -52,11 +52,12 @@ void Drains::drain(const DrainTarget& target, std::optional<os::Duration> deadli
   if (deadline) close_within(target, *deadline, {Reason::drained});
 }
 
-void Drains::close_within(const DrainTarget& target, os::Duration deadline, const Ending& ending) {
+void Drains::close_within(const DrainTarget& target, os::Duration deadline,
+                          const CloseReason& reason) {
   const auto schedule = schedules_.emplace(schedules_.end(), timers_);
   schedule->target = target;
   schedule->deadline = timers_.now() + deadline;
-  schedule->ending = ending;
+  schedule->reason = reason;
   schedule->turns = plan_turns(target);
   await_next_turn(schedule);
 }
@@ -88,7 +89,7 @@ void Drains::await_next_turn(std::list<Schedule>::iterator schedule) {
     sessions_.for_each([&](Session& session) {
       if (schedule->target.covers(session) &&
           (last || turn_of(session) == schedule->turns.front())) {
-        session.end(schedule->ending);
+        session.end(schedule->reason);
       }
     });
     if (last) {
@@ -104,7 +105,7 @@ void Drains::resume(const DrainTarget& target) {
   mark(target, false);
   // An upgrade's deadline is no drain, and stands.
   schedules_.remove_if([&](const Schedule& each) {
-    return each.ending.reason == Reason::drained && each.target.is_within(target);
+    return each.reason.code == Reason::drained && each.target.is_within(target);
   });
 }
 

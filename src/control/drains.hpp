@@ -36,7 +36,7 @@ class Drains {
   /// Closes the target's sessions in turns, evenly until the deadline. A turn takes one NVMe
   /// controller, or what one client has on one route, and a host's turns are far apart, so that a
   /// multipath host keeps a path.
-  void close_within(const DrainTarget& target, os::Duration deadline, const Ending& ending);
+  void close_within(const DrainTarget& target, os::Duration deadline, const CloseReason& reason);
   /// Also undoes every narrower drain within the target.
   void resume(const DrainTarget& target);
   [[nodiscard]] std::uint64_t remaining(const DrainTarget& target) const;
@@ -53,7 +53,7 @@ class Drains {
 
     DrainTarget target;
     os::TimePoint deadline;
-    Ending ending;
+    CloseReason reason;
     std::deque<Turn> turns;
     os::Timer timer;
   };

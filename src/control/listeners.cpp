@@ -41,9 +41,9 @@ void Listeners::close_acceptor(Listener& listener) {
   });
 }
 
-void Listeners::step_aside() {
+void Listeners::hand_over() {
   for (auto& [point, listener] : listeners_) {
-    if (listener.acceptor) std::exchange(listener.acceptor, nullptr)->step_aside();
+    if (listener.acceptor) std::exchange(listener.acceptor, nullptr)->hand_over();
   }
   keep({});
 }

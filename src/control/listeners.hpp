@@ -32,7 +32,7 @@ class Listeners {
   /// Stops the listeners that are not in the set, and starts those that are not running.
   void keep(const std::set<cm::ListenPoint>& wanted);
   /// Stops every listener, as a new engine has taken over.
-  void step_aside();
+  void hand_over();
   void on(const cm::SocketOffered& event);
   void on(const cm::Listening& event);
   void on(const cm::NotListening& event);

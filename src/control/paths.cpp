@@ -121,8 +121,8 @@ void Paths::on_failure(const std::shared_ptr<Backend>& backend, const cm::Failed
   if (backend->settings.source && failed.at_source && failed.failure.code == ENODEV) {
     hopeless_ = fmt::format("cannot connect from source {}: {}", backend->source().host(), text);
   } else if (backend->path.failure != text) {
-    services_.journal.warning("backend not reachable yet",
-                              {{"backend", backend->settings.name}, {"detail", text}});
+    services_.events.warning("backend not reachable yet",
+                             {{"backend", backend->settings.name}, {"detail", text}});
   }
   // A port that is down stays on record, since it explains the failure.
   const std::optional<PortName> port = backend->path.port;

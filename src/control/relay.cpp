@@ -37,18 +37,18 @@ Relay::Relay(config::Config config, Environment environment)
       environment_(std::move(environment)),
       started_(environment_.clock.now()),
       timers_(environment_.clock),
-      journal_(environment_.log, timers_),
+      events_(environment_.log, timers_),
       devices_(watches_, [this](const auto& device, const auto& event) { on(device, event); }),
       data_paths_(config_.data_path, timers_, environment_.log),
       workers_(config_, environment_.host.cpus, watches_, environment_.launch,
-               [this](const datapath::Report& report) { on(report); }),
+               [this](const worker::Report& report) { on(report); }),
       memory_helper_("memory", watches_, environment_.launch),
       file_helper_("files", watches_, environment_.launch),
-      names_(timers_, watches_, journal_, environment_.launch),
+      names_(timers_, watches_, events_, environment_.launch),
       services_{timers_,
                 watches_,
                 environment_.log,
-                journal_,
+                events_,
                 environment_.cm,
                 devices_,
                 data_paths_,
@@ -79,7 +79,7 @@ Relay::Relay(config::Config config, Environment environment)
   watches_.add(posted_wakeup_.fd(), [this] { run_posted(); });
   routes_.configure(config_.routes);
   inherit(environment_.inherited, config_, routes_, started_);
-  services_.shares.configure(config_.routes);
+  services_.rate_limits.configure(config_.routes);
   listeners_.keep(all_listen_points(config_));
   paths_.check();
   checks_.restart();
@@ -163,7 +163,7 @@ void Relay::on(const cm::Event& event) {
   }
 }
 
-void Relay::on(const datapath::Report& report) {
+void Relay::on(const worker::Report& report) {
   if (Session* session = sessions_.find(report.connection)) session->on(report.event);
 }
 
@@ -173,15 +173,15 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-      if (Session* session = sessions_.find(datapath::Circuit::connection_of(event.element.qp))) {
+      if (Session* session = sessions_.find(worker::Circuit::connection_of(event.element.qp))) {
         session->on(event);
       }
       break;
     // Retries carry a connection over a short outage, and probes end it after a long one.
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:
-      journal_.warning(event.event_type == IBV_EVENT_PORT_ERR ? "port down" : "port up",
-                       {{"port", port()}});
+      events_.warning(event.event_type == IBV_EVENT_PORT_ERR ? "port down" : "port up",
+                      {{"port", port()}});
       paths_.doubt_all();
       if (event.event_type == IBV_EVENT_PORT_ACTIVE) data_paths_.on_port_up(device);
       break;
@@ -306,8 +306,8 @@ void Relay::advance_reload() {
     environment_.log.configure(config_.log);
     admission_.set_limits(limits_of(config_, environment_.host));
     routes_.configure(config_.routes);
-    if (services_.shares.configure(config_.routes)) {
-      sessions_.for_each([](Session& session) { session.apply_shares(); });
+    if (services_.rate_limits.configure(config_.routes)) {
+      sessions_.for_each([](Session& session) { session.apply_rate_limits(); });
     }
     if (phase_ < Phase::retiring) {
       paths_.check_untried();
@@ -329,11 +329,11 @@ void Relay::retire(const cm::Superseded& farewell) {
   if (phase_ >= Phase::retiring) return;
   phase_ = Phase::retiring;
   superseded_ = true;
-  listeners_.step_aside();
+  listeners_.hand_over();
   paths_.stop();
   checks_.stop();
-  workers_.step_aside();
-  sessions_.for_each([](Session& session) { session.step_aside(); });
+  workers_.hand_over();
+  sessions_.for_each([](Session& session) { session.hand_over(); });
 }
 
 void Relay::close_within(os::Duration deadline) {
@@ -399,14 +399,14 @@ Status Relay::status(bool with_connections) const {
     worker.data_path = queues::name_of(data_paths_.in_use(worker.device));
   }
   std::map<const Route*, Totals> open_totals;
-  std::map<const Route*, Holdings> held;
+  std::map<const Route*, Usage> usage;
   StorageClients storage_clients;
   std::map<const Route*, decltype(Route::closed_by_client)> by_client;
   for (const auto& route : routes_.all()) by_client[route.get()] = route->closed_by_client;
   sessions_.for_each([&](const Session& session) {
     ConnectionStatus connection = session.status();
     open_totals[&session.route()] += connection.totals;
-    held[&session.route()] += connection.held;
+    usage[&session.route()] += connection.usage;
     storage_clients.add(connection);
     ClientTraffic& traffic =
         by_client[&session.route()][{session.client_host(), connection.backend}];
@@ -426,7 +426,7 @@ Status Relay::status(bool with_connections) const {
     RouteStatus& entry = status.routes.emplace_back(
         status_of(*route, left_for(*route->settings, config_, admission_.limits())));
     entry.totals += open_totals[route.get()];
-    entry.held = held[route.get()];
+    entry.usage = usage[route.get()];
     entry.obstacle = readiness.of(*route).text;
     for (const cm::ListenPoint& point : listen_points(*route->settings)) {
       const auto listener = listeners_.all().find(point);

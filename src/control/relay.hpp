@@ -19,7 +19,7 @@ namespace ibrelay::control {
 struct Environment {
   log::Log& log;
   const os::Clock& clock;
-  cm::Link& cm;
+  cm::Service& cm;
   os::Host host;
   os::Launcher launch = os::launch_thread;
   /// Engines that share a connection manager need numbers far apart.
@@ -95,7 +95,7 @@ class Relay final : public os::Loop {
 
   bool read_cm_events();
   void on(const cm::Event& event);
-  void on(const datapath::Report& report);
+  void on(const worker::Report& report);
   void on(const std::string& device, const ibv_async_event& event);
   void lose_device(const std::string& device);
   void run_posted();
@@ -119,7 +119,7 @@ class Relay final : public os::Loop {
 
   os::Timers timers_;
   os::Watches watches_;
-  Journal journal_;
+  EventLog events_;
   /// Mutable because it caches the ports' states.
   mutable Devices devices_;
   DataPaths data_paths_;

@@ -46,7 +46,7 @@ std::vector<PortName> usable_ports(Devices& devices) {
   std::vector<PortName> ports = Devices::all_ports();
   std::erase_if(ports, [&](const PortName& port) {
     try {
-      return !devices.is_active(port) || datapath::Device(port.device).is_iwarp();
+      return !devices.is_active(port) || worker::Device(port.device).is_iwarp();
     } catch (const Error&) {
       return true;
     }

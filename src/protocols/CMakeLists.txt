@@ -1,2 +1,1 @@
-ibrelay_part(protocols ibrelay::ibrelay ibrelay_os)
-ibrelay_optimise_at_link_time(ibrelay_protocols)
+ibrelay_hot_part(protocols LINKS ibrelay::ibrelay ibrelay_os)

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 
-#include "os/check.hpp"
+#include "base/os/check.hpp"
 
 namespace ibrelay::protocols {
 

@@ -189,7 +189,7 @@ void Connection::handle(const CmEvent& event) {
     case RDMA_CM_EVENT_ADDR_CHANGE:
     case RDMA_CM_EVENT_TIMEWAIT_EXIT: break;
     default:
-      ending_ = event->event;
+      close_reason_ = event->event;
       ending_status_ = event->status;
       close();
   }
@@ -199,12 +199,12 @@ void Connection::wait_until_open(std::string_view call) {
   const detail::Deadline deadline(options_.timeout);
   while (update() == State::opening) {
     if (deadline.sleep_on(events->fd)) continue;
-    ending_ = RDMA_CM_EVENT_UNREACHABLE;
+    close_reason_ = RDMA_CM_EVENT_UNREACHABLE;
     close();
   }
   // A peer may have sent its messages and left already; they are still there to be taken.
-  if (state_ == State::open || ending_ == RDMA_CM_EVENT_DISCONNECTED) return;
-  throw opening_error(call, cm_id.peer_address(), ending_, ending_status_);
+  if (state_ == State::open || close_reason_ == RDMA_CM_EVENT_DISCONNECTED) return;
+  throw opening_error(call, cm_id.peer_address(), close_reason_, ending_status_);
 }
 
 }  // namespace ibrelay

@@ -1,2 +1,2 @@
-ibrelay_part(supervisor ibrelay_admin)
+ibrelay_part(supervisor LINKS ibrelay_admin)
 target_compile_definitions(ibrelay_supervisor PRIVATE IBRELAY_VERSION="${PROJECT_VERSION}")

@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "admin/status_json.hpp"
-#include "cm/greeting.hpp"
+#include "base/os/exit_deadline.hpp"
+#include "cm/handshake.hpp"
 #include "cm/remote_manager.hpp"
-#include "os/exit_deadline.hpp"
 #include "supervisor/engine_service.hpp"
 #include "supervisor/engine_startup.hpp"
 

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "admin/merge.hpp"
-#include "cm/greeting.hpp"
+#include "cm/handshake.hpp"
 
 namespace ibrelay::supervisor {
 namespace {
@@ -54,7 +54,7 @@ EngineProcess::EngineProcess(std::shared_ptr<const Program> program, const Engin
   };
   quick_.emplace(std::move(quick), RequestQueue::Hooks{see_reply, log_overdue});
   slow_.emplace(std::move(slow), RequestQueue::Hooks{see_reply});
-  surroundings_.switchboard.connect(id_, std::move(link));
+  surroundings_.multiplexer.connect(id_, std::move(link));
 }
 
 void EngineProcess::await_greeting(int link) {
@@ -71,7 +71,7 @@ void EngineProcess::await_start() {
     while (!has_reply(request)) check_start(deadline);
     const Json reply = request->reply.get();
     if (reply.is_object() && reply.value("started", false)) return;
-    if (ending()) fail_start();
+    if (reason()) fail_start();
     check_start(deadline);
   }
 }
@@ -85,10 +85,10 @@ void EngineProcess::check_start(os::TimePoint deadline) const {
 
 void EngineProcess::fail_start() {
   // The sockets close a moment before the exit status can be had.
-  for (int tries = 0; tries < 250 && !ending(); ++tries) {
+  for (int tries = 0; tries < 250 && !reason(); ++tries) {
     std::this_thread::sleep_for(check_interval);
   }
-  const std::string why = ending().value_or("it closed its link");
+  const std::string why = reason().value_or("it closed its link");
   if (read_note(note_.get()).value("bad_input", false)) throw std::invalid_argument(why);
   throw std::runtime_error(why);
 }
@@ -127,7 +127,7 @@ void EngineProcess::on_reply(Json& reply) {
   if (reply.value("running", false)) has_been_running_ = true;
   if (!reply.contains("routes")) return;
   const std::scoped_lock lock(mutex_);
-  if (ending_) {
+  if (close_reason_) {
     // The engine's final counts are taken. To show higher ones would make them fall afterwards.
     reply = nullptr;
   } else {
@@ -149,12 +149,12 @@ std::shared_ptr<const Json> EngineProcess::last_status() const {
   return last_status_;
 }
 
-std::optional<std::string> EngineProcess::ending() {
+std::optional<std::string> EngineProcess::reason() {
   const std::scoped_lock lock(mutex_);
-  if (ending_ || !child_->ending()) return ending_;
+  if (close_reason_ || !child_->reason()) return close_reason_;
   Json exit_note = read_note(note_.get());
   if (exit_note.contains("status")) remember_status(exit_note["status"]);
-  return ending_ = exit_note.value("error", child_->ending().value_or(""));
+  return close_reason_ = exit_note.value("error", child_->reason().value_or(""));
 }
 
 void EngineProcess::kill() {

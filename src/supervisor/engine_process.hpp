@@ -5,8 +5,8 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "cm/switchboard.hpp"
-#include "log/log.hpp"
+#include "base/log/log.hpp"
+#include "cm/multiplexer.hpp"
 #include "supervisor/engine_startup.hpp"
 #include "supervisor/request_queue.hpp"
 
@@ -29,7 +29,7 @@ class EngineProcess {
   using Request = RequestQueue::Handle;
 
   struct Surroundings {
-    cm::Switchboard& switchboard;
+    cm::Multiplexer& multiplexer;
     log::Log& log;
     /// Ends the wait for a start.
     const std::atomic<bool>& stopping;
@@ -63,10 +63,10 @@ class EngineProcess {
   [[nodiscard]] bool has_been_running() const { return has_been_running_; }
 
   /// How the process ended, in words. Absent while it runs.
-  std::optional<std::string> ending();
+  std::optional<std::string> reason();
   void kill();
 
-  [[nodiscard]] cm::Switchboard::EngineId id() const { return id_; }
+  [[nodiscard]] cm::Multiplexer::EngineId id() const { return id_; }
   [[nodiscard]] std::uint64_t pid() const { return static_cast<std::uint64_t>(child_->pid()); }
   [[nodiscard]] const std::shared_ptr<const Program>& program() const { return program_; }
 
@@ -77,14 +77,14 @@ class EngineProcess {
   void remember_status(Json& status);
 
   std::shared_ptr<const Program> program_;
-  cm::Switchboard::EngineId id_;
+  cm::Multiplexer::EngineId id_;
   Surroundings surroundings_;
   os::Descriptor note_;
   std::atomic<bool> has_been_running_ = false;
 
   mutable std::mutex mutex_;
   std::optional<os::Child> child_;
-  std::optional<std::string> ending_;
+  std::optional<std::string> close_reason_;
   std::shared_ptr<const Json> last_status_;
 
   // Last, because their threads use the members above.

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "admin/service.hpp"
+#include "base/os/child.hpp"
 #include "config/load.hpp"
 #include "control/drains.hpp"
-#include "os/child.hpp"
 #include "supervisor/handover_json.hpp"
 
 // What a supervisor and its engines agree on, beside cm/messages.hpp.

@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "os/descriptor.hpp"
+#include "base/os/descriptor.hpp"
 
 namespace ibrelay::supervisor {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "os/clock.hpp"
+#include "base/os/clock.hpp"
 
 namespace ibrelay::supervisor {
 

@@ -17,31 +17,31 @@ constexpr auto replacement_interval = 1s;
 constexpr auto exit_patience = 10s;
 
 /// Goes by the engine's last status, and does not wait for a newer one.
-std::int64_t memory_figure(const Roster::Engine& engine, const char* name) {
+std::int64_t memory_figure(const EngineSet::Engine& engine, const char* name) {
   const std::shared_ptr<const Json> status = engine->last_status();
   return status ? status->at("memory").at(name).get<std::int64_t>() : 0;
 }
 
-std::int64_t memory_held_by(const std::vector<Roster::Engine>& engines) {
+std::int64_t memory_held_by(const std::vector<EngineSet::Engine>& engines) {
   std::int64_t bytes = 0;
-  for (const Roster::Engine& engine : engines) {
+  for (const EngineSet::Engine& engine : engines) {
     bytes += memory_figure(engine, "used_bytes") + memory_figure(engine, "set_aside_bytes");
   }
   return bytes;
 }
 
-void tell_memory_held_elsewhere(const Roster::Engine& engine, std::int64_t bytes) {
+void tell_memory_held_elsewhere(const EngineSet::Engine& engine, std::int64_t bytes) {
   engine->send({{"command", "share"}, {"memory_held_elsewhere", std::max<std::int64_t>(bytes, 0)}});
 }
 
 }  // namespace
 
-Supervisor::Supervisor(config::Source source, cm::Link& manager, log::Log& log)
+Supervisor::Supervisor(config::Source source, cm::Service& manager, log::Log& log)
     : log_(log),
       started_(clock_.now()),
-      switchboard_(manager),
-      switchboard_thread_(switchboard_, "cm", std::nullopt) {
-  const Roster::Engine first =
+      multiplexer_(manager),
+      multiplexer_thread_(multiplexer_, "cm", std::nullopt) {
+  const EngineSet::Engine first =
       launch(std::make_shared<Program>(os::program_path()), next_startup(source));
   // Promoted at once, so that clients need not wait while it checks its backends.
   promote(first, {});
@@ -53,16 +53,16 @@ Supervisor::Supervisor(config::Source source, cm::Link& manager, log::Log& log)
 Json Supervisor::handle(const Json& request) {
   const std::string command = admin::command_of(request);
   if (command == "status") return status(request);
-  if (command == "ready") return roster_.readiness();
+  if (command == "ready") return engines_.readiness();
   if (command == "settings") return settings();
-  if (command == "remaining" || command == "close") return roster_.ask_all(request);
+  if (command == "remaining" || command == "close") return engines_.ask_all(request);
   if (command == "drain" || command == "resume") return change_drains(request);
   if (command != "reload" && command != "upgrade") admin::refuse_command(command);
 
   const std::scoped_lock one_at_a_time(reconfiguring_);
   refuse_if_stopping();
   // This notes each engine's memory, and the counts of routes that are about to be removed.
-  admin::reply_of([this] { return roster_.status(/*with_connections=*/false); });
+  admin::reply_of([this] { return engines_.status(/*with_connections=*/false); });
   return command == "reload" ? reload() : upgrade(request);
 }
 
@@ -71,7 +71,7 @@ void Supervisor::refuse_if_stopping() const {
 }
 
 Json Supervisor::status(const Json& request) {
-  Json whole = roster_.status(request.value("connections", false));
+  Json whole = engines_.status(request.value("connections", false));
   if (whole.contains("error")) return whole;
   whole["uptime_seconds"] = static_cast<double>((clock_.now() - started_) / 1ms) / 1000;
   whole["supervisor"] = {{"pid", getpid()}, {"version", IBRELAY_VERSION}};
@@ -79,7 +79,7 @@ Json Supervisor::status(const Json& request) {
 }
 
 Json Supervisor::settings() {
-  Json reply = roster_.current()->call({{"command", "settings"}});
+  Json reply = engines_.current()->call({{"command", "settings"}});
   const std::scoped_lock lock(mutex_);
   reply.update(admin::origin_json(source_));
   return reply;
@@ -87,7 +87,7 @@ Json Supervisor::settings() {
 
 Json Supervisor::reload() {
   config::Source source = admin::read_again(source_);
-  const Roster::Engine engine = roster_.current();
+  const EngineSet::Engine engine = engines_.current();
   // A reload that arrived late would leave the engine with other settings than source_.
   if (!engine->is_responding()) {
     throw std::runtime_error(
@@ -97,7 +97,7 @@ Json Supervisor::reload() {
   if (reply.contains("error")) return reply;
   {
     const std::scoped_lock lock(mutex_);
-    if (engine != roster_.current()) throw std::runtime_error("the engine failed; reload again");
+    if (engine != engines_.current()) throw std::runtime_error("the engine failed; reload again");
     adopt(std::move(source));
   }
   read_drains();
@@ -110,7 +110,7 @@ Json Supervisor::change_drains(const Json& request) {
   admin::deadline_of(request);
   const std::scoped_lock lock(mutex_);
   refuse_if_stopping();
-  Json reply = roster_.ask_all(request);
+  Json reply = engines_.ask_all(request);
   if (reply.contains("error")) return reply;
   if (admin::command_of(request) == "drain") {
     drains_.drain(target);
@@ -123,25 +123,25 @@ Json Supervisor::change_drains(const Json& request) {
 
 Json Supervisor::upgrade(const Json& request) {
   const std::optional<os::Duration> deadline = admin::deadline_of(request);
-  if (roster_.members().old.size() >= most_old_engines) {
+  if (engines_.members().old.size() >= most_old_engines) {
     throw std::runtime_error(
         fmt::format("{} old engines still have connections, which is the most; wait, or end those "
                     "of one with ibrelay close",
                     most_old_engines));
   }
-  const Roster::Engine engine =
+  const EngineSet::Engine engine =
       start_successor(config::read_source(source_.path, source_.flags), deadline);
   changed_.ring();
   read_drains();
   const std::shared_ptr<const Json> status = engine->last_status();
   return {{"pid", engine->pid()},
           {"version", status ? status->value("version", "") : ""},
-          {"old_engines", roster_.members().old.size()}};
+          {"old_engines", engines_.members().old.size()}};
 }
 
-Roster::Engine Supervisor::start_successor(const config::Source& source,
-                                           std::optional<os::Duration> deadline) {
-  const Roster::Engine predecessor = roster_.members().current;
+EngineSet::Engine Supervisor::start_successor(const config::Source& source,
+                                              std::optional<os::Duration> deadline) {
+  const EngineSet::Engine predecessor = engines_.members().current;
   const Json handover = predecessor ? predecessor->call({{"command", "handover"}}) : Json();
   std::unique_lock lock(mutex_);
   const std::string path = program_->path;
@@ -151,7 +151,7 @@ Roster::Engine Supervisor::start_successor(const config::Source& source,
   const std::uint64_t changes_at_launch = drain_changes_;
   // Meanwhile drains, a stop and the replacement of a crashed engine all go on.
   lock.unlock();
-  Roster::Engine engine;
+  EngineSet::Engine engine;
   try {
     engine = launch(std::make_shared<Program>(path), startup);
     engine->await_start();
@@ -159,14 +159,14 @@ Roster::Engine Supervisor::start_successor(const config::Source& source,
     refuse_if_stopping();
     if (drain_changes_ != changes_at_launch) pass_on_drains(*engine);
     // With no other old engine, the one that is replaced has the whole deadline to itself.
-    promote(engine, {roster_.members().old.empty() ? deadline : std::nullopt});
+    promote(engine, {engines_.members().old.empty() ? deadline : std::nullopt});
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(fmt::format("{} did not start as an engine: {}", path, error.what()));
   }
   adopt(source);
   if (deadline) {
     std::vector<RetirementPlan::EngineId> old;
-    for (const Roster::Engine& each : roster_.members().old) old.push_back(each->id());
+    for (const EngineSet::Engine& each : engines_.members().old) old.push_back(each->id());
     std::ranges::sort(old);
     retirements_.schedule(old, clock_.now(), *deadline);
   }
@@ -182,18 +182,18 @@ void Supervisor::pass_on_drains(EngineProcess& engine) {
 
 EngineStartup Supervisor::next_startup(const config::Source& source) {
   return {source, generation_++,
-          static_cast<std::uint64_t>(memory_held_by(roster_.members().all())), drains_.targets()};
+          static_cast<std::uint64_t>(memory_held_by(engines_.members().all())), drains_.targets()};
 }
 
-Roster::Engine Supervisor::launch(std::shared_ptr<const Program> program,
-                                  const EngineStartup& startup) {
+EngineSet::Engine Supervisor::launch(std::shared_ptr<const Program> program,
+                                     const EngineStartup& startup) {
   return std::make_shared<EngineProcess>(
-      std::move(program), startup, EngineProcess::Surroundings{switchboard_, log_, stopping_});
+      std::move(program), startup, EngineProcess::Surroundings{multiplexer_, log_, stopping_});
 }
 
-void Supervisor::promote(const Roster::Engine& engine, const cm::Superseded& superseded) {
-  if (!switchboard_.promote(engine->id(), superseded)) engine->fail_start();
-  roster_.promote(engine);
+void Supervisor::promote(const EngineSet::Engine& engine, const cm::Superseded& superseded) {
+  if (!multiplexer_.promote(engine->id(), superseded)) engine->fail_start();
+  engines_.promote(engine);
   program_ = engine->program();
   shares_memory_ = true;
   log_.info("engine started", {{"pid", engine->pid()}});
@@ -216,7 +216,7 @@ void Supervisor::adopt(config::Source source) {
 void Supervisor::read_drains() {
   std::unique_lock lock(mutex_);
   for (;;) {
-    const Roster::Engine engine = roster_.members().current;
+    const EngineSet::Engine engine = engines_.members().current;
     if (!engine) return;
     const std::uint64_t changes_before = drain_changes_;
     lock.unlock();
@@ -232,17 +232,17 @@ void Supervisor::read_drains() {
 os::TimePoint Supervisor::tend() {
   const std::scoped_lock lock(mutex_);
   changed_.clear();
-  for (const Roster::Engine& engine : roster_.members().all()) {
+  for (const EngineSet::Engine& engine : engines_.members().all()) {
     if (clock_.now() >= kill_at_) engine->kill();
-    if (const std::optional<std::string> ending = engine->ending()) reap(engine, *ending);
+    if (const std::optional<std::string> reason = engine->reason()) reap(engine, *reason);
   }
   if (stopping_) return kill_at_;
 
   for (const RetirementPlan::Order& order : retirements_.take_due(clock_.now())) {
-    switchboard_.retire(order.engine, {order.deadline});
+    multiplexer_.retire(order.engine, {order.deadline});
   }
-  if (!roster_.members().current && clock_.now() >= next_replacement_) replace_engine();
-  const Roster::Members members = roster_.members();
+  if (!engines_.members().current && clock_.now() >= next_replacement_) replace_engine();
+  const EngineSet::Members members = engines_.members();
   if (!members.current) return next_replacement_;
   share_memory(members);
   has_been_ready_ |= members.current->has_been_running();
@@ -251,16 +251,16 @@ os::TimePoint Supervisor::tend() {
   return has_been_ready_ && members.old.empty() ? os::never : clock_.now() + poll_interval;
 }
 
-void Supervisor::reap(const Roster::Engine& engine, const std::string& ending) {
-  const bool was_current = engine == roster_.members().current;
-  roster_.remove(engine);
+void Supervisor::reap(const EngineSet::Engine& engine, const std::string& reason) {
+  const bool was_current = engine == engines_.members().current;
+  engines_.remove(engine);
   retirements_.remove(engine->id());
-  if (ending == os::Child::success && (stopping_ || !was_current)) {
+  if (reason == os::Child::success && (stopping_ || !was_current)) {
     if (!was_current) log_.info("engine retired", {{"pid", engine->pid()}});
     return;
   }
   log_.error("engine failed; its connections are closed, and messages in flight may be lost",
-             {{"pid", engine->pid()}, {"detail", ending}});
+             {{"pid", engine->pid()}, {"detail", reason}});
   if (stopping_) {
     failure_ = failure_.value_or("an engine did not stop in order");
   } else if (device_names().empty()) {
@@ -274,7 +274,7 @@ void Supervisor::replace_engine() {
   next_replacement_ = clock_.now() + replacement_interval;
   try {
     promote(launch(program_, next_startup(source_)), {});
-    roster_.current()->refresh_status();
+    engines_.current()->refresh_status();
   } catch (const std::exception& error) {
     log_.error("cannot start an engine", {{"detail", error.what()}});
   }
@@ -282,9 +282,9 @@ void Supervisor::replace_engine() {
 
 /// The current engine may take all that the old ones leave. Those learn of each other's use late,
 /// so together they are offered only half of what is free, by the current engine's limit.
-void Supervisor::share_memory(const Roster::Members& members) {
+void Supervisor::share_memory(const EngineSet::Members& members) {
   if (!std::exchange(shares_memory_, !members.old.empty()) && !shares_memory_) return;
-  for (const Roster::Engine& engine : members.all()) engine->refresh_status();
+  for (const EngineSet::Engine& engine : members.all()) engine->refresh_status();
   // The last figure must arrive, however late.
   if (members.old.empty() || members.current->is_responding()) {
     tell_memory_held_elsewhere(members.current, memory_held_by(members.old));
@@ -292,7 +292,7 @@ void Supervisor::share_memory(const Roster::Members& members) {
   if (!members.current->last_status()) return;
   const std::int64_t free =
       memory_figure(members.current, "limit_bytes") - memory_held_by(members.all());
-  for (const Roster::Engine& engine : members.old) {
+  for (const EngineSet::Engine& engine : members.old) {
     // What is sent to a frozen engine waits for it, so it is not sent figure after figure.
     if (!engine->is_responding()) continue;
     const std::int64_t ceiling = memory_held_by({engine}) + free / (2 * std::ssize(members.old));
@@ -308,7 +308,7 @@ void Supervisor::stop() {
 void Supervisor::begin_stop() {
   stopping_ = true;
   kill_at_ = clock_.now() + stop_timeout_ + exit_patience;
-  for (const Roster::Engine& engine : roster_.members().all()) {
+  for (const EngineSet::Engine& engine : engines_.members().all()) {
     engine->send({{"command", "stop"}});
   }
 }

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "supervisor/drain_record.hpp"
+#include "supervisor/engine_set.hpp"
 #include "supervisor/retirement_plan.hpp"
-#include "supervisor/roster.hpp"
 
 namespace ibrelay::supervisor {
 
@@ -16,7 +16,7 @@ class Supervisor final : public admin::Service {
 
   /// Starts the first engine. Throws if that fails: std::invalid_argument where the
   /// configuration is at fault.
-  Supervisor(config::Source source, cm::Link& manager, log::Log& log);
+  Supervisor(config::Source source, cm::Service& manager, log::Log& log);
 
   Json handle(const Json& request) override;
 
@@ -29,7 +29,7 @@ class Supervisor final : public admin::Service {
   // For the thread that calls tend().
   [[nodiscard]] bool has_been_ready() const { return has_been_ready_; }
   [[nodiscard]] bool is_stopping() const { return stopping_; }
-  [[nodiscard]] bool has_stopped() const { return stopping_ && roster_.members().all().empty(); }
+  [[nodiscard]] bool has_stopped() const { return stopping_ && engines_.members().all().empty(); }
   /// Why the relay stopped by itself, or not in order. Absent after an orderly stop.
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
 
@@ -40,29 +40,29 @@ class Supervisor final : public admin::Service {
   Json upgrade(const Json& request);
   Json change_drains(const Json& request);
 
-  Roster::Engine start_successor(const config::Source& source,
-                                 std::optional<os::Duration> deadline);
+  EngineSet::Engine start_successor(const config::Source& source,
+                                    std::optional<os::Duration> deadline);
   void read_drains();
 
   // These need mutex_.
   EngineStartup next_startup(const config::Source& source);
-  void promote(const Roster::Engine& engine, const cm::Superseded& superseded);
+  void promote(const EngineSet::Engine& engine, const cm::Superseded& superseded);
   void adopt(config::Source source);
   void pass_on_drains(EngineProcess& engine);
-  void reap(const Roster::Engine& engine, const std::string& ending);
+  void reap(const EngineSet::Engine& engine, const std::string& reason);
   void replace_engine();
-  void share_memory(const Roster::Members& members);
+  void share_memory(const EngineSet::Members& members);
   void begin_stop();
 
-  Roster::Engine launch(std::shared_ptr<const Program> program, const EngineStartup& startup);
+  EngineSet::Engine launch(std::shared_ptr<const Program> program, const EngineStartup& startup);
   void refuse_if_stopping() const;
 
   log::Log& log_;
   os::SteadyClock clock_;
   os::TimePoint started_;
-  cm::Switchboard switchboard_;
-  os::Thread switchboard_thread_;
-  Roster roster_;
+  cm::Multiplexer multiplexer_;
+  os::Thread multiplexer_thread_;
+  EngineSet engines_;
   os::Wakeup changed_;
   std::atomic<bool> stopping_ = false;
 

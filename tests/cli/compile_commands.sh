@@ -8,6 +8,6 @@ jq -r '.[].file' "$database" | xargs -d '\n' realpath -m | sort -u >listed
 find "$source_dir"/{src,tests/{unit,model}} -name '*.cpp' | sort >sources
 expect_silence comm -13 listed sources
 
-command=$(jq -r 'first(.[] | select(.file | endswith("/src/os/loop.cpp"))) |
+command=$(jq -r 'first(.[] | select(.file | endswith("/src/base/os/loop.cpp"))) |
   "cd \(.directory | @sh) && \(.command) -fsyntax-only"' "$database")
 expect_silence bash -c "$command"

@@ -15,7 +15,7 @@ exports_of "$folder"/lib{ibverbs,rdmacm,mlx5}.so.1 >real
 expect 0 '^ibv_modify_qp@@IBVERBS_1.1$' comm -12 own real
 
 # Each function of libibverbs is either replaced or known to be harmless.
-grep -v '^#' "$source_dir/src/preload/passed_through.txt" | xargs -n1 | sort >passed_through
+grep -v '^#' "$source_dir/src/kinds/tunnel/preload/passed_through.txt" | xargs -n1 | sort >passed_through
 expect_silence comm -23 <(exports_of "$folder/libibverbs.so.1" | names) <(cat own passed_through | names)
 expect_silence comm -12 <(names <own) passed_through
 

@@ -4,8 +4,8 @@
 source "${0%/*}/common.sh"
 
 check=$source_dir/scripts/check-layers
-for folder in src/{os,log,datapath{,/messages,/staged},control,kinds{,/one,/two},doctor} \
-  include/ibrelay; do
+for folder in src/{base/{os,log},worker{,/circuit},control,tools/doctor} \
+  src/kinds/{.,one,one/task,two,two/task,tunnel/wire} include/ibrelay; do
   mkdir -p "$folder"
   touch "$folder/a.hpp"
 done
@@ -24,23 +24,29 @@ forbids() {
   rm "$1/b.cpp"
 }
 
-allows src/os '<vector>'
-allows src/os '<ibrelay/a.hpp>'
-allows src/os '"os/a.hpp"'
-allows src/datapath/staged '"datapath/a.hpp"'
+allows src/base/os '<vector>'
+allows src/base/os '<ibrelay/a.hpp>'
+allows src/base/os '"base/os/a.hpp"'
+allows src/kinds/one/task '"worker/a.hpp"'
 allows src/kinds/one '"control/a.hpp"'
+allows src/kinds/one '"kinds/one/task/a.hpp"'
 allows src/kinds '"kinds/one/a.hpp"'
+allows src/tools/doctor '"kinds/tunnel/wire/a.hpp"'
 
-forbids src/os '"control/a.hpp"'
-forbids src/os '<control/a.hpp>'
-forbids src/os '"../control/a.hpp"'
-forbids src/os '"log/a.hpp"'
-forbids include/ibrelay '"os/a.hpp"'
-forbids src/datapath '"datapath/staged/a.hpp"'
-forbids src/datapath '"staged/a.hpp"'
-forbids src/datapath/staged '"datapath/messages/a.hpp"'
+forbids src/base/os '"control/a.hpp"'
+forbids src/base/os '<control/a.hpp>'
+forbids src/base/os '"../../control/a.hpp"'
+forbids src/base/os '"base/log/a.hpp"'
+forbids include/ibrelay '"base/os/a.hpp"'
+forbids src/worker '"worker/circuit/a.hpp"'
+forbids src/worker '"circuit/a.hpp"'
+forbids src/kinds/one/task '"control/a.hpp"'
+forbids src/kinds/one/task '"kinds/two/task/a.hpp"'
 forbids src/control '"kinds/one/a.hpp"'
+forbids src/control '"kinds/one/task/a.hpp"'
 forbids src/kinds/one '"kinds/two/a.hpp"'
+forbids src/kinds/one '"kinds/two/task/a.hpp"'
+forbids src/kinds/one '"kinds/tunnel/wire/a.hpp"'
 
 mkdir src/control/unlisted
 touch src/control/unlisted/a.hpp

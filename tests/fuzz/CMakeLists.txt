@@ -7,14 +7,15 @@
 option(IBRELAY_FUZZ "Build the fuzzers; needs Clang" OFF)
 set(IBRELAY_FUZZ_RUNS 10000 CACHE STRING "Inputs that each fuzzer tries as a test")
 
-set(fuzzed_parts ibrelay_config ibrelay_checked ibrelay_wire ibrelay_kinds)
+set(fuzzed_parts ibrelay_config ibrelay_protocols_checked ibrelay_worker_checked
+                 ibrelay_tasks_checked ibrelay_wire ibrelay_kinds)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 
 if(NOT IBRELAY_FUZZ)
   # Never built, but it tells the linter and editors how to read the sources.
   add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(fuzz_sources PRIVATE ${fuzzed_parts} model_tunnel_world)
-  set_target_properties(fuzz_sources PROPERTIES UNITY_BUILD OFF)
+  set_target_properties(fuzz_sources PROPERTIES UNITY_BUILD OFF IBRELAY_CHECKED ON)
   return()
 endif()
 
@@ -32,6 +33,7 @@ foreach(source IN LISTS sources)
   target_compile_options(fuzz_${name} PRIVATE ${coverage})
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   target_link_libraries(fuzz_${name} PRIVATE ${fuzzed_parts})
+  set_target_properties(fuzz_${name} PROPERTIES IBRELAY_CHECKED ON)
   add_dependencies(fuzzers fuzz_${name})
 
   # libFuzzer writes to the first folder that it is given, so the seeds are passed as files.

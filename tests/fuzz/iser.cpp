@@ -1,6 +1,6 @@
 #include "staged_peers.hpp"
 
-namespace ibrelay::datapath::testing {
+namespace ibrelay::worker::testing {
 namespace {
 
 Address numeric(std::string_view host, std::uint16_t port) {
@@ -18,10 +18,10 @@ protocols::Surroundings two_portals() {
 }
 
 }  // namespace
-}  // namespace ibrelay::datapath::testing
+}  // namespace ibrelay::worker::testing
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using namespace ibrelay::datapath::testing;
+  using namespace ibrelay::worker::testing;
   static const auto surroundings = two_portals();
   StagedPeers("iser", surroundings).play(data, size);
   return 0;

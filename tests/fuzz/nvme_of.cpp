@@ -1,7 +1,7 @@
 #include "protocols/wire.hpp"
 #include "staged_peers.hpp"
 
-namespace ibrelay::datapath::testing {
+namespace ibrelay::worker::testing {
 namespace {
 
 Address numeric(std::string_view host, std::uint16_t port) {
@@ -36,10 +36,10 @@ bool fills_the_hosts_buffer(const Message& command, const StagedRig::Posted& wri
 }
 
 }  // namespace
-}  // namespace ibrelay::datapath::testing
+}  // namespace ibrelay::worker::testing
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using namespace ibrelay::datapath::testing;
+  using namespace ibrelay::worker::testing;
   static const auto all = each_way_to_offer_subsystems();
   for (const auto& surroundings : all) {
     StagedPeers("nvme-of", surroundings, fills_the_hosts_buffer).play(data, size);

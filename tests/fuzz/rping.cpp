@@ -2,6 +2,6 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace ibrelay;
-  datapath::testing::StagedPeers("rping", {protocols::find("rping")->defaults}).play(data, size);
+  worker::testing::StagedPeers("rping", {protocols::find("rping")->defaults}).play(data, size);
   return 0;
 }

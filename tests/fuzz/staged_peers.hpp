@@ -10,7 +10,7 @@
 //   D  data lands in the last staged region: a 16-bit offset, then the bytes
 //   c  the client stops or resumes acknowledging      s  the server does
 //   W  the connection winds down
-namespace ibrelay::datapath::testing {
+namespace ibrelay::worker::testing {
 
 using Message = std::vector<std::byte>;
 
@@ -189,4 +189,4 @@ class StagedPeers {
   std::unique_ptr<StagedRig> rig_;
 };
 
-}  // namespace ibrelay::datapath::testing
+}  // namespace ibrelay::worker::testing

@@ -12,6 +12,7 @@ add_custom_target(model_all)
 function(model_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE model_fabric ibrelay::ibrelay)
+  set_target_properties(${name} PROPERTIES IBRELAY_CHECKED ON)
   add_dependencies(model_all ${name})
   add_test(NAME model.symbols.${name}
            COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DPROGRAM=$<TARGET_FILE:${name}> -P
@@ -53,14 +54,14 @@ target_link_libraries(model_world PUBLIC ibrelay_control pretend_card)
 
 file(GLOB sources CONFIGURE_DEPENDS simulation/*.cpp)
 model_program(model_simulate ${sources})
-target_link_libraries(model_simulate PRIVATE model_world ibrelay_checked)
+target_link_libraries(model_simulate PRIVATE model_world)
 model_test(simulation model_simulate --seeds 2000)
 add_test(NAME model.soak CONFIGURATIONS Long COMMAND model_simulate --seeds 200000)
 set_tests_properties(model.soak PROPERTIES LABELS soak TIMEOUT 14400)
 
 file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cpp)
 model_suite(model_scenario_tests ${sources})
-target_link_libraries(model_scenario_tests PRIVATE model_world ibrelay_checked)
+target_link_libraries(model_scenario_tests PRIVATE model_world)
 model_test(scenarios model_scenario_tests)
 ibrelay_quick_test(model.scenarios model_scenario_tests)
 foreach(card IN ITEMS mlx5 bnxt_re irdma)
@@ -75,14 +76,14 @@ add_library(model_tunnel_world STATIC tunnel/world/program.cpp tunnel/world/rogu
 target_link_libraries(model_tunnel_world PUBLIC model_world ibrelay_host random_verbs_rounds)
 file(GLOB sources CONFIGURE_DEPENDS tunnel/*.cpp)
 model_suite(model_tunnel_tests ${sources})
-target_link_libraries(model_tunnel_tests PRIVATE model_tunnel_world ibrelay_checked)
+target_link_libraries(model_tunnel_tests PRIVATE model_tunnel_world)
 model_test(tunnel model_tunnel_tests)
 add_test(NAME model.tunnel_soak CONFIGURATIONS Long COMMAND model_tunnel_tests "[random],[soak]")
 set_tests_properties(model.tunnel_soak PROPERTIES LABELS soak TIMEOUT 14400
                                                   ENVIRONMENT IBRELAY_MODEL_SEEDS=2000)
 
 model_suite(model_thread_tests threads/threads_test.cpp)
-target_link_libraries(model_thread_tests PRIVATE model_world ibrelay_checked)
+target_link_libraries(model_thread_tests PRIVATE model_world)
 model_test(threads model_thread_tests)
 
 # All of it again, with the relay writing the pretend card's rings.

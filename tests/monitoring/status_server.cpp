@@ -25,9 +25,9 @@ class Playback final : public Service {
     control::Status status =
         samples::with_storage(samples::status_after(++seconds_, samples::odd_name));
     // Only the client is stuck, so that the route is slow for its lack of credit.
-    status.routes[0].held.backlog = {};
-    status.routes[0].held.credits.client.in_use = 64;
-    status.routes[0].held.blocked.client = 1;
+    status.routes[0].usage.backlog = {};
+    status.routes[0].usage.credits.client.in_use = 64;
+    status.routes[0].usage.blocked.client = 1;
     Json reply = to_status_json(status, false);
     reply["ports"][0]["errors"]["symbol_error"] = 2;
     return reply;

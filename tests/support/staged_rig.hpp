@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "datapath/staged/staged_connection.hpp"
-#include "os/pages.hpp"
+#include "base/os/pages.hpp"
+#include "kinds/staged/task/staged_connection.hpp"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -14,7 +14,7 @@
 #define ASAN_UNPOISON_MEMORY_REGION(start, size) void()
 #endif
 
-namespace ibrelay::datapath::testing {
+namespace ibrelay::worker::testing {
 
 /// The shipped StagedConnection between two QPs whose every completion the caller chooses. It
 /// aborts if the connection overfills a queue, or posts a buffer outside its memory.
@@ -199,4 +199,4 @@ class StagedRig {
   std::unique_ptr<StagedConnection> connection_;
 };
 
-}  // namespace ibrelay::datapath::testing
+}  // namespace ibrelay::worker::testing

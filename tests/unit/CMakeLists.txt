@@ -5,9 +5,7 @@ foreach(part IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS ${part}/*.cpp)
   add_executable(${part}_tests ${sources})
   target_link_libraries(${part}_tests PRIVATE ibrelay_${part} Catch2::Catch2WithMain)
-  if(part MATCHES "^(datapath|protocols)$")
-    target_link_libraries(${part}_tests PRIVATE ibrelay_checked)
-  endif()
+  set_target_properties(${part}_tests PROPERTIES IBRELAY_CHECKED ON)
   target_compile_definitions(${part}_tests PRIVATE IBRELAY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Assertions are slow to optimise and gain nothing from it.
   target_compile_options(${part}_tests PRIVATE -O0)
@@ -21,6 +19,6 @@ target_link_options(os_tests PRIVATE LINKER:--wrap=getpagesize,--wrap=mmap,--wra
 
 target_link_libraries(mlx5_tests PRIVATE pretend_kernel)
 # The direct path must also compile where libmlx5's header is missing.
-add_library(without_mlx5 OBJECT ${PROJECT_SOURCE_DIR}/src/mlx5/provider.cpp)
+add_library(without_mlx5 OBJECT ${PROJECT_SOURCE_DIR}/src/rdma/mlx5/provider.cpp)
 target_compile_definitions(without_mlx5 PRIVATE IBRELAY_WITHOUT_MLX5)
 target_link_libraries(without_mlx5 PRIVATE ibrelay_mlx5)

@@ -171,7 +171,7 @@ void work_on(Share& share) {
 
 const DeviceKind kind = DeviceKind::mlx5;
 
-datapath::PerSide<std::string> prepare(const Options& options) {
+worker::PerSide<std::string> prepare(const Options& options) {
   pretend_card::install_devices();
   card.batch = options.batch;
   card.interleave = options.interleave;
@@ -186,8 +186,8 @@ void feed(const Feed& feed) {
   std::ranges::transform(feed.causes, receives->causes.begin(),
                          [](ibv_qp* qp) { return queues_of(qp).first; });
 
-  const void* const first_poller = card.shares[0].poller;
-  Share& share = card.shares[first_poller != nullptr && first_poller != feed.poller];
+  const void* const first_poller = card.rate_limits[0].poller;
+  Share& share = card.rate_limits[first_poller != nullptr && first_poller != feed.poller];
   share.poller = feed.poller;
   auto rota = std::ranges::find(share.rotas, feed.qp->context, &Rota::device);
   if (rota == share.rotas.end()) rota = share.rotas.insert(rota, {.device = feed.qp->context});
@@ -200,7 +200,7 @@ void feed(const Feed& feed) {
 void stop_feeding(ibv_qp* qp) { queues_of(qp).second->messages_a_turn = 0; }
 
 void work(const void* poller) {
-  Share& share = card.shares[card.shares[0].poller != poller];
+  Share& share = card.rate_limits[card.rate_limits[0].poller != poller];
   card.has_peers ? work_on<true>(share) : work_on<false>(share);
 }
 

@@ -4,7 +4,7 @@ namespace ibrelay::bench::device {
 
 const DeviceKind kind = DeviceKind::null;
 
-datapath::PerSide<std::string> prepare(const Options& options) {
+worker::PerSide<std::string> prepare(const Options& options) {
   null_device::Settings settings{.batch = options.batch, .interleave = options.interleave};
   settings.max_cqe = options.max_cqe.value_or(settings.max_cqe);
   null_device::configure(settings);

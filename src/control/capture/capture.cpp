@@ -6,7 +6,7 @@
 #include <system_error>
 #include <utility>
 
-#include "datapath/datagrams/datagram_lane.hpp"
+#include "worker/datagram/datagram_lane.hpp"
 
 namespace ibrelay::control {
 namespace {
@@ -21,10 +21,10 @@ Capture::Capture(std::string path, std::uint64_t size, os::Helper& writer, log::
   writer_.run([file = file_] { file->open(); }, [] {});
 }
 
-void Capture::add(const datapath::Captured& datagram) {
+void Capture::add(const worker::Captured& datagram) {
   writer_.run(
       [file = file_, record = pcap_record(datagram, std::chrono::system_clock::now()),
-       cost = datapath::DatagramLane::capture_cost(datagram.completion)] {
+       cost = worker::DatagramLane::capture_cost(datagram.completion)] {
         file->append(record);
         file->give_back(cost);
       },

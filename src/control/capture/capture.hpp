@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
+#include "base/log/log.hpp"
+#include "base/os/helper.hpp"
 #include "control/capture/pcap.hpp"
-#include "log/log.hpp"
-#include "os/helper.hpp"
 
 namespace ibrelay::control {
 
@@ -15,7 +15,7 @@ class Capture {
  public:
   Capture(std::string path, std::uint64_t size, os::Helper& writer, log::Log& log);
 
-  void add(const datapath::Captured& datagram);
+  void add(const worker::Captured& datagram);
   /// The bytes left for datagrams that wait to be written. Workers copy datagrams only while it is
   /// positive.
   [[nodiscard]] std::shared_ptr<std::atomic<std::int64_t>> room() const {

@@ -4,7 +4,7 @@
 #include <endian.h>
 #include <rdma/rdma_cma.h>
 
-#include "datapath/datagrams/grh.hpp"
+#include "rdma/grh.hpp"
 
 namespace ibrelay::control {
 namespace {
@@ -42,9 +42,9 @@ PcapBytes transport_part(const ibv_wc& completion, std::span<const std::uint8_t>
 }
 
 /// An IP header becomes the GRH that stands for it, which is what a decoder expects here.
-void put_grh(PcapBytes& out, datapath::Grh grh, std::size_t transport_length) {
+void put_grh(PcapBytes& out, ibrelay::Grh grh, std::size_t transport_length) {
   constexpr unsigned next_is_transport = 0x1b;
-  const bool ipv4 = datapath::holds_ipv4(grh);
+  const bool ipv4 = ibrelay::holds_ipv4(grh);
   if (ipv4) {
     put(out, 6U << 28 | unsigned{grh[21]} << 20, 4);
   } else {
@@ -53,8 +53,8 @@ void put_grh(PcapBytes& out, datapath::Grh grh, std::size_t transport_length) {
   put(out, transport_length, 2);
   put(out, next_is_transport, 1);
   put(out, grh[ipv4 ? 28 : 7], 1);  // The hop limit.
-  append(out, datapath::source_of(grh));
-  append(out, datapath::destination_of(grh));
+  append(out, ibrelay::source_of(grh));
+  append(out, ibrelay::destination_of(grh));
 }
 
 /// Writes a record's two headers: pcap's, then ERF's.
@@ -94,16 +94,16 @@ PcapBytes pcap_file_header() {
   return out;
 }
 
-PcapBytes pcap_record(const datapath::Captured& datagram,
+PcapBytes pcap_record(const worker::Captured& datagram,
                       std::chrono::system_clock::time_point time) {
   const ibv_wc& completion = datagram.completion;
   const std::span bytes(reinterpret_cast<const std::uint8_t*>(datagram.bytes.data()),
                         datagram.bytes.size());
-  const PcapBytes transport = transport_part(completion, bytes.subspan(datapath::grh_size));
+  const PcapBytes transport = transport_part(completion, bytes.subspan(ibrelay::grh_size));
   const bool has_grh = (completion.wc_flags & IBV_WC_GRH) != 0;
   constexpr std::size_t local_header_size = 8;
   const std::size_t length =
-      local_header_size + (has_grh ? datapath::grh_size : 0) + transport.size();
+      local_header_size + (has_grh ? ibrelay::grh_size : 0) + transport.size();
 
   PcapBytes out;
   put_record_headers(out, time, length + vcrc_size);
@@ -111,7 +111,7 @@ PcapBytes pcap_record(const datapath::Captured& datagram,
   put(out, 0, 2);  // Our own LID is not reported.
   put(out, length / 4, 2);
   put(out, completion.slid, 2);
-  if (has_grh) put_grh(out, bytes.first<datapath::grh_size>(), transport.size());
+  if (has_grh) put_grh(out, bytes.first<ibrelay::grh_size>(), transport.size());
   append(out, transport);
   put(out, 0, vcrc_size);
   return out;

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "datapath/mail.hpp"
+#include "worker/mail.hpp"
 
 // The pcap format, with InfiniBand frames. A receiver sees only a datagram's GRH and payload, so
 // the other headers are rebuilt from its completion, and the checksums are zero.
@@ -13,7 +13,6 @@ namespace ibrelay::control {
 using PcapBytes = std::vector<std::uint8_t>;
 
 PcapBytes pcap_file_header();
-PcapBytes pcap_record(const datapath::Captured& datagram,
-                      std::chrono::system_clock::time_point time);
+PcapBytes pcap_record(const worker::Captured& datagram, std::chrono::system_clock::time_point time);
 
 }  // namespace ibrelay::control

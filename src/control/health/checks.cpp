@@ -111,20 +111,20 @@ void HealthChecks::finish(Watch& watch, const Probe::Result& result) {
   const bool passed = result.failure.empty();
   const std::string& route = watch.route->name;
   const std::string& name = backend.settings.name;
-  Journal& journal = services_.journal;
+  EventLog& events = services_.events;
   if (result.is_own_fault) {
-    return journal.warning("cannot check backend",
-                           {{"route", route}, {"backend", name}, {"detail", result.failure}});
+    return events.warning("cannot check backend",
+                          {{"route", route}, {"backend", name}, {"detail", result.failure}});
   }
 
   // A name's other addresses may yet work, so only a whole round of failures is one.
   if (!passed && ++watch.address % std::max<std::size_t>(backend.addresses.size(), 1) != 0) return;
   if (!backend.is_checked()) {
-    if (passed && backend.note_answer()) journal.backend_up(route, name);
+    if (passed && backend.note_answer()) events.backend_up(route, name);
     return;
   }
   if (!backend.note_check(result.failure, services_.timers.now())) return;
-  passed ? journal.backend_up(route, name) : journal.backend_down(route, name, result.failure);
+  passed ? events.backend_up(route, name) : events.backend_down(route, name, result.failure);
 }
 
 bool HealthChecks::on(const cm::Event& event) {

@@ -119,7 +119,7 @@ class RdmaProbe final : public Probe {
   cm::LegId leg_;
   os::Timer timer_;
   // In the order of their making, so that they are destroyed in reverse.
-  std::shared_ptr<datapath::Device> device_;
+  std::shared_ptr<worker::Device> device_;
   ProtectionDomain domain_;
   std::vector<std::byte> bytes_;
   MemoryRegion region_;

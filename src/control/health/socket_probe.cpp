@@ -1,8 +1,8 @@
 #include <system_error>
 
+#include "base/os/socket.hpp"
 #include "config/route_kind.hpp"
 #include "control/health/probe.hpp"
-#include "os/socket.hpp"
 
 namespace ibrelay::control {
 namespace {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "log/log.hpp"
-#include "mlx5/self_test.hpp"
-#include "os/timers.hpp"
+#include "base/log/log.hpp"
+#include "base/os/timers.hpp"
+#include "rdma/mlx5/self_test.hpp"
 
 namespace ibrelay::control {
 

@@ -7,7 +7,7 @@
 namespace ibrelay::control {
 namespace {
 
-bool takes_qp(const datapath::Device& device, ibv_qp_type type, datapath::Depths depths) {
+bool takes_qp(const worker::Device& device, ibv_qp_type type, worker::Depths depths) {
   try {
     const ProtectionDomain domain(device.context.get());
     const CompletionQueue cq(device.context.get(), 1);
@@ -32,12 +32,12 @@ std::string iwarp_refusal(const std::string& device) {
          "offer as another mode";
 }
 
-bool refuses_inline(const datapath::Device& device, ibv_qp_type type, std::uint32_t size) {
+bool refuses_inline(const worker::Device& device, ibv_qp_type type, std::uint32_t size) {
   return size != 0 && !takes_qp(device, type, {1, 1, size}) && takes_qp(device, type, {1, 1});
 }
 
-std::optional<std::uint32_t> depth_limit_below(const datapath::Device& device, ibv_qp_type type,
-                                               datapath::Depths depths) {
+std::optional<std::uint32_t> depth_limit_below(const worker::Device& device, ibv_qp_type type,
+                                               worker::Depths depths) {
   const auto takes = [&](std::uint32_t most) {
     return takes_qp(
         device, type,

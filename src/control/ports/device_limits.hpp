@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "datapath/device.hpp"
-#include "datapath/footprint.hpp"
+#include "worker/common/footprint.hpp"
+#include "worker/device.hpp"
 
 // What a device can do, found by asking it and not by trusting what it advertises.
 namespace ibrelay::control {
@@ -13,11 +13,11 @@ namespace ibrelay::control {
 std::string iwarp_refusal(const std::string& device);
 
 /// Whether the device cannot send so many bytes inline.
-bool refuses_inline(const datapath::Device& device, ibv_qp_type type, std::uint32_t size);
+bool refuses_inline(const worker::Device& device, ibv_qp_type type, std::uint32_t size);
 
 /// Makes a QP with these depths for a moment. If the device refuses it but takes a smaller one,
 /// returns the deepest queue that it takes.
-std::optional<std::uint32_t> depth_limit_below(const datapath::Device& device, ibv_qp_type type,
-                                               datapath::Depths depths);
+std::optional<std::uint32_t> depth_limit_below(const worker::Device& device, ibv_qp_type type,
+                                               worker::Depths depths);
 
 }  // namespace ibrelay::control

@@ -2,9 +2,9 @@
 
 namespace ibrelay::control {
 
-std::shared_ptr<datapath::Device> Devices::open(const std::string& name) {
+std::shared_ptr<worker::Device> Devices::open(const std::string& name) {
   if (const auto found = open_.find(name); found != open_.end()) return found->second;
-  auto device = std::make_shared<datapath::Device>(name);
+  auto device = std::make_shared<worker::Device>(name);
   set_nonblocking(device->context->async_fd);
   watches_.add(device->context->async_fd, [this, name] { read_event(name); });
   return open_[name] = device;

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "datapath/device.hpp"
-#include "os/watches.hpp"
+#include "base/os/watches.hpp"
+#include "worker/device.hpp"
 
 namespace ibrelay::control {
 
@@ -29,9 +29,9 @@ class Devices {
   Devices(os::Watches& watches, Handler handler)
       : watches_(watches), handler_(std::move(handler)) {}
 
-  std::shared_ptr<datapath::Device> open(const std::string& name);
+  std::shared_ptr<worker::Device> open(const std::string& name);
   /// Whether this device is still in use: false once forget() has been called for it.
-  [[nodiscard]] bool is_open(const datapath::Device& device) const {
+  [[nodiscard]] bool is_open(const worker::Device& device) const {
     const auto found = open_.find(device.name);
     return found != open_.end() && found->second.get() == &device;
   }
@@ -49,7 +49,7 @@ class Devices {
 
   os::Watches& watches_;
   Handler handler_;
-  std::map<std::string, std::shared_ptr<datapath::Device>> open_;
+  std::map<std::string, std::shared_ptr<worker::Device>> open_;
   std::map<PortName, bool> active_;
 };
 

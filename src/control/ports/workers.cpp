@@ -72,8 +72,8 @@ std::vector<unsigned> Workers::cpus_for(const PortName& port) const {
 void Workers::start(const PortName& port) {
   if (std::ranges::find(members_, port, &Member::port) != members_.end()) return;
   for (const unsigned cpu : cpus_for(port)) {
-    Member member{port, cpu, std::make_shared<datapath::WorkerHandle>(spin_, cpu)};
-    os::Mailbox<datapath::Response>& responses = member.handle->worker().responses();
+    Member member{port, cpu, std::make_shared<worker::WorkerHandle>(spin_, cpu)};
+    os::Mailbox<worker::Response>& responses = member.handle->worker().responses();
     watches_.add(responses.fd(), [this, &responses] {
       responses.clear_wakeup();
       collect();
@@ -128,10 +128,10 @@ void Workers::collect() {
   }
 }
 
-void Workers::step_aside() {
+void Workers::hand_over() {
   spin_ = os::Duration::zero();
   for (const Member& member : members_) {
-    member.handle->worker().send(datapath::StopSpinning{});
+    member.handle->worker().send(worker::StopSpinning{});
     if (member.thread) member.thread->unpin();
   }
 }
@@ -143,12 +143,12 @@ void Workers::stop() {
 std::vector<WorkerStatus> Workers::status() const {
   std::vector<WorkerStatus> all;
   for (const Member& member : members_) {
-    const datapath::WorkerCounters& counters = member.handle->worker().counters();
-    const datapath::Ledger& ledger = member.handle->ledger();
+    const worker::WorkerCounters& counters = member.handle->worker().counters();
+    const worker::CqAllocator& cq_allocator = member.handle->cq_allocator();
     all.push_back({member.port.device, member.port.number, member.cpu, leases_of(member.handle),
                    counters.completions.get(), counters.send_posts.get(),
-                   counters.receive_posts.get(), counters.sleeps.get(), ledger.cqs(),
-                   ledger.capacity(), ledger.reserved()});
+                   counters.receive_posts.get(), counters.sleeps.get(), cq_allocator.cqs(),
+                   cq_allocator.capacity(), cq_allocator.reserved()});
   }
   return all;
 }

@@ -7,7 +7,7 @@
 #include "config/config.hpp"
 #include "control/ports/devices.hpp"
 #include "control/status/status.hpp"
-#include "datapath/worker_handle.hpp"
+#include "worker/worker_handle.hpp"
 
 namespace ibrelay::control {
 
@@ -15,8 +15,8 @@ namespace ibrelay::control {
 class Workers {
  public:
   /// One leg's claim on a worker. A worker's load is the number of leases that are held.
-  using Lease = std::shared_ptr<datapath::WorkerHandle>;
-  using Handler = std::function<void(const datapath::Report&)>;
+  using Lease = std::shared_ptr<worker::WorkerHandle>;
+  using Handler = std::function<void(const worker::Report&)>;
 
   /// Throws std::invalid_argument if the configuration names a CPU or a device that is not there.
   Workers(const config::Config& config, std::vector<unsigned> allowed_cpus, os::Watches& watches,
@@ -32,7 +32,7 @@ class Workers {
   /// Passes the workers' waiting reports to the handler.
   void collect();
   /// Leaves the CPUs to a successor: no pinning, no spinning.
-  void step_aside();
+  void hand_over();
   void stop();
 
   [[nodiscard]] std::vector<WorkerStatus> status() const;

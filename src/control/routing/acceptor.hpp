@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "cm/link.hpp"
+#include "cm/service.hpp"
 
 namespace ibrelay::control {
 
@@ -24,7 +24,7 @@ class Acceptor {
   /// may be destroyed before that.
   virtual void close(std::function<void()> then) = 0;
   /// In place of close(), when a new engine takes the socket's clients.
-  virtual void step_aside() = 0;
+  virtual void hand_over() = 0;
 };
 
 }  // namespace ibrelay::control

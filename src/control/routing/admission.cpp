@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/os/assert.hpp"
 #include "config/addresses.hpp"
 #include "config/placement.hpp"
-#include "os/assert.hpp"
 
 namespace ibrelay::control {
 namespace {
@@ -13,10 +13,10 @@ constexpr std::size_t most_waiting_per_route = 4096;
 
 }  // namespace
 
-std::optional<Ending> denial_of(const Address& client, const config::Route& route) {
-  if (!is_allowed(client, route)) return Ending{Reason::denied};
+std::optional<CloseReason> denial_of(const Address& client, const config::Route& route) {
+  if (!is_allowed(client, route)) return CloseReason{Reason::denied};
   if (has_placement(route) && backend_for(client, route) == nullptr) {
-    return Ending{Reason::denied, "no backend lists it; add it to one backend's clients"};
+    return CloseReason{Reason::denied, "no backend lists it; add it to one backend's clients"};
   }
   return std::nullopt;
 }
@@ -75,7 +75,7 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   const config::Route& settings = *route->settings;
   const Address client = request.peer.with_port(0);
   const RouteKind& kind = kind_of(settings);
-  const auto refuse = [&](Ending why) {
+  const auto refuse = [&](CloseReason why) {
     const cm::PrivateData data = kind.explain_refusal(settings, why);
     return Refusal{std::move(why), data};
   };
@@ -84,7 +84,7 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
         {Reason::denied, fmt::format("it came through another port or partition than that of {}",
                                      request.local.host())});
   }
-  if (const std::optional<Ending> denial = denial_of(client, settings)) return refuse(*denial);
+  if (const std::optional<CloseReason> denial = denial_of(client, settings)) return refuse(*denial);
 
   Ticket ticket{.route = route, .settings = route->settings, .private_data = request.data};
   const std::variant<Claim, Refusal> verdict = kind.examine(request, routes_, ticket);
@@ -111,7 +111,7 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
 
 std::variant<Ticket, Refusal> Admission::admit_standing(const std::shared_ptr<Route>& route) {
   const Cost cost = cost_per_client(*route->settings);
-  if (const std::optional<Ending> obstacle = check_room(*route, {}, cost)) {
+  if (const std::optional<CloseReason> obstacle = check_room(*route, {}, cost)) {
     return Refusal{*obstacle};
   }
   return Ticket{route, route->settings,
@@ -137,23 +137,24 @@ std::unique_ptr<Reservation> Admission::reserve_loan(const std::shared_ptr<Route
   return std::make_unique<Reservation>(used_, route, Address(), cost_of_loan(bytes));
 }
 
-std::optional<Ending> Admission::check_all(Route& route, const Address& client, Cost cost,
-                                           os::TimePoint now) const {
+std::optional<CloseReason> Admission::check_all(Route& route, const Address& client, Cost cost,
+                                                os::TimePoint now) const {
   const auto has_client = [&](const config::Subnet& each) { return is_within(client, each); };
   if (draining || route.draining || std::ranges::any_of(drained_clients, has_client) ||
       std::ranges::any_of(route.drained_clients, has_client)) {
-    return Ending{Reason::draining};
+    return CloseReason{Reason::draining};
   }
-  if (route.waiting.size() >= most_waiting_per_route) return Ending{Reason::too_many_pending};
-  if (std::optional<Ending> obstacle = check_room(route, client, cost)) return obstacle;
+  if (route.waiting.size() >= most_waiting_per_route) return CloseReason{Reason::too_many_pending};
+  if (std::optional<CloseReason> obstacle = check_room(route, client, cost)) return obstacle;
   // The rate comes last, so that a client refused for another reason uses up none of it.
   const std::optional<std::uint32_t> rate = route.settings->max_connect_rate;
-  if (rate && !route.connect_rate.take(client, *rate, now)) return Ending{Reason::max_connect_rate};
+  if (rate && !route.connect_rate.take(client, *rate, now))
+    return CloseReason{Reason::max_connect_rate};
   return std::nullopt;
 }
 
-std::optional<Ending> Admission::check_room(const Route& route, const Address& client,
-                                            Cost cost) const {
+std::optional<CloseReason> Admission::check_room(const Route& route, const Address& client,
+                                                 Cost cost) const {
   const config::Route& settings = *route.settings;
   const auto exceeds = [&cost](std::uint64_t count, std::optional<std::uint32_t> limit) {
     return limit && count + cost.connections > *limit;
@@ -161,24 +162,26 @@ std::optional<Ending> Admission::check_room(const Route& route, const Address& c
   const auto own = route.admitted_by_client.find(client);
   if (exceeds(own != route.admitted_by_client.end() ? own->second : 0,
               settings.max_connections_per_client)) {
-    return Ending{Reason::max_connections_per_client};
+    return CloseReason{Reason::max_connections_per_client};
   }
-  if (exceeds(route.admitted, settings.max_connections)) return Ending{Reason::max_connections};
+  if (exceeds(route.admitted, settings.max_connections))
+    return CloseReason{Reason::max_connections};
   return check_memory(route, cost);
 }
 
-std::optional<Ending> Admission::check_memory(const Route& route, Cost cost) const {
+std::optional<CloseReason> Admission::check_memory(const Route& route, Cost cost) const {
   const std::uint64_t largest_loan = kind_of(*route.settings).borrowing(*route.settings).set_aside;
   const Budget left = budget();
   if (auto obstacle = left.obstacle(route, cost, largest_loan)) return obstacle;
   if (cost.open_files > left.open_files_for(route)) {
-    return Ending{Reason::out_of_resources,
-                  "no room for its sockets; raise the limit on open files (ulimit -n, or "
-                  "LimitNOFILE= under systemd)"};
+    return CloseReason{Reason::out_of_resources,
+                       "no room for its sockets; raise the limit on open files (ulimit -n, or "
+                       "LimitNOFILE= under systemd)"};
   }
   const Cost total = used_ + cost;
   if (total.mapped_connections() > limits_.connections) {
-    return Ending{Reason::out_of_resources, "no room for its mappings; raise vm.max_map_count"};
+    return CloseReason{Reason::out_of_resources,
+                       "no room for its mappings; raise vm.max_map_count"};
   }
   return std::nullopt;
 }

@@ -35,7 +35,7 @@ struct Group : std::enable_shared_from_this<Group> {
    public:
     virtual ~Member() = default;
     /// Starts a planned close, unless one has started.
-    virtual void end_with_group(const Ending& ending) = 0;
+    virtual void end_with_group(const CloseReason& reason) = 0;
     /// Whether a close now would cut off a request.
     [[nodiscard]] virtual bool is_busy() const = 0;
   };
@@ -87,7 +87,7 @@ struct Ticket {
 
 using config::is_allowed;
 /// Why `allow`, `deny` or the backends' `clients` keep this address out, if they do.
-std::optional<Ending> denial_of(const Address& client, const config::Route& route);
+std::optional<CloseReason> denial_of(const Address& client, const config::Route& route);
 
 /// Decides who gets in, before any memory is committed.
 class Admission {
@@ -129,11 +129,11 @@ class Admission {
   std::uint64_t memory_held_elsewhere = 0;
 
  private:
-  [[nodiscard]] std::optional<Ending> check_all(Route& route, const Address& client, Cost cost,
-                                                os::TimePoint now) const;
-  [[nodiscard]] std::optional<Ending> check_memory(const Route& route, Cost cost) const;
-  [[nodiscard]] std::optional<Ending> check_room(const Route& route, const Address& client,
-                                                 Cost cost) const;
+  [[nodiscard]] std::optional<CloseReason> check_all(Route& route, const Address& client, Cost cost,
+                                                     os::TimePoint now) const;
+  [[nodiscard]] std::optional<CloseReason> check_memory(const Route& route, Cost cost) const;
+  [[nodiscard]] std::optional<CloseReason> check_room(const Route& route, const Address& client,
+                                                      Cost cost) const;
 
   const Routes& routes_;
   Cost limits_;

@@ -61,30 +61,31 @@ Budget::Budget(const std::vector<std::shared_ptr<Route>>& routes, Cost limits, C
   }
 }
 
-std::optional<Ending> Budget::obstacle(const Route& route, Cost cost,
-                                       std::uint64_t largest_loan) const {
+std::optional<CloseReason> Budget::obstacle(const Route& route, Cost cost,
+                                            std::uint64_t largest_loan) const {
   Route::Memory after = route.memory;
   after.used = after.used + cost;
   after.largest_loan = std::max(after.largest_loan, largest_loan);
   const Cost more = need_of(after) - need_of(route.memory);
   if (need_of(after).memory > own_limit_of(route)) {
-    return Ending{Reason::memory_limit,
-                  fmt::format("it needs {} bytes, and {} of the route's {} are in use; raise the "
-                              "route's memory_limit",
-                              more.memory, need_of(route.memory).memory, own_limit_of(route))};
+    return CloseReason{
+        Reason::memory_limit,
+        fmt::format("it needs {} bytes, and {} of the route's {} are in use; raise the "
+                    "route's memory_limit",
+                    more.memory, need_of(route.memory).memory, own_limit_of(route))};
   }
   const Cost total = claimed_ + claim_of(route, after) - claim_of(route, route.memory);
   if (total.memory > limits_.memory) {
-    return Ending{Reason::memory_limit,
-                  fmt::format("it needs {} bytes, and {} of {} are in use or reserved; raise "
-                              "memory_limit",
-                              more.memory, claimed_.memory, limits_.memory)};
+    return CloseReason{Reason::memory_limit,
+                       fmt::format("it needs {} bytes, and {} of {} are in use or reserved; raise "
+                                   "memory_limit",
+                                   more.memory, claimed_.memory, limits_.memory)};
   }
   if (total.locked > limits_.locked) {
-    return Ending{Reason::memlock,
-                  fmt::format("it needs {} bytes locked, and {} of {} are in use; raise the "
-                              "memlock limit (ulimit -l, or LimitMEMLOCK= under systemd)",
-                              more.locked, claimed_.locked, limits_.locked)};
+    return CloseReason{Reason::memlock,
+                       fmt::format("it needs {} bytes locked, and {} of {} are in use; raise the "
+                                   "memlock limit (ulimit -l, or LimitMEMLOCK= under systemd)",
+                                   more.locked, claimed_.locked, limits_.locked)};
   }
   return std::nullopt;
 }

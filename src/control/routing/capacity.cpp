@@ -8,7 +8,7 @@
 
 namespace ibrelay::control {
 
-Cost cost_of(datapath::Footprint footprint) {
+Cost cost_of(worker::Footprint footprint) {
   // Work and completion queues differ by device, and are rounded up to powers of two.
   constexpr std::uint64_t bytes_per_work_request = 384;
   constexpr std::uint64_t bytes_per_connection = std::uint64_t{32} << 10;

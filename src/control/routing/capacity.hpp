@@ -4,16 +4,16 @@
 #include <string>
 #include <string_view>
 
+#include "base/os/host.hpp"
 #include "config/config.hpp"
 #include "control/status/cost.hpp"
-#include "datapath/footprint.hpp"
-#include "os/host.hpp"
+#include "worker/common/footprint.hpp"
 
 // The arithmetic of admission. It needs no device.
 namespace ibrelay::control {
 
 /// What one circuit takes.
-Cost cost_of(datapath::Footprint footprint);
+Cost cost_of(worker::Footprint footprint);
 /// What one client is sure of: one connection, or for NVMe a whole controller.
 Cost cost_per_client(const config::Route& route);
 /// What borrowed memory takes. It is registered for both legs.

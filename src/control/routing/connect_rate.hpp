@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/os/token_bucket.hpp"
 #include "ibrelay/address.hpp"
-#include "os/token_bucket.hpp"
 
 namespace ibrelay::control {
 

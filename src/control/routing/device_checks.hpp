@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "config/config.hpp"
-#include "datapath/device.hpp"
+#include "worker/device.hpp"
 
 namespace ibrelay::control {
 
@@ -13,7 +13,7 @@ namespace ibrelay::control {
 class DeviceChecks {
  public:
   /// Why this device cannot carry this route, and the remedy. Empty if it can.
-  std::string objection(const datapath::Device& device, const config::Route& route);
+  std::string objection(const worker::Device& device, const config::Route& route);
 
  private:
   using Question =

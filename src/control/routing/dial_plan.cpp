@@ -78,7 +78,7 @@ os::TimePoint DialPlan::share_ends(os::TimePoint now, os::TimePoint deadline,
   return fits ? std::max(equal_share, after_resend) : equal_share;
 }
 
-Ending DialPlan::failure() const {
+CloseReason DialPlan::failure() const {
   if (last_failure_) return *last_failure_;
   if (!empty()) return relay_was_busy();
   return {Reason::backend_unreachable, awaits_names
@@ -86,7 +86,7 @@ Ending DialPlan::failure() const {
                                            : "no backend has a usable address"};
 }
 
-Ending relay_was_busy() {
+CloseReason relay_was_busy() {
   return {Reason::connect_timeout, "the relay was busy setting up other connections"};
 }
 

@@ -31,10 +31,10 @@ class DialPlan {
     return !targets_.empty() && targets_.front().backend.get() == &backend;
   }
 
-  void note_failure(Ending ending) { last_failure_ = std::move(ending); }
+  void note_failure(CloseReason reason) { last_failure_ = std::move(reason); }
   void note_unreachable(const Address& address, std::string_view why);
   /// Why the client is turned away, once no target or no time is left.
-  [[nodiscard]] Ending failure() const;
+  [[nodiscard]] CloseReason failure() const;
 
   /// Some backend's name has not had its first answer yet.
   bool awaits_names = false;
@@ -43,10 +43,10 @@ class DialPlan {
 
  private:
   std::deque<Target> targets_;
-  std::optional<Ending> last_failure_;
+  std::optional<CloseReason> last_failure_;
 };
 
 /// For a client whose time ran out in a wait that is no backend's fault.
-Ending relay_was_busy();
+CloseReason relay_was_busy();
 
 }  // namespace ibrelay::control

@@ -32,8 +32,8 @@ void Names::apply(Position entry) {
     backend->path.is_doubtful |= std::exchange(backend->addresses, entry->answer) != entry->answer;
   } else if (!backend->looked_up || !backend->addresses.empty()) {
     // The last answer, if there was one, is better than none.
-    journal_.warning("cannot look up backend",
-                     {{"backend", backend->settings.name}, {"detail", entry->failure}});
+    events_.warning("cannot look up backend",
+                    {{"backend", backend->settings.name}, {"detail", entry->failure}});
   }
   backend->looked_up = true;
   entry->refresh.after(std::chrono::seconds(backend->addresses.empty() ? 2 : 30),

@@ -3,9 +3,9 @@
 #include <list>
 #include <memory>
 
+#include "base/os/helper.hpp"
 #include "control/routing/backend.hpp"
-#include "control/status/journal.hpp"
-#include "os/helper.hpp"
+#include "control/status/event_log.hpp"
 
 namespace ibrelay::control {
 
@@ -13,8 +13,8 @@ namespace ibrelay::control {
 /// a name server once there has been an answer.
 class Names {
  public:
-  Names(os::Timers& timers, os::Watches& watches, Journal& journal, const os::Launcher& launch)
-      : timers_(timers), journal_(journal), helper_("names", watches, launch) {}
+  Names(os::Timers& timers, os::Watches& watches, EventLog& events, const os::Launcher& launch)
+      : timers_(timers), events_(events), helper_("names", watches, launch) {}
 
   /// Looks up the backend's name, if it has one, until its lookup_generation changes.
   void follow(const std::shared_ptr<Backend>& backend);
@@ -42,7 +42,7 @@ class Names {
   void apply(Position entry);
 
   os::Timers& timers_;
-  Journal& journal_;
+  EventLog& events_;
   std::list<Entry> entries_;
   os::Helper helper_;
 };

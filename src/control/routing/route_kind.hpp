@@ -8,9 +8,9 @@
 #include "cm/messages.hpp"
 #include "config/route_kind.hpp"
 #include "control/routing/acceptor.hpp"
+#include "control/status/close_reason.hpp"
 #include "control/status/cost.hpp"
-#include "control/status/ending.hpp"
-#include "datapath/footprint.hpp"
+#include "worker/common/footprint.hpp"
 
 namespace ibrelay::control {
 
@@ -21,7 +21,7 @@ struct Ticket;
 
 /// A client that is turned away, and the private data that it is given.
 struct Refusal {
-  Ending ending;
+  CloseReason reason;
   cm::PrivateData private_data;
 };
 
@@ -47,7 +47,7 @@ class RouteKind : public config::RouteKind {
   enum class OneSided : std::uint8_t { refused, staged, impossible };
   struct QpDemand {
     ibv_qp_type type;
-    datapath::Depths depths;
+    worker::Depths depths;
   };
 
   /// Memory beyond cost_per_client(), which a connection has only while it is busy.
@@ -82,7 +82,7 @@ class RouteKind : public config::RouteKind {
   }
   /// The same from admission, for a kind whose clients can be told the reason.
   [[nodiscard]] virtual cm::PrivateData explain_refusal(const config::Route& route,
-                                                        const Ending& /*why*/) const {
+                                                        const CloseReason& /*why*/) const {
     return refusal_data(route);
   }
   [[nodiscard]] virtual protocols::Affinity affinity(const config::Route& /*route*/) const {

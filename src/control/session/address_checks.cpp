@@ -2,25 +2,36 @@
 
 #include <fmt/format.h>
 
+#include <arpa/inet.h>
 #include "config/placement.hpp"
-#include "wire/names.hpp"
+#include "rdma/grh.hpp"
 
 namespace ibrelay::control {
 namespace {
 
-wire::Ip bytes_of(const ibv_gid& gid) { return std::to_array(gid.raw); }
+Gid bytes_of(const ibv_gid& gid) { return std::to_array(gid.raw); }
 
-std::string text_of(const ibv_gid& gid) { return wire::address_of(bytes_of(gid), 0).host(); }
+/// A GID as its IP address is written, which for RoCE over IPv4 is the dotted form.
+std::string text_of(const ibv_gid& gid) {
+  const Gid bytes = bytes_of(gid);
+  const std::span last_four = std::span(bytes).last(4);
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return gid_of(last_four) == bytes ? inet_ntop(AF_INET, last_four.data(), text.data(), text.size())
+                                    : inet_ntop(AF_INET6, bytes.data(), text.data(), text.size());
+}
 
 bool is_datagram(const cm::Requested& request) {
   return request.point.transport == cm::Transport::datagram;
 }
 
-AddressChecks::Verdict denial(std::string why) { return {Ending{Reason::denied, std::move(why)}}; }
+AddressChecks::Verdict denial(std::string why) {
+  return {CloseReason{Reason::denied, std::move(why)}};
+}
 
 AddressChecks::Verdict judge_roce(const cm::Requested& request) {
   // A RoCE GID is an IP address.
-  if (is_datagram(request) || wire::ip_of(request.peer) == bytes_of(request.peer_gid)) return {};
+  if (is_datagram(request) || gid_of(request.peer.host_bytes()) == bytes_of(request.peer_gid))
+    return {};
   return denial(fmt::format("its request names {}, but came from {}", request.peer.host(),
                             text_of(request.peer_gid)));
 }

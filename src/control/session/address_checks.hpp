@@ -13,7 +13,7 @@ class AddressChecks {
  public:
   struct Verdict {
     /// Why the address is not believed, if it is not.
-    std::optional<Ending> denial;
+    std::optional<CloseReason> denial;
     /// The path to a datagram client on InfiniBand.
     std::optional<cm::Path> path;
   };

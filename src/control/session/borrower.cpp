@@ -1,6 +1,6 @@
 #include "control/session/borrower.hpp"
 
-#include "os/assert.hpp"
+#include "base/os/assert.hpp"
 
 namespace ibrelay::control {
 
@@ -26,7 +26,7 @@ void Borrower::borrow(std::uint64_t size) {
       return on_failure(*error);
     }
     ++route().memory.loans;
-    order(datapath::Step::lend);
+    order(worker::Step::lend);
     on_lent();
   });
 }
@@ -50,7 +50,7 @@ void Borrower::drop_reservation() {
   reservation_.reset();
 }
 
-void WindowBorrower::ask(datapath::WantsWindow wish) {
+void WindowBorrower::ask(worker::WantsWindow wish) {
   if (size() != 0) {
     // Its last window is still being unmapped.
     return timer_.after(std::chrono::milliseconds(1), [this, wish] { ask(wish); });
@@ -62,7 +62,7 @@ void WindowBorrower::ask(datapath::WantsWindow wish) {
 }
 
 void WindowBorrower::refuse() {
-  timer_.after(std::chrono::seconds(1), [this] { order(datapath::Step::keep); });
+  timer_.after(std::chrono::seconds(1), [this] { order(worker::Step::keep); });
 }
 
 /// Recalls the window unless, in ten seconds, the lane has moved to it and turned it over. A limit
@@ -70,7 +70,7 @@ void WindowBorrower::refuse() {
 void WindowBorrower::watch(std::uint64_t messages_before, int seconds_left) {
   timer_.after(std::chrono::seconds(1), [this, messages_before, seconds_left] {
     if (setting_.services.admission.budget().is_exceeded(route())) {
-      return order(datapath::Step::recall);
+      return order(worker::Step::recall);
     }
     if (seconds_left > 1) return watch(messages_before, seconds_left - 1);
     const std::uint64_t so_far = messages();
@@ -78,7 +78,7 @@ void WindowBorrower::watch(std::uint64_t messages_before, int seconds_left) {
     const bool is_backed_up = setting_.circuit.traffic(setting_.from).confirmed.get() < so_far;
     const bool is_busy = so_far - messages_before > window || is_backed_up;
     if (is_busy && setting_.circuit.window(setting_.from) == window) return watch(so_far);
-    order(datapath::Step::recall);
+    order(worker::Step::recall);
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include "control/routing/admission.hpp"
 #include "control/session/services.hpp"
-#include "datapath/circuit.hpp"
+#include "worker/circuit/circuit.hpp"
 
 namespace ibrelay::control {
 
@@ -14,10 +14,10 @@ class Borrower {
   struct Setting {
     Services& services;
     const Ticket& ticket;
-    datapath::Circuit& circuit;
-    datapath::Side from;
+    worker::Circuit& circuit;
+    worker::Side from;
     /// Ends the connection.
-    std::function<void(Ending)> fail;
+    std::function<void(CloseReason)> fail;
   };
 
   Borrower(const Borrower&) = delete;
@@ -44,7 +44,7 @@ class Borrower {
   virtual void on_failure(const Error& error) = 0;
   virtual void on_freed() = 0;
 
-  void order(datapath::Step step) const { setting_.circuit.order(step, setting_.from); }
+  void order(worker::Step step) const { setting_.circuit.order(step, setting_.from); }
   [[nodiscard]] os::TimePoint now() const { return setting_.services.timers.now(); }
 
   Setting setting_;
@@ -66,7 +66,7 @@ class WindowBorrower final : public Borrower {
   explicit WindowBorrower(const Setting& setting)
       : Borrower(setting, setting.ticket.route->memory.lent_windows) {}
 
-  void ask(datapath::WantsWindow wish);
+  void ask(worker::WantsWindow wish);
 
  private:
   void on_lent() override { watch(messages()); }

@@ -1,13 +1,13 @@
 #include "control/session/circuit_owner.hpp"
 
-#include "os/assert.hpp"
+#include "base/os/assert.hpp"
 
 namespace ibrelay::control {
 
-using datapath::Side;
-using datapath::Step;
+using worker::Side;
+using worker::Step;
 
-void CircuitOwner::build(std::unique_ptr<datapath::Circuit> circuit, Then then,
+void CircuitOwner::build(std::unique_ptr<worker::Circuit> circuit, Then then,
                          std::function<void(const Error&)> otherwise) {
   circuit_ = std::move(circuit);
   enter(Stage::allocating);
@@ -51,10 +51,10 @@ void CircuitOwner::await(Step step, Side side) {
   awaited_answers_ = circuit_->order(step, side);
 }
 
-void CircuitOwner::on(datapath::Done done, const std::optional<Ending>& ending) {
+void CircuitOwner::on(worker::Done done, const std::optional<CloseReason>& reason) {
   if (done.step != awaited_step_ || --awaited_answers_ != 0) return;
   if (stage_ != Stage::releasing) return proceed();
-  settle(ending);
+  settle(reason);
   free();
 }
 
@@ -72,17 +72,17 @@ void CircuitOwner::retire(Then then) {
   }
 }
 
-void CircuitOwner::settle(const std::optional<Ending>& ending) {
+void CircuitOwner::settle(const std::optional<CloseReason>& reason) {
   // A server that disconnects with requests unanswered has failed its client.
-  const bool repeated = circuit_->client_repeats_requests() && ending &&
-                        is_orderly(ending->reason) && ending->reason != Reason::server_disconnected;
+  const bool repeated = circuit_->client_repeats_requests() && reason && is_orderly(reason->code) &&
+                        reason->code != Reason::server_disconnected;
   const bool abandoned = repeated || circuit_->confirms_end_to_end();
   settled_ = totals();
-  for (const Side side : datapath::both_sides) {
+  for (const Side side : worker::both_sides) {
     Counts& counts = settled_.from[side];
     const std::uint64_t sent = circuit_->traffic(side).sent.get();
     counts.unconfirmed = sent - counts.confirmed;
-    const datapath::Drops* drops = circuit_->drops(side);
+    const worker::Drops* drops = circuit_->drops(side);
     counts.discarded = counts.received - sent - (drops != nullptr ? drops->total() : 0);
     if (abandoned) {
       counts.abandoned = std::exchange(counts.unconfirmed, 0) + std::exchange(counts.discarded, 0);
@@ -113,21 +113,21 @@ void CircuitOwner::proceed() { std::exchange(then_, nullptr)(); }
 Totals CircuitOwner::totals() const {
   if (running() == nullptr) return settled_;
   Totals totals;
-  totals.throttle_waits = circuit_->throttled(&datapath::ThrottleCounters::waits);
-  totals.throttle_overdue = circuit_->throttled(&datapath::ThrottleCounters::overdue);
+  totals.throttle_waits = circuit_->throttled(&worker::ThrottleCounters::waits);
+  totals.throttle_overdue = circuit_->throttled(&worker::ThrottleCounters::overdue);
   if (const auto* commands = circuit_->commands()) totals.commands.emplace() += *commands;
-  for (const Side side : datapath::both_sides) {
-    const datapath::Traffic& traffic = circuit_->traffic(side);
+  for (const Side side : worker::both_sides) {
+    const worker::Traffic& traffic = circuit_->traffic(side);
     totals.from[side] = {.received = traffic.received.get(),
                          .bytes = traffic.bytes.get(),
                          .confirmed = traffic.confirmed.get(),
                          .window_full = traffic.window_full.get()};
-    if (const datapath::Drops* drops = circuit_->drops(side)) {
+    if (const worker::Drops* drops = circuit_->drops(side)) {
       totals.drops["too_large"] += drops->too_large.get();
       totals.drops["stranger"] += drops->stranger.get();
       totals.drops["looped"] += drops->looped.get();
     }
-    if (const datapath::StagingCounters* staging = circuit_->staging(side)) {
+    if (const worker::StagingCounters* staging = circuit_->staging(side)) {
       totals.pulled_bytes += staging->pulled_bytes.get();
       totals.pushed_bytes += staging->pushed_bytes.get();
       totals.staging_waits += staging->waits.get();
@@ -138,7 +138,7 @@ Totals CircuitOwner::totals() const {
 
 Credits CircuitOwner::credits(Side from) const {
   if (running() == nullptr) return {};
-  const datapath::Traffic& traffic = circuit_->traffic(from);
+  const worker::Traffic& traffic = circuit_->traffic(from);
   const std::uint64_t window = circuit_->window(from);
   // The worker moves on between these reads, so their difference may be out of range.
   const std::uint64_t received = traffic.received.get();

@@ -8,10 +8,10 @@
 
 namespace ibrelay::control {
 
-using datapath::Fault;
-using datapath::Side;
+using worker::Fault;
+using worker::Side;
 
-Ending Diagnosis::of(const Fault& fault) const {
+CloseReason Diagnosis::of(const Fault& fault) const {
   if (fault.is_flush()) return of_one_sided(fault.side, /*is_guess=*/true);
   switch (fault.kind) {
     case Fault::Kind::receive:
@@ -28,14 +28,14 @@ Ending Diagnosis::of(const Fault& fault) const {
           fmt::format("from the {}: {}", name_of(fault.side), fault.detail)};
 }
 
-Ending Diagnosis::of(Side side, ibv_event_type event) const {
+CloseReason Diagnosis::of(Side side, ibv_event_type event) const {
   if (event == IBV_EVENT_QP_ACCESS_ERR) return of_one_sided(side, /*is_guess=*/false);
   if (event == IBV_EVENT_QP_REQ_ERR) return of_one_sided(side, /*is_guess=*/true);
   return {failure_of(side),
           fmt::format("on the {}'s leg: {}", name_of(side), ibv_event_type_str(event)), true};
 }
 
-Ending Diagnosis::of_receive(Side side, ibv_wc_status status) const {
+CloseReason Diagnosis::of_receive(Side side, ibv_wc_status status) const {
   // Hardware reports the first for a message too long for its buffer, Soft-RoCE the second.
   if (status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_QP_OP_ERR) {
     return {Reason::message_too_large,
@@ -47,7 +47,7 @@ Ending Diagnosis::of_receive(Side side, ibv_wc_status status) const {
                                         ibv_wc_status_str(status))};
 }
 
-Ending Diagnosis::of_send(const Fault& fault) const {
+CloseReason Diagnosis::of_send(const Fault& fault) const {
   const auto status = static_cast<ibv_wc_status>(fault.code);
   const std::string_view peer = name_of(fault.side);
   if (status == IBV_WC_RETRY_EXC_ERR) {
@@ -70,7 +70,7 @@ Ending Diagnosis::of_send(const Fault& fault) const {
                               : "")};
 }
 
-Ending Diagnosis::of_one_sided(Side side, bool is_guess) const {
+CloseReason Diagnosis::of_one_sided(Side side, bool is_guess) const {
   // A QP can fail with no stated cause after an outage too. Only on a `messages` route is a read or
   // write the likelier cause: Soft-RoCE gives no other sign of one.
   using OneSided = RouteKind::OneSided;

@@ -2,7 +2,7 @@
 
 #include "config/config.hpp"
 #include "control/status/status.hpp"
-#include "datapath/mail.hpp"
+#include "worker/mail.hpp"
 
 namespace ibrelay::control {
 
@@ -12,13 +12,13 @@ struct Diagnosis {
   /// The connection's traffic so far, which can show what program it carries.
   const Totals& totals;
 
-  [[nodiscard]] Ending of(const datapath::Fault& fault) const;
-  [[nodiscard]] Ending of(datapath::Side side, ibv_event_type event) const;
+  [[nodiscard]] CloseReason of(const worker::Fault& fault) const;
+  [[nodiscard]] CloseReason of(worker::Side side, ibv_event_type event) const;
 
  private:
-  [[nodiscard]] Ending of_receive(datapath::Side side, ibv_wc_status status) const;
-  [[nodiscard]] Ending of_send(const datapath::Fault& fault) const;
-  [[nodiscard]] Ending of_one_sided(datapath::Side side, bool is_guess) const;
+  [[nodiscard]] CloseReason of_receive(worker::Side side, ibv_wc_status status) const;
+  [[nodiscard]] CloseReason of_send(const worker::Fault& fault) const;
+  [[nodiscard]] CloseReason of_one_sided(worker::Side side, bool is_guess) const;
   [[nodiscard]] bool looks_like_rping() const;
 };
 

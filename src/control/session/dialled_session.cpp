@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 
+#include "base/os/assert.hpp"
 #include "control/session/private_data.hpp"
 #include "control/session/qp_states.hpp"
-#include "os/assert.hpp"
 
 namespace ibrelay::control {
 
-using datapath::Side;
+using worker::Side;
 
 DialledSession::DialledSession(Origin origin, Ticket ticket, const cm::Requested& request)
     : Session(origin, std::move(ticket)),
@@ -52,21 +52,23 @@ void DialledSession::enter(Phase next) {
   phase_ = next;
 }
 
-std::optional<Ending> DialledSession::objection_to(const Address& address) const {
+std::optional<CloseReason> DialledSession::objection_to(const Address& address) const {
   if (address == request_.local) {
     // The configuration's check cannot see where a name will lead.
-    return Ending{Reason::backend_unreachable,
-                  address.to_string() + " is this route's own listener; correct `to`"};
+    return CloseReason{Reason::backend_unreachable,
+                       address.to_string() + " is this route's own listener; correct `to`"};
   }
   const std::size_t room = connect_data_room(request_.point.transport, address);
   if (!fit_into(ticket_.private_data, room)) {
-    return Ending{Reason::private_data_too_long,
-                  fmt::format("an IP backend takes {} bytes of it; give the backend a GID", room)};
+    return CloseReason{
+        Reason::private_data_too_long,
+        fmt::format("an IP backend takes {} bytes of it; give the backend a GID", room)};
   }
   if (address.family() == AF_IB && !suits_native_request(ticket_.private_data)) {
-    return Ending{Reason::private_data_unsupported,
-                  "a request to a GID cannot carry its first two bytes; give the backend an IP "
-                  "address"};
+    return CloseReason{
+        Reason::private_data_unsupported,
+        "a request to a GID cannot carry its first two bytes; give the backend an IP "
+        "address"};
   }
   return std::nullopt;
 }
@@ -77,7 +79,7 @@ void DialledSession::dial_next() {
   use_backend(target.backend);
   legs_.server = {.peer = target.address,
                   .device = accepted_client_first_ ? legs_.server.device : ""};
-  if (std::optional<Ending> objection = objection_to(target.address)) {
+  if (std::optional<CloseReason> objection = objection_to(target.address)) {
     plan_.note_failure(std::move(*objection));
     return dial_next();
   }
@@ -210,7 +212,7 @@ void DialledSession::build(const cm::Resolved& resolved) {
 }
 
 void DialledSession::hear_client() {
-  const datapath::Circuit& circuit = *circuit_.running();
+  const worker::Circuit& circuit = *circuit_.running();
   const int most_reads = circuit.end(Side::client).device->limits.max_qp_init_rd_atom;
   const cm::ReadDepths depths{
       .issued = static_cast<std::uint8_t>(std::min<int>(request_.depths.issued, most_reads))};
@@ -229,7 +231,7 @@ void DialledSession::hear_client() {
   use_backend(nullptr);
   close_leg(Side::server);
   legs_.server = {.device = legs_.server.device};
-  circuit_.order(datapath::Step::hear);
+  circuit_.order(worker::Step::hear);
   services_.cm.send(cm::Accept{
       leg_id(Side::client),
       {circuit.qp(Side::client)->qp_num, depths, cm::PrivateData(ticket_.opening.welcome)}});
@@ -245,7 +247,7 @@ void DialledSession::dial_for(std::string subsystem) {
 }
 
 void DialledSession::keep_circuit(const cm::Resolved& resolved) {
-  const datapath::End& end = circuit_.running()->end(Side::server);
+  const worker::End& end = circuit_.running()->end(Side::server);
   const ibv_qp_attr& made_for = end.init.attributes;
   if (end.device->name == resolved.port.device.str() && made_for.port_num == resolved.port.number &&
       made_for.pkey_index == resolved.init.attributes.pkey_index) {
@@ -336,15 +338,15 @@ void DialledSession::commit() {
   }
 }
 
-void DialledSession::reject(const Ending& ending, const cm::PrivateData& data) {
+void DialledSession::reject(const CloseReason& reason, const cm::PrivateData& data) {
   if (backend_) backend_->end_attempt();
   leave_setup();
-  count_rejection(legs_.client.peer, ending);
+  count_rejection(legs_.client.peer, reason);
   if (!accepted_client_first_) return hang_up(data);
   // Linux takes no notice of a disconnect while it awaits an answer, and would wait a minute.
   enter(Phase::declining);
   close_leg(Side::server);
-  circuit_.order(datapath::Step::decline);
+  circuit_.order(worker::Step::decline);
   timer_.after(std::chrono::seconds(1), [this] { hang_up({}); });
 }
 
@@ -371,43 +373,43 @@ void DialledSession::release() {
   if (ticket_.led_group) ticket_.led_group->backend = nullptr;
   // The QPs stop first, so that nothing is acknowledged to a peer that has been told it is over.
   finish(/*was_accepted=*/true);
-  for (const Side side : datapath::both_sides) close_leg(side);
+  for (const Side side : worker::both_sides) close_leg(side);
 }
 
-void DialledSession::end(Ending ending) {
+void DialledSession::end(CloseReason reason) {
   if (phase_ == Phase::over || phase_ == Phase::declining) return;
-  if (phase_ != Phase::committed) return reject(ending);
-  note(std::move(ending));
+  if (phase_ != Phase::committed) return reject(reason);
+  note(std::move(reason));
   wind_down();
 }
 
-void DialledSession::abort(Ending ending) {
+void DialledSession::abort(CloseReason reason) {
   if (phase_ == Phase::over) return;
   if (phase_ == Phase::committed) {
-    note(std::move(ending));
+    note(std::move(reason));
     return release();
   }
-  if (phase_ != Phase::declining) reject(ending);
+  if (phase_ != Phase::declining) reject(reason);
   if (phase_ == Phase::declining) hang_up({});
 }
 
-void DialledSession::on_fault(Side side, Ending ending) {
-  if (phase_ == Phase::committed) return on_leg_failure(side, std::move(ending));
-  if (phase_ == Phase::over) return note(std::move(ending));
-  if (accepted_client_first_) return abort(std::move(ending));
-  if (!failed_by_relay_[side]) reject({Reason::out_of_resources, ending.detail});
+void DialledSession::on_fault(Side side, CloseReason reason) {
+  if (phase_ == Phase::committed) return on_leg_failure(side, std::move(reason));
+  if (phase_ == Phase::over) return note(std::move(reason));
+  if (accepted_client_first_) return abort(std::move(reason));
+  if (!failed_by_relay_[side]) reject({Reason::out_of_resources, reason.detail});
 }
 
 void DialledSession::lose_device(const std::string& device) {
-  const datapath::PerSide<bool> lost{legs_.client.device == device, legs_.server.device == device};
-  const Ending ending = device_lost(device);
+  const worker::PerSide<bool> lost{legs_.client.device == device, legs_.server.device == device};
+  const CloseReason reason = device_lost(device);
   const bool cannot_go_on = lost.client || (lost.server && accepted_client_first_);
   if ((lost.client && lost.server) || (cannot_go_on && phase_ != Phase::committed)) {
-    abort(ending);
+    abort(reason);
   } else if (phase_ == Phase::committed && (lost.client || lost.server)) {
-    on_leg_failure(lost.client ? Side::client : Side::server, ending);
+    on_leg_failure(lost.client ? Side::client : Side::server, reason);
   } else if (lost.server && phase_ != Phase::over) {
-    abandon_attempt(ending.detail);
+    abandon_attempt(reason.detail);
   }
 }
 

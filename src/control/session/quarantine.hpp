@@ -3,9 +3,9 @@
 #include <list>
 #include <memory>
 
+#include "base/os/timers.hpp"
 #include "control/routing/admission.hpp"
-#include "datapath/circuit.hpp"
-#include "os/timers.hpp"
+#include "worker/circuit/circuit.hpp"
 
 namespace ibrelay::control {
 
@@ -16,7 +16,7 @@ class Quarantine {
   explicit Quarantine(os::Timers& timers) : timers_(timers) {}
 
   /// Holds a circuit that has only its QPs left. The reservation accounts for their memory.
-  void hold(std::unique_ptr<datapath::Circuit> circuit, std::unique_ptr<Reservation> reservation,
+  void hold(std::unique_ptr<worker::Circuit> circuit, std::unique_ptr<Reservation> reservation,
             os::Duration duration) {
     const auto entry = entries_.emplace(entries_.end(), timers_);
     entry->reservation = std::move(reservation);
@@ -34,7 +34,7 @@ class Quarantine {
     explicit Entry(os::Timers& timers) : expiry(timers) {}
 
     std::unique_ptr<Reservation> reservation;
-    std::unique_ptr<datapath::Circuit> circuit;
+    std::unique_ptr<worker::Circuit> circuit;
     os::Timer expiry;
   };
 

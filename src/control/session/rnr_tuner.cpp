@@ -5,11 +5,11 @@
 namespace ibrelay::control {
 namespace {
 
-std::uint64_t mean_message_size(const datapath::Circuit& circuit, datapath::Side from) {
+std::uint64_t mean_message_size(const worker::Circuit& circuit, worker::Side from) {
   constexpr std::uint64_t assumed_until_known = std::uint64_t{64} << 10;
-  const datapath::Traffic& traffic = circuit.traffic(from);
+  const worker::Traffic& traffic = circuit.traffic(from);
   std::uint64_t bytes = traffic.bytes.get();
-  if (const datapath::StagingCounters* staging = circuit.staging(from)) {
+  if (const worker::StagingCounters* staging = circuit.staging(from)) {
     bytes += staging->pulled_bytes.get() + staging->pushed_bytes.get();
   }
   const std::uint64_t messages = traffic.received.get();
@@ -18,7 +18,7 @@ std::uint64_t mean_message_size(const datapath::Circuit& circuit, datapath::Side
 
 }  // namespace
 
-os::Duration rnr_delay_under(const config::Shares& limits, std::uint32_t window,
+os::Duration rnr_delay_under(const config::RateLimits& limits, std::uint32_t window,
                              std::uint64_t message_size) {
   const auto seconds_for = [](std::uint64_t amount, std::optional<std::uint64_t> per_second) {
     return per_second ? static_cast<double>(amount) / static_cast<double>(*per_second) : 0;
@@ -39,11 +39,11 @@ void RnrTuner::start() {
 }
 
 void RnrTuner::tune(os::Duration until_next) {
-  const datapath::Circuit* circuit = owner_.running();
+  const worker::Circuit* circuit = owner_.running();
   // A staged client always finds a receive.
   if (circuit == nullptr || circuit->client_repeats_requests()) return;
-  const config::Shares& limits = ticket_.route->settings->shares;
-  for (const datapath::Side from : datapath::both_sides) {
+  const config::RateLimits& limits = ticket_.route->settings->rate_limits;
+  for (const worker::Side from : worker::both_sides) {
     ibv_qp_attr attributes{.min_rnr_timer = rnr_timer_code(rnr_delay_under(
                                limits, circuit->window(from), mean_message_size(*circuit, from)))};
     const QueuePair& qp = circuit->receiving_qp(from);
@@ -53,7 +53,7 @@ void RnrTuner::tune(os::Duration until_next) {
       codes_[from] = attributes.min_rnr_timer;
     }
   }
-  if (limits == config::Shares{.weight = limits.weight}) return;
+  if (limits == config::RateLimits{.weight = limits.weight}) return;
   timer_.after(until_next, [this, until_next] {
     tune(std::min<os::Duration>(2 * until_next, std::chrono::seconds(2)));
   });

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/os/timers.hpp"
 #include "control/routing/admission.hpp"
 #include "control/session/circuit_owner.hpp"
 #include "control/session/qp_states.hpp"
-#include "os/timers.hpp"
 
 namespace ibrelay::control {
 
@@ -12,7 +12,7 @@ inline constexpr os::Duration longest_auto_rnr_delay = std::chrono::microseconds
 
 /// How long a sender without credit should pause: while the limits let a quarter of its window
 /// through, so that it can still reach them.
-os::Duration rnr_delay_under(const config::Shares& limits, std::uint32_t window,
+os::Duration rnr_delay_under(const config::RateLimits& limits, std::uint32_t window,
                              std::uint64_t message_size);
 
 /// Keeps a connection's RNR timers in step with its route's limits and the size of its messages.
@@ -33,8 +33,7 @@ class RnrTuner {
   const Ticket& ticket_;
   const CircuitOwner& owner_;
   os::Timer timer_;
-  datapath::PerSide<std::uint8_t> codes_{rnr_timer_code(std::nullopt),
-                                         rnr_timer_code(std::nullopt)};
+  worker::PerSide<std::uint8_t> codes_{rnr_timer_code(std::nullopt), rnr_timer_code(std::nullopt)};
 };
 
 }  // namespace ibrelay::control

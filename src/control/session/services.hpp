@@ -4,12 +4,12 @@
 #include <map>
 #include <vector>
 
-#include "cm/link.hpp"
+#include "base/os/helper.hpp"
+#include "cm/service.hpp"
 #include "control/ports/data_paths.hpp"
 #include "control/ports/workers.hpp"
-#include "control/session/shares.hpp"
-#include "control/status/journal.hpp"
-#include "os/helper.hpp"
+#include "control/session/rate_limits.hpp"
+#include "control/status/event_log.hpp"
 
 namespace ibrelay::control {
 
@@ -26,8 +26,8 @@ struct Services {
   os::Timers& timers;
   os::Watches& watches;
   log::Log& log;
-  Journal& journal;
-  cm::Link& cm;
+  EventLog& events;
+  cm::Service& cm;
   Devices& devices;
   DataPaths& data_paths;
   Workers& workers;
@@ -46,7 +46,7 @@ struct Services {
   std::uint64_t closing_legs = 0;
   /// The lookups under way, by their legs.
   std::map<cm::LegId, Lookup*> lookups;
-  Shares shares;
+  RateLimits rate_limits;
   /// What all routes of a kind share, under a name of its choice. It outlasts every session.
   std::map<std::string_view, std::any> kind_state;
 

@@ -6,7 +6,7 @@
 
 namespace ibrelay::control {
 
-using datapath::Side;
+using worker::Side;
 
 Session::Session(Origin origin, Ticket ticket)
     : id_(origin.id),
@@ -25,15 +25,15 @@ Session::~Session() {
   --ticket_.route->connections;
 }
 
-void Session::on(const datapath::Event& event) {
-  if (const auto* done = std::get_if<datapath::Done>(&event)) {
-    circuit_.on(*done, ending_);
-  } else if (const auto* fault = std::get_if<datapath::Fault>(&event)) {
+void Session::on(const worker::Event& event) {
+  if (const auto* done = std::get_if<worker::Done>(&event)) {
+    circuit_.on(*done, close_reason_);
+  } else if (const auto* fault = std::get_if<worker::Fault>(&event)) {
     if (fault->is_flush() && failed_by_relay_[fault->side]) return;
     on_fault(fault->side, Diagnosis{settings(), totals()}.of(*fault));
-  } else if (const auto* warning = std::get_if<datapath::Warning>(&event)) {
+  } else if (const auto* warning = std::get_if<worker::Warning>(&event)) {
     warning->once ? warn_once(warning->text) : warn(warning->text);
-  } else if (const auto* datagram = std::get_if<datapath::Captured>(&event)) {
+  } else if (const auto* datagram = std::get_if<worker::Captured>(&event)) {
     capture_->add(*datagram);
   } else if (!borrowers_.take(event)) {
     on_other(event);
@@ -41,25 +41,25 @@ void Session::on(const datapath::Event& event) {
 }
 
 void Session::on(const ibv_async_event& event) {
-  const datapath::Circuit* circuit = circuit_.running();
+  const worker::Circuit* circuit = circuit_.running();
   if (circuit == nullptr) return;
   const Side side = circuit->side_of(event.element.qp);
   on_fault(side, Diagnosis{settings(), totals()}.of(side, event.event_type));
 }
 
-Holdings Session::holdings() const {
-  const datapath::Circuit* circuit = circuit_.running();
+Usage Session::usage() const {
+  const worker::Circuit* circuit = circuit_.running();
   if (circuit == nullptr) return {};
-  Holdings held{.backlog = circuit->backlog(now())};
-  for (const Side side : datapath::both_sides) {
-    const Credits& credits = held.credits[side] = circuit_.credits(side);
+  Usage usage{.backlog = circuit->backlog(now())};
+  for (const Side side : worker::both_sides) {
+    const Credits& credits = usage.credits[side] = circuit_.credits(side);
     const bool is_full = credits.window != 0 && credits.in_use == credits.window;
-    held.blocked[side] = is_full && state_name() == "open" ? 1 : 0;
+    usage.blocked[side] = is_full && state_name() == "open" ? 1 : 0;
     if (const auto* staging = circuit->staging(side)) {
-      held.staging_bytes += staging->bytes_in_use.get();
+      usage.staging_bytes += staging->bytes_in_use.get();
     }
   }
-  return held;
+  return usage;
 }
 
 ConnectionStatus Session::status() const {
@@ -70,18 +70,18 @@ ConnectionStatus Session::status() const {
           .age = now() - started_,
           .legs = legs_,
           .totals = totals(),
-          .held = holdings(),
+          .usage = usage(),
           .group = group_id(),
           .identity = identity_};
 }
 
-datapath::PerSide<datapath::End> Session::open_ends(const datapath::PerSide<cm::Port>& ports,
-                                                    const datapath::PerSide<QpTransition>& inits,
-                                                    Spread spread) {
-  datapath::PerSide<datapath::End> ends;
-  for (const Side side : datapath::both_sides) {
+worker::PerSide<worker::End> Session::open_ends(const worker::PerSide<cm::Port>& ports,
+                                                const worker::PerSide<QpTransition>& inits,
+                                                Spread spread) {
+  worker::PerSide<worker::End> ends;
+  for (const Side side : worker::both_sides) {
     ends[side] = {.device = services_.devices.open(ports[side].device.str()), .init = inits[side]};
-    const datapath::Device& device = *ends[side].device;
+    const worker::Device& device = *ends[side].device;
     if (device.is_iwarp()) throw Error("open", EOPNOTSUPP, iwarp_refusal(device.name));
     ends[side].path = services_.data_paths.choose(device.name);
     if (device.locks_both_cqs()) spread = Spread::one_worker;
@@ -98,12 +98,12 @@ datapath::PerSide<datapath::End> Session::open_ends(const datapath::PerSide<cm::
   } else {
     leases_.client = leases_.server = workers.lease({client, server}, now());
   }
-  for (const Side side : datapath::both_sides) ends[side].handle = leases_[side].get();
+  for (const Side side : worker::both_sides) ends[side].handle = leases_[side].get();
   return ends;
 }
 
 void Session::warn(const std::string& text) const {
-  services_.journal.warning(text, {{"id", id_}, {"route", route_name()}});
+  services_.events.warning(text, {{"id", id_}, {"route", route_name()}});
 }
 
 void Session::warn_once(const std::string& text) const {
@@ -133,21 +133,22 @@ void Session::use_backend(std::shared_ptr<Backend> backend) {
 }
 
 void Session::backend_answered() {
-  if (backend_->note_answer()) services_.journal.backend_up(route_name(), backend_->settings.name);
+  if (backend_->note_answer()) services_.events.backend_up(route_name(), backend_->settings.name);
 }
 
 void Session::backend_failed(const std::string& why) {
   if (backend_->note_failure(why, now())) {
-    services_.journal.backend_down(route_name(), backend_->settings.name, why);
+    services_.events.backend_down(route_name(), backend_->settings.name, why);
   }
 }
 
-void Session::count_rejection(const Address& client, const Ending& ending) const {
-  services_.sessions.count_rejection(*ticket_.route, client, ending);
+void Session::count_rejection(const Address& client, const CloseReason& reason) const {
+  services_.sessions.count_rejection(*ticket_.route, client, reason);
 }
 
-void Session::note(Ending ending) {
-  if (!ending_ || ending.explains_more_than(*ending_)) ending_ = std::move(ending);
+void Session::note(CloseReason reason) {
+  if (!close_reason_ || reason.explains_more_than(*close_reason_))
+    close_reason_ = std::move(reason);
 }
 
 void Session::finish(bool was_accepted) {
@@ -163,10 +164,10 @@ void Session::finish(bool was_accepted) {
 
 void Session::record_close() const {
   const ConnectionStatus last = status();
-  const Ending ending = noted_ending();
-  const bool abnormal = !is_orderly(ending.reason) || last.totals.undelivered() != 0;
+  const CloseReason reason = close_reason();
+  const bool abnormal = !is_orderly(reason.code) || last.totals.undelivered() != 0;
   Route& route = *ticket_.route;
-  ++route.closes[ending.reason];
+  ++route.closes[reason.code];
   if (abnormal) ++route.abnormal_closes;
   route.closed_totals += last.totals;
   constexpr std::size_t most_departed = 256;
@@ -176,7 +177,7 @@ void Session::record_close() const {
     });
   }
   route.closed_by_client[{client_host(), last.backend}].add(last.totals);
-  services_.journal.closed(last, ending, abnormal);
+  services_.events.closed(last, reason, abnormal);
 }
 
 }  // namespace ibrelay::control

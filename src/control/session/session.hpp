@@ -33,17 +33,17 @@ class Session {
   /// Starts setting the session up, once its turn has come.
   virtual void begin() = 0;
   virtual void on(const cm::Event& event) = 0;
-  void on(const datapath::Event& event);
+  void on(const worker::Event& event);
   void on(const ibv_async_event& event);
   /// Ends the session by the relay's choice, delivering first what can be delivered.
-  virtual void end(Ending ending) = 0;
+  virtual void end(CloseReason reason) = 0;
   /// Ends the session now.
-  virtual void abort(Ending ending) = 0;
+  virtual void abort(CloseReason reason) = 0;
   virtual void lose_device(const std::string& device) = 0;
   /// A new engine has taken over. This one goes on serving the sessions that it has.
-  virtual void step_aside() {}
+  virtual void hand_over() {}
   /// A reload has changed some route's limits or weight.
-  virtual void apply_shares() {}
+  virtual void apply_rate_limits() {}
 
   [[nodiscard]] const Route& route() const { return *ticket_.route; }
   [[nodiscard]] const config::Route& settings() const { return *ticket_.settings; }
@@ -55,14 +55,14 @@ class Session {
   /// Zero for a session in no group.
   [[nodiscard]] std::uint64_t group_id() const { return group() != nullptr ? group()->leader : 0; }
   [[nodiscard]] virtual Totals totals() const { return circuit_.totals(); }
-  [[nodiscard]] virtual Holdings holdings() const;
+  [[nodiscard]] virtual Usage usage() const;
   [[nodiscard]] ConnectionStatus status() const;
 
  protected:
   [[nodiscard]] virtual std::string_view state_name() const = 0;
-  virtual void on_fault(datapath::Side side, Ending ending) = 0;
+  virtual void on_fault(worker::Side side, CloseReason reason) = 0;
   /// Takes an event that only some kinds of task send.
-  virtual void on_other(const datapath::Event& event) = 0;
+  virtual void on_other(const worker::Event& event) = 0;
 
   [[nodiscard]] Group* group() const {
     return ticket_.led_group ? ticket_.led_group.get() : ticket_.joined_group.get();
@@ -72,9 +72,8 @@ class Session {
   /// those.
   enum class Spread : std::uint8_t { one_worker, two_workers, two_workers_while_quiet };
   /// Opens both legs' devices and chooses their workers. Throws Error if a device cannot be used.
-  datapath::PerSide<datapath::End> open_ends(const datapath::PerSide<cm::Port>& ports,
-                                             const datapath::PerSide<QpTransition>& inits,
-                                             Spread spread);
+  worker::PerSide<worker::End> open_ends(const worker::PerSide<cm::Port>& ports,
+                                         const worker::PerSide<QpTransition>& inits, Spread spread);
   void warn(const std::string& text) const;
   /// Warns unless a session of this route already has, in these words.
   void warn_once(const std::string& text) const;
@@ -88,10 +87,10 @@ class Session {
   void backend_answered();
   void backend_failed(const std::string& why);
   /// Counts and logs that the client was turned away.
-  void count_rejection(const Address& client, const Ending& ending) const;
+  void count_rejection(const Address& client, const CloseReason& reason) const;
   /// Records why the session ends, unless a reason already noted says more.
-  void note(Ending ending);
-  [[nodiscard]] Ending noted_ending() const { return ending_.value_or(Ending()); }
+  void note(CloseReason reason);
+  [[nodiscard]] CloseReason close_reason() const { return close_reason_.value_or(CloseReason()); }
   /// Frees the circuit, and then counts and logs the close, if the session was ever accepted.
   void finish(bool was_accepted);
 
@@ -99,14 +98,15 @@ class Session {
   Services& services_;
   Ticket ticket_;
   std::shared_ptr<Backend> backend_;
-  datapath::PerSide<LegAddresses> legs_;
+  worker::PerSide<LegAddresses> legs_;
   /// Who the client has said that it is, in a protocol that tells.
   std::optional<protocols::Identity> identity_;
   /// Legs whose QP the relay has failed, so that flushes there explain nothing.
-  datapath::PerSide<bool> failed_by_relay_{};
-  datapath::PerSide<Workers::Lease> leases_;
+  worker::PerSide<bool> failed_by_relay_{};
+  worker::PerSide<Workers::Lease> leases_;
   CircuitOwner circuit_;
-  Borrowers borrowers_{services_, ticket_, circuit_, [this](Ending why) { abort(std::move(why)); }};
+  Borrowers borrowers_{services_, ticket_, circuit_,
+                       [this](CloseReason why) { abort(std::move(why)); }};
   RnrTuner rnr_tuner_{services_.timers, ticket_, circuit_};
   os::Timer timer_;
 
@@ -117,7 +117,7 @@ class Session {
   std::map<Address, Backend::Client>::iterator listing_at_backend_;
   std::shared_ptr<Capture> capture_;
   os::TimePoint started_;
-  std::optional<Ending> ending_;
+  std::optional<CloseReason> close_reason_;
 };
 
 }  // namespace ibrelay::control

@@ -16,7 +16,7 @@ void Sessions::on(const cm::Requested& request) {
   reap();
   std::variant<Ticket, Refusal> verdict = admission_.admit(route, request, services_.timers.now());
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
-    count_rejection(*route, request.peer, refusal->ending);
+    count_rejection(*route, request.peer, refusal->reason);
     return services_.close_leg(request.leg, refusal->private_data);
   }
   const Session::Origin origin{request.leg.connection, services_, finished_};
@@ -33,12 +33,12 @@ void Sessions::on(const cm::Requested& request) {
   address_checks_.check(request, route->settings->connect_timeout / 2, go_on);
 }
 
-std::optional<Ending> Sessions::start(const std::shared_ptr<Route>& route, const Address& client,
-                                      Cost cost, const Maker& make) {
+std::optional<CloseReason> Sessions::start(const std::shared_ptr<Route>& route,
+                                           const Address& client, Cost cost, const Maker& make) {
   std::variant<Ticket, Refusal> verdict =
       admission_.admit_unrequested(route, client.with_port(0), cost, services_.timers.now());
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
-    return count_rejection(*route, client, refusal->ending);
+    return count_rejection(*route, client, refusal->reason);
   }
   const Session::Origin origin{++services_.last_own_number, services_, finished_};
   sessions_[origin.id] = make(origin, std::get<Ticket>(std::move(verdict)));
@@ -46,18 +46,18 @@ std::optional<Ending> Sessions::start(const std::shared_ptr<Route>& route, const
   return std::nullopt;
 }
 
-std::optional<Ending> Sessions::start_client(const std::shared_ptr<Route>& route,
-                                             const Address& client, const Maker& make) {
-  if (const std::optional<Ending> denial = denial_of(client, *route->settings)) {
+std::optional<CloseReason> Sessions::start_client(const std::shared_ptr<Route>& route,
+                                                  const Address& client, const Maker& make) {
+  if (const std::optional<CloseReason> denial = denial_of(client, *route->settings)) {
     return count_rejection(*route, client, *denial);
   }
   return start(route, client, cost_per_client(*route->settings), make);
 }
 
-Ending Sessions::count_rejection(Route& route, const Address& client, Ending ending) {
-  ++route.rejections[ending.reason];
-  services_.journal.rejected(route.settings->name, client, ending);
-  return ending;
+CloseReason Sessions::count_rejection(Route& route, const Address& client, CloseReason reason) {
+  ++route.rejections[reason.code];
+  services_.events.rejected(route.settings->name, client, reason);
+  return reason;
 }
 
 Session* Sessions::find(std::uint64_t id) const {
@@ -102,8 +102,7 @@ void Sessions::start_standing_session(const std::shared_ptr<Route>& route) {
   route->standing.next_attempt = services_.timers.now() + std::chrono::seconds(1);
   std::variant<Ticket, Refusal> verdict = admission_.admit_standing(route);
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
-    return note_standing_failure(*route, std::string(name_of(refusal->ending.reason)),
-                                 services_.log);
+    return note_standing_failure(*route, std::string(name_of(refusal->reason.code)), services_.log);
   }
   const Session::Origin origin{++services_.last_own_number, services_, finished_};
   sessions_[origin.id] =

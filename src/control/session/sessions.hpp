@@ -24,11 +24,11 @@ class Sessions {
   /// Admits and begins a session that `client` asks for by other means than a connect request.
   /// Returns why not, if it is refused.
   using Maker = std::function<std::unique_ptr<Session>(const Session::Origin&, Ticket)>;
-  std::optional<Ending> start(const std::shared_ptr<Route>& route, const Address& client, Cost cost,
-                              const Maker& make);
+  std::optional<CloseReason> start(const std::shared_ptr<Route>& route, const Address& client,
+                                   Cost cost, const Maker& make);
   /// The same for a client that has come through a socket, and so has yet to pass `allow`.
-  std::optional<Ending> start_client(const std::shared_ptr<Route>& route, const Address& client,
-                                     const Maker& make);
+  std::optional<CloseReason> start_client(const std::shared_ptr<Route>& route,
+                                          const Address& client, const Maker& make);
   /// The session with this id. Null if it has gone, as it may have by the time an event for it
   /// arrives.
   [[nodiscard]] Session* find(std::uint64_t id) const;
@@ -45,7 +45,7 @@ class Sessions {
     for (const auto& [id, session] : sessions_) visit(*session);
   }
   /// Counts and logs that a client was turned away, and returns why.
-  Ending count_rejection(Route& route, const Address& client, Ending ending);
+  CloseReason count_rejection(Route& route, const Address& client, CloseReason reason);
 
  private:
   void start_standing_session(const std::shared_ptr<Route>& route);

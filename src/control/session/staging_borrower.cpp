@@ -4,7 +4,7 @@
 
 namespace ibrelay::control {
 
-void StagingBorrower::ask(datapath::WantsStaging wish) {
+void StagingBorrower::ask(worker::WantsStaging wish) {
   constexpr std::uint64_t first_appetite = os::huge_page_size;
   // A loan that is too small for a later request would lose the connection its turn.
   least_ = std::max(least_, os::round_up(wish.least, os::page_size));
@@ -68,7 +68,7 @@ void StagingBorrower::stop() {
 }
 
 StagingBorrower::Sample StagingBorrower::sample() const {
-  const datapath::StagingCounters& counters = *setting_.circuit.staging(setting_.from);
+  const worker::StagingCounters& counters = *setting_.circuit.staging(setting_.from);
   return {now(), counters.pulled_bytes.get() + counters.pushed_bytes.get(), counters.waits.get()};
 }
 
@@ -101,7 +101,7 @@ bool StagingBorrower::is_ill_sized(const Outlook& outlook) {
 
 void StagingBorrower::recall(Recall how) {
   recall_ = how;
-  order(datapath::Step::recall);
+  order(worker::Step::recall);
   if (how == Recall::requested) {
     return timer_.after(std::chrono::seconds(1), [this] {
       undisturbed_until_ = now() + std::chrono::seconds(10);
@@ -118,7 +118,7 @@ void StagingBorrower::recall(Recall how) {
 void StagingBorrower::withdraw_recall() {
   recall_ = Recall::none;
   timer_.cancel();
-  order(datapath::Step::keep);
+  order(worker::Step::keep);
 }
 
 }  // namespace ibrelay::control

@@ -22,7 +22,7 @@ class StagingBorrower final : public Borrower {
       : Borrower(setting, setting.ticket.route->memory.lent_staging) {}
   ~StagingBorrower() override { leave_pool(); }
 
-  void ask(datapath::WantsStaging wish);
+  void ask(worker::WantsStaging wish);
   void take_back() override;
   void stop() override;
 

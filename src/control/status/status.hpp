@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "base/os/clock.hpp"
+#include "control/status/close_reason.hpp"
 #include "control/status/cost.hpp"
-#include "control/status/ending.hpp"
-#include "datapath/commands.hpp"
-#include "datapath/side.hpp"
 #include "ibrelay/address.hpp"
-#include "os/clock.hpp"
+#include "worker/common/command_counters.hpp"
+#include "worker/common/side.hpp"
 
 // A copy of the relay's state at one moment.
 namespace ibrelay::control {
@@ -45,14 +45,14 @@ struct Counts {
 };
 
 struct Totals {
-  datapath::PerSide<Counts> from{};
+  worker::PerSide<Counts> from{};
   std::uint64_t pulled_bytes = 0;
   std::uint64_t pushed_bytes = 0;
   std::uint64_t staging_waits = 0;
   /// Datagrams received and not sent on, by cause. Empty for other protocols.
   std::map<std::string_view, std::uint64_t> drops;
   /// Absent unless the connections are staged ones.
-  std::optional<datapath::CommandTotals> commands;
+  std::optional<worker::CommandTotals> commands;
   std::uint64_t throttle_waits = 0;
   std::uint64_t throttle_overdue = 0;
 
@@ -92,15 +92,15 @@ struct Credits {
 };
 
 /// What one connection, or several together, hold at this moment.
-struct Holdings {
-  datapath::PerSide<Credits> credits{};
+struct Usage {
+  worker::PerSide<Credits> credits{};
   /// How many open connections have no credit left for this side.
-  datapath::PerSide<std::uint64_t> blocked{};
+  worker::PerSide<std::uint64_t> blocked{};
   std::uint64_t staging_bytes = 0;
-  datapath::Backlog backlog;
+  worker::Backlog backlog;
 
-  Holdings& operator+=(const Holdings& other) {
-    for (const datapath::Side side : datapath::both_sides) {
+  Usage& operator+=(const Usage& other) {
+    for (const worker::Side side : worker::both_sides) {
       credits[side] += other.credits[side];
       blocked[side] += other.blocked[side];
     }
@@ -123,9 +123,9 @@ struct ConnectionStatus {
   /// "waiting", "connecting", "open" or "closing".
   std::string_view state;
   os::Duration age{};
-  datapath::PerSide<LegAddresses> legs;
+  worker::PerSide<LegAddresses> legs;
   Totals totals;
-  Holdings held;
+  Usage usage;
   /// The id of the connection that leads its group, or zero.
   std::uint64_t group = 0;
   std::optional<protocols::Identity> identity;
@@ -134,8 +134,8 @@ struct ConnectionStatus {
 /// What one address has sent and been sent. The bytes include those that were staged.
 struct ClientTraffic {
   std::uint64_t connections = 0;
-  datapath::PerSide<std::uint64_t> messages{};
-  datapath::PerSide<std::uint64_t> bytes{};
+  worker::PerSide<std::uint64_t> messages{};
+  worker::PerSide<std::uint64_t> bytes{};
 
   void add(const Totals& totals) {
     messages.client += totals.from.client.received;
@@ -167,8 +167,8 @@ struct StorageClientStatus {
   std::string address;
   std::optional<protocols::Identity> identity;
   std::uint64_t connections = 0;
-  datapath::CommandTotals commands;
-  datapath::Backlog backlog;
+  worker::CommandTotals commands;
+  worker::Backlog backlog;
 };
 
 /// What a backend's checks show, or else its last connect.
@@ -212,7 +212,7 @@ struct RouteStatus {
   std::uint64_t shortages = 0;
   /// The traffic of open and closed connections together.
   Totals totals;
-  Holdings held;
+  Usage usage;
   std::map<Reason, std::uint64_t> closes;
   std::uint64_t abnormal_closes = 0;
   std::map<Reason, std::uint64_t> rejections;

@@ -22,7 +22,7 @@ class StorageClients {
     StorageClientStatus& client = clients_[place->second];
     ++client.connections;
     client.commands += *connection.totals.commands;
-    client.backlog += connection.held.backlog;
+    client.backlog += connection.usage.backlog;
   }
 
   std::vector<StorageClientStatus> take() { return std::move(clients_); }

@@ -5,16 +5,16 @@
 
 namespace ibrelay::kinds::bridge {
 
-using control::Ending;
+using control::CloseReason;
 using control::failure_of;
 using control::Reason;
-using datapath::Side;
+using worker::Side;
 
 namespace {
 
 constexpr auto address_check_interval = std::chrono::seconds(2);
 
-datapath::Gid own_gid(const datapath::Device& device, const ibv_ah_attr& group) {
+ibrelay::Gid own_gid(const worker::Device& device, const ibv_ah_attr& group) {
   ibv_gid gid{};
   if (ibv_query_gid(device.context.get(), group.port_num, group.grh.sgid_index, &gid) != 0) {
     throw Error("ibv_query_gid", errno);
@@ -35,7 +35,7 @@ void Bridge::begin() {
   timer_.after(settings().connect_timeout, [this] {
     abort({Reason::connect_timeout, "no answer to joining a group; check the subnet manager"});
   });
-  for (const Side side : datapath::both_sides) {
+  for (const Side side : worker::both_sides) {
     services_.cm.send(cm::Join{leg_id(side), legs_[side].local, legs_[side].peer});
   }
 }
@@ -58,18 +58,17 @@ void Bridge::build() {
   };
   try {
     const auto& [near, far] = memberships_;
-    const datapath::PerSide<datapath::End> ends =
+    const worker::PerSide<worker::End> ends =
         open_ends({near.port, far.port}, {near.init, far.init}, Spread::two_workers);
-    for (const Side side : datapath::both_sides) {
+    for (const Side side : worker::both_sides) {
       own_gids_[side] = own_gid(*ends[side].device, memberships_[side].target.address);
     }
     // By address and not by QP, so that an old engine's traffic is not repeated by a new one.
-    const datapath::DatagramLane::Rules rules{.own_addresses = own_gids_,
-                                              .capture_room = capture_room()};
-    auto circuit = std::make_unique<datapath::DatagramCircuit>(
-        id_, ends, settings().window,
-        datapath::PerSide<datapath::DatagramLane::Rules>{rules, rules});
-    datapath::DatagramCircuit& built = *circuit;
+    const worker::DatagramLane::Rules rules{.own_addresses = own_gids_,
+                                            .capture_room = capture_room()};
+    auto circuit = std::make_unique<worker::DatagramCircuit>(
+        id_, ends, settings().window, worker::PerSide<worker::DatagramLane::Rules>{rules, rules});
+    worker::DatagramCircuit& built = *circuit;
     circuit_.build(
         std::move(circuit), [this, &built] { open(built); }, out_of_resources);
   } catch (const Error& error) {
@@ -77,9 +76,9 @@ void Bridge::build() {
   }
 }
 
-void Bridge::open(datapath::DatagramCircuit& circuit) {
+void Bridge::open(worker::DatagramCircuit& circuit) {
   try {
-    for (const Side from : datapath::both_sides) {
+    for (const Side from : worker::both_sides) {
       if (from == Side::server && !settings_of(settings()).both_ways) continue;
       cm::DatagramTarget to = memberships_[opposite(from)].target;
       control::apply_service_class(to.address, settings());
@@ -102,9 +101,9 @@ void Bridge::open(datapath::DatagramCircuit& circuit) {
 
 /// Nothing fails when an address goes, and it may return at another GID index. The bridge would
 /// then stay open and carry nothing.
-void Bridge::watch_addresses(const datapath::Circuit& circuit) {
+void Bridge::watch_addresses(const worker::Circuit& circuit) {
   timer_.after(address_check_interval, [this, &circuit] {
-    for (const Side side : datapath::both_sides) {
+    for (const Side side : worker::both_sides) {
       try {
         if (own_gid(*circuit.end(side).device, memberships_[side].target.address) !=
             own_gids_[side]) {
@@ -118,19 +117,19 @@ void Bridge::watch_addresses(const datapath::Circuit& circuit) {
   });
 }
 
-void Bridge::abort(Ending ending) {
+void Bridge::abort(CloseReason reason) {
   const State was = std::exchange(state_, State::over);
   if (was == State::over) return;
   ticket_.route->standing.is_open = false;
-  if (was == State::joining && !is_orderly(ending.reason)) {
-    note_standing_failure(*ticket_.route, ending.detail, services_.log);
+  if (was == State::joining && !is_orderly(reason.code)) {
+    note_standing_failure(*ticket_.route, reason.detail, services_.log);
   }
-  note(std::move(ending));
+  note(std::move(reason));
   finish(/*was_accepted=*/was == State::open);
-  for (const Side side : datapath::both_sides) services_.close_leg(leg_id(side));
+  for (const Side side : worker::both_sides) services_.close_leg(leg_id(side));
 }
 
-void Bridge::on_fault(Side /*side*/, Ending ending) { abort(std::move(ending)); }
+void Bridge::on_fault(Side /*side*/, CloseReason reason) { abort(std::move(reason)); }
 
 void Bridge::lose_device(const std::string& device) {
   if (legs_.client.device == device || legs_.server.device == device)

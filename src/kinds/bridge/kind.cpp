@@ -14,13 +14,13 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] std::vector<config::Preset> presets() const override {
     return {{{.protocol = "datagrams",
               .kind_settings = config::KindSettings::of(Settings()),
-              .window = datapath::DatagramCircuit::default_window},
+              .window = worker::DatagramCircuit::default_window},
              keys()}};
   }
   [[nodiscard]] bool claims(const config::Endpoint& listen) const override {
     return config::is_multicast(listen);
   }
-  [[nodiscard]] std::string_view objection_to_sibling_key() const override {
+  [[nodiscard]] std::string_view why_no_sibling_key() const override {
     return "means nothing for a bridge of multicast groups; remove it";
   }
   void check(const config::Node& node, const Route& route,
@@ -45,10 +45,10 @@ class Kind final : public control::RouteKind {
   }
 
   [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
-    return control::cost_of(datapath::DatagramCircuit::footprint_for(route.window));
+    return control::cost_of(worker::DatagramCircuit::footprint_for(route.window));
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
-    return {IBV_QPT_UD, datapath::DatagramCircuit::depths_for(route.window)};
+    return {IBV_QPT_UD, worker::DatagramCircuit::depths_for(route.window)};
   }
   [[nodiscard]] std::vector<config::Endpoint> bound_addresses(const Route& route) const override {
     return {settings_of(route).listen_source.value_or(config::Endpoint()),

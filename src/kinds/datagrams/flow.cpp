@@ -6,34 +6,32 @@
 
 namespace ibrelay::kinds::datagrams {
 
-using control::Ending;
+using control::CloseReason;
 using control::failure_of;
 using control::Reason;
-using datapath::Side;
+using worker::Side;
 
 /// The port from which the client's datagrams must come, so that a stranger cannot claim its flow
 /// by sending first. A lookup by GID does not tell it.
-std::optional<datapath::DatagramLane::Port> Flow::client_port(
-    const datapath::Device& device) const {
+std::optional<worker::DatagramLane::Port> Flow::client_port(const worker::Device& device) const {
   if (request().peer.family() == AF_IB) return std::nullopt;
   const std::optional<cm::Path>& path = peers_.client.path;
-  if (!path) return {{datapath::gid_of(request().peer.host_bytes())}};
+  if (!path) return {{ibrelay::gid_of(request().peer.host_bytes())}};
   return {{std::to_array(path->peer_gid.raw), path->peer_lid,
            device.context.query_port(request().port.number).lmc}};
 }
 
-std::unique_ptr<datapath::Circuit> Flow::make_circuit(const cm::Resolved& server) {
-  const datapath::DatagramLane::Rules rules{
+std::unique_ptr<worker::Circuit> Flow::make_circuit(const cm::Resolved& server) {
+  const worker::DatagramLane::Rules rules{
       .client_has_sent = std::make_shared<std::atomic<bool>>(false),
       .translate_immediate = settings_of(settings()).translate_immediate,
       .capture_room = capture_room()};
-  datapath::PerSide<datapath::DatagramLane::Rules> each_way{rules, rules};
+  worker::PerSide<worker::DatagramLane::Rules> each_way{rules, rules};
   each_way.client.first_sender_only = true;
-  const datapath::PerSide<datapath::End> ends = open_ends(server, Spread::two_workers);
+  const worker::PerSide<worker::End> ends = open_ends(server, Spread::two_workers);
   each_way.client.expected_port = client_port(*ends.client.device);
   peers_.server.path = server.path;
-  auto circuit =
-      std::make_unique<datapath::DatagramCircuit>(id_, ends, settings().window, each_way);
+  auto circuit = std::make_unique<worker::DatagramCircuit>(id_, ends, settings().window, each_way);
   datagrams_ = circuit.get();
   return circuit;
 }
@@ -52,14 +50,14 @@ void Flow::on_answer(const cm::Event& event) {
       cm::Accept{leg_id(Side::client),
                  {.qp_number = datagrams_->qp(Side::client)->qp_num, .data = server->data}});
   watch_idleness(0, now());
-  for (const Side side : datapath::both_sides) watch_path(side);
+  for (const Side side : worker::both_sides) watch_path(side);
 }
 
 void Flow::aim(Side side, cm::DatagramTarget target) {
   Peer& peer = peers_[side];
   control::apply_service_class(target.address, settings());
   datagrams_->aim(side, target.address, target.qp_number, target.qkey,
-                  peer.path ? peer.path->mtu : datapath::DatagramCircuit::largest_mtu);
+                  peer.path ? peer.path->mtu : worker::DatagramCircuit::largest_mtu);
   peer.target = target;
 }
 
@@ -98,13 +96,13 @@ void Flow::follow(Side side, const cm::Path& path) {
   }
 }
 
-void Flow::quarantine(std::unique_ptr<datapath::Circuit> circuit) {
+void Flow::quarantine(std::unique_ptr<worker::Circuit> circuit) {
   // A device that went while the flow was closing must not be held.
-  for (const Side side : datapath::both_sides) {
-    const std::shared_ptr<datapath::Device> device = circuit->end(side).device;
+  for (const Side side : worker::both_sides) {
+    const std::shared_ptr<worker::Device> device = circuit->end(side).device;
     if (device && !services_.devices.is_open(*device)) circuit->release_device(device->name);
   }
-  datapath::Footprint queues = datapath::DatagramCircuit::footprint_for(settings().window);
+  worker::Footprint queues = worker::DatagramCircuit::footprint_for(settings().window);
   queues.buffer_bytes = 0;
   ticket_.reservation->reduce_to(control::cost_of(queues));
   constexpr os::Duration shortest = std::chrono::minutes(1);
@@ -118,10 +116,10 @@ void Flow::on_leg_event(Side side, const cm::Event& event) {
   }
 }
 
-void Flow::on_leg_failure(Side /*side*/, Ending ending) { abort(std::move(ending)); }
+void Flow::on_leg_failure(Side /*side*/, CloseReason reason) { abort(std::move(reason)); }
 
-void Flow::on_other(const datapath::Event& event) {
-  const auto* sender = std::get_if<datapath::FirstSender>(&event);
+void Flow::on_other(const worker::Event& event) {
+  const auto* sender = std::get_if<worker::FirstSender>(&event);
   if (sender == nullptr) return;
   if (is_committed()) return aim_at_client(*sender);
   // No client has been told of this QP yet, and the lane would now take only that sender.
@@ -129,7 +127,7 @@ void Flow::on_other(const datapath::Event& event) {
 }
 
 /// A lookup does not say which QP the client will use, but its first datagram does.
-void Flow::aim_at_client(datapath::FirstSender sender) {
+void Flow::aim_at_client(worker::FirstSender sender) {
   try {
     ibv_ah_attr address{};
     if (ibv_init_ah_from_wc(datagrams_->end(Side::client).device->context.get(),

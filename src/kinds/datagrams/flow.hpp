@@ -1,8 +1,8 @@
 #pragma once
 
 #include "control/session/dialled_session.hpp"
-#include "datapath/datagrams/datagram_circuit.hpp"
 #include "kinds/datagrams/path_watch.hpp"
+#include "worker/datagram/datagram_circuit.hpp"
 
 namespace ibrelay::kinds::datagrams {
 
@@ -23,25 +23,25 @@ class Flow final : public control::DialledSession {
   };
 
   void note_client_path(const cm::Path& path) override { peers_.client.path = path; }
-  std::unique_ptr<datapath::Circuit> make_circuit(const cm::Resolved& server) override;
+  std::unique_ptr<worker::Circuit> make_circuit(const cm::Resolved& server) override;
   void on_answer(const cm::Event& event) override;
-  void on_leg_event(datapath::Side side, const cm::Event& event) override;
-  void on_leg_failure(datapath::Side side, control::Ending ending) override;
-  void on_other(const datapath::Event& event) override;
+  void on_leg_event(worker::Side side, const cm::Event& event) override;
+  void on_leg_failure(worker::Side side, control::CloseReason reason) override;
+  void on_other(const worker::Event& event) override;
   void wind_down() override { release(); }
   [[nodiscard]] std::string_view committed_state_name() const override { return "open"; }
 
-  void quarantine(std::unique_ptr<datapath::Circuit> circuit);
-  [[nodiscard]] std::optional<datapath::DatagramLane::Port> client_port(
-      const datapath::Device& device) const;
-  void aim(datapath::Side side, cm::DatagramTarget target);
-  void aim_at_client(datapath::FirstSender sender);
-  void watch_path(datapath::Side side);
-  void follow(datapath::Side side, const cm::Path& path);
+  void quarantine(std::unique_ptr<worker::Circuit> circuit);
+  [[nodiscard]] std::optional<worker::DatagramLane::Port> client_port(
+      const worker::Device& device) const;
+  void aim(worker::Side side, cm::DatagramTarget target);
+  void aim_at_client(worker::FirstSender sender);
+  void watch_path(worker::Side side);
+  void follow(worker::Side side, const cm::Path& path);
   void watch_idleness(std::uint64_t last_count, os::TimePoint last_traffic);
 
-  datapath::DatagramCircuit* datagrams_ = nullptr;
-  datapath::PerSide<Peer> peers_;
+  worker::DatagramCircuit* datagrams_ = nullptr;
+  worker::PerSide<Peer> peers_;
 };
 
 }  // namespace ibrelay::kinds::datagrams

@@ -22,10 +22,10 @@ class Kind final : public control::RouteKind {
                            "Translate a QP number in a datagram's immediate data")};
     return {{{.protocol = "datagrams",
               .kind_settings = config::KindSettings::of(Settings()),
-              .window = datapath::DatagramCircuit::default_window},
+              .window = worker::DatagramCircuit::default_window},
              config::joined({own, config::client_keys(), config::capture_keys()})}};
   }
-  [[nodiscard]] std::string_view objection_to_sibling_key() const override {
+  [[nodiscard]] std::string_view why_no_sibling_key() const override {
     return "is only for a bridge, whose listen and to are multicast groups; remove it";
   }
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
@@ -38,10 +38,10 @@ class Kind final : public control::RouteKind {
   }
 
   [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
-    return control::cost_of(datapath::DatagramCircuit::footprint_for(route.window));
+    return control::cost_of(worker::DatagramCircuit::footprint_for(route.window));
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
-    return {IBV_QPT_UD, datapath::DatagramCircuit::depths_for(route.window)};
+    return {IBV_QPT_UD, worker::DatagramCircuit::depths_for(route.window)};
   }
   [[nodiscard]] std::unique_ptr<control::Session> make_session(
       const control::SessionOrigin& origin, control::Ticket ticket,

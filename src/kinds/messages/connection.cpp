@@ -9,27 +9,27 @@ namespace ibrelay::kinds::messages {
 using control::Counts;
 using control::Reason;
 using control::Totals;
-using datapath::Side;
-using datapath::Step;
+using worker::Side;
+using worker::Step;
 
-std::unique_ptr<datapath::Circuit> MessageConnection::make_circuit(const cm::Resolved& server) {
+std::unique_ptr<worker::Circuit> MessageConnection::make_circuit(const cm::Resolved& server) {
   // Two workers take the line of a QP's doorbell records from each other at every post.
   const Lanes lanes = settings_of(settings()).lanes;
   const Spread spread = lanes == Lanes::automatic ? Spread::two_workers_while_quiet
                         : lanes == Lanes::apart   ? Spread::two_workers
                                                   : Spread::one_worker;
-  return std::make_unique<datapath::MessageCircuit>(id_, open_ends(server, spread),
-                                                    shape_of(settings()));
+  return std::make_unique<worker::MessageCircuit>(id_, open_ends(server, spread),
+                                                  shape_of(settings()));
 }
 
 void MessageConnection::on_established() {
-  if (!ended_) return Connection::on_established();
+  if (!ended_) return RcSession::on_established();
   open(/*server_is_up=*/false);
   close(*ended_);
 }
 
-void MessageConnection::on_leg_failure(Side side, control::Ending ending) {
-  note(std::move(ending));
+void MessageConnection::on_leg_failure(Side side, control::CloseReason reason) {
+  note(std::move(reason));
   if (ended_ == side) return;
   // With both legs gone, there is nobody to deliver to.
   if (ended_) return release();

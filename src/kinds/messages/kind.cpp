@@ -11,24 +11,25 @@ namespace ibrelay::kinds::messages {
 namespace {
 
 using config::Route;
-using control::Ending;
+using control::CloseReason;
 using control::Reason;
 
 /// Why this kind cannot carry the client that sent this private data, if the data shows that.
-std::optional<Ending> needs_one_sided(std::span<const std::byte> private_data) {
+std::optional<CloseReason> needs_one_sided(std::span<const std::byte> private_data) {
   constexpr std::string_view obstacle = "protocol: messages carries no one-sided traffic";
   for (const protocols::Protocol* protocol : protocols::all()) {
     if (protocol->recognises == nullptr || !protocol->recognises(private_data)) continue;
-    return Ending{
+    return CloseReason{
         Reason::one_sided,
         fmt::format("the client speaks {0}, and {1}; set protocol: {0}", protocol->name, obstacle)};
   }
   if (!protocols::is_rsockets(private_data)) return std::nullopt;
-  return Ending{Reason::one_sided,
-                fmt::format("the client uses rsockets, which writes into its peer's memory; {}, "
-                            "and no adapter carries rsockets; run both ends under ibrelay exec, "
-                            "with protocol: tunnel",
-                            obstacle)};
+  return CloseReason{
+      Reason::one_sided,
+      fmt::format("the client uses rsockets, which writes into its peer's memory; {}, "
+                  "and no adapter carries rsockets; run both ends under ibrelay exec, "
+                  "with protocol: tunnel",
+                  obstacle)};
 }
 
 class Kind final : public control::RouteKind {
@@ -64,14 +65,14 @@ class Kind final : public control::RouteKind {
   }
 
   [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
-    return control::cost_of(datapath::MessageCircuit::footprint(shape_of(route)));
+    return control::cost_of(worker::MessageCircuit::footprint(shape_of(route)));
   }
   [[nodiscard]] Borrowing borrowing(const Route& route) const override {
-    return {.per_connection = 2 * datapath::MessageCircuit::largest_loan(shape_of(route))};
+    return {.per_connection = 2 * worker::MessageCircuit::largest_loan(shape_of(route))};
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
     return {IBV_QPT_RC,
-            datapath::MessageCircuit::depths_for(route.window, shape_of(route).inline_size)};
+            worker::MessageCircuit::depths_for(route.window, shape_of(route).inline_size)};
   }
 
   std::variant<control::Claim, control::Refusal> examine(const cm::Requested& request,

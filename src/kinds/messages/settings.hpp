@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/config.hpp"
-#include "datapath/messages/message_circuit.hpp"
+#include "kinds/messages/task/message_circuit.hpp"
 
 namespace ibrelay::kinds::messages {
 
@@ -23,7 +23,7 @@ inline const Settings& settings_of(const config::Route& route) {
   return route.kind_settings.as<Settings>();
 }
 
-inline datapath::MessageCircuit::Shape shape_of(const config::Route& route) {
+inline worker::MessageCircuit::Shape shape_of(const config::Route& route) {
   const Settings& own = settings_of(route);
   // Small slots cost less than their queues, so there is nothing to gain by borrowing them.
   const std::uint32_t usual = std::max(4U, 256 * 1024 / own.max_message_size);

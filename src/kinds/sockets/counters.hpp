@@ -1,18 +1,18 @@
 #pragma once
 
 #include "control/status/status.hpp"
-#include "datapath/counters.hpp"
+#include "worker/common/counters.hpp"
 
 namespace ibrelay::kinds::sockets {
 
 /// What arrives on one socket. A message is a datagram, or what one read of a TCP socket gave.
 struct Counters {
-  datapath::Counter received;
-  datapath::Counter bytes;
+  worker::Counter received;
+  worker::Counter bytes;
   /// Messages that the other socket has taken whole.
-  datapath::Counter passed_on;
+  worker::Counter passed_on;
   /// Messages that had to wait for room in the other socket.
-  datapath::Counter held_up;
+  worker::Counter held_up;
 
   void count_arrival(std::size_t size) {
     received.add(1);

@@ -4,9 +4,9 @@
 #include <map>
 #include <memory>
 
+#include "base/os/loop.hpp"
+#include "base/os/mailbox.hpp"
 #include "control/session/services.hpp"
-#include "os/loop.hpp"
-#include "os/mailbox.hpp"
 
 namespace ibrelay::kinds::sockets {
 

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "base/os/random.hpp"
+#include "base/os/socket.hpp"
 #include "kinds/sockets/rpcbind.hpp"
-#include "os/socket.hpp"
-#include "wire/keys.hpp"
 
 namespace ibrelay::kinds::sockets {
 
@@ -15,7 +15,7 @@ PortLookup::PortLookup(control::Services& services, os::Descriptor socket, int t
       is_stream_(type == SOCK_STREAM),
       program_(program),
       done_(std::move(done)),
-      xid_(wire::random_value<std::uint32_t>()),
+      xid_(os::random_value<std::uint32_t>()),
       repeat_(services.timers) {
   watches_.add(socket_.get(), [this] { read(); });
   ask();

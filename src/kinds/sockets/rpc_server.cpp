@@ -3,8 +3,8 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "base/os/child.hpp"
 #include "kinds/sockets/rpc.hpp"
-#include "os/child.hpp"
 
 namespace ibrelay::kinds::sockets {
 namespace {

@@ -4,14 +4,14 @@
 
 #include <system_error>
 
+#include "base/os/socket.hpp"
 #include "kinds/sockets/callbacks.hpp"
 #include "kinds/sockets/nfs3.hpp"
 #include "kinds/sockets/settings.hpp"
-#include "os/socket.hpp"
 
 namespace ibrelay::kinds::sockets {
 
-using control::Ending;
+using control::CloseReason;
 using control::Reason;
 
 SocketSession::SocketSession(const Origin& origin, control::Ticket ticket,
@@ -192,26 +192,26 @@ void SocketSession::server_answered() {
   backend_answered();
 }
 
-void SocketSession::reject(const Ending& ending) {
+void SocketSession::reject(const CloseReason& reason) {
   phase_ = Phase::over;
   drop_attempt();
   turn_away();
-  count_rejection(legs_.client.peer, ending);
+  count_rejection(legs_.client.peer, reason);
   finish(/*was_accepted=*/false);
 }
 
-void SocketSession::end(Ending ending) {
-  if (phase_ == Phase::connecting) return reject(ending);
+void SocketSession::end(CloseReason reason) {
+  if (phase_ == Phase::connecting) return reject(reason);
   if (phase_ != Phase::open) return;
   phase_ = Phase::closing;
-  note(std::move(ending));
+  note(std::move(reason));
   wind_down();
 }
 
-void SocketSession::abort(Ending ending) {
-  if (phase_ == Phase::connecting) return reject(ending);
+void SocketSession::abort(CloseReason reason) {
+  if (phase_ == Phase::connecting) return reject(reason);
   if (phase_ == Phase::over) return;
-  note(std::move(ending));
+  note(std::move(reason));
   release();
 }
 

@@ -17,8 +17,8 @@ class SocketSession : public control::Session {
                 int type);
 
   void begin() final;
-  void end(control::Ending ending) final;
-  void abort(control::Ending ending) final;
+  void end(control::CloseReason reason) final;
+  void abort(control::CloseReason reason) final;
 
  protected:
   /// Has the forwarder carry the traffic. Throws Error if there are no means for that.
@@ -50,8 +50,8 @@ class SocketSession : public control::Session {
   // No device, queue pair or connection manager has anything to tell a socket.
   void on(const cm::Event& /*event*/) final {}
   void lose_device(const std::string& /*device*/) final {}
-  void on_fault(datapath::Side /*side*/, control::Ending /*ending*/) final {}
-  void on_other(const datapath::Event& /*event*/) final {}
+  void on_fault(worker::Side /*side*/, control::CloseReason /*ending*/) final {}
+  void on_other(const worker::Event& /*event*/) final {}
 
   void answer_with(RpcHandler handler);
   void dial_next();
@@ -66,7 +66,7 @@ class SocketSession : public control::Session {
   void on_connect_ended();
   void attempt_failed(const std::string& why);
   void drop_attempt();
-  void reject(const control::Ending& ending);
+  void reject(const control::CloseReason& reason);
 
   int type_;
   Phase phase_ = Phase::connecting;

@@ -1,9 +1,9 @@
 #include "kinds/sockets/tcp_acceptor.hpp"
 
+#include "base/os/socket.hpp"
 #include "kinds/sockets/callbacks.hpp"
 #include "kinds/sockets/nfs3.hpp"
 #include "kinds/sockets/tcp_connection.hpp"
-#include "os/socket.hpp"
 
 namespace ibrelay::kinds::sockets {
 
@@ -49,8 +49,8 @@ void TcpAcceptor::accept_some() {
 
 /// The client stays in the kernel's queue, and would wake the loop without end.
 void TcpAcceptor::pause(int error) {
-  services_.journal.warning("cannot accept", {{"address", point_.address.to_string()},
-                                              {"detail", Error("accept4", error).what()}});
+  services_.events.warning("cannot accept", {{"address", point_.address.to_string()},
+                                             {"detail", Error("accept4", error).what()}});
   services_.watches.remove(socket_->get());
   resume_.after(std::chrono::milliseconds(100), [this] { watch(); });
 }

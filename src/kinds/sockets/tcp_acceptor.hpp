@@ -14,7 +14,7 @@ class TcpAcceptor final : public control::Acceptor {
   ~TcpAcceptor() override;
 
   void close(std::function<void()> then) override;
-  void step_aside() override { accept_some(); }
+  void hand_over() override { accept_some(); }
 
  private:
   void watch();

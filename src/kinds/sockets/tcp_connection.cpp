@@ -6,14 +6,14 @@
 
 #include <system_error>
 
+#include "base/os/socket.hpp"
 #include "kinds/sockets/settings.hpp"
-#include "os/socket.hpp"
 
 namespace ibrelay::kinds::sockets {
 
-using control::Ending;
+using control::CloseReason;
 using control::Reason;
-using datapath::Side;
+using worker::Side;
 
 namespace {
 
@@ -25,7 +25,7 @@ Reason disconnection_of(Side side) {
   return side == Side::client ? Reason::client_disconnected : Reason::server_disconnected;
 }
 
-Ending explain_break(Side side, int code) {
+CloseReason explain_break(Side side, int code) {
   switch (code) {
     // Many programs end their connections in this way.
     case ECONNRESET:
@@ -71,7 +71,7 @@ void TcpConnection::start_forwarding(os::Descriptor server) {
   configure(server);
   std::optional<RpcbindRecords> rpcbind;
   if (settings_of(settings()).rewrite_rpcbind) rpcbind.emplace(legs_.client.local);
-  datapath::PerSide<cm::SharedSocket> sockets{
+  worker::PerSide<cm::SharedSocket> sockets{
       std::move(client_), std::make_shared<const os::Descriptor>(std::move(server))};
   Observer& observer = *this;
   task_ = std::make_shared<TcpTask>(forwarder_, observer, std::move(sockets), std::move(rpcbind));
@@ -93,7 +93,7 @@ void TcpConnection::on_finished(Side first) {
 
 /// A reset throws away what the kernel has yet to deliver, such as a server's last answer.
 void TcpConnection::release_when_delivered() {
-  for (const Side side : datapath::both_sides) {
+  for (const Side side : worker::both_sides) {
     if (broken_[opposite(side)] && !broken_[side] &&
         has_unacknowledged_bytes(task_->socket(side))) {
       return timer_.after(std::chrono::milliseconds(20), [this] { release_when_delivered(); });
@@ -118,7 +118,7 @@ void TcpConnection::limit_close() {
 void TcpConnection::release_when_quiet() {
   timer_.after(quiet_period, [this, before = totals()] {
     const control::Totals after = totals();
-    for (const Side side : datapath::both_sides) {
+    for (const Side side : worker::both_sides) {
       if (after.from[side].received != before.from[side].confirmed) return release_when_quiet();
     }
     ends_in_order_ = true;
@@ -134,23 +134,23 @@ void TcpConnection::stop_forwarding() {
 void TcpConnection::on_released() {
   released_ = true;
   if (!ends_in_order_ || broken_.client || broken_.server || totals().undelivered() != 0) return;
-  for (const Side side : datapath::both_sides) os::reset_on_close(task_->socket(side), false);
+  for (const Side side : worker::both_sides) os::reset_on_close(task_->socket(side), false);
 }
 
 control::Totals TcpConnection::totals() const {
   control::Totals totals;
   if (!task_) return totals;
-  for (const Side side : datapath::both_sides) {
+  for (const Side side : worker::both_sides) {
     control::Counts& counts = totals.from[side] = task_->counters(side).read();
     if (released_) counts.discarded = counts.received - counts.confirmed;
   }
   return totals;
 }
 
-control::Holdings TcpConnection::holdings() const {
-  control::Holdings held;
+control::Usage TcpConnection::usage() const {
+  control::Usage held;
   if (!is_forwarding()) return held;
-  for (const Side side : datapath::both_sides) held.blocked[side] = task_->is_held_up(side) ? 1 : 0;
+  for (const Side side : worker::both_sides) held.blocked[side] = task_->is_held_up(side) ? 1 : 0;
   return held;
 }
 

@@ -13,7 +13,7 @@ class TcpConnection final : public SocketSession, TcpTask::Observer {
                 const control::LegAddresses& addresses, cm::SharedSocket client);
 
   [[nodiscard]] control::Totals totals() const override;
-  [[nodiscard]] control::Holdings holdings() const override;
+  [[nodiscard]] control::Usage usage() const override;
 
  private:
   void start_forwarding(os::Descriptor server) override;
@@ -21,8 +21,8 @@ class TcpConnection final : public SocketSession, TcpTask::Observer {
   void wind_down() override;
   void stop_forwarding() override;
   void on_released() override;
-  void on_broken(datapath::Side side, int code) override;
-  void on_finished(datapath::Side first) override;
+  void on_broken(worker::Side side, int code) override;
+  void on_finished(worker::Side first) override;
 
   void configure(const os::Descriptor& socket) const;
   void limit_close();
@@ -31,7 +31,7 @@ class TcpConnection final : public SocketSession, TcpTask::Observer {
 
   cm::SharedSocket client_;
   std::shared_ptr<TcpTask> task_;
-  datapath::PerSide<bool> broken_{};
+  worker::PerSide<bool> broken_{};
   bool ends_in_order_ = false;
   bool released_ = false;
   os::Timer close_deadline_;

@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "os/socket.hpp"
+#include "base/os/socket.hpp"
 
 namespace ibrelay::kinds::sockets {
 namespace {
@@ -27,14 +27,14 @@ TcpTask::Direction::Direction() {
 }
 
 TcpTask::TcpTask(Forwarder& forwarder, Observer& observer,
-                 datapath::PerSide<cm::SharedSocket> sockets, std::optional<RpcbindRecords> rpcbind)
+                 worker::PerSide<cm::SharedSocket> sockets, std::optional<RpcbindRecords> rpcbind)
     : forwarder_(forwarder),
       observer_(observer),
       sockets_(std::move(sockets)),
       rpcbind_(std::move(rpcbind)) {}
 
 void TcpTask::start() {
-  for (const Side side : datapath::both_sides) {
+  for (const Side side : worker::both_sides) {
     const int code =
         forwarder_.watch(socket(side), EPOLLIN | EPOLLOUT | EPOLLPRI, shared_from_this());
     if (code != 0) break_side(side, code);
@@ -42,7 +42,7 @@ void TcpTask::start() {
 }
 
 void TcpTask::stop() {
-  for (const Side side : datapath::both_sides) forwarder_.forget(socket(side));
+  for (const Side side : worker::both_sides) forwarder_.forget(socket(side));
 }
 
 bool TcpTask::serve(int socket, std::uint32_t events) {
@@ -54,7 +54,7 @@ bool TcpTask::serve(int socket, std::uint32_t events) {
   }
   for (int round = 0; round < most_pipefuls_in_one_turn; ++round) {
     bool moved = false;
-    for (const Side from : datapath::both_sides) {
+    for (const Side from : worker::both_sides) {
       const Direction& direction = directions_[from];
       if (!direction.has_ended && direction.bytes_in_pipe == 0) moved |= fill_pipe(from);
       if (!direction.has_ended && direction.bytes_in_pipe != 0) moved |= empty_pipe(from);

@@ -10,7 +10,7 @@ namespace ibrelay::kinds::sockets {
 /// itself, so a peer that has finished sending still receives.
 class TcpTask final : public Forwarder::Task, public std::enable_shared_from_this<TcpTask> {
  public:
-  using Side = datapath::Side;
+  using Side = worker::Side;
 
   /// Is called on the control thread.
   class Observer {
@@ -23,7 +23,7 @@ class TcpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   };
 
   /// Throws Error if it cannot have its pipes.
-  TcpTask(Forwarder& forwarder, Observer& observer, datapath::PerSide<cm::SharedSocket> sockets,
+  TcpTask(Forwarder& forwarder, Observer& observer, worker::PerSide<cm::SharedSocket> sockets,
           std::optional<RpcbindRecords> rpcbind);
 
   void start();
@@ -58,10 +58,10 @@ class TcpTask final : public Forwarder::Task, public std::enable_shared_from_thi
 
   Forwarder& forwarder_;
   Observer& observer_;
-  datapath::PerSide<cm::SharedSocket> sockets_;
+  worker::PerSide<cm::SharedSocket> sockets_;
   std::optional<RpcbindRecords> rpcbind_;
-  datapath::PerSide<Direction> directions_;
-  datapath::PerSide<bool> broken_{};
+  worker::PerSide<Direction> directions_;
+  worker::PerSide<bool> broken_{};
 };
 
 }  // namespace ibrelay::kinds::sockets

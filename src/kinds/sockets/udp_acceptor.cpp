@@ -13,7 +13,7 @@ bool start_flow(control::Services& services, const std::shared_ptr<control::Rout
                 bool has_stepped_aside) {
   const auto make = [&](const control::SessionOrigin& origin, control::Ticket ticket) {
     auto flow = std::make_unique<UdpFlow>(origin, std::move(ticket), listener, task);
-    if (has_stepped_aside) flow->step_aside();
+    if (has_stepped_aside) flow->hand_over();
     return flow;
   };
   return start_session(services, route, {task->key().peer, task->key().local}, make);
@@ -49,9 +49,9 @@ void UdpAcceptor::close(std::function<void()> then) {
   });
 }
 
-void UdpAcceptor::step_aside() {
-  *state_ = State::stepped_aside;
-  forwarder_.post([listener = listener_] { listener->step_aside(); });
+void UdpAcceptor::hand_over() {
+  *state_ = State::handed_over;
+  forwarder_.post([listener = listener_] { listener->hand_over(); });
 }
 
 }  // namespace ibrelay::kinds::sockets

@@ -11,11 +11,11 @@ class UdpAcceptor final : public control::Acceptor {
   explicit UdpAcceptor(const control::AcceptorOrigin& origin);
 
   void close(std::function<void()> then) override;
-  void step_aside() override;
+  void hand_over() override;
 
  private:
   /// Flows that the forwarder has reported may arrive after the acceptor has gone.
-  enum class State : std::uint8_t { open, stepped_aside, closed };
+  enum class State : std::uint8_t { open, handed_over, closed };
 
   Forwarder& forwarder_;
   std::shared_ptr<State> state_ = std::make_shared<State>(State::open);

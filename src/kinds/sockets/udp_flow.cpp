@@ -29,7 +29,7 @@ void UdpFlow::stop_forwarding() {
 }
 
 /// The client's next datagram goes to the new engine, so only replies under way are left to carry.
-void UdpFlow::step_aside() {
+void UdpFlow::hand_over() {
   last_replies_.after(std::chrono::seconds(1), [this] {
     end({Reason::stopped, "a new engine has taken over"});
   });

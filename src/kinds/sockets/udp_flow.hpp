@@ -12,7 +12,7 @@ class UdpFlow final : public SocketSession, UdpTask::Observer {
   UdpFlow(const Origin& origin, control::Ticket ticket, std::shared_ptr<UdpListener> listener,
           std::shared_ptr<UdpTask> task);
 
-  void step_aside() override;
+  void hand_over() override;
   [[nodiscard]] control::Totals totals() const override { return task_->totals(); }
 
  private:

@@ -11,13 +11,13 @@ void UdpListener::start() {
   }
 }
 
-void UdpListener::step_aside() {
+void UdpListener::hand_over() {
   forwarder_.forget(*socket_);
   socket_.reset();
 }
 
 void UdpListener::close() {
-  step_aside();
+  hand_over();
   for (const auto& [key, task] : flows_) task->lose_listener();
 }
 

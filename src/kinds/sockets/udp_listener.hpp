@@ -18,7 +18,7 @@ class UdpListener final : public Forwarder::Task, public std::enable_shared_from
 
   void start();
   /// Reads no more. Flows can still answer their clients, and the socket stays open until they end.
-  void step_aside();
+  void hand_over();
   /// Lets go of the socket, and has every flow do so.
   void close();
   /// A flow has been admitted or refused.

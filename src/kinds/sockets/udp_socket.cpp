@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "os/socket.hpp"
+#include "base/os/socket.hpp"
 
 namespace ibrelay::kinds::sockets {
 namespace {

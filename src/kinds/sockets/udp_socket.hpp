@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
+#include "base/os/descriptor.hpp"
 #include "ibrelay/address.hpp"
-#include "os/descriptor.hpp"
 
 // Datagrams on a listening socket, which may have many addresses.
 namespace ibrelay::kinds::sockets {

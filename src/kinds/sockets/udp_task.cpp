@@ -6,7 +6,7 @@
 
 namespace ibrelay::kinds::sockets {
 
-using datapath::Side;
+using worker::Side;
 
 void UdpTask::start(Observer& observer, cm::SharedSocket server, bool rewrite_rpcbind) {
   observer_ = &observer;

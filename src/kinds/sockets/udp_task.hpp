@@ -37,7 +37,7 @@ class UdpTask final : public Forwarder::Task, public std::enable_shared_from_thi
  private:
   void send_to_server(std::string_view datagram);
   void take_from_server(std::string_view datagram);
-  void count_send(datapath::Side from, int code);
+  void count_send(worker::Side from, int code);
   void tell(std::function<void(Observer&)> news);
 
   Forwarder& forwarder_;
@@ -48,9 +48,9 @@ class UdpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   bool rewrite_rpcbind_ = false;
   std::vector<std::string> waiting_;
   std::size_t waiting_bytes_ = 0;
-  datapath::PerSide<Counters> counters_;
-  datapath::Counter too_large_;
-  datapath::Counter not_sent_;
+  worker::PerSide<Counters> counters_;
+  worker::Counter too_large_;
+  worker::Counter not_sent_;
 };
 
 }  // namespace ibrelay::kinds::sockets

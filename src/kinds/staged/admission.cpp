@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "datapath/staged/staged_circuit.hpp"
 #include "kinds/staged/settings.hpp"
+#include "kinds/staged/task/staged_circuit.hpp"
 
 namespace ibrelay::kinds::staged {
 namespace {
@@ -12,7 +12,7 @@ using control::Group;
 using control::Ticket;
 
 control::Cost cost_of_shape(const protocols::Shape& shape, const Settings& settings) {
-  return control::cost_of(datapath::StagedCircuit::footprint(shape, settings.min_staging_size));
+  return control::cost_of(worker::StagedCircuit::footprint(shape, settings.min_staging_size));
 }
 
 /// What the backends list between them, each once and in order.

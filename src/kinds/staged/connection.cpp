@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
+#include "base/os/assert.hpp"
 #include "config/text.hpp"
-#include "datapath/staged/staged_circuit.hpp"
 #include "kinds/staged/admission.hpp"
 #include "kinds/staged/settings.hpp"
-#include "os/assert.hpp"
+#include "kinds/staged/task/staged_circuit.hpp"
 
 namespace ibrelay::kinds::staged {
 
@@ -25,7 +25,7 @@ std::string printable(const std::string& name) {
 }  // namespace
 
 StagedSession::StagedSession(Origin origin, control::Ticket ticket, const cm::Requested& request)
-    : Connection(origin, std::move(ticket), request) {
+    : RcSession(origin, std::move(ticket), request) {
   if (Group* const own = group()) own->members.push_back(this);
   add_spare_places(services_.admission, client_host(), ticket_);
 }
@@ -34,10 +34,10 @@ StagedSession::~StagedSession() {
   if (Group* const own = group()) std::erase(own->members, static_cast<Member*>(this));
 }
 
-std::unique_ptr<datapath::Circuit> StagedSession::make_circuit(const cm::Resolved& server) {
-  return std::make_unique<datapath::StagedCircuit>(id_, open_ends(server, Spread::one_worker),
-                                                   ticket_.opening.shape, *ticket_.opening.adapter,
-                                                   settings_of(settings()).min_staging_size);
+std::unique_ptr<worker::Circuit> StagedSession::make_circuit(const cm::Resolved& server) {
+  return std::make_unique<worker::StagedCircuit>(id_, open_ends(server, Spread::one_worker),
+                                                 ticket_.opening.shape, *ticket_.opening.adapter,
+                                                 settings_of(settings()).min_staging_size);
 }
 
 const char* StagedSession::review_accept(cm::PrivateData& data, cm::ReadDepths towards_client) {
@@ -46,27 +46,27 @@ const char* StagedSession::review_accept(cm::PrivateData& data, cm::ReadDepths t
 }
 
 void StagedSession::on_established() {
-  Connection::on_established();
+  RcSession::on_established();
   watch_backlog();
 }
 
 void StagedSession::watch_backlog() {
   constexpr os::Duration stuck_after = std::chrono::seconds(5);
   if (!is_committed()) return;
-  const datapath::Backlog backlog = circuit_.running()->backlog(now());
+  const worker::Backlog backlog = circuit_.running()->backlog(now());
   const bool was_stuck = std::exchange(is_stuck_, backlog.oldest >= stuck_after);
-  if (is_stuck_ != was_stuck) services_.journal.backlog_changed(status(), is_stuck_);
+  if (is_stuck_ != was_stuck) services_.events.backlog_changed(status(), is_stuck_);
   // On whole seconds, so that the control thread wakes once for many connections.
   const os::TimePoint next = now() + (is_stuck_ ? os::Duration(1) : stuck_after - backlog.oldest);
   backlog_timer_.at(std::chrono::ceil<std::chrono::seconds>(next), [this] { watch_backlog(); });
 }
 
-void StagedSession::on_identified(const datapath::Identified& event) {
+void StagedSession::on_identified(const worker::Identified& event) {
   protocols::Identity& identity = identity_.emplace(event.identity);
   identity.host = printable(identity.host);
   identity.subsystem = printable(identity.subsystem);
   if (event.denial != nullptr) {
-    const control::Ending denied{
+    const control::CloseReason denied{
         control::Reason::denied,
         fmt::format("{} (host {}, subsystem {})", event.denial, identity.host, identity.subsystem)};
     // The client has its answer, and leaves as it would a target that refused it.
@@ -114,27 +114,27 @@ bool StagedSession::move_to(Group& other) {
   return true;
 }
 
-void StagedSession::on_other(const datapath::Event& event) {
-  if (const auto* identified = std::get_if<datapath::Identified>(&event)) {
+void StagedSession::on_other(const worker::Event& event) {
+  if (const auto* identified = std::get_if<worker::Identified>(&event)) {
     on_identified(*identified);
-  } else if (std::holds_alternative<datapath::RequestsFinished>(event)) {
+  } else if (std::holds_alternative<worker::RequestsFinished>(event)) {
     IBRELAY_ASSERT(state() == State::winding_down);
     requests_finished_ = now();
   } else if (const std::shared_ptr<Group>& led = ticket_.led_group) {
-    if (const auto* named = std::get_if<datapath::GroupNamed>(&event)) led->name = named->id;
-    if (std::holds_alternative<datapath::GroupDisbanded>(event)) led->disband();
-    if (const auto* kept = std::get_if<datapath::SpareFollowersKept>(&event)) {
+    if (const auto* named = std::get_if<worker::GroupNamed>(&event)) led->name = named->id;
+    if (std::holds_alternative<worker::GroupDisbanded>(event)) led->disband();
+    if (const auto* kept = std::get_if<worker::SpareFollowersKept>(&event)) {
       led->keep_spare_places(kept->count);
     }
   }
-  Connection::on_other(event);
+  RcSession::on_other(event);
 }
 
-void StagedSession::on_leg_failure(datapath::Side /*side*/, control::Ending ending) {
-  if (ending.reason != control::Reason::server_disconnected || state() == State::accepting) {
-    return abort(std::move(ending));
+void StagedSession::on_leg_failure(worker::Side /*side*/, control::CloseReason reason) {
+  if (reason.code != control::Reason::server_disconnected || state() == State::accepting) {
+    return abort(std::move(reason));
   }
-  note(std::move(ending));
+  note(std::move(reason));
   await_last_replies(now() + std::chrono::seconds(1));
 }
 
@@ -155,7 +155,7 @@ void StagedSession::await_requests(os::TimePoint deadline) {
   const std::vector<Member*> members =
       group() != nullptr ? group()->members : std::vector<Member*>{this};
   // On every round, since a follower may have joined after the last.
-  for (Member* member : members) member->end_with_group(noted_ending());
+  for (Member* member : members) member->end_with_group(close_reason());
   if (std::ranges::none_of(members, &Member::is_busy)) return release();
   if (!requests_finished_ && now() >= deadline) {
     return abort(
@@ -164,8 +164,8 @@ void StagedSession::await_requests(os::TimePoint deadline) {
   timer_.after(std::chrono::milliseconds(50), [this, deadline] { await_requests(deadline); });
 }
 
-void StagedSession::end_with_group(const control::Ending& ending) {
-  if (state() != State::winding_down) end(ending);
+void StagedSession::end_with_group(const control::CloseReason& reason) {
+  if (state() != State::winding_down) end(reason);
 }
 
 bool StagedSession::is_busy() const {

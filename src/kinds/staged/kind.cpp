@@ -5,11 +5,11 @@
 
 #include "config/identity.hpp"
 #include "config/nfs3.hpp"
-#include "datapath/staged/staged_circuit.hpp"
 #include "kinds/staged/admission.hpp"
 #include "kinds/staged/connection.hpp"
 #include "kinds/staged/keys.hpp"
 #include "kinds/staged/settings.hpp"
+#include "kinds/staged/task/staged_circuit.hpp"
 
 namespace ibrelay::kinds::staged {
 namespace {
@@ -69,10 +69,10 @@ class Kind final : public control::RouteKind {
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
     const protocols::Demand demand = adapter_of(route).demand(settings_of(route).limits);
-    datapath::Depths most;
+    worker::Depths most;
     for (const protocols::Shape& shape : {demand.first, demand.follower}) {
-      for (const datapath::Side side : datapath::both_sides) {
-        most.send = std::max(most.send, datapath::StagedConnection::send_depth(shape, side));
+      for (const worker::Side side : worker::both_sides) {
+        most.send = std::max(most.send, worker::StagedConnection::send_depth(shape, side));
       }
       most.receive = std::max({most.receive, shape.request_slots, shape.reply_slots});
     }

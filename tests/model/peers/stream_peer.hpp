@@ -14,7 +14,7 @@ struct Stream {
 };
 
 struct Script {
-  enum class Ending : std::uint8_t {
+  enum class CloseReason : std::uint8_t {
     stay,
     /// Disconnect as soon as its own sends have completed.
     after_sending,
@@ -23,7 +23,7 @@ struct Script {
   };
 
   Stream sends;
-  Ending ending = Ending::stay;
+  CloseReason reason = CloseReason::stay;
   /// How long it stays after its ending has come.
   Duration linger{};
   std::uint32_t depth = 8;

@@ -7,7 +7,7 @@ namespace ibrelay::model {
 TEST_CASE("a disconnect that overtakes the last completions loses nothing") {
   World world(each_seed());
   world.start();
-  Script sender = sending(8, Ending::after_sending);
+  Script sender = sending(8, CloseReason::after_sending);
   sender.first_pause = 10ms;
   const Script slow{.repost_delay = 50ms, .manners = {.receives = 1}};
   const bool client_sends = GENERATE(true, false);
@@ -77,7 +77,7 @@ TEST_CASE("a receiver that never reads again is given close_timeout, and the los
   World world(each_seed());
   world.route().close_timeout = 8s;
   world.start();
-  Conversation& talk = world.converse(sending(6, Ending::after_sending), stalling(1h));
+  Conversation& talk = world.converse(sending(6, CloseReason::after_sending), stalling(1h));
   const LogLine& close = await_close(world, talk, 10s);
   CHECK(world.fabric.now() > 8s);
   CHECK(close.field("reason") == "close_timeout");
@@ -94,8 +94,8 @@ TEST_CASE("late flushes of a dead peer's full queues do not touch the next conne
   connected(world);
   Conversation& dying = await_answer(world, world.converse(stalling(1h, 100), stalling(1h, 100)));
   world.run_for(10ms);
-  REQUIRE(world.status().connections.back().held.credits.client.in_use == world.route().window);
-  CHECK(world.status().routes[0].held.credits.client.in_use == world.route().window);
+  REQUIRE(world.status().connections.back().usage.credits.client.in_use == world.route().window);
+  CHECK(world.status().routes[0].usage.credits.client.in_use == world.route().window);
   dying.client->leave(Peer::Departure::exit);
   dying.server().leave(Peer::Departure::exit);
 

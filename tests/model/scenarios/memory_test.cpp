@@ -53,7 +53,7 @@ std::uint64_t borrowed_by(const World& world, std::size_t route) {
 }
 
 std::uint64_t client_window(const World& world) {
-  return world.status().connections.front().held.credits.client.window;
+  return world.status().connections.front().usage.credits.client.window;
 }
 
 Conversation& open_nvme_queue(World& world, std::uint32_t number, std::uint16_t controller = 1) {
@@ -73,7 +73,7 @@ TEST_CASE("a window grows for the side that is busy, and a silent sender keeps i
   await_whole(world, world.converse({.sends = {.count = 500}, .depth = 32}, sending(1)));
   world.run_for(60s);
   CHECK(client_window(world) == 32);
-  CHECK(world.status().connections.front().held.credits.server.window == 2);
+  CHECK(world.status().connections.front().usage.credits.server.window == 2);
   CHECK(borrowed_by(world, 0) == os::round_up(32 * 256UL, os::page_size));
   CHECK(world.finish() == "");
 }

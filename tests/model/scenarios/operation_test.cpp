@@ -14,7 +14,7 @@ TEST_CASE("a reload adds, changes and removes routes without touching establishe
   world.add_route();
   CHECK(world.reload().error == "");
   CHECK(server_of(world, connected(world)) == 1);
-  CHECK(world.status().connections.back().held.credits.client.window == 3);
+  CHECK(world.status().connections.back().usage.credits.client.window == 3);
   connected(world, {.port = first_route_port + 1});
 
   const config::Route removed = world.route();

@@ -7,14 +7,14 @@
 // IBRELAY_MODEL_TRACE=1 to see every event.
 namespace ibrelay::model {
 
-using Ending = Script::Ending;
+using CloseReason = Script::CloseReason;
 using Status = Peer::Status;
 
 /// Repeats the test, so that it meets each quirk of a device and several interleavings.
 inline std::uint64_t each_seed() { return GENERATE(range<std::uint64_t>(1, 9)); }
 
-inline Script sending(std::uint32_t count, Ending ending = Ending::stay) {
-  return {.sends = {.count = count}, .ending = ending};
+inline Script sending(std::uint32_t count, CloseReason reason = CloseReason::stay) {
+  return {.sends = {.count = count}, .reason = reason};
 }
 
 /// It keeps a connection in use for `duration`, with a message every 10 ms.

@@ -103,7 +103,7 @@ struct SlowWorkerWorld : World {
 
 TEST_CASE("a route's rate is shared equally by clients, whatever their connections", "[shares]") {
   World world(1, {.clients = 3});
-  world.route().shares.max_rate = 2100;
+  world.route().rate_limits.max_rate = 2100;
   world.start();
   const Talks modest{&world.converse(ticking(10s), {}, {.client = 2})};
   const Talks many = flood(world, 64);
@@ -121,7 +121,7 @@ TEST_CASE("a route's rate is shared equally by clients, whatever their connectio
 TEST_CASE("a route's bandwidth is shared equally by large and small messages", "[shares]") {
   World world(1, {.clients = 2});
   message_size_of(world.route()) = 4096;
-  world.route().shares.max_bandwidth = 1 << 20;
+  world.route().rate_limits.max_bandwidth = 1 << 20;
   world.start();
   const auto rates =
       rates_of(world, {flood(world, 4, {}, 4096), flood(world, 1, {.client = 1}, 256)}, 1s);
@@ -132,7 +132,7 @@ TEST_CASE("a route's bandwidth is shared equally by large and small messages", "
 
 TEST_CASE("each client has limits of its own, of which the tighter holds", "[shares]") {
   World world(1, {.clients = 2});
-  world.route().shares = {.max_bandwidth_per_client = 128'000, .max_rate_per_client = 1000};
+  world.route().rate_limits = {.max_bandwidth_per_client = 128'000, .max_rate_per_client = 1000};
   world.start();
   const auto rates =
       rates_of(world, {flood(world, 8, {}, 256), flood(world, 3, {.client = 1})}, 1s);
@@ -149,7 +149,7 @@ TEST_CASE("a reload sets, changes and lifts a limit on open connections", "[shar
   Conversation& stream = await_answer(world, world.converse(steady));
   Conversation& storage = await_answer(world, copy_over_nfs(world, 1500, 8));
   const auto limit_to = [&](std::optional<std::uint64_t> rate) {
-    for (config::Route& route : world.config.routes) route.shares.max_rate = rate;
+    for (config::Route& route : world.config.routes) route.rate_limits.max_rate = rate;
     REQUIRE(world.reload().error.empty());
   };
   for (const std::uint32_t rate : {200U, 600U}) {
@@ -172,7 +172,7 @@ TEST_CASE("a sender's pause follows the limit and the size of its messages", "[s
   message_size_of(world.route()) = 4096;
   const bool is_set = GENERATE(false, true);
   if (is_set) world.route().rnr_delay = 60us;
-  world.route().shares.max_bandwidth = 400'000;
+  world.route().rate_limits.max_bandwidth = 400'000;
   world.start();
   const Talks large = flood(world, 1, {}, 4096);
   const Talks small = flood(world, 1, {}, 40);
@@ -184,7 +184,7 @@ TEST_CASE("a sender's pause follows the limit and the size of its messages", "[s
   CHECK(code_of(large) == control::rnr_timer_code(is_set ? 60us : 20480us));
   CHECK(code_of(small) == control::rnr_timer_code(is_set ? 60us : 200us));
 
-  world.route().shares = {};
+  world.route().rate_limits = {};
   REQUIRE(world.reload().error.empty());
   world.run_for(1ms);
   CHECK(code_of(large) == control::rnr_timer_code(60us));
@@ -193,7 +193,7 @@ TEST_CASE("a sender's pause follows the limit and the size of its messages", "[s
 
 TEST_CASE("storage commands are deferred while every receive stays posted", "[shares]") {
   World world(1, {.clients = 2});
-  world.add_route("nfs").shares.max_bandwidth = 2 << 20;
+  world.add_route("nfs").rate_limits.max_bandwidth = 2 << 20;
   world.start();
   Conversation& deep = copy_over_nfs(world, 1000, 32);
   Conversation& shallow = copy_over_nfs(world, 1000, 2, 1);
@@ -211,7 +211,7 @@ TEST_CASE("no limit holds a command or a credit for more than four seconds", "[s
   world.route().window = 1;
   // So that the sender uses a credit as soon as it has one.
   world.route().rnr_delay = 60us;
-  for (config::Route& route : world.config.routes) route.shares.max_bandwidth = 1024;
+  for (config::Route& route : world.config.routes) route.rate_limits.max_bandwidth = 1024;
   world.start();
   const Talks stream = flood(world, 1, {}, 16384);
   Conversation& storage = copy_over_nfs(world, 16, 16);
@@ -229,7 +229,7 @@ TEST_CASE("no limit holds a command or a credit for more than four seconds", "[s
 
 TEST_CASE("keep-alives overtake commands that wait for their share", "[shares]") {
   World world(each_seed());
-  world.add_route("nvme-of").shares.max_rate = 1;
+  world.add_route("nvme-of").rate_limits.max_rate = 1;
   world.start();
   Workload workload{.commands = 22, .depth = 2};
   workload.steps.assign(workload.commands, {Transfer::none, 0});
@@ -245,9 +245,9 @@ TEST_CASE("keep-alives overtake commands that wait for their share", "[shares]")
 TEST_CASE("a connection that closes under a limit delivers everything at once", "[shares]") {
   World world(each_seed());
   world.add_route("nfs");
-  for (config::Route& route : world.config.routes) route.shares.max_rate = 1;
+  for (config::Route& route : world.config.routes) route.rate_limits.max_rate = 1;
   world.start();
-  Conversation& stream = world.converse(sending(9, Ending::after_sending));
+  Conversation& stream = world.converse(sending(9, CloseReason::after_sending));
   CHECK_FALSE(await_close(world, stream, 500ms).is_abnormal_close());
   CHECK(stream.server().received() == 9);
 
@@ -263,7 +263,7 @@ TEST_CASE("a connection that closes under a limit delivers everything at once", 
 TEST_CASE("routes share a full port by weight, and their clients equally", "[shares]") {
   // One lane of 2 Gb/s.
   World world(1, {.device = {.active_width = 1, .active_speed = 1}, .clients = 2});
-  world.add_route().shares.weight = 3;
+  world.add_route().rate_limits.weight = 3;
   for (config::Route& route : world.config.routes) message_size_of(route) = 4096;
   world.start();
   const auto rates =
@@ -281,7 +281,7 @@ TEST_CASE("routes share a full port by weight, and their clients equally", "[sha
 TEST_CASE_METHOD(SlowWorkerWorld, "one connection gets as much of a full worker as 64",
                  "[shares]") {
   const bool is_weighed = GENERATE(false, true);
-  if (is_weighed) route().shares.weight = 1;
+  if (is_weighed) route().rate_limits.weight = 1;
   start();
   const std::vector groups{flood_later(64), flood_later(1, {.client = 1})};
   await_floods();
@@ -298,7 +298,7 @@ TEST_CASE_METHOD(SlowWorkerWorld, "one connection gets as much of a full worker 
 }
 
 TEST_CASE_METHOD(SlowWorkerWorld, "routes share a full worker by weight", "[shares]") {
-  add_route().shares.weight = 3;
+  add_route().rate_limits.weight = 3;
   start();
   const std::vector groups{flood_later(32), flood_later(32, {.port = second_route_port})};
   await_floods();
@@ -310,7 +310,7 @@ TEST_CASE_METHOD(SlowWorkerWorld, "routes share a full worker by weight", "[shar
 TEST_CASE_METHOD(SlowWorkerWorld, "a client that fills a worker adds little to another's latency",
                  "[shares]") {
   const bool is_weighed = GENERATE(false, true);
-  if (is_weighed) route().shares.weight = 1;
+  if (is_weighed) route().rate_limits.weight = 1;
   fabric.timing().wire = fabric.timing().acknowledgement = 2us;
   start();
   const Script modest{.sends = {.count = without_end, .max_size = 1}, .depth = 1, .pause = 100us};

@@ -115,7 +115,7 @@ TEST_CASE("keep-alives and replies never wait for staging") {
 
   REQUIRE(world.run_until([&] { return queue.client->received() == 101; }, 1s));
   CHECK(queue.server().received() == 101 + 2);
-  CHECK(world.status().connections.back().held.staging_bytes == 2 * 6400UL);
+  CHECK(world.status().connections.back().usage.staging_bytes == 2 * 6400UL);
   queue.server_as<StorageServer>().release();
   await_whole(world, queue);
   CHECK(world.finish() == "");

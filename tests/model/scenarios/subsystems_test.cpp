@@ -163,7 +163,7 @@ TEST_CASE("a command that hangs at the server is shown, logged once, and timed")
   world.run_for(16s);
   REQUIRE(world.logged("commands stuck").size() == 1);
   CHECK(world.logged("commands stuck")[0].field("oldest_at") == "server");
-  const datapath::Backlog backlog = world.status().routes[1].held.backlog;
+  const worker::Backlog backlog = world.status().routes[1].usage.backlog;
   CHECK(backlog.commands == 1);
   CHECK(std::chrono::round<std::chrono::seconds>(backlog.oldest) == 20s);
 

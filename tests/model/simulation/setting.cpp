@@ -9,7 +9,7 @@ Layout Simulation::draw_layout(Random& dice) {
   return {.cabling = dice.pick({two_devices, two_devices, two_ports, one_port}),
           // A small limit makes a few connections need several CQs.
           .device = {.max_cqe = dice.pick({400, 32767})},
-          .other_cards = dice.pick<datapath::PerSide<std::optional<Card>>>(
+          .other_cards = dice.pick<worker::PerSide<std::optional<Card>>>(
               {{}, {}, {generic_card, {}}, {{}, generic_card}}),
           .servers = dice.pick({1U, 1U, 2U, 3U}),
           .clients = 2};
@@ -51,7 +51,7 @@ void Simulation::draw_route(config::Route& route) {
   if (route.backends.size() > 1 && dice_.percent(30)) route.backends.back().backup = true;
   if (dice_.percent(20)) route.backends.front().source = endpoint_of(back_address);
 
-  route.shares = draw_shares();
+  route.rate_limits = draw_shares();
 
   const std::string_view protocol = route.protocol_name();
   if (protocol == "messages") {
@@ -89,7 +89,7 @@ void Simulation::draw_memory(config::Route& route) {
   outlook_.must_connect = false;
 }
 
-config::Shares Simulation::draw_shares() {
+config::RateLimits Simulation::draw_shares() {
   if (dice_.percent(65)) return {};
   const auto one_of = [this](std::uint64_t low, std::uint64_t high) {
     return dice_.pick<std::optional<std::uint64_t>>({{}, {}, low, high});

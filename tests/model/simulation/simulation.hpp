@@ -41,7 +41,7 @@ class Simulation {
   void draw_configuration();
   void draw_route(config::Route& route);
   void draw_memory(config::Route& route);
-  config::Shares draw_shares();
+  config::RateLimits draw_shares();
   void disable_backends();
 
   // traffic.cpp

@@ -49,18 +49,18 @@ Script Simulation::draw_script() {
 }
 
 void Simulation::draw_streams(const Dialling& dialling) {
-  using enum Script::Ending;
+  using enum Script::CloseReason;
   Script client = draw_script();
   Script server = draw_script();
   server.manners.eager = dice_.percent(20);
-  client.ending = dice_.pick({stay, after_sending, after_exchange, after_exchange});
-  server.ending = dice_.pick({stay, stay, after_sending, after_exchange});
-  if (client.ending == stay && server.ending == stay) client.ending = after_exchange;
+  client.reason = dice_.pick({stay, after_sending, after_exchange, after_exchange});
+  server.reason = dice_.pick({stay, stay, after_sending, after_exchange});
+  if (client.reason == stay && server.reason == stay) client.reason = after_exchange;
 
   Expectation expectation = outlook_;
   // A receiver that leaves early forfeits the rest, and cuts short a sender that is not done.
-  expectation.client_stream = server.ending != after_sending;
-  expectation.server_stream = client.ending != after_sending;
+  expectation.client_stream = server.reason != after_sending;
+  expectation.server_stream = client.reason != after_sending;
   if (expectation.client_stream && expectation.server_stream && dice_.percent(50)) {
     client.linger = server.linger = 100ms;
     expectation.closes_cleanly = true;

@@ -165,7 +165,7 @@ void Simulation::operate() {
     if (choice == 0) {
       config::Config next = world_.config;
       next.routes.front().window = dice_.between(1, 9);
-      for (config::Route& route : next.routes) route.shares = draw_shares();
+      for (config::Route& route : next.routes) route.rate_limits = draw_shares();
       if (dice_.percent(50)) next.routes.front().name = "renamed";
       if (dice_.percent(50)) next.routes.front().backends.resize(1);
       return relay.reload(next, [](const control::ReloadResult&) {});

@@ -77,9 +77,10 @@ class ThreadedWorld : public Site {
   std::size_t add_traffic(std::uint32_t messages, bool ends) {
     const Lock lock;
     const std::size_t first = conversations.size();
-    const Script::Ending ending = ends ? Script::Ending::after_exchange : Script::Ending::stay;
+    const Script::CloseReason reason =
+        ends ? Script::CloseReason::after_exchange : Script::CloseReason::stay;
     for (std::size_t client = 0; client < 4; ++client) {
-      converse({.sends = {.count = messages}, .ending = ending}, {.sends = {.count = messages}},
+      converse({.sends = {.count = messages}, .reason = reason}, {.sends = {.count = messages}},
                {.client = client});
       store({.commands = messages, .depth = 8, .max_length = 8192, .leaves = ends},
             {.greeting = nvme_greeting(0, 8, 0)}, {.greeting = nvme_welcome()},
@@ -104,8 +105,8 @@ TEST_CASE_METHOD(ThreadedWorld, "real threads carry traffic through reloads, fau
     const std::size_t first = add_traffic(100, /*ends=*/true);
     route().window = static_cast<std::uint32_t>(round + 1);
     for (config::Route& each : config.routes) {
-      each.shares =
-          round % 2 == 0 ? config::Shares{.max_rate = 5000, .weight = round + 1} : config::Shares();
+      each.rate_limits = round % 2 == 0 ? config::RateLimits{.max_rate = 5000, .weight = round + 1}
+                                        : config::RateLimits();
     }
     ask([next = config](control::Relay& relay) { relay.reload(next, [](const auto&) {}); });
     await_each(&Conversation::is_whole, first);

@@ -1,4 +1,4 @@
-// rdma_cm under the tunnel's library. Each step here is what src/preload/cm_commands.cpp does for a
+// rdma_cm under the tunnel's library. Each step here is what preload/cm_commands.cpp does for a
 // program.
 
 #include <cstring>

@@ -31,7 +31,7 @@ void check_takes_a_second(Duration taken) {
 
 TEST_CASE("a tunnel's max_rate counts a request once, however many pieces it has") {
   TunnelWorld world(1);
-  world.route().shares.max_rate = 200;
+  world.route().rate_limits.max_rate = 200;
   world.start();
   Couple couple(world);
   couple.open();
@@ -43,7 +43,7 @@ TEST_CASE("a tunnel's max_rate counts a request once, however many pieces it has
 TEST_CASE("a tunnel's max_bandwidth spreads one long transfer, whichever host asks for it") {
   constexpr std::uint32_t size = 1 << 20;
   TunnelWorld world(1);
-  world.route().shares.max_bandwidth_per_client = size;
+  world.route().rate_limits.max_bandwidth_per_client = size;
   world.start();
   Couple couple(world, IBV_QPT_RC, size);
   couple.open();
@@ -64,7 +64,7 @@ TEST_CASE("a reload sets and lifts a limit on a tunnel's open QPs") {
     Couple couple(world);
     couple.open();
     const auto time_under = [&](std::optional<std::uint64_t> rate) {
-      world.route().shares.max_rate = rate;
+      world.route().rate_limits.max_rate = rate;
       REQUIRE(world.reload().error.empty());
       return time_requests(world, couple.client, couple.server, IBV_WR_RDMA_WRITE, 8, 500);
     };
@@ -77,7 +77,7 @@ TEST_CASE("a reload sets and lifts a limit on a tunnel's open QPs") {
 
 TEST_CASE("a planned close finishes a tunnel's waiting requests at once") {
   TunnelWorld world(some_seeds());
-  world.route().shares.max_rate = 1;
+  world.route().rate_limits.max_rate = 1;
   world.start();
   Couple couple(world);
   couple.open();

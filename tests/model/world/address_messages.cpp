@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "os/child.hpp"
+#include "base/os/child.hpp"
 
 namespace ibrelay::model {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/os/address_watch.hpp"
 #include "fabric/topology.hpp"
-#include "os/address_watch.hpp"
 
 namespace ibrelay::model {
 

@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "datapath/worker.hpp"
+#include "worker/worker.hpp"
 
 namespace ibrelay::model {
 namespace {
@@ -13,7 +13,7 @@ constexpr os::TimePoint model_epoch{1000h};
 constexpr std::uint64_t most_turns_without_progress = 1'000'000;
 
 std::uint64_t completions_of(const os::Loop& loop) {
-  const auto* worker = dynamic_cast<const datapath::Worker*>(&loop);
+  const auto* worker = dynamic_cast<const worker::Worker*>(&loop);
   return worker != nullptr ? worker->counters().completions.get() : 0;
 }
 

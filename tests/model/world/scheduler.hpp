@@ -6,8 +6,8 @@
 #include <functional>
 #include <string>
 
+#include "base/os/loop.hpp"
 #include "fabric/fabric.hpp"
-#include "os/loop.hpp"
 
 namespace ibrelay::model {
 

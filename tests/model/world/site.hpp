@@ -2,12 +2,12 @@
 
 #include <deque>
 
+#include "base/os/host.hpp"
 #include "config/route_kind.hpp"
-#include "datapath/side.hpp"
 #include "kinds/messages/settings.hpp"
 #include "kinds/staged/settings.hpp"
-#include "os/host.hpp"
 #include "peers/machine.hpp"
+#include "worker/common/side.hpp"
 #include "world/conversation.hpp"
 
 namespace ibrelay::model {
@@ -47,7 +47,7 @@ struct Layout {
   /// For the relay's devices, which are named "front" and "back".
   DeviceSpec device;
   /// Where one of the two is of another make.
-  datapath::PerSide<std::optional<Card>> other_cards;
+  worker::PerSide<std::optional<Card>> other_cards;
   std::size_t servers = 1;
   /// Client addresses, up to 200 on each client machine.
   std::size_t clients = 1;

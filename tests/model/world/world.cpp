@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "os/child.hpp"
+#include "base/os/child.hpp"
 #include "world/address_messages.hpp"
 
 namespace ibrelay::model {
@@ -61,7 +61,7 @@ void World::launch() {
     return std::unique_ptr<os::Thread>();
   };
   manager_.emplace(scheduler, collect, watch_addresses_of(host));
-  cm::Link& link = supervised ? start_supervisor() : *manager_;
+  cm::Service& link = supervised ? start_supervisor() : *manager_;
   const auto own_addresses = [this] {
     std::vector<Address> addresses;
     for (const std::string_view each : {front_address, back_address}) {
@@ -75,13 +75,13 @@ void World::launch() {
   scheduler.add(*relay_, "control");
 }
 
-cm::Link& World::start_supervisor() {
-  constexpr cm::Switchboard::EngineId engine = 1;
+cm::Service& World::start_supervisor() {
+  constexpr cm::Multiplexer::EngineId engine = 1;
   auto [supervisors_end, engines_end] = os::socket_pair(SOCK_SEQPACKET);
-  switchboard_.emplace(*manager_);
-  switchboard_->connect(engine, std::move(supervisors_end));
-  switchboard_->promote(engine, {});
-  scheduler.add(*switchboard_, "supervisor");
+  multiplexer_.emplace(*manager_);
+  multiplexer_->connect(engine, std::move(supervisors_end));
+  multiplexer_->promote(engine, {});
+  scheduler.add(*multiplexer_, "supervisor");
   return remote_manager_.emplace(std::move(engines_end), scheduler);
 }
 
@@ -146,7 +146,7 @@ void World::destroy_relay() {
   scheduler.clear();
   relay_.reset();
   remote_manager_.reset();
-  switchboard_.reset();
+  multiplexer_.reset();
   manager_.reset();
   host.on_address_removed = nullptr;
 }

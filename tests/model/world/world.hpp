@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cm/manager.hpp"
+#include "cm/multiplexer.hpp"
 #include "cm/remote_manager.hpp"
-#include "cm/switchboard.hpp"
 #include "control/relay.hpp"
 #include "world/scheduler.hpp"
 #include "world/site.hpp"
@@ -57,12 +57,12 @@ class World : public Site {
   control::Handover inherited;
 
  private:
-  cm::Link& start_supervisor();
+  cm::Service& start_supervisor();
   void destroy_relay();
 
   log::Log log_;
   std::optional<cm::Manager> manager_;
-  std::optional<cm::Switchboard> switchboard_;
+  std::optional<cm::Multiplexer> multiplexer_;
   std::optional<cm::RemoteManager> remote_manager_;
   std::optional<control::Relay> relay_;
 };

@@ -13,7 +13,7 @@ inline const std::string odd_name = "<img src=x onerror=\"document.title='run'\"
 inline control::Status status_after(std::uint64_t seconds, const std::string& route = "disks") {
   control::Totals totals;
   totals.from.client = {.received = 1000 * seconds, .bytes = 125'000 * seconds};
-  const control::Holdings held{.credits = {{64, 1, 60}, {64, 0, 64}}};
+  const control::Usage usage{.credits = {{64, 1, 60}, {64, 0, 64}}};
   const Address client = Address::from_numeric("192.0.2.2", 40000).value();
   return {.ready = true,
           .uptime = std::chrono::seconds(seconds),
@@ -27,7 +27,7 @@ inline control::Status status_after(std::uint64_t seconds, const std::string& ro
                       .accepted = 3,
                       .fit = {.connections = 128, .limited_by = "memory_limit"},
                       .totals = totals,
-                      .held = held,
+                      .usage = usage,
                       .closes = {{control::Reason::client_disconnected, 2}},
                       .rejections = {{control::Reason::denied, 5}},
                       .backends = {{.name = "one",
@@ -41,7 +41,7 @@ inline control::Status status_after(std::uint64_t seconds, const std::string& ro
                            .state = "open",
                            .legs = {{.peer = client}, {}},
                            .totals = totals,
-                           .held = held}},
+                           .usage = usage}},
           .clients = {{"192.0.2.2", route, "one", {1, {1000 * seconds, 0}, {125'000 * seconds, 0}}},
                       {"192.0.2.20", route, "one", {3, {seconds, seconds}, {0, 250 * seconds}}}},
           .client_metrics = 1};
@@ -50,14 +50,14 @@ inline control::Status status_after(std::uint64_t seconds, const std::string& ro
 /// Makes the route an NVMe one, whose host reads 100 blocks a second and has a write stuck.
 inline control::Status with_storage(control::Status status) {
   const auto seconds = static_cast<std::uint64_t>(status.uptime / std::chrono::seconds(1));
-  datapath::CommandTotals commands;
+  worker::CommandTotals commands;
   commands.operations[1] = {100 * seconds, 409'600 * seconds, 2};
   commands.delays[0].microseconds = 300'000 * seconds;
   commands.delays[0].buckets[12] = 100 * seconds;
-  const datapath::Backlog backlog{1, status.uptime, datapath::Delay::server};
+  const worker::Backlog backlog{1, status.uptime, worker::Delay::server};
   const protocols::Identity identity{odd_name, "nqn.2014-08.org.example:disk"};
   status.routes[0].totals.commands = status.connections[0].totals.commands = commands;
-  status.routes[0].held.backlog = status.connections[0].held.backlog = backlog;
+  status.routes[0].usage.backlog = status.connections[0].usage.backlog = backlog;
   status.connections[0].identity = identity;
   status.connections[0].group = 7;
   status.storage_clients = {

@@ -49,10 +49,10 @@ os::Descriptor connected_to(const Address& address) {
 }
 
 template <typename Place>
-std::string reply_from(const Place& place, const std::string& request, const char* ending = "\n") {
+std::string reply_from(const Place& place, const std::string& request, const char* reason = "\n") {
   const os::Descriptor stream = connected_to(place);
   send_whole(stream.get(), request, 60s);
-  return receive_until(stream.get(), ending, 1U << 20, 60s).text;
+  return receive_until(stream.get(), reason, 1U << 20, 60s).text;
 }
 
 TEST_CASE_METHOD(Scratch, "the socket is for its owner and group, whatever the umask") {
@@ -106,7 +106,7 @@ TEST_CASE_METHOD(Scratch, "neither silent callers nor a slow answer hold up the 
     return request.text;
   };
   const SocketFile file(socket);
-  const RequestServer server(file.fd(), {.ending = "\n", .patience = 1h, .respond = respond});
+  const RequestServer server(file.fd(), {.reason = "\n", .patience = 1h, .respond = respond});
   const os::Descriptor slow = connected_to(socket);
   send_whole(slow.get(), "slow\n", 60s);
   begun.get_future().wait();
@@ -124,7 +124,7 @@ TEST_CASE_METHOD(Scratch, "an unfinished request runs out of time") {
   const auto respond = [](const Received& request) {
     return request.outcome == Received::Outcome::too_slow ? "late\n" : "in time\n";
   };
-  const RequestServer server(file.fd(), {.ending = "\n", .patience = 20ms, .respond = respond});
+  const RequestServer server(file.fd(), {.reason = "\n", .patience = 20ms, .respond = respond});
   const os::Descriptor stream = connected_to(socket);
   CHECK(receive_until(stream.get(), "\n", 9, 60s).text == "late\n");
 }

@@ -116,9 +116,9 @@ TEST_CASE("only as many clients as asked for have metrics, summed over engines")
 TEST_CASE("the slow side is opposite the sender that has no credit") {
   control::Status status = status_after(2);
   SECTION("now") {
-    status.routes[0].held.blocked.client = 1;
+    status.routes[0].usage.blocked.client = 1;
     CHECK_THAT(text_after_a_second(status), ContainsSubstring("  SERVER\n"));
-    status.routes[0].held.blocked.server = 1;
+    status.routes[0].usage.blocked.server = 1;
     CHECK_THAT(text_after_a_second(status), ContainsSubstring("  BOTH\n"));
   }
   SECTION("between the samples") {
@@ -126,7 +126,7 @@ TEST_CASE("the slow side is opposite the sender that has no credit") {
     CHECK_THAT(text_after_a_second(status), ContainsSubstring("  CLIENT\n"));
   }
   SECTION("unless a limit held the credit back") {
-    status.routes[0].held.blocked.client = 1;
+    status.routes[0].usage.blocked.client = 1;
     status.routes[0].totals.throttle_waits = 7;
     CHECK_THAT(text_after_a_second(status),
                ContainsSubstring("  LIMIT\n") && ContainsSubstring("waits 7\n"));
@@ -142,7 +142,7 @@ TEST_CASE("a short list of connections keeps those that are held up") {
   status.connections.push_back({.id = 8,
                                 .backend = "stuck",
                                 .state = "open",
-                                .held = {.credits = {{4, 4}}, .blocked = {1}}});
+                                .usage = {.credits = {{4, 4}}, .blocked = {1}}});
   CHECK_THAT(text_after_a_second(status, 1), ContainsSubstring("stuck") &&
                                                  !ContainsSubstring("192.0.2.2:40000") &&
                                                  ContainsSubstring("and 1 more"));
@@ -206,7 +206,7 @@ TEST_CASE("merging sums counts, and keeps the current engine's settings and heal
   older.ready = false;
   older.routes[0].backends[0].health = control::Health::down;
   older.routes[0].rejections[control::Reason::draining] = 1;
-  older.routes[0].held.credits.client.low_water = 9;
+  older.routes[0].usage.credits.client.low_water = 9;
   const Json whole = merge_status({to_status_json(status_after(1), true), as_older_engine(older)});
 
   CHECK(whole["ready"] == true);

@@ -10,7 +10,7 @@ TEST_CASE("limits and weights are read, and printed so that they read back") {
       route_with({"protocol: " + protocol, "allow: 192.0.2.0/24", "source: 198.51.100.1",
                   "max_bandwidth: 5GiB", "max_rate: 100_000", "max_bandwidth_per_client: 1M",
                   "max_rate_per_client: off", "weight: 3"}));
-  CHECK(config.routes[0].shares == Shares{5ULL << 30, 100'000, 1 << 20, {}, 3});
+  CHECK(config.routes[0].rate_limits == RateLimits{5ULL << 30, 100'000, 1 << 20, {}, 3});
   CHECK(accepted(to_yaml(config)) == config);
 }
 

@@ -1,7 +1,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "kinds/tunnel/settings.hpp"
+#include "kinds/tunnel/relay/settings.hpp"
 #include "support.hpp"
 #include "support/catch.hpp"
 
@@ -32,7 +32,7 @@ std::string tunnel_keyed(const std::string& secret) {
 }  // namespace
 
 TEST_CASE("a tunnel listens on both its addresses, and sorts its subnets between them") {
-  using datapath::Side;
+  using worker::Side;
   const Route route = accepted(tunnel_with({"between: [10.1.0.1, '10.2.0.1:9']",
                                             "allow: [10.1.0.0/24, 10.1.7.0/24, 10.2.0.0/16]"}))
                           .routes.at(0);

@@ -1,4 +1,4 @@
-#include "doctor/checks.hpp"
+#include "tools/doctor/checks.hpp"
 #include "support/catch.hpp"
 
 #include <cstdlib>

@@ -7,13 +7,13 @@
 #include <future>
 #include <list>
 
+#include "base/os/child.hpp"
+#include "base/os/socket.hpp"
+#include "cm/multiplexer.hpp"
 #include "cm/remote_manager.hpp"
 #include "cm/socket_listeners.hpp"
-#include "cm/switchboard.hpp"
 #include "config/load.hpp"
 #include "control/relay.hpp"
-#include "os/child.hpp"
-#include "os/socket.hpp"
 #include "support/catch.hpp"
 
 // Real relays with their threads, between real sockets on loopback addresses.
@@ -137,7 +137,7 @@ inline config::Config config_of(const std::string& routes) {
 }
 
 /// The part of cm::Manager that needs no RDMA device.
-class SocketManager final : public cm::Link {
+class SocketManager final : public cm::Service {
  public:
   void send(const cm::Command& command) override {
     if (const auto* listen = std::get_if<cm::ListenOnSocket>(&command))
@@ -215,10 +215,10 @@ class Supervised {
   Engine& launch(const std::string& routes) { return launch(config_of(routes)); }
   Engine& launch(const config::Config& config) {
     auto [ours, theirs] = os::socket_pair(SOCK_SEQPACKET);
-    switchboard_.connect(++last_id_, std::move(ours));
+    multiplexer_.connect(++last_id_, std::move(ours));
     return engines.emplace_back(config, std::move(theirs), limits);
   }
-  void promote() { REQUIRE(switchboard_.promote(last_id_, {})); }
+  void promote() { REQUIRE(multiplexer_.promote(last_id_, {})); }
   Engine& start(const std::string& routes) { return start(config_of(routes)); }
   Engine& start(const config::Config& config) {
     Engine& engine = launch(config);
@@ -231,9 +231,9 @@ class Supervised {
   SocketManager manager;
 
  private:
-  cm::Switchboard::EngineId last_id_ = 0;
-  cm::Switchboard switchboard_{manager};
-  os::Thread thread_{switchboard_, "cm", std::nullopt};
+  cm::Multiplexer::EngineId last_id_ = 0;
+  cm::Multiplexer multiplexer_{manager};
+  os::Thread thread_{multiplexer_, "cm", std::nullopt};
 
  public:
   std::list<Engine> engines;

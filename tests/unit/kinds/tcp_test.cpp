@@ -52,7 +52,7 @@ void flood(Engine& engine, const Descriptor& client) {
   const std::string bytes(65536, 'x');
   await([&] {
     while (send(client.get(), bytes.data(), bytes.size(), 0) > 0) continue;
-    return !is_ready(client, POLLOUT, 200ms) && engine.first_route().held.blocked.client == 1;
+    return !is_ready(client, POLLOUT, 200ms) && engine.first_route().usage.blocked.client == 1;
   });
 }
 

@@ -1,7 +1,7 @@
 #include <optional>
 
-#include "load/report.hpp"
 #include "support/catch.hpp"
+#include "tools/load/report.hpp"
 
 namespace ibrelay::load {
 namespace {

@@ -1,4 +1,4 @@
-#include "log/log.hpp"
+#include "base/log/log.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <array>
 #include <optional>
 
-#include "log/writer.hpp"
+#include "base/log/writer.hpp"
 #include "support/catch.hpp"
 
 namespace ibrelay::log {

@@ -2,9 +2,9 @@
 
 #include <random>
 
-#include "mlx5/queues.hpp"
 #include "pretend_card/kernel.hpp"
-#include "queues/verbs.hpp"
+#include "rdma/mlx5/queues.hpp"
+#include "rdma/queues/verbs.hpp"
 #include "support/catch.hpp"
 
 namespace ibrelay::mlx5::testing {

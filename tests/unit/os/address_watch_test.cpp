@@ -1,9 +1,9 @@
-#include "os/address_watch.hpp"
+#include "base/os/address_watch.hpp"
 
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
 
-#include "os/child.hpp"
+#include "base/os/child.hpp"
 #include "support/catch.hpp"
 
 namespace ibrelay::os {

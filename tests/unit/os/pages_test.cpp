@@ -1,7 +1,7 @@
 // The linker sends this program's getpagesize, mmap and munmap to the functions below, which
 // behave as on a machine with 64 KiB pages.
 
-#include "os/pages.hpp"
+#include "base/os/pages.hpp"
 
 #include <sys/mman.h>
 

@@ -1,6 +1,6 @@
+#include "kinds/tunnel/wire/descriptor.hpp"
+#include "kinds/tunnel/wire/transcript.hpp"
 #include "support/catch.hpp"
-#include "wire/descriptor.hpp"
-#include "wire/transcript.hpp"
 
 namespace ibrelay::wire {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "host/process.hpp"
-#include "kinds/tunnel/settings.hpp"
+#include "kinds/tunnel/library/process.hpp"
+#include "kinds/tunnel/relay/settings.hpp"
 #include "support/random_round.hpp"
 #include "world/world.hpp"
 

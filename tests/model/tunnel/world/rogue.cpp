@@ -93,7 +93,7 @@ Rogue::Rogue(TunnelWorld& world, Machine& machine)
       memory_(exposed_size + std::size_t{depth} * wire::largest_slot) {
   const OnHost on(machine.host());
   link_.emplace(0, settings_, views_, poller_, world.scheduler.now());
-  while (link_->state() < host::Link::State::up) {
+  while (link_->state() < host::RelayLink::State::up) {
     world.run_for(200us);
     listen();
   }

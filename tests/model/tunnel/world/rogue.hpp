@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kinds/tunnel/wire/descriptor.hpp"
 #include "tunnel/world/program.hpp"
-#include "wire/descriptor.hpp"
 
 namespace ibrelay::model {
 
@@ -20,7 +20,7 @@ class Rogue {
   void describe(std::span<const std::byte> bytes);
 
   [[nodiscard]] wire::QpName name() const { return {link_->view()->welcome.name, qp_->qp_num}; }
-  [[nodiscard]] const host::Link& link() const { return *link_; }
+  [[nodiscard]] const host::RelayLink& link() const { return *link_; }
   /// Memory that both of its QPs expose.
   [[nodiscard]] wire::Segment exposed() const;
 
@@ -45,7 +45,7 @@ class Rogue {
   host::Settings settings_;
   host::PortViews views_;
   os::Poller poller_;
-  std::optional<host::Link> link_;
+  std::optional<host::RelayLink> link_;
   std::vector<wire::Message> heard_;
 
   std::vector<std::byte> memory_;

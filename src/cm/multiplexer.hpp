@@ -1,0 +1,65 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "base/os/loop.hpp"
+#include "cm/channel.hpp"
+#include "cm/service.hpp"
+
+namespace ibrelay::cm {
+
+/// Shares one connection manager among engines in other processes. New clients go to the current
+/// engine, and every other event to the engine that it concerns. Any thread may call it.
+class Multiplexer final : public os::Loop {
+ public:
+  using EngineId = std::uint64_t;
+  /// Clients that may wait for an engine that is absent or not reading. The rest are rejected.
+  static constexpr std::size_t most_waiting = 4096;
+
+  explicit Multiplexer(Service& manager);
+
+  /// Adds an engine. When its socket ends, its peers are disconnected, but the listeners stay.
+  void connect(EngineId engine, os::Descriptor socket);
+  /// Makes this engine the current one, and tells the one before. Returns false if it has gone.
+  bool promote(EngineId engine, const Superseded& farewell);
+  /// Gives a deadline to an engine that has been superseded, unless it has gone.
+  void retire(EngineId engine, const Superseded& superseded);
+
+  os::TimePoint turn(const os::Clock& clock) override;
+  [[nodiscard]] int wake_fd() const override { return poller_.fd(); }
+
+ private:
+  struct Engine {
+    Channel<Event, Command> channel;
+    std::set<ListenPoint> wanted;
+    /// Wanted sockets that it has not been sent. Only the current engine is sent any.
+    std::set<ListenPoint> sockets_owed;
+    bool superseded = false;
+  };
+
+  /// Forwards one turn's worth of an engine's commands. Returns whether more may be waiting.
+  bool read_commands(EngineId id, Engine& engine);
+  /// Forwards one turn's worth of the manager's events. Returns whether more may be waiting.
+  bool read_events();
+  void forward(EngineId id, Engine& engine, const Command& command);
+  void forward(const Event& event);
+  void offer(const Requested& request);
+  void offer_sockets();
+  void disconnect(EngineId id);
+  void close_unwanted_listeners();
+
+  std::mutex mutex_;
+  Service& manager_;
+  os::Poller poller_;
+  os::Wakeup changed_;
+  std::map<EngineId, Engine> engines_;
+  std::optional<EngineId> current_;
+  std::map<LegId, EngineId> owners_;
+  std::set<ListenPoint> listeners_;
+  std::deque<Requested> held_;
+};
+
+}  // namespace ibrelay::cm

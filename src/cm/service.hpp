@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/os/clock.hpp"
+#include "base/os/descriptor.hpp"
+#include "cm/messages.hpp"
+
+namespace ibrelay::cm {
+
+using SharedSocket = std::shared_ptr<const os::Descriptor>;
+
+/// A link to a connection manager, in this process or another. No call blocks.
+class Service {
+ public:
+  virtual ~Service() = default;
+
+  virtual void send(const Command& command) = 0;
+  virtual std::optional<Event> receive() = 0;
+  /// The socket of a SocketOffered, before the next receive(). Null if it could not be had.
+  virtual SharedSocket socket_at(const ListenPoint& /*point*/) { return nullptr; }
+
+  /// Call receive() when the descriptor is readable, or at this time, whichever is first.
+  [[nodiscard]] virtual int fd() const = 0;
+  [[nodiscard]] virtual os::TimePoint due() const = 0;
+};
+
+}  // namespace ibrelay::cm

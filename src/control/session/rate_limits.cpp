@@ -1,0 +1,145 @@
+#include "control/session/rate_limits.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "control/ports/devices.hpp"
+#include "control/routing/route.hpp"
+
+namespace ibrelay::control {
+namespace {
+
+using worker::Toll;
+
+/// A limit must make up for a worker that wakes late. A full worker or port must see no bursts.
+constexpr os::Duration burst_under_limit = std::chrono::milliseconds(20);
+constexpr os::Duration burst_when_full = std::chrono::microseconds(200);
+/// Headers take some of a port's rate, and a port must have room to keep its queue short.
+constexpr double usable_part_of_port = 0.9;
+
+double price_at(std::optional<std::uint64_t> per_second) {
+  return per_second ? 1e9 / static_cast<double>(*per_second) : 0;
+}
+
+/// The price of a byte on this port. Zero if the port does not tell its rate.
+double price_on(const worker::End& end) {
+  // Both fields have one bit set, which is the place in these tables.
+  constexpr std::array lanes{1, 4, 8, 12, 2};
+  constexpr std::array gigabits{2.0, 4.0, 8.0, 10.0, 13.6, 25.0, 50.0, 100.0};
+  ibv_port_attr port{};
+  if (ibv_query_port(end.device->context.get(), end.init.attributes.port_num, &port) != 0) return 0;
+  const auto width = static_cast<std::size_t>(std::countr_zero(port.active_width));
+  const auto speed = static_cast<std::size_t>(std::countr_zero(port.active_speed));
+  if (width >= lanes.size() || speed >= gigabits.size()) return 0;
+  return 8 / (lanes[width] * gigabits[speed] * usable_part_of_port);
+}
+
+std::string port_of(const worker::End& end) {
+  return PortName{end.device->name, end.init.attributes.port_num}.to_string();
+}
+
+/// One direction of a port.
+struct PortPool : worker::Pool {
+  explicit PortPool(const worker::End& end) : price(price_on(end)) {}
+  double price;
+};
+
+}  // namespace
+
+bool RateLimits::configure(const std::vector<config::Route>& routes) {
+  std::map<std::string, config::RateLimits> next;
+  for (const config::Route& route : routes) {
+    if (route.rate_limits != config::RateLimits()) next[route.name] = route.rate_limits;
+  }
+  if (next == configured_) return false;
+  configured_ = std::move(next);
+  has_weights_ = std::ranges::any_of(
+      configured_, [](const auto& entry) { return entry.second.weight.has_value(); });
+  // What was paid at the old prices is forgotten.
+  parts_.clear();
+  return true;
+}
+
+bool RateLimits::paces(const Route& route) const {
+  return has_weights_ || route.settings->rate_limits != config::RateLimits();
+}
+
+void RateLimits::apply(const worker::Circuit& circuit, const Route& route, const Address& client) {
+  circuit.pace([&](const worker::Worker& worker) {
+    return paces(route) ? account_for(circuit, worker, route, client) : nullptr;
+  });
+  if (parts_.size() <= prune_at_) return;
+  std::erase_if(parts_, [](const auto& entry) { return entry.second.expired(); });
+  prune_at_ = 2 * parts_.size();
+}
+
+template <typename Part, typename Make>
+std::shared_ptr<Part> RateLimits::find(const Key& key, Make make) {
+  std::weak_ptr<void>& entry = parts_[key];
+  std::shared_ptr<Part> part = std::static_pointer_cast<Part>(entry.lock());
+  if (!part) entry = part = make();
+  return part;
+}
+
+template <typename Part>
+std::shared_ptr<Part> RateLimits::find(const Key& key) {
+  return find<Part>(key, [] { return std::make_shared<Part>(); });
+}
+
+std::shared_ptr<worker::Account> RateLimits::account_for(const worker::Circuit& circuit,
+                                                         const worker::Worker& worker,
+                                                         const Route& route,
+                                                         const Address& client) {
+  using enum Toll::Unit;
+  using worker::Side;
+  const config::RateLimits& shares = route.settings->rate_limits;
+  std::vector<Toll> tolls;
+  const auto add = [&](const std::string& name, Toll toll) {
+    if (toll.price == 0 && toll.client_price == 0 && !toll.is_for_worker) return;
+    toll.clients = find<worker::Pool>({&route, {}, "pool of " + name});
+    toll.client = find<worker::Meter>({&route, client, "meter of " + name});
+    tolls.push_back(std::move(toll));
+  };
+  const auto add_limit = [&](const char* name, Toll::Unit unit, auto whole, auto each) {
+    add(name, {.unit = unit,
+               .price = price_at(whole),
+               .client_price = price_at(each),
+               .burst = burst_under_limit});
+  };
+  add_limit("bandwidth", bytes, shares.max_bandwidth, shares.max_bandwidth_per_client);
+  add_limit("rate", messages, shares.max_rate, shares.max_rate_per_client);
+
+  const std::string worker_name = fmt::format("{}", fmt::ptr(&worker));
+  if (has_weights_) {
+    const auto weight = static_cast<double>(shares.weight.value_or(1));
+    add(worker_name, {.is_for_worker = true, .weight = weight, .burst = burst_when_full});
+    for (const Side from : worker::both_sides) {
+      for (const Side side : worker::both_sides) {
+        const worker::End& end = circuit.end(side);
+        const std::string name = port_of(end) + (side == from ? " in" : " out");
+        const auto pool =
+            find<PortPool>({nullptr, {}, name}, [&] { return std::make_shared<PortPool>(end); });
+        // With both legs on one port, each side's bytes have their own toll at the same meters.
+        add(name, {.unit = from == Side::client ? bytes_from_client : bytes_from_server,
+                   .price = pool->price,
+                   .routes = pool,
+                   .weight = weight,
+                   .burst = burst_when_full});
+      }
+    }
+  }
+
+  const std::string place =
+      fmt::format("account on {} from {} to {}", worker_name, port_of(circuit.end(Side::client)),
+                  port_of(circuit.end(Side::server)));
+  return find<worker::Account>({&route, client, place}, [&] {
+    const std::size_t number =
+        std::hash<std::string>()(fmt::format("{} {}", fmt::ptr(&route), client.to_string()));
+    return std::make_shared<worker::Account>(number, std::move(tolls));
+  });
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,154 @@
+#include "control/session/rc_session.hpp"
+
+#include "base/os/assert.hpp"
+#include "control/session/diagnosis.hpp"
+#include "control/session/qp_states.hpp"
+
+namespace ibrelay::control {
+
+using worker::Side;
+using worker::Step;
+
+void RcSession::enter(State next) {
+  IBRELAY_ASSERT(is_committed());
+  IBRELAY_ASSERT(next > state_ && (next == State::open) == (state_ == State::accepting));
+  state_ = next;
+  trace(next == State::open ? "connection open" : "connection closing");
+}
+
+cm::ReadDepths RcSession::device_depths() const {
+  int served = UINT8_MAX - 1;  // librdmacm gives 255 a meaning of its own.
+  int issued = served;
+  for (const Side side : worker::both_sides) {
+    const ibv_device_attr& limits = circuit_.running()->end(side).device->limits;
+    served = std::min(served, limits.max_qp_rd_atom);
+    issued = std::min(issued, limits.max_qp_init_rd_atom);
+  }
+  return {static_cast<std::uint8_t>(served), static_cast<std::uint8_t>(issued)};
+}
+
+/// Towards each peer the relay imitates the other, within what its own devices can do.
+cm::ReadDepths RcSession::depths_for_backend() const {
+  const cm::ReadDepths most = device_depths();
+  const cm::ReadDepths client = request().depths;
+  return {std::min(client.issued, most.served), std::min(client.served, most.issued)};
+}
+
+cm::ReadDepths RcSession::depths_for_client(cm::ReadDepths backend) const {
+  const cm::ReadDepths most = device_depths();
+  const cm::ReadDepths offer = request().depths;
+  return {std::min({backend.issued, offer.served, most.served}),
+          std::min({reads_of_client(backend), offer.issued, most.issued})};
+}
+
+void RcSession::on_answer(const cm::Event& event) {
+  if (const auto* response = std::get_if<cm::Responded>(&event)) accept(*response);
+}
+
+void RcSession::accept(cm::Responded response) {
+  const cm::ReadDepths depths = depths_for_client(response.depths);
+  if (const char* fault = review_accept(response.data, depths)) {
+    return abort({Reason::protocol_error, fault});
+  }
+
+  // Once its QP can receive, the server may hand over messages, and those must be accounted for.
+  const worker::Circuit& circuit = *circuit_.running();
+  try {
+    if (!accepted_client_first()) ready_qp(Side::client, request().transitions, depths);
+  } catch (const Error& error) {
+    return abort({Reason::out_of_resources, error.what()});
+  }
+  commit();
+  // Before the client can send.
+  if (services_.rate_limits.paces(route())) apply_rate_limits();
+  try {
+    ready_qp(Side::server, response.transitions, std::nullopt);
+  } catch (const Error& error) {
+    return abort({Reason::server_failed, error.what()});
+  }
+  if (accepted_client_first()) return on_established();
+  services_.cm.send(
+      cm::Accept{leg_id(Side::client), {circuit.qp(Side::client)->qp_num, depths, response.data}});
+  timer_.after(settings().connect_timeout, [this] {
+    on_leg_failure(Side::client, {Reason::client_silent, "it never completed its connect"});
+  });
+}
+
+void RcSession::on_leg_event(Side side, const cm::Event& event) {
+  if (std::holds_alternative<cm::Established>(event)) {
+    if (state_ == State::accepting) on_established();
+  } else if (std::holds_alternative<cm::Disconnected>(event)) {
+    // A client that sends and disconnects at once may never be reported as established.
+    client_heard_ |= side == Side::client;
+    // A peer's disconnect can overtake the flushes of a QP that its own request broke, and on
+    // Soft-RoCE those are the only sign of the cause.
+    if (!failed_by_relay_[side] && is_in_state(circuit_.running()->qp(side), IBV_QPS_ERR)) {
+      const worker::Fault flush{side, worker::Fault::Kind::receive, IBV_WC_WR_FLUSH_ERR};
+      note(Diagnosis{settings(), totals()}.of(flush));
+    }
+    on_leg_failure(
+        side, {side == Side::client ? Reason::client_disconnected : Reason::server_disconnected});
+  } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
+    on_leg_failure(side, {failure_of(side), failed->failure.text.str()});
+  } else if (std::holds_alternative<cm::Rejected>(event)) {
+    // A peer whose QP our first messages broke also rejects. Their completions say more, but only
+    // if they come before the rejection.
+    std::string detail = "it withdrew before the connect was complete";
+    if (side == Side::server && totals().from.client.received != 0) {
+      detail += "; the server's receive buffer may be smaller than the first messages";
+    }
+    on_leg_failure(side, {failure_of(side), detail, /*is_guess=*/true});
+  }
+}
+
+void RcSession::on_other(const worker::Event& event) {
+  if (!std::holds_alternative<worker::CommEstablished>(event)) return;
+  const bool first = !std::exchange(client_heard_, true);
+  if (first && (is_committed() || is_hearing()))
+    services_.cm.send(cm::Notify{leg_id(Side::client)});
+}
+
+void RcSession::on_established() {
+  open(/*server_is_up=*/true);
+  if (wind_down_when_open_) wind_down();
+}
+
+void RcSession::open(bool server_is_up) {
+  enter(State::open);
+  if (server_is_up) services_.cm.send(cm::Establish{leg_id(Side::server)});
+  circuit_.order(Step::open);
+  schedule_probe();
+}
+
+void RcSession::apply_rate_limits() {
+  if (!is_committed() || state_ > State::open) return;
+  services_.rate_limits.apply(*circuit_.running(), route(), client_host());
+  rnr_tuner_.start();
+}
+
+void RcSession::schedule_probe() {
+  const std::optional<os::Duration> interval = settings().keepalive;
+  if (!interval) return timer_.cancel();
+  // On multiples of the interval, so that an idle worker wakes once for all its connections.
+  const os::TimePoint next = now() + (*interval - now().time_since_epoch() % *interval);
+  timer_.at(next, [this] {
+    circuit_.order(Step::probe);
+    schedule_probe();
+  });
+}
+
+/// Ends a healthy connection by the relay's choice: takes no new work, and finishes what it has.
+void RcSession::wind_down() {
+  if (state_ == State::accepting) wind_down_when_open_ = true;
+  if (state_ != State::open) return;
+  enter(State::winding_down);
+  circuit_.order(Step::wind_down);
+  finish_work();
+}
+
+std::string_view RcSession::committed_state_name() const {
+  if (state_ == State::accepting) return "connecting";
+  return state_ == State::open ? "open" : "closing";
+}
+
+}  // namespace ibrelay::control

@@ -1,0 +1,438 @@
+#include "kinds/messages/task/lane.hpp"
+
+#include "base/os/check.hpp"
+#include "worker/data_paths.hpp"
+
+namespace ibrelay::worker {
+namespace {
+
+/// A completion does not show whether the sender solicited, and the receiver may depend on it.
+constexpr unsigned forwarding_flags = IBV_SEND_SOLICITED;
+
+std::uint64_t send_id_for(const ibv_wc& arrival) {
+  static_assert(WorkId().with(WorkKind::receive, 0) == 0);
+  return arrival.wr_id | WorkId().with(WorkKind::send, 0);
+}
+
+}  // namespace
+
+template <typename IngressPath, typename EgressPath, bool inlines>
+class Lane::On final : public Lane {
+ public:
+  On(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
+      : Lane(connection, cqs, wiring), receives_(wiring.ingress), sends_(wiring.egress) {}
+
+  std::size_t complete(std::span<const ibv_wc> completions) override {
+    const ibv_wc& first = completions.front();
+    const WorkId work(first.wr_id);
+    if (first.status == IBV_WC_SUCCESS && mode_ == Mode::forwarding) [[likely]] {
+      if (work.kind() == WorkKind::receive) {
+        if (inlines || (first.wc_flags & IBV_WC_WITH_IMM) != 0) return forward_run(completions);
+        if (completions.size() == 1) {
+          return held_sends_ == 0 ? forward_alone<false>(first) : forward_alone<true>(first);
+        }
+        return work.same_task_and_kind(WorkId(completions[1].wr_id)) ? forward_run(completions)
+                                                                     : forward_alone<true>(first);
+      }
+      if (work.kind() == WorkKind::send && reposting_ && !is_paced()) [[likely]] {
+        return work.sequence() == last_confirmed_ ? recycle_one() : recycle(work.sequence());
+      }
+    }
+    return complete_otherwise(completions);
+  }
+
+  void flush() override {
+    if (held_sends_ != 0) post_held(sends_);
+    if (free_ != 0 || mode_ == Mode::tending) [[unlikely]] {
+      if (tend_window(receives_, sends_)) repost_free_slots(receives_);
+    }
+    if (finishing_) [[unlikely]] {
+      report_if_delivered();
+    }
+  }
+
+  void take(Step step, Side side) override { take_step(sends_, step, side); }
+  void set_attached(bool is_attached) override {
+    set_each_attached(is_attached, receives_, sends_);
+  }
+
+ private:
+  // Each case is a function of its own. One that has no loop has far fewer registers to save.
+
+  [[gnu::noinline]] std::size_t forward_run(std::span<const ibv_wc> completions) {
+    return forward<inlines>(sends_, completions);
+  }
+  [[gnu::noinline]] std::size_t complete_otherwise(std::span<const ibv_wc> completions) {
+    const ibv_wc& first = completions.front();
+    const bool is_message =
+        first.status == IBV_WC_SUCCESS && WorkId(first.wr_id).kind() == WorkKind::receive;
+    if (mode_ != Mode::tending || !is_message) return complete_slowly(first);
+    flush_later();
+    return forward_run(completions);
+  }
+  template <bool holds>
+  [[gnu::noinline]] std::size_t forward_alone(const ibv_wc& arrival) {
+    forward_one(sends_, arrival, holds);
+    return 1;
+  }
+  /// Reposts the slots of one acknowledged chain of sends, as one chain of receives.
+  [[gnu::noinline]] std::size_t recycle(std::uint32_t last_slot) {
+    repost(receives_, confirm(last_slot));
+    return 1;
+  }
+  [[gnu::noinline]] std::size_t recycle_one() {
+    ++last_confirmed_;
+    traffic_.confirmed.add(1);
+    repost(receives_, 1);
+    return 1;
+  }
+
+  typename IngressPath::ReceiveQueue receives_;
+  typename EgressPath::SendQueue sends_;
+};
+
+Lane::Lane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
+    : Task(connection, cqs),
+      from_(wiring.from),
+      inline_size_(wiring.inline_size),
+      window_({wiring.slots, wiring.from == Side::client
+                                 ? PerSide<std::uint32_t>{wiring.ingress.lkey, wiring.egress.lkey}
+                                 : PerSide<std::uint32_t>{wiring.egress.lkey, wiring.ingress.lkey}},
+              wiring.window, wiring.borrowed) {
+  start_ring(wiring.slots);
+  early_arrivals_.reserve(slots_.count);
+}
+
+/// Adds the send that forwards a message from `buffer`. Returns the message's length.
+template <bool inlines>
+[[gnu::always_inline]] inline std::uint32_t Lane::add_send(auto& chain, const ibv_wc& arrival,
+                                                           ibv_sge buffer) const {
+  IBRELAY_CHECK(arrival.byte_len <= slots_.size || arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM);
+  queues::SendRequest request{
+      .id = send_id_for(arrival), .buffer = buffer, .flags = forwarding_flags};
+  if ((arrival.wc_flags & IBV_WC_WITH_IMM) != 0) [[unlikely]] {
+    request.opcode = IBV_WR_SEND_WITH_IMM;
+    request.immediate = arrival.imm_data;
+    // No key of ours allows a write, so one that got here was empty.
+    if (arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+      request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+      request.buffer.length = 0;
+    }
+  } else if (!inlines) {
+    chain.send(request.id, buffer, forwarding_flags);
+    return buffer.length;
+  }
+  inlines&& request.buffer.length <= inline_size_ ? chain.add_inline(request) : chain.add(request);
+  return request.buffer.length;
+}
+
+[[gnu::always_inline]] inline void Lane::forward_one(auto& sends, const ibv_wc& arrival,
+                                                     bool holds) {
+  IBRELAY_CHECK(arrival.byte_len <= slots_.size);
+  traffic_.count_arrivals(1, arrival.byte_len);
+  auto chain = queues::chain_for(sends, context().scratch);
+  chain.send(send_id_for(arrival),
+             {slots_.address(WorkId(arrival.wr_id).sequence()), arrival.byte_len, sends.lkey()},
+             forwarding_flags);
+  holds ? hold(sends, chain, 1) : post(chain, 1);
+}
+
+template <bool inlines>
+[[gnu::always_inline]] inline std::size_t Lane::forward(auto& sends,
+                                                        std::span<const ibv_wc> completions) {
+  auto chain = queues::chain_for(sends, context().scratch);
+  const ibv_wc* arrival = completions.data();
+  const std::size_t most = std::min<std::size_t>(completions.size(), longest_chain_ - held_sends_);
+  const ibv_wc* const end = arrival + most;
+  // Slots fill in order, so a run is of neighbours. It ends where the ring wraps.
+  const std::uint64_t first_id = arrival->wr_id;
+  std::uint64_t work_id = first_id;
+  std::uint64_t address = slots_.address(WorkId(work_id).sequence());
+  const std::uint32_t stride = slots_.stride;
+  const std::uint32_t key = sends.lkey();
+  std::uint64_t bytes = 0;
+  do {
+    bytes += add_send<inlines>(chain, *arrival, {address, arrival->byte_len, key});
+    address += stride;
+    ++work_id;
+  } while (++arrival != end && arrival->wr_id == work_id && arrival->status == IBV_WC_SUCCESS);
+  const auto count = static_cast<std::uint32_t>(work_id - first_id);
+  traffic_.count_arrivals(count, bytes);
+  // Only a later completion of this batch could lengthen the chain.
+  count == most&& held_sends_ == 0 ? post(chain, count) : hold(sends, chain, count);
+  return count;
+}
+
+[[gnu::always_inline]] inline void Lane::post(auto& chain, std::uint32_t count) {
+  chain.signal_last();
+  count_post(chain.post(), count);
+}
+
+/// Keeps the chain until the end of the batch, or until it is as long as a chain may be.
+[[gnu::always_inline]] inline void Lane::hold(auto& sends, auto& chain, std::uint32_t count) {
+  chain.hold();
+  flush_later();
+  held_sends_ += count;
+  if (held_sends_ == longest_chain_) [[unlikely]] {
+    post_held_now(sends);
+  }
+}
+
+[[gnu::noinline]] void Lane::post_held_now(auto& sends) { post_held(sends); }
+
+inline void Lane::post_held(auto& sends) {
+  count_post(sends.post_held(), std::exchange(held_sends_, 0));
+}
+
+[[gnu::always_inline]] inline void Lane::count_post(queues::Refusal refusal, std::uint32_t count) {
+  context().counters.send_posts.add(1);
+  if (refusal) [[unlikely]] {
+    return refuse_sends(refusal);
+  }
+  traffic_.sent.add(count);
+  IBRELAY_CHECK(traffic_.sent.get() <= traffic_.received.get());
+}
+
+[[gnu::cold, gnu::noinline]] void Lane::refuse_sends(queues::Refusal refusal) {
+  traffic_.sent.add(refusal.accepted);
+  mode_ = Mode::blocked;
+  report_fault({opposite(from_), Fault::Kind::post, refusal.code});
+}
+
+/// Counts the sends up to a signalled one as acknowledged, and returns their number.
+inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
+  // Here slots count from 1, so that the last one needs no wrapping to 0.
+  const std::uint32_t before = std::exchange(last_confirmed_, last_slot + 1);
+  std::uint32_t count = last_confirmed_ - before;
+  if (last_confirmed_ <= before) [[unlikely]] {
+    count += slots_.count;
+  }
+  traffic_.confirmed.add(count);
+  IBRELAY_CHECK(count <= slots_.count && traffic_.confirmed.get() <= traffic_.sent.get());
+  return count;
+}
+
+[[gnu::always_inline]] inline void Lane::repost(auto& receives, std::uint32_t count) {
+  traffic_.granted.add(count);
+  // A slot is reposted only once its message has been acknowledged, or will never be sent.
+  IBRELAY_CHECK(traffic_.credits() <= slots_.count);
+  IBRELAY_CHECK(mode_ == Mode::discarding ||
+                traffic_.granted.get() - traffic_.confirmed.get() <= slots_.count);
+  std::uint32_t slot = next_free_;
+  const auto next_slot = [&slot, window = slots_.count] {
+    if (slot == window) [[unlikely]] {
+      slot = 0;
+    }
+    return slot++;
+  };
+  const int code = post_receive_chain(receives, slots_, WorkKind::receive, count, next_slot);
+  next_free_ = slot;
+  if (code != 0) [[unlikely]] {
+    refuse_receives(code);
+  }
+}
+
+[[gnu::noinline]] void Lane::repost_free_slots(auto& receives) {
+  while (free_ != 0 && reposting_) {
+    const std::uint32_t count =
+        credit_allowance(traffic_, from_, std::min<std::uint32_t>(free_, batch_size));
+    if (count == 0) return;
+    free_ -= count;
+    repost(receives, count);
+  }
+}
+
+[[gnu::cold]] void Lane::report_if_delivered() {
+  if (traffic_.confirmed.get() != traffic_.received.get()) return;
+  finishing_ = false;
+  report(Done{Step::leg_ended});
+}
+
+[[gnu::cold]] void Lane::refuse_receives(int code) {
+  reposting_ = false;
+  report_fault({from_, Fault::Kind::post, code});
+}
+
+void Lane::start_ring(const Slots& slots) {
+  old_sends_ = slots_.count - free_;
+  if (old_sends_ == 0) last_confirmed_ = 0;
+  slots_ = slots;
+  free_ = slots.count - old_sends_;
+  next_free_ = 0;
+  longest_chain_ = std::clamp<std::uint32_t>(slots.count / 2, 1, batch_size);
+  in_use_.set(slots.count);
+  traffic_.fewest_credits.set(slots.count);
+  traffic_.notable_below = UINT64_MAX;
+}
+
+/// Asks for a larger ring, or moves to another. Returns whether the free slots may be reposted.
+[[gnu::noinline]] bool Lane::tend_window(auto& receives, auto& sends) {
+  using State = Window::State;
+  if (mode_ != Mode::tending || !reposting_) return true;
+  const bool is_used_up = traffic_.credits() == 0;
+  if (window_.state == State::small && is_used_up) {
+    window_.state = State::asked;
+    report(WantsWindow{from_, window_.whole_bytes()});
+  }
+  // Borrowed slots go back only when nothing names them, not even a probe.
+  if (window_.state == State::shrinking && (free_ != slots_.count || probing_)) {
+    in_use_.set(slots_.count - free_);
+    return false;
+  }
+  if (window_.state == State::shrinking || (window_.state == State::growing && is_used_up)) {
+    const Window::Ring ring = window_.change();
+    receives.set_lkey(ring.lkeys[from_]);
+    sends.set_lkey(ring.lkeys[opposite(from_)]);
+    start_ring(ring.slots);
+    if (window_.state == State::small) report(MemoryReturned{from_});
+  }
+  if (window_.state == State::borrowed && old_sends_ == 0) mode_ = Mode::forwarding;
+  return true;
+}
+
+std::uint32_t Lane::confirm_in_old_ring(std::uint32_t last_slot) {
+  const std::uint32_t slots = window_.own_slots();
+  const std::uint32_t count = (last_slot + slots - last_confirmed_) % slots + 1;
+  IBRELAY_CHECK(count <= old_sends_);
+  old_sends_ -= count;
+  last_confirmed_ = old_sends_ != 0 ? last_slot + 1 : 0;
+  traffic_.confirmed.add(count);
+  return count;
+}
+
+void Lane::take_loan_step(Step step) {
+  using State = Window::State;
+  State& state = window_.state;
+  if (mode_ == Mode::forwarding) mode_ = Mode::tending;
+  if (step != Step::recall) {
+    IBRELAY_ASSERT(state == State::asked);
+    state = step == Step::lend ? State::growing : State::small;
+  } else if (state == State::borrowed) {
+    state = State::shrinking;
+  } else {
+    IBRELAY_ASSERT(state == State::growing);
+    state = State::small;
+    report(MemoryReturned{from_});
+  }
+}
+
+/// Handles any completion but a message or its acknowledgement on an open connection.
+[[gnu::noinline]] std::size_t Lane::complete_slowly(const ibv_wc& completion) {
+  flush_later();
+  const WorkId work(completion.wr_id);
+  if (completion.status != IBV_WC_SUCCESS) {
+    fail(completion);
+  } else if (work.kind() == WorkKind::receive) {
+    hold_or_discard(completion);
+  } else if (work.kind() == WorkKind::send) {
+    const std::uint32_t count =
+        old_sends_ != 0 ? confirm_in_old_ring(work.sequence()) : confirm(work.sequence());
+    if (mode_ != Mode::discarding) free_ += count;
+  } else {
+    probing_ = false;
+  }
+  return 1;
+}
+
+void Lane::hold_or_discard(const ibv_wc& arrival) {
+  traffic_.count_arrivals(1, arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : arrival.byte_len);
+  if (mode_ == Mode::discarding) ++free_;
+  if (mode_ == Mode::holding) {
+    if (early_arrivals_.empty() && from_ == Side::client) report(CommEstablished{});
+    early_arrivals_.push_back(arrival);
+  }
+}
+
+void Lane::fail(const ibv_wc& completion) {
+  const WorkKind kind = WorkId(completion.wr_id).kind();
+  if (kind == WorkKind::receive) {
+    reposting_ = false;
+    report_fault({from_, Fault::Kind::receive, completion.status});
+    return;
+  }
+  if (is_forwarding()) mode_ = Mode::blocked;
+  held_sends_ = 0;
+  report_fault({opposite(from_), kind == WorkKind::probe ? Fault::Kind::probe : Fault::Kind::send,
+                completion.status});
+}
+
+void Lane::take_step(auto& sends, Step step, Side side) {
+  switch (step) {
+    case Step::open: open(sends); break;
+    case Step::probe: probe(sends); break;
+    case Step::wind_down: reposting_ = false; break;
+    case Step::leg_ending:
+      if (side == from_) {
+        reposting_ = false;
+      } else {
+        mode_ = Mode::blocked;
+      }
+      break;
+    case Step::leg_ended:
+      if (side == from_) {
+        reposting_ = false;
+        finishing_ = true;
+      } else {
+        discard();
+      }
+      break;
+    case Step::release:
+      mode_ = Mode::blocked;
+      reposting_ = finishing_ = false;
+      break;
+    case Step::lend:
+    case Step::recall:
+    case Step::keep:
+      if (side == from_) take_loan_step(step);
+      break;
+    case Step::start:
+    case Step::hear:
+    case Step::decline: break;
+  }
+}
+
+void Lane::open(auto& sends) {
+  IBRELAY_ASSERT(mode_ == Mode::holding);
+  mode_ = window_.state == Window::State::whole ? Mode::forwarding : Mode::tending;
+  const std::vector<ibv_wc> arrivals = std::exchange(early_arrivals_, {});
+  for (std::span<const ibv_wc> rest = arrivals; !rest.empty() && is_forwarding();) {
+    const auto count = std::min(static_cast<std::uint32_t>(rest.size()), longest_chain_);
+    auto chain = queues::chain_for(sends, context().scratch);
+    for (const ibv_wc& arrival : rest.first(count)) {
+      const std::uint64_t address = slots_.address(WorkId(arrival.wr_id).sequence());
+      add_send<false>(chain, arrival, {address, arrival.byte_len, sends.lkey()});
+    }
+    post(chain, count);
+    rest = rest.subspan(count);
+  }
+}
+
+/// An empty write needs no key and consumes no receive, but a dead peer fails to acknowledge it.
+void Lane::probe(auto& sends) {
+  const bool sending = traffic_.sent.get() != traffic_.confirmed.get();
+  if (!is_forwarding() || probing_ || sending) return;
+  probing_ = true;
+  auto chain = queues::chain_for(sends, context().scratch);
+  chain.add({.id = id().with(WorkKind::probe, 0),
+             .opcode = IBV_WR_RDMA_WRITE,
+             .buffer = {slots_.address(0), 0, sends.lkey()},
+             .flags = IBV_SEND_SIGNALED});
+  if (const queues::Refusal refusal = chain.post()) refuse_sends({refusal.code});
+}
+
+/// A QP in error reads no more, so its slots return without waiting for flushes that may not come.
+void Lane::discard() {
+  IBRELAY_ASSERT(mode_ == Mode::blocked && traffic_.credits() <= slots_.count);
+  mode_ = Mode::discarding;
+  free_ = slots_.count - static_cast<std::uint32_t>(traffic_.credits());
+  report(Done{Step::leg_ended});
+}
+
+std::unique_ptr<Lane> Lane::make(std::uint64_t connection, Cqs cqs, const Wiring& wiring) {
+  const Leg& in = wiring.ingress;
+  const Leg& out = wiring.egress;
+  return wiring.inline_size == 0 ? make_for_paths<Lane, Plain>(in, out, connection, cqs, wiring)
+                                 : make_for_paths<Lane, Inlining>(in, out, connection, cqs, wiring);
+}
+
+}  // namespace ibrelay::worker

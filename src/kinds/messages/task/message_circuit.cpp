@@ -1,0 +1,26 @@
+#include "kinds/messages/task/message_circuit.hpp"
+
+#include "kinds/messages/task/lane.hpp"
+
+namespace ibrelay::worker {
+
+std::uint64_t MessageCircuit::largest_loan(Shape shape) {
+  if (shape.own_slots() == shape.window) return 0;
+  return page_bytes(lay_out_slots(nullptr, shape.window, shape.slot_size));
+}
+
+std::uint32_t MessageCircuit::window(Side from) const { return lanes_[from]->window(); }
+
+void MessageCircuit::assemble() {
+  const Wiring wiring = wire(IBV_QPT_RC);
+  for (const Side from : both_sides) {
+    lanes_[from] = add_task(
+        from, Lane::make(connection(), wiring.cqs[from],
+                         {from, wiring.legs[from], wiring.legs[opposite(from)], wiring.slots[from],
+                          shape().inline_size, shape().window, &borrowed(from)}));
+  }
+}
+
+const Traffic& MessageCircuit::traffic(Side from) const { return lanes_[from]->traffic(); }
+
+}  // namespace ibrelay::worker

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+namespace ibrelay::worker {
+
+/// When the client's QP was last known to be alive. A host fails its QP before it repeats a request
+/// on another path, so a request that is forwarded much later could overwrite a newer one.
+///
+/// The evidence is the time at which an acknowledged work request was posted. The time at which its
+/// completion was polled proves nothing, since the relay may have been frozen in between.
+class Liveness {
+ public:
+  /// Times are in microseconds.
+  static constexpr std::uint64_t max_age = 1'000'000;
+
+  [[nodiscard]] bool is_recent(std::uint64_t now) const { return now < expires_; }
+  /// Whether a work request is being timed. One at a time is enough, and costs least.
+  [[nodiscard]] bool is_timing() const { return is_timing_; }
+
+  /// Times the send operation before position `end`. `now` must not be later than its post.
+  void start_timing(std::uint32_t end, std::uint64_t now) {
+    is_timing_ = true;
+    timed_end_ = end;
+    posted_at_ = now;
+  }
+
+  /// The client has acknowledged every send operation before position `end`.
+  void on_acknowledged(std::uint32_t end) {
+    if (static_cast<std::int32_t>(end - timed_end_) < 0) return;
+    is_timing_ = false;
+    expires_ = posted_at_ + max_age;
+  }
+
+ private:
+  std::uint64_t expires_ = 0;
+  std::uint64_t posted_at_ = 0;
+  std::uint32_t timed_end_ = 0;
+  bool is_timing_ = false;
+};
+
+}  // namespace ibrelay::worker

@@ -1,0 +1,182 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/os/check.hpp"
+#include "base/os/pages.hpp"
+#include "kinds/staged/task/arena.hpp"
+#include "protocols/protocol.hpp"
+#include "worker/common/command_counters.hpp"
+#include "worker/common/registered_memory.hpp"
+
+namespace ibrelay::worker {
+
+/// What a region takes of staging memory.
+inline std::uint64_t staged_length(const protocols::Region& region) {
+  return os::round_up(std::uint64_t{region.length}, protocols::staging_alignment);
+}
+
+/// Staging memory: a connection's own, or what it has borrowed.
+struct StagingSpace {
+  RegisteredMemory memory;
+  Arena arena;
+};
+
+/// A tracked request, from its arrival until the client has acknowledged its reply.
+struct Transaction {
+  enum class Stage : std::uint8_t {
+    free,
+    received,  ///< It waits for its partner, or for staging.
+    pulling,
+    at_server,
+    answered,  ///< Its reply is on the way to the client.
+  };
+
+  [[nodiscard]] Stage stage() const { return stage_.load(std::memory_order_relaxed); }
+  void advance([[maybe_unused]] Stage from, Stage to) {
+    IBRELAY_CHECK(stage() == from);
+    stage_.store(to, std::memory_order_relaxed);
+  }
+
+  std::uint32_t id = 0;
+  /// The receive slot that holds the request until it has been sent.
+  std::uint32_t slot = 0;
+  std::uint32_t length = 0;
+  bool clear_first = false;
+  bool background = false;
+  bool inspect = false;
+  /// For a ReorderWindow: it waits only for earlier requests, and its place among them.
+  bool is_ready = false;
+  std::uint32_t position = 0;
+  protocols::Tally tally;
+  protocols::Memo memo{};
+
+  /// When it arrived, in microseconds. The control thread reads this and the stage. It is zero for
+  /// a background request, which has no age worth showing.
+  Counter arrived;
+  /// When each later stage began.
+  std::uint64_t staged = 0;
+  std::uint64_t forwarded = 0;
+  std::uint64_t answered = 0;
+
+  /// The request that must follow this one directly.
+  Transaction* partner = nullptr;
+
+  std::uint32_t region_count = 0;
+  protocols::Region* region_store = nullptr;
+  std::uint32_t* push_lengths = nullptr;
+  /// One block of staging holds all its regions, in order.
+  StagingSpace* area = nullptr;
+  std::uint64_t staging_offset = 0;
+  std::uint64_t staging_length = 0;
+
+  /// The next transaction in the same hash bucket, or in the free list.
+  Transaction* next = nullptr;
+
+  [[nodiscard]] std::span<protocols::Region> regions() const {
+    return {region_store, region_count};
+  }
+
+ private:
+  std::atomic<Stage> stage_ = Stage::free;
+};
+
+/// A fixed pool of transactions, with those that await a reply indexed by id.
+class Transactions {
+ public:
+  Transactions(std::uint32_t capacity, std::uint32_t max_regions)
+      : pool_(capacity),
+        regions_(std::size_t{capacity} * max_regions),
+        push_lengths_(regions_.size()),
+        buckets_(std::bit_ceil(2 * capacity)),
+        hash_shift_(32 - std::countr_zero(buckets_.size())) {
+    for (std::size_t index = 0; index < capacity; ++index) {
+      pool_[index].region_store = regions_.data() + index * max_regions;
+      pool_[index].push_lengths = push_lengths_.data() + index * max_regions;
+      free(pool_[index]);
+    }
+  }
+
+  /// The transaction that the next track() will take, so that an adapter can write into it.
+  [[nodiscard]] Transaction& spare() const {
+    IBRELAY_CHECK(free_ != nullptr && free_->stage() == Transaction::Stage::free);
+    return *free_;
+  }
+  [[nodiscard]] std::uint32_t tracked() const { return tracked_; }
+  /// Whether every transaction in use is a background request. It visits the whole pool.
+  [[nodiscard]] bool only_background_is_left() const {
+    return std::ranges::all_of(pool_, [](const Transaction& each) {
+      return each.stage() == Transaction::Stage::free || each.background;
+    });
+  }
+
+  /// Any thread may ask. It visits the whole pool.
+  [[nodiscard]] Backlog backlog(os::TimePoint now) const {
+    using Stage = Transaction::Stage;
+    const std::uint64_t time = os::in_microseconds(now);
+    Backlog backlog;
+    for (const Transaction& each : pool_) {
+      const std::uint64_t arrived = each.arrived.get();
+      const Stage stage = each.stage();
+      if (arrived == 0 || stage == Stage::free) continue;
+      Delay delay = stage == Stage::at_server ? Delay::server : Delay::moving;
+      if (stage == Stage::received) delay = Delay::waiting;
+      backlog += {1, std::chrono::microseconds(time - std::min(arrived, time)), delay};
+    }
+    return backlog;
+  }
+
+  /// The transaction that awaits a reply with this id, or null.
+  Transaction* find(std::uint32_t id) { return place_of(id); }
+
+  /// Gives the spare transaction this id. Returns false if the id is in use.
+  bool track(std::uint32_t id) {
+    Transaction*& place = place_of(id);
+    if (place != nullptr) return false;
+    place = free_;
+    free_ = free_->next;
+    place->advance(Transaction::Stage::free, Transaction::Stage::received);
+    place->id = id;
+    place->next = nullptr;
+    ++tracked_;
+    return true;
+  }
+
+  /// Makes the id usable again. Returns its transaction, which stays taken until free(), or null.
+  Transaction* untrack(std::uint32_t id) {
+    Transaction*& place = place_of(id);
+    Transaction* const found = place;
+    if (found == nullptr) return nullptr;
+    place = found->next;
+    --tracked_;
+    return found;
+  }
+
+  void free(Transaction& transaction) {
+    transaction.next = free_;
+    free_ = &transaction;
+  }
+
+ private:
+  Transaction*& place_of(std::uint32_t id) {
+    constexpr std::uint32_t golden_ratio = 0x9e3779b1;
+    Transaction** place = &buckets_[id * golden_ratio >> hash_shift_];
+    while (*place != nullptr && (*place)->id != id) place = &(*place)->next;
+    return *place;
+  }
+
+  std::vector<Transaction> pool_;
+  std::vector<protocols::Region> regions_;
+  std::vector<std::uint32_t> push_lengths_;
+  std::vector<Transaction*> buckets_;
+  int hash_shift_;
+  Transaction* free_ = nullptr;
+  std::uint32_t tracked_ = 0;
+};
+
+}  // namespace ibrelay::worker

@@ -1,0 +1,26 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(IBRELAY_NETTLE REQUIRED IMPORTED_TARGET GLOBAL nettle)
+
+ibrelay_part(wire FOLDERS wire LINKS ibrelay_os)
+target_link_libraries(ibrelay_wire PRIVATE PkgConfig::IBRELAY_NETTLE)
+
+ibrelay_part(host FOLDERS library LINKS ibrelay_wire)
+# Packing a descriptor's few fields into vector registers only lengthens the path.
+target_compile_options(ibrelay_host PRIVATE -fno-tree-vectorize)
+
+file(GLOB sources CONFIGURE_DEPENDS preload/*.cpp)
+add_library(ibrelay_preload SHARED ${sources})
+target_link_libraries(ibrelay_preload PRIVATE ibrelay_host ${CMAKE_DL_LIBS})
+set_target_properties(ibrelay_preload PROPERTIES OUTPUT_NAME ibrelay-preload
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
+set_target_properties(ibrelay_host ibrelay_wire ibrelay_os PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(ibrelay_host PRIVATE -fno-semantic-interposition)
+
+# A program may bring a C++ library of its own, which the system's must not displace. So this one
+# has private copies of that and of fmt.
+foreach(target IN ITEMS ibrelay_host ibrelay_wire)
+  target_compile_definitions(${target} PRIVATE FMT_HEADER_ONLY)
+endforeach()
+target_link_options(ibrelay_preload PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL,--as-needed
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)

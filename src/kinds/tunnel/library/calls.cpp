@@ -1,0 +1,199 @@
+#include "kinds/tunnel/library/calls.hpp"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+namespace ibrelay::host {
+namespace {
+
+/// A relay that is being upgraded or reloaded has no usable link for a moment.
+constexpr std::chrono::seconds relink_patience{2};
+
+}  // namespace
+
+Calls::Calls(Core& core, Links& links, const PortViews& views)
+    : core_(core), links_(links), views_(views), turn_(static_cast<std::size_t>(getpid())) {
+  links.add(*this);
+}
+
+void Calls::add(Id id, int port_space) {
+  const Core::Guard guard = core_.enter();
+  // Closing an event channel frees its handles with no word to the library.
+  remove(id);
+  entries_[id].port_space = port_space;
+}
+
+Calls::Call* Calls::call_of(Id id) {
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return nullptr;
+  std::optional<Call>& call = found->second.call;
+  return call ? &*call : nullptr;
+}
+
+int Calls::redirect(Id id, Address& destination, const PortView* bound) {
+  Core::Guard guard = core_.enter();
+  entries_[id].call.reset();
+  if (!views_.is_far(wire::ip_of(destination))) return 0;
+  if (entries_[id].port_space != RDMA_PS_TCP) {
+    return core_.refuse("an rdma_cm port space other than RDMA_PS_TCP");
+  }
+  const std::optional<std::size_t> relay = choose_relay(bound, guard);
+  if (!relay) return EHOSTUNREACH;
+  entries_[id].call = Call{*relay, std::exchange(destination, links_.relays()[*relay])};
+  return 0;
+}
+
+std::optional<std::size_t> Calls::choose_relay(const PortView* view, Core::Guard& guard) {
+  const os::TimePoint deadline = core_.now() + relink_patience;
+  core_.wait_until(guard, [&] { return !links_.usable(view).empty() || core_.now() >= deadline; });
+  const std::vector<LinkPointer> usable = links_.usable(view);
+  if (!usable.empty()) return usable[turn_++ % usable.size()]->relay;
+  core_.complain("no relay can take a new connection. " + links_.failures());
+  return std::nullopt;
+}
+
+std::optional<Address> Calls::peer_of(Id id) {
+  const Core::Guard guard = core_.enter();
+  const Call* call = call_of(id);
+  return call != nullptr ? std::optional(call->peer) : std::nullopt;
+}
+
+bool Calls::is_foreign(Id id) {
+  const Core::Guard guard = core_.enter();
+  return entries_.contains(id) && entries_.at(id).is_foreign;
+}
+
+bool Calls::is_for_datagrams(Id id) {
+  const Core::Guard guard = core_.enter();
+  return entries_.contains(id) && entries_.at(id).port_space == RDMA_PS_UDP;
+}
+
+void Calls::announce_connect(Id id, std::uint16_t source_port) {
+  const Core::Guard guard = core_.enter();
+  Call* call = call_of(id);
+  if (call == nullptr) return;
+  const wire::Dial dial{wire::ip_of(call->peer), call->peer.port(), source_port};
+  call->dial = dial;
+  tell_relay(call->relay, dial);
+}
+
+void Calls::restore(Id id, rdma_cm_event& event) {
+  const Core::Guard guard = core_.enter();
+  Call* call = call_of(id);
+  if (call == nullptr) return;
+  undial(*call);
+  if (event.event == RDMA_CM_EVENT_REJECTED) translate_rejection(event);
+}
+
+void Calls::identify(Id id, std::uint32_t qp_number, const Address& source) {
+  Core::Guard guard = core_.enter();
+  remove(id);
+  if (qp_number < wire::first_call) return;
+  // During an upgrade, either of a relay's links may be the one whose engine has the call.
+  for (const LinkPointer& link : std::vector(links_.open())) {
+    if (link->address().with_port(0) != source.with_port(0) ||
+        link->state() == RelayLink::State::down)
+      continue;
+    const std::pair<const RelayLink*, std::uint32_t> question(link.get(), qp_number);
+    questions_[question].reset();
+    link->send(wire::Identify{qp_number});
+    core_.wait_until(guard, [&] { return questions_.at(question).has_value(); });
+    const wire::Caller caller = questions_.extract(question).mapped().value_or(wire::Caller());
+    if (caller.verdict == wire::Caller::unknown) continue;
+    if (caller.verdict == wire::Caller::known) {
+      entries_[id].call = Call{link->relay, wire::address_of(caller.host, caller.port)};
+    } else {
+      entries_[id].is_foreign = true;
+    }
+    return;
+  }
+}
+
+/// A relay can only reject as an application does, so it says what the status should have been.
+void Calls::translate_rejection(rdma_cm_event& event) {
+  rdma_conn_param& parameters = event.param.conn;
+  if (parameters.private_data == nullptr) return;
+  const std::span data(static_cast<const std::byte*>(parameters.private_data),
+                       parameters.private_data_len);
+  const auto rejection = wire::read_marked<wire::Rejection>(data);
+  if (!rejection) return;
+  // The bytes belong to the event, which the program has yet to see.
+  std::memset(const_cast<std::byte*>(data.data()), 0, data.size());
+  if (rejection->status != 0) event.status = rejection->status;
+  if (rejection->status < 0) event.event = RDMA_CM_EVENT_UNREACHABLE;
+  core_.complain("a connection through the tunnel failed: " + rejection->reason.str());
+}
+
+Calls::Destination Calls::destination_in(const ibv_qp_attr& attributes) {
+  return {attributes.dest_qp_num, attributes.ah_attr.dlid,
+          std::to_array(attributes.ah_attr.grh.dgid.raw)};
+}
+
+void Calls::note_attributes(Id id, const PortView* view, ibv_qp_attr& attributes, int mask) {
+  if (view != nullptr && (mask & IBV_QP_PKEY_INDEX) != 0) {
+    attributes.pkey_index = view->shown_partition_index(attributes.pkey_index);
+  }
+  if ((mask & IBV_QP_AV) == 0) return;
+  const Core::Guard guard = core_.enter();
+  const Call* call = call_of(id);
+  if (call == nullptr && view != nullptr) return view->make_virtual(attributes.ah_attr);
+  entries_[id].destination = destination_in(attributes);
+  destinations_[destination_in(attributes)] =
+      call != nullptr ? std::optional(call->relay) : std::nullopt;
+}
+
+std::optional<Peer> Calls::peer_in(const ibv_qp_attr& attributes) const {
+  const auto found = destinations_.find(destination_in(attributes));
+  const std::optional<std::size_t> relay =
+      found != destinations_.end() ? found->second : std::nullopt;
+  if (!relay) return std::nullopt;
+  return Peer{.call = attributes.dest_qp_num, .relay = *relay};
+}
+
+void Calls::forget(Id id) {
+  const Core::Guard guard = core_.enter();
+  remove(id);
+}
+
+void Calls::remove(Id id) {
+  if (Call* call = call_of(id)) undial(*call);
+  const auto entry = entries_.extract(id);
+  if (!entry) return;
+  if (const auto& destination = entry.mapped().destination) destinations_.erase(*destination);
+}
+
+void Calls::undial(Call& call) {
+  if (const auto dial = std::exchange(call.dial, std::nullopt)) {
+    tell_relay(call.relay, wire::Undial{dial->source_port});
+  }
+}
+
+void Calls::tell_relay(std::size_t relay, const wire::Message& message) const {
+  for (const LinkPointer& link : links_.open()) {
+    if (link->relay == relay) link->send(message);
+  }
+}
+
+/// A request may have reached a new engine before this process did.
+void Calls::on_up(const LinkPointer& link) {
+  for (const auto& [id, entry] : entries_) {
+    const std::optional<Call>& call = entry.call;
+    if (call && call->dial && call->relay == link->relay) link->send(*call->dial);
+  }
+}
+
+void Calls::on_message(const LinkPointer& link, const wire::Message& message) {
+  const auto* caller = std::get_if<wire::Caller>(&message);
+  if (caller == nullptr) return;
+  const auto question = questions_.find({link.get(), caller->call});
+  if (question != questions_.end()) question->second = *caller;
+}
+
+void Calls::on_down(const LinkPointer& link) {
+  for (auto& [question, answer] : questions_) {
+    if (question.first == link.get() && !answer) answer = {.verdict = wire::Caller::unknown};
+  }
+}
+
+}  // namespace ibrelay::host

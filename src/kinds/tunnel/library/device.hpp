@@ -1,0 +1,46 @@
+#pragma once
+
+#include "kinds/tunnel/library/core.hpp"
+#include "kinds/tunnel/library/regions.hpp"
+
+namespace ibrelay::host {
+
+/// Takes the place of the provider for the posts on one QP.
+class Poster {
+ public:
+  virtual ~Poster() = default;
+  virtual int post_send(ibv_send_wr* request, ibv_send_wr** refused) = 0;
+  /// Whether so many requests would fit in the send queue, as far as the library knows.
+  [[nodiscard]] virtual bool has_room_for(std::size_t /*count*/) const { return true; }
+  /// Only a datagram QP's receives come here.
+  virtual int post_recv(ibv_recv_wr* /*request*/, ibv_recv_wr** /*refused*/) { return EINVAL; }
+};
+
+/// One open context of the program.
+///
+/// Posting and polling are inline calls through the context's table of operations. That is changed
+/// only when a QP first needs it, so a program whose peers are all on its own fabric pays nothing.
+class Device {
+ public:
+  /// Throws Error.
+  Device(Core& its_core, ibv_context* its_context);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  /// Null for a context that the library has not seen opened.
+  static Device* find(const ibv_context* context);
+
+  /// Sends a QP's posts to `poster`, or with null back to the provider.
+  void divert(const ibv_qp* qp, Poster* poster);
+  static Poster* poster_of(const ibv_qp* qp);
+
+  Core& core;
+  ibv_context* const context;
+  /// The operations as the provider set them.
+  const ibv_context_ops provider;
+  ibv_device_attr limits{};
+  Regions regions;
+};
+
+}  // namespace ibrelay::host

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "kinds/tunnel/library/spin_lock.hpp"
+
+namespace ibrelay::host {
+
+/// Serves ibv_start_poll and its kin from ibv_poll_cq, so that the library has one place in which
+/// to put completions right.
+class ExtendedCq {
+ public:
+  /// The fields that an ibv_wc has too.
+  static constexpr std::uint64_t known_fields = IBV_WC_STANDARD_FLAGS;
+
+  explicit ExtendedCq(ibv_cq_ex* handle);
+  ExtendedCq(const ExtendedCq&) = delete;
+  ExtendedCq& operator=(const ExtendedCq&) = delete;
+  ~ExtendedCq();
+
+ private:
+  static int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes);
+  static int next_poll(ibv_cq_ex* handle);
+  template <typename Result, auto field>
+  static Result read(ibv_cq_ex* handle);
+
+  ibv_cq_ex* handle_;
+  /// Held from ibv_start_poll to ibv_end_poll.
+  SpinLock lock_;
+  ibv_wc current_{};
+};
+
+}  // namespace ibrelay::host

@@ -1,0 +1,303 @@
+#include "kinds/tunnel/library/queue_pairs.hpp"
+
+#include <fmt/core.h>
+
+namespace ibrelay::host {
+namespace {
+
+/// How often connections are tended while any has no relay, and while all have one.
+constexpr std::chrono::milliseconds short_round{50};
+constexpr std::chrono::milliseconds long_round{2000};
+
+template <typename Target>
+void dispatch(const std::map<std::uint32_t, Target*>& targets, const LinkPointer& link,
+              const wire::Message& message) {
+  std::visit(
+      [&](const auto& each) {
+        if constexpr (requires(Target target) { target.on(link, each); }) {
+          if (const auto found = targets.find(each.id); found != targets.end()) {
+            found->second->on(link, each);
+          }
+        }
+      },
+      message);
+}
+
+}  // namespace
+
+QueuePairs::QueuePairs(Core& core, Links& links, const PortViews& views, const Calls& calls)
+    : core_(core), links_(links), views_(views), calls_(calls) {
+  links.add(*this);
+}
+
+void QueuePairs::add(Device& device, ibv_qp* qp, const ibv_qp_cap& capacity, bool signals_all,
+                     bool is_extended) {
+  const Core::Guard guard = core_.enter();
+  entries_.try_emplace(qp, Entry{{qp, device, capacity, signals_all, is_extended}});
+}
+
+int QueuePairs::modify(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  Core::Guard guard = core_.enter();
+  const auto found = entries_.find(qp);
+  if (found == entries_.end()) return ibv_modify_qp(qp, attributes, mask);
+  Entry& entry = found->second;
+  const auto goes_to = [&](ibv_qp_state state) {
+    return (mask & IBV_QP_STATE) != 0 && attributes->qp_state == state;
+  };
+  if (goes_to(IBV_QPS_RESET)) {
+    const int code = ibv_modify_qp(qp, attributes, mask);
+    if (code == 0) detach(entry);
+    return code;
+  }
+  if (entry.connection) return entry.connection->modify(*attributes, mask, guard);
+  if (goes_to(IBV_QPS_RTR) && (mask & IBV_QP_AV) != 0) {
+    if (const std::optional<Peer> peer = far_peer_in(entry, *attributes)) {
+      return connect(entry, *peer, *attributes, mask);
+    }
+  }
+  return modify_directly(entry, *attributes, mask, guard);
+}
+
+int QueuePairs::modify_directly(Entry& entry, ibv_qp_attr attributes, int mask,
+                                Core::Guard& guard) {
+  Qp& qp = entry.qp;
+  const bool has_path = (mask & IBV_QP_AV) != 0 && qp.view != nullptr;
+  if (has_path) qp.view->make_real(attributes.ah_attr);
+  if ((mask & IBV_QP_AV) != 0 && !calls_.has_given(attributes) &&
+      views_.hides(qp.handle->context, attributes.ah_attr.port_num)) {
+    return check_source(qp.handle->context, nullptr, attributes.ah_attr);
+  }
+  const PortView* view =
+      (mask & IBV_QP_PORT) != 0 ? views_.find(qp.handle->context, attributes.port_num) : qp.view;
+  const std::uint16_t shown_partition = attributes.pkey_index;
+  if (view != nullptr) attributes.pkey_index = view->real_partition_index(shown_partition);
+  // It can take seconds to resolve a path, and the links must be served meanwhile.
+  guard.lock.unlock();
+  const int code = entry.datagrams ? entry.datagrams->modify(attributes, mask)
+                                   : ibv_modify_qp(qp.handle, &attributes, mask);
+  guard.lock.lock();
+  if (code != 0) {
+    if (has_path) check_source(qp.handle->context, qp.view, attributes.ah_attr);
+    return code;
+  }
+
+  qp.view = view;
+  if ((mask & IBV_QP_PKEY_INDEX) != 0) qp.partition_index = shown_partition;
+  if ((mask & IBV_QP_ACCESS_FLAGS) != 0) qp.access = attributes.qp_access_flags;
+  if ((mask & IBV_QP_QKEY) != 0) entry.qkey = attributes.qkey;
+  if (qp.handle->qp_type != IBV_QPT_UD || qp.view == nullptr) return 0;
+  if (!entry.datagrams) {
+    entry.datagrams =
+        std::make_unique<DatagramQp>(core_, links_, qp, cq_for(qp.device, qp.handle->recv_cq));
+    datagram_qps_[entry.datagrams->id] = entry.datagrams.get();
+  }
+  if (qp.handle->state == IBV_QPS_RTR || qp.handle->state == IBV_QPS_RTS) {
+    entry.datagrams->bind(entry.qkey, guard);
+  }
+  return 0;
+}
+
+std::optional<Peer> QueuePairs::far_peer_in(const Entry& entry,
+                                            const ibv_qp_attr& attributes) const {
+  if (std::optional<Peer> peer = calls_.peer_in(attributes)) return peer;
+  const std::optional<wire::PortName> port = views_.far_end_of(attributes.ah_attr, entry.qp.view);
+  if (!port) return std::nullopt;
+  return Peer{.name = {*port, attributes.dest_qp_num & wire::number_mask}};
+}
+
+int QueuePairs::connect(Entry& entry, const Peer& peer, const ibv_qp_attr& attributes, int mask) {
+  const Qp& qp = entry.qp;
+  if (qp.handle->qp_type != IBV_QPT_RC) return core_.refuse("a connected QP other than RC");
+  if ((mask & IBV_QP_ALT_PATH) != 0) return core_.refuse("an alternate path");
+  if (qp.handle->state != IBV_QPS_INIT ||
+      (mask & wire::required_to_receive) != wire::required_to_receive ||
+      attributes.max_dest_rd_atomic > qp.device.limits.max_qp_rd_atom) {
+    return EINVAL;
+  }
+  if (const int code = check_source(qp.handle->context, qp.view, attributes.ah_attr)) return code;
+  try {
+    entry.connection = std::make_unique<RcQp>(
+        core_, links_, qp, cq_for(qp.device, qp.handle->send_cq), peer, attributes, mask);
+  } catch (const Error& error) {
+    core_.complain(fmt::format("a QP could not be given its companion: {}", error.what()));
+    return error.code();
+  }
+  connections_[entry.connection->id] = entry.connection.get();
+  tend_soon();
+  return 0;
+}
+
+int QueuePairs::check_source(ibv_context* context, const PortView* view, const ibv_ah_attr& path) {
+  if (view == nullptr) {
+    core_.complain(
+        fmt::format("no relay is reached through {}:{}; choose the port that reaches "
+                    "one, or name a relay on this one",
+                    context->device->name, path.port_num));
+    return ENETUNREACH;
+  }
+  ibv_gid source{};
+  if (view->is_virtual() ||
+      (ibv_query_gid(context, path.port_num, path.grh.sgid_index, &source) == 0 &&
+       std::to_array(source.raw) == view->welcome.name)) {
+    return 0;
+  }
+  core_.complain(fmt::format("the other fabric knows this host as {}; use GID index {}, not {}",
+                             wire::address_of(view->welcome.name, 0).host(),
+                             view->path.address.grh.sgid_index, path.grh.sgid_index));
+  return EADDRNOTAVAIL;
+}
+
+int QueuePairs::query(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial) {
+  const Core::Guard guard = core_.enter();
+  const auto found = entries_.find(qp);
+  const Entry* entry = found != entries_.end() ? &found->second : nullptr;
+  const bool is_far = entry != nullptr && entry->connection;
+  const int code = ibv_query_qp(qp, attributes, is_far ? mask | IBV_QP_STATE : mask, initial);
+  if (code != 0 || entry == nullptr) return code;
+  if (is_far) {
+    entry->connection->disguise(*attributes);
+  } else if (entry->qp.view != nullptr) {
+    entry->qp.view->make_virtual(attributes->ah_attr);
+    attributes->pkey_index = entry->qp.partition_index;
+  }
+  return 0;
+}
+
+int QueuePairs::destroy(ibv_qp* qp) {
+  Core::Guard guard = core_.enter();
+  auto node = entries_.extract(qp);
+  if (!node) {
+    guard.lock.unlock();
+    return ibv_destroy_qp(qp);
+  }
+  // Sends that are still queued use these, so they go after the QP.
+  const auto addresses =
+      node.mapped().datagrams ? node.mapped().datagrams->take_addresses() : DatagramQp::Addresses();
+  detach(node.mapped());
+  // The call waits until the program has acknowledged the QP's events.
+  guard.lock.unlock();
+  const int code = ibv_destroy_qp(qp);
+  guard.lock.lock();
+  if (code != 0) entries_.insert(std::move(node));
+  return code;
+}
+
+void QueuePairs::detach(Entry& entry) {
+  if (entry.connection) connections_.erase(entry.connection->id);
+  if (entry.datagrams) datagram_qps_.erase(entry.datagrams->id);
+  entry.connection.reset();
+  entry.datagrams.reset();
+  for (const ibv_cq* handle : {entry.qp.handle->send_cq, entry.qp.handle->recv_cq}) {
+    if (const auto cq = cqs_.find(handle); cq != cqs_.end())
+      cq->second.purge(entry.qp.handle->qp_num);
+  }
+}
+
+Cq& QueuePairs::cq_for(Device& device, ibv_cq* handle) {
+  return cqs_.try_emplace(handle, device, handle).first->second;
+}
+
+void QueuePairs::add(ibv_cq_ex* cq) {
+  const Core::Guard guard = core_.enter();
+  extended_cqs_.try_emplace(ibv_cq_ex_to_cq(cq), cq);
+}
+
+int QueuePairs::destroy(ibv_cq* cq) {
+  Core::Guard guard = core_.enter();
+  const auto uses_it = [&](const auto& each) {
+    return each.first->send_cq == cq || each.first->recv_cq == cq;
+  };
+  const bool is_known = cqs_.contains(cq) || extended_cqs_.contains(cq);
+  if (is_known && std::ranges::any_of(entries_, uses_it)) return errno = EBUSY;
+  cqs_.erase(cq);
+  extended_cqs_.erase(cq);
+  guard.lock.unlock();
+  return ibv_destroy_cq(cq);
+}
+
+ibv_ah* QueuePairs::create_address(ibv_pd* pd, ibv_ah_attr* attributes) {
+  const Inside inside;
+  const PortView* view = views_.find(pd->context, attributes->port_num);
+  if (const std::optional<wire::PortName> port = views_.far_end_of(*attributes, view)) {
+    errno = check_source(pd->context, view, *attributes);
+    return errno == 0 ? new FarAddress{{pd->context, pd, FarAddress::mark}, *port} : nullptr;
+  }
+  const bool is_multicast = attributes->dlid >= 2 * wire::lids_per_fabric;
+  if (!is_multicast && views_.hides(pd->context, attributes->port_num)) {
+    errno = check_source(pd->context, nullptr, *attributes);
+    return nullptr;
+  }
+  ibv_ah_attr real = *attributes;
+  if (view != nullptr) view->make_real(real);
+  return ibv_create_ah(pd, &real);
+}
+
+int QueuePairs::destroy(ibv_ah* address) {
+  const Inside inside;
+  const FarAddress* far = FarAddress::of(address);
+  if (far == nullptr) return ibv_destroy_ah(address);
+  delete far;
+  return 0;
+}
+
+void QueuePairs::forget(const Device& device) {
+  const Core::Guard guard = core_.enter();
+  const auto is_on_it = [&](const auto& each) { return each.first->context == device.context; };
+  for (auto& each : entries_) {
+    if (is_on_it(each)) detach(each.second);
+  }
+  std::erase_if(entries_, is_on_it);
+  std::erase_if(cqs_, is_on_it);
+  std::erase_if(extended_cqs_, is_on_it);
+}
+
+os::TimePoint QueuePairs::answer_challenges() {
+  os::TimePoint earliest = os::never;
+  std::erase_if(challenged_, [&](std::uint32_t id) {
+    const auto found = connections_.find(id);
+    const os::TimePoint due =
+        found != connections_.end() ? found->second->answer_challenge() : os::never;
+    earliest = std::min(earliest, due);
+    return due == os::never;
+  });
+  return earliest;
+}
+
+os::TimePoint QueuePairs::tend() {
+  const os::TimePoint next_answer = answer_challenges();
+  if (core_.now() < next_round_) return std::min(next_round_, next_answer);
+  bool all_settled = true;
+  for (const auto& [id, connection] : connections_) {
+    connection->tend();
+    all_settled &= connection->is_settled();
+  }
+  next_round_ = core_.now() + (all_settled ? long_round : short_round);
+  return std::min(next_round_, next_answer);
+}
+
+void QueuePairs::tend_soon() {
+  if (next_round_ <= core_.now() + short_round) return;
+  next_round_ = core_.now() + short_round;
+  core_.wakeup.ring();
+}
+
+void QueuePairs::on_up(const LinkPointer& link) {
+  for (const auto& [id, qp] : datagram_qps_) qp->on_up(link);
+  next_round_ = os::at_once;
+}
+
+void QueuePairs::on_message(const LinkPointer& link, const wire::Message& message) {
+  if (const auto* challenge = std::get_if<wire::Challenge>(&message))
+    challenged_.insert(challenge->id);
+  dispatch(connections_, link, message);
+  dispatch(datagram_qps_, link, message);
+  tend_soon();
+}
+
+void QueuePairs::on_down(const LinkPointer& link) {
+  for (const auto& [id, connection] : connections_) connection->on_down(link);
+  for (const auto& [id, qp] : datagram_qps_) qp->on_down(link);
+  next_round_ = os::at_once;
+}
+
+}  // namespace ibrelay::host

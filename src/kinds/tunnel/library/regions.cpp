@@ -1,0 +1,53 @@
+#include "kinds/tunnel/library/regions.hpp"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+namespace ibrelay::host {
+namespace {
+
+/// A GPU's memory can have an address in this process that no instruction may touch.
+bool is_readable(void* address) {
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{address, 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
+}
+
+}  // namespace
+
+const ProtectionDomain& Regions::domain() {
+  const std::scoped_lock lock(mutex_);
+  if (!domain_) domain_ = ProtectionDomain(context_);
+  return domain_;
+}
+
+void Regions::add(const ibv_mr& region, const Registration& registration) {
+  const auto [iova, access, dmabuf, offset] = registration;
+  const bool is_writable = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  // Never relaxed ordering: a result must land before the acknowledgement that follows it.
+  const unsigned shadow_access =
+      IBV_ACCESS_REMOTE_READ | (access & (IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB)) |
+      (is_writable ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
+  ibv_pd* const pd = domain().get();
+  Owner<ibv_mr, ibv_dereg_mr> shadow(
+      dmabuf < 0 ? ibv_reg_mr_iova2(pd, region.addr, region.length, iova, shadow_access)
+                 : ibv_reg_dmabuf_mr(pd, offset, region.length, iova, dmabuf,
+                                     static_cast<int>(shadow_access)),
+      "ibv_reg_mr");
+  auto* const bytes =
+      dmabuf < 0 && is_readable(region.addr) ? static_cast<std::byte*>(region.addr) : nullptr;
+  const Region added{iova, region.length, bytes, region.pd->handle, is_writable, shadow->rkey};
+
+  const std::scoped_lock lock(mutex_);
+  Entry& entry = entries_[region.lkey] = {added, std::move(shadow)};
+  by_key_.set(region.lkey, &entry.region);
+}
+
+void Regions::remove(std::uint32_t lkey) {
+  const std::scoped_lock lock(mutex_);
+  by_key_.set(lkey, nullptr);
+  entries_.erase(lkey);
+}
+
+}  // namespace ibrelay::host

@@ -1,0 +1,214 @@
+#include "kinds/tunnel/relay/call.hpp"
+
+#include <fmt/core.h>
+
+#include "kinds/tunnel/relay/exchange.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+using control::CloseReason;
+using control::Reason;
+using worker::Side;
+
+namespace {
+
+/// The reason in an InfiniBand REJ packet when nothing listens.
+constexpr int no_listener = 8;
+/// After an upgrade or a reload, the callee needs a moment to make its new link.
+constexpr auto link_patience = std::chrono::seconds(2);
+/// Longer than a pair waits for the acknowledgements of a program that has left.
+constexpr auto parting_patience = std::chrono::seconds(3);
+
+}  // namespace
+
+Call::Call(Origin origin, control::Ticket ticket, const cm::Requested& request)
+    : LinkedSession(origin, std::move(ticket)),
+      request_(request),
+      caller_(side_of(request.point, settings())),
+      callee_(opposite(caller_)),
+      number_(exchange_.calls.add(*this)) {
+  legs_[caller_] = {request.peer, request.local, request.port.device.str()};
+  leg_exists_[caller_] = true;
+  rnr_retries_[callee_] = request.transitions.ready_to_send.attributes.rnr_retry;
+}
+
+void Call::begin() {
+  if (state_ != State::undialled) return;
+  timer_.after(settings().connect_timeout, [this] {
+    abort({Reason::connect_timeout,
+           "this port is a tunnel's; run the client under ibrelay exec, "
+           "and give it the server's own address"});
+  });
+  exchange_.calls.await_dial(*this, request_.peer);
+}
+
+void Call::dial(HostLink& link, const wire::Dial& dial) {
+  const Address target = wire::address_of(dial.host, dial.port);
+  if (link.host().side != caller_ || !is_allowed_on(callee_, target, settings())) {
+    return abort({Reason::denied, fmt::format("allow does not admit {}", target.host())});
+  }
+  hold(link);
+  legs_[caller_].peer = request_.peer;
+  legs_[callee_].peer = target;
+  state_ = State::connecting;
+  resolve_when_linked(now() + link_patience);
+}
+
+/// Only hosts of the caller's job are dialled, so that a tunnel is no way to other servers.
+void Call::resolve_when_linked(os::TimePoint deadline) {
+  const Address& target = legs_[callee_].peer;
+  if (!exchange_.calls.has_link(hosts_[caller_].job, target)) {
+    if (now() < deadline) {
+      return timer_.after(std::chrono::milliseconds(20),
+                          [=, this] { resolve_when_linked(deadline); });
+    }
+    const CloseReason why{
+        Reason::backend_unreachable,
+        fmt::format("no program on {} runs under ibrelay exec with this relay and key",
+                    target.host())};
+    return reject(why, rejection_for(why, no_listener));
+  }
+  timer_.after(settings().connect_timeout, [this] {
+    const CloseReason why{Reason::connect_timeout,
+                          "the server did not answer within connect_timeout"};
+    state_ == State::connecting ? reject(why, rejection_for(why, -ETIMEDOUT)) : abort(why);
+  });
+  leg_exists_[callee_] = true;
+  services_.cm.send(
+      cm::Resolve{leg_id(callee_), cm::Transport::reliable,
+                  address_on(callee_, settings()).with_port(0), target, settings().type_of_service,
+                  std::chrono::ceil<std::chrono::milliseconds>(settings().connect_timeout)});
+}
+
+cm::ReadDepths Call::imitate(cm::ReadDepths depths, Side towards) const {
+  const ibv_device_attr limits = services_.devices.open(legs_[towards].device)->limits;
+  // librdmacm gives 255 a meaning of its own.
+  const auto within = [](int wanted, int most) {
+    return static_cast<std::uint8_t>(std::min({wanted, most, UINT8_MAX - 1}));
+  };
+  return {within(depths.issued, limits.max_qp_rd_atom),
+          within(depths.served, limits.max_qp_init_rd_atom)};
+}
+
+void Call::on(const cm::Event& event) {
+  const Side side = cm::leg_of(event) == leg_id(caller_) ? caller_ : callee_;
+  if (!leg_exists_[side]) return;
+  if (state_ == State::connecting && side == callee_) {
+    try {
+      on_callee(event);
+    } catch (const Error& error) {
+      abort({Reason::out_of_resources, error.what()});
+    }
+  } else if (std::holds_alternative<cm::Established>(event) && state_ == State::accepting) {
+    state_ = State::open;
+    timer_.cancel();
+    services_.cm.send(cm::Establish{leg_id(callee_)});
+  } else if (std::holds_alternative<cm::Disconnected>(event) ||
+             std::holds_alternative<cm::Rejected>(event)) {
+    // A client that disconnects at once may never be reported as established.
+    if (state_ == State::accepting && std::holds_alternative<cm::Disconnected>(event)) {
+      services_.cm.send(cm::Establish{leg_id(callee_)});
+    }
+    lose_host(side, {departure_of(side)});
+  } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
+    lose_host(side, {control::failure_of(side), failed->failure.text.str()});
+  }
+}
+
+void Call::on_callee(const cm::Event& event) {
+  if (const auto* resolved = std::get_if<cm::Resolved>(&event)) {
+    legs_[callee_].local = resolved->local;
+    legs_[callee_].device = resolved->port.device.str();
+    services_.cm.send(
+        cm::Connect{leg_id(callee_), {number_, imitate(request_.depths, callee_), request_.data}});
+  } else if (const auto* response = std::get_if<cm::Responded>(&event)) {
+    rnr_retries_[caller_] = response->transitions.ready_to_send.attributes.rnr_retry;
+    services_.cm.send(
+        cm::Accept{leg_id(caller_), {number_, imitate(response->depths, caller_), response->data}});
+    state_ = State::accepting;
+    ++ticket_.route->accepted;
+  } else if (const auto* rejected = std::get_if<cm::Rejected>(&event)) {
+    reject({Reason::backend_rejected}, rejected->data);
+  } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
+    const CloseReason why{Reason::backend_unreachable, failed->failure.text.str()};
+    reject(why,
+           rejection_for(why, failed->failure.code == ECONNREFUSED ? no_listener : -ETIMEDOUT));
+  }
+}
+
+wire::Caller Call::identify(HostLink& link) {
+  const HostLink::Identity& host = link.host();
+  const Address target = legs_[callee_].peer;
+  if (state_ != State::connecting || links_[callee_] != nullptr || host.side != callee_ ||
+      host.job != hosts_[caller_].job || host.address.with_port(0) != target.with_port(0)) {
+    return {.call = number_, .verdict = wire::Caller::foreign};
+  }
+  hold(link);
+  legs_[callee_].peer = target;
+  return {number_, wire::ip_of(request_.peer), request_.peer.port(), wire::Caller::known};
+}
+
+const HostLink* Call::other_than(const HostLink& link) const {
+  const Side side = link.host().side;
+  return links_[side] == &link ? links_[opposite(side)] : nullptr;
+}
+
+void Call::correct(wire::Sending& sending, Side from) const {
+  sending.retries = request_.transitions.ready_to_send.attributes.retry_cnt;
+  sending.rnr_retries = rnr_retries_[from];
+}
+
+/// The other program hears of it after its last completions, as it would directly.
+void Call::lose_host(Side side, const CloseReason& reason) {
+  if (state_ < State::accepting) return abort(reason);
+  close_leg(side);
+  end(reason);
+}
+
+void Call::end(CloseReason reason) {
+  if (state_ >= State::closing) return;
+  if (state_ < State::accepting || !exchange_.calls.has_pair(number_)) {
+    return abort(std::move(reason));
+  }
+  state_ = State::closing;
+  note(std::move(reason));
+  const bool is_planned = leg_exists_.client && leg_exists_.server;
+  timer_.after(is_planned ? settings().close_timeout : parting_patience,
+               [this] { abort(close_reason()); });
+}
+
+void Call::on_parted() {
+  if (state_ == State::closing) abort(close_reason());
+}
+
+void Call::abort(CloseReason reason) {
+  if (state_ == State::over) return;
+  if (state_ < State::accepting) return reject(reason, rejection_for(reason));
+  note(std::move(reason));
+  release(/*was_accepted=*/true);
+}
+
+void Call::reject(const CloseReason& reason, const cm::PrivateData& data) {
+  count_rejection(request_.peer, reason);
+  close_leg(caller_, data);
+  release(/*was_accepted=*/false);
+}
+
+void Call::release(bool was_accepted) {
+  state_ = State::over;
+  for (const Side side : worker::both_sides) close_leg(side);
+  exchange_.calls.remove(number_, request_.peer);
+  let_go();
+  finish(was_accepted);
+}
+
+void Call::close_leg(Side side, const cm::PrivateData& rejection) {
+  if (std::exchange(leg_exists_[side], false)) services_.close_leg(leg_id(side), rejection);
+}
+
+std::string_view Call::state_name() const {
+  if (state_ < State::open) return "connecting";
+  return state_ == State::open ? "open" : "closing";
+}
+
+}  // namespace ibrelay::kinds::tunnel

@@ -1,0 +1,113 @@
+#include "kinds/tunnel/relay/flow.hpp"
+
+#include "base/os/random.hpp"
+#include "kinds/tunnel/relay/exchange.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+using control::CloseReason;
+using control::Reason;
+using worker::Side;
+
+control::Cost Flow::cost(const config::Route& route) {
+  return control::cost_of(
+      worker::DatagramCircuit::footprint_for(settings_of(route).datagram_window));
+}
+
+Flow::Flow(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> links,
+           const worker::PerSide<wire::Bind>& binds)
+    : LinkedSession(origin, std::move(ticket)),
+      binds_(binds),
+      // A key with its top bit set is privileged.
+      qkey_(os::random_value<std::uint32_t>() >> 1) {
+  for (const Side side : worker::both_sides) hold(*links[side]);
+}
+
+void Flow::begin() {
+  const auto out_of_resources = [this](const Error& error) {
+    abort({Reason::out_of_resources, error.what()});
+  };
+  worker::PerSide<QpTransition> inits;
+  worker::PerSide<worker::DatagramLane::Rules> rules;
+  for (const Side side : worker::both_sides) {
+    inits[side] = wire::to_init(hosts_[side].path, 0);
+    inits[side].attributes.qkey = qkey_;
+    inits[side].mask ^= IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY;
+    const ibv_ah_attr& path = hosts_[side].path.address;
+    const std::uint32_t number = binds_[side].qp_number;
+    using Sender = worker::DatagramLane::Sender;
+    rules[side].only_sender = path.is_global != 0
+                                  ? Sender{std::to_array(path.grh.dgid.raw), 0, number}
+                                  : Sender{{}, path.dlid, number};
+  }
+  try {
+    auto circuit = std::make_unique<worker::DatagramCircuit>(
+        id_, open_ends(inits), settings_of(settings()).datagram_window, rules);
+    lanes_ = circuit.get();
+    circuit_.build(
+        std::move(circuit), [this] { announce(); }, out_of_resources);
+  } catch (const Error& error) {
+    out_of_resources(error);
+  }
+}
+
+void Flow::announce() {
+  state_ = State::open;
+  ++ticket_.route->accepted;
+  for (const Side side : worker::both_sides) announce_to(side);
+}
+
+void Flow::announce_to(Side side) {
+  tell(side, wire::FlowOpened{binds_[side].id, qp_of(opposite(side)), binds_[opposite(side)].qkey,
+                              lanes_->qp(side)->qp_num, qkey_});
+}
+
+/// The host may have had the first announcement just before it asked, and waits for an answer.
+void Flow::on_seek(Side side) {
+  if (state_ != State::building) announce_to(side);
+}
+
+void Flow::on_ready(Side side) {
+  if (state_ != State::open && state_ != State::lingering) return;
+  if (std::exchange(is_aimed_at_[side], true)) return;
+  try {
+    lanes_->aim(side, hosts_[side].path.address, binds_[side].qp_number, binds_[side].qkey);
+  } catch (const Error& error) {
+    abort({Reason::out_of_resources, error.what()});
+  }
+  if (state_ == State::lingering) leave_table();
+}
+
+/// A datagram's send completes when it leaves, so its program may be gone before it arrives.
+void Flow::lose_host(Side side, const CloseReason& reason) {
+  if (state_ == State::building) return abort(reason);
+  if (state_ != State::open) return;
+  state_ = State::lingering;
+  note(reason);
+  if (is_aimed_at_[opposite(side)]) leave_table();
+  timer_.after(std::chrono::seconds(1), [this] { abort(close_reason()); });
+}
+
+void Flow::leave_table() {
+  for (const Side side : worker::both_sides) {
+    if (links_[side] == nullptr) continue;
+    tell(side, wire::NoFlow{binds_[side].id, qp_of(opposite(side))});
+    exchange_.flows.remove(*links_[side], binds_[side].id, qp_of(opposite(side)));
+  }
+  let_go();
+}
+
+void Flow::abort(CloseReason reason) {
+  const State was = std::exchange(state_, State::over);
+  if (was == State::over) return;
+  note(std::move(reason));
+  leave_table();
+  finish(/*was_accepted=*/was != State::building);
+}
+
+std::string_view Flow::state_name() const {
+  if (state_ == State::building) return "connecting";
+  return state_ == State::open ? "open" : "closing";
+}
+
+}  // namespace ibrelay::kinds::tunnel

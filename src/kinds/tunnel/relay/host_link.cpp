@@ -1,0 +1,303 @@
+#include "kinds/tunnel/relay/host_link.hpp"
+
+#include <fmt/core.h>
+
+#include "base/os/random.hpp"
+#include "control/listeners.hpp"
+#include "control/session/qp_states.hpp"
+#include "kinds/tunnel/relay/exchange.hpp"
+#include "kinds/tunnel/relay/linked_session.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+using control::CloseReason;
+using control::Reason;
+using worker::Side;
+
+namespace {
+
+/// How often a link looks for a drain, a reload or an offer that has expired.
+constexpr auto watch_interval = std::chrono::seconds(1);
+constexpr auto last_words_patience = std::chrono::seconds(2);
+
+}  // namespace
+
+Reason departure_of(Side side) {
+  return side == Side::client ? Reason::client_disconnected : Reason::server_disconnected;
+}
+
+wire::Text text_for(const CloseReason& reason) {
+  return wire::Text(reason.detail.empty() ? name_of(reason.code) : reason.detail);
+}
+
+cm::PrivateData rejection_for(const CloseReason& reason, int status) {
+  return cm::PrivateData(
+      wire::bytes_of(wire::Rejection{.status = status, .reason = text_for(reason)}));
+}
+
+control::Cost HostLink::cost() {
+  const control::Cost completion_channel{.open_files = 1};
+  return completion_channel +
+         control::cost_of({os::round_up(wire::Channel::buffer_bytes, os::page_size),
+                           std::uint64_t{2} * wire::Channel::window});
+}
+
+HostLink::HostLink(Origin origin, control::Ticket ticket, const cm::Requested& request)
+    : Session(origin, std::move(ticket)),
+      exchange_(Exchange::of(*ticket_.route)),
+      request_(request),
+      host_{.side = side_of(request.point, settings()),
+            .address = request.peer,
+            .relay_address = request.local,
+            .port = request.port,
+            .path = wire::Path::of(request.transitions)} {
+  legs_.client = {request.peer, request.local, request.port.device.str()};
+  control::apply_service_class(host_.path.address, settings());
+}
+
+HostLink::~HostLink() {
+  // Only a relay that is being destroyed leaves a link open.
+  for (LinkedSession* user : std::exchange(users_, {})) user->forget(*this);
+}
+
+void HostLink::begin() {
+  if (state_ != State::proving) return;
+  try {
+    if (const std::optional<std::string> objection = identify()) {
+      return abort({Reason::denied, *objection});
+    }
+    accept();
+  } catch (const Error& error) {
+    return abort({Reason::out_of_resources, error.what()});
+  }
+  timer_.after(settings().connect_timeout, [this] {
+    abort({Reason::connect_timeout, "the host never introduced itself"});
+  });
+}
+
+ibv_port_attr HostLink::query_port(Side side) const {
+  const Address own = address_on(side, settings());
+  const std::optional<cm::Port> port = services_.listeners.port_at({own});
+  if (!port) throw Error("listen", EADDRNOTAVAIL, "the relay is waiting for " + own.host());
+  return services_.devices.open(port->device.str())->context.query_port(port->number);
+}
+
+std::optional<std::string> HostLink::identify() {
+  const ibv_port_attr far = query_port(opposite(host_.side));
+  const bool on_infiniband = query_port(host_.side).link_layer == IBV_LINK_LAYER_INFINIBAND;
+  has_virtual_subnet_ = on_infiniband || far.link_layer == IBV_LINK_LAYER_INFINIBAND;
+  far_mtu_ = far.active_mtu;
+  const ibv_ah_attr& path = host_.path.address;
+  const wire::Ip gid = std::to_array(path.grh.dgid.raw);
+  if (!is_allowed_on(host_.side, host_.address, settings())) {
+    return fmt::format("allow does not put {} on this fabric", host_.address.host());
+  }
+  if (!has_virtual_subnet_) {
+    host_.name = gid;
+    return std::nullopt;
+  }
+  if (on_infiniband && path.dlid >= wire::lids_per_fabric) {
+    return fmt::format("LID {} is too high; a tunnel takes those below {}", path.dlid,
+                       wire::lids_per_fabric);
+  }
+  if (!on_infiniband &&
+      !wire::share_prefix(gid, wire::ip_of(host_.relay_address), wire::lid_prefix_bits)) {
+    return "to reach InfiniBand, a RoCE host's address may differ from the relay's only in its "
+           "last 14 bits";
+  }
+  const std::uint16_t lid = on_infiniband ? path.dlid : wire::lid_for(gid);
+  host_.name = wire::name_for(wire::virtual_lid(fabric_number(host_.side, settings()), lid));
+  return std::nullopt;
+}
+
+void HostLink::accept() {
+  device_ = services_.devices.open(request_.port.device.str());
+  wire::Channel& channel =
+      channel_.emplace(device_->context.get(), request_.transitions.init, &id_);
+  services_.watches.add(channel.fd(), [this] { read_channel(); });
+  cm::Transitions transitions = request_.transitions;
+  transitions.ready_to_receive.attributes.ah_attr = host_.path.address;
+  detail::make_ready(channel.qp(), transitions,
+                     {control::rnr_timer_code(settings().rnr_delay),
+                      std::max(wire::link_ack_timeout, host_.path.ack_timeout), cm::ReadDepths()});
+  const wire::Hello own{.nonce = os::random_value<wire::Nonce>()};
+  transcript_ = {
+      {wire::read_marked<wire::Hello>(request_.data.bytes()).value_or(wire::Hello()).nonce,
+       std::to_array(request_.peer_gid.raw),
+       request_.transitions.ready_to_receive.attributes.dest_qp_num},
+      {own.nonce, std::to_array(request_.local_gid.raw), channel.qp()->qp_num}};
+  const cm::PrivateData hello(wire::bytes_of(own));
+  services_.cm.send(cm::Accept{request_.leg, {channel.qp()->qp_num, {}, hello}});
+}
+
+void HostLink::on(const cm::Event& event) {
+  if (std::holds_alternative<cm::Disconnected>(event) ||
+      std::holds_alternative<cm::Rejected>(event)) {
+    abort({departure_of(host_.side)});
+  } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
+    abort({control::failure_of(host_.side), failed->failure.text.str()});
+  }
+}
+
+void HostLink::read_channel() {
+  if (!channel_) return;
+  for (const wire::Message& message : channel_->receive()) {
+    if (state_ >= State::closing) break;
+    if (const auto* proof = std::get_if<wire::Prove>(&message); proof && !was_welcomed_) {
+      on(*proof);
+    } else if (!was_welcomed_) {
+      refuse("a link must begin with the proof of its key");
+    } else if (std::holds_alternative<wire::Ping>(message)) {
+      tell(message);
+    } else {
+      exchange_.on(*this, message);
+    }
+  }
+  if (!channel_) return;
+  if (!channel_->failure().empty()) {
+    abort({control::failure_of(host_.side), "its link failed: " + channel_->failure()});
+  } else if (state_ == State::closing && channel_->is_idle()) {
+    abort(close_reason());
+  }
+}
+
+void HostLink::on(const wire::Prove& proof) {
+  for (const KeyFile& file : settings_of(settings()).keys) {
+    if (file.key.is_proved_by(proof.proof, wire::Prover::host, transcript_.bytes())) {
+      return welcome(file.key);
+    }
+  }
+  const CloseReason why{Reason::denied,
+                        "the host's key is not among the route's key_file, or something stands "
+                        "between host and relay"};
+  tell(wire::Refused{text_for(why)});
+  close(why);
+}
+
+void HostLink::welcome(const wire::Key& key) {
+  host_.job = key.job();
+  for (const config::Subnet& subnet : settings().allow) {
+    if (fabric_of(subnet, settings()) == host_.side) continue;
+    const wire::FarSubnet far{wire::ip_of(subnet.address), prefix_bits(subnet)};
+    transcript_.add(far);
+    tell(far);
+  }
+  wire::Welcome welcome{.name = host_.name,
+                        .max_message_size = settings_of(settings()).max_message_size,
+                        .fabric = fabric_number(host_.side, settings()),
+                        .has_virtual_subnet = has_virtual_subnet_,
+                        .far_mtu = static_cast<std::uint16_t>(far_mtu_)};
+  transcript_.add(welcome);
+  welcome.proof = key.prove(wire::Prover::relay, transcript_.bytes());
+  tell(welcome);
+  state_ = State::open;
+  was_welcomed_ = true;
+  ++ticket_.route->accepted;
+  trace("link open");
+  exchange_.calls.add(*this);
+  next_ping_ = now() + settings().keepalive.value_or(os::Duration());
+  watch();
+}
+
+void HostLink::watch() {
+  timer_.after(watch_interval, [this] { watch(); });
+  if (state_ < State::closing) exchange_.pairs.expire_offers(*this);
+  // A process that is stopped leaves pings unread, and one that waits is as good a probe as many.
+  if (const auto interval = settings().keepalive; interval && now() >= next_ping_) {
+    next_ping_ = now() + *interval;
+    if (channel_ && channel_->is_idle()) tell(wire::Ping());
+  }
+  if (services_.admission.draining || route().draining) {
+    retire({Reason::drained});
+  } else if (route().removed || current_settings() != settings()) {
+    retire({Reason::stopped, "a reload changed its route"});
+  } else if (is_superseded_) {
+    retire({Reason::stopped, "a new engine has taken over"});
+  }
+}
+
+void HostLink::hand_over() {
+  is_superseded_ = true;
+  if (state_ == State::open) watch();
+}
+
+void HostLink::retire(CloseReason reason) {
+  if (state_ != State::open) return;
+  state_ = State::retiring;
+  note(std::move(reason));
+  tell(wire::Retiring());
+  exchange_.retire(*this);
+  if (users_.empty()) close(close_reason());
+}
+
+void HostLink::end(CloseReason reason) {
+  if (state_ == State::proving) return abort(std::move(reason));
+  retire(reason);
+  for (LinkedSession* user : std::set(users_)) {
+    if (users_.contains(user)) user->end(reason);
+  }
+}
+
+void HostLink::remove_user(LinkedSession& user) {
+  users_.erase(&user);
+  // In a later turn, since the caller may be going through the exchange's tables.
+  if (users_.empty() && state_ == State::retiring) {
+    timer_.at(now(), [this] { users_.empty() ? close(close_reason()) : watch(); });
+  }
+}
+
+void HostLink::refuse(std::string why) {
+  const CloseReason reason{Reason::protocol_error, std::move(why)};
+  tell(wire::Refused{text_for(reason)});
+  close(reason);
+}
+
+void HostLink::close(CloseReason reason) {
+  if (state_ >= State::closing) return;
+  state_ = State::closing;
+  note(std::move(reason));
+  leave_exchange(close_reason());
+  const bool is_done = channel_ && channel_->is_idle();
+  timer_.after(is_done ? os::Duration() : last_words_patience, [this] { abort(close_reason()); });
+}
+
+void HostLink::leave_exchange(const CloseReason& reason) {
+  exchange_.forget(*this);
+  while (!users_.empty()) users_.extract(users_.begin()).value()->lose_link(*this, reason);
+}
+
+void HostLink::abort(CloseReason reason) {
+  const State was = std::exchange(state_, State::over);
+  if (was == State::over) return;
+  // Whatever befalls a link that is closing is not why it closed.
+  if (was != State::closing) note(std::move(reason));
+  leave_exchange(close_reason());
+  if (channel_) services_.watches.remove(channel_->fd());
+  channel_.reset();
+  device_.reset();
+  if (!was_welcomed_) {
+    count_rejection(host_.address, close_reason());
+  }
+  services_.close_leg(request_.leg, rejection_for(close_reason()));
+  finish(was_welcomed_);
+}
+
+void HostLink::lose_device(const std::string& device) {
+  if (legs_.client.device == device) abort(control::device_lost(device));
+}
+
+void HostLink::tell(const wire::Message& message) {
+  if (channel_) channel_->send(message);
+}
+
+std::optional<CloseReason> HostLink::start(control::Cost cost,
+                                           const control::Sessions::Maker& make) {
+  return services_.sessions.start(ticket_.route, host_.address, cost, make);
+}
+
+std::string_view HostLink::state_name() const {
+  if (state_ == State::proving) return "connecting";
+  return state_ == State::open ? "open" : "closing";
+}
+
+}  // namespace ibrelay::kinds::tunnel

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <set>
+
+#include "control/session/sessions.hpp"
+#include "kinds/tunnel/relay/settings.hpp"
+#include "kinds/tunnel/wire/channel.hpp"
+#include "kinds/tunnel/wire/transcript.hpp"
+#include "rdma/reliable_qp.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+struct Exchange;
+class LinkedSession;
+
+control::Reason departure_of(worker::Side side);
+/// A reason in the words that a host shows its user.
+wire::Text text_for(const control::CloseReason& reason);
+/// The private data with which the relay rejects a link or a call.
+cm::PrivateData rejection_for(const control::CloseReason& reason, int status = 0);
+
+/// The connection from one process under `ibrelay exec`. It finds out who that is, and then passes
+/// its messages to the route's Exchange.
+class HostLink final : public control::Session {
+ public:
+  /// What is known of the host. None of it is the host's own word.
+  struct Identity {
+    wire::Digest job{};
+    wire::PortName name{};
+    worker::Side side = worker::Side::client;
+    Address address;
+    Address relay_address;
+    cm::Port port;
+    wire::Path path;
+  };
+
+  static control::Cost cost();
+  HostLink(Origin origin, control::Ticket ticket, const cm::Requested& request);
+  ~HostLink() override;
+
+  void begin() override;
+  void on(const cm::Event& event) override;
+  void end(control::CloseReason reason) override;
+  void abort(control::CloseReason reason) override;
+  void lose_device(const std::string& device) override;
+  void hand_over() override;
+
+  using Session::now;
+  [[nodiscard]] const Identity& host() const { return host_; }
+  [[nodiscard]] bool takes_new_work() const { return state_ == State::open; }
+  void tell(const wire::Message& message);
+  /// Ends the link for a message that no host of this version sends.
+  void refuse(std::string why);
+  /// Admits and begins a session that this host has asked for. Returns why not, if it is refused.
+  std::optional<control::CloseReason> start(control::Cost cost,
+                                            const control::Sessions::Maker& make);
+  [[nodiscard]] const config::Route& current_settings() const { return *route().settings; }
+
+  /// A link that is retiring stays for as long as it has users.
+  void add_user(LinkedSession& user) { users_.insert(&user); }
+  void remove_user(LinkedSession& user);
+
+ private:
+  enum class State : std::uint8_t { proving, open, retiring, closing, over };
+
+  [[nodiscard]] std::string_view state_name() const override;
+  void on_fault(worker::Side /*side*/, control::CloseReason /*ending*/) override {}
+  void on_other(const worker::Event& /*event*/) override {}
+
+  [[nodiscard]] ibv_port_attr query_port(worker::Side side) const;
+  /// Names the host's port. Returns why it cannot use the tunnel, if so.
+  std::optional<std::string> identify();
+  void accept();
+  void read_channel();
+  void on(const wire::Prove& proof);
+  void welcome(const wire::Key& key);
+  void watch();
+  void retire(control::CloseReason reason);
+  /// Closes once the host has all that was said to it.
+  void close(control::CloseReason reason);
+  void leave_exchange(const control::CloseReason& reason);
+
+  Exchange& exchange_;
+  cm::Requested request_;
+  State state_ = State::proving;
+  bool was_welcomed_ = false;
+  bool is_superseded_ = false;
+  bool has_virtual_subnet_ = false;
+  ibv_mtu far_mtu_ = IBV_MTU_4096;
+  Identity host_;
+  wire::Transcript transcript_;
+  std::shared_ptr<worker::Device> device_;
+  std::optional<wire::Channel> channel_;
+  std::set<LinkedSession*> users_;
+  os::TimePoint next_ping_;
+};
+
+}  // namespace ibrelay::kinds::tunnel

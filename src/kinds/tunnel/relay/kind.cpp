@@ -1,0 +1,83 @@
+// Verbs themselves, carried between programs that run under `ibrelay exec`.
+
+#include <fmt/core.h>
+
+#include "kinds/tunnel/relay/call.hpp"
+#include "kinds/tunnel/relay/keys.hpp"
+#include "kinds/tunnel/relay/pair.hpp"
+
+namespace ibrelay::kinds::tunnel {
+namespace {
+
+using config::Route;
+
+class Kind final : public control::RouteKind {
+  [[nodiscard]] std::vector<config::Preset> presets() const override {
+    return {{{.protocol = "tunnel",
+              .kind_settings = config::KindSettings::of(Settings()),
+              .window = 128},
+             keys()}};
+  }
+  [[nodiscard]] std::string_view why_no_address_keys() const override {
+    return "means nothing for protocol tunnel, which has no backends; remove it, and give between";
+  }
+  void check(const config::Node& node, const Route& route,
+             config::Problems& problems) const override {
+    check_required_keys(node, route, problems);
+  }
+  void check_addresses(std::span<const Route* const> routes,
+                       config::Problems& problems) const override {
+    for (const Route* route : routes) check_fabrics(*route, problems);
+  }
+  [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
+    return config::PortSpace::reliable;
+  }
+  [[nodiscard]] Wording wording() const override {
+    return {"pairs of QPs", "staging_size or window", "window"};
+  }
+  [[nodiscard]] OneSided one_sided() const override { return OneSided::impossible; }
+  [[nodiscard]] std::string describe_size_limit(const Route& /*route*/) const override {
+    return "the size of descriptor that it had declared";
+  }
+
+  [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
+    const wire::Offer largest{.depth = route.window, .slot_size = wire::largest_slot};
+    return control::cost_of(
+        worker::TunnelCircuit::footprint(Pair::shape_for({largest, largest}, route)));
+  }
+  [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
+    return {IBV_QPT_RC, worker::TunnelCircuit::companion_depths(route.window)};
+  }
+
+  std::variant<control::Claim, control::Refusal> examine(const cm::Requested& request,
+                                                         const control::Routes& /*routes*/,
+                                                         control::Ticket& ticket) const override {
+    const auto hello = wire::read_marked<wire::Hello>(request.data.bytes());
+    if (!hello) return control::Claim{.own = control::cost_of({})};
+    if (hello->version == wire::version) return control::Claim{.own = HostLink::cost()};
+    const control::CloseReason why{control::Reason::protocol_error,
+                                   wire::explain_versions(hello->version, wire::version)};
+    return control::Refusal{why, explain_refusal(*ticket.settings, why)};
+  }
+  [[nodiscard]] cm::PrivateData explain_refusal(const Route& /*route*/,
+                                                const control::CloseReason& why) const override {
+    return rejection_for(why);
+  }
+  [[nodiscard]] std::unique_ptr<control::Session> make_session(
+      const control::SessionOrigin& origin, control::Ticket ticket,
+      const cm::Requested& request) const override {
+    if (wire::read_marked<wire::Hello>(request.data.bytes())) {
+      return std::make_unique<HostLink>(origin, std::move(ticket), request);
+    }
+    return std::make_unique<Call>(origin, std::move(ticket), request);
+  }
+};
+
+}  // namespace
+
+const control::RouteKind& kind() {
+  static const Kind descriptor;
+  return descriptor;
+}
+
+}  // namespace ibrelay::kinds::tunnel

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "kinds/tunnel/relay/host_link.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+/// A session between two hosts, which lasts no longer than their links.
+class LinkedSession : public control::Session {
+ public:
+  LinkedSession(Origin origin, control::Ticket ticket);
+  ~LinkedSession() override { let_go(); }
+
+  void lose_link(const HostLink& link, const control::CloseReason& reason);
+  void forget(const HostLink& link) { links_[link.host().side] = nullptr; }
+  void lose_device(const std::string& device) override;
+
+ protected:
+  /// The host on this side has gone, and tell() reaches it no longer.
+  virtual void lose_host(worker::Side side, const control::CloseReason& reason) = 0;
+
+  void hold(HostLink& link);
+  void let_go(worker::Side side);
+  void let_go();
+  void tell(worker::Side side, const wire::Message& message) const;
+  /// The circuit's ends, on the ports of the two links.
+  worker::PerSide<worker::End> open_ends(const worker::PerSide<QpTransition>& inits);
+
+  Exchange& exchange_;
+  worker::PerSide<HostLink*> links_{};
+  worker::PerSide<HostLink::Identity> hosts_;
+};
+
+}  // namespace ibrelay::kinds::tunnel

@@ -1,0 +1,315 @@
+#include "kinds/tunnel/relay/pair.hpp"
+
+#include <fmt/core.h>
+
+#include "base/os/random.hpp"
+#include "control/session/qp_states.hpp"
+#include "kinds/tunnel/relay/call.hpp"
+#include "kinds/tunnel/relay/exchange.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+using control::CloseReason;
+using control::Reason;
+using worker::Side;
+using worker::Step;
+
+namespace {
+
+/// A program may leave the moment that it has a message. The relay waits this long for the
+/// acknowledgements on their way, so that the sender's completions are successes.
+constexpr auto departure_patience = std::chrono::seconds(2);
+/// How long a host has to prove its QP while another offer claims the same one, and how long both
+/// hosts have otherwise.
+constexpr auto contested_proof_timeout = std::chrono::seconds(2);
+constexpr auto proof_timeout = std::chrono::seconds(60);
+
+std::uint32_t random_psn() { return os::random_value<std::uint32_t>() & wire::number_mask; }
+
+}  // namespace
+
+worker::TunnelCircuit::Shape Pair::shape_for(const Offers& offers, const config::Route& route) {
+  return {
+      {std::min(offers.client.depth, route.window), std::min(offers.server.depth, route.window)},
+      {offers.client.slot_size, offers.server.slot_size},
+      settings_of(route).staging_size,
+      settings_of(route).max_message_size};
+}
+
+Pair::Pair(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> links,
+           const Offers& offers, Side first)
+    : LinkedSession(origin, std::move(ticket)),
+      offers_(offers),
+      shape_(shape_for(offers, settings())),
+      first_(first),
+      companion_psn_(random_psn()) {
+  for (const Side side : worker::both_sides) hold(*links[side]);
+  exchange_.calls.add_pair(offers_.client.call);
+}
+
+void Pair::begin() {
+  const auto out_of_resources = [this](const Error& error) {
+    abort({Reason::out_of_resources, error.what()});
+  };
+  try {
+    auto circuit = std::make_unique<worker::TunnelCircuit>(
+        id_,
+        open_ends({wire::to_init(hosts_.client.path, 0), wire::to_init(hosts_.server.path, 0)}),
+        shape_);
+    tunnel_ = circuit.get();
+    const auto on_built = [this] {
+      state_ = State::proving;
+      deadline_ = now() + proof_timeout;
+      challenge(first_);
+    };
+    circuit_.build(std::move(circuit), on_built, out_of_resources);
+  } catch (const Error& error) {
+    out_of_resources(error);
+  }
+}
+
+wire::Path Pair::path_to(Side side) const {
+  const wire::Offer& offer = offers_[side];
+  wire::Path path =
+      hosts_[side].path.in_class({offer.traffic_class, offer.service_level, offer.flow_label});
+  control::apply_service_class(path.address, settings());
+  return path;
+}
+
+/// At least one, so that a QP which serves no reads refuses them itself.
+std::uint8_t Pair::reads_towards(Side side, std::uint8_t served) const {
+  const int most = tunnel_->end(side).device->limits.max_qp_init_rd_atom;
+  return static_cast<std::uint8_t>(std::max(1, std::min<int>(served, most)));
+}
+
+Side Pair::next_to_prove() const {
+  return from_[first_].proof == Proof::given ? opposite(first_) : first_;
+}
+
+void Pair::challenge(Side side) {
+  const wire::Offer& offer = offers_[side];
+  ibv_qp* const qp = tunnel_->qp(side).get();
+  const std::uint32_t psn = from_[side].psn = random_psn();
+  try {
+    // A host that was dismissed knows the QP's old PSN, and may have used it to fail the QP.
+    if (qp->state != IBV_QPS_INIT) {
+      wire::apply(
+          qp, {{{.qp_state = IBV_QPS_RESET}, IBV_QP_STATE}, wire::to_init(hosts_[side].path, 0)});
+    }
+    wire::apply(qp, {wire::with_access(wire::to_receive(path_to(side), offer.qp_number, psn, 1, 0),
+                                       IBV_ACCESS_REMOTE_READ)});
+  } catch (const Error& error) {
+    return abort({Reason::out_of_resources, error.what()});
+  }
+  from_[side].proof = Proof::asked;
+  const worker::TunnelCircuit::ExposedSecret& secret = tunnel_->secret(side);
+  tell(side, wire::Challenge{secret.address, secret.key, offer.id, qp->qp_num, psn});
+  timer_.after(contested_proof_timeout, [this] { review_proof(); });
+}
+
+bool Pair::accept_proof(Side side, std::uint64_t secret) {
+  if (state_ != State::proving || from_[side].proof == Proof::given) return true;
+  if (from_[side].proof != Proof::asked || secret != tunnel_->secret(side).value) return false;
+  from_[side].proof = Proof::given;
+  if (side != first_) {
+    join();
+  } else if (links_[opposite(side)] != nullptr) {
+    challenge(opposite(side));
+  } else {
+    review_proof();
+  }
+  return true;
+}
+
+void Pair::review_proof() {
+  const Side side = next_to_prove();
+  const std::optional<PairTable::Candidate> rival = exchange_.pairs.rival_of(
+      hosts_[side], offers_[side], side == first_ ? wire::largest_slot : shape_.slot_sizes[side]);
+  if (rival && side != first_) {
+    dismiss_second();
+    hold(*rival->first);
+    offers_[side] = rival->second;
+    exchange_.pairs.assign(*rival->first, offers_[side].id, *this);
+    challenge(side);
+  } else if (rival || now() >= deadline_) {
+    abort({Reason::connect_timeout,
+           fmt::format("{} did not prove that it controls QP {}", hosts_[side].address.host(),
+                       offers_[side].qp_number)});
+  } else {
+    timer_.after(contested_proof_timeout, [this] { review_proof(); });
+  }
+}
+
+void Pair::dismiss_second() {
+  const Side side = opposite(first_);
+  tell_not_joined(side, {});
+  if (links_[side] != nullptr) exchange_.pairs.remove(*links_[side], offers_[side].id);
+  let_go(side);
+  from_[side] = {};
+}
+
+void Pair::tell_not_joined(Side side, const wire::Text& reason) {
+  // A QP that has been connected to this pair's cannot be offered again.
+  if (from_[side].proof == Proof::not_asked)
+    return tell(side, wire::Declined{offers_[side].id, reason});
+  tell_end(side, IBV_WC_SUCCESS);
+}
+
+void Pair::join() {
+  try {
+    for (const Side side : worker::both_sides) {
+      wire::apply(tunnel_->companion(side).get(),
+                  {wire::to_receive(path_to(side), offers_[side].companion, companion_psn_, 0,
+                                    control::rnr_timer_code(settings().rnr_delay))});
+    }
+  } catch (const Error& error) {
+    return abort({Reason::out_of_resources, error.what()});
+  }
+  state_ = State::joined;
+  timer_.cancel();
+  deadline_ = os::never;
+  ++ticket_.route->accepted;
+  if (services_.rate_limits.paces(route())) apply_rate_limits();
+  trace("QPs joined");
+  for (const Side side : worker::both_sides) {
+    tell(side, wire::Joined{offers_[side].id, tunnel_->companion(side)->qp_num, companion_psn_});
+  }
+}
+
+void Pair::apply_rate_limits() {
+  if (state_ != State::joined) return;
+  services_.rate_limits.apply(*tunnel_, route(), client_host());
+  rnr_tuner_.start();
+}
+
+void Pair::on_sending(Side side, const wire::Sending& sending) {
+  if (state_ != State::joined || from_[side].is_open) return;
+  const std::uint32_t call = offers_[side].call;
+  // As on a direct connection, the sequence number is a secret of the two programs.
+  if (call == 0 && sending.psn != offers_[opposite(side)].receive_psn) {
+    services_.events.warning("a QP's sq_psn is not its peer's rq_psn, so it cannot send",
+                             {{"id", id_}, {"host", hosts_[side].address.host()}});
+    return tell_end(side, IBV_WC_SUCCESS);
+  }
+  wire::Sending corrected = sending;
+  if (const Call* found = exchange_.calls.find(call)) found->correct(corrected, side);
+  open(side, corrected);
+}
+
+void Pair::open(Side from, const wire::Sending& sending) {
+  const Side to = opposite(from);
+  const wire::Retries retries{sending.timeout, sending.retries, sending.rnr_retries};
+  const wire::Path& path = hosts_[from].path;
+  const std::uint8_t least_timeout =
+      control::ack_timeout_code(settings(), path.ack_timeout, path.is_infiniband());
+  try {
+    wire::apply(tunnel_->companion(from).get(),
+                {wire::to_send(companion_psn_, reads_towards(from, offers_[from].companion_reads),
+                               wire::companion_retries(retries, least_timeout))});
+    wire::apply(
+        tunnel_->qp(to).get(),
+        {wire::with_access(
+            wire::to_send(from_[to].psn, reads_towards(to, offers_[to].reads), retries), 0)});
+  } catch (const Error& error) {
+    return abort({Reason::out_of_resources, error.what()});
+  }
+  from_[from].is_open = true;
+  circuit_.order(Step::open, from);
+}
+
+void Pair::on_other(const worker::Event& event) {
+  if (state_ == State::over) return;
+  if (const auto* stop = std::get_if<worker::LaneStopped>(&event)) {
+    on_stop(*stop);
+  } else if (const auto* wish = std::get_if<worker::WantsLoan>(&event)) {
+    if (!loans_[wish->from]) {
+      loans_[wish->from] = std::make_unique<MessageBorrower>(
+          control::Borrower::Setting{services_, ticket_, *tunnel_, wish->from,
+                                     [this](CloseReason why) { abort(std::move(why)); }});
+    }
+    loans_[wish->from]->ask(wish->length);
+  } else if (const auto* returned = std::get_if<worker::LoanReturned>(&event)) {
+    loans_[returned->from]->take_back();
+  }
+}
+
+void Pair::on_stop(const worker::LaneStopped& stop) {
+  from_[stop.from].has_stopped = true;
+  if (stop.status != IBV_WC_SUCCESS) {
+    tell_end(stop.from, stop.status);
+    const Side to = opposite(stop.from);
+    const std::string detail =
+        fmt::format("a request from {} failed: {}", hosts_[stop.from].address.host(),
+                    ibv_wc_status_str(stop.status));
+    const Reason silence = to == Side::client ? Reason::client_silent : Reason::server_silent;
+    // Once a program has left, a request to it is bound to fail.
+    if (state_ == State::joined) {
+      const bool unanswered = stop.at_far_end && stop.status == IBV_WC_RETRY_EXC_ERR;
+      wind_down({unanswered ? silence : control::failure_of(stop.from), detail},
+                departure_patience);
+    }
+  }
+  if (from_.client.has_stopped && from_.server.has_stopped) abort(close_reason());
+}
+
+void Pair::on_fault(Side side, CloseReason reason) {
+  // Whoever holds the second place can fail its QP, which challenge() resets for the next offer.
+  if (state_ == State::proving && side != first_) return;
+  if (state_ < State::joined) return abort(std::move(reason));
+  if (state_ == State::joined) wind_down(std::move(reason), departure_patience);
+  if (state_ != State::over) on_stop({side, IBV_WC_SUCCESS, /*at_far_end=*/false});
+}
+
+void Pair::lose_host(Side side, const CloseReason& reason) {
+  if (state_ == State::proving && side != first_ && offers_[side].call == 0)
+    return dismiss_second();
+  wind_down(reason, departure_patience);
+}
+
+void Pair::end(CloseReason reason) { wind_down(std::move(reason), settings().close_timeout); }
+
+/// Finishes the requests that the relay has received, and begins no others.
+void Pair::wind_down(CloseReason reason, os::Duration patience) {
+  if (state_ == State::over) return;
+  if (!from_.client.is_open && !from_.server.is_open) return abort(std::move(reason));
+  if (std::exchange(state_, State::winding_down) == State::joined) {
+    note(std::move(reason));
+    circuit_.order(Step::wind_down);
+  }
+  deadline_ = std::min(deadline_, now() + patience);
+  timer_.at(deadline_, [this] { abort(close_reason()); });
+}
+
+void Pair::tell_end(Side side, ibv_wc_status status) {
+  if (std::exchange(from_[side].sender_was_told, true)) return;
+  const auto completed = static_cast<std::uint32_t>(tunnel_->traffic(side).confirmed.get());
+  tell(side, wire::Ended{offers_[side].id, completed, status});
+}
+
+void Pair::abort(CloseReason reason) {
+  const State was = std::exchange(state_, State::over);
+  if (was == State::over) return;
+  note(std::move(reason));
+  const bool was_joined = was >= State::joined;
+  const bool is_to_blame = !is_orderly(close_reason().code);
+  for (const Side side : worker::both_sides) {
+    if (loans_[side]) loans_[side]->stop();
+    if (was_joined) {
+      tell_end(side, IBV_WC_SUCCESS);
+    } else {
+      tell_not_joined(side, is_to_blame ? text_for(close_reason()) : wire::Text());
+    }
+    if (links_[side] != nullptr) exchange_.pairs.remove(*links_[side], offers_[side].id);
+  }
+  if (!was_joined && is_to_blame) count_rejection(legs_.client.peer, close_reason());
+  let_go();
+  exchange_.calls.remove_pair(offers_.client.call);
+  finish(was_joined);
+}
+
+std::string_view Pair::state_name() const {
+  if (state_ < State::joined) return "connecting";
+  return state_ == State::joined ? "open" : "closing";
+}
+
+}  // namespace ibrelay::kinds::tunnel

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "kinds/tunnel/relay/linked_session.hpp"
+#include "kinds/tunnel/relay/message_borrower.hpp"
+#include "kinds/tunnel/task/tunnel_circuit.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+/// Two programs' reliable QPs, from the moment at which each has named the other.
+///
+/// Nothing crosses until each host has proved that it controls the QP that it offered. That
+/// connects the QP for good, so the hosts prove in turn. If the first fails, the second has lost
+/// nothing. If the second fails, the first keeps its place, and a rival offer takes the second's.
+class Pair final : public LinkedSession {
+ public:
+  using Offers = worker::PerSide<wire::Offer>;
+
+  static worker::TunnelCircuit::Shape shape_for(const Offers& offers, const config::Route& route);
+
+  Pair(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> links,
+       const Offers& offers, worker::Side first);
+
+  void begin() override;
+  void on(const cm::Event& /*event*/) override {}
+  void end(control::CloseReason reason) override;
+  void abort(control::CloseReason reason) override;
+  void apply_rate_limits() override;
+
+  /// Returns false if the host has given a wrong secret.
+  bool accept_proof(worker::Side side, std::uint64_t secret);
+  void on_sending(worker::Side side, const wire::Sending& sending);
+  void on_withdrawal(worker::Side side) { lose_host(side, {departure_of(side)}); }
+
+ private:
+  enum class State : std::uint8_t { building, proving, joined, winding_down, over };
+  enum class Proof : std::uint8_t { not_asked, asked, given };
+  struct Direction {
+    Proof proof = Proof::not_asked;
+    /// Of the relay's QP that faces the sender's own.
+    std::uint32_t psn = 0;
+    bool is_open = false;
+    bool has_stopped = false;
+    bool sender_was_told = false;
+  };
+
+  [[nodiscard]] std::string_view state_name() const override;
+  void lose_host(worker::Side side, const control::CloseReason& reason) override;
+  void on_fault(worker::Side side, control::CloseReason reason) override;
+  void on_other(const worker::Event& event) override;
+
+  [[nodiscard]] wire::Path path_to(worker::Side side) const;
+  [[nodiscard]] std::uint8_t reads_towards(worker::Side side, std::uint8_t served) const;
+  [[nodiscard]] worker::Side next_to_prove() const;
+  void challenge(worker::Side side);
+  void review_proof();
+  /// Lets go of the second host, which has not proved, and leaves its place free.
+  void dismiss_second();
+  void join();
+  void open(worker::Side from, const wire::Sending& sending);
+  /// Tells a host that its offer has come to nothing.
+  void tell_not_joined(worker::Side side, const wire::Text& reason);
+  void on_stop(const worker::LaneStopped& stop);
+  void tell_end(worker::Side side, ibv_wc_status status);
+  void wind_down(control::CloseReason reason, os::Duration patience);
+
+  Offers offers_;
+  worker::TunnelCircuit::Shape shape_;
+  worker::Side first_;
+  State state_ = State::building;
+  std::uint32_t companion_psn_;
+  worker::TunnelCircuit* tunnel_ = nullptr;
+  worker::PerSide<Direction> from_;
+  os::TimePoint deadline_ = os::never;
+  worker::PerSide<std::unique_ptr<MessageBorrower>> loans_;
+};
+
+}  // namespace ibrelay::kinds::tunnel

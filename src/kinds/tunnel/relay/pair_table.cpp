@@ -1,0 +1,165 @@
+#include "kinds/tunnel/relay/pair_table.hpp"
+
+#include "kinds/tunnel/relay/call.hpp"
+#include "kinds/tunnel/relay/call_table.hpp"
+#include "kinds/tunnel/relay/pair.hpp"
+
+namespace ibrelay::kinds::tunnel {
+namespace {
+
+constexpr auto offer_lifetime = std::chrono::seconds(10);
+
+bool is_sound(const wire::Offer& offer) {
+  constexpr std::uint8_t highest_service_level = 15;
+  return std::max({offer.qp_number, offer.companion, offer.receive_psn}) <= wire::number_mask &&
+         offer.flow_label <= wire::flow_label_mask && offer.depth != 0 &&
+         offer.slot_size >= wire::smallest_slot && offer.slot_size <= wire::largest_slot &&
+         offer.companion_reads != 0 && offer.service_level <= highest_service_level;
+}
+
+}  // namespace
+
+void PairTable::on(HostLink& link, const wire::Offer& offer) {
+  if (!is_sound(offer) || entries_.find(link, offer.id) != nullptr) {
+    return link.refuse("the host made a malformed offer");
+  }
+  const auto decline = [&](std::string_view why) {
+    link.tell(wire::Declined{offer.id, wire::Text(why)});
+  };
+  if (entries_.of(link).size() == most_entries_per_link) return decline("it has too many QPs");
+  if (offer.call == 0 && !link.takes_new_work()) return decline("the relay is stepping aside");
+  const std::optional<Meeting> meeting = meeting_for(link, offer);
+  if (!meeting) return decline("its rdma_cm connection is over");
+
+  const Meeting mirror{meeting->job, meeting->is_call, meeting->peer, meeting->own};
+  const auto [first, last] = waiting_.equal_range(mirror);
+  if (first != last && first->second.first->host().side != link.host().side) {
+    return join(link, offer, first);
+  }
+  entries_.of(link)[offer.id] = {offer, nullptr,
+                                 waiting_.emplace(*meeting, std::pair(&link, offer.id)),
+                                 link.now() + offer_lifetime};
+}
+
+std::optional<PairTable::Meeting> PairTable::meeting_for(const HostLink& link,
+                                                         const wire::Offer& offer) const {
+  const HostLink::Identity& host = link.host();
+  if (offer.call == 0) return Meeting{host.job, false, {host.name, offer.qp_number}, offer.peer};
+  const Call* call = calls_.find(offer.call);
+  const HostLink* other = call != nullptr ? call->other_than(link) : nullptr;
+  if (other == nullptr) return std::nullopt;
+  return Meeting{host.job, true, {host.name, offer.call}, {other->host().name, offer.call}};
+}
+
+void PairTable::join(HostLink& link, const wire::Offer& offer, Waiting::iterator other) {
+  worker::PerSide<HostLink*> links{};
+  worker::PerSide<wire::Offer> offers;
+  const auto [other_link, other_id] = other->second;
+  links[link.host().side] = &link;
+  links[other_link->host().side] = other_link;
+  offers[link.host().side] = offer;
+  offers[other_link->host().side] = entries_.find(*other_link, other_id)->offer;
+  const worker::Side earlier = other_link->host().side;
+  drop(*other_link, other_id);
+
+  const auto make = [&](const control::SessionOrigin& origin, control::Ticket ticket) {
+    auto pair = std::make_unique<Pair>(origin, std::move(ticket), links, offers, earlier);
+    for (const worker::Side side : worker::both_sides) {
+      entries_.of(*links[side])[offers[side].id] = {offers[side], pair.get()};
+    }
+    return pair;
+  };
+  // The link's settings may be older than the route's, which a session starts with.
+  const control::Cost cost = control::cost_of(
+      worker::TunnelCircuit::footprint(Pair::shape_for(offers, link.current_settings())));
+  if (const std::optional<control::CloseReason> refusal = link.start(cost, make)) {
+    for (const worker::Side side : worker::both_sides) {
+      links[side]->tell(wire::Declined{offers[side].id, text_for(*refusal)});
+    }
+  }
+}
+
+std::optional<PairTable::Candidate> PairTable::rival_of(const HostLink::Identity& host,
+                                                        const wire::Offer& offer,
+                                                        std::uint32_t slot_size) {
+  if (offer.call != 0) return std::nullopt;
+  const auto [first, last] =
+      waiting_.equal_range({host.job, false, {host.name, offer.qp_number}, offer.peer});
+  for (auto each = first; each != last; ++each) {
+    const auto [link, id] = each->second;
+    const wire::Offer& rival = entries_.find(*link, id)->offer;
+    if (link->host().side == host.side && rival.slot_size <= slot_size)
+      return Candidate(link, rival);
+  }
+  return std::nullopt;
+}
+
+void PairTable::assign(const HostLink& link, std::uint32_t id, Pair& pair) {
+  Entry& entry = *entries_.find(link, id);
+  waiting_.erase(entry.place);
+  entry.pair = &pair;
+}
+
+void PairTable::expire_offers(HostLink& link) {
+  std::vector<std::uint32_t> expired;
+  const os::TimePoint now = link.now();
+  for (const auto& [id, entry] : entries_.of(link)) {
+    if (entry.pair == nullptr && entry.expiry <= now) expired.push_back(id);
+  }
+  for (const std::uint32_t id : expired) on(link, wire::Recall{id});
+}
+
+void PairTable::on(HostLink& link, const wire::Recall& recall) {
+  const Entry* entry = entries_.find(link, recall.id);
+  if (entry == nullptr || entry->pair != nullptr) return;
+  drop(link, recall.id);
+  link.tell(wire::Declined{recall.id});
+}
+
+void PairTable::on(HostLink& link, const wire::Ready& ready) {
+  const Entry* entry = entries_.find(link, ready.id);
+  if (entry == nullptr || entry->pair == nullptr) return;
+  if (!entry->pair->accept_proof(link.host().side, ready.secret)) {
+    link.refuse("the host offered a QP that it does not control");
+  }
+}
+
+void PairTable::on(HostLink& link, const wire::Sending& sending) {
+  constexpr std::uint8_t longest_timeout = 31;
+  constexpr std::uint8_t most_retries = 7;
+  if (sending.timeout > longest_timeout ||
+      std::max(sending.retries, sending.rnr_retries) > most_retries) {
+    return link.refuse("the host asked for retries that no QP has");
+  }
+  const Entry* entry = entries_.find(link, sending.id);
+  if (entry != nullptr && entry->pair != nullptr) {
+    entry->pair->on_sending(link.host().side, sending);
+  }
+}
+
+void PairTable::on(HostLink& link, const wire::Withdraw& withdrawal) {
+  const Entry* entry = entries_.find(link, withdrawal.id);
+  if (entry == nullptr) return;
+  if (entry->pair == nullptr) return drop(link, withdrawal.id);
+  entry->pair->on_withdrawal(link.host().side);
+}
+
+void PairTable::retire(HostLink& link) {
+  for (const auto& [id, entry] : ByLink<Entry>::Entries(entries_.of(link))) {
+    if (entry.offer.call == 0) on(link, wire::Recall{id});
+  }
+}
+
+void PairTable::forget(const HostLink& link) {
+  for (const auto& [id, entry] : entries_.of(link)) {
+    if (entry.pair == nullptr) waiting_.erase(entry.place);
+  }
+  entries_.forget(link);
+}
+
+void PairTable::drop(const HostLink& link, std::uint32_t id) {
+  waiting_.erase(entries_.find(link, id)->place);
+  remove(link, id);
+}
+
+}  // namespace ibrelay::kinds::tunnel

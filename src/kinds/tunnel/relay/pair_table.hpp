@@ -1,0 +1,68 @@
+#pragma once
+
+#include "kinds/tunnel/relay/by_link.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+class CallTable;
+class Pair;
+
+/// Holds each host's offers, and joins two QPs when each has named the other.
+class PairTable {
+ public:
+  /// An offer that waits, and its link.
+  using Candidate = std::pair<HostLink*, wire::Offer>;
+
+  explicit PairTable(CallTable& calls) : calls_(calls) {}
+
+  void on(HostLink& link, const wire::Offer& offer);
+  void on(HostLink& link, const wire::Recall& recall);
+  void on(HostLink& link, const wire::Ready& ready);
+  void on(HostLink& link, const wire::Sending& sending);
+  void on(HostLink& link, const wire::Withdraw& withdrawal);
+  /// Declines the offers that have waited too long. A host that still runs makes them again.
+  void expire_offers(HostLink& link);
+  void retire(HostLink& link);
+  void forget(const HostLink& link);
+
+  /// The earliest waiting offer of the same QP to the same peer as `offer`, among those whose
+  /// descriptors fit in `slot_size`.
+  [[nodiscard]] std::optional<Candidate> rival_of(const HostLink::Identity& host,
+                                                  const wire::Offer& offer,
+                                                  std::uint32_t slot_size);
+  /// Takes a waiting offer for a pair.
+  void assign(const HostLink& link, std::uint32_t id, Pair& pair);
+  /// A pair has no more use for this offer.
+  void remove(const HostLink& link, std::uint32_t id) { entries_.of(link).erase(id); }
+
+ private:
+  /// A QP and the one that it wants. For a call, both numbers are the call's.
+  struct Meeting {
+    wire::Digest job;
+    bool is_call;
+    wire::QpName own;
+    wire::QpName peer;
+
+    auto operator<=>(const Meeting&) const = default;  // NOLINT(modernize-use-nullptr): false alarm
+  };
+  /// Of two offers for one QP, the earlier is the first to be challenged.
+  using Waiting = std::multimap<Meeting, std::pair<HostLink*, std::uint32_t>>;
+  struct Entry {
+    wire::Offer offer;
+    /// Null while the offer is at `place`.
+    Pair* pair = nullptr;
+    Waiting::iterator place;
+    os::TimePoint expiry;
+  };
+
+  [[nodiscard]] std::optional<Meeting> meeting_for(const HostLink& link,
+                                                   const wire::Offer& offer) const;
+  void join(HostLink& link, const wire::Offer& offer, Waiting::iterator other);
+  void drop(const HostLink& link, std::uint32_t id);
+
+  CallTable& calls_;
+  ByLink<Entry> entries_;
+  Waiting waiting_;
+};
+
+}  // namespace ibrelay::kinds::tunnel

@@ -1,0 +1,45 @@
+#include "kinds/tunnel/relay/settings.hpp"
+
+#include "control/routing/admission.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+using worker::Side;
+
+Address address_on(Side side, const config::Route& route) {
+  const config::Endpoint own =
+      side == Side::client ? route.listen : route.second_listen.value_or(route.listen);
+  return own.address.value_or(Address());
+}
+
+Side side_of(const cm::ListenPoint& point, const config::Route& route) {
+  return point.address == address_on(Side::client, route) ? Side::client : Side::server;
+}
+
+std::uint8_t fabric_number(Side side, const config::Route& route) {
+  return wire::ip_of(address_on(side, route)) > wire::ip_of(address_on(opposite(side), route));
+}
+
+unsigned prefix_bits(const config::Subnet& subnet) {
+  const std::size_t missing_bytes = sizeof(wire::Ip) - subnet.address.host_bytes().size();
+  return subnet.prefix_length + 8 * static_cast<unsigned>(missing_bytes);
+}
+
+std::optional<Side> fabric_of(const config::Subnet& subnet, const config::Route& route) {
+  const auto shares = [&](Side side, unsigned bits) {
+    return wire::share_prefix(wire::ip_of(subnet.address), wire::ip_of(address_on(side, route)),
+                              bits);
+  };
+  for (unsigned bits = 1; bits <= prefix_bits(subnet); ++bits) {
+    const bool as_client = shares(Side::client, bits);
+    if (as_client != shares(Side::server, bits)) return as_client ? Side::client : Side::server;
+  }
+  return std::nullopt;
+}
+
+bool is_allowed_on(Side side, const Address& host, const config::Route& route) {
+  const auto bits = static_cast<unsigned>(8 * host.host_bytes().size());
+  return control::is_allowed(host, route) && fabric_of({host, bits}, route) == side;
+}
+
+}  // namespace ibrelay::kinds::tunnel

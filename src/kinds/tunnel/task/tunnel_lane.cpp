@@ -1,0 +1,475 @@
+#include "kinds/tunnel/task/tunnel_lane.hpp"
+
+#include "worker/data_paths.hpp"
+
+namespace ibrelay::worker {
+namespace {
+
+using wire::Descriptor;
+
+// What a wr_id's kind means here. Its sequence is a slot for the first, and else a piece.
+constexpr WorkKind descriptor_work = WorkKind::receive;
+constexpr WorkKind pull_work = WorkKind::server_receive;
+constexpr WorkKind far_work = WorkKind::server_send;
+constexpr WorkKind answer_work = WorkKind::send;
+
+/// Staging holds this many pieces of a long transfer, so that both fabrics work at once.
+constexpr std::uint32_t pieces_in_staging = 4;
+
+bool has_reached(std::uint32_t position, std::uint32_t goal) {
+  return static_cast<std::int32_t>(position - goal) >= 0;
+}
+
+/// Calls `visit` with each part of a descriptor's segments that lies in this range of its bytes.
+template <typename Visit>
+void for_each_part(const Descriptor& descriptor, std::uint32_t offset, std::uint32_t length,
+                   Visit visit) {
+  for (const wire::Segment& segment : descriptor.segments()) {
+    if (length == 0) break;
+    if (offset >= segment.length) {
+      offset -= segment.length;
+      continue;
+    }
+    const std::uint32_t part = std::min(length, segment.length - offset);
+    visit(wire::Segment{segment.address + std::exchange(offset, 0), part, segment.key});
+    length -= part;
+  }
+}
+
+}  // namespace
+
+template <typename NearPath, typename FarPath>
+class TunnelLane::On final : public TunnelLane {
+ public:
+  On(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
+      : TunnelLane(connection, cqs, wiring),
+        descriptors_(wiring.near),
+        near_sends_(wiring.near),
+        far_sends_(wiring.far) {}
+
+  void flush() override {
+    answer(near_sends_);
+    retire();
+    if (halted()) return;
+    if (open_ && !far_failed_) {
+      cut_pieces(near_sends_);
+      forward(far_sends_);
+    }
+    repost(descriptors_);
+    if (failure_ != IBV_WC_SUCCESS || last_ != UINT64_MAX) [[unlikely]] {
+      report_if_stopped();
+    }
+  }
+
+  void set_attached(bool is_attached) override {
+    set_each_attached(is_attached, descriptors_, near_sends_, far_sends_);
+  }
+
+ private:
+  typename NearPath::ReceiveQueue descriptors_;
+  typename NearPath::SendQueue near_sends_;
+  typename FarPath::SendQueue far_sends_;
+};
+
+/// Requests for one QP. The last of each post is signalled.
+template <typename SendQueue>
+class TunnelLane::Chain : public SendQueue::Chain {
+ public:
+  Chain(TunnelLane& lane, SendQueue& sends, Side side)
+      : SendQueue::Chain(sends, lane.context().scratch), lane_(lane), side_(side) {}
+
+  /// Keeps the next `count` requests in one post, so that only the last of them can be signalled.
+  [[gnu::always_inline]] void make_room(std::size_t count) {
+    if (!this->has_room_for(count)) [[unlikely]] {
+      finish();
+    }
+  }
+  [[gnu::always_inline]] void finish() {
+    if (this->empty() || lane_.halted()) return this->abandon();
+    this->signal_last();
+    lane_.context().counters.send_posts.add(1);
+    if (const queues::Refusal refusal = this->post()) [[unlikely]] {
+      lane_.halt({side_, Fault::Kind::post, refusal.code});
+    }
+  }
+
+ private:
+  TunnelLane& lane_;
+  Side side_;
+};
+
+TunnelLane::TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
+    : Task(connection, cqs),
+      from_(wiring.from),
+      slots_(wiring.slots),
+      max_message_size_(wiring.max_message_size),
+      pieces_(far_depth(slots_.count)),
+      most_pieces_(far_depth(slots_.count)),
+      own_staging_{wiring.staging, wiring.near.lkey, wiring.far.lkey},
+      staging_(own_staging_),
+      borrowed_(*wiring.loan) {
+  traffic_.fewest_credits.set(slots_.count);
+}
+
+std::size_t TunnelLane::complete(std::span<const ibv_wc> completions) {
+  flush_later();
+  const ibv_wc& first = completions.front();
+  const WorkId work(first.wr_id);
+  if (first.status != IBV_WC_SUCCESS) [[unlikely]] {
+    fail(first);
+  } else if (work.kind() == descriptor_work) {
+    return receive(completions);
+  } else if (work.kind() == far_work) {
+    performed_ = after(first);
+  } else if (work.kind() == answer_work) {
+    arrived_ = after(first);
+  } else {
+    pulled_ = after(first);
+  }
+  return 1;
+}
+
+std::size_t TunnelLane::receive(std::span<const ibv_wc> completions) {
+  if (halted()) return 1;
+  const WorkId first(completions.front().wr_id);
+  const Slots slots = slots_;
+  std::size_t count = 0;
+  std::uint64_t bytes = 0;
+  for (const ibv_wc& completion : completions) {
+    const WorkId work(completion.wr_id);
+    if (completion.status != IBV_WC_SUCCESS || !first.same_task_and_kind(work)) break;
+    const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots.at(work.sequence()));
+    // An empty write with immediate data also takes a receive, and fails here for its length.
+    if (const char* objection = wire::objection_to(descriptor, completion.byte_len)) [[unlikely]] {
+      halt({from_, Fault::Kind::protocol, 0, objection});
+      return count + 1;
+    }
+    bytes += descriptor.length;
+    ++count;
+  }
+  traffic_.count_arrivals(count, bytes);
+  return count;
+}
+
+std::uint32_t TunnelLane::after(const ibv_wc& completion) const {
+  return pieces_.begin_position() + pieces_.count_through(WorkId(completion.wr_id).sequence());
+}
+
+void TunnelLane::fail(const ibv_wc& completion) {
+  const WorkKind kind = WorkId(completion.wr_id).kind();
+  if (kind != far_work) {
+    return halt({from_, kind == descriptor_work ? Fault::Kind::receive : Fault::Kind::send,
+                 completion.status});
+  }
+  if (std::exchange(far_failed_, true)) return;
+  // The pieces before it were performed, and are still owed their answers.
+  performed_ = after(completion) - 1;
+  failure_ = completion.status != IBV_WC_WR_FLUSH_ERR ? completion.status : IBV_WC_RETRY_EXC_ERR;
+}
+
+void TunnelLane::halt(Fault fault) {
+  cut();
+  report_fault(fault);
+}
+
+void TunnelLane::take(Step step, Side side) {
+  if (step == Step::wind_down) last_ = traffic_.received.get();
+  if (step == Step::release) cut();
+  if (side != from_) return;
+  if (step == Step::open) open_ = true;
+  if (step == Step::lend) {
+    staging_ =
+        StagingRing({borrowed_.bytes, borrowed_.lkeys[from_], borrowed_.lkeys[opposite(from_)]});
+    loan_ = Loan::in_use;
+  }
+  // A loan goes back when a whole interval between probes has had no need of it.
+  if (step == Step::probe && loan_ == Loan::unused && pieces_.empty()) return_loan();
+  if (step == Step::probe && loan_ == Loan::in_use) loan_ = Loan::unused;
+  if (step == Step::recall && loan_ >= Loan::in_use) loan_ = Loan::recalled;
+}
+
+void TunnelLane::answer(auto& near_sends) {
+  const std::uint32_t end = performed_;
+  if (answered_ == end) return;
+  Chain chain(*this, near_sends, from_);
+  const ibv_sge nothing{slots_.address(0), 0, near_sends.lkey()};
+  const std::uint64_t first_id = id().with(answer_work, 0);
+  const Ring<Piece>::View pieces = pieces_.view();
+  std::uint32_t awaited = awaited_;
+  for (std::uint32_t position = answered_; position != end; ++position) {
+    const Piece& piece = pieces[position];
+    if (!piece.has_answer()) continue;
+    awaited = position + 1;
+    const std::uint64_t wr_id = first_id | static_cast<std::uint16_t>(position);
+    if ((piece.traits & Piece::pushes) == 0) {
+      chain.make_room(1);
+      chain.send(wr_id, nothing, 0);
+      continue;
+    }
+    chain.make_room(piece.descriptor->segment_count + 1U);
+    add_transfers(chain, piece, wr_id, IBV_WR_RDMA_WRITE);
+    if ((piece.traits & Piece::acknowledges) != 0) chain.send(wr_id, nothing, 0);
+    chain.signal_last();
+    counters_.pushed_bytes.add(piece.length);
+  }
+  chain.finish();
+  awaited_ = awaited;
+  answered_ = end;
+  released_ += pieces[end - 1].through.requests - static_cast<std::uint32_t>(released_);
+}
+
+void TunnelLane::retire() {
+  const std::uint32_t end = arrived_ == awaited_ ? answered_ : arrived_;
+  const std::uint32_t begin = pieces_.begin_position();
+  if (has_reached(begin, end)) return;
+  const Totals through = pieces_.at(end - 1).through;
+  traffic_.confirmed.add(through.requests - std::exchange(retired_, through).requests);
+  if (staging_.used() != 0) {
+    for (std::uint32_t position = begin; position != end; ++position) {
+      if (pieces_.at(position).is_staged()) staging_.give_back(pieces_.at(position).block);
+    }
+    counters_.bytes_in_use.set(staging_.used());
+  }
+  pieces_.drop(end - begin);
+  // A position that lagged by half the range of its type would seem to lead.
+  if (arrived_ == awaited_) arrived_ = awaited_ = end;
+  if (has_reached(forwarded_, pulled_)) pulled_ = forwarded_;
+}
+
+void TunnelLane::cut_pieces(auto& near_sends) {
+  if (loan_ == Loan::recalled) [[unlikely]] {
+    if (!pieces_.empty()) return;
+    return_loan();
+  }
+  Chain pulls(*this, near_sends, from_);
+  const std::uint64_t end = std::min(traffic_.received.get(), last_);
+  while (uncut_ < end && pieces_.size() < most_pieces_ && free_near_requests() != 0) {
+    const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots_.at(uncut_slot_));
+    if (cut_bytes_ == 0 && !may_begin(descriptor)) break;
+    if (is_paced() && !pay_for_next_piece(descriptor)) break;
+    if (descriptor.segment_count == 0) {
+      cut_riding_pieces(is_paced() ? uncut_ + 1 : end);
+    } else if (!cut_staged_piece(descriptor, pulls)) {
+      break;
+    }
+    is_next_piece_paid_ = false;
+  }
+  pulls.finish();
+}
+
+inline std::uint32_t TunnelLane::next_piece_length(const Descriptor& descriptor) const {
+  const std::uint32_t rest = descriptor.length - cut_bytes_;
+  if (descriptor.segment_count == 0 || !wire::is_divisible(descriptor.opcode)) return rest;
+  return std::min(rest, static_cast<std::uint32_t>(own_staging_.bytes.size() / pieces_in_staging));
+}
+
+/// Paying piece by piece spreads a long transfer over its time.
+[[gnu::noinline]] bool TunnelLane::pay_for_next_piece(const Descriptor& descriptor) {
+  if (is_next_piece_paid_) return true;
+  Demand demand{.is_continuation = cut_bytes_ != 0};
+  demand.bytes[wire::fetches(descriptor.opcode) ? opposite(from_) : from_] =
+      next_piece_length(descriptor);
+  is_next_piece_paid_ = allowance(demand) != 0;
+  return is_next_piece_paid_;
+}
+
+/// Takes the next request, whose payload rode with it, and all after it that are as plain.
+void TunnelLane::cut_riding_pieces(std::uint64_t end) {
+  const auto most = static_cast<std::uint32_t>(
+      std::min<std::uint64_t>({end - uncut_, slots_.count - uncut_slot_,
+                               most_pieces_ - pieces_.size(), free_near_requests()}));
+  const std::byte* slot = slots_.at(uncut_slot_);
+  const std::uint32_t stride = slots_.stride;
+  const std::uint32_t first = pieces_.end_position();
+  const Ring<Piece>::View pieces = pieces_.view();
+  Totals totals = cut_;
+  std::uint32_t count = 0;
+  for (;;) {
+    const auto* descriptor = reinterpret_cast<const Descriptor*>(slot);
+    const bool is_signalled = (descriptor->flags & Descriptor::signalled) != 0;
+    totals = {totals.requests + 1, totals.near_requests + is_signalled};
+    Piece& piece = pieces[first + count];
+    piece.descriptor = descriptor;
+    piece.through = totals;
+    piece.traits = is_signalled ? Piece::acknowledges : Piece::Trait();
+    if (++count == most) break;
+    slot += stride;
+    const auto& next = *reinterpret_cast<const Descriptor*>(slot);
+    if ((next.segment_count | next.status | (next.flags & Descriptor::fenced)) != 0) break;
+  }
+  pieces_.grow(count);
+  cut_ = totals;
+  finish_cutting(count);
+}
+
+void TunnelLane::finish_cutting(std::uint32_t requests) {
+  cut_bytes_ = 0;
+  uncut_ += requests;
+  uncut_slot_ += requests;
+  if (uncut_slot_ == slots_.count) uncut_slot_ = 0;
+}
+
+bool TunnelLane::may_begin(const Descriptor& descriptor) {
+  const bool is_long =
+      descriptor.length > std::min<std::size_t>(own_staging_.bytes.size(), max_message_size_) &&
+      !wire::is_divisible(descriptor.opcode);
+  const bool is_fenced = (descriptor.flags & Descriptor::fenced) != 0;
+  if (!is_long && !is_fenced && descriptor.status == IBV_WC_SUCCESS) [[likely]] {
+    return true;
+  }
+  if (descriptor.status != IBV_WC_SUCCESS || (is_long && descriptor.length > max_message_size_)) {
+    const auto status = static_cast<ibv_wc_status>(descriptor.status);
+    failure_ = status != IBV_WC_SUCCESS ? status : IBV_WC_LOC_LEN_ERR;
+    return false;
+  }
+  if (is_long && loan_ == Loan::unused) loan_ = Loan::in_use;
+  if (is_long && descriptor.length > staging_.size()) {
+    if (pieces_.empty() && loan_ != Loan::wanted) want_loan(descriptor.length);
+    return false;
+  }
+  // A fenced payload may be what an earlier read has yet to bring back.
+  return !is_fenced || pieces_.empty();
+}
+
+bool TunnelLane::cut_staged_piece(const Descriptor& descriptor, auto& pulls) {
+  Piece piece{
+      .descriptor = &descriptor, .offset = cut_bytes_, .length = next_piece_length(descriptor)};
+  const bool is_last = piece.offset + piece.length == descriptor.length;
+  const bool acknowledges = is_last && (descriptor.flags & Descriptor::signalled) != 0;
+  piece.traits = (wire::fetches(descriptor.opcode) ? Piece::pushes : Piece::pulls) |
+                 (acknowledges ? Piece::acknowledges : Piece::Trait());
+  std::uint32_t near_requests = acknowledges;
+  for_each_part(descriptor, piece.offset, piece.length, [&](auto) { ++near_requests; });
+  if (near_requests > free_near_requests()) return false;
+  const std::optional<StagingRing::Block> block = staging_.take(piece.length);
+  if (!block) return false;
+
+  piece.block = *block;
+  piece.through = cut_ = {cut_.requests + is_last, cut_.near_requests + near_requests};
+  if ((piece.traits & Piece::pulls) != 0) {
+    pulls.make_room(near_requests);
+    const auto sequence = static_cast<std::uint16_t>(pieces_.end_position());
+    add_transfers(pulls, piece, id().with(pull_work, sequence), IBV_WR_RDMA_READ);
+    pulls.signal_last();
+    counters_.pulled_bytes.add(piece.length);
+  }
+  pieces_.push(piece);
+  counters_.bytes_in_use.set(staging_.used());
+  cut_bytes_ += piece.length;
+  if (is_last) finish_cutting(1);
+  return true;
+}
+
+/// Moves a piece between staging and the program's memory.
+[[gnu::always_inline]] inline void TunnelLane::add_transfers(auto& chain, const Piece& piece,
+                                                             std::uint64_t wr_id,
+                                                             ibv_wr_opcode opcode) {
+  std::uint64_t address = staging_.address(piece.block);
+  for_each_part(*piece.descriptor, piece.offset, piece.length, [&](wire::Segment part) {
+    chain.add({.id = wr_id,
+               .opcode = opcode,
+               .buffer = {address, part.length, staging_.area().near_key},
+               .remote_address = part.address,
+               .remote_key = part.key});
+    address += part.length;
+  });
+}
+
+void TunnelLane::forward(auto& far_sends) {
+  Chain chain(*this, far_sends, opposite(from_));
+  const std::uint64_t first_id = id().with(far_work, 0);
+  const std::uint32_t key = far_sends.lkey();
+  const Ring<Piece>::View pieces = pieces_.view();
+  bool is_awaited = false;
+  std::uint32_t position = forwarded_;
+  for (const std::uint32_t end = pieces_.end_position(); position != end; ++position) {
+    const Piece& piece = pieces[position];
+    const Descriptor& descriptor = *piece.descriptor;
+    const std::uint64_t wr_id = first_id | static_cast<std::uint16_t>(position);
+    const ibv_sge payload{reinterpret_cast<std::uintptr_t>(&descriptor + 1), descriptor.length,
+                          key};
+    // Small writes are what programs send fastest.
+    if (!piece.is_staged() && descriptor.opcode == IBV_WR_RDMA_WRITE) [[likely]] {
+      is_awaited = true;
+      chain.make_room(1);
+      chain.add({wr_id, IBV_WR_RDMA_WRITE, payload, 0, 0, descriptor.remote_address,
+                 descriptor.remote_key});
+      continue;
+    }
+    if ((piece.traits & Piece::pulls) != 0 && has_reached(position, pulled_)) break;
+    const auto opcode = static_cast<ibv_wr_opcode>(descriptor.opcode);
+    // This one may wait for a receive for ever, which must not delay the news of those before it.
+    if (!wire::is_divisible(opcode) && is_awaited) chain.signal_last();
+    is_awaited = wire::is_divisible(opcode) || piece.has_answer();
+
+    chain.make_room(1);
+    if (piece.is_staged()) {
+      forward_staged(chain, piece, wr_id);
+      continue;
+    }
+    chain.add({wr_id, opcode, payload, unsigned{descriptor.flags} & Descriptor::solicited,
+               descriptor.immediate, descriptor.remote_address, descriptor.remote_key});
+  }
+  if (position == forwarded_) return;
+  forwarded_ = position;
+  const std::uint32_t requests = pieces[position - 1].through.requests;
+  traffic_.sent.add(requests - std::exchange(forwarded_requests_, requests));
+  chain.finish();
+}
+
+[[gnu::always_inline]] inline void TunnelLane::forward_staged(auto& chain, const Piece& piece,
+                                                              std::uint64_t wr_id) {
+  const Descriptor& descriptor = *piece.descriptor;
+  const queues::SendRequest request{
+      .id = wr_id,
+      .opcode = static_cast<ibv_wr_opcode>(descriptor.opcode),
+      .buffer = {staging_.address(piece.block), piece.length, staging_.area().far_key},
+      // Signalling each lets its memory go on to the next at once.
+      .flags = (unsigned{descriptor.flags} & Descriptor::solicited) | IBV_SEND_SIGNALED,
+      .immediate = descriptor.immediate,
+      .remote_address = descriptor.remote_address + piece.offset,
+      .remote_key = descriptor.remote_key};
+  if (wire::is_atomic(descriptor.opcode)) {
+    chain.add_atomic(request, descriptor.compare_add, descriptor.swap);
+  } else {
+    chain.add(request);
+  }
+}
+
+void TunnelLane::repost(auto& receives) {
+  const std::uint64_t count = released_ + slots_.count - traffic_.granted.get();
+  if (count == 0) return;
+  traffic_.granted.add(count);
+  const auto next_slot = [slot = next_posted_slot_, slots = slots_.count]() mutable {
+    return std::exchange(slot, slot + 1 == slots ? 0 : slot + 1);
+  };
+  next_posted_slot_ = static_cast<std::uint32_t>((next_posted_slot_ + count) % slots_.count);
+  if (!post_receives(from_, receives, slots_, descriptor_work, count, next_slot)) cut();
+}
+
+void TunnelLane::report_if_stopped() {
+  const bool has_more = failure_ == IBV_WC_SUCCESS && open_ && uncut_ < last_;
+  const std::uint32_t end = far_failed_ ? performed_ : pieces_.end_position();
+  if (has_more || pieces_.begin_position() != end || std::exchange(stopped_, true)) return;
+  report(LaneStopped{from_, failure_, /*at_far_end=*/far_failed_});
+}
+
+void TunnelLane::want_loan(std::uint32_t length) {
+  if (loan_ != Loan::none) return_loan();
+  loan_ = Loan::wanted;
+  counters_.waits.add(1);
+  report(WantsLoan{from_, length});
+}
+
+void TunnelLane::return_loan() {
+  staging_ = StagingRing(own_staging_);
+  loan_ = Loan::none;
+  report(LoanReturned{from_});
+}
+
+std::unique_ptr<TunnelLane> TunnelLane::make(std::uint64_t connection, Cqs cqs,
+                                             const Wiring& wiring) {
+  return make_for_paths<TunnelLane, On>(wiring.near, wiring.far, connection, cqs, wiring);
+}
+
+}  // namespace ibrelay::worker

@@ -1,0 +1,94 @@
+#include "kinds/tunnel/wire/keys.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <nettle/hmac.h>
+#include <nettle/memops.h>
+
+#include <span>
+#include <stdexcept>
+#include <system_error>
+
+#include "base/os/random.hpp"
+#include "ibrelay/descriptor.hpp"
+
+namespace ibrelay::wire {
+namespace {
+
+Digest authenticate(const std::string& secret, char purpose, std::span<const std::byte> text) {
+  hmac_sha256_ctx state{};
+  hmac_sha256_set_key(&state, secret.size(), reinterpret_cast<const std::uint8_t*>(secret.data()));
+  hmac_sha256_update(&state, 1, reinterpret_cast<const std::uint8_t*>(&purpose));
+  if (!text.empty()) {
+    hmac_sha256_update(&state, text.size(), reinterpret_cast<const std::uint8_t*>(text.data()));
+  }
+  Digest digest{};
+  hmac_sha256_digest(&state, digest.size(), digest.data());
+  return digest;
+}
+
+std::string_view without_editors_marks(std::string_view text) {
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  constexpr std::string_view blanks = " \t\r\n";
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+}  // namespace
+
+Key Key::read(const std::string& path) {
+  const auto complaint = [&](std::string_view text) {
+    return std::runtime_error(fmt::format("the key file {} {}", path, text));
+  };
+  // Opening a pipe that nobody writes to must not hang.
+  const int opened = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const Descriptor file = opened < 0 ? Descriptor() : Descriptor(opened, "open");
+  std::string text(longest + 1, '\0');
+  const ssize_t length = file ? ::read(file.get(), text.data(), text.size()) : -1;
+  if (length < 0) throw complaint("cannot be read: " + std::generic_category().message(errno));
+  text.resize(static_cast<std::size_t>(length));
+
+  const std::string_view secret = without_editors_marks(text);
+  if (secret.size() < shortest || text.size() > longest) {
+    throw complaint(fmt::format(
+        "must hold from {} to {} bytes; make a key with ibrelay keygen FILE", shortest, longest));
+  }
+  return Key(std::string(secret));
+}
+
+void Key::generate(const std::string& path) {
+  std::string text;
+  for (const std::uint8_t byte : os::random_value<Digest>()) text += fmt::format("{:02x}", byte);
+  text += '\n';
+
+  const auto failure = [&](int code) {
+    return std::runtime_error(fmt::format(
+        "the key file {} {}", path,
+        code == EEXIST ? "exists, and is never overwritten; use it, or give another name"
+                       : "cannot be written: " + std::generic_category().message(code)));
+  };
+  const int opened = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (opened < 0) throw failure(errno);
+  const Descriptor file(opened, "open");
+  // A short write sets no errno.
+  errno = ENOSPC;
+  if (::write(opened, text.data(), text.size()) != std::ssize(text) || ::fsync(opened) != 0) {
+    const int code = errno;
+    ::unlink(path.c_str());
+    throw failure(code);
+  }
+}
+
+Digest Key::prove(Prover prover, std::span<const std::byte> transcript) const {
+  return authenticate(secret_, prover == Prover::host ? 'h' : 'r', transcript);
+}
+
+bool Key::is_proved_by(const Digest& proof, Prover prover,
+                       std::span<const std::byte> transcript) const {
+  return memeql_sec(proof.data(), prove(prover, transcript).data(), proof.size()) != 0;
+}
+
+Digest Key::job() const { return authenticate(secret_, 'j', {}); }
+
+}  // namespace ibrelay::wire

@@ -1,0 +1,5 @@
+ibrelay_part(doctor FOLDERS doctor LINKS ibrelay_control ibrelay_host)
+target_compile_definitions(ibrelay_doctor PRIVATE IBRELAY_VERSION="${PROJECT_VERSION}")
+
+ibrelay_part(load FOLDERS load LINKS ibrelay::ibrelay ibrelay_config ibrelay_log)
+target_link_libraries(ibrelay_load PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+
+#include "ibrelay/address.hpp"
+#include "tools/load/histogram.hpp"
+#include "tools/load/session.hpp"
+
+namespace ibrelay::load {
+
+/// One measurement, of one size at one address.
+struct Trial {
+  Address server;
+  Plan plan;
+  Resources resources;
+  std::uint32_t connections = 1;
+  /// How long to send, if the plan has no count.
+  std::chrono::nanoseconds duration{};
+  /// The longest wait for a connection, or for any progress.
+  std::chrono::milliseconds timeout{};
+
+  /// What the client's buffers take.
+  [[nodiscard]] std::uint64_t memory() const;
+};
+
+struct Measurement {
+  /// From the start until the last server confirmed what it had received.
+  std::chrono::nanoseconds elapsed{};
+  /// Data messages that reached the far end, over all connections.
+  std::uint64_t to_server = 0;
+  std::uint64_t to_client = 0;
+  /// Round-trip times. Empty unless the plan is a ping-pong.
+  Histogram round_trips;
+};
+
+/// Runs the trial on new connections. It gives `on_progress` the share done, from 0 to 1, a few
+/// times a second.
+Measurement measure(const Trial& trial, const std::function<void(double)>& on_progress);
+
+}  // namespace ibrelay::load

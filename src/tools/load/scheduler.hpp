@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+
+#include "ibrelay/descriptor.hpp"
+#include "tools/load/session.hpp"
+
+namespace ibrelay::load {
+
+/// Gives turns to sessions on one thread, and either spins or sleeps when none has work.
+class Scheduler {
+ public:
+  struct Outcome {
+    bool progressed = false;
+    bool listener_is_readable = false;
+  };
+
+  explicit Scheduler(bool sleeps, const Listener* listener = nullptr);
+
+  void add(Session& session);
+  void remove(Session& session);
+  /// Gives every session a turn, for work that no completion announces.
+  void wake_all();
+
+  /// Runs the sessions that have work. If none has, sleeps for at most a tenth of a second.
+  Outcome turn();
+
+ private:
+  enum class Rest : std::uint8_t { busy, armed, asleep };
+  struct Entry {
+    Session* session;
+    Rest rest = Rest::busy;
+  };
+
+  void watch(int descriptor, Entry* entry) const;
+  bool give_turn(Entry& entry) const;
+  bool look_at_descriptors(bool may_wait);
+
+  bool sleeps_;
+  Descriptor epoll_;
+  std::list<Entry> entries_;
+  Clock::duration look_interval_{};
+  Clock::time_point next_look_;
+};
+
+}  // namespace ibrelay::load

@@ -1,0 +1,175 @@
+#include "tools/load/server.hpp"
+
+#include <algorithm>
+#include <list>
+#include <optional>
+#include <string>
+
+#include "tools/load/scheduler.hpp"
+
+namespace ibrelay::load {
+namespace {
+
+/// A client whose host has died sends no disconnect.
+constexpr std::chrono::minutes idle_limit(10);
+
+class ServerSession final : public Session {
+ public:
+  ServerSession(Connection request, std::uint32_t window, std::uint64_t& free_memory, log::Log& log)
+      : Session(std::move(request)), window_(window), free_memory_(free_memory), log_(log) {
+    post_first_receive();
+    connection().start_accept();
+  }
+  ~ServerSession() override { free_memory_ += memory_; }
+
+  bool turn() override {
+    if (is_over_) return false;
+    try {
+      const bool progressed = poll();
+      was_active_ |= progressed;
+      if (!has_ended()) {
+        send_what_is_due();
+        return progressed;
+      }
+      if (phase_ != Phase::finished) complain("the client left before the end");
+    } catch (const Error& error) {
+      complain(error.what());
+    }
+    is_over_ = true;
+    return true;
+  }
+
+  [[nodiscard]] bool is_over() const { return is_over_; }
+
+  void end_if_idle() {
+    if (std::exchange(was_active_, false)) return;
+    complain("the client has been silent for ten minutes");
+    is_over_ = true;
+  }
+
+ private:
+  enum class Phase : std::uint8_t { greeting, ready, running, finished };
+
+  void on_message(std::span<const std::byte> message) override {
+    try {
+      if (phase_ == Phase::greeting) return greet(read_hello(message));
+      if (phase_ != Phase::finished) follow(message);
+    } catch (const FaultFound& found) {
+      complain(found.what());
+      if (phase_ == Phase::greeting) open({}, Rings({}, false, false, 1));
+      finish_with({Kind::fault, static_cast<std::uint64_t>(found.fault())});
+    }
+  }
+
+  void greet(const Plan& wanted) {
+    const Rings rings(wanted, wanted.to_client, wanted.to_server, window_);
+    if (rings.bytes() > free_memory_) throw FaultFound(Fault::no_memory);
+    try {
+      open(wanted, rings);
+    } catch (const Error& error) {
+      if (error.code() != ENOMEM) throw;
+      throw FaultFound(Fault::no_memory);
+    }
+    memory_ = rings.bytes();
+    free_memory_ -= memory_;
+    send_header({Kind::ready});
+    phase_ = Phase::ready;
+  }
+
+  void follow(std::span<const std::byte> message) {
+    const Header header = read_header(message);
+    if (phase_ == Phase::running && header.kind == Kind::data && plan().to_server) {
+      take_data(message);
+    } else if (phase_ == Phase::running && header.kind == Kind::end) {
+      take_end(header);
+      finish_with({Kind::end, sent()});
+    } else if (phase_ == Phase::ready && header.kind == Kind::start) {
+      phase_ = Phase::running;
+    } else {
+      throw FaultFound(Fault::not_understood);
+    }
+  }
+
+  void finish_with(Header last_word) {
+    last_word_ = last_word;
+    phase_ = Phase::finished;
+  }
+
+  void send_what_is_due() {
+    if (phase_ == Phase::running && plan().to_client) {
+      send_data_up_to(plan().ping_pong ? received() : plan().count);
+    } else if (last_word_ && can_send()) {
+      send_header(*last_word_);
+      last_word_.reset();
+    }
+  }
+
+  void complain(const std::string& reason) {
+    log_.warning("measurement failed", {{"client", connection().id().peer_address().to_string()},
+                                        {"received", received()},
+                                        {"reason", reason}});
+  }
+
+  std::uint32_t window_;
+  std::uint64_t& free_memory_;
+  log::Log& log_;
+  std::uint64_t memory_ = 0;
+  Phase phase_ = Phase::greeting;
+  std::optional<Header> last_word_;
+  bool was_active_ = true;
+  bool is_over_ = false;
+};
+
+class Server {
+ public:
+  Server(const Address& address, const Resources& resources, log::Log& log)
+      : window_(resources.window),
+        free_memory_(resources.memory_limit),
+        log_(log),
+        listener_(address, resources.connection_options()),
+        scheduler_(resources.sleep, &listener_) {
+    log_.info("ready", {{"listen", listener_.id().local_address().to_string()}});
+  }
+
+  void turn() {
+    if (scheduler_.turn().listener_is_readable) admit();
+    if (const auto now = Clock::now(); now >= next_idle_check_) {
+      for (ServerSession& session : sessions_) session.end_if_idle();
+      next_idle_check_ = now + idle_limit;
+    }
+    sessions_.remove_if([this](ServerSession& session) {
+      if (session.is_over()) scheduler_.remove(session);
+      return session.is_over();
+    });
+  }
+
+ private:
+  void admit() {
+    try {
+      if (std::optional<Connection> request = listener_.poll()) {
+        scheduler_.add(sessions_.emplace_back(std::move(*request), window_, free_memory_, log_));
+      }
+    } catch (const Error& error) {
+      if (error.code() == ENODEV) throw;
+      log_.warning("connection rejected", {{"reason", error.what()}});
+    }
+  }
+
+  std::uint32_t window_;
+  std::uint64_t free_memory_;
+  log::Log& log_;
+  Listener listener_;
+  std::list<ServerSession> sessions_;
+  Scheduler scheduler_;
+  Clock::time_point next_idle_check_ = Clock::now() + idle_limit;
+};
+
+}  // namespace
+
+void serve(const Address& address, const Resources& resources, log::Log& log,
+           const std::function<bool()>& should_stop) {
+  Server server(address, resources, log);
+  while (!should_stop()) server.turn();
+}
+
+}  // namespace ibrelay::load

@@ -1,0 +1,1 @@
+ibrelay_hot_part(worker LINKS ibrelay_os ibrelay_protocols ibrelay_mlx5)

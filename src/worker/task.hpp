@@ -1,0 +1,147 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "base/os/clock.hpp"
+#include "base/os/mailbox.hpp"
+#include "rdma/queues/queues.hpp"
+#include "worker/common/counters.hpp"
+#include "worker/common/slots.hpp"
+#include "worker/common/work_id.hpp"
+#include "worker/mail.hpp"
+#include "worker/rate_limit/pacer.hpp"
+
+namespace ibrelay::worker {
+
+using queues::batch_size;
+using queues::DataPath;
+using queues::Leg;
+
+/// The work requests, counters and mailbox that a worker's tasks share.
+struct WorkerContext {
+  /// The time of this batch, in microseconds. The clock is read only if a task asks, and then once.
+  std::uint64_t batch_time() {
+    if (!std::exchange(knows_time, true)) time = os::in_microseconds(clock->now());
+    return time;
+  }
+
+  const os::Clock* clock = nullptr;
+  std::uint64_t time = 0;
+  bool knows_time = false;
+
+  /// The tasks to flush at the end of this batch.
+  std::size_t unflushed_count = 0;
+  std::array<Task*, batch_size> unflushed{};
+  queues::Scratch scratch;
+
+  WorkerCounters counters;
+  os::Mailbox<Response> responses;
+  Pacer pacer;
+};
+
+/// What a worker runs: a lane of any kind, or a staged connection. The control thread makes and
+/// destroys it; from Step::start until Step::release is answered, it may only read the counters and
+/// cut().
+class alignas(os::cache_line) Task {
+ public:
+  /// The CQs on which its receives and its sends complete, or each leg's.
+  using Cqs = std::array<const Cq*, 2>;
+
+  Task(std::uint64_t connection, Cqs cqs) : connection_(connection), cqs_(cqs) {}
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  virtual ~Task() = default;
+
+  /// Gives the task the context and the wr_id prefix of the worker that will run it.
+  void attach(WorkerContext& context, WorkId id) {
+    context_ = &context;
+    id_ = id;
+  }
+
+  /// Handles the first completion, which is this task's, and those of the same kind that follow it.
+  /// Returns how many it handled.
+  virtual std::size_t complete(std::span<const ibv_wc> completions) = 0;
+  /// Posts all that is ready. The worker calls it after each step, and after flush_later().
+  virtual void flush() = 0;
+  virtual void take(Step step, Side side) = 0;
+  /// Attaches each of its work queues, before its first step; detaches them, after its last.
+  virtual void set_attached(bool is_attached) = 0;
+  /// Stops a task whose late posts could do harm from posting any more. Any thread may call it.
+  virtual void cut() noexcept {}
+  [[nodiscard]] const ThrottleCounters& throttling() const { return gate_->counters(); }
+
+ protected:
+  [[nodiscard]] WorkerContext& context() const { return *context_; }
+  [[nodiscard]] WorkId id() const { return id_; }
+
+  /// Asks for flush() at the end of this batch. Only complete() may call it.
+  void flush_later() {
+    if (std::exchange(unflushed_, true)) return;
+    IBRELAY_CHECK(context_->unflushed_count < batch_size);
+    context_->unflushed[context_->unflushed_count++] = this;
+  }
+
+  [[nodiscard]] bool is_paced() const { return is_paced_; }
+  /// How many of these may pass now. If none may, flush() is called when that changes.
+  std::uint32_t allowance(const Demand& demand);
+  /// The same for the credits of a lane with this traffic.
+  std::uint32_t credit_allowance(const Traffic& traffic, Side from, std::uint32_t wanted);
+
+  void report(Event event) const;
+  /// Reports a leg's first fault, and its first that says more than "flushed".
+  void report_fault(Fault fault);
+
+  static void set_each_attached(bool is_attached, auto&... queues) {
+    ((is_attached ? queues.attach() : queues.detach()), ...);
+  }
+
+  /// Posts `count` receives in as few chains as possible, for the slots that `next_slot` yields.
+  /// Returns false after reporting a failure.
+  bool post_receives(Side side, auto& queue, Slots slots, WorkKind kind, std::size_t count,
+                     auto next_slot) {
+    for (std::size_t length = 0; count != 0; count -= length) {
+      length = std::min(count, batch_size);
+      if (const int code = post_receive_chain(queue, slots, kind, length, next_slot)) [[unlikely]] {
+        report_fault({side, Fault::Kind::post, code});
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// Posts one chain, of from 1 to batch_size receives. Returns an errno value.
+  [[gnu::always_inline]] int post_receive_chain(auto& queue, const Slots& slots, WorkKind kind,
+                                                std::size_t length, auto&& next_slot) {
+    context_->counters.receive_posts.add(1);
+    const std::uint64_t first_id = id_.with(kind, 0);
+    return queue.post(context_->scratch, length, slots.size, [&next_slot, slots, first_id] {
+      const std::uint32_t slot = next_slot();
+      return queues::ReceiveRequest{first_id | slot, slots.address(slot)};
+    });
+  }
+
+ private:
+  friend class Worker;
+  enum class Reported : std::uint8_t { nothing, flush, cause };
+
+  /// Asserts that `step` may follow the steps taken so far, and remembers it.
+  void note_step(Step step);
+
+  WorkerContext* context_ = nullptr;
+  WorkId id_;
+  bool unflushed_ = false;
+  bool is_paced_ = false;
+  PerSide<Reported> reported_{};
+  /// A bit for each Step.
+  std::uint16_t steps_taken_ = 0;
+  std::uint64_t connection_;
+  Cqs cqs_;
+  /// Apart, to keep it out of the cache lines that every message touches.
+  std::unique_ptr<Gate> gate_ = std::make_unique<Gate>();
+};
+
+}  // namespace ibrelay::worker

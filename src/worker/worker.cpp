@@ -1,0 +1,274 @@
+#include "worker/worker.hpp"
+
+#include <algorithm>
+
+#include "base/os/check.hpp"
+
+namespace ibrelay::worker {
+namespace {
+
+/// A CQ that comes up empty this many times running is "quiet", and is polled less often.
+constexpr std::uint32_t empty_polls_until_quiet = 256;
+/// While there is other work, quiet CQs are polled once in this many turns.
+constexpr std::uint32_t busy_turns_per_quiet_poll = 8;
+/// How many quiet CQs are polled then, if that is cheap or there is nothing else to do.
+constexpr std::size_t quiet_round = 16;
+
+/// An armed CQ notifies once, so reading until its channel is empty would waste a system call.
+bool take_notification(const Cq& cq) {
+  ibv_cq* notified = nullptr;
+  void* unused = nullptr;
+  if (ibv_get_cq_event(cq.channel.get(), &notified, &unused) != 0) return false;
+  ibv_ack_cq_events(notified, 1);
+  if (cq.ring) cq.ring->count_event();
+  return true;
+}
+
+bool request_notification(const Cq& cq) {
+  if (!cq.ring) return ibv_req_notify_cq(cq.handle.get(), 0) == 0;
+  cq.ring->arm();
+  return true;
+}
+
+}  // namespace
+
+Worker::Worker(std::optional<os::Duration> spin) : spin_(spin) { sleep_set_.add(commands_.fd()); }
+
+void Worker::send(Command command) { commands_.send(std::move(command)); }
+
+os::TimePoint Worker::turn(const os::Clock& clock) {
+  bool worked = poll_active();
+  if (!commands_.empty()) [[unlikely]] {
+    context_.clock = &clock;
+    worked |= run_command();
+  }
+  if (is_unusual_turn_) [[unlikely]] {
+    return finish_unusual_turn(clock, worked);
+  }
+  return finish_turn(clock, worked);
+}
+
+[[gnu::always_inline]] inline os::TimePoint Worker::finish_turn(const os::Clock& clock,
+                                                                bool worked) {
+  if (active_ != cqs_.size() && (!worked || ++turns_ % busy_turns_per_quiet_poll == 0)) {
+    worked |= poll_quiet(worked && verbs_cqs_ != 0 ? 1 : quiet_round);
+  }
+  if (!worked) return spin_or_sleep(clock);
+  idle_since_ = os::never;
+  return os::at_once;
+}
+
+[[gnu::noinline]] os::TimePoint Worker::finish_unusual_turn(const os::Clock& clock, bool worked) {
+  if (std::exchange(asleep_, false)) worked |= poll_quiet(cqs_.size());
+  is_unusual_turn_ = context_.pacer.has_tasks();
+  const os::TimePoint due = finish_turn(clock, worked);
+  if (!context_.pacer.has_tasks()) return due;
+  // Last, since any poll may make a task wait.
+  const os::TimePoint next = context_.pacer.turn(context_.counters.completions.get(), clock.now());
+  flush_tasks();
+  return std::min(due, next);
+}
+
+[[gnu::always_inline]] inline bool Worker::poll_active() {
+  bool worked = false;
+  for (std::size_t index = 0; index < active_; ++index) {
+    Polled& polled = cqs_[index];
+    if (poll(polled) != 0) [[likely]] {
+      polled.empty_polls = 0;
+      worked = true;
+    } else if (++polled.empty_polls == empty_polls_until_quiet) [[unlikely]] {
+      swap_places(index, --active_);
+      --index;  // Its place now holds one that has not been polled yet.
+    }
+  }
+  return worked;
+}
+
+[[gnu::noinline]] void Worker::swap_places(std::size_t one, std::size_t other) {
+  std::swap(cqs_[one], cqs_[other]);
+}
+
+[[gnu::noinline]] bool Worker::poll_quiet(std::size_t count) {
+  // A full round starts at the first CQ, so that promotions cannot make it miss one.
+  if (count >= cqs_.size()) next_quiet_ = active_;
+  bool worked = false;
+  for (count = std::min(count, cqs_.size() - active_); count != 0; --count, ++next_quiet_) {
+    if (next_quiet_ < active_ || next_quiet_ >= cqs_.size()) next_quiet_ = active_;
+    Polled& polled = cqs_[next_quiet_];
+    if (poll(polled) == 0) continue;
+    polled.empty_polls = 0;
+    swap_places(next_quiet_, active_++);
+    worked = true;
+  }
+  return worked;
+}
+
+/// A CQ that cannot be polled also raises a device event, on which control ends its users.
+[[gnu::always_inline]] inline std::size_t Worker::poll(const Polled& polled) {
+  const int result = polled.ring != nullptr
+                         ? static_cast<int>(polled.ring->poll(completions_))
+                         : ibv_poll_cq(polled.handle, batch_size, completions_.data());
+  if (result <= 0) return 0;
+  const auto count = static_cast<std::size_t>(result);
+  dispatch({completions_.data(), count});
+  return count;
+}
+
+[[gnu::always_inline]] inline void Worker::dispatch(std::span<const ibv_wc> completions) {
+  context_.counters.completions.add(completions.size());
+  do {
+    const WorkId work(completions.front().wr_id);
+    IBRELAY_CHECK(work.index() < tasks_.size());
+    const TaskEntry& entry = tasks_[work.index()];
+    std::size_t taken = 1;
+    if (entry.id.same_task(work)) [[likely]] {
+      taken = entry.task->complete(completions);
+    }
+    IBRELAY_CHECK(taken != 0 && taken <= completions.size());
+    completions = completions.subspan(taken);
+  } while (!completions.empty());
+  if (context_.unflushed_count != 0) flush_tasks();
+}
+
+[[gnu::noinline]] void Worker::flush_tasks() {
+  for (Task* task :
+       std::span(context_.unflushed).first(std::exchange(context_.unflushed_count, 0))) {
+    task->unflushed_ = false;
+    task->flush();
+  }
+  context_.scratch.reclaim();
+  context_.knows_time = false;
+}
+
+/// Polls every completion that the CQ holds, so that none outlives its task.
+void Worker::sweep(const Cq& cq) {
+  for (std::size_t seen = 0; seen < cq.capacity;) {
+    const std::size_t count = poll(Polled(cq));
+    if (count == 0) break;
+    seen += count;
+  }
+}
+
+[[gnu::noinline]] os::TimePoint Worker::spin_or_sleep(const os::Clock& clock) {
+  if (!spin_) return os::at_once;
+  if (*spin_ != os::Duration::zero()) {
+    const os::TimePoint now = clock.now();
+    idle_since_ = std::min(idle_since_, now);
+    if (now - idle_since_ < *spin_) return os::at_once;
+  }
+
+  // A notification covers only later arrivals, so look once more after arming.
+  const bool armed = arm();
+  if (poll_active() || poll_quiet(cqs_.size()) || !commands_.empty()) {
+    idle_since_ = os::never;
+    return os::at_once;
+  }
+  asleep_ = is_unusual_turn_ = true;
+  context_.counters.sleeps.add(1);
+  return armed ? os::never : clock.now() + std::chrono::milliseconds(1);
+}
+
+/// Clears old wake-ups and asks for new ones. Returns whether every CQ agreed.
+/// A wake-up that it misses stays readable, and so only cuts the next sleep short.
+bool Worker::arm() {
+  for (const int descriptor : sleep_set_.ready()) {
+    if (descriptor == commands_.fd()) commands_.clear_wakeup();
+    for (Polled& polled : cqs_) {
+      if (polled.cq->channel->fd == descriptor && take_notification(*polled.cq)) {
+        polled.armed = false;
+      }
+    }
+  }
+  bool all_armed = true;
+  for (Polled& polled : cqs_) {
+    polled.armed = polled.armed || request_notification(*polled.cq);
+    all_armed &= polled.armed;
+  }
+  return all_armed;
+}
+
+/// Runs one command a turn, so that a storm of them cannot stall traffic.
+[[gnu::noinline]] bool Worker::run_command() {
+  const std::optional<Command> command = commands_.receive();
+  std::visit([this](const auto& each) { execute(each); }, *command);
+  // A probe does not count as work, so that an idle worker goes back to sleep at once.
+  const auto* order = std::get_if<Order>(&*command);
+  return order == nullptr || order->step != Step::probe || !commands_.empty();
+}
+
+void Worker::execute(const Order& order) {
+  Task& task = *order.task;
+  const auto sweep_its_cqs = [&] {
+    for (const Cq* cq : task.cqs_) sweep(*cq);
+  };
+  task.note_step(order.step);
+  if (order.step == Step::start) add_task(task);
+  if (order.step == Step::leg_ended) sweep_its_cqs();
+  task.take(order.step, order.side);
+  // A closing connection delivers what it has at full speed.
+  if (order.step >= Step::wind_down) set_account(task, nullptr);
+  task.flush();
+  context_.knows_time = false;
+  if (order.step == Step::release) {
+    sweep_its_cqs();
+    remove_task(task);
+  }
+  if (order.step == Step::start || order.step == Step::leg_ending || order.step == Step::release) {
+    task.report(Done{order.step});
+  }
+}
+
+void Worker::execute(const Pace& command) {
+  set_account(*command.task, command.account);
+  command.task->flush();
+  context_.knows_time = false;
+}
+
+void Worker::set_account(Task& task, std::shared_ptr<Account> account) {
+  task.is_paced_ = account != nullptr;
+  is_unusual_turn_ |= task.is_paced_;
+  context_.pacer.assign(task, *task.gate_, std::move(account));
+}
+
+void Worker::execute(const AddCq& command) {
+  cqs_.emplace_back(*command.cq);
+  verbs_cqs_ += command.cq->path == DataPath::verbs;
+}
+
+void Worker::execute(const SweepCq& command) {
+  sweep(*command.cq);
+  context_.responses.send(command);
+}
+
+void Worker::execute(const DropCq& command) {
+  const auto position = std::ranges::find(cqs_, command.cq, &Polled::cq);
+  IBRELAY_ASSERT(position != cqs_.end());
+  if (static_cast<std::size_t>(position - cqs_.begin()) < active_) --active_;
+  cqs_.erase(position);
+  verbs_cqs_ -= command.cq->path == DataPath::verbs;
+  sleep_set_.remove(command.cq->channel->fd);
+  context_.responses.send(command);
+}
+
+void Worker::execute(const StopSpinning& /*command*/) { spin_ = os::Duration::zero(); }
+
+void Worker::add_task(Task& task) {
+  if (free_indexes_.empty()) {
+    free_indexes_.push_back(static_cast<std::uint32_t>(tasks_.size()));
+    tasks_.push_back({WorkId::first_of_task(free_indexes_.back())});
+  }
+  TaskEntry& entry = tasks_[free_indexes_.back()];
+  free_indexes_.pop_back();
+  entry.task = &task;
+  task.attach(context_, entry.id);
+  task.set_attached(true);
+}
+
+void Worker::remove_task(Task& task) {
+  IBRELAY_ASSERT(tasks_[task.id_.index()].task == &task && !task.unflushed_);
+  task.set_attached(false);
+  tasks_[task.id_.index()] = {task.id_.next_generation()};
+  free_indexes_.push_back(task.id_.index());
+}
+
+}  // namespace ibrelay::worker
