@@ -52,17 +52,17 @@ class Manual {
   [[nodiscard]] std::string text() const { return text_.substr(0, text_.size() - 1); }
 
  private:
-  /// A group that several subcommands share is listed under the first.
+  /// A group of options that several subcommands share is listed only under the first of them.
   void add_options(const Command& command, const std::string& path) {
     std::string group;
     for (const Option& option : command.options) {
-      const std::string& home =
-          option.group.empty() ? path : homes_.emplace(option.group, path).first->second;
+      const std::string& first_command =
+          option.group.empty() ? path : first_commands_.emplace(option.group, path).first->second;
       if (std::exchange(group, option.group) != option.group && !group.empty()) {
-        text_ +=
-            fmt::format(".PP\n{}{}\n", roff(group), home == path ? ":" : ": as for " + home + '.');
+        text_ += fmt::format(".PP\n{}{}\n", roff(group),
+                             first_command == path ? ":" : ": as for " + first_command + '.');
       }
-      if (home != path) continue;
+      if (first_command != path) continue;
       const std::string other_name = option.short_name.empty() ? "" : option.short_name + ", ";
       text_ += fmt::format(".TP\n\\fB{}\\fR \\fI{}\\fR\n{}\n", roff(other_name + option.name),
                            roff(option.placeholder), roff(option.help));
@@ -70,10 +70,10 @@ class Manual {
   }
 
   std::string text_;
-  std::map<std::string, std::string> homes_;
+  std::map<std::string, std::string> first_commands_;
 };
 
-/// Branches of a `case` on the subcommand and the previous word.
+/// Returns the branches of a bash `case` that matches the subcommand and the previous word.
 std::string completions(const Command& command, const std::string& path) {
   std::string branches;
   const auto add_branch = [&](const std::string& pattern, const std::string& words, bool files) {

@@ -16,9 +16,9 @@
 namespace ibrelay::cli {
 namespace {
 
-constexpr std::uint64_t most_bench_connections = 10'000;
-constexpr std::uint64_t largest_bench_window = 16'384;
-constexpr std::uint64_t largest_bench_count = 1'000'000'000'000;
+constexpr std::uint64_t max_bench_connections = 10'000;
+constexpr std::uint64_t max_bench_window = 16'384;
+constexpr std::uint64_t max_bench_count = 1'000'000'000'000;
 
 volatile std::sig_atomic_t bench_should_stop = 0;
 
@@ -38,7 +38,7 @@ Address bench_address(const Arguments& arguments, const std::string& flag) {
                           : Address::resolve(endpoint.host, endpoint.port).front();
 }
 
-/// The index of the flag's value among `words`.
+/// Returns the index of the flag's value among `words`.
 std::size_t bench_choice(const Arguments& arguments, const std::string& flag,
                          const std::vector<std::string_view>& words) {
   return read_bench_flag(arguments, flag, [&](const std::string& text) {
@@ -49,7 +49,7 @@ std::size_t bench_choice(const Arguments& arguments, const std::string& flag,
 }
 
 load::Resources bench_resources(const Arguments& arguments) {
-  // Each connection takes three descriptors.
+  // The limit on open files is raised, because each connection takes three descriptors.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
@@ -57,7 +57,7 @@ load::Resources bench_resources(const Arguments& arguments) {
   load::Resources resources{.sleep = arguments.has("--sleep"),
                             .memory_limit = os::Host::probe().memory / 2};
   resources.window = static_cast<std::uint32_t>(
-      arguments.number("--window", 1, largest_bench_window).value_or(resources.window));
+      arguments.number("--window", 1, max_bench_window).value_or(resources.window));
   return resources;
 }
 
@@ -81,8 +81,8 @@ load::Sweep read_sweep(const Arguments& arguments) {
         bench_choice(arguments, "--direction", {"to-server", "to-client", "both"}));
   }
   sweep.connections = static_cast<std::uint32_t>(
-      arguments.number("--connections", 1, most_bench_connections).value_or(sweep.connections));
-  sweep.count = arguments.number("--count", 1, largest_bench_count);
+      arguments.number("--connections", 1, max_bench_connections).value_or(sweep.connections));
+  sweep.count = arguments.number("--count", 1, max_bench_count);
   sweep.duration = arguments.duration("--duration", 1ms, 24h).value_or(sweep.duration);
   sweep.timeout = std::chrono::ceil<std::chrono::milliseconds>(
       arguments.duration("--timeout", 1s, 1h).value_or(sweep.timeout));

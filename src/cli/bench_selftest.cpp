@@ -21,26 +21,27 @@ namespace {
 using namespace std::chrono_literals;
 using queues::DataPath;
 
-/// The client, the server, two workers, and some to spare.
+/// Spinning needs a CPU each for the client, the server and two workers, and some to spare.
 constexpr std::size_t cpus_for_spinning = 6;
 
-struct Setting {
+struct Setup {
   Address relay;
   Address server;
   load::Sweep sweep;
 };
 
-/// `ibrelay bench serve`, on a thread.
+/// Runs the server of `ibrelay bench serve` on a thread.
 class BackgroundServer {
  public:
-  explicit BackgroundServer(const Setting& setting)
-      : log_({}, [this](std::string_view /*line*/) { has_spoken_ = true; }),
-        outcome_(std::async(std::launch::async, [this, &setting] {
-          load::serve(setting.server, setting.sweep.resources, log_,
+  explicit BackgroundServer(const Setup& setup)
+      : log_({}, [this](std::string_view /*line*/) { has_logged_ = true; }),
+        outcome_(std::async(std::launch::async, [this, &setup] {
+          load::serve(setup.server, setup.sweep.resources, log_,
                       [this] { return stopping_.load(); });
         })) {
-    // Its first line says that it listens. If it ends before that, get() throws why.
-    while (!has_spoken_) {
+    // The server's first log line means that it is listening. If it fails before that, get()
+    // rethrows the error.
+    while (!has_logged_) {
       if (outcome_.wait_for(10ms) == std::future_status::ready) outcome_.get();
     }
   }
@@ -48,25 +49,25 @@ class BackgroundServer {
   ~BackgroundServer() { stopping_ = true; }
 
  private:
-  std::atomic<bool> has_spoken_ = false;
+  std::atomic<bool> has_logged_ = false;
   std::atomic<bool> stopping_ = false;
   log::Log log_;
   std::future<void> outcome_;
 };
 
-config::Config relay_config(const Setting& setting, DataPath path) {
-  config::Config config = config::load({.flags = {{"--listen", setting.relay.to_string()},
-                                                  {"--to", setting.server.to_string()},
+config::Config relay_config(const Setup& setup, DataPath path) {
+  config::Config config = config::load({.flags = {{"--listen", setup.relay.to_string()},
+                                                  {"--to", setup.server.to_string()},
                                                   {"--log-level", "warning"}}});
   config.data_path = path;
-  if (setting.sweep.resources.sleep) config.spin = 0s;
+  if (setup.sweep.resources.sleep) config.spin = 0s;
   return config;
 }
 
 /// Prints the figures of one data path. Returns whether all its traffic arrived intact.
-bool measure_path(const Setting& setting, DataPath path) {
+bool measure_path(const Setup& setup, DataPath path) {
   using Phase = control::Relay::Phase;
-  const config::Config config = relay_config(setting, path);
+  const config::Config config = relay_config(setup, path);
   const os::SteadyClock clock;
   log::Log log(config.log);
   cm::Manager manager(clock);
@@ -80,7 +81,7 @@ bool measure_path(const Setting& setting, DataPath path) {
   if (relay.failure()) throw std::runtime_error(*relay.failure());
 
   std::optional<os::Thread> control(std::in_place, relay, "control", std::nullopt);
-  const load::Report report = load::run_sweep(setting.sweep, nullptr);
+  const load::Report report = load::run_sweep(setup.sweep, nullptr);
   control.reset();
 
   std::set<std::string> used;
@@ -90,7 +91,7 @@ bool measure_path(const Setting& setting, DataPath path) {
   relay.stop();
   turn_while(Phase::stopping);
   fmt::print("\nWith data_path: {} ({})\n\n{}", name_of(path), fmt::join(used, ", "),
-             load::to_tables(setting.sweep, report));
+             load::to_tables(setup.sweep, report));
   if (!report.error.empty()) fmt::print("FAILED: {}\n", report.error);
   std::fflush(stdout);
   return report.error.empty();
@@ -131,30 +132,29 @@ int run_selftest(const Arguments& arguments) {
     throw std::runtime_error(
         "no active RDMA port has an IP address; ibrelay doctor says what to do");
   }
-  Setting setting{addresses.front().with_port(port),
-                  addresses[addresses.size() > 1].with_port(static_cast<std::uint16_t>(port + 1))};
-  setting.sweep = {
-      .targets = {{load::Path::direct, setting.server}, {load::Path::relayed, setting.relay}},
+  Setup setup{addresses.front().with_port(port),
+              addresses[addresses.size() > 1].with_port(static_cast<std::uint16_t>(port + 1))};
+  setup.sweep = {
+      .targets = {{load::Path::direct, setup.server}, {load::Path::relayed, setup.relay}},
       .duration = duration,
       .verify = true,
       .resources = {.sleep = machine.host.cpus.size() < cpus_for_spinning,
                     .memory_limit = machine.host.memory / 2}};
-  const std::set<std::string> devices{doctor::device_at(setting.relay),
-                                      doctor::device_at(setting.server)};
+  const std::set<std::string> devices{doctor::device_at(setup.relay),
+                                      doctor::device_at(setup.server)};
 
   fmt::print("{}", doctor::describe_software(machine));
   for (const std::string& device : devices)
     fmt::print("{}", doctor::describe_device(machine, device));
-  fmt::print("client -> relay at {} -> server at {}; each {} when idle\n",
-             setting.relay.to_string(), setting.server.to_string(),
-             setting.sweep.resources.sleep ? "sleeps" : "spins");
+  fmt::print("client -> relay at {} -> server at {}; each {} when idle\n", setup.relay.to_string(),
+             setup.server.to_string(), setup.sweep.resources.sleep ? "sleeps" : "spins");
   bool passed = true;
   const bool can_be_direct = report_self_tests(machine, devices, passed);
 
-  const BackgroundServer server(setting);
-  passed &= measure_path(setting, DataPath::verbs);
+  const BackgroundServer server(setup);
+  passed &= measure_path(setup, DataPath::verbs);
   if (can_be_direct) {
-    passed &= measure_path(setting, DataPath::mlx5);
+    passed &= measure_path(setup, DataPath::mlx5);
   } else {
     fmt::print("\nWith data_path: mlx5: not run, since no card here can use it\n");
   }

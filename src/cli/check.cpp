@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "admin/schema.hpp"
+#include "admin/views/config_schema.hpp"
 #include "cli/check_diff.hpp"
 #include "cli/command.hpp"
 #include "cli/settings.hpp"
@@ -76,7 +76,7 @@ bool print_needs(const config::Config& config, std::uint64_t clients, std::uint6
   for (const config::Route& route : config.routes) {
     const Cost one = control::cost_per_client(route);
     const std::uint64_t count = has_listener(route) ? clients * each_on(route) : 1;
-    // Stopping here also keeps the sum from overflowing.
+    // This check also keeps the sum from overflowing.
     if (one.locked > ((std::uint64_t{1} << 60) - total.locked) / count) {
       throw UsageError("--clients: no machine holds so many");
     }
@@ -147,9 +147,10 @@ int run_check(const Arguments& arguments) {
   for (const config::Route& route : config.routes) fits &= print_missing_sources(route);
   fits &= !clients || print_needs(config, *clients, each.value_or(1), limits);
 
-  // The file may be meant for another machine or user, so only its own limits can make it bad.
-  const os::Host boundless{.memory = UINT64_MAX, .mappings = UINT64_MAX};
-  if (const auto shortage = control::explain_shortage(config, boundless); !shortage.empty()) {
+  // The file may be meant for another machine or user. So only its own limits make it invalid, and
+  // those of this host are just reported.
+  const os::Host unlimited{.memory = UINT64_MAX, .mappings = UINT64_MAX};
+  if (const auto shortage = control::explain_shortage(config, unlimited); !shortage.empty()) {
     throw UsageError(shortage);
   }
   if (const auto shortage = control::explain_shortage(config, host); !shortage.empty()) {

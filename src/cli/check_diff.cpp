@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "admin/requests.hpp"
+#include "admin/protocol/requests.hpp"
 #include "cli/remote.hpp"
 #include "cli/settings.hpp"
 #include "config/changes.hpp"

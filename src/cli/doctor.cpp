@@ -10,7 +10,7 @@ namespace ibrelay::cli {
 namespace {
 
 int run_doctor(const Arguments& arguments) {
-  // Beside --relay, --key-file is the host's and not a route's.
+  // With --relay, --key-file names this host's key, so it does not mean that a route was given.
   const bool is_host = arguments.has("--relay");
   const bool has_routes = is_host ? arguments.has("--config") : has_settings(arguments);
   const config::Config config =

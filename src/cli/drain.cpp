@@ -7,7 +7,7 @@
 namespace ibrelay::cli {
 namespace {
 
-using Remaining = admin::Gathered<std::uint64_t>;
+using Remaining = admin::Aggregated<std::uint64_t>;
 
 Remaining await_change(const admin::Client& relay, const admin::Selection& selection,
                        const Remaining& before) {
@@ -26,7 +26,7 @@ Remaining await_change(const admin::Client& relay, const admin::Selection& selec
 int run_drain(const admin::Client& relay, const Arguments& arguments) {
   const admin::Selection selection = read_selection(arguments);
   Remaining left =
-      relay.drain(selection, arguments.duration("--deadline", {}, admin::longest_deadline));
+      relay.drain(selection, arguments.duration("--deadline", {}, admin::max_deadline));
   for (;;) {
     const bool all_counted = left.unresponsive.empty();
     fmt::print("draining {}: {} connection{} left{}\n", describe(selection), left.value,

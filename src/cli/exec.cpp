@@ -12,11 +12,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// As shells have them.
+// These are the exit statuses that shells use.
 constexpr int exit_cannot_run = 126;
 constexpr int exit_not_found = 127;
 
-/// Beside the program in a build, and in lib/ibrelay of an installation.
+/// Finds the preload library, which is beside the program in a build, and in lib/ibrelay once
+/// installed.
 std::string find_library() {
   constexpr std::string_view name = "libibrelay-preload.so";
   const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
@@ -41,10 +42,10 @@ int run_exec(const Arguments& arguments) {
   setenv("LD_PRELOAD", libraries.c_str(), 1);
   setenv(host::relay_variable, flag_or_variable(arguments, "--relay", host::relay_variable).c_str(),
          1);
-  // The program may change its folder before it opens a device.
+  // The path is made absolute, because the program may change directory before it opens a device.
   setenv(host::key_file_variable, fs::absolute(key_file).c_str(), 1);
 
-  // It becomes this process, so its signals and its exit status need no passing on.
+  // The program replaces this process, so signals and the exit status need no forwarding.
   std::vector<std::string> words = arguments.all("COMMAND");
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });

@@ -7,7 +7,8 @@
 #include "cli/command.hpp"
 #include "kinds/tunnel/library/settings.hpp"
 
-// How `exec` and `doctor` are told of a tunnel's relays: by flags, or else as the library is.
+// Reads a tunnel host's settings for `exec` and `doctor`: from flags, or else from the environment
+// variables that the preload library reads.
 namespace ibrelay::cli {
 
 inline Option relay_option(std::string help) {

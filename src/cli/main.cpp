@@ -101,7 +101,8 @@ int parse_and_run(int argc, char** argv) {
   app.get_formatter()->column_width(34);
   app.set_version_flag("--version", "ibrelay " IBRELAY_VERSION, "Print the version");
   declare_command(app, program);
-  // The parser would find lists and subcommands in another program's arguments.
+  // CLI11 is not given the words after `--`, because it would parse lists and subcommands in what
+  // are another program's arguments.
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
   try {
     app.parse(static_cast<int>(dashes - argv), argv);

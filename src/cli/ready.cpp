@@ -6,14 +6,14 @@ namespace ibrelay::cli {
 namespace {
 
 int run_ready(const admin::Client& relay, const Arguments& /*arguments*/) {
-  std::optional<std::string> obstacle;
+  std::optional<std::string> reason;
   try {
-    obstacle = relay.obstacle();
+    reason = relay.not_ready_reason();
   } catch (const std::runtime_error& error) {
-    obstacle = error.what();
+    reason = error.what();
   }
-  fmt::print("{}\n", obstacle ? "not ready: " + *obstacle : "ready");
-  return obstacle ? exit_failure : exit_success;
+  fmt::print("{}\n", reason ? "not ready: " + *reason : "ready");
+  return reason ? exit_failure : exit_success;
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "admin/socket_file.hpp"
+#include "admin/server/socket_file.hpp"
 
 namespace ibrelay::cli {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "admin/client.hpp"
+#include "admin/client/client.hpp"
 #include "cli/command.hpp"
 
 // What the subcommands that talk to a running relay share.
@@ -11,15 +11,16 @@ namespace ibrelay::cli {
 
 using RemoteRun = std::function<int(const admin::Client&, const Arguments&)>;
 
-/// Adds the options that find the relay. What the relay calls bad input gives exit_usage.
+/// Adds --admin-socket to a command, and connects `run` to that relay. If the relay reports bad
+/// input, the exit status is exit_usage.
 Command remote_command(Command command, RemoteRun run);
 
-/// --route and --backend.
+/// Returns --route, --backend and --client.
 std::vector<Option> selection_options();
-/// The relay that --admin-socket names, or else the usual one.
+/// Returns a client of the socket that --admin-socket names, or else of the default socket.
 admin::Client relay_named_by(const Arguments& arguments);
 admin::Selection read_selection(const Arguments& arguments);
-/// "backend one of route disks", or "everything".
+/// Describes a selection, as in "backend one of route disks" or "everything".
 std::string describe(const admin::Selection& selection);
 /// Names, on standard error, each engine that has not answered a request.
 void warn_of_unresponsive(const std::vector<std::uint64_t>& engines);

@@ -3,9 +3,9 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "admin/frontend.hpp"
-#include "admin/relay_service.hpp"
-#include "admin/systemd.hpp"
+#include "admin/server/frontend.hpp"
+#include "admin/server/relay_service.hpp"
+#include "admin/server/systemd.hpp"
 #include "base/os/exit_deadline.hpp"
 #include "base/os/signals.hpp"
 #include "cli/command.hpp"
@@ -59,27 +59,27 @@ int serve_alone(const Process& process) {
   relay.watches().add(process.signals.fd(), [&] {
     if (process.take_signal(frontend, relay.phase() == Phase::stopping)) relay.stop();
   });
-  admin::Progress progress(clock.now());
+  admin::SystemdNotifier notifier(clock.now());
   for (os::TimePoint due = os::at_once; relay.phase() != Phase::stopped;) {
     os::sleep_until(due, relay.wake_fd());
     due = relay.turn(clock);
-    due = std::min(due, progress.report(relay.phase() == Phase::running,
+    due = std::min(due, notifier.report(relay.phase() == Phase::running,
                                         relay.phase() >= Phase::stopping, clock.now()));
   }
-  service.abandon();
+  service.cancel_requests();
   return deadline.exit_with(process.report(relay.failure()));
 }
 
 int serve_supervised(const Process& process) {
-  admin::Progress progress(process.clock.now());
+  admin::SystemdNotifier notifier(process.clock.now());
   supervisor::Supervisor supervisor(process.source, process.manager, process.log);
   const admin::Frontend frontend(process.config, supervisor, process.log);
   os::ExitDeadline deadline;
   for (os::TimePoint due = os::at_once; !supervisor.has_stopped();) {
     os::sleep_until(due, supervisor.wake_fd(), process.signals.fd());
     if (process.take_signal(frontend, supervisor.is_stopping())) supervisor.stop();
-    due = supervisor.tend();
-    due = std::min(due, progress.report(supervisor.has_been_ready(), supervisor.is_stopping(),
+    due = supervisor.turn();
+    due = std::min(due, notifier.report(supervisor.has_been_ready(), supervisor.is_stopping(),
                                         process.clock.now()));
   }
   return deadline.exit_with(process.report(supervisor.failure()));
@@ -89,7 +89,7 @@ int serve_supervised(const Process& process) {
 
 int serve(const config::Source& source, bool supervise) {
   const config::Config config = config::load(source);
-  // A reader of the log that goes away must not take the connections with it.
+  // SIGPIPE would end the relay, and all its connections, if the log's reader went away.
   std::signal(SIGPIPE, SIG_IGN);
   // An ignored SIGCHLD can be inherited, and would hide an engine's end.
   std::signal(SIGCHLD, SIG_DFL);

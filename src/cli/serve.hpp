@@ -4,7 +4,8 @@
 
 namespace ibrelay::cli {
 
-/// Runs a relay on this thread until it stops: all in this process, or with engines in others.
+/// Runs a relay on this thread until it stops, and returns the exit status. With `supervise`, the
+/// traffic is carried by engines in other processes.
 int serve(const config::Source& source, bool supervise);
 
 }  // namespace ibrelay::cli

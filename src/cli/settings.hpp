@@ -9,7 +9,7 @@
 // The options through which a subcommand is given a configuration.
 namespace ibrelay::cli {
 
-/// --config, then `extra`, then a flag for each key.
+/// Returns --config, then `extra`, then a flag for each configuration key.
 std::vector<Option> settings_options(const std::vector<Option>& extra = {});
 
 /// Whether --config or a key's flag was given.

@@ -3,8 +3,8 @@
 #include <limits>
 #include <thread>
 
-#include "admin/status_text.hpp"
-#include "cli/watching.hpp"
+#include "admin/views/status_text.hpp"
+#include "cli/watch.hpp"
 
 namespace ibrelay::cli {
 namespace {
@@ -32,11 +32,11 @@ int run_status(const admin::Client& relay, const Arguments& arguments) {
   if (arguments.has("--json")) return print_json(relay, watch);
 
   admin::Ranking ranking = read_ranking(arguments);
-  if (arguments.has("--all")) ranking.most_rows = std::numeric_limits<std::size_t>::max();
+  if (arguments.has("--all")) ranking.max_rows = std::numeric_limits<std::size_t>::max();
   const auto render = [&](const admin::Json& now, const admin::Json& before) {
     if (ranks) return admin::to_ranking_text(now, before, {&ranking, 1});
-    if (only_storage) return admin::to_storage_status_text(now, before, ranking.most_rows);
-    return admin::to_status_text(now, before, ranking.most_rows);
+    if (only_storage) return admin::to_storage_status_text(now, before, ranking.max_rows);
+    return admin::to_status_text(now, before, ranking.max_rows);
   };
   return show_status(relay, /*with_connections=*/!ranks && !only_storage, watch, render);
 }

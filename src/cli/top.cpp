@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "admin/status_text.hpp"
-#include "cli/watching.hpp"
+#include "admin/views/status_text.hpp"
+#include "cli/watch.hpp"
 
 namespace ibrelay::cli {
 namespace {
@@ -10,7 +10,8 @@ int run_top(const admin::Client& relay, const Arguments& arguments) {
   using Subject = admin::Ranking::Subject;
   const admin::Ranking wanted = read_ranking(arguments);
   const auto render = [&wanted](const admin::Json& now, const admin::Json& before) {
-    // The headline, and each table's blank line, heading and count of further rows.
+    // The lines that hold no rows: the headline, and each table's blank line, heading and "and N
+    // more".
     constexpr std::size_t other_lines = 11;
     const std::size_t screen = screen_rows();
     const std::size_t rows = screen == 0 ? 40 : std::max(screen, other_lines + 4) - other_lines;

@@ -6,7 +6,7 @@ namespace ibrelay::cli {
 namespace {
 
 int run_upgrade(const admin::Client& relay, const Arguments& arguments) {
-  const auto deadline = arguments.duration("--deadline", {}, admin::longest_deadline);
+  const auto deadline = arguments.duration("--deadline", {}, admin::max_deadline);
   try {
     const admin::Upgraded done = relay.upgrade(deadline);
     fmt::print("engine {}, version {}, takes all new connections; old engines: {}\n", done.pid,

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "admin/requests.hpp"
+#include "admin/protocol/requests.hpp"
 
 namespace ibrelay::supervisor {
 

@@ -8,15 +8,15 @@
 
 namespace ibrelay::supervisor {
 
-/// What is drained, for the next engine to start with. The supervisor keeps its own record,
-/// because the engine that was told may be frozen or dead by then.
+/// Records what is drained, so that the next engine starts with the same drains. The supervisor
+/// keeps its own record, because the engine that was told may be frozen or dead by then.
 class DrainRecord {
  public:
   DrainRecord() = default;
   /// Takes the routes, the backends and their drains from an engine's status.
   explicit DrainRecord(const Json& status);
 
-  /// As control::Drains::drain() and resume().
+  /// These mirror control::Drains::drain() and resume().
   void drain(const control::DrainTarget& target);
   void resume(const control::DrainTarget& target);
   [[nodiscard]] std::vector<control::DrainTarget> targets() const;

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "admin/status_json.hpp"
+#include "admin/status/status_json.hpp"
 #include "base/os/exit_deadline.hpp"
 #include "cm/handshake.hpp"
 #include "cm/remote_manager.hpp"
@@ -41,10 +41,10 @@ std::vector<os::Descriptor> request_sockets() {
   return sockets;
 }
 
-/// Returns the exit status that goes with the note.
-int leave_note(const Json& note) {
-  write_note(note_descriptor, note);
-  return note.contains("error") ? EXIT_FAILURE : EXIT_SUCCESS;
+/// Leaves the engine's final state for the supervisor, and returns the matching exit status.
+int write_exit_state(const Json& state) {
+  write_state_file(state_descriptor, state);
+  return state.contains("error") ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 /// Returns the exit status.
@@ -66,9 +66,9 @@ int serve(const EngineStartup& startup) {
     os::sleep_until(due, relay.wake_fd());
     due = relay.turn(clock);
   }
-  Json note = {{"status", admin::to_status_json(relay.status(false), false)}};
-  if (relay.failure()) note["error"] = relay.failure().value_or("");
-  return deadline.exit_with(leave_note(note));
+  Json state = {{"status", admin::to_status_json(relay.status(false), false)}};
+  if (relay.failure()) state["error"] = relay.failure().value_or("");
+  return deadline.exit_with(write_exit_state(state));
 }
 
 }  // namespace
@@ -76,14 +76,15 @@ int serve(const EngineStartup& startup) {
 int run_engine() {
   cm::send_greeting(link_descriptor);
   prctl(PR_SET_NAME, "ibrelay-engine");
-  // A terminal and systemd signal every process. The supervisor decides what that means.
+  // A terminal and systemd send signals to every process of the relay. Only the supervisor acts on
+  // them.
   for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGPIPE}) std::signal(signal, SIG_IGN);
   int status = EXIT_FAILURE;
   const Json failure = admin::reply_of([&status] {
-    status = serve(startup_from(read_note(note_descriptor)));
+    status = serve(startup_from(read_state_file(state_descriptor)));
     return Json();
   });
-  return failure.is_null() ? status : leave_note(failure);
+  return failure.is_null() ? status : write_exit_state(failure);
 }
 
 }  // namespace ibrelay::supervisor

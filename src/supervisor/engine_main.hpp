@@ -2,7 +2,7 @@
 
 namespace ibrelay::supervisor {
 
-/// The whole life of an engine process. Returns its exit status.
+/// The main function of an engine process. Returns its exit status.
 int run_engine();
 
 }  // namespace ibrelay::supervisor

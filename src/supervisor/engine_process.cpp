@@ -8,7 +8,7 @@
 
 #include <thread>
 
-#include "admin/merge.hpp"
+#include "admin/status/merge.hpp"
 #include "cm/handshake.hpp"
 
 namespace ibrelay::supervisor {
@@ -16,9 +16,10 @@ namespace {
 
 using Delivery = RequestQueue::Delivery;
 
-constexpr std::chrono::seconds start_patience{30};
-/// For a busy engine. Longer than the engine waits for its own control thread.
-constexpr std::chrono::seconds reply_patience{35};
+constexpr std::chrono::seconds start_timeout{30};
+/// How long a busy engine may take to reply. It exceeds the 30 s that an engine waits for its own
+/// control thread.
+constexpr std::chrono::seconds reply_timeout{35};
 constexpr std::chrono::milliseconds check_interval{20};
 
 bool has_reply(const EngineProcess::Request& request) {
@@ -31,65 +32,66 @@ Program::Program(std::string its_path)
     : path(std::move(its_path)), file(open(path.c_str(), O_PATH | O_CLOEXEC), path) {}
 
 EngineProcess::EngineProcess(std::shared_ptr<const Program> program, const EngineStartup& startup,
-                             Surroundings surroundings)
+                             Dependencies dependencies)
     : program_(std::move(program)),
       id_(startup.generation),
-      surroundings_(surroundings),
-      note_(memfd_create("ibrelay-note", MFD_CLOEXEC), "memfd_create") {
-  write_note(note_.get(), to_json(startup));
+      dependencies_(dependencies),
+      state_file_(memfd_create("ibrelay-state", MFD_CLOEXEC), "memfd_create") {
+  write_state_file(state_file_.get(), to_json(startup));
   auto [link, its_link] = os::socket_pair(SOCK_SEQPACKET);
   auto [quick, its_quick] = os::socket_pair(SOCK_STREAM);
   auto [slow, its_slow] = os::socket_pair(SOCK_STREAM);
-  child_.emplace(
-      program_->file, std::vector<std::string>{program_->path, "engine"},
-      std::initializer_list<int>{its_link.get(), its_quick.get(), note_.get(), its_slow.get()});
+  child_.emplace(program_->file, std::vector<std::string>{program_->path, "engine"},
+                 std::initializer_list<int>{its_link.get(), its_quick.get(), state_file_.get(),
+                                            its_slow.get()});
   // Our copies of the engine's ends must close, or its exit would go unseen.
   for (os::Descriptor* end : {&its_link, &its_quick, &its_slow}) *end = {};
-  await_greeting(link.get());
+  await_handshake(link.get());
 
   const auto see_reply = [this](Json& reply) { on_reply(reply); };
   const auto log_overdue = [this](bool overdue) {
-    surroundings_.log.warning(overdue ? "engine not responding" : "engine responding again",
+    dependencies_.log.warning(overdue ? "engine not responding" : "engine responding again",
                               {{"pid", pid()}});
   };
   quick_.emplace(std::move(quick), RequestQueue::Hooks{see_reply, log_overdue});
   slow_.emplace(std::move(slow), RequestQueue::Hooks{see_reply});
-  surroundings_.multiplexer.connect(id_, std::move(link));
+  dependencies_.multiplexer.connect(id_, std::move(link));
 }
 
-void EngineProcess::await_greeting(int link) {
-  const os::TimePoint deadline = os::SteadyClock().now() + start_patience;
+void EngineProcess::await_handshake(int link) {
+  const os::TimePoint deadline = os::SteadyClock().now() + start_timeout;
   pollfd watched{link, POLLIN};
   while (poll(&watched, 1, static_cast<int>(check_interval.count())) <= 0) check_start(deadline);
   if (!cm::await_greeting(link, check_interval)) fail_start();
 }
 
 void EngineProcess::await_start() {
-  const os::TimePoint deadline = os::SteadyClock().now() + start_patience;
+  const os::TimePoint deadline = os::SteadyClock().now() + start_timeout;
   for (;; std::this_thread::sleep_for(check_interval)) {
     const Request request = send({{"command", "started"}});
     while (!has_reply(request)) check_start(deadline);
     const Json reply = request->reply.get();
     if (reply.is_object() && reply.value("started", false)) return;
-    if (reason()) fail_start();
+    if (exit_reason()) fail_start();
     check_start(deadline);
   }
 }
 
 void EngineProcess::check_start(os::TimePoint deadline) const {
-  if (surroundings_.stopping) throw std::runtime_error("the relay is stopping");
+  if (dependencies_.stopping) throw std::runtime_error("the relay is stopping");
   if (os::SteadyClock().now() < deadline) return;
   throw std::runtime_error(quick_ ? "it did not start within 30 s"
                                   : "it said nothing; is it ibrelay?");
 }
 
 void EngineProcess::fail_start() {
-  // The sockets close a moment before the exit status can be had.
-  for (int tries = 0; tries < 250 && !reason(); ++tries) {
+  // An engine's sockets close a moment before its exit status is available.
+  for (int tries = 0; tries < 250 && !exit_reason(); ++tries) {
     std::this_thread::sleep_for(check_interval);
   }
-  const std::string why = reason().value_or("it closed its link");
-  if (read_note(note_.get()).value("bad_input", false)) throw std::invalid_argument(why);
+  const std::string why = exit_reason().value_or("it closed its link");
+  if (read_state_file(state_file_.get()).value("bad_input", false))
+    throw std::invalid_argument(why);
   throw std::runtime_error(why);
 }
 
@@ -104,7 +106,7 @@ EngineProcess::Request EngineProcess::send(Json request) {
 }
 
 Json EngineProcess::await(const Request& request) {
-  const os::TimePoint deadline = os::SteadyClock().now() + reply_patience;
+  const os::TimePoint deadline = os::SteadyClock().now() + reply_timeout;
   while (!has_reply(request)) {
     if (is_responding() && os::SteadyClock().now() < deadline) continue;
     return {{"error", fmt::format("engine {} is not responding", pid())}, {"unresponsive", true}};
@@ -127,8 +129,9 @@ void EngineProcess::on_reply(Json& reply) {
   if (reply.value("running", false)) has_been_running_ = true;
   if (!reply.contains("routes")) return;
   const std::scoped_lock lock(mutex_);
-  if (close_reason_) {
-    // The engine's final counts are taken. To show higher ones would make them fall afterwards.
+  if (exit_reason_) {
+    // The engine's final counters have been recorded. A late reply is dropped, because if it showed
+    // higher ones they would appear to fall afterwards.
     reply = nullptr;
   } else {
     remember_status(reply);
@@ -149,12 +152,12 @@ std::shared_ptr<const Json> EngineProcess::last_status() const {
   return last_status_;
 }
 
-std::optional<std::string> EngineProcess::reason() {
+std::optional<std::string> EngineProcess::exit_reason() {
   const std::scoped_lock lock(mutex_);
-  if (close_reason_ || !child_->reason()) return close_reason_;
-  Json exit_note = read_note(note_.get());
-  if (exit_note.contains("status")) remember_status(exit_note["status"]);
-  return close_reason_ = exit_note.value("error", child_->reason().value_or(""));
+  if (exit_reason_ || !child_->reason()) return exit_reason_;
+  Json exit_state = read_state_file(state_file_.get());
+  if (exit_state.contains("status")) remember_status(exit_state["status"]);
+  return exit_reason_ = exit_state.value("error", child_->reason().value_or(""));
 }
 
 void EngineProcess::kill() {

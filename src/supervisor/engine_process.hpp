@@ -28,16 +28,16 @@ class EngineProcess {
  public:
   using Request = RequestQueue::Handle;
 
-  struct Surroundings {
+  struct Dependencies {
     cm::Multiplexer& multiplexer;
     log::Log& log;
-    /// Ends the wait for a start.
+    /// Setting this cancels the wait for an engine to start.
     const std::atomic<bool>& stopping;
   };
 
   /// Starts the engine and connects it. Throws if it cannot run or is incompatible.
   EngineProcess(std::shared_ptr<const Program> program, const EngineStartup& startup,
-                Surroundings surroundings);
+                Dependencies dependencies);
 
   /// Waits until the engine has tried its listeners and backends. Throws if it fails instead:
   /// std::invalid_argument where the configuration is at fault.
@@ -45,17 +45,17 @@ class EngineProcess {
   /// Throws, as await_start() does, the reason why the engine's link has closed.
   [[noreturn]] void fail_start();
 
-  /// Queues a request. A drain, resume, close, share or stop is delivered however late; any other
-  /// only while the result is held.
+  /// Queues a request. A drain, resume, close, share or stop is always delivered, however late. Any
+  /// other request is delivered only if the caller still holds the returned handle.
   Request send(Json request);
-  /// Waits for the reply. An engine that is frozen or has ended gives a failure's reply, with
+  /// Waits for the reply. If the engine is frozen or has ended, this returns an error reply with
   /// `unresponsive` or `ended` set.
   Json await(const Request& request);
   Json call(Json request) { return await(send(std::move(request))); }
   /// Whether the engine keeps up with its quick requests. Sends one if none is under way.
   bool is_responding();
 
-  /// Has last_status() brought up to date, without waiting for that.
+  /// Requests a new status for last_status(), and does not wait for it.
   void refresh_status();
   /// The engine's latest status, without connections. Null until it has given one.
   [[nodiscard]] std::shared_ptr<const Json> last_status() const;
@@ -63,7 +63,7 @@ class EngineProcess {
   [[nodiscard]] bool has_been_running() const { return has_been_running_; }
 
   /// How the process ended, in words. Absent while it runs.
-  std::optional<std::string> reason();
+  std::optional<std::string> exit_reason();
   void kill();
 
   [[nodiscard]] cm::Multiplexer::EngineId id() const { return id_; }
@@ -71,23 +71,23 @@ class EngineProcess {
   [[nodiscard]] const std::shared_ptr<const Program>& program() const { return program_; }
 
  private:
-  void await_greeting(int link);
+  void await_handshake(int link);
   void check_start(os::TimePoint deadline) const;
   void on_reply(Json& reply);
   void remember_status(Json& status);
 
   std::shared_ptr<const Program> program_;
   cm::Multiplexer::EngineId id_;
-  Surroundings surroundings_;
-  os::Descriptor note_;
+  Dependencies dependencies_;
+  os::Descriptor state_file_;
   std::atomic<bool> has_been_running_ = false;
 
   mutable std::mutex mutex_;
   std::optional<os::Child> child_;
-  std::optional<std::string> close_reason_;
+  std::optional<std::string> exit_reason_;
   std::shared_ptr<const Json> last_status_;
 
-  // Last, because their threads use the members above.
+  // These are declared last, because their threads use the members above.
   std::optional<RequestQueue> quick_;
   std::optional<RequestQueue> slow_;
 };

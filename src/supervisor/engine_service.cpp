@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "admin/stream.hpp"
+#include "admin/protocol/stream.hpp"
 #include "supervisor/engine_startup.hpp"
 
 namespace ibrelay::supervisor {
@@ -24,18 +24,18 @@ EngineService::EngineService(control::Relay& relay, std::vector<os::Descriptor> 
 EngineService::~EngineService() { end_threads(); }
 
 void EngineService::end_threads() {
-  service_.abandon();
+  service_.cancel_requests();
   for (const os::Descriptor& socket : sockets_) shutdown(socket.get(), SHUT_RD);
 }
 
 void EngineService::answer_all(int socket) {
-  constexpr std::chrono::hours patience{1};
+  constexpr std::chrono::hours timeout{1};
   for (;;) {
     os::sleep_until(os::never, socket);
-    const admin::Received line = admin::receive_until(socket, "\n", SIZE_MAX, patience);
-    if (line.outcome != admin::Received::Outcome::whole) return;
+    const admin::Received line = admin::receive_until(socket, "\n", SIZE_MAX, timeout);
+    if (line.outcome != admin::Received::Outcome::complete) return;
     const Json request = Json::parse(line.text, nullptr, /*allow_exceptions=*/false);
-    admin::send_whole(socket, admin::to_line(answer(*this, request)), patience);
+    admin::send_all(socket, admin::to_line(answer(*this, request)), timeout);
   }
 }
 

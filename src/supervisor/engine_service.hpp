@@ -3,11 +3,11 @@
 #include <thread>
 #include <vector>
 
-#include "admin/relay_service.hpp"
+#include "admin/server/relay_service.hpp"
 
 namespace ibrelay::supervisor {
 
-/// The engine's end of its supervisor's requests. To an operator's commands it adds these.
+/// Serves the supervisor's requests in an engine: those of admin::Service, and the following.
 ///
 ///     "command"  its other fields  reply
 ///     started                      started, running
@@ -17,7 +17,8 @@ namespace ibrelay::supervisor {
 ///     stop
 class EngineService final : private admin::Service {
  public:
-  /// Answers each socket on a thread of its own. The relay must not turn once this is gone.
+  /// Serves each socket on its own thread. Relay::turn() must not be called after this is
+  /// destroyed.
   EngineService(control::Relay& relay, std::vector<os::Descriptor> sockets);
   ~EngineService() override;
 

@@ -1,7 +1,7 @@
 #include "supervisor/engine_set.hpp"
 
-#include "admin/merge.hpp"
-#include "admin/requests.hpp"
+#include "admin/protocol/requests.hpp"
+#include "admin/status/merge.hpp"
 
 namespace ibrelay::supervisor {
 namespace {
@@ -18,7 +18,8 @@ void add_reply(Json& sum, const Json& reply) {
   }
 }
 
-/// Asks all before it waits for any, so that frozen engines cost one wait between them.
+/// Sends to every engine before it waits for any, so that several frozen engines cost only one
+/// timeout.
 std::vector<Json> replies_of(const std::vector<EngineSet::Engine>& engines, const Json& request) {
   std::vector<EngineProcess::Request> requests;
   requests.reserve(engines.size());
@@ -31,7 +32,8 @@ std::vector<Json> replies_of(const std::vector<EngineSet::Engine>& engines, cons
   return replies;
 }
 
-/// Stands in for the status that an engine failed to give. Null if it has never given one.
+/// Returns an engine's last status, marked as not ready, in place of one that it failed to give.
+/// Null if it has never given one.
 Json stale_status(const EngineProcess& engine, const Json& failure) {
   const std::shared_ptr<const Json> last = engine.last_status();
   if (!last) return {};
@@ -68,8 +70,8 @@ void EngineSet::remove(const Engine& engine) {
   std::erase(members_.old, engine);
   const std::shared_ptr<const Json> last = engine->last_status();
   if (!last) return;
-  std::shared_ptr<const Json>& left = members_.counts_left;
-  left = std::make_shared<const Json>(admin::counts_left_by(*last, left.get()));
+  std::shared_ptr<const Json>& left = members_.ended_counters;
+  left = std::make_shared<const Json>(admin::final_counters(*last, left.get()));
 }
 
 Json EngineSet::status(bool with_connections) const {
@@ -88,7 +90,7 @@ Json EngineSet::status(bool with_connections) const {
     if (with_connections) status.emplace("connections", Json::array());
     statuses.push_back(std::move(status));
   }
-  if (now.counts_left) statuses.push_back(*now.counts_left);
+  if (now.ended_counters) statuses.push_back(*now.ended_counters);
   return admin::merge_status(std::move(statuses));
 }
 

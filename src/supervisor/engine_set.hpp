@@ -8,7 +8,7 @@
 
 namespace ibrelay::supervisor {
 
-/// The engines that run, answering an operator as one relay. Any thread may call it.
+/// The running engines, which it presents to an operator as one relay. Any thread may call it.
 class EngineSet {
  public:
   using Engine = std::shared_ptr<EngineProcess>;
@@ -16,8 +16,8 @@ class EngineSet {
     /// Null from a crash until its replacement.
     Engine current;
     std::vector<Engine> old;
-    /// The counts of the engines that have ended. Null until one has.
-    std::shared_ptr<const Json> counts_left;
+    /// The summed counters of the engines that have ended. Null until one has.
+    std::shared_ptr<const Json> ended_counters;
 
     /// The current engine comes first.
     [[nodiscard]] std::vector<Engine> all() const;
@@ -27,10 +27,11 @@ class EngineSet {
   /// Throws if there is no current engine.
   [[nodiscard]] Engine current() const;
   void promote(Engine engine);
-  /// Takes out an engine that has ended, and keeps its counts.
+  /// Removes an engine that has ended, and keeps its counters.
   void remove(const Engine& engine);
 
-  /// An engine that does not respond is marked so, and shown as it last was.
+  /// Returns the merged status. An engine that does not respond is marked as such, and its last
+  /// status is used.
   [[nodiscard]] Json status(bool with_connections) const;
   [[nodiscard]] Json readiness() const;
   /// Sends a drain, resume, remaining or close to every engine, and adds up the replies.

@@ -3,14 +3,15 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "admin/requests.hpp"
+#include "admin/protocol/requests.hpp"
 
 namespace ibrelay::supervisor {
 namespace {
 
 std::string path_of(int file) { return "/proc/self/fd/" + std::to_string(file); }
 
-// Files and paths need not be UTF-8, as JSON's strings must.
+// Encodes text as an array of bytes, because JSON strings must be UTF-8 and files and paths need
+// not be.
 Json bytes_json(const std::string& text) {
   return std::vector<std::uint8_t>(text.begin(), text.end());
 }
@@ -68,13 +69,13 @@ EngineStartup startup_from(const Json& json) {
   return startup;
 }
 
-void write_note(int file, const Json& note) {
-  std::ofstream(path_of(file)) << admin::to_line(note);
+void write_state_file(int file, const Json& state) {
+  std::ofstream(path_of(file)) << admin::to_line(state);
 }
 
-Json read_note(int file) {
-  Json note = Json::parse(std::ifstream(path_of(file)), nullptr, /*allow_exceptions=*/false);
-  return note.is_object() ? note : Json::object();
+Json read_state_file(int file) {
+  Json state = Json::parse(std::ifstream(path_of(file)), nullptr, /*allow_exceptions=*/false);
+  return state.is_object() ? state : Json::object();
 }
 
 }  // namespace ibrelay::supervisor

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "admin/service.hpp"
+#include "admin/protocol/service.hpp"
 #include "control/handover.hpp"
 
-// A Handover on its way from one engine, through the supervisor, to the next.
+// Serialises a Handover, which passes from one engine through the supervisor to the next.
 namespace ibrelay::supervisor {
 
 admin::Json to_json(const control::Handover& handover);

@@ -3,17 +3,18 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "admin/service.hpp"
-#include "admin/stream.hpp"
+#include "admin/protocol/service.hpp"
+#include "admin/protocol/stream.hpp"
 
 namespace ibrelay::supervisor {
 namespace {
 
-/// Waits in short steps, so that a pause of the whole machine counts as only one of them.
-bool await_readable(int socket, std::chrono::milliseconds patience) {
+/// Waits in short steps, so that a pause of the whole machine uses up one step and not the whole
+/// timeout.
+bool await_readable(int socket, std::chrono::milliseconds timeout) {
   constexpr std::chrono::milliseconds step{50};
   pollfd watched{socket, POLLIN};
-  for (auto steps = patience / step; steps > 0; --steps) {
+  for (auto steps = timeout / step; steps > 0; --steps) {
     if (poll(&watched, 1, static_cast<int>(step.count())) > 0) return true;
   }
   return false;
@@ -74,13 +75,14 @@ void RequestQueue::run() {
 
 RequestQueue::Json RequestQueue::exchange(const Json& body) {
   using namespace std::chrono_literals;
-  // A request is never given up, or its late reply would pass for that of the next.
-  constexpr std::chrono::days longest_wait{20};
-  if (!admin::send_whole(socket_.get(), admin::to_line(body), longest_wait)) return {};
-  // An engine answers nothing until it has read its configuration.
+  // The wait is in effect endless. If a request timed out, its late reply would be mistaken for the
+  // reply to the next.
+  constexpr std::chrono::days max_wait{20};
+  if (!admin::send_all(socket_.get(), admin::to_line(body), max_wait)) return {};
+  // The first reply may take longer, because an engine reads its configuration before it answers.
   if (!await_readable(socket_.get(), has_replied_ ? 700ms : 30'000ms)) set_overdue(true);
-  const admin::Received line = admin::receive_until(socket_.get(), "\n", SIZE_MAX, longest_wait);
-  if (line.outcome != admin::Received::Outcome::whole) {
+  const admin::Received line = admin::receive_until(socket_.get(), "\n", SIZE_MAX, max_wait);
+  if (line.outcome != admin::Received::Outcome::complete) {
     shutdown(socket_.get(), SHUT_RDWR);
     return {};
   }

@@ -29,9 +29,10 @@ class RequestQueue {
   using Handle = std::shared_ptr<Request>;
 
   enum class Delivery : std::uint8_t {
-    /// For a change that must not be forgotten.
+    /// The request is sent even if nobody waits for the reply, because it changes the engine.
     always,
-    /// Not sent if its handle has been dropped by then, so that queries do not pile up.
+    /// The request is dropped if its handle is released before it is sent, so that queries do not
+    /// pile up.
     if_awaited,
   };
 
@@ -39,7 +40,7 @@ class RequestQueue {
   struct Hooks {
     /// Sees each reply, and may replace it, before the caller does.
     std::function<void(Json& reply)> on_reply;
-    /// is_overdue() has changed. May be empty.
+    /// Called when is_overdue() changes. May be empty.
     std::function<void(bool overdue)> on_overdue;
   };
 
@@ -48,7 +49,7 @@ class RequestQueue {
 
   Handle send(Json body, Delivery delivery);
   [[nodiscard]] bool is_idle() const;
-  /// Whether the request in hand has had no reply for 0.7 s, or for 30 s if it is the first.
+  /// Whether the outstanding request has had no reply for 0.7 s, or for 30 s if it is the first.
   [[nodiscard]] bool is_overdue() const { return overdue_; }
 
  private:

@@ -10,17 +10,17 @@ void RetirementPlan::schedule(const std::vector<EngineId>& engines, os::TimePoin
   std::int64_t place = 0;
   for (const EngineId engine : engines) {
     const os::TimePoint end = now + deadline * ++place / std::ssize(engines);
-    if (Turn& turn = turns_[engine]; end < turn.end) turn = {end};
+    if (Slot& slot = slots_[engine]; end < slot.end) slot = {end};
   }
 }
 
 std::vector<RetirementPlan::Order> RetirementPlan::take_due(os::TimePoint now) {
   std::vector<Order> orders;
-  for (auto& [engine, turn] : turns_) {
-    if (!std::exchange(turn.ordered, true)) {
-      orders.push_back({engine, std::max(turn.end, now) - now});
+  for (auto& [engine, slot] : slots_) {
+    if (!std::exchange(slot.ordered, true)) {
+      orders.push_back({engine, std::max(slot.end, now) - now});
     }
-    if (turn.end > now) break;
+    if (slot.end > now) break;
   }
   return orders;
 }

@@ -26,17 +26,17 @@ class RetirementPlan {
   /// `engines` are all the old ones, oldest first. No engine's earlier deadline is extended.
   void schedule(const std::vector<EngineId>& engines, os::TimePoint now, os::Duration deadline);
   /// Forgets an engine that has ended, which lets the next one begin.
-  void remove(EngineId engine) { turns_.erase(engine); }
+  void remove(EngineId engine) { slots_.erase(engine); }
   /// Returns the orders that have become due, each once.
   std::vector<Order> take_due(os::TimePoint now);
 
  private:
-  struct Turn {
+  struct Slot {
     os::TimePoint end = os::never;
     bool ordered = false;
   };
 
-  std::map<EngineId, Turn> turns_;
+  std::map<EngineId, Slot> slots_;
 };
 
 }  // namespace ibrelay::supervisor

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "admin/requests.hpp"
+#include "admin/protocol/requests.hpp"
 #include "ibrelay/verbs.hpp"
 
 namespace ibrelay::supervisor {
@@ -14,9 +14,9 @@ using namespace std::chrono_literals;
 constexpr auto poll_interval = 250ms;
 constexpr auto replacement_interval = 1s;
 /// The time beyond stop_timeout that an engine gets to free what it holds.
-constexpr auto exit_patience = 10s;
+constexpr auto exit_grace_period = 10s;
 
-/// Goes by the engine's last status, and does not wait for a newer one.
+/// Reads a field of `memory` from the engine's last status, without waiting for a newer one.
 std::int64_t memory_figure(const EngineSet::Engine& engine, const char* name) {
   const std::shared_ptr<const Json> status = engine->last_status();
   return status ? status->at("memory").at(name).get<std::int64_t>() : 0;
@@ -43,7 +43,8 @@ Supervisor::Supervisor(config::Source source, cm::Service& manager, log::Log& lo
       multiplexer_thread_(multiplexer_, "cm", std::nullopt) {
   const EngineSet::Engine first =
       launch(std::make_shared<Program>(os::program_path()), next_startup(source));
-  // Promoted at once, so that clients need not wait while it checks its backends.
+  // The first engine is promoted at once, so that clients need not wait while it checks its
+  // backends.
   promote(first, {});
   first->await_start();
   adopt(std::move(source));
@@ -61,7 +62,8 @@ Json Supervisor::handle(const Json& request) {
 
   const std::scoped_lock one_at_a_time(reconfiguring_);
   refuse_if_stopping();
-  // This notes each engine's memory, and the counts of routes that are about to be removed.
+  // Fetching the status records each engine's memory, and the counters of the routes that are about
+  // to be removed.
   admin::reply_of([this] { return engines_.status(/*with_connections=*/false); });
   return command == "reload" ? reload() : upgrade(request);
 }
@@ -106,7 +108,8 @@ Json Supervisor::reload() {
 
 Json Supervisor::change_drains(const Json& request) {
   const control::DrainTarget target = admin::target_of(request);
-  // The engines that would refuse a bad deadline may all be frozen.
+  // The deadline is validated here, because all the engines that would reject a bad one may be
+  // frozen.
   admin::deadline_of(request);
   const std::scoped_lock lock(mutex_);
   refuse_if_stopping();
@@ -123,11 +126,11 @@ Json Supervisor::change_drains(const Json& request) {
 
 Json Supervisor::upgrade(const Json& request) {
   const std::optional<os::Duration> deadline = admin::deadline_of(request);
-  if (engines_.members().old.size() >= most_old_engines) {
+  if (engines_.members().old.size() >= max_old_engines) {
     throw std::runtime_error(
         fmt::format("{} old engines still have connections, which is the most; wait, or end those "
                     "of one with ibrelay close",
-                    most_old_engines));
+                    max_old_engines));
   }
   const EngineSet::Engine engine =
       start_successor(config::read_source(source_.path, source_.flags), deadline);
@@ -146,10 +149,12 @@ EngineSet::Engine Supervisor::start_successor(const config::Source& source,
   std::unique_lock lock(mutex_);
   const std::string path = program_->path;
   EngineStartup startup = next_startup(source);
-  // An engine that is frozen has nothing to hand over, and an upgrade is how it is replaced.
+  // A frozen engine hands over nothing. The upgrade goes ahead, because it is the way to replace
+  // one.
   if (predecessor && !handover.contains("error")) startup.inherited = handover_from(handover);
   const std::uint64_t changes_at_launch = drain_changes_;
-  // Meanwhile drains, a stop and the replacement of a crashed engine all go on.
+  // The lock is released during the launch, so that drains, a stop and the replacement of a crashed
+  // engine can proceed.
   lock.unlock();
   EngineSet::Engine engine;
   try {
@@ -188,7 +193,7 @@ EngineStartup Supervisor::next_startup(const config::Source& source) {
 EngineSet::Engine Supervisor::launch(std::shared_ptr<const Program> program,
                                      const EngineStartup& startup) {
   return std::make_shared<EngineProcess>(
-      std::move(program), startup, EngineProcess::Surroundings{multiplexer_, log_, stopping_});
+      std::move(program), startup, EngineProcess::Dependencies{multiplexer_, log_, stopping_});
 }
 
 void Supervisor::promote(const EngineSet::Engine& engine, const cm::Superseded& superseded) {
@@ -229,12 +234,12 @@ void Supervisor::read_drains() {
   }
 }
 
-os::TimePoint Supervisor::tend() {
+os::TimePoint Supervisor::turn() {
   const std::scoped_lock lock(mutex_);
   changed_.clear();
   for (const EngineSet::Engine& engine : engines_.members().all()) {
     if (clock_.now() >= kill_at_) engine->kill();
-    if (const std::optional<std::string> reason = engine->reason()) reap(engine, *reason);
+    if (const std::optional<std::string> reason = engine->exit_reason()) reap(engine, *reason);
   }
   if (stopping_) return kill_at_;
 
@@ -246,7 +251,7 @@ os::TimePoint Supervisor::tend() {
   if (!members.current) return next_replacement_;
   share_memory(members);
   has_been_ready_ |= members.current->has_been_running();
-  // The request that this sends also shows whether the engine is running.
+  // The reply to the request that is_responding() sends also updates has_been_running().
   if (!has_been_ready_) members.current->is_responding();
   return has_been_ready_ && members.old.empty() ? os::never : clock_.now() + poll_interval;
 }
@@ -280,12 +285,13 @@ void Supervisor::replace_engine() {
   }
 }
 
-/// The current engine may take all that the old ones leave. Those learn of each other's use late,
-/// so together they are offered only half of what is free, by the current engine's limit.
+/// Divides memory_limit among the engines. The current one may take all that the old ones do not
+/// hold. The old ones learn of each other's use late, so together they are offered only half of
+/// what is free under the current engine's limit.
 void Supervisor::share_memory(const EngineSet::Members& members) {
   if (!std::exchange(shares_memory_, !members.old.empty()) && !shares_memory_) return;
   for (const EngineSet::Engine& engine : members.all()) engine->refresh_status();
-  // The last figure must arrive, however late.
+  // Once the old engines are gone, the final update is sent even to a frozen engine.
   if (members.old.empty() || members.current->is_responding()) {
     tell_memory_held_elsewhere(members.current, memory_held_by(members.old));
   }
@@ -293,7 +299,7 @@ void Supervisor::share_memory(const EngineSet::Members& members) {
   const std::int64_t free =
       memory_figure(members.current, "limit_bytes") - memory_held_by(members.all());
   for (const EngineSet::Engine& engine : members.old) {
-    // What is sent to a frozen engine waits for it, so it is not sent figure after figure.
+    // A frozen engine is skipped, because updates would pile up in its queue.
     if (!engine->is_responding()) continue;
     const std::int64_t ceiling = memory_held_by({engine}) + free / (2 * std::ssize(members.old));
     tell_memory_held_elsewhere(engine, memory_figure(engine, "limit_bytes") - ceiling);
@@ -307,7 +313,7 @@ void Supervisor::stop() {
 
 void Supervisor::begin_stop() {
   stopping_ = true;
-  kill_at_ = clock_.now() + stop_timeout_ + exit_patience;
+  kill_at_ = clock_.now() + stop_timeout_ + exit_grace_period;
   for (const EngineSet::Engine& engine : engines_.members().all()) {
     engine->send({{"command", "stop"}});
   }

@@ -12,7 +12,7 @@ namespace ibrelay::supervisor {
 /// Keeps an engine running behind the listeners, and replaces it when asked or when it dies.
 class Supervisor final : public admin::Service {
  public:
-  static constexpr std::size_t most_old_engines = 4;
+  static constexpr std::size_t max_old_engines = 4;
 
   /// Starts the first engine. Throws if that fails: std::invalid_argument where the
   /// configuration is at fault.
@@ -20,13 +20,14 @@ class Supervisor final : public admin::Service {
 
   Json handle(const Json& request) override;
 
-  /// Call it after SIGCHLD, when wake_fd() is readable, and at the time that it returns.
-  os::TimePoint tend();
+  /// Reaps and replaces engines, retires old ones and shares out memory. Call it after SIGCHLD,
+  /// when wake_fd() is readable, and at the time that it returns.
+  os::TimePoint turn();
   [[nodiscard]] int wake_fd() const { return changed_.fd(); }
   /// Has every engine close its connections in order, and cancels an upgrade that is under way.
   void stop();
 
-  // For the thread that calls tend().
+  // Only the thread that calls turn() may use these.
   [[nodiscard]] bool has_been_ready() const { return has_been_ready_; }
   [[nodiscard]] bool is_stopping() const { return stopping_; }
   [[nodiscard]] bool has_stopped() const { return stopping_ && engines_.members().all().empty(); }
@@ -44,7 +45,7 @@ class Supervisor final : public admin::Service {
                                     std::optional<os::Duration> deadline);
   void read_drains();
 
-  // These need mutex_.
+  // The caller of these must hold mutex_.
   EngineStartup next_startup(const config::Source& source);
   void promote(const EngineSet::Engine& engine, const cm::Superseded& superseded);
   void adopt(config::Source source);
@@ -68,16 +69,18 @@ class Supervisor final : public admin::Service {
 
   /// Held throughout a reload or an upgrade, which may take long. Taken before mutex_.
   std::mutex reconfiguring_;
-  /// Guards all below. tend() needs it, so it is never held for a slow request to an engine.
+  /// Guards all the members below. turn() needs it, so it is never held during a slow request to an
+  /// engine.
   std::mutex mutex_;
-  /// What an engine that replaces a crashed one is started from. The disk may have moved on.
+  /// The program and configuration for replacing a crashed engine. They are kept because the files
+  /// on disk may have changed since.
   std::shared_ptr<const Program> program_;
   config::Source source_;
   DrainRecord drains_;
   /// Counts drains and resumes, to show whether one came while mutex_ was released.
   std::uint64_t drain_changes_ = 0;
   RetirementPlan retirements_;
-  /// What the current engine was last told that the old ones hold.
+  /// Whether the current engine may still be counting memory as held by old ones.
   bool shares_memory_ = false;
   os::Duration stop_timeout_{};
   std::uint64_t generation_ = 0;

@@ -1,4 +1,4 @@
-# The program and its package as a user meets them, and the developers' tools, on this machine.
+# Tests of the program, its package and the developers' scripts. None needs an RDMA device.
 foreach(name IN ITEMS commands schema old_files exec exports install package layers compile_commands)
   add_test(NAME cli.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh ${PROJECT_BINARY_DIR})
   set_tests_properties(cli.${name} PROPERTIES LABELS cli)
@@ -10,7 +10,7 @@ add_test(NAME cli.clone CONFIGURATIONS Long
 set_tests_properties(cli.package cli.clone PROPERTIES LABELS cli FIXTURES_SETUP installable
                                                       TIMEOUT 3600)
 
-# The lab's upgrade suite runs what this leaves there.
+# The lab's upgrade suite runs the program that this test leaves in the build folder.
 add_test(NAME cli.release CONFIGURATIONS Long
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/release.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(cli.release PROPERTIES LABELS cli FIXTURES_SETUP released TIMEOUT 3600)

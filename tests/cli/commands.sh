@@ -56,7 +56,7 @@ expect 2 'clients: "0" is not a whole number' ibrelay check "${route[@]}" --clie
 expect 2 'memory_limit is 524288 bytes' \
   ibrelay check "${route[@]}" --memory-limit 512K
 
-# What it prints is a configuration with the same meaning.
+# The output of `check` is itself a configuration, with the same meaning.
 copy_examples
 for example in examples/*.yaml; do
   ibrelay check --config "$example" >printed.yaml

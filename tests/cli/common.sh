@@ -13,7 +13,7 @@ fail() {
   exit 1
 }
 
-# expect STATUS REGEX COMMAND...: it must end so, and print a line that matches.
+# expect STATUS REGEX COMMAND...: the command must exit with STATUS, and print a matching line.
 expect() {
   local status=0 output
   output=$("${@:3}" 2>&1) || status=$?

@@ -1,6 +1,6 @@
 #!/bin/bash
-# The tunnel's library against the exports of an rdma-core: the system's, or the one whose libraries
-# are in the folder that the second argument names.
+# Compares the symbols that the tunnel's preload library exports with those of rdma-core: the
+# system's copy, or the one in the folder that the second argument names.
 # shellcheck source=common.sh
 source "${0%/*}/common.sh"
 library=$build/libibrelay-preload.so
@@ -19,11 +19,11 @@ grep -v '^#' "$source_dir/src/kinds/tunnel/preload/passed_through.txt" | xargs -
 expect_silence comm -23 <(exports_of "$folder/libibverbs.so.1" | names) <(cat own passed_through | names)
 expect_silence comm -12 <(names <own) passed_through
 
-# It exports only what the real libraries do, under their versions, or what is newer than they are.
+# The library exports only what the real libraries do, under the same versions, or newer symbols.
 cut -s -d@ -f3 real | sort -u | sed 's/.*/@@&$/' >versions
 expect_silence comm -23 <(grep -f versions own) real
 expect 0 '^dlvsym write$' xargs < <(grep -v '@@\(IBVERBS\|RDMACM\|MLX5\)_' own)
 
-# It brings no C++ library into a program.
+# The library loads no C++ library into the program.
 readelf --dynamic "$library" >needs
 expect 1 '^0$' grep -cE 'libstdc|libfmt' needs

@@ -1,5 +1,5 @@
 #!/bin/bash
-# The layering check, with the real table, on a made-up tree.
+# Runs scripts/check-layers with the real src/layers.txt on a made-up source tree.
 # shellcheck source=common.sh
 source "${0%/*}/common.sh"
 

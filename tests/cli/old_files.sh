@@ -1,6 +1,6 @@
 #!/bin/bash
-# Each example of release 0.1, and the `client-servers` that it wrote, must open as it is or after
-# just what the refusal says to do.
+# Each example of release 0.1, and the `client-servers` that it wrote, must be accepted as it is,
+# or after exactly the change that the error message asks for.
 # shellcheck source=common.sh
 source "${0%/*}/common.sh"
 PATH=$build:$PATH

@@ -1,5 +1,5 @@
 #!/bin/bash
-# The configuration's JSON Schema, in a validator such as an editor has.
+# Tests the configuration's JSON Schema with a validator, as an editor would use it.
 # shellcheck source=common.sh
 source "${0%/*}/common.sh"
 PATH=$build:$PATH
@@ -7,7 +7,7 @@ PATH=$build:$PATH
 ibrelay check --schema >schema.json
 ibrelay keygen tunnel.key
 
-# validate: reads YAML.
+# validate: checks the YAML on standard input against the schema.
 validate() { yq . >instance.json && /usr/bin/jsonschema --output pretty -i instance.json schema.json; }
 
 copy_examples
@@ -23,3 +23,5 @@ expect 1 "'windw' was unexpected" validate <<<"routes: [{$route, windw: 8}]"
 expect 1 "'nvme' is not one of" validate <<<"routes: [{$route, protocol: nvme}]"
 expect 1 "'raise' was unexpected" validate <<<"routes: [{$route, check: {raise: 2}}]"
 expect 1 "'route' does not match" validate <<<"route: [{$route}]"
+expect 1 "is not of type 'string'" validate <<<'routes: [{listen: "192.0.2.1:7471",
+  to: {address: "198.51.100.2:7471", source: {clients: 192.0.2.0/28, address: 198.51.100.1}}}]'

@@ -1,4 +1,4 @@
-# What Prometheus and a browser make of the HTTP server, on loopback.
+# Tests of the HTTP server with Prometheus's promtool and a browser, on loopback.
 add_executable(status_server status_server.cpp)
 target_link_libraries(status_server PRIVATE ibrelay_admin)
 target_compile_options(status_server PRIVATE -O0)

@@ -17,7 +17,7 @@ expect 0 '<h2>&lt;img src=x' cat page.html
 expect 0 '>&lt;img src=x[^<]* → nqn.2014-08.org.example:disk<' cat page.html
 expect 0 '>400 KiB</td>.*>3 ms</td>.* s, server<' cat page.html
 expect 0 '>192.0.2.2</td>.*>192.0.2.20</td>.*>2 kb/s<' cat page.html
-# A script's error, or anything that the page tried to load from elsewhere.
+# Chromium logs a CONSOLE line for a script error, and for any attempt to load from another site.
 expect 1 '^0$' grep -c CONSOLE browser.log
 
 query='?filter=192.0.2.16/28' browse 1 --dump-dom >page.html 2>browser.log || fail "$(<browser.log)"

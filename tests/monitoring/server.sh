@@ -10,8 +10,8 @@ serve() {
   read -r -t 120 address <&"${COPROC[0]}"
 }
 
-# browse SECONDS OPTION...: lets the page run for so long, on a clock that skips its waits.
-# $query is added to its address.
+# browse SECONDS OPTION...: runs the page for SECONDS of virtual time, which skips its waits.
+# $query is appended to the URL.
 browse() {
   local options=(--headless --disable-gpu --disable-quic --no-first-run --disable-sync
     --disable-background-networking --disable-component-update --no-proxy-server

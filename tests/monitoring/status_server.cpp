@@ -6,7 +6,7 @@
 #include <iostream>
 
 #include "../unit/admin/sample_status.hpp"
-#include "admin/http_server.hpp"
+#include "admin/server/http_server.hpp"
 
 namespace ibrelay::admin {
 namespace {
@@ -24,17 +24,20 @@ class Playback final : public Service {
     }
     control::Status status =
         samples::with_storage(samples::status_after(++seconds_, samples::odd_name));
-    // Only the client is stuck, so that the route is slow for its lack of credit.
+    // Only the storage client keeps its stalled command, so that the route's slow side comes from
+    // its lack of credit.
     status.routes[0].usage.backlog = {};
     status.routes[0].usage.credits.client.in_use = 64;
     status.routes[0].usage.blocked.client = 1;
     Json reply = to_status_json(status, false);
     reply["ports"][0]["errors"]["symbol_error"] = 2;
+    slow_sides_.annotate(reply);
     return reply;
   }
 
  private:
   std::optional<std::ifstream> recording_;
+  SlowSideDetector slow_sides_;
   std::uint64_t seconds_ = 0;
 };
 

@@ -14,7 +14,7 @@ namespace {
 bool check_node(const Machine& machine, const std::string& subject, const std::string& node,
                 std::string_view module, Report& report) {
   const std::string path = "/dev/infiniband/" + node;
-  if (node.empty() || !is_there(machine.root / path.substr(1))) {
+  if (node.empty() || !path_exists(machine.root / path.substr(1))) {
     report.problem(
         subject, "has no node in /dev/infiniband",
         fmt::format("sudo modprobe {}  # a container needs /dev/infiniband passed in", module));
@@ -60,7 +60,8 @@ void check_pcie(const std::filesystem::path& slot, const std::string& device, Re
 
 void check_device(const Machine& machine, const std::string& device, Report& report) {
   const auto slot = machine.root / "sys/class/infiniband" / device / "device";
-  // Node type 4 is an RNIC. A spare one harms nothing, and a route that needs it is a problem.
+  // Node type 4 is an iWARP RNIC, which is not supported. It is only a warning here, because an
+  // unused one is harmless, and check_routes() reports a route that needs it.
   if (os::read_line(slot.parent_path() / "node_type").starts_with("4:")) {
     report.warning(device, control::iwarp_refusal(device),
                    "rdma link  # and give routes the addresses of other devices");

@@ -5,7 +5,7 @@
 
 #include "tools/doctor/machine.hpp"
 
-// What a report of measurements must say of the machine that made them.
+// Describes this machine's hardware and software, for the report of `ibrelay bench selftest`.
 namespace ibrelay::doctor {
 
 /// A line with the versions of ibrelay, the kernel and libibverbs, and one for the CPUs.

@@ -30,6 +30,6 @@ struct Machine {
 };
 
 /// Whether the file exists. A path that cannot be examined counts as missing.
-bool is_there(const std::filesystem::path& path);
+bool path_exists(const std::filesystem::path& path);
 
 }  // namespace ibrelay::doctor

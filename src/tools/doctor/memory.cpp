@@ -15,7 +15,7 @@ void check_memlock(const os::Host& host, Report& report) {
     report.ok("memlock", "no limit applies to this user");
     return;
   }
-  // Two lanes, each registered on two devices.
+  // A connection has buffers for two directions, and each is registered on two devices.
   const config::Route usual;
   const std::uint64_t per_connection =
       std::uint64_t{4} * usual.window * kinds::messages::Settings().max_message_size;

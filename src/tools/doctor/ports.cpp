@@ -31,13 +31,14 @@ struct Port {
   std::set<std::string> gid_types;
 };
 
-/// "4: ACTIVE" gives "ACTIVE".
+/// Reads a state from sysfs without its number: "4: ACTIVE" gives "ACTIVE".
 std::string state_in(const std::filesystem::path& file) {
   const std::string line = os::read_line(file);
   return line.substr(line.find(' ') + 1);
 }
 
-/// IPoIB and iWARP interfaces hang from the same PCI device, and count its ports from 0.
+/// Finds the port's interfaces through its PCI device, which IPoIB and iWARP interfaces share.
+/// Their dev_port counts from 0, while RDMA ports count from 1.
 void find_sibling_interfaces(const Machine& machine, Port& port) {
   const auto siblings = machine.root / "sys/class/infiniband" / port.device / "device/net";
   for (const std::string& interface : os::names_in(siblings)) {
@@ -117,7 +118,8 @@ void check_addresses(const Machine& machine, const Port& port, Report& report) {
   std::vector<std::string> listed;
   for (const std::string& interface : port.interfaces) {
     for (const config::Subnet& subnet : addresses_of(machine, interface)) {
-      // Every interface makes itself a link-local address, which shows no one's intent.
+      // A link-local address is assigned automatically, so it does not show that the port is
+      // configured.
       if (subnet.address.host().starts_with("fe80:")) continue;
       listed.push_back(config::format_subnet(subnet) + " on " + interface);
     }
@@ -136,7 +138,8 @@ void check_addresses(const Machine& machine, const Port& port, Report& report) {
   }
 }
 
-/// Linux applies the larger of an interface's setting and the one for all.
+/// Whether the interface answers ARP for other interfaces' addresses. Linux applies the larger of
+/// the interface's own setting and the one under `all`.
 bool answers_for_others(const Machine& machine, const std::string& interface) {
   const auto folder = machine.root / "proc/sys/net/ipv4/conf";
   const auto setting = [&](const char* name) {
@@ -150,23 +153,23 @@ bool answers_for_others(const Machine& machine, const std::string& interface) {
 void check_arp(const Machine& machine, const std::vector<Port>& ports, Report& report) {
   const auto is_ipv4 = [](const config::Subnet& net) { return net.address.family() == AF_INET; };
   std::set<std::string> addressed_ports;
-  std::set<std::string> careless;
+  std::set<std::string> unfiltered;
   for (const Port& port : ports) {
     for (const std::string& interface : port.interfaces) {
       if (std::ranges::none_of(addresses_of(machine, interface), is_ipv4)) continue;
       addressed_ports.insert(port.name);
-      if (answers_for_others(machine, interface)) careless.insert(interface);
+      if (answers_for_others(machine, interface)) unfiltered.insert(interface);
     }
   }
   if (addressed_ports.size() < 2) return;
-  if (careless.empty()) {
+  if (unfiltered.empty()) {
     report.ok("ARP", "each port answers only for its own addresses");
     return;
   }
   report.warning("ARP",
                  fmt::format("{} will answer for another port's address, so clients reach the "
                              "wrong port if the two share a network",
-                             fmt::join(careless, " and ")),
+                             fmt::join(unfiltered, " and ")),
                  "sudo sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2");
 }
 
@@ -180,7 +183,8 @@ void check_ports(const Machine& machine, Report& report) {
       ports.push_back(read_port(machine, device, number));
     }
   }
-  // A spare port is often left without a cable.
+  // A port that is down is only a warning if another is active, because spare ports often have no
+  // cable.
   const bool any_active = std::ranges::count(ports, "ACTIVE", &Port::state) > 0;
   for (const Port& port : ports) {
     if (port.state == "ACTIVE") {

@@ -8,7 +8,7 @@ namespace ibrelay::doctor {
 void check_relays(const host::Settings& settings, Report& report) {
   const os::SteadyClock clock;
   const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(1)); };
-  host::Process process(settings, {clock, pause, [](const std::string& /*complaint*/) {}});
+  host::Process process(settings, {clock, pause, [](const std::string& /*message*/) {}});
   {
     const os::Thread thread(process, "links", std::nullopt);
     process.links.await_all();

@@ -62,10 +62,10 @@ void check_device_of(const CmId& id, const std::string& subject, const config::R
                      Report& report) {
   if (id->verbs == nullptr) return;
   const worker::Device device(ibv_get_device_name(id->verbs->device));
-  const std::string objection = control::DeviceChecks().objection(device, route);
-  if (objection.empty()) return;
+  const std::string reason = control::DeviceChecks().objection(device, route);
+  if (reason.empty()) return;
   report.problem(
-      subject, objection,
+      subject, reason,
       fmt::format("ibv_devinfo -v -d {}  # shows its transport and limits", device.name));
 }
 
@@ -92,7 +92,8 @@ void check_socket(const std::string& subject, const config::Route& route, Report
   }
 }
 
-/// Asks the routing table alone, and sends nothing. Throws Error if there is no route.
+/// Looks up `target` in the routing table, without sending anything. Throws Error if there is no
+/// route.
 void check_ip_route(const std::string& subject, const Address& source, const Address& target,
                     Report& report) {
   report.ok(subject, fmt::format("has a route to {}, from {}", target.to_string(),

@@ -26,7 +26,7 @@ Connection prepare_connection(const Trial& trial) {
 
 class ClientSession final : public Session {
  public:
-  enum class Phase : std::uint8_t { greeting, ready, starting, running, reason, finished };
+  enum class Phase : std::uint8_t { handshake, ready, starting, running, stopping, finished };
 
   ClientSession(const Trial& trial, std::uint64_t seed, Histogram& round_trips)
       : Session(prepare_connection(trial)), round_trips_(round_trips) {
@@ -60,20 +60,20 @@ class ClientSession final : public Session {
  private:
   void on_message(std::span<const std::byte> message) override {
     const Header header = read_header(message);
-    const bool has_started = phase_ == Phase::running || phase_ == Phase::reason;
+    const bool has_started = phase_ == Phase::running || phase_ == Phase::stopping;
     if (has_started && header.kind == Kind::data && plan().to_client) {
       if (plan().ping_pong) round_trips_.record(Clock::now() - ping_time_);
       take_data(message);
-    } else if (phase_ == Phase::greeting && header.kind == Kind::ready) {
+    } else if (phase_ == Phase::handshake && header.kind == Kind::ready) {
       phase_ = Phase::ready;
-    } else if (phase_ == Phase::reason && header.kind == Kind::end) {
+    } else if (phase_ == Phase::stopping && header.kind == Kind::end) {
       take_end(header);
       phase_ = Phase::finished;
     } else if (header.kind == Kind::fault) {
-      const FaultFound found(static_cast<Fault>(header.value));
+      const FaultError found(static_cast<Fault>(header.value));
       throw std::runtime_error(fmt::format("at the server, {}", found.what()));
     } else {
-      throw FaultFound(Fault::not_understood);
+      throw FaultError(Fault::not_understood);
     }
   }
 
@@ -83,10 +83,10 @@ class ClientSession final : public Session {
     const Clock::time_point now = Clock::now();
     const bool is_complete = (!wanted.to_server || sent() == wanted.count) &&
                              (!wanted.to_client || received() == wanted.count);
-    // However short the time, there is something to report.
+    // The run goes on until at least one message has moved, so that there is a result to report.
     if (is_complete || (now >= deadline_ && sent() + received() > 0)) {
       send_header({Kind::end, sent()});
-      phase_ = Phase::reason;
+      phase_ = Phase::stopping;
     } else if (wanted.to_server) {
       ping_time_ = now;
       send_data_up_to(wanted.ping_pong ? sent() + 1 : wanted.count);
@@ -94,7 +94,7 @@ class ClientSession final : public Session {
   }
 
   Histogram& round_trips_;
-  Phase phase_ = Phase::greeting;
+  Phase phase_ = Phase::handshake;
   Clock::time_point deadline_;
   Clock::time_point ping_time_;
 };

@@ -21,12 +21,12 @@ struct Trial {
   /// The longest wait for a connection, or for any progress.
   std::chrono::milliseconds timeout{};
 
-  /// What the client's buffers take.
+  /// The bytes that the client's buffers take.
   [[nodiscard]] std::uint64_t memory() const;
 };
 
 struct Measurement {
-  /// From the start until the last server confirmed what it had received.
+  /// The time from the start until the server had confirmed the last connection's messages.
   std::chrono::nanoseconds elapsed{};
   /// Data messages that reached the far end, over all connections.
   std::uint64_t to_server = 0;

@@ -6,7 +6,7 @@
 namespace ibrelay::load {
 namespace {
 
-// A bucket is named by a value's eight leading bits and by how many bits follow them.
+// A value's bucket is given by its eight leading bits and by how many bits follow them.
 constexpr unsigned leading_bits = 8;
 constexpr std::uint64_t buckets_per_doubling = 1U << (leading_bits - 1);
 

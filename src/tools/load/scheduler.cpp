@@ -8,11 +8,12 @@
 namespace ibrelay::load {
 namespace {
 
-constexpr int longest_sleep_ms = 100;
-// While spinning, descriptors bring only connection events. Looks are frequent while those come,
-// and then become too rare for their system call to show in the 99.9th percentile.
-constexpr Clock::duration shortest_look_interval = std::chrono::microseconds(50);
-constexpr Clock::duration longest_look_interval = std::chrono::milliseconds(50);
+constexpr int max_sleep_ms = 100;
+// While the scheduler spins, descriptors deliver only connection events. They are polled often
+// while such events arrive, and then so seldom that the system call does not show in the 99.9th
+// percentile.
+constexpr Clock::duration min_poll_interval = std::chrono::microseconds(50);
+constexpr Clock::duration max_poll_interval = std::chrono::milliseconds(50);
 
 }  // namespace
 
@@ -33,18 +34,18 @@ void Scheduler::remove(Session& session) {
 }
 
 void Scheduler::wake_all() {
-  for (Entry& entry : entries_) entry.rest = Rest::busy;
+  for (Entry& entry : entries_) entry.state = State::busy;
 }
 
 Scheduler::Outcome Scheduler::turn() {
   Outcome outcome;
   bool all_asleep = true;
   for (Entry& entry : entries_) {
-    outcome.progressed |= entry.rest != Rest::asleep && give_turn(entry);
-    all_asleep &= entry.rest == Rest::asleep;
+    outcome.progressed |= entry.state != State::asleep && give_turn(entry);
+    all_asleep &= entry.state == State::asleep;
   }
-  if (sleeps_ || all_asleep || Clock::now() >= next_look_) {
-    outcome.listener_is_readable = look_at_descriptors(all_asleep);
+  if (sleeps_ || all_asleep || Clock::now() >= next_poll_) {
+    outcome.listener_is_readable = poll_descriptors(all_asleep);
   }
   return outcome;
 }
@@ -58,27 +59,27 @@ void Scheduler::watch(int descriptor, Entry* entry) const {
 
 bool Scheduler::give_turn(Entry& entry) const {
   if (entry.session->turn()) {
-    entry.rest = Rest::busy;
+    entry.state = State::busy;
     return true;
   }
-  if (entry.rest == Rest::armed) {
-    entry.rest = Rest::asleep;
+  if (entry.state == State::armed) {
+    entry.state = State::asleep;
   } else if (sleeps_) {
     entry.session->connection().arm();
-    entry.rest = Rest::armed;
+    entry.state = State::armed;
   }
   return false;
 }
 
-bool Scheduler::look_at_descriptors(bool may_wait) {
+bool Scheduler::poll_descriptors(bool may_wait) {
   std::array<epoll_event, 256> events;
   const int count =
-      epoll_wait(epoll_.get(), events.data(), events.size(), may_wait ? longest_sleep_ms : 0);
+      epoll_wait(epoll_.get(), events.data(), events.size(), may_wait ? max_sleep_ms : 0);
   if (count < 0 && errno != EINTR) throw Error("epoll_wait", errno);
 
-  look_interval_ = std::clamp(count > 0 ? Clock::duration() : look_interval_ * 2,
-                              shortest_look_interval, longest_look_interval);
-  next_look_ = Clock::now() + look_interval_;
+  poll_interval_ = std::clamp(count > 0 ? Clock::duration() : poll_interval_ * 2, min_poll_interval,
+                              max_poll_interval);
+  next_poll_ = Clock::now() + poll_interval_;
 
   bool listener_is_readable = false;
   for (const epoll_event& event : std::span(events.begin(), events.begin() + std::max(count, 0))) {
@@ -86,7 +87,7 @@ bool Scheduler::look_at_descriptors(bool may_wait) {
     if (entry == nullptr) {
       listener_is_readable = true;
     } else if (sleeps_) {
-      entry->rest = Rest::busy;
+      entry->state = State::busy;
     } else {
       entry->session->connection().update();
     }

@@ -27,21 +27,21 @@ class Scheduler {
   Outcome turn();
 
  private:
-  enum class Rest : std::uint8_t { busy, armed, asleep };
+  enum class State : std::uint8_t { busy, armed, asleep };
   struct Entry {
     Session* session;
-    Rest rest = Rest::busy;
+    State state = State::busy;
   };
 
   void watch(int descriptor, Entry* entry) const;
   bool give_turn(Entry& entry) const;
-  bool look_at_descriptors(bool may_wait);
+  bool poll_descriptors(bool may_wait);
 
   bool sleeps_;
   Descriptor epoll_;
   std::list<Entry> entries_;
-  Clock::duration look_interval_{};
-  Clock::time_point next_look_;
+  Clock::duration poll_interval_{};
+  Clock::time_point next_poll_;
 };
 
 }  // namespace ibrelay::load

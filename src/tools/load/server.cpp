@@ -10,7 +10,8 @@
 namespace ibrelay::load {
 namespace {
 
-/// A client whose host has died sends no disconnect.
+/// Idle sessions are closed after this long, because a client whose host has died sends no
+/// disconnect.
 constexpr std::chrono::minutes idle_limit(10);
 
 class ServerSession final : public Session {
@@ -31,9 +32,9 @@ class ServerSession final : public Session {
         send_what_is_due();
         return progressed;
       }
-      if (phase_ != Phase::finished) complain("the client left before the end");
+      if (phase_ != Phase::finished) log_failure("the client left before the end");
     } catch (const Error& error) {
-      complain(error.what());
+      log_failure(error.what());
     }
     is_over_ = true;
     return true;
@@ -43,32 +44,32 @@ class ServerSession final : public Session {
 
   void end_if_idle() {
     if (std::exchange(was_active_, false)) return;
-    complain("the client has been silent for ten minutes");
+    log_failure("the client has been silent for ten minutes");
     is_over_ = true;
   }
 
  private:
-  enum class Phase : std::uint8_t { greeting, ready, running, finished };
+  enum class Phase : std::uint8_t { handshake, ready, running, finished };
 
   void on_message(std::span<const std::byte> message) override {
     try {
-      if (phase_ == Phase::greeting) return greet(read_hello(message));
+      if (phase_ == Phase::handshake) return accept_plan(read_hello(message));
       if (phase_ != Phase::finished) follow(message);
-    } catch (const FaultFound& found) {
-      complain(found.what());
-      if (phase_ == Phase::greeting) open({}, Rings({}, false, false, 1));
+    } catch (const FaultError& found) {
+      log_failure(found.what());
+      if (phase_ == Phase::handshake) open({}, Rings({}, false, false, 1));
       finish_with({Kind::fault, static_cast<std::uint64_t>(found.fault())});
     }
   }
 
-  void greet(const Plan& wanted) {
+  void accept_plan(const Plan& wanted) {
     const Rings rings(wanted, wanted.to_client, wanted.to_server, window_);
-    if (rings.bytes() > free_memory_) throw FaultFound(Fault::no_memory);
+    if (rings.bytes() > free_memory_) throw FaultError(Fault::no_memory);
     try {
       open(wanted, rings);
     } catch (const Error& error) {
       if (error.code() != ENOMEM) throw;
-      throw FaultFound(Fault::no_memory);
+      throw FaultError(Fault::no_memory);
     }
     memory_ = rings.bytes();
     free_memory_ -= memory_;
@@ -86,25 +87,25 @@ class ServerSession final : public Session {
     } else if (phase_ == Phase::ready && header.kind == Kind::start) {
       phase_ = Phase::running;
     } else {
-      throw FaultFound(Fault::not_understood);
+      throw FaultError(Fault::not_understood);
     }
   }
 
-  void finish_with(Header last_word) {
-    last_word_ = last_word;
+  void finish_with(Header final_header) {
+    final_header_ = final_header;
     phase_ = Phase::finished;
   }
 
   void send_what_is_due() {
     if (phase_ == Phase::running && plan().to_client) {
       send_data_up_to(plan().ping_pong ? received() : plan().count);
-    } else if (last_word_ && can_send()) {
-      send_header(*last_word_);
-      last_word_.reset();
+    } else if (final_header_ && can_send()) {
+      send_header(*final_header_);
+      final_header_.reset();
     }
   }
 
-  void complain(const std::string& reason) {
+  void log_failure(const std::string& reason) {
     log_.warning("measurement failed", {{"client", connection().id().peer_address().to_string()},
                                         {"received", received()},
                                         {"reason", reason}});
@@ -114,8 +115,8 @@ class ServerSession final : public Session {
   std::uint64_t& free_memory_;
   log::Log& log_;
   std::uint64_t memory_ = 0;
-  Phase phase_ = Phase::greeting;
-  std::optional<Header> last_word_;
+  Phase phase_ = Phase::handshake;
+  std::optional<Header> final_header_;
   bool was_active_ = true;
   bool is_over_ = false;
 };

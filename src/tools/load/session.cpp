@@ -7,7 +7,8 @@ namespace {
 
 constexpr std::size_t cache_line = 64;
 constexpr std::uint64_t first_receive_id = ~std::uint64_t{0};
-/// The RNR pause, 60 us. A longer one leaves a fast link idle whenever the receiver falls behind.
+/// This min_rnr_timer code means 60 us. A longer delay leaves a fast link idle whenever the
+/// receiver falls behind.
 constexpr std::uint8_t short_rnr_timer = 5;
 
 static_assert(hello_size <= cache_line, "the smallest slot must hold a hello");
@@ -16,7 +17,8 @@ std::size_t stride_for(std::size_t size) {
   return (size + cache_line - 1) / cache_line * cache_line;
 }
 
-/// A flush follows from a close or from another error, which is the one to report.
+/// Returns false for a flushed work request, and throws for any other error. A flush is not
+/// reported, because it only follows from a close or from an earlier error.
 bool succeeded(const ibv_wc& completion, std::string_view call) {
   if (completion.status == IBV_WC_WR_FLUSH_ERR) return false;
   check_completion(completion, call);
@@ -97,7 +99,7 @@ void Session::take_data(std::span<const std::byte> message) {
 }
 
 void Session::take_end(Header header) const {
-  if (header.value != received_) throw FaultFound(Fault::count);
+  if (header.value != received_) throw FaultError(Fault::count);
 }
 
 // Sends complete in order, so while the queue has room the oldest slot is free.

@@ -13,7 +13,7 @@
 namespace ibrelay::load {
 namespace {
 
-constexpr std::size_t most_sizes = 100;
+constexpr std::size_t max_sizes = 100;
 constexpr std::string_view erase_line = "\r\x1b[K";
 
 std::uint64_t parse_one_size(std::string_view text) {
@@ -38,7 +38,8 @@ std::string title_of(const Result& step) {
                      name_of(step.target.path), step.target.address.to_string());
 }
 
-/// The paths alternate, so that a drift in the machine's speed touches both alike.
+/// Lists the measurements in order. The direct and relayed ones are interleaved, so that a drift in
+/// the machine's speed affects both alike.
 std::vector<Result> steps_of(const Sweep& sweep) {
   std::vector<Result> steps;
   for (const Quantity quantity : sweep.quantities) {
@@ -118,8 +119,8 @@ std::vector<std::uint64_t> parse_sizes(std::string_view text) {
   }
   std::ranges::sort(sizes);
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
-  if (sizes.size() > most_sizes) {
-    throw config::BadValue(fmt::format("give at most {} sizes", most_sizes));
+  if (sizes.size() > max_sizes) {
+    throw config::BadValue(fmt::format("give at most {} sizes", max_sizes));
   }
   return sizes;
 }

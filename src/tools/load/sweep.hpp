@@ -63,10 +63,11 @@ struct Report {
   std::string error;
 };
 
-/// Reads "64,4k" or "64..1M", which doubles. Throws config::BadValue.
+/// Parses a list of sizes such as "64,4k", or a range such as "64..1M", in which each size is twice
+/// the last. Throws config::BadValue.
 std::vector<std::uint64_t> parse_sizes(std::string_view text);
 
-/// Keeps one line of progress on `terminal`, unless that is null.
+/// Runs every measurement. It shows progress on one line of `terminal`, unless that is null.
 Report run_sweep(const Sweep& sweep, std::FILE* terminal);
 
 }  // namespace ibrelay::load

@@ -65,7 +65,7 @@ bool has_content(std::span<const std::byte> message, const Plan& plan, std::uint
 
 }  // namespace
 
-FaultFound::FaultFound(Fault fault) : std::runtime_error(describe_fault(fault)), fault_(fault) {}
+FaultError::FaultError(Fault fault) : std::runtime_error(describe_fault(fault)), fault_(fault) {}
 
 void write_header(std::span<std::byte> message, Header header) {
   store_word(message, 0, header.value << 8 | static_cast<std::uint8_t>(header.kind));
@@ -94,19 +94,19 @@ void write_data(std::span<std::byte> message, const Plan& plan, std::uint64_t nu
 }
 
 Header read_header(std::span<const std::byte> message) {
-  if (message.size() < header_size) throw FaultFound(Fault::size);
+  if (message.size() < header_size) throw FaultError(Fault::size);
   const std::uint64_t word = word_at(message, 0);
   return {static_cast<Kind>(word & 0xff), word >> 8};
 }
 
 Plan read_hello(std::span<const std::byte> message) {
-  if (message.size() != hello_size) throw FaultFound(Fault::not_understood);
+  if (message.size() != hello_size) throw FaultError(Fault::not_understood);
   const Header header = read_header(message);
   const std::uint64_t size = word_at(message, size_word);
   const std::uint64_t flags = word_at(message, flags_word);
   if (header.kind != Kind::hello || header.value != signature || flags > all_flags ||
       size != std::clamp<std::uint64_t>(size, header_size, max_message_size)) {
-    throw FaultFound(Fault::not_understood);
+    throw FaultError(Fault::not_understood);
   }
   return {.size = size,
           .count = word_at(message, count_word),
@@ -118,9 +118,9 @@ Plan read_hello(std::span<const std::byte> message) {
 }
 
 void check_data(std::span<const std::byte> message, const Plan& plan, std::uint64_t number) {
-  if (read_header(message).value != number) throw FaultFound(Fault::order);
-  if (message.size() != plan.size) throw FaultFound(Fault::size);
-  if (plan.verify && !has_content(message, plan, number)) throw FaultFound(Fault::content);
+  if (read_header(message).value != number) throw FaultError(Fault::order);
+  if (message.size() != plan.size) throw FaultError(Fault::size);
+  if (plan.verify && !has_content(message, plan, number)) throw FaultError(Fault::content);
 }
 
 }  // namespace ibrelay::load

@@ -17,10 +17,11 @@ namespace ibrelay::load {
 
 enum class Kind : std::uint8_t { hello = 1, ready, start, data, end, fault };
 
-/// The first eight bytes of every message, and the whole of most kinds.
+/// The first eight bytes of every message. Only hello and data messages have more.
 struct Header {
   Kind kind{};
-  /// 56 bits: a data message's number, the count of them in an end, or a Fault.
+  /// Holds 56 bits: a data message's sequence number, the count of data messages in an end, or a
+  /// Fault.
   std::uint64_t value = 0;
 };
 
@@ -38,7 +39,7 @@ struct Plan {
   std::uint64_t seed = 0;
   bool to_server = false;
   bool to_client = false;
-  /// One message at a time, which the server answers.
+  /// The client sends one message at a time, and the server answers each.
   bool ping_pong = false;
   bool verify = false;
 
@@ -47,9 +48,9 @@ struct Plan {
 
 enum class Fault : std::uint8_t { not_understood, no_memory, order, size, content, count };
 
-class FaultFound : public std::runtime_error {
+class FaultError : public std::runtime_error {
  public:
-  explicit FaultFound(Fault fault);
+  explicit FaultError(Fault fault);
 
   [[nodiscard]] Fault fault() const noexcept { return fault_; }
 
@@ -62,7 +63,7 @@ void write_hello(std::span<std::byte> message, const Plan& plan);
 /// Fills the whole of `message` if the plan verifies, and otherwise only its header.
 void write_data(std::span<std::byte> message, const Plan& plan, std::uint64_t number);
 
-// The readers and checks below throw FaultFound.
+// The readers and checks below throw FaultError.
 Header read_header(std::span<const std::byte> message);
 Plan read_hello(std::span<const std::byte> message);
 void check_data(std::span<const std::byte> message, const Plan& plan, std::uint64_t number);

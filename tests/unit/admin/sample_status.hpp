@@ -2,11 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "admin/status_json.hpp"
+#include "admin/status/slow_side.hpp"
+#include "admin/status/status_json.hpp"
 
 namespace ibrelay::admin::samples {
 
-/// It would break a page or a label that took it for syntax.
+/// A name that would break the page or a metric's label if it were not escaped.
 inline const std::string odd_name = "<img src=x onerror=\"document.title='run'\">\\é";
 
 /// One route with one connection, whose client has sent 1,000 messages of 125 bytes a second.
@@ -65,12 +66,20 @@ inline control::Status with_storage(control::Status status) {
   return status;
 }
 
+/// Adds the slow sides to a status, as the server would if it had served `before` just earlier.
+inline Json as_served(Json status, Json before = {}) {
+  SlowSideDetector detector;
+  if (!before.is_null()) detector.annotate(before);
+  detector.annotate(status);
+  return status;
+}
+
 /// Answers every request with `reply`.
 class FixedService final : public Service {
  public:
   Json handle(const Json& /*request*/) override { return reply; }
 
-  Json reply = to_status_json(status_after(1), false);
+  Json reply = as_served(to_status_json(status_after(1), false));
 };
 
 }  // namespace ibrelay::admin::samples

@@ -4,10 +4,10 @@
 #include <fstream>
 #include <future>
 
-#include "admin/client.hpp"
-#include "admin/frontend.hpp"
-#include "admin/ports.hpp"
-#include "admin/systemd.hpp"
+#include "admin/client/client.hpp"
+#include "admin/server/frontend.hpp"
+#include "admin/server/systemd.hpp"
+#include "admin/status/ports.hpp"
 #include "sample_status.hpp"
 #include "support/catch.hpp"
 
@@ -49,10 +49,11 @@ os::Descriptor connected_to(const Address& address) {
 }
 
 template <typename Place>
-std::string reply_from(const Place& place, const std::string& request, const char* reason = "\n") {
+std::string reply_from(const Place& place, const std::string& request,
+                       const char* delimiter = "\n") {
   const os::Descriptor stream = connected_to(place);
-  send_whole(stream.get(), request, 60s);
-  return receive_until(stream.get(), reason, 1U << 20, 60s).text;
+  send_all(stream.get(), request, 60s);
+  return receive_until(stream.get(), delimiter, 1U << 20, 60s).text;
 }
 
 TEST_CASE_METHOD(Scratch, "the socket is for its owner and group, whatever the umask") {
@@ -95,6 +96,14 @@ TEST_CASE_METHOD(Scratch, "a malformed request is refused, and the next is answe
   CHECK_THROWS_AS(Client(folder / "other.sock").status(), NoRelay);
 }
 
+TEST_CASE_METHOD(Scratch, "the server adds the slow side to the status") {
+  samples::FixedService service;
+  service.reply["routes"][0]["from_server"]["blocked"] = 1;
+  log::Log log({}, [](std::string_view) {});
+  const Frontend frontend({.admin_socket = socket}, service, log);
+  CHECK(Client(socket).status()->at("routes").at(0).at("slow_side") == "client");
+}
+
 TEST_CASE_METHOD(Scratch, "neither silent callers nor a slow answer hold up the next caller") {
   std::promise<void> begun;
   std::promise<void> release;
@@ -106,11 +115,11 @@ TEST_CASE_METHOD(Scratch, "neither silent callers nor a slow answer hold up the 
     return request.text;
   };
   const SocketFile file(socket);
-  const RequestServer server(file.fd(), {.reason = "\n", .patience = 1h, .respond = respond});
+  const RequestServer server(file.fd(), {.delimiter = "\n", .timeout = 1h, .respond = respond});
   const os::Descriptor slow = connected_to(socket);
-  send_whole(slow.get(), "slow\n", 60s);
+  send_all(slow.get(), "slow\n", 60s);
   begun.get_future().wait();
-  std::vector<os::Descriptor> silent(2 * RequestServer::most_callers);
+  std::vector<os::Descriptor> silent(2 * RequestServer::max_callers);
   for (os::Descriptor& caller : silent) caller = connected_to(socket);
 
   CHECK(reply_from(socket, "quick\n") == "quick\n");
@@ -124,7 +133,7 @@ TEST_CASE_METHOD(Scratch, "an unfinished request runs out of time") {
   const auto respond = [](const Received& request) {
     return request.outcome == Received::Outcome::too_slow ? "late\n" : "in time\n";
   };
-  const RequestServer server(file.fd(), {.reason = "\n", .patience = 20ms, .respond = respond});
+  const RequestServer server(file.fd(), {.delimiter = "\n", .timeout = 20ms, .respond = respond});
   const os::Descriptor stream = connected_to(socket);
   CHECK(receive_until(stream.get(), "\n", 9, 60s).text == "late\n");
 }
@@ -167,18 +176,18 @@ TEST_CASE("HTTP only reads, and bounds a request") {
 TEST_CASE_METHOD(Scratch, "systemd hears that a start is done even while it waits for an address") {
   const os::Descriptor systemd = bound_at(socket, SOCK_DGRAM);
   setenv("NOTIFY_SOCKET", socket.c_str(), 1);
-  const auto heard = [&] { return receive_until(systemd.get(), "\n", 99, 500ms).text; };
+  const auto received = [&] { return receive_until(systemd.get(), "\n", 99, 500ms).text; };
   const os::TimePoint start;
-  Progress progress(start);
-  const os::TimePoint due = progress.report(false, false, start);
-  CHECK(due == start + Progress::longest_start);
-  CHECK(heard().empty());
-  CHECK(progress.report(false, false, due) == os::never);
-  CHECK(heard() == "READY=1\n");
-  progress.report(false, false, due);
-  CHECK(heard().empty());
-  progress.report(false, true, due);
-  CHECK(heard() == "STOPPING=1\n");
+  SystemdNotifier notifier(start);
+  const os::TimePoint due = notifier.report(false, false, start);
+  CHECK(due == start + SystemdNotifier::start_timeout);
+  CHECK(received().empty());
+  CHECK(notifier.report(false, false, due) == os::never);
+  CHECK(received() == "READY=1\n");
+  notifier.report(false, false, due);
+  CHECK(received().empty());
+  notifier.report(false, true, due);
+  CHECK(received() == "STOPPING=1\n");
   unsetenv("NOTIFY_SOCKET");
 }
 

@@ -4,22 +4,23 @@
 #include <sstream>
 #include <thread>
 
-#include "admin/endpoints.hpp"
-#include "admin/merge.hpp"
-#include "admin/metrics.hpp"
-#include "admin/status_text.hpp"
-#include "admin/table.hpp"
+#include "admin/server/endpoints.hpp"
+#include "admin/status/merge.hpp"
+#include "admin/views/metrics.hpp"
+#include "admin/views/status_text.hpp"
+#include "admin/views/table.hpp"
 #include "sample_status.hpp"
 #include "support/catch.hpp"
 
 namespace ibrelay::admin {
 namespace {
 
+using samples::as_served;
 using samples::status_after;
 
-std::string text_after_a_second(const control::Status& now, std::size_t most_connections = 20) {
-  return to_status_text(to_status_json(now, true), to_status_json(status_after(1), true),
-                        most_connections);
+std::string text_after_a_second(const control::Status& now, std::size_t max_connections = 20) {
+  const Json before = to_status_json(status_after(1), true);
+  return to_status_text(as_served(to_status_json(now, true), before), before, max_connections);
 }
 
 Json as_older_engine(const control::Status& status) {
@@ -53,7 +54,7 @@ TEST_CASE("the text gives rates between two samples") {
 
 TEST_CASE("the text says which storage client is busy, and where its time goes") {
   const auto sample = [](std::uint64_t seconds) {
-    return to_status_json(samples::with_storage(status_after(seconds)), true);
+    return as_served(to_status_json(samples::with_storage(status_after(seconds)), true));
   };
   const std::string text = to_storage_status_text(sample(3), sample(1), 20);
   CHECK_THAT(text, ContainsSubstring("100  400 KiB      0 B       2     3.0 ms    0 us     0 us"));
@@ -76,7 +77,7 @@ TEST_CASE("two engines' commands add up, and the oldest is the older") {
                            R"(ibrelay_command_seconds_sum{route="disks",part="server"} 1.2)"}) {
     CHECK_THAT(metrics, ContainsSubstring(line + std::string("\n")));
   }
-  const Json left = counts_left_by(whole, nullptr).at("routes").at(0).at("commands");
+  const Json left = final_counters(whole, nullptr).at("routes").at(0).at("commands");
   CHECK(left.at("outstanding") == 0);
   CHECK(left.at("oldest").at("seconds") == 0);
 }
@@ -91,7 +92,7 @@ CLIENT      CONNECTIONS  FROM CLIENT  TO CLIENT  MSG/S  ROUTES
 192.0.2.2             1     1.0 Mb/s      0 b/s   1.0k  disks
 192.0.2.20            3        0 b/s   2.0 kb/s      2  disks
 )");
-  CHECK_THAT(text({.order = Ranking::Order::connections, .most_rows = 1}),
+  CHECK_THAT(text({.order = Ranking::Order::connections, .max_rows = 1}),
              ContainsSubstring("192.0.2.20") && ContainsSubstring("and 1 more"));
   CHECK_THAT(text({.filter = "192.0.2.2"}),
              ContainsSubstring("1.0 Mb/s") && !ContainsSubstring("192.0.2.20"));
@@ -135,6 +136,76 @@ TEST_CASE("the slow side is opposite the sender that has no credit") {
     status.routes[0].totals.staging_waits = 1;
     CHECK_THAT(text_after_a_second(status), ContainsSubstring("  STAGING\n"));
   }
+}
+
+TEST_CASE("the slow side comes from recent waits, however often or seldom callers ask") {
+  SlowSideDetector detector;
+  const auto served_at = [&](int milliseconds, std::uint64_t window_full, bool listed = false) {
+    control::Status status = status_after(1);
+    status.uptime = std::chrono::milliseconds(milliseconds);
+    status.routes[0].totals.from.client.window_full = window_full;
+    status.connections[0].totals.from.client.window_full = window_full;
+    Json json = to_status_json(status, listed);
+    detector.annotate(json);
+    return json;
+  };
+  CHECK(served_at(1000, 5, true)["routes"][0]["slow_side"] == "none");
+  CHECK(served_at(1500, 6)["routes"][0]["slow_side"] == "server");
+  // A second caller sees the same, and the connections have a baseline of their own.
+  Json second = served_at(1510, 6, true);
+  CHECK(second["routes"][0]["slow_side"] == "server");
+  CHECK(second["connections"][0]["slow_side"] == "server");
+  CHECK(second["slow_side_seconds"] == 0.51);
+  CHECK(served_at(2000, 6)["routes"][0]["slow_side"] == "none");
+  Json much_later = served_at(60'000, 7);
+  CHECK(much_later["routes"][0]["slow_side"] == "none");
+  CHECK(much_later["slow_side_seconds"] == 0);
+}
+
+TEST_CASE("a single sample does not blame a peer for what a rate limit may have done") {
+  control::Status status = status_after(1);
+  const auto side = [&] {
+    return as_served(to_status_json(status, false))["routes"][0]["slow_side"];
+  };
+  status.routes[0].usage.blocked.client = 1;
+  CHECK(side() == "server");
+  status.routes[0].totals.throttle_waits = 1;
+  CHECK(side() == "unknown");
+  status = samples::with_storage(status);
+  CHECK(side() == "server");
+}
+
+TEST_CASE("a route's slow side covers all its engines") {
+  control::Status current = status_after(2);
+  control::Status older = status_after(10);
+  older.routes[0].totals.throttle_waits = 7;
+  const Json before =
+      merge_status({to_status_json(status_after(1), false), as_older_engine(older)});
+  const auto side = [&](const Json& other) {
+    return as_served(merge_status({to_status_json(current, false), other}),
+                     before)["routes"][0]["slow_side"];
+  };
+  older.routes[0].usage.blocked.client = 1;
+  CHECK(side(as_older_engine(older)) == "server");
+  CHECK(side(final_counters(as_older_engine(older))) == "none");
+  current.routes[0].totals.from.server.window_full = 1;
+  CHECK(side(as_older_engine(older)) == "both");
+}
+
+TEST_CASE("a field is merged by its declaration, and not by its name or shape") {
+  control::Status status = samples::with_storage(status_after(1));
+  status.routes[0].totals.drops = {{"blocked", 1}, {"capacity", 2}};
+  status.routes[0].usage.backlog.oldest = {};
+  Json older = as_older_engine(status);
+  status.routes[0].usage.backlog = {};
+  Json current = to_status_json(status, false);
+  current["routes"][0]["new_limit"] = older["routes"][0]["new_limit"] = 8;
+
+  Json route = merge_status({current, older, final_counters(older)})["routes"][0];
+  CHECK(route["drops"] == Json({{"blocked", 3}, {"capacity", 6}}));
+  CHECK(route["new_limit"] == 8);
+  CHECK(route["commands"]["outstanding"] == 1);
+  CHECK(route["commands"]["oldest"]["at"] == "server");
 }
 
 TEST_CASE("a short list of connections keeps those that are held up") {
@@ -242,8 +313,8 @@ TEST_CASE("a route that only an older engine has counts as removed") {
 
 TEST_CASE("an engine that has ended leaves its counts and nothing else") {
   const Json current = to_status_json(status_after(1), true);
-  const Json whole = merge_status({current, counts_left_by(as_older_engine(status_after(10))),
-                                   counts_left_by(as_older_engine(status_after(1, "earlier")))});
+  const Json whole = merge_status({current, final_counters(as_older_engine(status_after(10))),
+                                   final_counters(as_older_engine(status_after(1, "earlier")))});
   REQUIRE(whole["routes"].size() == 1);
   CHECK(whole["routes"][0]["from_client"]["messages"] == 11'000);
   CHECK(whole["routes"][0]["from_client"]["credits"] == 64);
@@ -256,9 +327,9 @@ TEST_CASE("an engine that has ended leaves its counts and nothing else") {
 TEST_CASE("counts outlast any number of engines that lack their route or backend") {
   control::Status renamed = status_after(1);
   renamed.routes[0].backends[0].name = "two";
-  Json left = counts_left_by(as_older_engine(status_after(10)));
-  left = counts_left_by(as_older_engine(status_after(1, "other")), &left);
-  left = counts_left_by(as_older_engine(renamed), &left);
+  Json left = final_counters(as_older_engine(status_after(10)));
+  left = final_counters(as_older_engine(status_after(1, "other")), &left);
+  left = final_counters(as_older_engine(renamed), &left);
   const Json whole = merge_status({to_status_json(status_after(1), false), left});
   REQUIRE(whole["routes"].size() == 1);
   CHECK(whole["routes"][0]["from_client"]["messages"] == 12'000);
@@ -289,7 +360,7 @@ TEST_CASE("health checks do not wait for scrapes, and scrapes cannot take every 
   Endpoints endpoints(service);
   std::promise<void> one_refused;
   std::vector<std::jthread> scrapers;
-  for (int count = 0; count <= Endpoints::most_scrapes; ++count) {
+  for (int count = 0; count <= Endpoints::max_scrapes; ++count) {
     scrapers.emplace_back([&] {
       if (endpoints.get("/metrics").status == 503) one_refused.set_value();
     });

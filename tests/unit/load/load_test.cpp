@@ -14,7 +14,7 @@ std::optional<Fault> fault_in(std::span<const std::byte> message, const Plan& pl
   try {
     check_data(message, plan, number);
     return std::nullopt;
-  } catch (const FaultFound& found) {
+  } catch (const FaultError& found) {
     return found.fault();
   }
 }
@@ -62,12 +62,12 @@ TEST_CASE("a hello carries the plan, and a strange one is refused") {
     write_hello(message, plan);
     CHECK(read_hello(message) == plan);
   }
-  CHECK_THROWS_AS(read_hello(std::span(message).first(hello_size - 1)), FaultFound);
+  CHECK_THROWS_AS(read_hello(std::span(message).first(hello_size - 1)), FaultError);
   message[1] = std::byte{2};
   CHECK_THROWS_WITH(read_hello(message), ContainsSubstring("same version"));
   for (const std::uint64_t size : {header_size - 1, max_message_size + 1}) {
     write_hello(message, {.size = size});
-    CHECK_THROWS_AS(read_hello(message), FaultFound);
+    CHECK_THROWS_AS(read_hello(message), FaultError);
   }
 }
 

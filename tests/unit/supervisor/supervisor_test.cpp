@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "admin/stream.hpp"
+#include "admin/protocol/stream.hpp"
 #include "supervisor/drain_record.hpp"
 #include "supervisor/request_queue.hpp"
 #include "supervisor/retirement_plan.hpp"
@@ -67,7 +67,7 @@ TEST_CASE("an engine that thaws gets the changes in order, and no abandoned quer
   std::pair<os::Descriptor, os::Descriptor> ends = os::socket_pair(SOCK_STREAM);
   const auto echo = [engine = ends.second.get()] {
     const std::string line = admin::receive_until(engine, "\n", 99, 60s).text;
-    admin::send_whole(engine, line, 60s);
+    admin::send_all(engine, line, 60s);
     return Json::parse(line).at("number").get<int>();
   };
   RequestQueue queue(std::move(ends.first), {.on_reply = [](Json&) {}});
