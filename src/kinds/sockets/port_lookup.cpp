@@ -16,40 +16,36 @@ PortLookup::PortLookup(control::Services& services, os::Descriptor socket, int t
       program_(program),
       done_(std::move(done)),
       xid_(os::random_value<std::uint32_t>()),
-      repeat_(services.timers) {
+      retransmit_timer_(services.timers) {
   watches_.add(socket_.get(), [this] { read(); });
-  ask();
+  send_call();
 }
 
-void PortLookup::ask() {
-  const std::string network = std::string(is_stream_ ? "tcp" : "udp") +
-                              (os::local_address(socket_).family() == AF_INET6 ? "6" : "");
-  std::string call = call_header(xid_, rpcbind_program, rpcbind_lookup) +
-                     xdr_words({program_.number, program_.version}) + xdr_opaque(network) +
+void PortLookup::send_call() {
+  const std::string netid = std::string(is_stream_ ? "tcp" : "udp") +
+                            (os::local_address(socket_).family() == AF_INET6 ? "6" : "");
+  std::string call = call_header(xid_, rpcbind_program, rpcbind_getaddr) +
+                     xdr_words({program_.number, program_.version}) + xdr_opaque(netid) +
                      xdr_opaque("") + xdr_opaque("");
   if (is_stream_) call = as_record(call);
   // A failure shows when the socket is read, or as silence.
   send(socket_.get(), call.data(), call.size(), MSG_NOSIGNAL);
-  if (!is_stream_) repeat_.after(std::chrono::seconds(1), [this] { ask(); });
+  if (!is_stream_) retransmit_timer_.after(std::chrono::seconds(1), [this] { send_call(); });
 }
 
 void PortLookup::read() {
-  std::array<char, 256> bytes{};
+  std::array<char, max_reply_size> bytes{};
   const ssize_t size = recv(socket_.get(), bytes.data(), bytes.size(), 0);
   if (size < 0 && errno == EAGAIN) return;
   if (size <= 0) {
     return finish(0, "its rpcbind did not answer: " +
                          std::generic_category().message(size < 0 ? errno : ECONNRESET));
   }
-  received_.append(bytes.data(), static_cast<std::size_t>(size));
-  if (is_stream_) {
-    const std::size_t length = XdrReader(received_).word() & ~last_fragment;
-    if (received_.size() < word_size + std::min(length, bytes.size())) return;
-    received_.erase(0, word_size);
-  }
-  const std::string reply = std::exchange(received_, {});
+  std::string_view received(bytes.data(), static_cast<std::size_t>(size));
+  if (is_stream_ && !records_.read(received)) return;
+  const std::string_view reply = is_stream_ ? records_.message() : received;
   if (XdrReader(reply).word() != xid_) return;
-  const std::uint16_t port = address_in(reply).value_or(Address()).port();
+  const std::uint16_t port = read_getaddr_reply(reply).value_or(Address()).port();
   finish(port, port != 0 ? "" : fmt::format("its rpcbind lists no {}; start it", program_.name));
 }
 

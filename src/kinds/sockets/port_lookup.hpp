@@ -21,7 +21,9 @@ class PortLookup {
   ~PortLookup() { watches_.remove(socket_.get()); }
 
  private:
-  void ask();
+  static constexpr std::size_t max_reply_size = 256;
+
+  void send_call();
   void read();
   void finish(std::uint16_t port, const std::string& failure = {});
 
@@ -31,8 +33,8 @@ class PortLookup {
   const RpcProgram& program_;
   Done done_;
   std::uint32_t xid_;
-  std::string received_;
-  os::Timer repeat_;
+  RecordReader records_{max_reply_size};
+  os::Timer retransmit_timer_;
 };
 
 }  // namespace ibrelay::kinds::sockets

@@ -34,9 +34,9 @@ std::optional<RpcCall> read_call(std::string_view message) {
   // The credential and the verifier are each a flavour and a body.
   for (int count = 0; count < 2; ++count) {
     reader.word();
-    reader.opaque();
+    reader.skip_opaque();
   }
-  if (!reader.is_intact()) return std::nullopt;
+  if (!reader.ok()) return std::nullopt;
   return RpcCall{xid, program, version, procedure, reader};
 }
 
@@ -58,6 +58,30 @@ std::optional<XdrReader> results_of(std::string_view message) {
 
 std::string as_record(const std::string& message) {
   return xdr_words({last_fragment | static_cast<std::uint32_t>(message.size())}) + message;
+}
+
+bool RecordReader::read(std::string_view& stream) {
+  if (is_complete_) *this = RecordReader(max_kept_);
+  const auto take = [&stream](std::size_t limit) {
+    const std::string_view piece = stream.substr(0, limit);
+    stream.remove_prefix(piece.size());
+    return piece;
+  };
+  while (!stream.empty() && !is_complete_) {
+    if (mark_.size() < protocols::xdr_word_size) {
+      mark_ += take(protocols::xdr_word_size - mark_.size());
+      if (mark_.size() < protocols::xdr_word_size) break;
+      fragment_left_ = XdrReader(mark_).word() & ~last_fragment;
+      is_too_long_ |= message_.size() + fragment_left_ > max_kept_;
+    }
+    const std::string_view piece = take(fragment_left_);
+    message_ += piece.substr(0, max_kept_ - message_.size());
+    fragment_left_ -= piece.size();
+    if (fragment_left_ != 0) break;
+    is_complete_ = (XdrReader(mark_).word() & last_fragment) != 0;
+    mark_.clear();
+  }
+  return is_complete_;
 }
 
 std::string universal_address(const Address& address) {

@@ -24,13 +24,11 @@ std::string list_mappings(const std::vector<RpcProgram>& programs) {
 
 std::optional<std::string> answer_as_rpcbind(std::string_view message, const Address& dialled,
                                              bool with_statd) {
-  constexpr std::uint32_t portmap_version = 2;
   constexpr std::uint32_t dump = 4;
-  constexpr std::uint32_t lookup_of_version = 9;
   std::optional<RpcCall> call = read_call(message);
   if (!call) return std::nullopt;
   if (call->program != rpcbind_program.number) {
-    return reply_header(call->xid, AcceptStatus::no_program);
+    return reply_header(call->xid, AcceptStatus::program_unavailable);
   }
   std::vector programs{rpcbind_program, mountd_program, lockd_program};
   if (with_statd) programs.push_back(statd_program);
@@ -38,8 +36,8 @@ std::optional<std::string> answer_as_rpcbind(std::string_view message, const Add
   const std::string header = reply_header(call->xid);
   if (call->procedure == null_procedure) return header;
   if (call->procedure == dump && is_portmap) return header + list_mappings(programs);
-  if (call->procedure != rpcbind_lookup && call->procedure != lookup_of_version) {
-    return reply_header(call->xid, AcceptStatus::no_procedure);
+  if (call->procedure != rpcbind_getaddr && call->procedure != rpcbind_getversaddr) {
+    return reply_header(call->xid, AcceptStatus::procedure_unavailable);
   }
   const auto found = std::ranges::find(programs, call->arguments.word(), &RpcProgram::number);
   const std::uint16_t port = found != programs.end() ? found->port : 0;
@@ -59,11 +57,11 @@ std::optional<std::string> answer_without_locks(std::string_view message) {
   std::optional<RpcCall> call = read_call(message);
   if (!call) return std::nullopt;
   if (call->program != lockd_program.number) {
-    return reply_header(call->xid, AcceptStatus::no_program);
+    return reply_header(call->xid, AcceptStatus::program_unavailable);
   }
   const auto answer = [&call](Status status) {
     const std::string_view cookie = call->arguments.opaque();
-    if (!call->arguments.is_intact()) return reply_header(call->xid, AcceptStatus::garbage);
+    if (!call->arguments.ok()) return reply_header(call->xid, AcceptStatus::garbage_arguments);
     return reply_header(call->xid) + xdr_opaque(cookie) + xdr_words({status});
   };
   switch (call->procedure) {
@@ -74,7 +72,7 @@ std::optional<std::string> answer_without_locks(std::string_view message) {
     // A client tidies up after a lock that failed.
     case cancel:
     case unlock: return answer(granted);
-    default: return reply_header(call->xid, AcceptStatus::no_procedure);
+    default: return reply_header(call->xid, AcceptStatus::procedure_unavailable);
   }
 }
 

@@ -42,15 +42,9 @@ class RpcServer final : public Forwarder::Task {
       answer(bytes);
       return true;
     }
-    unread_.append(bytes);
-    while (unread_.size() >= word_size) {
-      const std::uint32_t mark = XdrReader(unread_).word();
-      const std::size_t length = mark & ~last_fragment;
-      if (call_.size() + length > longest_call) return false;
-      if (unread_.size() < word_size + length) break;
-      call_.append(unread_, word_size, length);
-      unread_.erase(0, word_size + length);
-      if ((mark & last_fragment) != 0 && !answer(std::exchange(call_, {}))) return false;
+    while (!bytes.empty()) {
+      const bool is_complete = calls_.read(bytes);
+      if (calls_.is_too_long() || (is_complete && !answer(calls_.message()))) return false;
     }
     return true;
   }
@@ -67,9 +61,7 @@ class RpcServer final : public Forwarder::Task {
   bool is_stream_;
   RpcHandler handler_;
   bool peer_has_left_ = false;
-  /// Bytes of the stream that make no whole fragment yet, and the fragments of a call so far.
-  std::string unread_;
-  std::string call_;
+  RecordReader calls_{longest_call};
 };
 
 }  // namespace

@@ -66,12 +66,11 @@ bool TcpTask::serve(int socket, std::uint32_t events) {
 
 bool TcpTask::fill_pipe(Side from) {
   Direction& direction = directions_[from];
-  const bool rewrites = from == Side::server && rpcbind_;
-  const ssize_t size = rewrites ? fill_pipe_rewritten(*rpcbind_)
+  const ssize_t size = rpcbind_ ? fill_pipe_for_rpcbind(from, *rpcbind_)
                                 : splice_some(socket(from), direction.pipe_in, pipe_size);
   const int code = size < 0 ? errno : 0;
   if (size > 0) {
-    if (!rewrites) direction.bytes_in_pipe = static_cast<std::size_t>(size);
+    if (!rpcbind_) direction.bytes_in_pipe = static_cast<std::size_t>(size);
     direction.counters.count_arrival(static_cast<std::size_t>(size));
     if (direction.bytes_in_pipe == 0) direction.counters.passed_on.add(1);
     return true;
@@ -85,14 +84,19 @@ bool TcpTask::fill_pipe(Side from) {
   return true;
 }
 
-ssize_t TcpTask::fill_pipe_rewritten(RpcbindRecords& records) {
-  // Rewritten, this much still fits in the smallest pipe, of 4 KiB.
+ssize_t TcpTask::fill_pipe_for_rpcbind(Side from, RpcbindRecords& records) {
+  // Rewriting lengthens replies, but this many bytes still fit in the smallest pipe, of 4 KiB.
   std::array<char, 1024> bytes{};
-  const ssize_t size = read(socket(Side::server).get(), bytes.data(), bytes.size());
+  const ssize_t size = read(socket(from).get(), bytes.data(), bytes.size());
   if (size <= 0) return size;
-  const std::string output = records.rewrite({bytes.data(), static_cast<std::size_t>(size)});
-  if (write(directions_.server.pipe_in.get(), output.data(), output.size()) < 0) return -1;
-  directions_.server.bytes_in_pipe = output.size();
+  std::string output(bytes.data(), static_cast<std::size_t>(size));
+  if (from == Side::client) {
+    records.on_calls(output);
+  } else {
+    output = records.rewrite_replies(output);
+  }
+  if (write(directions_[from].pipe_in.get(), output.data(), output.size()) < 0) return -1;
+  directions_[from].bytes_in_pipe = output.size();
   return size;
 }
 

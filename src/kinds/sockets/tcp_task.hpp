@@ -51,8 +51,9 @@ class TcpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   bool fill_pipe(Side from);
   bool empty_pipe(Side from);
 
-  /// As read(), for bytes that go to the pipe with rpcbind's addresses rewritten.
-  ssize_t fill_pipe_rewritten(RpcbindRecords& records);
+  /// Copies bytes to the pipe through `records`, which splice() would bypass. Returns what read()
+  /// returned.
+  ssize_t fill_pipe_for_rpcbind(Side from, RpcbindRecords& records);
   void end_direction(Side from);
   void break_side(Side side, int code);
 

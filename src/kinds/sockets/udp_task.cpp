@@ -2,8 +2,6 @@
 
 #include <sys/epoll.h>
 
-#include "kinds/sockets/rpcbind.hpp"
-
 namespace ibrelay::kinds::sockets {
 
 using worker::Side;
@@ -11,7 +9,7 @@ using worker::Side;
 void UdpTask::start(Observer& observer, cm::SharedSocket server, bool rewrite_rpcbind) {
   observer_ = &observer;
   server_ = std::move(server);
-  rewrite_rpcbind_ = rewrite_rpcbind;
+  if (rewrite_rpcbind) rpcbind_.emplace(key_.local);
   if (!listener_) return lose_listener();
   if (const int code = forwarder_.watch(*server_, EPOLLIN, shared_from_this())) {
     tell([code](Observer& each) { each.on_server_error(code); });
@@ -48,6 +46,7 @@ void UdpTask::take_from_client(std::string_view datagram) {
 }
 
 void UdpTask::send_to_server(std::string_view datagram) {
+  if (rpcbind_) rpcbind_->on_call(datagram);
   const int code = send(server_->get(), datagram.data(), datagram.size(), 0) < 0 ? errno : 0;
   count_send(Side::client, code);
   if (code == 0 || code == EAGAIN || code == ENOBUFS || code == EMSGSIZE) return;
@@ -77,7 +76,7 @@ void UdpTask::take_from_server(std::string_view datagram) {
   }
   counters_.server.count_arrival(datagram.size());
   const std::optional<std::string> rewritten =
-      rewrite_rpcbind_ ? rewrite_rpcbind_reply(datagram, key_.local) : std::nullopt;
+      rpcbind_ ? rpcbind_->rewrite_reply(datagram) : std::nullopt;
   count_send(Side::server, send_to_client(*listener_, key_, rewritten ? *rewritten : datagram));
 }
 

@@ -4,6 +4,7 @@
 
 #include "kinds/sockets/counters.hpp"
 #include "kinds/sockets/forwarder.hpp"
+#include "kinds/sockets/rpcbind.hpp"
 #include "kinds/sockets/udp_socket.hpp"
 
 namespace ibrelay::kinds::sockets {
@@ -45,7 +46,7 @@ class UdpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   FlowKey key_;
   Observer* observer_ = nullptr;
   cm::SharedSocket server_;
-  bool rewrite_rpcbind_ = false;
+  std::optional<RpcbindRewriter> rpcbind_;
   std::vector<std::string> waiting_;
   std::size_t waiting_bytes_ = 0;
   worker::PerSide<Counters> counters_;

@@ -5,10 +5,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "protocols/nfs/rpc_tally.hpp"
 #include "protocols/protocol.hpp"
-#include "protocols/wire.hpp"
+#include "protocols/xdr.hpp"
 
 namespace ibrelay::protocols::nfs {
 namespace {
@@ -77,67 +78,61 @@ struct Segment {
 /// Finds the segments in a header's Read list, Write list and Reply chunk, in that order.
 class ChunkLists {
  public:
-  /// Walks the three lists. Returns what is wrong with them, or null.
+  /// Parses the three lists. Returns a fault, or null if they are valid.
   const char* parse(Bytes message) {
-    rest_ = message.subspan(header::lists_offset);
+    Xdr xdr(message.subspan(header::lists_offset));
     count_ = 0;
-    fault_ = nullptr;
-    while (take_marker()) {
-      if (take_word() % 4 != 0) fail("an RPC Read chunk's position is not a multiple of 4");
-      take_segment(read_list, 0);
+    while (read_marker(xdr)) {
+      if (xdr.word() % 4 != 0) fail(xdr, "an RPC Read chunk's position is not a multiple of 4");
+      read_segment(xdr, read_list, 0);
     }
-    for (std::uint32_t chunk = 0; take_marker(); ++chunk) {
-      if (chunk == max_write_chunks) fail("an RPC header has more than 7 Write chunks");
-      take_chunk(chunk);
+    for (std::uint32_t chunk = 0; read_marker(xdr); ++chunk) {
+      if (chunk == max_write_chunks) fail(xdr, "an RPC header has more than 7 Write chunks");
+      read_chunk(xdr, chunk);
     }
-    if (take_marker()) take_chunk(reply_chunk);
-    return fault_;
+    if (read_marker(xdr)) read_chunk(xdr, reply_chunk);
+    rest_ = xdr.rest();
+    return xdr.ok() ? nullptr : std::exchange(fault_, truncated);
   }
 
   [[nodiscard]] std::span<const Segment> segments() const { return {segments_.data(), count_}; }
-  /// The RPC message behind the lists, unless it is in a chunk.
+  /// The RPC message that follows the lists. An RDMA_NOMSG has its message in a chunk instead.
   [[nodiscard]] Bytes rest() const { return rest_; }
 
  private:
-  /// Keeps the first fault. From then on every word reads as zero, which ends every list.
-  void fail(const char* fault) {
-    if (fault_ == nullptr) fault_ = fault;
+  using Xdr = XdrReader<Bytes>;
+  static constexpr const char* truncated =
+      "an RPC header's chunk lists run past the end of the message";
+
+  /// Records the first fault. A failed reader gives only zeros, which end every list.
+  void fail(Xdr& xdr, const char* fault) {
+    if (xdr.ok()) fault_ = fault;
+    xdr.fail();
   }
 
-  Bytes take(std::size_t size) {
-    if (rest_.size() < size) fail("an RPC header's chunk lists run past the end of the message");
-    if (fault_ != nullptr) return {};
-    const Bytes taken = rest_.first(size);
-    rest_ = rest_.subspan(size);
-    return taken;
-  }
-
-  std::uint32_t take_word() {
-    const Bytes word = take(4);
-    return word.empty() ? 0 : Word{0}.get(word);
-  }
-
-  bool take_marker() {
-    const std::uint32_t marker = take_word();
-    if (marker > 1) fail("an RPC header has a list marker that is neither 0 nor 1");
+  /// Reads the word that says whether another item of a list follows.
+  bool read_marker(Xdr& xdr) {
+    const std::uint32_t marker = xdr.word();
+    if (marker > 1) fail(xdr, "an RPC header has a list marker that is neither 0 nor 1");
     return marker == 1;
   }
 
-  void take_segment(std::uint32_t chunk, std::uint32_t index) {
-    if (count_ == max_segments) fail("an RPC header has more than 64 segments");
-    const Bytes fields = take(segment::size);
+  void read_segment(Xdr& xdr, std::uint32_t chunk, std::uint32_t index) {
+    if (count_ == max_segments) fail(xdr, "an RPC header has more than 64 segments");
+    const Bytes fields = xdr.take(segment::size);
     if (!fields.empty()) segments_[count_++] = {chunk, index, fields};
   }
 
-  void take_chunk(std::uint32_t chunk) {
-    const std::uint32_t count = take_word();
-    for (std::uint32_t i = 0; i < count && fault_ == nullptr; ++i) take_segment(chunk, i);
+  void read_chunk(Xdr& xdr, std::uint32_t chunk) {
+    const std::uint32_t count = xdr.word();
+    for (std::uint32_t i = 0; i < count && xdr.ok(); ++i) read_segment(xdr, chunk, i);
   }
 
   std::array<Segment, max_segments> segments_;
   std::size_t count_ = 0;
   Bytes rest_;
-  const char* fault_ = nullptr;
+  /// The fault to report if the reader fails.
+  const char* fault_ = truncated;
 };
 
 /// The layout of a call's chunks, by which each segment of its reply finds its region.
@@ -345,17 +340,11 @@ const char* judge_null_reply(Bytes answer) {
 /// A NULL call of NFS version 4, with no credentials.
 Probe probe() {
   constexpr std::uint32_t xid = 1;
-  constexpr std::array<std::uint32_t, 17> words{xid, 1,
-                                                1,   header::message,
-                                                0,   0,
-                                                0,  // No chunks.
-                                                xid, header::call,
-                                                2,   100003,
-                                                4};
-  std::vector<std::byte> call(4 * words.size());
-  for (std::size_t index = 0; index < words.size(); ++index)
-    Word{4 * index}.set(call, words[index]);
-  return {.question = call, .judge = judge_null_reply};
+  const std::string call = xdr_words({xid, 1, 1, header::message}) +  // Version 1, one credit.
+                           xdr_words({0, 0, 0}) +                     // No chunks.
+                           xdr_words({xid, header::call, 2, 100003, 4, 0, 0, 0, 0, 0});
+  const auto bytes = std::as_bytes(std::span(call));
+  return {.question = {bytes.begin(), bytes.end()}, .judge = judge_null_reply};
 }
 
 }  // namespace

@@ -2,9 +2,7 @@
 
 #include "protocols/nfs/rpc_tally.hpp"
 
-#include <algorithm>
-
-#include "protocols/wire.hpp"
+#include "protocols/xdr.hpp"
 
 namespace ibrelay::protocols::nfs {
 namespace {
@@ -31,22 +29,7 @@ constexpr std::size_t sequence_result_size = 36;
 constexpr std::size_t state_and_offset_size = 24;
 }  // namespace version4
 
-/// Reads XDR. Beyond the end, every word is zero.
-class Xdr {
- public:
-  explicit Xdr(Bytes bytes) : rest_(bytes) {}
-
-  std::uint32_t word() {
-    const std::uint32_t value = rest_.size() >= 4 ? BigEndian<std::uint32_t>{0}.get(rest_) : 0;
-    skip(4);
-    return value;
-  }
-  void skip(std::size_t size) { rest_ = rest_.subspan(std::min(size, rest_.size())); }
-  void skip_opaque() { skip((std::size_t{word()} + 3) / 4 * 4); }
-
- private:
-  Bytes rest_;
-};
+using Xdr = XdrReader<Bytes>;
 
 Tally of_version3(std::uint32_t procedure, Xdr arguments) {
   if (procedure == version3::read) return {Operation::read};
