@@ -31,7 +31,7 @@ class Channel {
     return std::nullopt;
   }
 
-  /// The socket that came with the last message, or null.
+  /// Returns the socket that came with the last message, or null.
   SharedSocket take_attachment() {
     return attachment_ ? std::make_shared<const os::Descriptor>(std::move(attachment_)) : nullptr;
   }

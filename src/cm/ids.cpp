@@ -8,7 +8,7 @@
 namespace ibrelay::cm {
 namespace {
 
-/// For an IPv6 address or a GID.
+/// Returns a source that leaves the choice to the kernel, for a destination that is IPv6 or a GID.
 Address any_source_towards(const Address& destination) {
   const bool is_native = destination.family() == AF_IB;
   // A wildcard cannot name the interface of a link-local address.
@@ -59,8 +59,8 @@ Error explain_gid(const Error& error, const Address& address) {
 Path path_of(const CmId& id) {
   const ibv_sa_path_rec* record = id->route.path_rec;
   if (record == nullptr) return {.peer_gid = id->route.addr.addr.ibaddr.dgid};
-  // As Linux's ib_cm reckons it: both ways along the path, and the peer's time to answer. Its times
-  // are 4.096 us times a power of two, which it rounds to milliseconds in this way.
+  // The interval is computed as in Linux's ib_cm: a round trip, plus the peer's response time. Each
+  // time is coded as 4.096 us times a power of two, and is rounded to milliseconds as ib_cm does.
   const auto duration_of = [](int code) {
     return std::chrono::milliseconds(1 << std::clamp(code - 8, 0, 14));
   };
@@ -86,8 +86,8 @@ void bind_to(const CmId& id, const EventChannel& channel, const Address& address
     id.bind(address.in_port_space(id->ps));
   } catch (const Error& error) {
     if (error.code() != EADDRNOTAVAIL || address.port() == 0) throw explain_gid(error, address);
-    // Linux gives that code for a missing address, and also for a clash with a wildcard on either
-    // side (cma_check_port). Only the first also fails without the port.
+    // Linux returns EADDRNOTAVAIL both for a missing address and for a conflict with a wildcard on
+    // either side (cma_check_port). Binding without the port fails only if the address is missing.
     bind_to(CmId(channel, id->ps), channel, address.with_port(0));
     throw Error("rdma_bind_addr", EADDRINUSE);
   }

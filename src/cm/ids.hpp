@@ -4,13 +4,13 @@
 
 #include "cm/messages.hpp"
 
-// What the manager's listeners and legs both need of an rdma_cm id.
+// Functions on rdma_cm ids that the manager's listeners and legs share.
 namespace ibrelay::cm {
 
 using Events = std::deque<Event>;
 
-/// A copy of an rdma_cm event. The original is acknowledged at once, because destroying an id waits
-/// for that.
+/// A copy of an rdma_cm event. The original is acknowledged at once, because rdma_destroy_id blocks
+/// until all of an id's events have been acknowledged.
 struct KernelEvent {
   explicit KernelEvent(const CmEvent& event);
 
@@ -24,19 +24,21 @@ struct KernelEvent {
 };
 
 rdma_port_space port_space_of(Transport transport);
-/// The id's device. There is none for a wildcard listener, or before the id's ADDR_RESOLVED event
-/// has been read.
+/// Returns the id's device and port. A wildcard listener has none, and nor has an id whose
+/// ADDR_RESOLVED event has not been read.
 Port port_of(const rdma_cm_id* id);
 Failure failure_of(const Error& error);
 
-/// `error` itself, or a better explanation if it means that no port has the GID in `address`.
+/// Returns a more helpful error if `error` means that no port has the GID in `address`, and
+/// otherwise `error` itself.
 Error explain_gid(const Error& error, const Address& address);
-/// The id's path. Before its route is resolved, that has only the peer's GID.
+/// Returns the id's path. Until the route is resolved, only the peer's GID is filled in.
 Path path_of(const CmId& id);
-/// `source`, which may be empty, for a destination that is IPv6 or a GID. For these, Linux takes a
-/// path query's traffic class from the source's flow information, and not from the type of service.
+/// Returns `source`, which may be empty, with the traffic class in its flow information. For a
+/// destination that is IPv6 or a GID, Linux takes a path query's traffic class from there, and not
+/// from the type of service.
 Address with_traffic_class(Address source, const Address& destination, std::uint8_t traffic_class);
-/// Throws Error, whose code is EADDRINUSE for any clash of ports.
+/// Binds the id. Throws Error, whose code is EADDRINUSE for any conflict over the port.
 void bind_to(const CmId& id, const EventChannel& channel, const Address& address);
 
 }  // namespace ibrelay::cm

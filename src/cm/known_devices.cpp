@@ -8,8 +8,8 @@
 namespace ibrelay::cm {
 namespace {
 
-/// The devices' names. Absent if the list cannot be read, which must not be taken for every device
-/// having gone.
+/// Returns the devices' names, or nothing if the list cannot be read. That differs from an empty
+/// list, which means that every device has been removed.
 std::optional<std::set<std::string>> list_devices() {
   errno = 0;
   const std::vector<std::string> devices = device_names();

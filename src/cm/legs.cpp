@@ -27,8 +27,9 @@ Address source_of(const Resolve& command) {
       .with_partition_of(command.destination);
 }
 
-/// Long enough for the kernel to repeat a lost disconnect once; destroying the id would stop it.
-os::Duration disconnect_patience(const CmId& id) {
+/// How long to keep a disconnecting id. It lets the kernel resend a lost disconnect request once,
+/// which destroying the id would prevent.
+os::Duration disconnect_timeout(const CmId& id) {
   return path_of(id).resend_interval + std::chrono::seconds(1);
 }
 
@@ -113,7 +114,7 @@ void Legs::execute(const Accept& command) {
 
 void Legs::execute(const Establish& command) {
   with_leg(command.leg, [](Leg& leg) {
-    // The backend may have given up meanwhile, and control will hear of that.
+    // The backend may have disconnected meanwhile, which `control` learns from a separate event.
     if (leg.state != Leg::State::connecting) return;
     leg.id->establish();
     leg.state = Leg::State::connected;
@@ -143,7 +144,7 @@ void Legs::execute(const Close& command) {
     id.disconnect();
   } else if (state == Leg::State::disconnecting ||
              (state == Leg::State::connected && id.disconnect())) {
-    closing_.emplace(clock_.now() + disconnect_patience(id), command.leg);
+    closing_.emplace(clock_.now() + disconnect_timeout(id), command.leg);
     return;
   }
   remove(command.leg);
@@ -229,7 +230,7 @@ void Legs::advance(LegId name, Leg& leg, const KernelEvent& event) {
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_UNREACHABLE:
       leg.state = Leg::State::ended;
-      on_refusal(name, event);
+      on_rejected_or_unreachable(name, event);
       break;
     case RDMA_CM_EVENT_ADDR_ERROR:
       if (event.status == -ETIMEDOUT) require_managed_port(id, leg.destination);
@@ -257,7 +258,7 @@ void Legs::look_up_route(LegId name, const Leg& leg) {
   route_lookups_.start(name, leg.id, [timeout](const CmId& id) { id.resolve_route(timeout); });
 }
 
-void Legs::on_refusal(LegId name, const KernelEvent& event) {
+void Legs::on_rejected_or_unreachable(LegId name, const KernelEvent& event) {
   const int status = event.status;
   const bool rejected = event.type == RDMA_CM_EVENT_REJECTED;
   if (rejected ? status == reject_by_application || status == reject_option_unsupported
@@ -300,8 +301,8 @@ void Legs::lose_device(const std::string& device) {
     if (port_of(leg.id->get()).device.str() == device) lost.push_back(name);
   }
   for (const LegId name : lost) {
-    // `control` learns a leg's device from Resolved, so DeviceRemoved would not tell it of this
-    // one.
+    // `control` learns a leg's device from Resolved, so it cannot tell that DeviceRemoved applies
+    // to a leg that is still resolving.
     if (legs_.at(name).state == Leg::State::resolving) {
       events_.emplace_back(Failed{name, failure_of(device_is_gone("rdma_resolve_route"))});
     }

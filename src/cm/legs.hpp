@@ -13,8 +13,9 @@
 
 namespace ibrelay::cm {
 
-/// The manager's ids other than listeners: one for each client, backend attempt and multicast
-/// group. It carries out their commands, and turns their rdma_cm events into Events.
+/// The manager's ids other than listeners. Each is called a leg, and there is one for each client,
+/// each attempt to reach a backend and each multicast group. This class executes the commands for
+/// them, and turns their rdma_cm events into Events.
 class Legs {
  public:
   Legs(const os::Clock& clock, std::shared_ptr<const EventChannel> channel, KnownDevices& devices,
@@ -45,7 +46,7 @@ class Legs {
       resolving,
       connecting,
       connected,
-      disconnecting,  ///< By the manager's own choice. `control` has yet to close it.
+      disconnecting,  ///< The manager has disconnected it, and `control` has yet to close it.
       ended,
       closing,
     };
@@ -68,7 +69,7 @@ class Legs {
   void with_leg(LegId name, const std::function<void(Leg&)>& action);
   void advance(LegId name, Leg& leg, const KernelEvent& event);
   void look_up_route(LegId name, const Leg& leg);
-  void on_refusal(LegId name, const KernelEvent& event);
+  void on_rejected_or_unreachable(LegId name, const KernelEvent& event);
   void disconnect_server_legs(std::uint64_t connection);
   void report_ece(LegId name, const CmId& id);
   Leg& add(LegId name, CmId id, Leg::State state);

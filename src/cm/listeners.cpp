@@ -3,10 +3,11 @@
 namespace ibrelay::cm {
 namespace {
 
-/// The kernel's own limit. It drops what overflows, and the client sends that again.
+/// This is the kernel's own limit. The kernel drops further requests, and their clients resend
+/// them.
 constexpr int listen_backlog = 1024;
 
-/// The top bit of a P_Key only tells full members from limited ones.
+/// The top bit of a P_Key only distinguishes full members from limited ones, so it is ignored.
 constexpr unsigned partition_bits = 0x7fff;
 
 unsigned partition_of(const CmId& id) {
@@ -27,7 +28,8 @@ void Listeners::open(const ListenPoint& point) {
   try {
     if (!ids_.contains(point)) {
       CmId id(channel_, port_space_of(point.transport));
-      // Without this, connections that came through an earlier listener would keep its port.
+      // Without REUSEADDR, connections that an earlier listener accepted would keep its port in
+      // use.
       int reuse = 1;
       rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &reuse, sizeof(reuse));
       bind_to(id, channel_, point.address);
@@ -48,8 +50,9 @@ std::optional<Listeners::Match> Listeners::match(const rdma_cm_id* listener,
   return std::nullopt;
 }
 
-/// The kernel gives a listener any request that names its address, whichever way it came. A host
-/// can so reach a listener in another partition by routing that address through its own.
+/// The kernel gives a listener any request that names its address, whichever port it arrived on. A
+/// host could therefore reach a listener in another partition, by routing that address through its
+/// own partition.
 bool Listeners::is_misdirected(const ListenPoint& point, const CmId& request) const {
   const Address dialled = request.local_address();
   if (dialled.family() == AF_IB) {
@@ -63,7 +66,7 @@ bool Listeners::is_misdirected(const ListenPoint& point, const CmId& request) co
     holder.bind(dialled.with_port(0));
     return !came_through(request, holder);
   } catch (const Error&) {
-    // No RDMA port has the address, or that cannot be shown.
+    // Either no RDMA port has the address, or the check itself failed. Both count as misdirected.
     return true;
   }
 }

@@ -10,8 +10,8 @@
 
 namespace ibrelay::cm {
 
-/// The manager's listening ids. One that can no longer hear its clients is closed and reported as
-/// NotListening; it is for `control` to ask for it again.
+/// The manager's listening ids. One that can no longer receive connect requests is closed and
+/// reported as NotListening. It is reopened only if `control` sends Listen again.
 class Listeners {
  public:
   Listeners(const EventChannel& channel, KnownDevices& devices, Events& events)
@@ -25,14 +25,16 @@ class Listeners {
     /// The request came through another port or partition than the one that has its address.
     bool is_misdirected;
   };
-  /// The listener of a connect request. Absent if it has been closed.
+  /// Finds the listener of a connect request. Returns nothing if that listener has been closed.
   [[nodiscard]] std::optional<Match> match(const rdma_cm_id* listener, const CmId& request) const;
 
   void lose_device(const std::string& device);
-  /// The kernel ties a listener to the interface that had its address when it was bound, and
-  /// rejects every client, with no event, once the address is on another.
+  /// Closes the listeners whose addresses were removed. The kernel ties a listener to the interface
+  /// that had its address when it was bound. If the address moves to another, the kernel rejects
+  /// every client and raises no event.
   void lose_addresses(const os::AddressWatch::Changes& changes);
-  /// For RDMA_CM_EVENT_ADDR_CHANGE. Does nothing if the id is not a listener.
+  /// Closes the listener that got RDMA_CM_EVENT_ADDR_CHANGE. Does nothing if the id is not a
+  /// listener.
   void lose_interface(const rdma_cm_id* id);
 
  private:

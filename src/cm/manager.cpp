@@ -5,7 +5,7 @@
 namespace ibrelay::cm {
 namespace {
 
-/// A removed device raises no event if only wildcard listeners are on it.
+/// Devices are polled, because removing one raises no event if only wildcard listeners are on it.
 constexpr auto device_check_interval = std::chrono::seconds(2);
 
 }  // namespace
@@ -48,7 +48,7 @@ std::optional<KernelEvent> Manager::fetch() {
   try {
     if (const std::optional<CmEvent> event = channel_->poll()) return KernelEvent(*event);
   } catch (const Error&) {
-    // Whatever waits for an event has a deadline, which covers one that is lost.
+    // The event is lost, but everything that waits for an event has a timeout.
   }
   return std::nullopt;
 }
@@ -60,7 +60,8 @@ void Manager::on(const KernelEvent& event) {
       legs_.on_request(std::move(id), *listener, event);
     }
   } else if (event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
-    // A leg's QP carries on if it can, and probes end it if it cannot.
+    // Only listeners are closed. A leg's QP may still work, and keepalive probes end it if it does
+    // not.
     listeners_.lose_interface(event.id);
   } else if (event.type != RDMA_CM_EVENT_DEVICE_REMOVAL) {
     legs_.on(event);
@@ -78,7 +79,8 @@ void Manager::check_devices() {
   for (const std::string& device : devices_.check()) lose_device(device);
 }
 
-/// The kernel completes a removal only when no process has anything open on the device.
+/// Destroys every id on the device, because the kernel completes a removal only when no process has
+/// anything open on it.
 void Manager::lose_device(const std::string& device) {
   legs_.lose_device(device);
   listeners_.lose_device(device);

@@ -13,31 +13,31 @@
 #include "ibrelay/cm.hpp"
 #include "rdma/reliability.hpp"
 
-// All that passes between `control` and the connection manager. Nothing here holds a pointer, so
-// the two can be different processes, of different releases. Any change needs a new link_version
-// (greeting.hpp), and with it a restart.
+// The messages between `control` and the connection manager. They hold no pointers, so the two can
+// be different processes, of different releases. Any change to their layout needs a new
+// link_version (handshake.hpp), and the relay must then be restarted to upgrade.
 namespace ibrelay::cm {
 
 /// Text in a fixed number of bytes. What does not fit is cut off.
-template <std::size_t room>
+template <std::size_t capacity>
 class Text {
  public:
   Text() = default;
-  explicit Text(std::string_view text) { text.copy(letters_.data(), room - 1); }
+  explicit Text(std::string_view text) { text.copy(chars_.data(), capacity - 1); }
 
   [[nodiscard]] std::string str() const {
-    return {letters_.begin(), std::ranges::find(letters_, '\0')};
+    return {chars_.begin(), std::ranges::find(chars_, '\0')};
   }
 
  private:
-  std::array<char, room> letters_{};
+  std::array<char, capacity> chars_{};
 };
 
 class PrivateData {
  public:
   PrivateData() = default;
   explicit PrivateData(std::span<const std::byte> data)
-      : length_(static_cast<std::uint8_t>(std::min(data.size(), room))) {
+      : length_(static_cast<std::uint8_t>(std::min(data.size(), capacity))) {
     std::copy_n(data.begin(), length_, bytes_.begin());
   }
 
@@ -45,12 +45,13 @@ class PrivateData {
   [[nodiscard]] std::span<const std::byte> bytes() const { return {bytes_.data(), length_}; }
 
  private:
-  static constexpr std::size_t room = 255;
+  static constexpr std::size_t capacity = 255;
 
-  std::array<std::byte, room> bytes_{};
+  std::array<std::byte, capacity> bytes_{};
   std::uint8_t length_ = 0;
 };
 
+/// Identifies a leg, which is one rdma_cm id: the client's side of a connection, or a backend's.
 struct LegId {
   std::uint64_t connection = 0;
   /// Zero for the client's leg. Each backend tried has the next number.
@@ -59,7 +60,8 @@ struct LegId {
   auto operator<=>(const LegId&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
-/// Set in the numbers that `control` makes up for legs that no client asked for.
+/// This bit is set in the connection numbers that `control` assigns to legs that no client
+/// requested, so that they cannot collide with the manager's numbers.
 inline constexpr std::uint64_t unrequested = std::uint64_t{1} << 52;
 
 enum class Transport : std::uint8_t { reliable, datagram, tcp, udp };
@@ -70,7 +72,8 @@ struct ListenPoint {
   Address address;
   Transport transport = Transport::reliable;
 
-  auto operator<=>(const ListenPoint&) const = default;  // NOLINT(modernize-use-nullptr): likewise
+  auto operator<=>(const ListenPoint&) const =
+      default;  // NOLINT(modernize-use-nullptr): false alarm
 };
 
 using DeviceName = Text<IBV_SYSFS_NAME_MAX>;
@@ -149,7 +152,8 @@ struct LocalEce {
   ibv_ece ece{};
 };
 
-/// As Listen, for TCP or UDP. If it works, SocketOffered comes as well.
+/// Like Listen, but for TCP or UDP. On success, the manager sends SocketOffered as well as
+/// Listening.
 struct ListenOnSocket {
   ListenPoint point;
 };
@@ -163,7 +167,7 @@ struct Listening {
   ListenPoint point;
   Port port;
 };
-/// A listener could not start, or has ended because its device or its address went or moved.
+/// A listener could not start, or has closed because its device or address was removed or moved.
 struct NotListening {
   ListenPoint point;
   Failure failure;
@@ -177,7 +181,8 @@ struct Requested {
   ReadDepths depths;
   PrivateData data;
   Transitions transitions;
-  /// The two ends of the request's path. `peer` is only what the client says of itself.
+  /// The GIDs at the two ends of the request's path. Unlike these, `peer` is only the client's
+  /// claim.
   ibv_gid local_gid{};
   ibv_gid peer_gid{};
   /// The request came through another port or partition than the one that has `local`.
@@ -212,7 +217,7 @@ struct DatagramTarget {
   std::uint32_t qp_number = 0;
   std::uint32_t qkey = 0;
 };
-/// The answer to a datagram Connect, which is only a lookup.
+/// The answer to a Connect on a datagram leg, which only looks up the peer's QP (SIDR).
 struct Located {
   LegId leg;
   DatagramTarget target;
@@ -246,25 +251,27 @@ struct Disconnected {
 struct Closed {
   LegId leg;
 };
-/// Every leg on the device is gone, and gets no event of its own.
+/// Every leg on the device has been destroyed. Those legs get no events of their own.
 struct DeviceRemoved {
   DeviceName device;
-  /// librdmacm cannot let go of the last device, so only an exit completes its removal.
+  /// No device is left. librdmacm never closes its last device, so the removal completes only when
+  /// the process exits.
   bool last = false;
 };
-/// From a supervisor: another engine gets all further requests.
+/// The supervisor now sends all new connect requests to another engine.
 struct Superseded {
-  /// How long this engine's connections may stay. Absent: until they end.
+  /// How long this engine's connections may stay open. Without a deadline, they stay until they
+  /// end.
   std::optional<std::chrono::nanoseconds> deadline;
 };
 
-/// The ECE options that a peer offered. It follows Requested, or precedes Responded.
+/// The ECE options that a peer offered. This event comes after Requested, or before Responded.
 struct PeerEce {
   LegId leg;
   ibv_ece ece{};
 };
 
-/// It is now for this engine to take clients from the socket, which Link::socket_at() gives it.
+/// This engine should now take clients from a listening socket, which Service::socket_at() returns.
 struct SocketOffered {
   ListenPoint point;
 };

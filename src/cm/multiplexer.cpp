@@ -5,10 +5,10 @@
 namespace ibrelay::cm {
 namespace {
 
-constexpr int most_in_one_turn = 64;
+constexpr int max_per_turn = 64;
 
-/// Whether a command opens a leg, which belongs to its engine until the Closed event. Other
-/// commands may follow that event.
+/// Whether a command makes its engine the owner of the leg, until the Closed event. Other commands
+/// do not, because they may arrive after that event.
 bool claims_its_leg(const Command& command) {
   return std::holds_alternative<Resolve>(command) || std::holds_alternative<Join>(command) ||
          std::holds_alternative<Close>(command);
@@ -33,7 +33,7 @@ void Multiplexer::connect(EngineId engine, os::Descriptor socket) {
   engines_.emplace(engine, Engine{Channel<Event, Command>(std::move(socket))});
 }
 
-bool Multiplexer::promote(EngineId engine, const Superseded& farewell) {
+bool Multiplexer::promote(EngineId engine, const Superseded& superseded) {
   const std::scoped_lock lock(mutex_);
   const auto found = engines_.find(engine);
   if (found == engines_.end()) return false;
@@ -46,7 +46,7 @@ bool Multiplexer::promote(EngineId engine, const Superseded& farewell) {
     Engine& old = engines_.at(*before);
     // Superseded follows the old engine's last request, so that the engine cannot exit with one
     // unread.
-    old.channel.send(farewell);
+    old.channel.send(superseded);
     old.superseded = true;
     old.wanted.clear();
     close_unwanted_listeners();
@@ -80,7 +80,7 @@ os::TimePoint Multiplexer::turn(const os::Clock& clock) {
 }
 
 bool Multiplexer::read_commands(EngineId id, Engine& engine) {
-  for (int count = 0; count < most_in_one_turn; ++count) {
+  for (int count = 0; count < max_per_turn; ++count) {
     const std::optional<Command> command = engine.channel.receive();
     if (!command) return false;
     forward(id, engine, *command);
@@ -89,7 +89,7 @@ bool Multiplexer::read_commands(EngineId id, Engine& engine) {
 }
 
 bool Multiplexer::read_events() {
-  for (int count = 0; count < most_in_one_turn; ++count) {
+  for (int count = 0; count < max_per_turn; ++count) {
     const std::optional<Event> event = manager_.receive();
     if (!event) return false;
     forward(*event);
@@ -99,7 +99,7 @@ bool Multiplexer::read_events() {
 
 void Multiplexer::forward(EngineId id, Engine& engine, const Command& command) {
   if (const auto* unlisten = std::get_if<Unlisten>(&command)) {
-    engine.sockets_owed.erase(unlisten->point);
+    engine.unsent_sockets.erase(unlisten->point);
     if (engine.wanted.erase(unlisten->point) != 0) close_unwanted_listeners();
     return;
   }
@@ -107,7 +107,7 @@ void Multiplexer::forward(EngineId id, Engine& engine, const Command& command) {
     if (engine.superseded) return;
     engine.wanted.insert(*point);
     listeners_.insert(*point);
-    if (is_socket(point->transport)) engine.sockets_owed.insert(*point);
+    if (is_socket(point->transport)) engine.unsent_sockets.insert(*point);
   } else if (const std::optional<LegId> leg = leg_of(command); leg && claims_its_leg(command)) {
     owners_.emplace(*leg, id);
   }
@@ -128,7 +128,7 @@ void Multiplexer::forward(const Event& event) {
 
 void Multiplexer::offer(const Requested& request) {
   auto* channel = current_ ? &engines_.at(*current_).channel : nullptr;
-  if ((channel != nullptr ? channel->backlog() : held_.size()) >= most_waiting) {
+  if ((channel != nullptr ? channel->backlog() : held_.size()) >= max_waiting) {
     manager_.send(Close{request.leg});
   } else if (channel == nullptr) {
     held_.push_back(request);
@@ -141,7 +141,7 @@ void Multiplexer::offer(const Requested& request) {
 void Multiplexer::offer_sockets() {
   if (!current_) return;
   Engine& engine = engines_.at(*current_);
-  std::erase_if(engine.sockets_owed, [&](const ListenPoint& point) {
+  std::erase_if(engine.unsent_sockets, [&](const ListenPoint& point) {
     const SharedSocket socket = manager_.socket_at(point);
     if (socket) engine.channel.send(SocketOffered{point}, socket);
     return socket != nullptr;

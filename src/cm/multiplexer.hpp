@@ -16,16 +16,17 @@ namespace ibrelay::cm {
 class Multiplexer final : public os::Loop {
  public:
   using EngineId = std::uint64_t;
-  /// Clients that may wait for an engine that is absent or not reading. The rest are rejected.
-  static constexpr std::size_t most_waiting = 4096;
+  /// How many clients may wait while no engine is reading requests. Any more are rejected.
+  static constexpr std::size_t max_waiting = 4096;
 
   explicit Multiplexer(Service& manager);
 
   /// Adds an engine. When its socket ends, its peers are disconnected, but the listeners stay.
   void connect(EngineId engine, os::Descriptor socket);
-  /// Makes this engine the current one, and tells the one before. Returns false if it has gone.
-  bool promote(EngineId engine, const Superseded& farewell);
-  /// Gives a deadline to an engine that has been superseded, unless it has gone.
+  /// Makes this engine the current one, and sends `superseded` to the previous one. Returns false
+  /// if the new engine has exited.
+  bool promote(EngineId engine, const Superseded& superseded);
+  /// Sends a deadline to an engine that has been superseded. Does nothing if it has exited.
   void retire(EngineId engine, const Superseded& superseded);
 
   os::TimePoint turn(const os::Clock& clock) override;
@@ -35,8 +36,9 @@ class Multiplexer final : public os::Loop {
   struct Engine {
     Channel<Event, Command> channel;
     std::set<ListenPoint> wanted;
-    /// Wanted sockets that it has not been sent. Only the current engine is sent any.
-    std::set<ListenPoint> sockets_owed;
+    /// The listening sockets that the engine has asked for and not yet received. Sockets are sent
+    /// only to the current engine.
+    std::set<ListenPoint> unsent_sockets;
     bool superseded = false;
   };
 

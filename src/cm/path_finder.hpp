@@ -6,13 +6,14 @@
 
 namespace ibrelay::cm {
 
-/// Resolves one address and its route, and blocks until it has.
+/// Resolves one address and its route, with blocking calls.
 class PathFinder {
  public:
   PathFinder(rdma_port_space space, std::chrono::milliseconds timeout)
       : timeout_(timeout), id_(channel_, space) {}
 
-  /// Both steps. An empty `source` leaves the choice to the kernel. Throws Error.
+  /// Resolves the address and then the route. An empty `source` leaves the choice to the kernel.
+  /// Throws Error.
   void find(const Address& source, const Address& destination) const {
     resolve_address(source, destination);
     if (const int code = resolve_route()) throw Error("rdma_resolve_route", code);

@@ -12,8 +12,8 @@ class RemoteManager final : public Service {
       : channel_(std::move(socket)), clock_(clock) {}
 
   void send(const Command& command) override { channel_.send(command); }
-  /// The next event. Throws once the supervisor has gone, for the kernel has then disconnected
-  /// every peer.
+  /// Returns the next event. Throws once the supervisor has exited, because the kernel has then
+  /// disconnected every peer.
   std::optional<Event> receive() override {
     std::optional<Event> event = channel_.receive();
     if (channel_.has_ended()) {

@@ -27,9 +27,10 @@ class RouteLookups {
 
   /// Keeps `id` alive for as long as the call uses it.
   void start(LegId leg, std::shared_ptr<const CmId> id, Call call);
-  /// Forgets a lookup that has not begun. One that has runs to its end.
+  /// Drops a lookup that has not started. A running lookup cannot be interrupted.
   void cancel(LegId leg);
-  /// The running lookup's id may hold the device, which is then released when the lookup ends.
+  /// The running lookup's id may keep the removed device open, so this has the device released when
+  /// that lookup ends.
   void on_device_removed() { background_->running.saw_device_removal = true; }
 
  private:
@@ -40,7 +41,7 @@ class RouteLookups {
     std::optional<Error> failure;
     bool saw_device_removal = false;
   };
-  /// All that the thread uses, which must stay if the call never returns.
+  /// Everything that the thread uses. It is leaked if the call never returns.
   struct Background {
     Background(std::shared_ptr<const EventChannel> its_channel, os::Watches& watches,
                const os::Launcher& launch)

@@ -11,14 +11,15 @@ namespace ibrelay::cm {
 
 using SharedSocket = std::shared_ptr<const os::Descriptor>;
 
-/// A link to a connection manager, in this process or another. No call blocks.
+/// The interface to a connection manager, in this process or another. No call blocks.
 class Service {
  public:
   virtual ~Service() = default;
 
   virtual void send(const Command& command) = 0;
   virtual std::optional<Event> receive() = 0;
-  /// The socket of a SocketOffered, before the next receive(). Null if it could not be had.
+  /// Returns the socket of a SocketOffered event, or null if it is unavailable. Call it before the
+  /// next receive().
   virtual SharedSocket socket_at(const ListenPoint& /*point*/) { return nullptr; }
 
   /// Call receive() when the descriptor is readable, or at this time, whichever is first.

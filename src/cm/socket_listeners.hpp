@@ -7,8 +7,8 @@
 
 namespace ibrelay::cm {
 
-/// The listening sockets of TCP and UDP routes. Their holder only keeps them open: it is an engine
-/// that takes clients from them.
+/// The listening sockets of TCP and UDP routes. The manager only keeps them open, so that they
+/// outlive an engine. The current engine takes the clients from them.
 class SocketListeners {
  public:
   explicit SocketListeners(std::deque<Event>& events) : events_(events) {}

@@ -29,12 +29,13 @@ std::optional<InfinibandPort> infiniband_port_of(const CmId& id) {
   return std::nullopt;
 }
 
-/// The port's GID in a partition of which it is a full member. Two limited members have no path.
+/// Returns the port's GID in a partition of which it is a full member. A limited member would not
+/// do, because it has no path to itself.
 std::optional<Address> full_member_address(const InfinibandPort& port) {
   const std::filesystem::path keys = folder_of(port.name) / "pkeys";
   for (const std::string& index : os::names_in(keys)) {
     const std::string key = os::read_line(keys / index);
-    // Keys are all written as "0xffff", and 0x8000 is an empty entry.
+    // Keys are all formatted like "0xffff", so they compare as text. 0x8000 is an empty entry.
     if (key > "0x8000") return Address::from_numeric(port.gid.host() + '/' + key, 0);
   }
   return std::nullopt;

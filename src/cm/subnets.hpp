@@ -6,8 +6,9 @@
 
 #include "ibrelay/cm.hpp"
 
-// This machine's InfiniBand ports, and why a lookup on their subnets has failed. An Error with the
-// code ENETDOWN blames the subnet manager, and says nothing about the peer.
+// Lists this machine's InfiniBand ports, and explains failed lookups on their subnets. An Error
+// with the code ENETDOWN means that the subnet manager is at fault, and says nothing about the
+// peer.
 namespace ibrelay::cm {
 
 struct InfinibandPort {
@@ -25,19 +26,20 @@ struct InfinibandPort {
 
 std::vector<InfinibandPort> infiniband_ports();
 
-/// Throws Error if the port that leads to this IP address has no subnet manager. IPoIB is then
-/// silent, as it is when the peer is down.
+/// Throws Error if the port that leads to this IP address has no subnet manager. IPoIB then times
+/// out, just as it does when the peer is down.
 void require_managed_port(const CmId& id, const Address& destination);
 
-/// Why the path query of `id` failed with `code`. Linux reports a missing path and a missing subnet
-/// manager alike, so this asks for a path that must exist, and may wait half a second for it.
+/// Explains why the path query of `id` failed with `code`. Linux gives the same code for a missing
+/// path and a missing subnet manager, so this queries a path that must exist, and may block for
+/// half a second.
 Error explain_path_failure(const CmId& id, int code);
 
-/// The sources from which to look for `destination`, in turn. Subnets often share the prefix
+/// Returns the sources to try, in order, to reach `destination`. Subnets often share the prefix
 /// fe80::, and Linux would try only the first port that has it.
 std::vector<Address> sources_towards(const Address& destination);
 
-/// Whether the subnet manager of an active port answers. Absent if the port cannot find out.
+/// Whether the subnet manager of an active port answers. Returns nothing if that cannot be tested.
 std::optional<bool> subnet_manager_answers(const InfinibandPort& port);
 
 }  // namespace ibrelay::cm

@@ -7,28 +7,44 @@
 #include <span>
 #include <string>
 
-// What the data path asks of a protocol that passes memory keys in its messages. An adapter works
-// on bytes and never calls verbs. The data path owns memory, ordering and request ids, and checks
-// every length again. A `fault` is a string literal; it closes the connection and is logged.
+// An adapter is the part of the relay that understands one protocol whose messages contain memory
+// keys. A client's key is useless to a server on the other fabric, so the relay stages the data: it
+// keeps a copy in its own memory, and gives the server the key of that copy.
+//
+// A request goes through these steps:
+//   1. on_request() lists the regions of the client's memory that the request names.
+//   2. The relay allocates a staged copy of each, and rewrite() puts their keys in the message.
+//   3. The relay pulls the regions that the server will read, with RDMA READ, and forwards the
+//      request. The server reads and writes the staged copies.
+//   4. on_reply() says which request a reply answers, and finish() says how much the server wrote.
+//   5. The relay pushes that much to the client, with RDMA WRITE, and forwards the reply.
+//
+// An adapter only reads and edits bytes, and never calls verbs. The relay manages the memory, the
+// order of requests and the table of their ids, and checks every length again.
+//
+// An adapter reports an invalid message by returning a fault, which must be a string literal. The
+// relay logs the fault and closes the connection. rping.cpp is the shortest complete adapter.
 namespace ibrelay::protocols {
 
 using Bytes = std::span<std::byte>;
 
-/// Memory named by a message.
+/// A buffer that a message names by its address and rkey.
 struct Region {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
   std::uint32_t length = 0;
-  /// The server reads it, so the relay pulls it first. Otherwise the relay pushes it afterwards.
+  /// True if the server reads the region, so that the relay pulls it before forwarding the request.
+  /// False if the server writes it, so that the relay pushes it before forwarding the reply.
   bool pull = false;
-  /// For a request's first region: the client asks that the reply invalidate its key.
+  /// The client asks for the reply to invalidate this key. Only a request's first region may ask.
   bool invalidate = false;
 };
 
-/// Each region's staged copy starts at a multiple of this, so it takes its length rounded up.
+/// Each staged copy starts at a multiple of this, so a region uses its length rounded up to it.
 inline constexpr std::uint32_t staging_alignment = 64;
 
-/// What an adapter remembers of a request until its reply.
+/// State that the relay keeps for the adapter from on_request() to finish(). The relay never reads
+/// it. Use std::bit_cast to store a struct here.
 using Memo = std::array<std::uint64_t, 2>;
 
 enum class Operation : std::uint8_t { other, read, write, flush };
@@ -37,130 +53,150 @@ enum class Operation : std::uint8_t { other, read, write, flush };
 struct Tally {
   Operation operation = Operation::other;
   bool failed = false;
-  /// The user's data, without headers.
+  /// The length of the user's data, without headers.
   std::uint32_t bytes = 0;
 };
 
+/// What on_request() tells the relay about a message from the client.
 struct Request {
   enum class Action : std::uint8_t {
-    track,    ///< Stage its regions, if any, forward it and expect a reply with this id.
-    forward,  ///< Send it on at once; no reply belongs to it.
-    fail,
+    track,    ///< Stage the regions, if any, forward the request and expect a reply with its id.
+    forward,  ///< Forward the message at once, and expect no reply.
+    fail,     ///< Close the connection, and log `fault`.
   };
   Action action = Action::fail;
-  /// Reserve together with the next request, and forward the two back to back.
+  /// The relay stages this request together with the next one, and forwards the two back to back,
+  /// as NVMe's fused commands require.
   bool joins_next = false;
-  /// Zero the staged copies of the regions to push, because the server may not fill them.
+  /// The relay zeroes the staged copies that it will push. Set this if the server may leave part of
+  /// one unwritten, because the client would otherwise receive an earlier request's data.
   bool clear_first = false;
-  /// A keep-alive, or a wait for an event that may never come. A closing connection still forwards
-  /// such a request, and does not wait for its reply.
+  /// The request is a keep-alive, or waits for an event that may never come. A closing connection
+  /// still forwards such a request, and does not wait for its reply.
   bool background = false;
-  /// Call inspect() once its data has been pulled.
+  /// The relay calls inspect() after pulling the request's data, and before forwarding it.
   bool inspect = false;
+  /// The id that the reply will carry, such as an XID or a command id.
   std::uint32_t id = 0;
+  /// How many regions on_request() has listed.
   std::uint32_t region_count = 0;
   Tally tally;
   Memo memo{};
-  /// If not empty, the adapter's own bytes, which take the message's place in its slot.
+  /// If this is not empty, the relay copies it over the message in its receive buffer (its slot).
+  /// Use it for an edit that changes the message's length.
   std::span<const std::byte> replacement;
   const char* fault = nullptr;
 };
 
+/// What on_reply() tells the relay about a message from the server.
 struct Reply {
   enum class Action : std::uint8_t {
-    finish,     ///< It answers a tracked request.
-    follow_up,  ///< The same, but call follow_up() first.
-    forward,    ///< Send it on at once; it belongs to no request.
-    fail,
+    finish,     ///< The message answers a tracked request, so call finish().
+    follow_up,  ///< Call follow_up() first, and finish() only if that sends nothing.
+    forward,    ///< Forward the message at once, because it answers no tracked request.
+    fail,       ///< Close the connection, and log `fault`.
   };
   Action action = Action::fail;
-  /// The tracked request that this answers.
+  /// The id of the tracked request that the message answers.
   std::uint32_t id = 0;
-  /// As a request's.
+  /// This works like Request::replacement.
   std::span<const std::byte> replacement;
   const char* fault = nullptr;
 };
 
-/// A request whose reply has come. The spans have one entry for each of its regions.
+/// The request that finish() completes. Each span has one entry for each of the request's regions.
 struct Pending {
   Memo memo{};
-  /// As the client offered them.
+  /// The regions with the client's own addresses and keys.
   std::span<const Region> regions;
-  /// The relay's copies, which the adapter may patch before they are pushed.
+  /// The staged copies, which the adapter may edit before they are pushed.
   std::span<const Bytes> staged;
-  /// For the adapter to fill: how much of each to push. Zero on entry.
+  /// The adapter sets how many bytes of each staged copy to push. All are zero on entry.
   std::span<std::uint32_t> push_lengths;
-  /// As on_request() left it, for the adapter to complete.
+  /// The counts that on_request() returned. The adapter adds the outcome.
   Tally& tally;
 };
 
-/// Who a client says that it is, and what it wants. The names are a peer's bytes.
+/// Who a client says it is, and which subsystem it asks for. The names come from the client
+/// unchecked, so they may hold any bytes.
 struct Identity {
   std::string host;
   std::string subsystem;
-  /// The client asks only what subsystems there are.
+  /// The client only asks for the list of subsystems.
   bool discovers = false;
   std::uint32_t queue = 0;
-  /// The id of the group that a follower belongs to.
+  /// For a follower, the id of its group. protocol.hpp explains groups and followers.
   std::optional<std::uint32_t> group;
 };
 
-/// Rare reports from an adapter to the control thread. These calls may allocate.
+/// Events that an adapter reports to the control thread. These calls may allocate, so they are not
+/// for every message.
 class Notices {
  public:
-  /// The id by which later connections will ask to join the group that this one leads.
+  /// Sets the id that followers will give to join this connection's group, such as an NVMe
+  /// controller id.
   virtual void name_group(std::uint32_t id) = 0;
-  /// No connection will join, so the memory reserved for them can go back.
+  /// Reports that no follower will join, so that the memory reserved for followers can be released.
   virtual void disband_group() = 0;
-  /// Of the spare followers that were allowed, no more than these will join.
+  /// Reports that at most `count` of the allowed spare followers will join.
   virtual void keep_spare_followers(std::uint32_t count) = 0;
-  /// `denial` is why the route's Access refuses this client, as a string literal, or null.
+  /// Reports who the client is. `denial` is null, or a string literal that says why the route's
+  /// Access refuses the client.
   virtual void identify(Identity identity, const char* denial) = 0;
-  /// The server has dropped this other request, so its id and its staging can be used again.
+  /// Reports that the server will never answer the request with this id, so that the id and the
+  /// staged copies can be reused. It must not be the request that is being finished.
   virtual void abandon(std::uint32_t id) = 0;
   virtual void warn(std::string text) = 0;
-  /// Warns of what holds for every client. A route logs each text once, so it must not vary with
-  /// what a peer sent.
+  /// Logs a warning that applies to all of a route's clients. A route logs each distinct text once,
+  /// so the text must not contain anything that a peer sent.
   virtual void warn_once(std::string text) = 0;
 
  protected:
   ~Notices() = default;
 };
 
-/// Each connection has its own adapter. After on_accept, only that connection's worker calls it.
+/// Each connection has its own adapter. After on_accept(), only that connection's worker thread
+/// calls it, so it needs no locks.
 class Adapter {
  public:
   virtual ~Adapter() = default;
 
-  /// Before on_accept: room is reserved for so many of Demand::spare_followers.
+  /// Tells the adapter, before on_accept(), how many of Demand::spare_followers the relay has
+  /// reserved memory for.
   virtual void allow_spare_followers(std::uint32_t /*count*/) {}
-  /// May patch the backend's private data, which goes to the client. Returns a fault or null.
+  /// Checks the private data of the server's accept, and may edit it before it goes to the client.
+  /// Returns a fault or null.
   virtual const char* on_accept(Bytes private_data) = 0;
 
-  /// Reads a client's message, and lists what it names in `regions`, which has
-  /// Shape::max_regions entries. It lists none of length zero.
+  /// Parses a message from the client, and writes the regions that it names to `regions`, which has
+  /// Shape::max_regions entries. Regions of length zero must be left out.
   virtual Request on_request(Bytes message, std::span<Region> regions) = 0;
-  /// Makes a tracked request name the staged copies instead. Not called if it has no region.
+  /// Replaces the addresses and keys in a tracked request with those of the staged copies, which
+  /// are in the order of on_request()'s regions. It is not called for a request without regions.
   virtual void rewrite(Bytes message, std::span<const Region> staged) = 0;
 
-  /// Reads a server's message far enough to tell which request it answers.
+  /// Parses a message from the server far enough to tell which request it answers.
   virtual Reply on_reply(Bytes message) = 0;
-  /// Decides what to push, and patches the reply for the client. Returns a fault or null.
-  virtual const char* finish(Bytes message, const Pending& pending, Notices& notices) = 0;
+  /// Sets how much of each region to push, and edits the reply for the client. Returns a fault or
+  /// null.
+  virtual const char* finish(Bytes message, const Pending& pending, Notices& events) = 0;
 
-  // Each of these may overwrite its first argument with a message for the peer that sent it, and
-  // returns that message's length, or zero for none. That needs Shape::turns_back, and a client may
-  // be answered only once.
+  // The remaining methods send local replies, which the relay makes itself instead of forwarding.
+  // Each may overwrite its first argument with a message for the peer that sent it, and returns
+  // that message's length, or zero to send nothing. The protocol must set Shape::turns_back. A
+  // connection can send its client only one local reply.
 
-  /// Looks at a request and its staged data. The server never sees one that is answered here.
+  /// Examines a request that set Request::inspect, with its staged data. If this replies, the
+  /// request is not forwarded.
   virtual std::uint32_t inspect(Bytes /*message*/, std::span<const Bytes> /*staged*/,
                                 Notices& /*notices*/) {
     return 0;
   }
-  /// Answers an inspected request for which no server could be found. See Opening::welcome.
+  /// Replies to an inspected request when the relay accepted the client early and then found no
+  /// server for it.
   virtual std::uint32_t decline(Bytes /*message*/) { return 0; }
-  /// Asks the server for more, under the same id and into the same staging. `slot` starts with the
-  /// reply, and has Shape::reply_size bytes.
+  /// Sends the server a further request, with the same id and staged copies, instead of forwarding
+  /// its reply. `slot` starts with that reply, and has Shape::reply_size bytes.
   virtual std::uint32_t follow_up(Bytes /*slot*/, std::span<const Bytes> /*staged*/) { return 0; }
 };
 

@@ -11,11 +11,11 @@ bool same_host(const Address& one, const Address& other) {
 
 }  // namespace
 
-std::optional<Address> route_to(const Address& target, const Surroundings& surroundings) {
-  if (!surroundings.mappings) return std::nullopt;
-  const Address& dialled = surroundings.dialled;
+std::optional<Address> relay_address_for(const Address& target, const Surroundings& context) {
+  if (!context.mappings) return std::nullopt;
+  const Address& dialled = context.dialled;
   std::optional<Address> elsewhere;
-  for (const auto& [backend, listen] : *surroundings.mappings) {
+  for (const auto& [backend, listen] : *context.mappings) {
     if (!same_host(backend, target) || backend.port() != target.port()) continue;
     if (listen.is_wildcard()) {
       if (listen.family() == AF_INET && dialled.family() != AF_INET) continue;

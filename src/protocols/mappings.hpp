@@ -4,7 +4,8 @@
 
 namespace ibrelay::protocols {
 
-/// Where this client should dial to reach `target`: by choice, at the address it has just used.
-std::optional<Address> route_to(const Address& target, const Surroundings& surroundings);
+/// Returns the relay's address at which this client can reach the backend `target`, or nothing if
+/// no route leads there. It prefers the host address that the client has already dialled.
+std::optional<Address> relay_address_for(const Address& target, const Surroundings& context);
 
 }  // namespace ibrelay::protocols

@@ -12,21 +12,23 @@
 #include "ibrelay/address.hpp"
 #include "protocols/adapter.hpp"
 
+// How a staged protocol describes itself to the relay: its limits, the buffers that it needs, and
+// how to make the adapter for a new connection. adapter.hpp explains staging and adapters.
 namespace ibrelay::protocols {
 
-/// The limits that a route gives its adapter. Those that a protocol does not use are zero.
+/// The limits in a route's configuration. Those that a protocol does not use are zero.
 struct Settings {
   std::uint64_t staging_size = 0;
   std::uint32_t max_io_queues = 0;
   std::uint32_t max_queue_depth = 0;
   std::uint32_t max_io_size = 0;
-  /// Queues beyond max_io_queues, which a controller gets only if the relay has room to spare.
+  /// How many queues beyond max_io_queues a controller may get if the relay has memory to spare.
   std::uint32_t spare_io_queues = 0;
 
   bool operator==(const Settings&) const = default;
 };
 
-/// Which clients may use which subsystems, by the names in their Identity. An empty list allows
+/// The hosts and subsystems that a route allows, by their names in Identity. An empty list allows
 /// all.
 struct Access {
   std::vector<std::string> hosts;
@@ -35,87 +37,99 @@ struct Access {
   bool operator==(const Access&) const = default;
 };
 
-/// The buffers and queues of one staged connection.
+/// The sizes of one connection's buffers and queues. A slot is a receive buffer for one message.
+/// Request slots receive from the client, and reply slots from the server.
 struct Shape {
   std::uint32_t request_slots = 0;
   std::uint32_t request_size = 0;
   std::uint32_t reply_slots = 0;
   std::uint32_t reply_size = 0;
-  /// Tracked requests that may await replies at once.
+  /// How many tracked requests may be outstanding at once.
   std::uint32_t max_requests = 0;
-  /// The most that one request may name.
+  /// How many regions one request may name.
   std::uint32_t max_regions = 0;
   std::uint64_t staging_size = 0;
-  /// A message beyond `max_requests` waits in its slot. Otherwise it closes the connection.
+  /// If true, a request beyond `max_requests` waits in its slot. If false, it closes the
+  /// connection.
   bool excess_waits = false;
-  /// How many later requests may reach the server before a tracked one. Absent for no limit.
+  /// A request waits while its data is staged, and later ones can overtake it. This is how many may
+  /// do so: zero keeps the order, and no value means no limit.
   std::optional<std::uint32_t> max_overtakes;
-  /// The adapter may answer a peer itself, from the slot of that peer's message.
+  /// The adapter sends local replies. See Adapter::inspect() and the methods after it.
   bool turns_back = false;
 };
 
-/// The most that one client's mount, controller or session needs. Admission reserves all of it.
+/// The most that one client's mount, controller or session can need. The relay reserves all of it
+/// when it admits the client's first connection, so that the later ones are sure to fit. Those
+/// later connections are called followers, and together with the first they form a group.
 struct Demand {
   Shape first;
-  /// Connections that join the first one later, as I/O queues join an admin queue.
+  /// How many followers may join, as NVMe's I/O queues join an admin queue.
   std::uint32_t followers = 0;
   Shape follower;
-  /// So many more may join if there is room. See Adapter::allow_spare_followers().
+  /// How many more followers may join if memory allows. See Adapter::allow_spare_followers().
   std::uint32_t spare_followers = 0;
 };
 
-/// How clients reach one backend address through the relay.
+/// A backend's address, and the listen address at which clients reach it through the relay.
 struct Mapping {
   Address backend;
-  /// A wildcard stands for the address that the client dialled.
+  /// If this is a wildcard, clients use the address that they have already dialled.
   Address listen;
 };
 
-/// What an adapter may know of its surroundings. It copies what it keeps.
+/// What the relay tells a new adapter about its route and its client. It is valid only during
+/// Protocol::open(), so the adapter must copy what it needs.
 struct Surroundings {
   Settings settings;
-  /// The relay's address as this client dialled it.
+  /// The relay's address that this client dialled.
   Address dialled;
-  /// Every backend of every route with this protocol, this connection's own route first.
+  /// The backends of all routes with this protocol, starting with this connection's route. They are
+  /// for rewriting the addresses that a server lists in discovery.
   std::shared_ptr<const std::vector<Mapping>> mappings;
   Access access;
-  /// What the route's backends offer between them, if a backend is chosen by subsystem.
+  /// All the subsystems that the route's backends list. It is empty unless the route chooses a
+  /// backend by subsystem.
   std::vector<std::string> subsystems;
 };
 
-/// An adapter's answer to a connect request.
+/// The result of Protocol::open(), which accepts or rejects a connect request.
 struct Opening {
-  /// Null to reject the client, with `fault` for the log and `rejection` as private data.
+  /// If this is null, the relay rejects the client. It logs `fault`, and sends `rejection` as the
+  /// private data.
   std::unique_ptr<Adapter> adapter;
   const char* fault = nullptr;
   std::vector<std::byte> rejection;
 
-  /// No larger than Demand's `first`, or its `follower` if this connection is one.
+  /// The sizes for this connection. They must not exceed Demand::first, or Demand::follower if the
+  /// connection is a follower.
   Shape shape;
-  /// This connection joins one that the client made earlier, on the same backend.
+  /// The connection joins a group that the client started earlier, and goes to the same backend.
   bool follower = false;
-  /// For a follower, the name of that group, if the client gave it.
+  /// For a follower, the id of that group, if the client gave one.
   std::optional<std::uint32_t> group;
-  /// If not empty, the relay accepts the client with this private data, and dials no backend until
-  /// the adapter has identified the client.
+  /// If this is not empty, the relay accepts the client early, with this private data. It dials a
+  /// backend only when the adapter has identified the client.
   std::vector<std::byte> welcome;
 };
 
-/// How to find out whether a server is alive: connect, and perhaps ask one question.
+/// A health check. The relay connects to the server, and may then send one request.
 struct Probe {
   /// The private data of the connect request.
   std::vector<std::byte> greeting;
-  /// A server that rejects this greeting has still shown that it runs.
+  /// A rejection of the connect request counts as healthy, because it shows that the server runs.
   bool may_be_rejected = false;
+  /// The message to send once connected. If it is empty, connecting is the whole check.
   std::vector<std::byte> question;
-  /// What is wrong with the server's answer to the question, or null.
+  /// Returns what is wrong with the server's reply, or null if the server is healthy.
   const char* (*judge)(Bytes answer) = nullptr;
 };
 
+/// Whether all of a client's connections must go to the same backend.
 enum class Affinity : std::uint8_t {
-  none,       ///< Any backend will do.
-  preferred,  ///< A client stays on one backend, but a first connection may fail over.
-  strict,     ///< A client stays on one backend, even while that is down.
+  none,       ///< Each connection may go to any backend.
+  preferred,  ///< A client stays on one backend, but its first connection may fail over.
+  strict,     ///< A client stays on one backend, even while that backend is down.
 };
 
 /// A staged protocol. Each has a file or folder of its own, and is listed in registry.cpp.
@@ -123,28 +137,32 @@ struct Protocol {
   std::string_view name;
   std::uint16_t default_port = 0;
   Affinity affinity = Affinity::none;
-  /// A route must then say which clients may connect.
+  /// The protocol gives access to storage, so a route must say which clients may connect.
   bool serves_storage = false;
-  /// Its probe leaves no trace at the server.
+  /// Routes run health checks by default. Set this only if the probe leaves no trace at the server.
   bool is_checked_by_default = false;
-  /// A server gives rights to a client's address and port. A route must then name its source, and
-  /// the relay dials from a port below 1024 if, and only if, the client did.
+  /// Servers authorise a client by its address and port. A route must then set its source address,
+  /// and the relay dials from a port below 1024 if, and only if, the client did.
   bool servers_trust_addresses = false;
-  /// Its adapter reports an Identity, enforces Access, and can choose a backend by subsystem.
+  /// The adapter reports an Identity and enforces Access, so a route can choose backends by
+  /// subsystem.
   bool identifies_clients = false;
   Settings defaults;
 
-  /// Why these settings cannot work, naming the key and what would be right; empty if they can.
+  /// Returns an empty string if the settings are valid, and otherwise an error that names the key
+  /// and its valid values.
   std::string (*check)(const Settings& settings) = nullptr;
   Demand (*demand)(const Settings& settings) = nullptr;
-  /// May patch the client's private data, which goes to the backend.
-  Opening (*open)(const Surroundings& surroundings, Bytes private_data) = nullptr;
-  /// Whether a client's first connect request is plainly this protocol's. A `messages` route
-  /// rejects such a client, so it must not match by chance. Null if private data does not tell.
+  /// Makes the adapter for a connect request, or rejects the request. It may edit the client's
+  /// private data, which then goes to the server.
+  Opening (*open)(const Surroundings& context, Bytes private_data) = nullptr;
+  /// Returns whether the private data of a client's first connect request belongs to this protocol.
+  /// A `messages` route rejects such a client, so other data must not match by chance. Leave it
+  /// null if the private data does not identify the protocol.
   bool (*recognises)(std::span<const std::byte> private_data) = nullptr;
   /// Null if the protocol has no health check.
   Probe (*probe)() = nullptr;
-  /// Private data with which the relay turns a client away for its own reasons.
+  /// The private data of a reject that the relay sends for its own reasons, such as lack of memory.
   std::span<const std::byte> refusal;
 };
 

@@ -28,7 +28,8 @@ class RpingAdapter final : public Adapter {
     }
     regions[0] = {buffer_address.get(message), buffer_key.get(message), length, server_reads_};
     awaiting_reply_ = true;
-    // The server writes a string and does not say how long it was.
+    // The server writes a string without giving its length, so the whole buffer is pushed, and must
+    // be zeroed first.
     return {.action = Request::Action::track,
             .clear_first = !server_reads_,
             .region_count = 1,
@@ -74,9 +75,8 @@ Demand demand(const Settings& settings) {
                     .staging_size = settings.staging_size}};
 }
 
-Opening open(const Surroundings& surroundings, Bytes /*private_data*/) {
-  return {.adapter = std::make_unique<RpingAdapter>(),
-          .shape = demand(surroundings.settings).first};
+Opening open(const Surroundings& context, Bytes /*private_data*/) {
+  return {.adapter = std::make_unique<RpingAdapter>(), .shape = demand(context.settings).first};
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 
 namespace ibrelay::protocols {
 
-/// An unsigned integer at a fixed place in a message. The caller checks the message's length.
+/// An unsigned integer at a fixed offset in a message. The caller must check the message's length.
 template <std::endian Order, std::unsigned_integral T, std::size_t Width = sizeof(T)>
 struct Field {
   std::size_t offset = 0;

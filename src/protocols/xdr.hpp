@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "protocols/wire.hpp"
 
@@ -17,49 +18,53 @@ constexpr std::size_t xdr_padded(std::size_t length) {
 }
 
 /// Reads XDR from a `View`, which is a span of bytes or a string_view, and returns views into it.
-/// It neither throws nor allocates, because the NFS adapter uses it for every message.
+/// It is inline and neither throws nor allocates, because the NFS adapter uses it on every message.
 ///
 /// A read past the end fails the reader, and every later read gives zero or an empty view. A caller
 /// can therefore read a whole structure and check ok() once.
 template <typename View>
 class XdrReader {
  public:
-  explicit XdrReader(View bytes) noexcept : rest_(bytes) {}
+  explicit XdrReader(View bytes) noexcept : next_(bytes.data()), end_(next_ + bytes.size()) {}
 
-  std::uint32_t word() noexcept {
-    const View bytes = take(xdr_word_size);
-    return bytes.empty() ? 0 : BigEndian<std::uint32_t>().get(std::as_bytes(std::span(bytes)));
+  [[gnu::always_inline]] std::uint32_t word() noexcept {
+    if (!require(xdr_word_size)) return 0;
+    return BigEndian<std::uint32_t>().get(std::as_bytes(std::span(advance(xdr_word_size))));
   }
   /// Reads a string or variable-length opaque data, and returns it without its padding.
-  View opaque() noexcept {
+  [[gnu::always_inline]] View opaque() noexcept {
     const std::size_t length = word();
-    const View bytes = take(xdr_padded(length));
-    return {bytes.data(), bytes.empty() ? 0 : length};
+    return require(xdr_padded(length)) ? View(advance(xdr_padded(length)).data(), length) : View();
   }
   /// Reads exactly `size` bytes.
-  View take(std::size_t size) noexcept {
-    if (size > rest_.size()) [[unlikely]] {
-      fail();
-      return {};
-    }
-    const View taken(rest_.data(), size);
-    rest_ = {rest_.data() + size, rest_.size() - size};
-    return taken;
+  [[gnu::always_inline]] View take(std::size_t size) noexcept {
+    return require(size) ? advance(size) : View();
   }
-  void skip(std::size_t size) noexcept { take(size); }
-  void skip_opaque() noexcept { opaque(); }
+  [[gnu::always_inline]] void skip(std::size_t size) noexcept { take(size); }
+  [[gnu::always_inline]] void skip_opaque() noexcept { opaque(); }
   /// Fails the reader. A caller that has read an invalid value uses this to end its loops.
   void fail() noexcept {
-    rest_ = {};
+    next_ = end_;
     ok_ = false;
   }
 
   [[nodiscard]] bool ok() const noexcept { return ok_; }
   /// The bytes that have not been read.
-  [[nodiscard]] View rest() const noexcept { return rest_; }
+  [[nodiscard]] View rest() const noexcept { return {next_, end_}; }
 
  private:
-  View rest_;
+  /// Returns whether `size` bytes are left, and fails the reader if they are not.
+  [[gnu::always_inline]] bool require(std::size_t size) noexcept {
+    if (size <= static_cast<std::size_t>(end_ - next_)) [[likely]] {
+      return true;
+    }
+    fail();
+    return false;
+  }
+  View advance(std::size_t size) noexcept { return {std::exchange(next_, next_ + size), size}; }
+
+  decltype(View().data()) next_;
+  decltype(View().data()) end_;
   bool ok_ = true;
 };
 

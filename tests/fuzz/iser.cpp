@@ -22,7 +22,7 @@ protocols::Surroundings two_portals() {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace ibrelay::worker::testing;
-  static const auto surroundings = two_portals();
-  StagedPeers("iser", surroundings).play(data, size);
+  static const auto context = two_portals();
+  StagedPeers("iser", context).play(data, size);
   return 0;
 }

@@ -26,7 +26,8 @@ std::array<protocols::Surroundings, 3> each_way_to_offer_subsystems() {
   return all;
 }
 
-/// A discovery read's region is wider than the host's buffer, so the region is no proof.
+/// Whether an RDMA WRITE fills exactly the buffer in the host's command. The adapter widens the
+/// region of a discovery read, so a write cannot be checked against the region.
 bool fills_the_hosts_buffer(const Message& command, const StagedRig::Posted& write) {
   using protocols::LittleEndian;
   return command.size() >= 64 &&
@@ -41,8 +42,8 @@ bool fills_the_hosts_buffer(const Message& command, const StagedRig::Posted& wri
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace ibrelay::worker::testing;
   static const auto all = each_way_to_offer_subsystems();
-  for (const auto& surroundings : all) {
-    StagedPeers("nvme-of", surroundings, fills_the_hosts_buffer).play(data, size);
+  for (const auto& context : all) {
+    StagedPeers("nvme-of", context, fills_the_hosts_buffer).play(data, size);
   }
   return 0;
 }

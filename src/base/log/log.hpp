@@ -32,8 +32,8 @@ using Fields = std::vector<Field>;
 
 class Writer;
 
-/// Writes one line for each entry, from any thread but a worker. Values are escaped, so no text
-/// can forge a line or a field.
+/// Writes one line for each entry. Any thread but a worker may call it. Values are escaped, so no
+/// text can forge a line or a field.
 class Log {
  public:
   using Sink = std::function<void(std::string_view line)>;
@@ -45,11 +45,12 @@ class Log {
   ~Log();
 
   void configure(Settings settings);
-  /// Gives queued lines a second to be written. Call it before an exit that runs no destructors.
+  /// Waits up to a second for queued lines to be written. Call it before an exit that runs no
+  /// destructors.
   void flush();
 
   void write(Level level, std::string_view message, const Fields& fields = {});
-  /// Ignores the configured level: for the lines that report lost messages.
+  /// Writes the line whatever the configured level. It is for the lines that report lost messages.
   void write_always(Level level, std::string_view message, const Fields& fields);
 
   void debug(std::string_view message, const Fields& fields = {}) {

@@ -15,7 +15,7 @@
 namespace ibrelay::log {
 namespace {
 
-/// One write for each line, so that the lines of several processes do not mix.
+/// Writes the line in one call if it can, so that the lines of several processes do not interleave.
 void write_line(int descriptor, std::string_view line) {
   while (!line.empty()) {
     const ssize_t count = ::write(descriptor, line.data(), line.size());
@@ -35,7 +35,7 @@ void write_line(int descriptor, std::string_view line) {
 struct Writer::Queue {
   std::mutex mutex;
   std::condition_variable changed;
-  /// The first stays here while it is being written.
+  /// The first line stays in the queue while it is being written, so that flush() waits for it.
   std::deque<std::string> lines;
   std::size_t bytes = 0;
   std::uint64_t dropped = 0;
@@ -79,7 +79,7 @@ Writer::~Writer() {
 
 void Writer::write(std::string line, const DropNotice& notice) {
   const std::scoped_lock lock(queue_->mutex);
-  if (queue_->dropped != 0 || queue_->bytes >= most_queued_bytes) {
+  if (queue_->dropped != 0 || queue_->bytes >= max_queued_bytes) {
     queue_->drop_notice = notice(++queue_->dropped);
     return;
   }

@@ -9,11 +9,12 @@
 namespace ibrelay::log {
 
 /// Writes lines to a descriptor from a thread of its own, so that a full pipe or a stalled disk
-/// holds up no caller. O_NONBLOCK would not do: files ignore it, and other processes share it.
+/// blocks no caller. O_NONBLOCK is no alternative, because files ignore it and it would also affect
+/// the other processes that share the descriptor.
 class Writer {
  public:
-  /// Room for the close lines of about 10,000 connections.
-  static constexpr std::size_t most_queued_bytes = std::size_t{4} << 20;
+  /// This is enough for the lines that about 10,000 connections log when they close.
+  static constexpr std::size_t max_queued_bytes = std::size_t{4} << 20;
   /// Makes the line that stands in for `count` dropped ones.
   using DropNotice = std::function<std::string(std::uint64_t count)>;
 
@@ -22,7 +23,8 @@ class Writer {
   Writer& operator=(const Writer&) = delete;
   ~Writer();
 
-  /// Once the queue is full, lines are dropped until it has emptied, and then the notice follows.
+  /// Queues a line. Once the queue is full, lines are dropped until it has emptied, and the notice
+  /// is then written in their place.
   void write(std::string line, const DropNotice& notice);
   /// Waits until every queued line is written, but for at most a second.
   void flush();

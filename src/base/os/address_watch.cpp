@@ -76,10 +76,10 @@ bool AddressWatch::Changes::include(const Address& address) const {
 AddressWatch::AddressWatch() : socket_(subscribe_to_addresses()) {}
 
 AddressWatch::Changes AddressWatch::read() const {
-  constexpr int most_packets = 64;
+  constexpr int max_packets = 64;
   Changes changes;
   std::array<std::uint8_t, 8192> packet;
-  for (int count = 0; count < most_packets; ++count) {
+  for (int count = 0; count < max_packets; ++count) {
     const ssize_t size = recv(fd(), packet.data(), packet.size(), MSG_DONTWAIT);
     if (size <= 0) {
       changes.incomplete = size < 0 && errno == ENOBUFS;

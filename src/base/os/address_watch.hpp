@@ -9,7 +9,8 @@
 
 namespace ibrelay::os {
 
-/// Hears from the kernel when an IP address is removed from a network interface. It never blocks.
+/// Reports, through rtnetlink, the IP addresses that are removed from network interfaces. It never
+/// blocks.
 class AddressWatch {
  public:
   struct Removal {
@@ -22,7 +23,7 @@ class AddressWatch {
     [[nodiscard]] bool include(const Address& address) const;
 
     std::vector<Removal> removals;
-    /// The kernel had no room for some of its messages.
+    /// The socket's buffer overflowed, so some removals may be missing.
     bool incomplete = false;
   };
 
@@ -30,7 +31,7 @@ class AddressWatch {
   /// Reads rtnetlink messages from `socket`.
   explicit AddressWatch(Descriptor socket) : socket_(std::move(socket)) {}
 
-  /// Takes a bounded number of the messages that wait. The descriptor stays readable if more do.
+  /// Reads a bounded number of the waiting messages. The descriptor stays readable if more remain.
   [[nodiscard]] Changes read() const;
   [[nodiscard]] int fd() const { return socket_.get(); }
 

@@ -14,7 +14,7 @@ namespace ibrelay::os {
 
 }  // namespace ibrelay::os
 
-/// States an invariant of the relay's own, never a peer's behaviour. It is checked in every build,
-/// so it is not for the path of a message.
+/// Asserts one of the relay's own invariants, never a peer's behaviour. It is evaluated in every
+/// build, so use IBRELAY_CHECK on the hot path instead.
 #define IBRELAY_ASSERT(condition) \
   ((condition) ? void() : ::ibrelay::os::fail_assertion(#condition, __FILE_NAME__, __LINE__))

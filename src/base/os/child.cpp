@@ -15,7 +15,8 @@ namespace ibrelay::os {
 
 Child::Child(const Descriptor& program, std::vector<std::string> arguments,
              std::initializer_list<int> inherited) {
-  // Copies beyond the numbers to be filled, so that filling one cannot overwrite another.
+  // Duplicate the descriptors above the numbers that the child will get, so that one dup2 cannot
+  // overwrite the source of another.
   const int program_number = first_inherited + static_cast<int>(inherited.size());
   std::vector<Descriptor> copies;
   const auto copy = [&](int descriptor) {
@@ -40,8 +41,8 @@ Child::Child(const Descriptor& program, std::vector<std::string> arguments,
 }
 
 const std::optional<std::string>& Child::reason() {
-  if (!close_reason_) wait(WNOHANG);
-  return close_reason_;
+  if (!exit_reason_) wait(WNOHANG);
+  return exit_reason_;
 }
 
 void Child::kill() {
@@ -53,8 +54,8 @@ void Child::kill() {
 void Child::wait(int options) {
   int status = 0;
   if (TEMP_FAILURE_RETRY(waitpid(pid_, &status, options)) == 0) return;
-  close_reason_ = WIFSIGNALED(status) ? fmt::format("signal {}", WTERMSIG(status))
-                                      : fmt::format("exit status {}", WEXITSTATUS(status));
+  exit_reason_ = WIFSIGNALED(status) ? fmt::format("signal {}", WTERMSIG(status))
+                                     : fmt::format("exit status {}", WEXITSTATUS(status));
 }
 
 std::string program_path() {

@@ -36,10 +36,10 @@ class Child {
   void wait(int options);
 
   pid_t pid_ = 0;
-  std::optional<std::string> close_reason_;
+  std::optional<std::string> exit_reason_;
 };
 
-/// The path by which this program was started, with its symbolic links still in it.
+/// Returns the path by which this program was started, without resolving symbolic links.
 std::string program_path();
 
 std::pair<Descriptor, Descriptor> socket_pair(int type);

@@ -18,8 +18,8 @@ class Clock {
   [[nodiscard]] virtual TimePoint now() const = 0;
 };
 
-/// Unlike std::chrono::steady_clock, it counts the time for which the machine is suspended, because
-/// peers go on meanwhile.
+/// Unlike std::chrono::steady_clock, this clock counts the time for which the machine is suspended,
+/// because the peers' timeouts keep running.
 class SteadyClock final : public Clock {
  public:
   [[nodiscard]] TimePoint now() const override {

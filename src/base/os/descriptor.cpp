@@ -35,12 +35,12 @@ void Poller::remove(int descriptor) const noexcept {
 }
 
 std::span<const int> Poller::ready() {
-  return {ready_.data(), ready_count_ != 0 ? std::exchange(ready_count_, 0) : ask(0)};
+  return {ready_.data(), ready_count_ != 0 ? std::exchange(ready_count_, 0) : fetch(0)};
 }
 
-std::size_t Poller::ask(int timeout_ms) {
-  std::array<epoll_event, most_ready> events;
-  const int result = epoll_wait(fd(), events.data(), most_ready, timeout_ms);
+std::size_t Poller::fetch(int timeout_ms) {
+  std::array<epoll_event, max_ready> events;
+  const int result = epoll_wait(fd(), events.data(), max_ready, timeout_ms);
   const std::size_t count = result > 0 ? static_cast<std::size_t>(result) : 0;
   for (std::size_t index = 0; index < count; ++index) ready_[index] = events[index].data.fd;
   return count;

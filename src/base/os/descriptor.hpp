@@ -10,7 +10,7 @@ namespace ibrelay::os {
 
 using ibrelay::Descriptor;
 
-/// A descriptor that any thread can make readable.
+/// An eventfd, which any thread can make readable to wake another.
 class Wakeup {
  public:
   Wakeup();
@@ -23,30 +23,30 @@ class Wakeup {
   Descriptor event_;
 };
 
-/// A set of descriptors, itself readable while any of them is.
+/// An epoll set. Its own descriptor is readable while any descriptor in the set is ready.
 class Poller {
  public:
   Poller();
 
   void add(int descriptor) const;
-  /// Has the descriptor count as ready when it is writable, as a socket is once its connect ends.
+  /// Adds a descriptor that is ready when it is writable, as a socket is once its connect finishes.
   void add_for_writing(int descriptor) const;
   void remove(int descriptor) const noexcept;
   /// Sleeps until one of the descriptors is readable.
-  void wait() { ready_count_ = ask(-1); }
-  /// Up to 64 readable descriptors, without waiting. The first call after wait() returns those
+  void wait() { ready_count_ = fetch(-1); }
+  /// Returns up to 64 ready descriptors, without waiting. The first call after wait() returns those
   /// that wait() found.
   std::span<const int> ready();
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
 
  private:
-  static constexpr int most_ready = 64;
+  static constexpr int max_ready = 64;
 
   void add(int descriptor, std::uint32_t events) const;
-  std::size_t ask(int timeout_ms);
+  std::size_t fetch(int timeout_ms);
 
   Descriptor epoll_;
-  std::array<int, most_ready> ready_{};
+  std::array<int, max_ready> ready_{};
   std::size_t ready_count_ = 0;
 };
 

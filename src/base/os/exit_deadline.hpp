@@ -22,11 +22,11 @@ class ExitDeadline {
         std::_Exit(status);
       }).detach();
     } catch (const std::system_error&) {
-      // With no thread to spare, the exit waits for the destructors.
+      // The thread could not start, so the exit waits for the destructors, however long they take.
     }
   }
 
-  /// Sets the exit status, which is a failure until then, and returns it.
+  /// Sets the status for a forced exit, which is EXIT_FAILURE by default, and returns it.
   int exit_with(int status) { return status_ = status; }
 
  private:

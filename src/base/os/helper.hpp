@@ -9,7 +9,7 @@
 
 namespace ibrelay::os {
 
-/// A thread for calls too slow for the control thread.
+/// A background thread for calls that would block the control thread for too long.
 class Helper final : public Loop {
  public:
   Helper(const std::string& name, Watches& watches, const Launcher& launch) {
@@ -23,7 +23,8 @@ class Helper final : public Loop {
     thread_ = launch(*this, name, std::nullopt);
   }
 
-  /// Runs `work`, which must not throw, on the helper; and `then` back on the control thread.
+  /// Runs `work` on the helper thread, and afterwards `then` on the control thread. `work` must not
+  /// throw.
   void run(std::function<void()> work, std::function<void()> then) {
     ++unfinished_;
     jobs_.send({std::move(work), std::move(then)});
@@ -31,8 +32,8 @@ class Helper final : public Loop {
   [[nodiscard]] bool is_idle() const { return unfinished_ == 0; }
   /// Waits for the running job, and starts no other.
   void stop() { thread_.reset(); }
-  /// As stop(), but returns false if the job outlasts `limit`. The helper, and all that its job
-  /// uses, must then never be destroyed.
+  /// Like stop(), but returns false if the job outlasts `limit`. The helper, and everything that
+  /// its job uses, must then never be destroyed.
   [[nodiscard]] bool stop_within(Duration limit) { return !thread_ || thread_->stop_within(limit); }
 
   TimePoint turn(const Clock& /*clock*/) override {

@@ -6,7 +6,7 @@
 
 namespace ibrelay::os {
 
-/// What this process may use.
+/// The resources that this process may use.
 struct Host {
   /// The machine's memory, or its cgroup's limit if that is lower.
   std::uint64_t memory = 0;

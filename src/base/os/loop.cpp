@@ -21,7 +21,7 @@ void sleep_until(TimePoint due, int descriptor, int other_descriptor) {
 }
 
 Thread::Thread(Loop& loop, const std::string& name, std::optional<unsigned> cpu) {
-  constexpr std::size_t longest_name = 15;
+  constexpr std::size_t max_name_length = 15;
   if (const Poller* set = loop.wake_set()) set->add(stop_.fd());
   try {
     thread_ = std::thread([this, &loop] {
@@ -31,11 +31,12 @@ Thread::Thread(Loop& loop, const std::string& name, std::optional<unsigned> cpu)
   } catch (const std::system_error& error) {
     throw Error("pthread_create", error.code().value(), "raise the limit on tasks (ulimit -u)");
   }
-  pthread_setname_np(thread_.native_handle(), name.substr(0, longest_name).c_str());
+  pthread_setname_np(thread_.native_handle(), name.substr(0, max_name_length).c_str());
   if (cpu) {
     cpu_set_t only{};
     CPU_SET(*cpu, &only);
-    // The CPU was allowed at start. If it has gone since, running elsewhere beats not running.
+    // The CPU was allowed at start. If it no longer is, the call fails and the thread runs
+    // unpinned.
     pthread_setaffinity_np(thread_.native_handle(), sizeof(only), &only);
   }
 }

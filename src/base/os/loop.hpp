@@ -12,14 +12,14 @@
 
 namespace ibrelay::os {
 
-/// The work of one thread, cut into turns.
+/// An event loop. Each iteration is called a turn.
 class Loop {
  public:
   virtual ~Loop() = default;
 
   /// Does a bounded amount of work. Returns when the next turn is due: at_once, a time, or never.
   virtual TimePoint turn(const Clock& clock) = 0;
-  /// Readable when there is work before that time.
+  /// Returns a descriptor that becomes readable if work arrives before the next turn is due.
   [[nodiscard]] virtual int wake_fd() const = 0;
   /// The epoll set behind wake_fd(), or null. A thread that sleeps in the set itself saves a
   /// system call on each wake-up.
@@ -29,7 +29,7 @@ class Loop {
 /// Sleeps until `due`, or until either descriptor is readable.
 void sleep_until(TimePoint due, int descriptor, int other_descriptor = -1);
 
-/// Turns a loop until destroyed.
+/// A thread that runs a loop until this object is destroyed.
 class Thread {
  public:
   Thread(Loop& loop, const std::string& name, std::optional<unsigned> cpu);
@@ -37,7 +37,8 @@ class Thread {
   Thread& operator=(const Thread&) = delete;
   ~Thread();
 
-  /// Asks the thread to end, and returns whether it did in time. If not, destruction would wait.
+  /// Asks the thread to end, and returns whether it did in time. If it did not, the destructor will
+  /// block until it does.
   [[nodiscard]] bool stop_within(Duration limit);
   /// Lets the thread run wherever the calling thread may.
   void unpin();
@@ -51,7 +52,8 @@ class Thread {
   std::thread thread_;
 };
 
-/// Starts a thread for a loop. A launcher that turns the loop in some other way returns null.
+/// Starts a thread for a loop. A launcher that runs the loop in some other way, as tests do,
+/// returns null.
 using Launcher = std::function<std::unique_ptr<Thread>(Loop& loop, const std::string& name,
                                                        std::optional<unsigned> cpu)>;
 

@@ -11,8 +11,8 @@ namespace ibrelay::os {
 
 inline constexpr std::size_t cache_line = 64;
 
-/// A queue from one thread to one other. It is never full, so a sender never waits or drops, and
-/// looking into an empty one costs a single load.
+/// An unbounded queue with one producer thread and one consumer thread. A sender never waits or
+/// drops a message, and polling an empty queue costs a single load.
 template <typename Message>
 class Mailbox {
  public:
@@ -40,10 +40,11 @@ class Mailbox {
     return std::exchange(next->message, std::nullopt);
   }
 
-  /// Readable after a send. Call clear_wakeup() before receiving, never after.
+  /// The descriptor is readable after a send. Call clear_wakeup() before receiving: clearing it
+  /// afterwards could lose the wake-up for a new message.
   [[nodiscard]] int fd() const noexcept { return wakeup_.fd(); }
   void clear_wakeup() const noexcept { wakeup_.clear(); }
-  /// For a receiver that leaves some messages to a later turn.
+  /// Makes the descriptor readable again, for a receiver that leaves some messages to a later turn.
   void ring() const noexcept { wakeup_.ring(); }
 
  private:

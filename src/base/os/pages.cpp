@@ -34,7 +34,8 @@ std::byte* try_map_aligned(std::size_t size) {
 
 std::byte* map_pages(std::size_t size) {
   constexpr int huge_2_mib = MAP_HUGETLB | (21 << MAP_HUGE_SHIFT);
-  // Reserved huge pages only for an exact fit: rounding up would exceed what admission counted.
+  // Use reserved huge pages only for an exact fit, because rounding up would take more memory than
+  // admission counted.
   std::byte* start = size % huge_page_size == 0 ? try_map(size, huge_2_mib) : nullptr;
   if (start == nullptr) start = size < huge_page_size ? try_map(size, 0) : try_map_aligned(size);
   if (start == nullptr) throw Error("mmap", errno, "lower memory_limit, or raise vm.max_map_count");

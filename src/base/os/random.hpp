@@ -9,7 +9,7 @@
 
 namespace ibrelay::os {
 
-/// A value of unpredictable bytes from the kernel. Throws Error.
+/// Returns a value filled with random bytes from the kernel. Throws Error.
 template <typename Value>
 Value random_value() {
   Value value{};

@@ -7,7 +7,8 @@
 
 namespace ibrelay::os {
 
-/// Signals as a descriptor. Make it before any thread, so that they all inherit the mask.
+/// Blocks the given signals, and delivers them through a signalfd. Create it before any thread, so
+/// that all threads inherit the signal mask.
 class Signals {
  public:
   Signals(std::initializer_list<int> wanted);

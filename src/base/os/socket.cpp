@@ -8,11 +8,11 @@
 namespace ibrelay::os {
 namespace {
 
-struct alignas(cmsghdr) RoomForDescriptor {
+struct alignas(cmsghdr) ControlBuffer {
   std::array<std::byte, CMSG_SPACE(sizeof(int))> bytes{};
 };
 
-std::string_view remedy_for_bind(int code) {
+std::string_view hint_for_bind(int code) {
   switch (code) {
     case EADDRINUSE: return "stop the other listener (ss -lntup), or have it leave this address";
     case EADDRNOTAVAIL: return "give this address to an interface (ip address add)";
@@ -30,13 +30,14 @@ Descriptor open_socket(int family, int type) {
 void bind_socket(const Descriptor& socket, const Address& address) {
   if (bind(socket.get(), address.get(), length_of(address)) == 0) return;
   const int code = errno;
-  throw Error("bind", code, remedy_for_bind(code));
+  throw Error("bind", code, hint_for_bind(code));
 }
 
 Descriptor listening_socket(const Address& address, int type) {
   Descriptor socket = open_socket(address.family(), type);
   const bool is_ipv6 = address.family() == AF_INET6;
-  // An IPv4 client would come with a mapped address, which no subnet of `allow` matches.
+  // Otherwise an IPv4 client would arrive with a mapped address, which no subnet of `allow`
+  // matches.
   if (is_ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
   if (type == SOCK_STREAM) {
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -91,7 +92,7 @@ void reset_on_close(const Descriptor& socket, bool reset) {
 bool send_packet(int socket, std::span<const std::byte> packet, const Descriptor& attachment) {
   iovec bytes{const_cast<std::byte*>(packet.data()), packet.size()};
   msghdr message{.msg_iov = &bytes, .msg_iovlen = 1};
-  RoomForDescriptor room;
+  ControlBuffer room;
   if (attachment) {
     message.msg_control = &room;
     message.msg_controllen = sizeof(room);
@@ -107,7 +108,7 @@ bool send_packet(int socket, std::span<const std::byte> packet, const Descriptor
 ssize_t receive_packet(int socket, std::span<std::byte> packet, Descriptor& attachment) {
   attachment = {};
   iovec bytes{packet.data(), packet.size()};
-  RoomForDescriptor room;
+  ControlBuffer room;
   msghdr message{
       .msg_iov = &bytes, .msg_iovlen = 1, .msg_control = &room, .msg_controllen = sizeof(room)};
   const ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_TRUNC | MSG_CMSG_CLOEXEC);

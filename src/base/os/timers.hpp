@@ -27,7 +27,7 @@ class Timers {
   Pending pending_;
 };
 
-/// One deadline. Setting it again, or destroying it, cancels what it was set to do.
+/// A one-shot timer. Setting it again, or destroying it, cancels its pending action.
 class Timer {
  public:
   explicit Timer(Timers& timers) : timers_(timers) {}
@@ -59,9 +59,9 @@ class Timer {
 };
 
 inline void Timers::fire() {
-  constexpr int most_in_one_turn = 256;
+  constexpr int max_per_turn = 256;
   const TimePoint start = now();
-  for (int fired = 0; fired < most_in_one_turn && due() <= start; ++fired) {
+  for (int fired = 0; fired < max_per_turn && due() <= start; ++fired) {
     Timer& timer = *pending_.begin()->second;
     timer.cancel();
     // The action may set the timer again, or destroy it.

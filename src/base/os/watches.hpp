@@ -27,7 +27,7 @@ class Watches {
     for (const int descriptor : poller_.ready()) {
       const auto found = actions_.find(descriptor);
       if (found == actions_.end()) continue;
-      // A copy, because the action may remove itself.
+      // The action is copied, because it may remove itself while it runs.
       const std::function<void()> action = found->second;
       action();
     }

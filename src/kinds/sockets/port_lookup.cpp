@@ -28,7 +28,7 @@ void PortLookup::send_call() {
                      xdr_words({program_.number, program_.version}) + xdr_opaque(netid) +
                      xdr_opaque("") + xdr_opaque("");
   if (is_stream_) call = as_record(call);
-  // A failure shows when the socket is read, or as silence.
+  // The result is ignored, because a failed send shows up as a read error or as a timeout.
   send(socket_.get(), call.data(), call.size(), MSG_NOSIGNAL);
   if (!is_stream_) retransmit_timer_.after(std::chrono::seconds(1), [this] { send_call(); });
 }

@@ -9,11 +9,11 @@ namespace ibrelay::kinds::sockets {
 /// restarts may choose other ports.
 class PortLookup {
  public:
-  /// Is given the port, or zero and the reason. It may destroy the lookup.
+  /// Receives the port, or zero and the reason for the failure. It may destroy the lookup.
   using Done = std::function<void(std::uint16_t port, const std::string& failure)>;
 
-  /// `socket` is connected to rpcbind, which tells the port for the transport that it is asked
-  /// over.
+  /// `socket` must be connected to rpcbind over the transport whose port is wanted, because rpcbind
+  /// answers for the transport that the call arrives on.
   PortLookup(control::Services& services, os::Descriptor socket, int type,
              const RpcProgram& program, Done done);
   PortLookup(const PortLookup&) = delete;

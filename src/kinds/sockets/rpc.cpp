@@ -11,7 +11,7 @@ constexpr std::uint32_t call_direction = 0;
 constexpr std::uint32_t reply_direction = 1;
 constexpr std::uint32_t rpc_version = 2;
 
-/// Takes a dot and one byte in decimal off the end of `text`.
+/// Removes a dot and a decimal number from the end of `text`. Returns the number if it fits a byte.
 std::optional<std::uint8_t> take_last_byte(std::string_view& text) {
   const std::size_t dot = text.rfind('.');
   if (dot == std::string_view::npos) return std::nullopt;

@@ -17,7 +17,7 @@ struct RpcProgram {
   std::uint32_t number;
   /// The version that NFSv3 uses.
   std::uint32_t version;
-  /// Where the relay offers it. Servers and clients may have it on any port.
+  /// The port at which the relay offers the program. Servers and clients may run it on any port.
   std::uint16_t port;
 };
 

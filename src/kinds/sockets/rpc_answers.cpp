@@ -69,7 +69,7 @@ std::optional<std::string> answer_without_locks(std::string_view message) {
     case test:
     case lock:
     case unmonitored_lock: return answer(no_locks);
-    // A client tidies up after a lock that failed.
+    // A client cancels or unlocks after a failed lock, and that must succeed.
     case cancel:
     case unlock: return answer(granted);
     default: return reply_header(call->xid, AcceptStatus::procedure_unavailable);

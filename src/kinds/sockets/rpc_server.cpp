@@ -18,12 +18,13 @@ class RpcServer final : public Forwarder::Task {
         handler_(std::move(handler)) {}
 
   bool serve(int /*socket*/, std::uint32_t events) override {
-    peer_has_left_ |= (events & EPOLLRDHUP) != 0;
-    std::array<char, longest_call> bytes;
+    peer_has_closed_ |= (events & EPOLLRDHUP) != 0;
+    std::array<char, max_call_size> bytes;
     const ssize_t size = recv(socket.get(), bytes.data(), bytes.size(), 0);
     if (size < 0 && errno == EAGAIN) return false;
-    // An empty datagram also has size zero.
-    const bool has_ended = size < 0 || (size == 0 && (is_stream_ || peer_has_left_));
+    // An empty datagram also has size zero, so only EPOLLRDHUP shows that a datagram peer has
+    // closed.
+    const bool has_ended = size < 0 || (size == 0 && (is_stream_ || peer_has_closed_));
     if (!has_ended && take({bytes.data(), static_cast<std::size_t>(size)})) return true;
     // This destroys the server.
     forwarder_.forget(socket);
@@ -33,10 +34,10 @@ class RpcServer final : public Forwarder::Task {
   const os::Descriptor socket;
 
  private:
-  /// A lock request has a few names of up to 1 KiB each.
-  static constexpr std::size_t longest_call = 8192;
+  /// The longest call is a lock request, which has a few names of up to 1 KiB each.
+  static constexpr std::size_t max_call_size = 8192;
 
-  /// Returns whether the client can be served further.
+  /// Answers the calls that `bytes` completes. Returns false if the connection must be closed.
   bool take(std::string_view bytes) {
     if (!is_stream_) {
       answer(bytes);
@@ -60,14 +61,14 @@ class RpcServer final : public Forwarder::Task {
   Forwarder& forwarder_;
   bool is_stream_;
   RpcHandler handler_;
-  bool peer_has_left_ = false;
-  RecordReader calls_{longest_call};
+  bool peer_has_closed_ = false;
+  RecordReader calls_{max_call_size};
 };
 
 }  // namespace
 
 os::Descriptor start_rpc_server(Forwarder& forwarder, int type, RpcHandler handler) {
-  // Unlike a pair of datagram sockets, a sequenced one tells when its other end is closed.
+  // SOCK_SEQPACKET stands in for SOCK_DGRAM, because it reports when its other end is closed.
   auto [ours, theirs] =
       os::socket_pair((type == SOCK_STREAM ? SOCK_STREAM : SOCK_SEQPACKET) | SOCK_NONBLOCK);
   const auto server = std::make_shared<RpcServer>(forwarder, std::move(theirs), type == SOCK_STREAM,

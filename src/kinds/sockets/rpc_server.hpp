@@ -7,12 +7,12 @@
 
 namespace ibrelay::kinds::sockets {
 
-/// Gives the reply to one message, if it has one.
+/// Returns the reply to one message, or nothing to ignore the message.
 using RpcHandler = std::function<std::optional<std::string>(std::string_view message)>;
 
-/// Starts a server on the forwarder's thread, and returns a socket that is connected to it, so that
-/// a session can forward to it as to any backend. It ends when that socket is closed. `type` is the
-/// session's: SOCK_STREAM or SOCK_DGRAM. Throws Error.
+/// Starts an RPC server on the forwarder's thread, and returns a socket that is connected to it, so
+/// that a session can forward to it as to any backend. The server ends when that socket is closed.
+/// `type` is the session's socket type, SOCK_STREAM or SOCK_DGRAM. Throws Error.
 os::Descriptor start_rpc_server(Forwarder& forwarder, int type, RpcHandler handler);
 
 }  // namespace ibrelay::kinds::sockets

@@ -11,10 +11,10 @@ namespace ibrelay::kinds::sockets {
 namespace {
 
 constexpr std::size_t pipe_size = std::size_t{64} << 10;
-constexpr int most_pipefuls_in_one_turn = 4;
+constexpr int max_rounds_per_turn = 4;
 
-ssize_t splice_some(const os::Descriptor& from, const os::Descriptor& to, std::size_t most) {
-  return splice(from.get(), nullptr, to.get(), nullptr, most, SPLICE_F_NONBLOCK | SPLICE_F_MOVE);
+ssize_t splice_some(const os::Descriptor& from, const os::Descriptor& to, std::size_t limit) {
+  return splice(from.get(), nullptr, to.get(), nullptr, limit, SPLICE_F_NONBLOCK | SPLICE_F_MOVE);
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ void TcpTask::start() {
   for (const Side side : worker::both_sides) {
     const int code =
         forwarder_.watch(socket(side), EPOLLIN | EPOLLOUT | EPOLLPRI, shared_from_this());
-    if (code != 0) break_side(side, code);
+    if (code != 0) fail_side(side, code);
   }
 }
 
@@ -48,11 +48,11 @@ void TcpTask::stop() {
 bool TcpTask::serve(int socket, std::uint32_t events) {
   const Side side = socket == sockets_.client->get() ? Side::client : Side::server;
   // splice() cannot read past an urgent byte.
-  if ((events & EPOLLPRI) != 0) break_side(side, EPROTO);
+  if ((events & EPOLLPRI) != 0) fail_side(side, EPROTO);
   if ((events & EPOLLERR) != 0) {
-    if (const int code = os::take_error(*sockets_[side])) break_side(side, code);
+    if (const int code = os::take_error(*sockets_[side])) fail_side(side, code);
   }
-  for (int round = 0; round < most_pipefuls_in_one_turn; ++round) {
+  for (int round = 0; round < max_rounds_per_turn; ++round) {
     bool moved = false;
     for (const Side from : worker::both_sides) {
       const Direction& direction = directions_[from];
@@ -72,14 +72,15 @@ bool TcpTask::fill_pipe(Side from) {
   if (size > 0) {
     if (!rpcbind_) direction.bytes_in_pipe = static_cast<std::size_t>(size);
     direction.counters.count_arrival(static_cast<std::size_t>(size));
-    if (direction.bytes_in_pipe == 0) direction.counters.passed_on.add(1);
+    if (direction.bytes_in_pipe == 0) direction.counters.forwarded.add(1);
     return true;
   }
-  if (code == EAGAIN && !broken_[from]) return false;
-  if (code != 0) break_side(from, code);
-  if (sockatmark(socket(from).get()) == 1) break_side(from, EPROTO);
-  // A stream that was cut short must not look whole, so only an orderly end is passed on.
-  if (!broken_[from]) shutdown(socket(opposite(from)).get(), SHUT_WR);
+  if (code == EAGAIN && !failed_[from]) return false;
+  if (code != 0) fail_side(from, code);
+  if (sockatmark(socket(from).get()) == 1) fail_side(from, EPROTO);
+  // Only an orderly end is forwarded as a FIN, so that the peer does not take a truncated stream
+  // for a complete one.
+  if (!failed_[from]) shutdown(socket(opposite(from)).get(), SHUT_WR);
   end_direction(from);
   return true;
 }
@@ -105,17 +106,17 @@ bool TcpTask::empty_pipe(Side from) {
   const ssize_t size =
       splice_some(direction.pipe_out, socket(opposite(from)), direction.bytes_in_pipe);
   if (size < 0 && errno != EAGAIN) {
-    break_side(opposite(from), errno);
+    fail_side(opposite(from), errno);
     return true;
   }
   if (size <= 0) {
-    if (!direction.is_held_up.exchange(true)) direction.counters.held_up.add(1);
+    if (!direction.is_held_up.exchange(true)) direction.counters.blocked.add(1);
     return false;
   }
   direction.bytes_in_pipe -= static_cast<std::size_t>(size);
   if (direction.bytes_in_pipe == 0) {
     direction.is_held_up = false;
-    direction.counters.passed_on.add(1);
+    direction.counters.forwarded.add(1);
   }
   return true;
 }
@@ -126,9 +127,10 @@ void TcpTask::end_direction(Side from) {
   forwarder_.report([&observer = observer_, from] { observer.on_finished(opposite(from)); });
 }
 
-/// What that side sent before it broke is still read and passed on.
-void TcpTask::break_side(Side side, int code) {
-  if (std::exchange(broken_[side], true)) return;
+/// Ends the direction towards a side that has failed. What that side sent before it failed is still
+/// read and forwarded.
+void TcpTask::fail_side(Side side, int code) {
+  if (std::exchange(failed_[side], true)) return;
   forwarder_.report([&observer = observer_, side, code] { observer.on_broken(side, code); });
   end_direction(opposite(side));
 }

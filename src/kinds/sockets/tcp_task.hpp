@@ -6,23 +6,24 @@
 
 namespace ibrelay::kinds::sockets {
 
-/// Moves one TCP connection's bytes, through a pipe for each direction. A direction ends by
-/// itself, so a peer that has finished sending still receives.
+/// Forwards one TCP connection's bytes, through a pipe for each direction. The directions end
+/// independently, so a peer that has finished sending can still receive.
 class TcpTask final : public Forwarder::Task, public std::enable_shared_from_this<TcpTask> {
  public:
   using Side = worker::Side;
 
-  /// Is called on the control thread.
+  /// The observer is called on the control thread.
   class Observer {
    public:
     virtual ~Observer() = default;
-    /// Once at most for each side. `code` is an errno value: EPROTO for urgent data.
+    /// Reports a socket error, at most once for each side. `code` is an errno value, which is
+    /// EPROTO if the side sent urgent data.
     virtual void on_broken(Side side, int code) = 0;
-    /// Nothing more will move in either direction. `first` stopped sending first.
+    /// Reports that both directions have ended. `first` is the side that stopped sending first.
     virtual void on_finished(Side first) = 0;
   };
 
-  /// Throws Error if it cannot have its pipes.
+  /// Throws Error if the pipes cannot be created.
   TcpTask(Forwarder& forwarder, Observer& observer, worker::PerSide<cm::SharedSocket> sockets,
           std::optional<RpcbindRecords> rpcbind);
 
@@ -30,7 +31,7 @@ class TcpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   void stop();
   bool serve(int socket, std::uint32_t events) override;
 
-  // For any thread.
+  // Any thread may call these.
   [[nodiscard]] const os::Descriptor& socket(Side side) const { return *sockets_[side]; }
   [[nodiscard]] const Counters& counters(Side from) const { return directions_[from].counters; }
   [[nodiscard]] bool is_held_up(Side from) const { return directions_[from].is_held_up; }
@@ -47,7 +48,7 @@ class TcpTask final : public Forwarder::Task, public std::enable_shared_from_thi
     Counters counters;
   };
 
-  // Each returns whether it got anywhere.
+  // Each returns whether it made progress.
   bool fill_pipe(Side from);
   bool empty_pipe(Side from);
 
@@ -55,14 +56,14 @@ class TcpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   /// returned.
   ssize_t fill_pipe_for_rpcbind(Side from, RpcbindRecords& records);
   void end_direction(Side from);
-  void break_side(Side side, int code);
+  void fail_side(Side side, int code);
 
   Forwarder& forwarder_;
   Observer& observer_;
   worker::PerSide<cm::SharedSocket> sockets_;
   std::optional<RpcbindRecords> rpcbind_;
   worker::PerSide<Direction> directions_;
-  worker::PerSide<bool> broken_{};
+  worker::PerSide<bool> failed_{};
 };
 
 }  // namespace ibrelay::kinds::sockets

@@ -6,7 +6,7 @@ namespace ibrelay::kinds::sockets {
 
 void UdpListener::start() {
   if (const int code = forwarder_.watch(*socket_, EPOLLIN, shared_from_this())) {
-    // As when the control thread cannot watch a descriptor.
+    // The error is thrown on the control thread, like that thread's own failures to watch a socket.
     forwarder_.report([code] { throw Error("epoll_ctl", code); });
   }
 }
@@ -18,7 +18,7 @@ void UdpListener::hand_over() {
 
 void UdpListener::close() {
   hand_over();
-  for (const auto& [key, task] : flows_) task->lose_listener();
+  for (const auto& [key, task] : flows_) task->on_listener_closed();
 }
 
 void UdpListener::remove(UdpTask& task) {
@@ -27,9 +27,9 @@ void UdpListener::remove(UdpTask& task) {
 }
 
 bool UdpListener::serve(int /*socket*/, std::uint32_t /*events*/) {
-  constexpr int most_at_once = 64;
+  constexpr int max_per_turn = 64;
   DatagramBuffer buffer;
-  for (int count = 0; count < most_at_once; ++count) {
+  for (int count = 0; count < max_per_turn; ++count) {
     const std::optional<ClientDatagram> datagram = receive_from_client(*socket_, port_, buffer);
     if (!datagram) return false;
     take(*datagram);
@@ -38,14 +38,14 @@ bool UdpListener::serve(int /*socket*/, std::uint32_t /*events*/) {
 }
 
 void UdpListener::take(const ClientDatagram& datagram) {
-  constexpr std::size_t most_unsettled = 512;
+  constexpr std::size_t max_pending = 512;
   auto flow = flows_.find(datagram.key);
   if (flow == flows_.end()) {
-    if (unsettled_ == most_unsettled) {
+    if (pending_ == max_pending) {
       ++missed_;
       return;
     }
-    ++unsettled_;
+    ++pending_;
     flow =
         flows_.emplace(datagram.key, std::make_shared<UdpTask>(forwarder_, socket_, datagram.key))
             .first;

@@ -7,7 +7,7 @@
 namespace ibrelay::kinds::sockets {
 namespace {
 
-struct alignas(cmsghdr) RoomForPacketInfo {
+struct alignas(cmsghdr) PacketInfoBuffer {
   std::array<std::byte, CMSG_SPACE(sizeof(in6_pktinfo))> bytes{};
 };
 
@@ -43,7 +43,7 @@ std::optional<ClientDatagram> receive_from_client(const os::Descriptor& listener
                                                   std::uint16_t port, DatagramBuffer& buffer) {
   ClientDatagram datagram;
   iovec bytes{buffer.data(), buffer.size()};
-  RoomForPacketInfo room;
+  PacketInfoBuffer room;
   msghdr message{.msg_name = datagram.key.peer.get(),
                  .msg_namelen = sizeof(sockaddr_storage),
                  .msg_iov = &bytes,
@@ -62,7 +62,7 @@ std::optional<ClientDatagram> receive_from_client(const os::Descriptor& listener
 int send_to_client(const os::Descriptor& listener, const FlowKey& key, std::string_view bytes) {
   Address peer = key.peer;
   iovec piece{const_cast<char*>(bytes.data()), bytes.size()};
-  RoomForPacketInfo room;
+  PacketInfoBuffer room;
   msghdr message{.msg_name = peer.get(),
                  .msg_namelen = os::length_of(peer),
                  .msg_iov = &piece,

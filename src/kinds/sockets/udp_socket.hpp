@@ -7,12 +7,13 @@
 #include "base/os/descriptor.hpp"
 #include "ibrelay/address.hpp"
 
-// Datagrams on a listening socket, which may have many addresses.
+// Receives and sends on a listening UDP socket. A wildcard socket has many addresses, so each reply
+// must be sent from the one that its client dialled.
 namespace ibrelay::kinds::sockets {
 
 using DatagramBuffer = std::array<char, 65536>;
 
-/// What tells one client's datagrams from another's.
+/// The pair of addresses that identifies a flow.
 struct FlowKey {
   Address peer;
   /// The address and port that the client dialled.
@@ -26,7 +27,7 @@ struct ClientDatagram {
   std::string_view bytes;
 };
 
-/// Absent if none waits. `port` is the listener's.
+/// Returns nothing if no datagram is waiting. `port` is the listener's port.
 std::optional<ClientDatagram> receive_from_client(const os::Descriptor& listener,
                                                   std::uint16_t port, DatagramBuffer& buffer);
 /// Returns an errno value, or zero.

@@ -10,9 +10,9 @@ void UdpTask::start(Observer& observer, cm::SharedSocket server, bool rewrite_rp
   observer_ = &observer;
   server_ = std::move(server);
   if (rewrite_rpcbind) rpcbind_.emplace(key_.local);
-  if (!listener_) return lose_listener();
+  if (!listener_) return on_listener_closed();
   if (const int code = forwarder_.watch(*server_, EPOLLIN, shared_from_this())) {
-    tell([code](Observer& each) { each.on_server_error(code); });
+    notify([code](Observer& each) { each.on_server_error(code); });
   }
   for (const std::string& datagram : std::exchange(waiting_, {})) send_to_server(datagram);
 }
@@ -24,21 +24,21 @@ void UdpTask::stop() {
   listener_.reset();
 }
 
-void UdpTask::lose_listener() {
+void UdpTask::on_listener_closed() {
   listener_.reset();
-  tell([](Observer& observer) { observer.on_listener_closed(); });
+  notify([](Observer& observer) { observer.on_listener_closed(); });
 }
 
-void UdpTask::tell(std::function<void(Observer&)> news) {
+void UdpTask::notify(std::function<void(Observer&)> call) {
   if (observer_ == nullptr) return;
-  forwarder_.report([observer = observer_, news = std::move(news)] { news(*observer); });
+  forwarder_.report([observer = observer_, call = std::move(call)] { call(*observer); });
 }
 
 void UdpTask::take_from_client(std::string_view datagram) {
-  constexpr std::size_t most_waiting = 64;
+  constexpr std::size_t max_waiting = 64;
   counters_.client.count_arrival(datagram.size());
   if (server_) return send_to_server(datagram);
-  if (waiting_.size() == most_waiting || waiting_bytes_ >= sizeof(DatagramBuffer)) {
+  if (waiting_.size() == max_waiting || waiting_bytes_ >= sizeof(DatagramBuffer)) {
     return not_sent_.add(1);
   }
   waiting_.emplace_back(datagram);
@@ -50,21 +50,21 @@ void UdpTask::send_to_server(std::string_view datagram) {
   const int code = send(server_->get(), datagram.data(), datagram.size(), 0) < 0 ? errno : 0;
   count_send(Side::client, code);
   if (code == 0 || code == EAGAIN || code == ENOBUFS || code == EMSGSIZE) return;
-  tell([code](Observer& observer) { observer.on_server_error(code); });
+  notify([code](Observer& observer) { observer.on_server_error(code); });
 }
 
 bool UdpTask::serve(int /*socket*/, std::uint32_t /*events*/) {
-  constexpr int most_at_once = 16;
+  constexpr int max_per_turn = 16;
   DatagramBuffer buffer;
-  for (int count = 0; count < most_at_once && listener_; ++count) {
+  for (int count = 0; count < max_per_turn && listener_; ++count) {
     const ssize_t size = recv(server_->get(), buffer.data(), buffer.size(), 0);
     if (size >= 0) {
       take_from_server({buffer.data(), static_cast<std::size_t>(size)});
     } else if (errno == EAGAIN) {
       return false;
     } else if (errno != EMSGSIZE) {
-      // EMSGSIZE is a router's news of a smaller MTU, which the kernel has taken in.
-      tell([code = errno](Observer& observer) { observer.on_server_error(code); });
+      // EMSGSIZE is not a failure: a router has reported a smaller MTU, which the kernel now uses.
+      notify([code = errno](Observer& observer) { observer.on_server_error(code); });
     }
   }
   return listener_ != nullptr;
@@ -72,7 +72,7 @@ bool UdpTask::serve(int /*socket*/, std::uint32_t /*events*/) {
 
 void UdpTask::take_from_server(std::string_view datagram) {
   if (counters_.server.received.get() == 0) {
-    tell([](Observer& observer) { observer.on_first_reply(); });
+    notify([](Observer& observer) { observer.on_first_reply(); });
   }
   counters_.server.count_arrival(datagram.size());
   const std::optional<std::string> rewritten =
@@ -81,7 +81,7 @@ void UdpTask::take_from_server(std::string_view datagram) {
 }
 
 void UdpTask::count_send(Side from, int code) {
-  if (code == 0) return counters_[from].passed_on.add(1);
+  if (code == 0) return counters_[from].forwarded.add(1);
   (code == EMSGSIZE ? too_large_ : not_sent_).add(1);
 }
 

@@ -9,15 +9,16 @@
 
 namespace ibrelay::kinds::sockets {
 
-/// Moves one flow's datagrams. It exists from the first, and holds some until it has a server.
+/// Forwards one flow's datagrams. The task is created for the flow's first datagram, and queues a
+/// limited number until start() gives it a server.
 class UdpTask final : public Forwarder::Task, public std::enable_shared_from_this<UdpTask> {
  public:
-  /// Is called on the control thread.
+  /// The observer is called on the control thread.
   class Observer {
    public:
     virtual ~Observer() = default;
     virtual void on_first_reply() = 0;
-    /// `code` is an errno value, as for a port on which nothing listens.
+    /// `code` is an errno value, such as ECONNREFUSED if nothing listens on the server's port.
     virtual void on_server_error(int code) = 0;
     virtual void on_listener_closed() = 0;
   };
@@ -28,10 +29,10 @@ class UdpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   void start(Observer& observer, cm::SharedSocket server, bool rewrite_rpcbind);
   void stop();
   void take_from_client(std::string_view datagram);
-  void lose_listener();
+  void on_listener_closed();
   bool serve(int socket, std::uint32_t events) override;
 
-  // For any thread.
+  // Any thread may call these.
   [[nodiscard]] const FlowKey& key() const { return key_; }
   [[nodiscard]] control::Totals totals() const;
 
@@ -39,7 +40,7 @@ class UdpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   void send_to_server(std::string_view datagram);
   void take_from_server(std::string_view datagram);
   void count_send(worker::Side from, int code);
-  void tell(std::function<void(Observer&)> news);
+  void notify(std::function<void(Observer&)> call);
 
   Forwarder& forwarder_;
   cm::SharedSocket listener_;

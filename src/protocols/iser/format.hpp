@@ -11,7 +11,7 @@ using U8 = BigEndian<std::uint8_t>;
 using U32 = BigEndian<std::uint32_t>;
 using U64 = BigEndian<std::uint64_t>;
 
-inline constexpr std::uint16_t usual_port = 3260;
+inline constexpr std::uint16_t default_port = 3260;
 
 /// The private data of a connect request or an accept.
 namespace cm_data {
@@ -29,7 +29,7 @@ inline constexpr U32 read_key{16};
 inline constexpr U64 read_address{20};
 inline constexpr std::uint32_t size = 28;
 
-/// The high half of the flags.
+/// The high four bits of the flags.
 enum Type : std::uint8_t { control = 0x10, hello = 0x20, hello_reply = 0x30 };
 enum Flag : std::uint8_t { has_read_key = 0x04, has_write_key = 0x08 };
 }  // namespace header
@@ -44,7 +44,7 @@ inline constexpr U32 tag{header::size + 16};
 inline constexpr std::uint32_t size = header::size + 48;
 
 inline constexpr std::uint32_t no_tag = 0xffffffff;
-/// The most data in one PDU: iSCSI's default, and all that Linux has room for.
+/// The longest data segment of a PDU. It is iSCSI's default, and the most that Linux can receive.
 inline constexpr std::uint32_t max_data = 8192;
 inline constexpr std::uint32_t max_size = size + 255 * 4 + max_data;
 
@@ -56,12 +56,12 @@ enum Opcode : std::uint8_t {
   text = 0x04,
   data_out = 0x05,
   logout = 0x06,
-  /// Added to a request's opcode, it gives that of the response.
+  /// A response's opcode is its request's opcode with this bit set.
   response_bit = 0x20,
   async_message = 0x32,
   reject = 0x3f,
 };
-/// In the opcode's byte: the request takes no place in the command window.
+/// A bit in the opcode's byte, set if the request does not count against the command window.
 inline constexpr std::uint8_t immediate_bit = 0x40;
 enum Flag : std::uint8_t { final = 0x80, text_continues = 0x40 };
 }  // namespace pdu
@@ -69,8 +69,7 @@ enum Flag : std::uint8_t { final = 0x80, text_continues = 0x40 };
 namespace request {
 inline constexpr U32 transfer_length{header::size + 20};
 inline constexpr U32 referenced_tag{header::size + 20};
-/// CmdSN.
-inline constexpr U32 number{header::size + 24};
+inline constexpr U32 cmd_sn{header::size + 24};
 inline constexpr U8 scsi_opcode{header::size + 32};
 
 enum Flag : std::uint8_t { writes = 0x20, reads = 0x40 };
@@ -89,8 +88,7 @@ namespace response {
 /// Zero if the target carried out the command or function.
 inline constexpr U8 outcome{header::size + 2};
 inline constexpr U8 scsi_status{header::size + 3};
-/// MaxCmdSN.
-inline constexpr U32 highest_number{header::size + 32};
+inline constexpr U32 max_cmd_sn{header::size + 32};
 inline constexpr U8 login_status{header::size + 36};
 inline constexpr U32 residual{header::size + 44};
 
@@ -99,7 +97,7 @@ enum ScsiStatus : std::uint8_t { good = 0x00, check_condition = 0x02, condition_
 enum LoginStatus : std::uint8_t { accepted = 0, redirected = 1, target_error = 3 };
 }  // namespace response
 
-// These take a message of at least pdu::size bytes.
+// These functions need a message of at least pdu::size bytes.
 
 inline std::uint8_t opcode_of(Bytes message) { return pdu::opcode.get(message) & 0x3f; }
 
@@ -107,7 +105,7 @@ inline std::size_t data_offset(Bytes message) {
   return pdu::size + std::size_t{4} * pdu::extra_header_words.get(message);
 }
 
-/// The caller has checked that the message holds it.
+/// Returns the PDU's data segment. The caller must have checked that it lies within the message.
 inline Bytes data_of(Bytes message) {
   return message.subspan(data_offset(message), pdu::data_length.get(message));
 }

@@ -11,7 +11,7 @@
 namespace ibrelay::protocols::iser {
 namespace {
 
-/// Nothing for an answer such as "Reject".
+/// Parses a decimal or hexadecimal value. Returns nothing for another answer, such as "Reject".
 std::optional<std::uint32_t> number_in(std::string_view text) {
   const bool is_hex = text.starts_with("0x") || text.starts_with("0X");
   if (is_hex) text.remove_prefix(2);
@@ -25,9 +25,11 @@ std::string at_most(std::string_view value, std::uint32_t limit) {
   return number_in(value).value_or(0) > limit ? std::to_string(limit) : std::string(value);
 }
 
-/// Each of these keys is settled by the more cautious of the two peers, so either may be edited.
-std::string within_reach(std::string_view key, std::string_view value) {
-  // The command window and the tasks are kept for each connection.
+/// Lowers a value to what the relay supports. For each of these keys the lower of the two peers'
+/// values applies, so it is safe to edit either peer's.
+std::string limit_to_supported(std::string_view key, std::string_view value) {
+  // The relay tracks the command window and the tasks for each connection, so a session must have
+  // only one.
   if (key == "MaxConnections") return at_most(value, 1);
   if (key == "ErrorRecoveryLevel") return at_most(value, 0);
   if (key == "MaxRecvDataSegmentLength" || key == "InitiatorRecvDataSegmentLength" ||
@@ -40,7 +42,7 @@ std::string within_reach(std::string_view key, std::string_view value) {
 /// Reads "192.0.2.1" or "[2001:db8::1]", each with an optional port.
 std::optional<Address> portal_address(std::string_view text) {
   std::string_view host = text;
-  std::uint32_t port = usual_port;
+  std::uint32_t port = default_port;
   if (const std::size_t colon = text.rfind(':');
       colon != std::string_view::npos && !text.ends_with(']')) {
     host = text.substr(0, colon);
@@ -48,26 +50,28 @@ std::optional<Address> portal_address(std::string_view text) {
   }
   if (port == 0 || port > UINT16_MAX) return std::nullopt;
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  // A zone names an interface of the target.
+  // An IPv6 zone is dropped, because it names an interface of the target.
   return Address::from_numeric(host.substr(0, host.find('%')), static_cast<std::uint16_t>(port));
 }
 
 std::string portal_text(const Address& relay) {
-  // The zone names an interface of the relay, which the initiator may not have.
+  // An IPv6 zone is dropped, because it names an interface of the relay, which the initiator may
+  // not have.
   std::string host = relay.host();
   host.resize(std::min(host.find('%'), host.size()));
   return relay.family() == AF_INET ? fmt::format("{}:{}", host, relay.port())
                                    : fmt::format("[{}]:{}", host, relay.port());
 }
 
-/// The most text that still fits `limit` when the relay's addresses replace the target's. It takes
-/// off no more than it must, because Linux's target repeats itself when it divides a list.
-std::uint32_t room_before_edit(std::uint32_t limit, const Surroundings& surroundings) {
-  if (!surroundings.mappings) return limit;
+/// Returns how much text the target may send so that it still fits in `limit` once the relay's
+/// addresses replace the target's. It lowers the limit as little as it can, because Linux's target
+/// repeats entries when it splits a list across PDUs.
+std::uint32_t max_length_before_edit(std::uint32_t limit, const Surroundings& context) {
+  if (!context.mappings) return limit;
   constexpr std::size_t frame = sizeof("TargetAddress=,1");
   std::size_t room = limit;
-  for (const Mapping& mapping : *surroundings.mappings) {
-    if (const std::optional<Address> relay = route_to(mapping.backend, surroundings)) {
+  for (const Mapping& mapping : *context.mappings) {
+    if (const std::optional<Address> relay = relay_address_for(mapping.backend, context)) {
       room = std::min(room, limit * (frame + mapping.backend.host().size()) /
                                 (frame + portal_text(*relay).size()));
     }
@@ -93,7 +97,7 @@ Negotiation::Edited Negotiation::edit(Bytes message, std::string& unfinished, Ru
   const std::string_view received(reinterpret_cast<const char*>(data.data()), data.size());
   std::string text = std::exchange(unfinished, {}).append(received);
   if ((pdu::flags.get(message) & pdu::text_continues) != 0) {
-    // With no terminator at all, npos + 1 is zero.
+    // Keep an incomplete last pair for the next PDU. If there is no terminator, npos + 1 is zero.
     const std::size_t whole = text.rfind('\0') + 1;
     unfinished = text.substr(whole);
     text.resize(whole);
@@ -129,35 +133,34 @@ Negotiation::Edited Negotiation::edit(Bytes message, std::string& unfinished, Ru
 }
 
 std::string Negotiation::from_initiator(std::string_view key, std::string_view value) {
-  constexpr std::size_t longest_name = 223;
-  constexpr std::uint32_t least_data = 512;
-  if (key == "InitiatorName") identity_.host = value.substr(0, longest_name);
-  if (key == "TargetName") identity_.subsystem = value.substr(0, longest_name);
+  constexpr std::size_t max_name_length = 223;
+  constexpr std::uint32_t min_data = 512;
+  if (key == "InitiatorName") identity_.host = value.substr(0, max_name_length);
+  if (key == "TargetName") identity_.subsystem = value.substr(0, max_name_length);
   if (key == "SessionType") identity_.discovers = value == "Discovery";
   if (key == "MaxRecvDataSegmentLength" || key == "InitiatorRecvDataSegmentLength") {
     initiator_limit_ = std::min(number_in(value).value_or(pdu::max_data), pdu::max_data);
     if (identity_.discovers) {
-      return at_most(value,
-                     std::max(room_before_edit(initiator_limit_, surroundings_), least_data));
+      return at_most(value, std::max(max_length_before_edit(initiator_limit_, context_), min_data));
     }
   }
-  return within_reach(key, value);
+  return limit_to_supported(key, value);
 }
 
 std::string Negotiation::from_target(std::string_view key, std::string_view value) {
   // The relay pulls a write's data before the target sees the command, so no Data-Out may follow.
   // The initiator's offer stays as it is, because a target need not answer a "Yes".
   if (key == "InitialR2T" && value == "No") return "Yes";
-  if (key != "TargetAddress") return within_reach(key, value);
+  if (key != "TargetAddress") return limit_to_supported(key, value);
   const std::string_view portal = value.substr(0, value.find(','));
   // The rest is the portal group's tag.
-  return lead_through_relay(portal).append(value.substr(portal.size()));
+  return rewrite_portal(portal).append(value.substr(portal.size()));
 }
 
-std::string Negotiation::lead_through_relay(std::string_view portal) {
+std::string Negotiation::rewrite_portal(std::string_view portal) {
   constexpr std::size_t max_warnings = 16;
   const std::optional<Address> target = portal_address(portal);
-  if (const auto relay = target ? route_to(*target, surroundings_) : std::nullopt) {
+  if (const auto relay = target ? relay_address_for(*target, context_) : std::nullopt) {
     return portal_text(*relay);
   }
   const std::string name = target ? target->to_string() : "a portal that is not an IP address";
@@ -170,11 +173,11 @@ std::string Negotiation::lead_through_relay(std::string_view portal) {
   return std::string(portal);
 }
 
-void Negotiation::report(Notices& notices) {
+void Negotiation::report(Notices& events) {
   if (!identity_.host.empty() && !std::exchange(is_identified_, true)) {
-    notices.identify(identity_, nullptr);
+    events.identify(identity_, nullptr);
   }
-  for (std::string& warning : std::exchange(warnings_, {})) notices.warn(std::move(warning));
+  for (std::string& warning : std::exchange(warnings_, {})) events.warn(std::move(warning));
 }
 
 }  // namespace ibrelay::protocols::iser

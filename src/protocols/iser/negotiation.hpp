@@ -11,7 +11,7 @@
 namespace ibrelay::protocols::iser {
 
 /// Edits the key=value pairs of login and text PDUs, so that the peers agree only on what the relay
-/// can carry, and so that a target's addresses lead through the relay.
+/// supports, and so that the target lists the relay's addresses instead of its own.
 class Negotiation {
  public:
   struct Edited {
@@ -20,28 +20,28 @@ class Negotiation {
     const char* fault = nullptr;
   };
 
-  explicit Negotiation(Surroundings surroundings) : surroundings_(std::move(surroundings)) {}
+  explicit Negotiation(Surroundings context) : context_(std::move(context)) {}
 
   Edited edit_request(Bytes message);
   Edited edit_reply(Bytes message);
-  /// Passes on what the edits so far have found.
-  void report(Notices& notices);
+  /// Reports the initiator's identity, and any warnings, that the edits so far have found.
+  void report(Notices& events);
 
  private:
-  /// Gives a pair's new value.
+  /// Returns the new value for a key.
   using Rule = std::string (Negotiation::*)(std::string_view key, std::string_view value);
 
   Edited edit(Bytes message, std::string& unfinished, Rule rule, std::size_t limit);
   std::string from_initiator(std::string_view key, std::string_view value);
   std::string from_target(std::string_view key, std::string_view value);
-  std::string lead_through_relay(std::string_view portal);
+  std::string rewrite_portal(std::string_view portal);
 
-  Surroundings surroundings_;
+  Surroundings context_;
   /// The start of a pair that the next PDU in that direction completes.
   std::string unfinished_request_;
   std::string unfinished_reply_;
   std::vector<std::byte> edited_;
-  /// The most text that the initiator can take in one PDU.
+  /// The longest data segment that the initiator accepts.
   std::uint32_t initiator_limit_ = pdu::max_data;
 
   Identity identity_;

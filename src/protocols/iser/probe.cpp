@@ -5,8 +5,7 @@
 namespace ibrelay::protocols::iser {
 namespace {
 
-/// The keys of the login, each ended by a zero byte. With all of these, a target need not ask for
-/// more.
+/// The keys of the probe's login. Given all of these, a target can finish the login in one reply.
 constexpr std::array<std::string_view, 12> discovery_keys{
     "InitiatorName=iqn.2026-01.invalid.ibrelay:check",
     "SessionType=Discovery",
@@ -21,7 +20,7 @@ constexpr std::array<std::string_view, 12> discovery_keys{
     "TargetRecvDataSegmentLength=8192",
     "RDMAExtensions=Yes"};
 
-/// A login's flags: go from negotiating straight to the full feature phase.
+/// The login flags that go from operational negotiation straight to the full feature phase.
 constexpr std::uint8_t straight_to_full_feature = 0x87;
 
 std::vector<std::byte> discovery_login() {
@@ -38,21 +37,22 @@ std::vector<std::byte> discovery_login() {
   return login;
 }
 
-/// A target that wants a password and refuses the login is alive too.
-const char* judge_login_response(Bytes answer) {
+/// Only a target error fails the check. A target that refuses the login for lack of a password is
+/// healthy.
+const char* check_login_response(Bytes answer) {
   if (answer.size() < pdu::size || opcode_of(answer) != (pdu::login | pdu::response_bit)) {
     return "its answer to a login is no login response";
   }
-  const bool is_unwell = response::login_status.get(answer) == response::target_error;
-  return is_unwell ? "it refused a login for an error of its own" : nullptr;
+  const bool is_target_error = response::login_status.get(answer) == response::target_error;
+  return is_target_error ? "it refused a login for an error of its own" : nullptr;
 }
 
 }  // namespace
 
 Probe probe() {
-  std::vector<std::byte> greeting(cm_data::size);
-  cm_data::flags.set(greeting, cm_data::virtual_addresses | cm_data::no_invalidation);
-  return {.greeting = greeting, .question = discovery_login(), .judge = judge_login_response};
+  std::vector<std::byte> data(cm_data::size);
+  cm_data::flags.set(data, cm_data::virtual_addresses | cm_data::no_invalidation);
+  return {.greeting = data, .question = discovery_login(), .judge = check_login_response};
 }
 
 }  // namespace ibrelay::protocols::iser

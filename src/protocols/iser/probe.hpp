@@ -4,7 +4,8 @@
 
 namespace ibrelay::protocols::iser {
 
-/// Logs in to a discovery session. A connect alone would fill LIO's log, and hold up other logins.
+/// The health check logs in to a discovery session. Connecting without a login would fill LIO's
+/// log, and delay other logins.
 Probe probe();
 
 }  // namespace ibrelay::protocols::iser

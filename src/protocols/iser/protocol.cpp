@@ -15,8 +15,8 @@ namespace ibrelay::protocols::iser {
 namespace {
 
 /// Linux's largest command, unless ib_iser is given another max_sectors.
-constexpr std::uint64_t usual_largest_command = std::uint64_t{512} * 1024;
-/// For pings and notifications, which are not tracked.
+constexpr std::uint64_t linux_max_transfer = std::uint64_t{512} * 1024;
+/// Extra slots for pings and asynchronous messages, which are not tracked.
 constexpr std::uint32_t spare_slots = 4;
 
 bool has_type(Bytes message, header::Type type) {
@@ -31,7 +31,7 @@ const char* check_framing(Bytes message) {
   return fits ? nullptr : "an iSCSI PDU's data runs past the end of its message";
 }
 
-/// The target is told of no key but the staging's.
+/// Removes the initiator's keys from the iSER header, so that the target sees only the staging key.
 void clear_keys(Bytes message) {
   std::ranges::fill(message.first(header::size), std::byte{0});
   header::flags.set(message, header::control);
@@ -39,10 +39,10 @@ void clear_keys(Bytes message) {
 
 class Session final : public Adapter {
  public:
-  Session(const Surroundings& surroundings, bool invalidates)
-      : tasks_(surroundings.settings.max_queue_depth),
-        negotiation_(surroundings),
-        staging_size_(surroundings.settings.staging_size),
+  Session(const Surroundings& context, bool invalidates)
+      : tasks_(context.settings.max_queue_depth),
+        negotiation_(context),
+        staging_size_(context.settings.staging_size),
         invalidates_(invalidates) {}
 
   const char* on_accept(Bytes private_data) override {
@@ -98,7 +98,7 @@ class Session final : public Adapter {
     }
   }
 
-  const char* finish(Bytes message, const Pending& pending, Notices& notices) override {
+  const char* finish(Bytes message, const Pending& pending, Notices& events) override {
     const Task task = tasks_.end(pending.memo[0]);
     if (opcode_of(message) != (task.opcode | pdu::response_bit)) {
       return "an iSCSI response is of another kind than its request";
@@ -108,20 +108,20 @@ class Session final : public Adapter {
     } else if (task.opcode == pdu::login || task.opcode == pdu::text) {
       pending.tally.failed =
           task.opcode == pdu::login && response::login_status.get(message) > response::redirected;
-      negotiation_.report(notices);
+      negotiation_.report(events);
     } else if (task.opcode == pdu::task_management && response::outcome.get(message) == 0) {
-      tasks_.end_aborted(task, notices);
+      tasks_.end_aborted(task, events);
     }
     tasks_.narrow_window(message);
     return nullptr;
   }
 
  private:
-  template <typename Verdict>
-  static Verdict edited(Verdict verdict, const Negotiation::Edited& edit) {
+  template <typename Result>
+  static Result edited(Result result, const Negotiation::Edited& edit) {
     if (edit.fault != nullptr) return {.fault = edit.fault};
-    verdict.replacement = edit.message;
-    return verdict;
+    result.replacement = edit.message;
+    return result;
   }
 
   Request on_command(Bytes message, Region& region) const {
@@ -134,7 +134,7 @@ class Session final : public Adapter {
     region.invalidate = invalidates_;
     const Operation operation = operation_of(message);
     return {.action = Request::Action::track,
-            // Some targets state no residual when a structure is shorter than its buffer.
+            // Some targets return less than the buffer holds, and report no residual.
             .clear_first = operation != Operation::read,
             .region_count = region.length != 0 ? 1U : 0U,
             .tally = {.operation = operation, .bytes = request::transfer_length.get(message)}};
@@ -178,14 +178,14 @@ std::string check(const Settings& settings) {
   if (settings.max_queue_depth < 1 || settings.max_queue_depth > 1024) {
     return "max_queue_depth must be from 1 to 1024 for iser";
   }
-  if (settings.staging_size < usual_largest_command) {
+  if (settings.staging_size < linux_max_transfer) {
     return "staging_size must be at least 512KiB for iser, to hold Linux's largest command";
   }
   return {};
 }
 
 Demand demand(const Settings& settings) {
-  const std::uint32_t requests = settings.max_queue_depth + Tasks::immediate_allowance;
+  const std::uint32_t requests = settings.max_queue_depth + Tasks::max_immediate;
   return {.first = {.request_slots = requests + spare_slots,
                     .request_size = pdu::max_size,
                     .reply_slots = requests + spare_slots,
@@ -193,11 +193,12 @@ Demand demand(const Settings& settings) {
                     .max_requests = requests,
                     .max_regions = 1,
                     .staging_size = settings.staging_size,
-                    // A connection's commands are numbered, and an abort must follow its victim.
+                    // Commands are numbered, and an abort must arrive after the command that it
+                    // aborts.
                     .max_overtakes = 0}};
 }
 
-Opening open(const Surroundings& surroundings, Bytes private_data) {
+Opening open(const Surroundings& context, Bytes private_data) {
   if (private_data.size() < cm_data::size ||
       (cm_data::flags.get(private_data) & cm_data::virtual_addresses) == 0) {
     return {.fault =
@@ -205,18 +206,18 @@ Opening open(const Surroundings& surroundings, Bytes private_data) {
                 "addresses"};
   }
   const bool invalidates = (cm_data::flags.get(private_data) & cm_data::no_invalidation) == 0;
-  // The target must not invalidate the staging key. The relay deals with the initiator's keys.
+  // The target must not invalidate the staging key. The relay invalidates the initiator's keys.
   cm_data::flags.set(private_data, cm_data::virtual_addresses | cm_data::no_invalidation);
-  return {.adapter = std::make_unique<Session>(surroundings, invalidates),
-          .shape = demand(surroundings.settings).first};
+  return {.adapter = std::make_unique<Session>(context, invalidates),
+          .shape = demand(context.settings).first};
 }
 
 }  // namespace
 
 extern constexpr Protocol protocol{
     .name = "iser",
-    .default_port = usual_port,
-    // Two targets may have the same name and different disks.
+    .default_port = default_port,
+    // A client must not fail over, because two targets may have the same name and different disks.
     .affinity = Affinity::strict,
     .serves_storage = true,
     .defaults = {.staging_size = std::uint64_t{4} * 1024 * 1024, .max_queue_depth = 64},

@@ -7,9 +7,10 @@
 namespace ibrelay::protocols::iser {
 namespace {
 
-/// Whether the sense data says that the command was turned down. After other errors, such as a bad
-/// block or a short tape record, an initiator uses the data that came before.
-bool was_turned_down(Bytes reply) {
+/// Whether the sense data says that the command was refused, and so returned no data. After other
+/// errors, such as a bad block or a short tape record, an initiator uses the data that was read
+/// before the error.
+bool was_refused(Bytes reply) {
   enum Key : std::uint8_t {
     not_ready = 0x2,
     illegal_request = 0x5,
@@ -17,7 +18,7 @@ bool was_turned_down(Bytes reply) {
     data_protect = 0x7,
     aborted = 0xb,
   };
-  // Two bytes of length come first. The key's place depends on the format.
+  // The sense data follows two bytes of length. The offset of the sense key depends on its format.
   constexpr U8 format{2};
   constexpr U8 descriptor_key{3};
   constexpr U8 fixed_key{4};
@@ -43,7 +44,7 @@ const char* read_buffer(Bytes command, Region& region) {
     if (carried == length) return nullptr;
     if ((flags & pdu::final) == 0) return "a SCSI write announces Data-Out, despite InitialR2T=Yes";
     if ((keys & header::has_write_key) == 0) return "a SCSI write names no memory";
-    // As Linux has it, the address is that of the first byte that the command does not carry.
+    // In Linux, the address is that of the first byte after the immediate data.
     region = {header::write_address.get(command), header::write_key.get(command), length - carried,
               /*pull=*/true};
   } else if ((flags & request::reads) != 0 && length != 0) {
@@ -54,7 +55,7 @@ const char* read_buffer(Bytes command, Region& region) {
 }
 
 Operation operation_of(Bytes command) {
-  // Each has a form for each length of command block.
+  // READ, WRITE and SYNCHRONIZE CACHE each have several opcodes, for CDBs of different lengths.
   switch (request::scsi_opcode.get(command)) {
     case 0x08:
     case 0x28:
@@ -77,11 +78,11 @@ bool succeeded(Bytes reply) {
 }
 
 std::uint32_t bytes_returned(Bytes reply, std::uint32_t offered) {
-  // Linux's target states no residual for a command that it turns down. The staging then holds
-  // an earlier command's data, which may be another user's.
+  // Linux's target reports no residual for a command that it refuses. Nothing may be pushed then,
+  // because the staged copy still holds an earlier command's data, which may be another user's.
   if (!succeeded(reply) &&
       (response::outcome.get(reply) != 0 ||
-       response::scsi_status.get(reply) != response::check_condition || was_turned_down(reply))) {
+       response::scsi_status.get(reply) != response::check_condition || was_refused(reply))) {
     return 0;
   }
   const bool is_short = (pdu::flags.get(reply) & response::underflow) != 0;

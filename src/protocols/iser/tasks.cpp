@@ -27,7 +27,7 @@ bool aborts(const Task& management, const Task& task) {
 }  // namespace
 
 Tasks::Tasks(std::uint32_t depth)
-    : entries_(depth + immediate_allowance), free_entries_(entries_.size()), room_(depth) {
+    : entries_(depth + max_immediate), free_entries_(entries_.size()), free_in_window_(depth) {
   std::iota(free_entries_.begin(), free_entries_.end(), 0);
 }
 
@@ -39,12 +39,12 @@ std::optional<std::size_t> Tasks::begin(Bytes message) {
                   .function = static_cast<std::uint8_t>(pdu::flags.get(message) & 0x7f),
                   .opcode = opcode_of(message),
                   .is_immediate = (pdu::opcode.get(message) & pdu::immediate_bit) != 0};
-  if (free_entries_.empty() || (!task.is_immediate && room_ == 0)) return std::nullopt;
+  if (free_entries_.empty() || (!task.is_immediate && free_in_window_ == 0)) return std::nullopt;
   if (!task.is_immediate) {
-    next_number_ = request::number.get(message) + 1;
-    --room_;
+    next_cmd_sn_ = request::cmd_sn.get(message) + 1;
+    --free_in_window_;
   } else if (task.opcode == pdu::login) {
-    next_number_ = request::number.get(message);
+    next_cmd_sn_ = request::cmd_sn.get(message);
   }
   const std::size_t index = free_entries_.back();
   free_entries_.pop_back();
@@ -54,14 +54,14 @@ std::optional<std::size_t> Tasks::begin(Bytes message) {
 
 Task Tasks::end(std::size_t index) {
   IBRELAY_CHECK(entries_[index].serial != 0);
-  if (!entries_[index].is_immediate) ++room_;
+  if (!entries_[index].is_immediate) ++free_in_window_;
   free_entries_.push_back(index);
   return std::exchange(entries_[index], {});
 }
 
-void Tasks::end_aborted(const Task& management, Notices& notices) {
+void Tasks::end_aborted(const Task& management, Notices& events) {
   for (std::size_t index = 0; index < entries_.size(); ++index) {
-    if (aborts(management, entries_[index])) notices.abandon(end(index).tag);
+    if (aborts(management, entries_[index])) events.abandon(end(index).tag);
   }
 }
 
@@ -71,10 +71,10 @@ bool Tasks::has(std::uint32_t tag) const {
 }
 
 void Tasks::narrow_window(Bytes reply) const {
-  const std::uint32_t highest = next_number_ + room_ - 1;
-  // The numbers wrap around.
-  if (static_cast<std::int32_t>(response::highest_number.get(reply) - highest) > 0) {
-    response::highest_number.set(reply, highest);
+  const std::uint32_t highest = next_cmd_sn_ + free_in_window_ - 1;
+  // Command numbers wrap around, so they are compared by their signed difference.
+  if (static_cast<std::int32_t>(response::max_cmd_sn.get(reply) - highest) > 0) {
+    response::max_cmd_sn.set(reply, highest);
   }
 }
 

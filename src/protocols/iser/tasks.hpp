@@ -8,22 +8,23 @@ namespace ibrelay::protocols::iser {
 
 /// A request that awaits its response.
 struct Task {
-  /// Its place among all the connection's tasks, from 1. Zero marks a free entry.
+  /// Numbers the connection's tasks in order of arrival, from 1. Zero marks a free entry.
   std::uint64_t serial = 0;
   std::uint64_t lun = 0;
   std::uint32_t tag = 0;
-  /// For task management.
+  /// Only a task management request uses `referenced_tag` and `function`.
   std::uint32_t referenced_tag = 0;
   std::uint8_t function = 0;
   std::uint8_t opcode = 0;
   bool is_immediate = false;
 };
 
-/// A connection's tasks, and the command window that keeps them within the route's depth.
+/// A connection's outstanding tasks, and the command window that limits them to max_queue_depth.
 class Tasks {
  public:
-  /// Room for the requests that are outside the window: logins, task management and logouts.
-  static constexpr std::uint32_t immediate_allowance = 4;
+  /// Extra entries for immediate requests, which are outside the window: logins, task management
+  /// and logouts.
+  static constexpr std::uint32_t max_immediate = 4;
 
   explicit Tasks(std::uint32_t depth);
 
@@ -31,19 +32,19 @@ class Tasks {
   std::optional<std::size_t> begin(Bytes message);
   Task end(std::size_t index);
   /// Ends the commands that a task management function has aborted. They get no response.
-  void end_aborted(const Task& management, Notices& notices);
+  void end_aborted(const Task& management, Notices& events);
   [[nodiscard]] bool has(std::uint32_t tag) const;
 
-  /// Lowers the window that a target's PDU grants.
+  /// Lowers MaxCmdSN in a PDU from the target, so that the initiator sends no more than fits.
   void narrow_window(Bytes reply) const;
 
  private:
   std::vector<Task> entries_;
   std::vector<std::size_t> free_entries_;
   std::uint64_t last_serial_ = 0;
-  std::uint32_t next_number_ = 0;
-  /// How many more numbered requests fit.
-  std::uint32_t room_;
+  std::uint32_t next_cmd_sn_ = 0;
+  /// How many more non-immediate requests fit in the window.
+  std::uint32_t free_in_window_;
 };
 
 }  // namespace ibrelay::protocols::iser

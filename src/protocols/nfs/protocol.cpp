@@ -7,7 +7,7 @@
 #include <bit>
 #include <utility>
 
-#include "protocols/nfs/rpc_tally.hpp"
+#include "protocols/nfs/rpc_stats.hpp"
 #include "protocols/protocol.hpp"
 #include "protocols/xdr.hpp"
 
@@ -36,7 +36,7 @@ constexpr Word type{12};
 constexpr Word error_code{16};
 constexpr std::size_t lists_offset = 16;
 constexpr std::size_t size_without_chunks = 28;
-/// In the RPC message that follows a header without chunks.
+/// The direction field of the RPC message that follows a header without chunks.
 constexpr Word direction{32};
 
 enum Type : std::uint8_t { message = 0, no_message = 1, error = 4 };
@@ -63,14 +63,14 @@ constexpr std::uint32_t max_overtakes = 32;
 /// A call may bring a Read chunk and a Reply chunk, each of 1 MiB and a few pages.
 constexpr std::uint64_t largest_call = std::uint64_t{2 * 1024 + 64} * 1024;
 
-/// Write chunks are numbered from zero, and these two numbers follow them.
+/// Segment::chunk numbers the Write chunks from zero, and then the Reply chunk and the Read list.
 constexpr std::uint32_t max_write_chunks = 7;
 constexpr std::uint32_t reply_chunk = max_write_chunks;
 constexpr std::uint32_t read_list = reply_chunk + 1;
 
 struct Segment {
   std::uint32_t chunk = 0;
-  /// The segment's place in a Write or Reply chunk.
+  /// The segment's index in its Write or Reply chunk.
   std::uint32_t index = 0;
   Bytes fields;
 };
@@ -135,13 +135,15 @@ class ChunkLists {
   const char* fault_ = truncated;
 };
 
-/// The layout of a call's chunks, by which each segment of its reply finds its region.
-struct Offer {
-  /// A bit for each segment of the Write and Reply chunks that has a length, and so a region.
+/// The layout of a call's Write and Reply chunks. It is kept until the reply, to match each of the
+/// reply's segments to its region.
+struct ChunkLayout {
+  /// One bit for each segment of those chunks. It is set if the segment is not empty, and so has a
+  /// region.
   std::uint64_t staged = 0;
   std::array<std::uint8_t, reply_chunk + 1> segments_in_chunk{};
 
-  /// The bit of a segment in `staged`.
+  /// Returns the segment's bit in `staged`.
   [[nodiscard]] std::uint64_t bit(const Segment& segment) const {
     std::uint32_t place = segment.index;
     for (std::uint32_t chunk = 0; chunk < segment.chunk; ++chunk) place += segments_in_chunk[chunk];
@@ -155,7 +157,8 @@ bool recognises(std::span<const std::byte> private_data) {
          cm_data::version.get(private_data) == 1;
 }
 
-/// Keeps both ends to what the relay's buffers hold, and from invalidating the staging key.
+/// Limits both peers' inline messages to the size of the relay's buffers. It also turns off remote
+/// invalidation, which would let the server invalidate the staging key.
 void patch_private_data(Bytes private_data) {
   if (!recognises(private_data)) return;
   constexpr std::uint8_t encoded_size = inline_size / 1024 - 1;
@@ -187,44 +190,46 @@ const char* check_header(Bytes message) {
   }
 }
 
-/// Callbacks and their replies have ids of their own, which may equal those of the client's calls.
-bool is_callback_traffic(Bytes message, header::Direction direction) {
+/// Whether the message has no chunks and the given RPC direction. That is how callbacks and their
+/// replies are recognised, since their XIDs may equal those of the client's own calls.
+bool is_inline_rpc(Bytes message, header::Direction direction) {
   return has_no_chunks(message) && header::direction.get(message) == direction;
 }
 
-void name_region(const Segment& target, const Region& region) {
+void set_key_and_address(const Segment& target, const Region& region) {
   segment::key.set(target.fields, region.key);
   segment::address.set(target.fields, region.address);
 }
 
-/// Notes how much the server wrote into one segment, and gives it back the client's key and
-/// address.
+/// Records how much the server wrote into one segment of a reply, and restores the client's key and
+/// address in that segment. Returns a fault or null.
 const char* restore_segment(const Segment& echo, const Pending& pending) {
-  const auto offer = std::bit_cast<Offer>(pending.memo);
+  const auto layout = std::bit_cast<ChunkLayout>(pending.memo);
   if (echo.chunk == read_list) return "an RPC reply has a Read chunk";
-  if (echo.index >= offer.segments_in_chunk[echo.chunk]) {
+  if (echo.index >= layout.segments_in_chunk[echo.chunk]) {
     return "an RPC reply has a segment that the call did not offer";
   }
   constexpr const char* too_long = "an RPC reply claims more bytes than the call offered";
   const std::uint32_t written = segment::length.get(echo.fields);
-  const std::uint64_t bit = offer.bit(echo);
-  if ((offer.staged & bit) == 0) return written == 0 ? nullptr : too_long;
+  const std::uint64_t bit = layout.bit(echo);
+  if ((layout.staged & bit) == 0) return written == 0 ? nullptr : too_long;
 
   // The regions to push come last, after those of the Read list.
-  const auto from_end = static_cast<std::size_t>(std::popcount(offer.staged & ~(bit - 1)));
+  const auto from_end = static_cast<std::size_t>(std::popcount(layout.staged & ~(bit - 1)));
   const std::size_t index = pending.regions.size() - from_end;
   if (written > pending.regions[index].length) return too_long;
   pending.push_lengths[index] = written;
-  name_region(echo, pending.regions[index]);
+  set_key_and_address(echo, pending.regions[index]);
   return nullptr;
 }
 
-/// What the server wrote into the first segment of the Reply chunk, whose regions come last.
+/// Returns what the server wrote into the first segment of the Reply chunk. That chunk's regions
+/// are the request's last.
 Bytes start_of_reply_chunk(const Pending& pending) {
-  const auto offer = std::bit_cast<Offer>(pending.memo);
-  if (offer.segments_in_chunk[reply_chunk] == 0) return {};
-  const std::uint64_t first = offer.bit({.chunk = reply_chunk});
-  const auto from_end = static_cast<std::size_t>(std::popcount(offer.staged & ~(first - 1)));
+  const auto layout = std::bit_cast<ChunkLayout>(pending.memo);
+  if (layout.segments_in_chunk[reply_chunk] == 0) return {};
+  const std::uint64_t first = layout.bit({.chunk = reply_chunk});
+  const auto from_end = static_cast<std::size_t>(std::popcount(layout.staged & ~(first - 1)));
   if (from_end == 0) return {};
   const std::size_t index = pending.regions.size() - from_end;
   return pending.staged[index].first(pending.push_lengths[index]);
@@ -242,27 +247,27 @@ class NfsAdapter final : public Adapter {
   Request on_request(Bytes message, std::span<Region> regions) override {
     if (const char* fault = check_header(message)) return {.fault = fault};
     // From a client, an error can only answer a callback.
-    if (is_error(message) || is_callback_traffic(message, header::reply)) {
+    if (is_error(message) || is_inline_rpc(message, header::reply)) {
       return {.action = Request::Action::forward};
     }
     if (const char* fault = lists_.parse(message)) return {.fault = fault};
 
-    Offer offer;
+    ChunkLayout layout;
     std::uint32_t count = 0;
     for (const Segment& offered : lists_.segments()) {
       const bool pull = offered.chunk == read_list;
-      if (!pull) ++offer.segments_in_chunk[offered.chunk];
+      if (!pull) ++layout.segments_in_chunk[offered.chunk];
       const std::uint32_t length = segment::length.get(offered.fields);
       if (length == 0) continue;
-      if (!pull) offer.staged |= offer.bit(offered);
+      if (!pull) layout.staged |= layout.bit(offered);
       regions[count++] = {segment::address.get(offered.fields), segment::key.get(offered.fields),
                           length, pull};
     }
     return {.action = Request::Action::track,
             .id = header::xid.get(message),
             .region_count = count,
-            .tally = tally_.of_call(lists_.rest()),
-            .memo = std::bit_cast<Memo>(offer)};
+            .tally = rpc_stats_.classify_call(lists_.rest()),
+            .memo = std::bit_cast<Memo>(layout)};
   }
 
   void rewrite(Bytes message, std::span<const Region> staged) override {
@@ -270,13 +275,13 @@ class NfsAdapter final : public Adapter {
     lists_.parse(message);
     auto copy = staged.begin();
     for (const Segment& offered : lists_.segments()) {
-      if (segment::length.get(offered.fields) != 0) name_region(offered, *copy++);
+      if (segment::length.get(offered.fields) != 0) set_key_and_address(offered, *copy++);
     }
   }
 
   Reply on_reply(Bytes message) override {
     if (const char* fault = check_header(message)) return {.fault = fault};
-    if (!is_error(message) && is_callback_traffic(message, header::call)) {
+    if (!is_error(message) && is_inline_rpc(message, header::call)) {
       return {.action = Reply::Action::forward};
     }
     return {.action = Reply::Action::finish, .id = header::xid.get(message)};
@@ -291,14 +296,14 @@ class NfsAdapter final : public Adapter {
       if (const char* fault = restore_segment(echo, pending)) return fault;
     }
     const bool is_inline = header::type.get(message) == header::message;
-    tally_.add_reply(is_inline ? lists_.rest() : start_of_reply_chunk(pending), pending.tally);
+    rpc_stats_.add_reply(is_inline ? lists_.rest() : start_of_reply_chunk(pending), pending.tally);
     return nullptr;
   }
 
  private:
   std::uint32_t credits_;
   ChunkLists lists_;
-  RpcTally tally_;
+  RpcStats rpc_stats_;
 };
 
 std::string check(const Settings& settings) {
@@ -324,27 +329,27 @@ Demand demand(const Settings& settings) {
                     .max_overtakes = max_overtakes}};
 }
 
-Opening open(const Surroundings& surroundings, Bytes private_data) {
+Opening open(const Surroundings& context, Bytes private_data) {
   patch_private_data(private_data);
-  return {.adapter = std::make_unique<NfsAdapter>(surroundings.settings.max_queue_depth),
-          .shape = demand(surroundings.settings).first};
+  return {.adapter = std::make_unique<NfsAdapter>(context.settings.max_queue_depth),
+          .shape = demand(context.settings).first};
 }
 
-const char* judge_null_reply(Bytes answer) {
-  // Even "no such version" comes from one of the server's threads.
-  const bool is_reply = check_header(answer) == nullptr && !is_error(answer) &&
-                        is_callback_traffic(answer, header::reply);
+const char* check_null_reply(Bytes answer) {
+  // Any RPC reply will do, because even "no such version" shows that a server thread is running.
+  const bool is_reply =
+      check_header(answer) == nullptr && !is_error(answer) && is_inline_rpc(answer, header::reply);
   return is_reply ? nullptr : "its answer to a NULL call is no RPC reply";
 }
 
-/// A NULL call of NFS version 4, with no credentials.
+/// The health check is a NULL call of NFS version 4, with no credentials.
 Probe probe() {
   constexpr std::uint32_t xid = 1;
   const std::string call = xdr_words({xid, 1, 1, header::message}) +  // Version 1, one credit.
                            xdr_words({0, 0, 0}) +                     // No chunks.
                            xdr_words({xid, header::call, 2, 100003, 4, 0, 0, 0, 0, 0});
   const auto bytes = std::as_bytes(std::span(call));
-  return {.question = {bytes.begin(), bytes.end()}, .judge = judge_null_reply};
+  return {.question = {bytes.begin(), bytes.end()}, .judge = check_null_reply};
 }
 
 }  // namespace

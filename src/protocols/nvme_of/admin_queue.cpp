@@ -14,15 +14,15 @@ namespace {
 /// What has to be done with the reply to an admin command.
 enum class Patch : std::uint8_t {
   none,
-  note_controller,
+  record_controller_id,
   lower_depth,
   lower_queue_counts,
-  lower_identity,
+  lower_identify_data,
   rewrite_discovery,
 };
 
-/// An admin command's Memo.
-struct AdminMemo {
+/// What the adapter keeps from an admin command until its completion.
+struct AdminRequest {
   /// The part of the discovery log that the host asked for.
   std::uint64_t log_offset = 0;
   std::uint32_t wanted_length = 0;
@@ -36,7 +36,8 @@ Patch patch_for(Bytes message) {
   const std::uint8_t subject = command::subject.get(message);
   switch (command::opcode.get(message)) {
     case command::fabrics:
-      if (command::fabrics_type.get(message) == command::connect) return Patch::note_controller;
+      if (command::fabrics_type.get(message) == command::connect)
+        return Patch::record_controller_id;
       // Property 0 is the controller's capabilities.
       return command::fabrics_type.get(message) == command::get_property &&
                      command::property.get(message) == 0
@@ -49,7 +50,7 @@ Patch patch_for(Bytes message) {
     case command::set_features:
       return subject == command::queue_counts ? Patch::lower_queue_counts : Patch::none;
     case command::identify:
-      return subject == command::controller ? Patch::lower_identity : Patch::none;
+      return subject == command::controller ? Patch::lower_identify_data : Patch::none;
     case command::get_log:
       return subject == command::discovery_log ? Patch::rewrite_discovery : Patch::none;
     default: return Patch::none;
@@ -58,18 +59,18 @@ Patch patch_for(Bytes message) {
 
 class AdminQueue final : public Queue {
  public:
-  explicit AdminQueue(const Surroundings& surroundings)
-      : Queue(surroundings, 0, surroundings.settings.max_io_size) {}
+  explicit AdminQueue(const Surroundings& context)
+      : Queue(context, 0, context.settings.max_io_size) {}
 
   void allow_spare_followers(std::uint32_t count) override { spare_queues_ = count; }
 
   Request on_request(Bytes message, std::span<Region> regions) override {
     Request request = Queue::on_request(message, regions);
     if (request.action == Request::Action::fail) return request;
-    AdminMemo memo{.patch = patch_for(message)};
+    AdminRequest memo{.patch = patch_for(message)};
     memo.sets_queues = command::opcode.get(message) == command::set_features;
     memo.wanted_queues_less_one = command::queues_less_one.get(message);
-    if (memo.patch == Patch::lower_identity && regions[0].length < identity::size) {
+    if (memo.patch == Patch::lower_identify_data && regions[0].length < identity::size) {
       return {.fault = "an NVMe Identify command has no buffer of 4096 bytes"};
     }
     if (memo.patch == Patch::rewrite_discovery) {
@@ -103,18 +104,18 @@ class AdminQueue final : public Queue {
     return discovery_.follow_up(slot, staged[0]);
   }
 
-  const char* finish(Bytes message, const Pending& pending, Notices& notices) override {
-    Queue::finish(message, pending, notices);
+  const char* finish(Bytes message, const Pending& pending, Notices& events) override {
+    Queue::finish(message, pending, events);
     if (!succeeded(message)) return nullptr;
-    const auto memo = std::bit_cast<AdminMemo>(pending.memo);
+    const auto memo = std::bit_cast<AdminRequest>(pending.memo);
     switch (memo.patch) {
       case Patch::none: break;
-      case Patch::note_controller: note_controller(message, notices); break;
+      case Patch::record_controller_id: record_controller_id(message, events); break;
       case Patch::lower_depth: lower_depth(message); break;
-      case Patch::lower_queue_counts: lower_queue_counts(message, memo, notices); break;
-      case Patch::lower_identity: return lower_identity(pending.staged[0], notices);
+      case Patch::lower_queue_counts: lower_queue_counts(message, memo, events); break;
+      case Patch::lower_identify_data: return lower_identify_data(pending.staged[0], events);
       case Patch::rewrite_discovery:
-        discovery_.present(pending.staged[0], memo.log_offset, memo.wanted_length, notices);
+        discovery_.edit_for_host(pending.staged[0], memo.log_offset, memo.wanted_length, events);
         pending.push_lengths[0] = memo.wanted_length;
         break;
     }
@@ -122,16 +123,16 @@ class AdminQueue final : public Queue {
   }
 
  private:
-  [[nodiscard]] const Settings& settings() const { return surroundings().settings; }
+  [[nodiscard]] const Settings& settings() const { return context().settings; }
 
-  void note_controller(Bytes reply, Notices& notices) {
+  void record_controller_id(Bytes reply, Notices& events) {
     if (std::exchange(connected_, true)) return;
-    notices.name_group(completion::controller.get(reply));
-    if (discovers()) expect_no_io_queues(notices);
+    events.name_group(completion::controller.get(reply));
+    if (discovers()) expect_no_io_queues(events);
   }
 
-  void expect_no_io_queues(Notices& notices) {
-    if (!std::exchange(disbanded_, true)) notices.disband_group();
+  void expect_no_io_queues(Notices& events) {
+    if (!std::exchange(followers_released_, true)) events.disband_group();
   }
 
   void lower_depth(Bytes reply) {
@@ -140,24 +141,24 @@ class AdminQueue final : public Queue {
     page_shift_ = 12 + (completion::page_sizes.get(reply) & 0x0f);
   }
 
-  void lower_queue_counts(Bytes reply, const AdminMemo& memo, Notices& notices) {
-    const std::uint32_t sure = settings().max_io_queues;
+  void lower_queue_counts(Bytes reply, const AdminRequest& memo, Notices& events) {
+    const std::uint32_t reserved = settings().max_io_queues;
     const std::uint32_t offered = completion::submission_queues_less_one.get(reply) + 1U;
     const std::uint32_t wanted =
         memo.sets_queues ? std::min(memo.wanted_queues_less_one + 1U, offered) : 0;
-    if (memo.sets_queues && wanted < sure + spare_queues_ && spare_queues_ != 0) {
-      spare_queues_ = wanted - std::min(wanted, sure);
-      notices.keep_spare_followers(spare_queues_);
+    if (memo.sets_queues && wanted < reserved + spare_queues_ && spare_queues_ != 0) {
+      spare_queues_ = wanted - std::min(wanted, reserved);
+      events.keep_spare_followers(spare_queues_);
     }
-    const auto limit = static_cast<std::uint16_t>(sure + spare_queues_ - 1);
+    const auto limit = static_cast<std::uint16_t>(reserved + spare_queues_ - 1);
     if (wanted > limit + 1U && settings().spare_io_queues != 0) {
       if (spare_queues_ < settings().spare_io_queues) {
-        notices.warn_once(
+        events.warn_once(
             "an NVMe host got fewer I/O queues than it asked for, since the relay had no room to "
             "spare; set max_io_queues to reserve them for every host");
       }
     } else if (wanted > limit + 1U) {
-      notices.warn_once(fmt::format(
+      events.warn_once(fmt::format(
           "an NVMe host asked for more I/O queues than max_io_queues, and got {}; Linux then drops "
           "its poll and write queues first, and SPDK cannot open a queue for each core; raise "
           "max_io_queues if hosts need those",
@@ -167,7 +168,7 @@ class AdminQueue final : public Queue {
     completion::completion_queues_less_one.cap(reply, limit);
   }
 
-  const char* lower_identity(Bytes data, Notices& notices) {
+  const char* lower_identify_data(Bytes data, Notices& events) {
     const int limit = std::countr_zero(settings().max_io_size) - page_shift_;
     if (limit < 1) return "max_io_size is under two of the NVMe target's pages; raise it";
     const std::uint8_t offered = identity::max_transfer.get(data);
@@ -180,22 +181,22 @@ class AdminQueue final : public Queue {
 
     const std::uint8_t type = identity::controller_type.get(data);
     if (type == identity::discovery || type == identity::administrative) {
-      expect_no_io_queues(notices);
+      expect_no_io_queues(events);
     }
     return nullptr;
   }
 
-  DiscoveryLog discovery_{surroundings()};
+  DiscoveryLog discovery_{context()};
   std::uint32_t spare_queues_ = 0;
   int page_shift_ = 12;
   bool connected_ = false;
-  bool disbanded_ = false;
+  bool followers_released_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Adapter> make_admin_queue(const Surroundings& surroundings) {
-  return std::make_unique<AdminQueue>(surroundings);
+std::unique_ptr<Adapter> make_admin_queue(const Surroundings& context) {
+  return std::make_unique<AdminQueue>(context);
 }
 
 }  // namespace ibrelay::protocols::nvme_of

@@ -4,8 +4,8 @@
 
 namespace ibrelay::protocols::nvme_of {
 
-/// The adapter of queue 0. It makes the controller look no larger than what admission reserved for
-/// it, and makes the discovery log lead through the relay.
-std::unique_ptr<Adapter> make_admin_queue(const Surroundings& surroundings);
+/// Makes the adapter for queue 0. It lowers the limits that the controller reports to what the
+/// relay has reserved, and puts the relay's addresses in the discovery log.
+std::unique_ptr<Adapter> make_admin_queue(const Surroundings& context);
 
 }  // namespace ibrelay::protocols::nvme_of

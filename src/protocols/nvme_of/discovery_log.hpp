@@ -7,41 +7,44 @@
 
 namespace ibrelay::protocols::nvme_of {
 
-/// The discovery log as a host should see it: leading through the relay, and only to what the route
-/// offers.
+/// Edits the discovery log, so that a host sees the relay's addresses, and only the subsystems that
+/// the route offers.
 class DiscoveryLog {
  public:
-  /// `surroundings` must outlive this.
-  explicit DiscoveryLog(const Surroundings& surroundings) : surroundings_(surroundings) {}
+  /// `context` must outlive this object.
+  explicit DiscoveryLog(const Surroundings& context) : context_(context) {}
 
-  /// Changes a host's read into the one that the target should get. Returns a fault or null.
+  /// Turns a host's Get Log Page into the command to send to the target, and sets `offset` to the
+  /// one that the host asked for. Returns a fault or null.
   const char* redirect(Bytes message, Region& region, std::uint64_t& offset) const;
-  /// Takes note of a read that has been given its staging.
+  /// Saves a read that now names its staged copy, so that follow_up() can repeat it.
   void on_staged(Bytes message);
   /// Whether the completion with this id must go to follow_up().
   [[nodiscard]] bool awaits(std::uint16_t id) const;
   std::uint32_t follow_up(Bytes slot, Bytes staged);
-  /// Leaves at the start of `staged` the `length` bytes that the host wanted from `offset`.
-  void present(Bytes staged, std::uint64_t offset, std::uint32_t length, Notices& notices);
+  /// Edits the log in `staged`, and moves to its start the `length` bytes that the host asked for
+  /// at `offset`.
+  void edit_for_host(Bytes staged, std::uint64_t offset, std::uint32_t length, Notices& events);
 
  private:
-  /// Entries are left out or added, so that a host's offset is not the target's.
+  /// Whether entries are removed or added, in which case the host's offsets differ from the
+  /// target's.
   [[nodiscard]] bool is_rebuilt() const {
-    return !surroundings_.access.subsystems.empty() || !surroundings_.subsystems.empty();
+    return !context_.access.subsystems.empty() || !context_.subsystems.empty();
   }
-  [[nodiscard]] std::uint32_t most_entries() const {
-    return surroundings_.settings.max_io_size / entry::size - 1;
+  [[nodiscard]] std::uint32_t max_entries() const {
+    return context_.settings.max_io_size / entry::size - 1;
   }
-  std::uint32_t list_subsystems(Bytes log, Notices& notices) const;
-  std::uint32_t keep_offered(Bytes log, Notices& notices);
-  void warn_of_length(Notices& notices) const;
-  void rewrite_entry(Bytes record, Notices& notices);
-  void report_unrouted(const std::string& target, Notices& notices);
+  std::uint32_t list_subsystems(Bytes log, Notices& events) const;
+  std::uint32_t keep_offered(Bytes log, Notices& events);
+  void warn_of_truncation(Notices& events) const;
+  void rewrite_entry(Bytes record, Notices& events);
+  void report_unrouted(const std::string& target, Notices& events);
 
-  const Surroundings& surroundings_;
+  const Surroundings& context_;
   std::set<std::string> reported_;
 
-  // The one read of a filtered log that is at the target.
+  // The state of the one read of a filtered log that can be outstanding at the target.
   bool is_fetching_ = false;
   std::array<std::byte, command::size> fetch_{};
   std::uint32_t entries_fetched_ = 0;

@@ -14,7 +14,7 @@ using U16 = LittleEndian<std::uint16_t>;
 using U32 = LittleEndian<std::uint32_t>;
 using U64 = LittleEndian<std::uint64_t>;
 
-/// Text at a fixed place, which ends at a zero or with its field.
+/// A text field at a fixed offset. The text ends at a zero byte, or at the end of the field.
 struct Text {
   std::size_t offset = 0;
   std::size_t size = 0;
@@ -23,7 +23,8 @@ struct Text {
     const std::string_view text(reinterpret_cast<const char*>(bytes.data()) + offset, size);
     return text.substr(0, text.find('\0'));
   }
-  /// For a field that may be padded with spaces. A name is not: its spaces are part of it.
+  /// Reads a field that may be padded with spaces. Do not use it for an NQN, whose spaces are part
+  /// of the name.
   [[nodiscard]] std::string_view first_word(Bytes bytes) const {
     return get(bytes).substr(0, get(bytes).find(' '));
   }
@@ -57,7 +58,7 @@ inline constexpr U32 inline_length{32};
 inline constexpr LittleEndian<std::uint32_t, 3> length{32};
 inline constexpr U32 key{35};
 inline constexpr U8 descriptor_type{39};
-/// Which log, feature or Identify structure is meant.
+/// The log page id, feature id or Identify CNS value, depending on the opcode.
 inline constexpr U8 subject{40};
 inline constexpr U8 subject_options{41};
 inline constexpr U32 log_words_less_one{42};
@@ -99,7 +100,7 @@ inline constexpr std::uint32_t size = 16;
 
 inline constexpr std::uint16_t failure_bits = 0x0ffe;
 inline constexpr std::uint16_t do_not_retry = 0x8000;
-/// Statuses of a Connect, in their place beside the phase bit.
+/// The statuses of a failed Connect, shifted past the phase bit.
 enum Status : std::uint16_t { busy = 0x181 << 1, invalid_host = 0x184 << 1 };
 }  // namespace completion
 
@@ -113,11 +114,11 @@ inline constexpr std::string_view discovery_subsystem = "nqn.2014-08.org.nvmexpr
 }  // namespace connect_data
 
 namespace identity {
-/// A power of two, in pages. Zero means no limit.
+/// MDTS: the largest transfer is two to this power, in pages. Zero means no limit.
 inline constexpr U8 max_transfer{77};
 inline constexpr U8 controller_type{111};
 inline constexpr U16 max_commands{514};
-/// In units of 16 bytes.
+/// IOCCSZ: the size of a command capsule, in units of 16 bytes.
 inline constexpr U32 capsule_size{1792};
 inline constexpr U8 max_descriptors{1803};
 inline constexpr std::size_t size = 4096;
@@ -154,7 +155,7 @@ inline constexpr std::uint8_t rdma_cm = 1;
 enum Family : std::uint8_t { ipv4 = 1, ipv6 = 2 };
 }  // namespace entry
 
-inline constexpr std::uint16_t usual_port = 4420;
+inline constexpr std::uint16_t default_port = 4420;
 inline constexpr std::uint32_t capsule_size = command::size + 4096;
 inline constexpr std::uint32_t admin_depth = 32;
 

@@ -12,14 +12,16 @@
 namespace ibrelay::protocols::nvme_of {
 namespace {
 
-/// A peer may refill its queue just before the relay learns that its own last sends are done.
+/// Extra slots are needed because a peer may refill its queue before the relay has seen the
+/// completions of its own sends, which free their slots.
 constexpr std::uint32_t spare_slots = 2;
 
 Shape shape_of(std::uint32_t depth, std::uint64_t staging_size) {
   return {.request_slots = depth + spare_slots,
           .request_size = capsule_size,
           .reply_slots = depth + spare_slots,
-          // A slot takes a cache line anyway, and the relay may write a command over its reply.
+          // A reply slot must hold a whole command for follow_up(). That costs nothing, because a
+          // slot takes a cache line anyway.
           .reply_size = command::size,
           .max_requests = depth,
           .max_regions = 1,
@@ -30,7 +32,8 @@ Shape shape_of(std::uint32_t depth, std::uint64_t staging_size) {
           .turns_back = true};
 }
 
-/// One largest transfer, which a read of the discovery log may lengthen by an entry.
+/// The admin queue stages one transfer of the largest size, plus the entry by which a read of the
+/// discovery log may be widened.
 std::uint64_t admin_staging(const Settings& settings) { return settings.max_io_size + entry::size; }
 
 Demand demand(const Settings& settings) {
@@ -73,28 +76,29 @@ Opening reject(Rejection reason, const char* fault) {
   return {.fault = fault, .rejection = {rejection.begin(), rejection.end()}};
 }
 
-/// What a target would accept this request with, where the relay must do so before it has one.
-std::vector<std::byte> welcome_for(const Surroundings& surroundings, Bytes request) {
-  if (surroundings.subsystems.empty()) return {};
-  std::vector<std::byte> welcome(cm_data::size);
-  cm_data::accepted_depth.set(welcome, cm_data::receive_depth.get(request));
-  return welcome;
+/// Returns the private data that a target would accept this request with. It is empty unless the
+/// route chooses by subsystem, and so must accept the host before it has a target.
+std::vector<std::byte> accept_data_for(const Surroundings& context, Bytes request) {
+  if (context.subsystems.empty()) return {};
+  std::vector<std::byte> data(cm_data::size);
+  cm_data::accepted_depth.set(data, cm_data::receive_depth.get(request));
+  return data;
 }
 
-Opening open(const Surroundings& surroundings, Bytes private_data) {
+Opening open(const Surroundings& context, Bytes private_data) {
   constexpr const char* not_nvme = "the client's private data is not that of an NVMe host";
   if (private_data.size() < cm_data::size) return reject(Rejection::length, not_nvme);
   if (cm_data::format.get(private_data) != 0) return reject(Rejection::format, not_nvme);
   const std::uint32_t depth = cm_data::send_depth_less_one.get(private_data) + 1U;
   if (depth == 1) return reject(Rejection::depth, not_nvme);
 
-  const Settings& settings = surroundings.settings;
+  const Settings& settings = context.settings;
   const std::uint16_t queue = cm_data::queue.get(private_data);
   if (queue == 0) {
     if (depth > admin_depth) return reject(Rejection::depth, "an NVMe admin queue is over 32 deep");
-    return {.adapter = make_admin_queue(surroundings),
+    return {.adapter = make_admin_queue(context),
             .shape = shape_of(depth, admin_staging(settings)),
-            .welcome = welcome_for(surroundings, private_data)};
+            .welcome = accept_data_for(context, private_data)};
   }
   if (queue > settings.max_io_queues + settings.spare_io_queues) {
     return reject(Rejection::queue, "an NVMe host asked for more queues than max_io_queues");
@@ -106,14 +110,15 @@ Opening open(const Surroundings& surroundings, Bytes private_data) {
   const std::uint32_t max_length = settings.max_io_size + settings.max_io_size / 512 * 8;
   // Older hosts leave the controller's id zero.
   const std::uint16_t controller = cm_data::controller.get(private_data);
-  return {.adapter = std::make_unique<Queue>(surroundings, queue, max_length),
+  return {.adapter = std::make_unique<Queue>(context, queue, max_length),
           .shape = shape_of(depth, settings.staging_size),
           .follower = true,
           .group = controller != 0 ? std::optional<std::uint32_t>(controller) : std::nullopt,
-          .welcome = welcome_for(surroundings, private_data)};
+          .welcome = accept_data_for(context, private_data)};
 }
 
-/// There is no magic number, so this asks for an admin queue's exact depths, and zeros elsewhere.
+/// NVMe's private data has no magic number, so this requires an admin queue whose two depths agree,
+/// and zeros in the reserved bytes.
 bool recognises(std::span<const std::byte> private_data) {
   if (private_data.size() < cm_data::size || cm_data::format.get(private_data) != 0) return false;
   const int sends = cm_data::send_depth_less_one.get(private_data);
@@ -123,19 +128,20 @@ bool recognises(std::span<const std::byte> private_data) {
                              [](std::byte byte) { return byte == std::byte{0}; });
 }
 
-/// Opens an admin queue and sends nothing. A Connect would make a controller, which targets log.
+/// The health check opens an admin queue and sends nothing. A Connect command would create a
+/// controller, which targets log.
 Probe probe() {
-  std::vector<std::byte> greeting(cm_data::size);
-  cm_data::receive_depth.set(greeting, admin_depth);
-  cm_data::send_depth_less_one.set(greeting, admin_depth - 1);
-  return {.greeting = greeting};
+  std::vector<std::byte> data(cm_data::size);
+  cm_data::receive_depth.set(data, admin_depth);
+  cm_data::send_depth_less_one.set(data, admin_depth - 1);
+  return {.greeting = data};
 }
 
 }  // namespace
 
 extern constexpr Protocol protocol{
     .name = "nvme-of",
-    .default_port = usual_port,
+    .default_port = default_port,
     .affinity = Affinity::preferred,
     .serves_storage = true,
     .is_checked_by_default = true,

@@ -8,12 +8,12 @@
 namespace ibrelay::protocols::nvme_of {
 namespace {
 
-/// Lists the memory that a command names, if any. Returns a fault or null.
+/// Sets `region` to the buffer that a command names, if any. Returns a fault or null.
 [[gnu::always_inline]] inline const char* read_descriptor(Bytes message, Region& region) {
   const std::uint8_t type = command::descriptor_type.get(message);
   switch (type) {
     case command::keyed_invalidate:
-      // The target must not invalidate the staging key. The relay deals with the host's key.
+      // The target must not invalidate the staging key. The relay invalidates the host's key.
       command::descriptor_type.set(message, command::keyed);
       break;
     case command::keyed: break;
@@ -40,11 +40,11 @@ Operation operation_of(std::uint8_t opcode) {
   return opcode < by_opcode.size() ? by_opcode[opcode] : Operation::other;
 }
 
-bool admits(const std::vector<std::string>& names, std::string_view name) {
+bool allows(const std::vector<std::string>& names, std::string_view name) {
   return names.empty() || std::ranges::find(names, name) != names.end();
 }
 
-/// A Connect's data, which on_request() has shown to be in bounds.
+/// Returns a Connect's data, whether staged or inline. on_request() has checked its bounds.
 Bytes data_of(Bytes message, std::span<const Bytes> staged) {
   if (!staged.empty()) return staged[0];
   if (command::descriptor_type.get(message) != command::inline_data) return {};
@@ -54,17 +54,16 @@ Bytes data_of(Bytes message, std::span<const Bytes> staged) {
 
 }  // namespace
 
-bool is_offered(std::string_view subsystem, const Surroundings& surroundings) {
+bool is_offered(std::string_view subsystem, const Surroundings& context) {
   return subsystem == connect_data::discovery_subsystem ||
-         (admits(surroundings.access.subsystems, subsystem) &&
-          admits(surroundings.subsystems, subsystem));
+         (allows(context.access.subsystems, subsystem) && allows(context.subsystems, subsystem));
 }
 
-Queue::Queue(Surroundings surroundings, std::uint16_t number, std::uint32_t max_length)
+Queue::Queue(Surroundings context, std::uint16_t number, std::uint32_t max_length)
     : max_length_(max_length),
       number_(number),
-      judges_connects_(surroundings.access != Access() || !surroundings.subsystems.empty()),
-      surroundings_(std::move(surroundings)) {}
+      checks_connects_(context.access != Access() || !context.subsystems.empty()),
+      context_(std::move(context)) {}
 
 const char* Queue::on_accept(Bytes private_data) {
   const bool valid = private_data.size() >= cm_data::size && cm_data::format.get(private_data) == 0;
@@ -88,7 +87,7 @@ Request Queue::on_request(Bytes message, std::span<Region> regions) {
   if (opcode == command::fabrics && command::fabrics_type.get(message) == command::connect)
       [[unlikely]] {
     is_first_connect = !std::exchange(has_sent_connect_, true);
-    if (!is_first_connect && judges_connects_) {
+    if (!is_first_connect && checks_connects_) {
       return {.fault = "an NVMe host sent a second Connect on one queue"};
     }
   }
@@ -109,32 +108,31 @@ void Queue::rewrite(Bytes message, std::span<const Region> staged) {
   command::key.set(message, staged[0].key);
 }
 
-std::uint32_t Queue::inspect(Bytes message, std::span<const Bytes> staged, Notices& notices) {
+std::uint32_t Queue::inspect(Bytes message, std::span<const Bytes> staged, Notices& events) {
   Identity identity{.queue = number_};
   if (const Bytes data = data_of(message, staged); data.size() >= connect_data::size) {
     identity.host = connect_data::host.get(data);
     identity.subsystem = connect_data::subsystem.get(data);
     if (number_ != 0) identity.group = connect_data::controller.get(data);
   }
-  discovers_ = identity.discovers = identity.subsystem == connect_data::discovery_subsystem;
+  is_discovery_ = identity.discovers = identity.subsystem == connect_data::discovery_subsystem;
   const char* const denial = denial_of(identity);
-  notices.identify(std::move(identity), denial);
+  events.identify(std::move(identity), denial);
   return denial != nullptr ? refuse(message, completion::invalid_host | completion::do_not_retry)
                            : 0;
 }
 
 const char* Queue::denial_of(const Identity& identity) const {
-  if (!admits(surroundings_.access.hosts, identity.host))
-    return "allow_hosts does not list the host";
-  if (is_offered(identity.subsystem, surroundings_)) return nullptr;
-  return admits(surroundings_.subsystems, identity.subsystem)
+  if (!allows(context_.access.hosts, identity.host)) return "allow_hosts does not list the host";
+  if (is_offered(identity.subsystem, context_)) return nullptr;
+  return allows(context_.subsystems, identity.subsystem)
              ? "allow_subsystems does not list the subsystem"
              : "no backend lists the subsystem";
 }
 
 std::uint32_t Queue::decline(Bytes message) { return refuse(message, completion::busy); }
 
-/// Turns a Connect into its own completion.
+/// Overwrites a Connect with a completion that fails it. Returns the completion's length.
 std::uint32_t Queue::refuse(Bytes message, std::uint16_t status) const {
   const std::uint16_t id = command::id.get(message);
   std::ranges::fill(message.first(completion::size), std::byte{0});

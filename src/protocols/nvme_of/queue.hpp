@@ -4,26 +4,27 @@
 
 namespace ibrelay::protocols::nvme_of {
 
-/// Whether the route lets hosts use this subsystem. The usual discovery subsystem is always there.
-bool is_offered(std::string_view subsystem, const Surroundings& surroundings);
+/// Whether the route lets hosts use this subsystem. The well-known discovery subsystem is always
+/// allowed.
+bool is_offered(std::string_view subsystem, const Surroundings& context);
 
-/// An I/O queue, and what an admin queue has in common with one.
+/// The adapter for an I/O queue, and the base class of the one for an admin queue.
 class Queue : public Adapter {
  public:
-  Queue(Surroundings surroundings, std::uint16_t number, std::uint32_t max_length);
+  Queue(Surroundings context, std::uint16_t number, std::uint32_t max_length);
 
   const char* on_accept(Bytes private_data) final;
   Request on_request(Bytes message, std::span<Region> regions) override;
   void rewrite(Bytes message, std::span<const Region> staged) override;
-  std::uint32_t inspect(Bytes message, std::span<const Bytes> staged, Notices& notices) override;
+  std::uint32_t inspect(Bytes message, std::span<const Bytes> staged, Notices& events) override;
   std::uint32_t decline(Bytes message) final;
   Reply on_reply(Bytes message) override;
-  const char* finish(Bytes message, const Pending& pending, Notices& notices) override;
+  const char* finish(Bytes message, const Pending& pending, Notices& events) override;
 
  protected:
-  [[nodiscard]] const Surroundings& surroundings() const { return surroundings_; }
-  /// Whether the queue's Connect named the usual discovery subsystem.
-  [[nodiscard]] bool discovers() const { return discovers_; }
+  [[nodiscard]] const Surroundings& context() const { return context_; }
+  /// Whether the queue's Connect named the well-known discovery subsystem.
+  [[nodiscard]] bool discovers() const { return is_discovery_; }
 
  private:
   [[nodiscard]] const char* denial_of(const Identity& identity) const;
@@ -31,12 +32,12 @@ class Queue : public Adapter {
 
   std::uint32_t max_length_;
   std::uint16_t number_;
-  /// The relay may have to refuse a Connect itself.
-  bool judges_connects_;
+  /// The route restricts hosts or subsystems, so the relay may have to refuse a Connect itself.
+  bool checks_connects_;
   bool pair_open_ = false;
   bool has_sent_connect_ = false;
-  bool discovers_ = false;
-  Surroundings surroundings_;
+  bool is_discovery_ = false;
+  Surroundings context_;
 };
 
 }  // namespace ibrelay::protocols::nvme_of

@@ -46,7 +46,7 @@ struct Exchange {
     manager.events.emplace_back(Requested{{connection}});
     settle();
   }
-  std::vector<Event> heard_by(RemoteManager& engine) {
+  std::vector<Event> received_by(RemoteManager& engine) {
     std::vector<Event> events;
     for (settle(); const auto event = engine.receive(); settle()) events.push_back(*event);
     return events;
@@ -70,12 +70,12 @@ TEST_CASE_METHOD(Exchange, "an old engine keeps its legs, and hears it is old af
   request(11);
   manager.events = {Disconnected{{10}}, Established{{11}}};
 
-  const std::vector<Event> heard = heard_by(*old);
-  REQUIRE(heard.size() == 3);
-  CHECK(std::get<Requested>(heard[0]).leg.connection == 10);
-  CHECK(std::holds_alternative<Superseded>(heard[1]));
-  CHECK(std::get<Disconnected>(heard[2]).leg.connection == 10);
-  const std::vector<Event> others = heard_by(*next);
+  const std::vector<Event> received = received_by(*old);
+  REQUIRE(received.size() == 3);
+  CHECK(std::get<Requested>(received[0]).leg.connection == 10);
+  CHECK(std::holds_alternative<Superseded>(received[1]));
+  CHECK(std::get<Disconnected>(received[2]).leg.connection == 10);
+  const std::vector<Event> others = received_by(*next);
   REQUIRE(others.size() == 2);
   CHECK(std::get<Requested>(others[0]).leg.connection == 11);
 }
@@ -111,19 +111,19 @@ TEST_CASE_METHOD(Exchange, "a dead engine's legs are closed, and new clients wai
   doomed->send(Listen{point(1)});
   request(10);
   doomed->send(Resolve{{10, 1}});
-  heard_by(*doomed);
+  received_by(*doomed);
   doomed.reset();
   settle();
   CHECK(only<Close>(manager.commands).size() == 2);
   CHECK(only<Unlisten>(manager.commands).empty());
 
-  for (std::uint64_t count = 0; count <= Multiplexer::most_waiting; ++count) request(100 + count);
+  for (std::uint64_t count = 0; count <= Multiplexer::max_waiting; ++count) request(100 + count);
   CHECK(only<Close>(manager.commands).size() == 3);
   const auto next = add_engine(2);
   REQUIRE(multiplexer.promote(2, {}));
   // Far more than a socket holds.
-  const std::vector<Requested> requests = only<Requested>(heard_by(*next));
-  REQUIRE(requests.size() == Multiplexer::most_waiting);
+  const std::vector<Requested> requests = only<Requested>(received_by(*next));
+  REQUIRE(requests.size() == Multiplexer::max_waiting);
   CHECK(std::ranges::is_sorted(requests, {}, &Requested::leg));
 }
 
@@ -133,7 +133,7 @@ TEST_CASE("an engine stops when its supervisor has gone") {
   CHECK_THROWS_WITH(manager.receive(), ContainsSubstring("the supervisor has gone"));
 }
 
-TEST_CASE("a greeting tells a compatible engine from a silent, dead or different one") {
+TEST_CASE("the handshake tells a compatible engine from a silent, dead or different one") {
   auto [ours, theirs] = os::socket_pair(SOCK_SEQPACKET);
   const auto await = [&socket = ours] { return await_greeting(socket.get(), {}); };
   CHECK_THROWS_WITH(await(), ContainsSubstring("said nothing"));

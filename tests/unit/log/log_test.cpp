@@ -42,13 +42,13 @@ TEST_CASE_METHOD(Pipe, "a log that nobody reads drops lines, and says how many w
   SECTION("blocking") {}
   SECTION("left non-blocking by another program") { fcntl(ends[1], F_SETFL, O_NONBLOCK); }
   constexpr std::size_t line_size = 4000;
-  constexpr std::size_t lines = 2 * Writer::most_queued_bytes / line_size;
+  constexpr std::size_t lines = 2 * Writer::max_queued_bytes / line_size;
   Log log({}, ends[1]);
   for (std::size_t line = 0; line < lines; ++line) log.info(std::string(line_size, 'x'));
 
   read_past("log lines dropped");
   const std::size_t written = count_of("info: x");
-  CHECK(written * line_size > Writer::most_queued_bytes * 9 / 10);
+  CHECK(written * line_size > Writer::max_queued_bytes * 9 / 10);
   CHECK(count_of("warning: log lines dropped count=" + std::to_string(lines - written) + ' ') == 1);
   log.info("afterwards");
   read_past("afterwards");

@@ -10,17 +10,17 @@ namespace ibrelay::protocols::testing {
 inline constexpr std::uint32_t staging_key = 0x5a5b5c5d;
 inline constexpr std::uint64_t staging_address = 0x00007f0000000000;
 
-/// A request and all that became of it.
+/// A request and its reply, with everything that the adapter did to them.
 struct Exchange {
   Request request;
-  /// As the server gets it.
+  /// The request as the server receives it.
   Message forwarded;
   std::vector<Region> regions;
   /// What `forwarded` should name in place of `regions`. Empty if they would not fit.
   std::vector<Region> copies;
   std::vector<Message> staged;
 
-  /// As the client gets it.
+  /// The reply as the client receives it.
   Message reply;
   std::vector<std::uint32_t> pushes;
 };
@@ -33,8 +33,8 @@ inline void replace(Message& message, std::span<const std::byte> replacement) {
 /// AddressSanitizer sees any access beyond it.
 class Conversation final : public Notices {
  public:
-  Conversation(const Protocol& protocol, const Surroundings& surroundings, Message offered)
-      : private_data(std::move(offered)), opening(protocol.open(surroundings, private_data)) {}
+  Conversation(const Protocol& protocol, const Surroundings& context, Message offered)
+      : private_data(std::move(offered)), opening(protocol.open(context, private_data)) {}
 
   Exchange ask(Message message) const {
     Exchange exchange{.forwarded = std::move(message)};
@@ -55,13 +55,13 @@ class Conversation final : public Notices {
     return exchange;
   }
 
-  /// What the adapter tells the client in the server's place; empty if it lets the request pass.
+  /// Returns the adapter's local reply to the client, which is empty if the request is forwarded.
   Message inspect(Exchange& exchange) {
     const std::vector<Bytes> staged(exchange.staged.begin(), exchange.staged.end());
     return part(exchange.forwarded, 0, opening.adapter->inspect(exchange.forwarded, staged, *this));
   }
 
-  /// What the adapter asks the server after this reply; empty if nothing.
+  /// Returns the adapter's follow-up request to the server, which is empty if there is none.
   Message follow_up(Exchange& exchange, Message reply) const {
     if (opening.adapter->on_reply(reply).action != Reply::Action::follow_up) return {};
     reply.resize(opening.shape.reply_size);
@@ -93,9 +93,9 @@ class Conversation final : public Notices {
     return request.action == Request::Action::fail ? request.fault : "";
   }
 
-  void name_group(std::uint32_t id) override { group_names.push_back(id); }
+  void name_group(std::uint32_t id) override { group_ids.push_back(id); }
   void keep_spare_followers(std::uint32_t count) override { spare_followers = count; }
-  void disband_group() override { ++disbandings; }
+  void disband_group() override { ++follower_releases; }
   void identify(Identity identity, const char* why) override {
     identities.push_back(std::move(identity));
     denial = why != nullptr ? why : "";
@@ -104,11 +104,11 @@ class Conversation final : public Notices {
   void warn(std::string text) override { warnings.push_back(std::move(text)); }
   void warn_once(std::string text) override { route_warnings.push_back(std::move(text)); }
 
-  /// As the server gets it.
+  /// The client's private data as the server receives it.
   Message private_data;
   Opening opening;
-  std::vector<std::uint32_t> group_names;
-  int disbandings = 0;
+  std::vector<std::uint32_t> group_ids;
+  int follower_releases = 0;
   std::vector<Identity> identities;
   std::string denial;
   std::vector<std::uint32_t> abandoned;

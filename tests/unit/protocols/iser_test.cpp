@@ -327,7 +327,7 @@ TEST_CASE("a bad iSER response is a fault") {
   CHECK_THAT(fault(pdu("2280", 1)), ContainsSubstring("another kind"));
 }
 
-TEST_CASE("iSER's greetings, events and rejections belong to no request") {
+TEST_CASE("iSER's hellos, events and rejections belong to no request") {
   const Conversation session = connect();
   CHECK(session.ask(with(Message(28), 0, "20")).request.action == Request::Action::forward);
   for (Message reply : {with(Message(28), 0, "30"), pdu("3280", ~0U), pdu("3f80", ~0U)}) {

@@ -295,7 +295,7 @@ TEST_CASE("an NVMe controller's identity is lowered, never raised") {
   CHECK(data_of(admin, identify(), identity("00", "0004", "00000100", "00")) == limit);
   CHECK(data_of(admin, identify(), small) == small);
   CHECK(data_of(admin, with(identify(), 40, "00"), large) == large);
-  CHECK(admin.disbandings == 0);
+  CHECK(admin.follower_releases == 0);
 
   Conversation io = io_queue();
   CHECK(data_of(io, identify(), large) == large);
@@ -309,10 +309,10 @@ TEST_CASE("an NVMe controller's identity is lowered, never raised") {
 }
 
 TEST_CASE("Connect names the group, and a discovery controller gives its reservation back") {
-  Conversation unwelcome = admin_queue();
-  Exchange refused = unwelcome.ask(fabrics("01", 1024));
-  REQUIRE(unwelcome.answer(refused, completion("2a00", "0483")).empty());
-  CHECK(unwelcome.group_names.empty());
+  Conversation rejected_host = admin_queue();
+  Exchange refused = rejected_host.ask(fabrics("01", 1024));
+  REQUIRE(rejected_host.answer(refused, completion("2a00", "0483")).empty());
+  CHECK(rejected_host.group_ids.empty());
 
   Conversation admin = admin_queue();
   const bool well_known = GENERATE(true, false);
@@ -322,10 +322,10 @@ TEST_CASE("Connect names the group, and a discovery controller gives its reserva
                                             : "nqn.2014-08.org.nvmexpress.discovery2"));
   CHECK(admin.inspect(connect).empty());
   REQUIRE(admin.answer(connect, completion("0701 0200")).empty());
-  CHECK(admin.group_names == Lengths{0x0107});
-  CHECK(admin.disbandings == (well_known ? 1 : 0));
+  CHECK(admin.group_ids == Lengths{0x0107});
+  CHECK(admin.follower_releases == (well_known ? 1 : 0));
   data_of(admin, identify(), with(Message(4096), 111, "02"));
-  CHECK(admin.disbandings == 1);
+  CHECK(admin.follower_releases == 1);
 }
 
 TEST_CASE("each discovery entry leads to the route that reaches it") {

@@ -1,6 +1,6 @@
 // The layouts are those of RFC 5531 for RPC, RFC 1813 for NFSv3 and RFC 8881 for NFSv4.
 
-#include "protocols/nfs/rpc_tally.hpp"
+#include "protocols/nfs/rpc_stats.hpp"
 
 #include "protocols/xdr.hpp"
 
@@ -8,7 +8,7 @@ namespace ibrelay::protocols::nfs {
 namespace {
 
 constexpr std::uint32_t nfs_program = 100003;
-constexpr std::uint32_t kerberos = 6;
+constexpr std::uint32_t rpcsec_gss = 6;
 
 namespace version3 {
 enum Procedure : std::uint8_t { read = 6, write = 7, commit = 21 };
@@ -18,7 +18,7 @@ constexpr std::size_t attributes_size = 84;
 namespace version4 {
 enum Op : std::uint8_t {
   commit = 5,
-  put_handle = 22,
+  putfh = 22,
   read = 25,
   write = 38,
   sequence = 53,
@@ -31,7 +31,7 @@ constexpr std::size_t state_and_offset_size = 24;
 
 using Xdr = XdrReader<Bytes>;
 
-Tally of_version3(std::uint32_t procedure, Xdr arguments) {
+Tally classify_v3(std::uint32_t procedure, Xdr arguments) {
   if (procedure == version3::read) return {Operation::read};
   if (procedure == version3::commit) return {Operation::flush};
   if (procedure != version3::write) return {};
@@ -41,17 +41,17 @@ Tally of_version3(std::uint32_t procedure, Xdr arguments) {
 }
 
 /// A compound counts as its first operation after those that name the session and the file.
-Tally of_version4(Xdr arguments) {
+Tally classify_v4(Xdr arguments) {
   arguments.skip_opaque();  // The tag.
   arguments.skip(8);        // The minor version, and the number of operations.
   for (;;) {
     switch (arguments.word()) {
       case version4::sequence: arguments.skip(version4::sequence_size); break;
-      case version4::put_handle: arguments.skip_opaque(); break;
+      case version4::putfh: arguments.skip_opaque(); break;
       case version4::commit: return {Operation::flush};
       case version4::read: return {Operation::read};
       case version4::read_plus:
-        // Its reply lists data and holes, so the length asked for stands for both.
+        // A READ_PLUS reply lists data and holes, so the requested length is counted instead.
         arguments.skip(version4::state_and_offset_size);
         return {.operation = Operation::read, .bytes = arguments.word()};
       case version4::write:
@@ -62,12 +62,12 @@ Tally of_version4(Xdr arguments) {
   }
 }
 
-std::uint32_t read_by_version3(Xdr results) {
+std::uint32_t bytes_read_v3(Xdr results) {
   if (results.word() != 0) results.skip(version3::attributes_size);
   return results.word();
 }
 
-std::uint32_t read_by_version4(Xdr results, std::uint32_t otherwise) {
+std::uint32_t bytes_read_v4(Xdr results, std::uint32_t otherwise) {
   results.skip_opaque();  // The tag.
   results.skip(4);        // The number of results.
   for (;;) {
@@ -78,7 +78,7 @@ std::uint32_t read_by_version4(Xdr results, std::uint32_t otherwise) {
     } else if (op == version4::read) {
       results.skip(4);  // Whether the file ends here.
       return results.word();
-    } else if (op != version4::put_handle) {
+    } else if (op != version4::putfh) {
       return otherwise;
     }
   }
@@ -86,31 +86,31 @@ std::uint32_t read_by_version4(Xdr results, std::uint32_t otherwise) {
 
 }  // namespace
 
-Tally RpcTally::of_call(Bytes call) {
+Tally RpcStats::classify_call(Bytes call) {
   Xdr xdr(call);
   xdr.skip(12);  // The id, the direction and the version of RPC.
   if (xdr.word() != nfs_program) return {};
   version_ = xdr.word();
   const std::uint32_t procedure = xdr.word();
   // Kerberos may wrap or encrypt the arguments.
-  if (xdr.word() == kerberos) return {};
+  if (xdr.word() == rpcsec_gss) return {};
   xdr.skip_opaque();  // The credential.
   xdr.skip(4);        // The verifier's flavour, and then its body.
   xdr.skip_opaque();
-  if (version_ == 3) return of_version3(procedure, xdr);
-  return version_ == 4 ? of_version4(xdr) : Tally();
+  if (version_ == 3) return classify_v3(procedure, xdr);
+  return version_ == 4 ? classify_v4(xdr) : Tally();
 }
 
-void RpcTally::add_reply(Bytes reply, Tally& tally) const {
+void RpcStats::add_reply(Bytes reply, Tally& tally) const {
   Xdr xdr(reply);
   xdr.skip(8);  // The id and the direction.
   const bool denied = xdr.word() != 0;
-  const bool may_be_wrapped = xdr.word() == kerberos;
+  const bool may_be_wrapped = xdr.word() == rpcsec_gss;
   xdr.skip_opaque();  // The verifier.
   // RPC's own status comes first, and then that of NFS.
   tally.failed = denied || xdr.word() != 0 || (!may_be_wrapped && xdr.word() != 0);
   if (tally.failed || tally.operation != Operation::read) return;
-  tally.bytes = version_ == 3 ? read_by_version3(xdr) : read_by_version4(xdr, tally.bytes);
+  tally.bytes = version_ == 3 ? bytes_read_v3(xdr) : bytes_read_v4(xdr, tally.bytes);
 }
 
 }  // namespace ibrelay::protocols::nfs
