@@ -37,7 +37,8 @@ class Address {
   // partition, 0xffff.
   [[nodiscard]] std::uint16_t partition_key() const noexcept;
   [[nodiscard]] Address with_partition_of(const Address& other) const noexcept;
-  /// A service id names its rdma_port_space, which is RDMA_PS_TCP unless this changes it.
+  /// A native address's service id includes its rdma_port_space, which is RDMA_PS_TCP by default.
+  /// This returns a copy in another one.
   [[nodiscard]] Address in_port_space(unsigned port_space) const noexcept;
 
   /// "192.0.2.1" or "2001:db8::1".

@@ -42,13 +42,14 @@ class CmId : public Handle<rdma_cm_id, rdma_destroy_id> {
  public:
   CmId() = default;
   CmId(const EventChannel& channel, rdma_port_space space);
-  /// Takes the new id of a connect request.
+  /// Takes ownership of the new id in a connect request.
   explicit CmId(rdma_cm_id* id) : Handle(id, "rdma_get_cm_event") {}
 
   void bind(Address address) const;
   void listen(int backlog) const;
-  /// The timeout for a first resolve_address(), out of the whole time allowed. Linux can miss a
-  /// very quick ARP reply until the timeout, so ask briefly, and after ETIMEDOUT in full.
+  /// The timeout for a first resolve_address(), given the whole time allowed. Linux can miss a very
+  /// quick ARP reply until the timeout expires. So try first with this short timeout, and after
+  /// ETIMEDOUT try again with the whole one.
   static constexpr std::chrono::milliseconds first_try_of(std::chrono::milliseconds whole) {
     return std::clamp(whole / 4, std::chrono::milliseconds(1), std::chrono::milliseconds(50));
   }

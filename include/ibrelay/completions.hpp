@@ -22,8 +22,8 @@ namespace detail {
 
 [[noreturn]] void throw_error(const char* call, int code);
 
-/// The CQ of one work queue. A request takes an entry before it is posted and returns it when its
-/// completion is polled, so the CQ cannot overrun.
+/// The CQ of one work queue. Each post reserves an entry, which is released when its completion is
+/// polled, so the CQ cannot overrun.
 class CountedQueue {
  public:
   CountedQueue(const CompletionChannel& channel, std::uint32_t depth);

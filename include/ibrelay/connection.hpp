@@ -22,7 +22,7 @@ struct ConnectionOptions {
   QueueDepths depths;
   /// The limit on each blocking call, except the waits that take their own.
   std::chrono::milliseconds timeout = std::chrono::seconds(30);
-  /// A sender's pause when no receive is posted, in the code of ibv_modify_qp: 12 is 0.64 ms.
+  /// How long a sender waits after an RNR NAK, encoded as for ibv_modify_qp: 12 is 0.64 ms.
   std::uint8_t min_rnr_timer = 12;
 };
 
@@ -39,7 +39,8 @@ struct Message {
 
 namespace detail {
 
-/// An id on a channel of its own. Connection inherits it first, so that the id outlives the queues.
+/// An id with an event channel of its own. It is Connection's first base class, so that the id
+/// outlives the queues.
 struct CmLink {
   EventChannel events;
   CmId cm_id;
@@ -47,9 +48,10 @@ struct CmLink {
 
 }  // namespace detail
 
-/// A reliable connection made through rdma_cm: an Endpoint, and calls that sleep until done.
+/// A reliable connection made through rdma_cm. It adds blocking calls to an Endpoint.
 ///
-/// It exists before it is open, so that memory can be registered and receives posted first.
+/// It is constructed before it connects, so that memory can be registered and receives posted
+/// first.
 class Connection final : private detail::CmLink, public Endpoint {
  public:
   enum class State : std::uint8_t { prepared, requested, opening, open, closed };
@@ -70,7 +72,7 @@ class Connection final : private detail::CmLink, public Endpoint {
   /// Ends the connection, as destruction does. Unfinished work is flushed: wait_for_sends() first.
   void close() noexcept;
 
-  /// What came with the peer's request, acceptance or refusal, padded with zeros.
+  /// The private data of the peer's request, acceptance or rejection, padded with zeros.
   [[nodiscard]] std::span<const std::byte> peer_data() const noexcept { return peer_data_; }
   [[nodiscard]] const CmId& id() const noexcept { return cm_id; }
 
@@ -86,7 +88,7 @@ class Connection final : private detail::CmLink, public Endpoint {
   /// The next completed receive, or nothing once the connection has closed and all were taken.
   /// A timeout throws Error with ETIMEDOUT and leaves the connection as it was.
   std::optional<Message> wait_for_message(std::chrono::milliseconds timeout = forever);
-  /// Takes the completion of everything posted to the send queue. A failure or a timeout closes
+  /// Waits until everything posted to the send queue has completed. A failure or a timeout closes
   /// the connection and throws.
   void wait_for_sends() { finish("wait_for_sends"); }
 

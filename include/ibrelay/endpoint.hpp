@@ -32,8 +32,8 @@ void attach(auto& request, ibv_sge& element, RegisteredSpan memory) {
              .lkey = memory.local_key()};
   request.sg_list = &element;
   request.num_sge = 1;
-  // One comparison finds both an empty span and one that is too long. Some devices read an empty
-  // element as 2 GiB.
+  // One comparison finds both an empty span and one that is too long. An empty span gets no scatter
+  // entry, since some devices take a length of zero to mean 2 GiB.
   if (memory.size() - 1 >= max_request_size) [[unlikely]] {
     if (memory.size() != 0) throw_error("work request", EMSGSIZE);
     request.num_sge = 0;
@@ -52,7 +52,7 @@ class Endpoint {
   /// `type` is IBV_QPT_RC or IBV_QPT_XRC_SEND. The queue pair starts in the reset state.
   Endpoint(ibv_context* context, QueueDepths depths, ibv_qp_type type = IBV_QPT_RC);
   Endpoint(Endpoint&&) = default;
-  // Assigning member by member would release the domain before what it holds.
+  // There is no move assignment, since it would free the PD before the objects that are in it.
   Endpoint& operator=(Endpoint&&) = delete;
 
   /// Zeroed, page-aligned memory that lives as long as the endpoint. `access` adds
@@ -89,7 +89,7 @@ class Endpoint {
   void post_compare_swap(RegisteredSpan result, const RemoteMemory& remote, std::uint64_t expected,
                          std::uint64_t desired, std::uint64_t id = 0);
 
-  /// Any other request: the caller sets the opcode, its operands and send_flags.
+  /// Posts any other request. The caller sets the opcode, its operands and send_flags.
   void post(ibv_send_wr& request, RegisteredSpan local, std::uint64_t id = 0) {
     ibv_sge element;
     detail::attach(request, element, local);

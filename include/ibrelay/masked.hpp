@@ -13,7 +13,7 @@ struct MaskedBits {
   std::uint64_t mask = 0;
 };
 
-/// Takes the expected and the desired word, and returns the word that it found.
+/// A function that takes the expected and the desired word, and returns the word that it found.
 template <typename Function>
 concept CompareSwap = std::is_invocable_r_v<std::uint64_t, Function, std::uint64_t, std::uint64_t>;
 
@@ -24,7 +24,7 @@ constexpr std::uint64_t add_fields(std::uint64_t left, std::uint64_t right,
   return ((left & ~boundaries) + (right & ~boundaries)) ^ ((left ^ right) & boundaries);
 }
 
-/// Stores the bits of `desired` if the word has the bits of `expected`. Returns the word before.
+/// Stores the bits of `desired` if the word has the bits of `expected`. Returns the old word.
 std::uint64_t masked_compare_swap(CompareSwap auto compare_swap, MaskedBits expected,
                                   MaskedBits desired) {
   for (std::uint64_t guess = expected.value & expected.mask;;) {
@@ -35,7 +35,7 @@ std::uint64_t masked_compare_swap(CompareSwap auto compare_swap, MaskedBits expe
   }
 }
 
-/// Adds as add_fields does. Returns the word before.
+/// Adds to the word as add_fields does. Returns the old word.
 std::uint64_t masked_fetch_add(CompareSwap auto compare_swap, std::uint64_t addend,
                                std::uint64_t boundaries) {
   for (std::uint64_t guess = 0;;) {

@@ -9,7 +9,7 @@
 
 #include "ibrelay/verbs.hpp"
 
-// Views of registered memory, here and at a peer. They own nothing, and they can only shrink.
+// Views of local and remote registered memory. They own nothing, and can only be narrowed.
 namespace ibrelay {
 
 namespace detail {
@@ -67,8 +67,8 @@ class RemoteMemory {
   using Encoded = std::array<std::byte, 20>;
 
   RemoteMemory() = default;
-  /// A handle for the owner of `memory` to send to a peer. The key opens the whole region, whatever
-  /// part the handle names.
+  /// A handle for the owner of `memory` to send to a peer. Its rkey gives access to the whole
+  /// region, even if the handle names only a part.
   explicit RemoteMemory(RegisteredSpan memory) noexcept;
   /// Throws Error with ERANGE if the range runs past the end of the address space.
   RemoteMemory(std::uint64_t address, std::uint64_t size, std::uint32_t key);

@@ -32,7 +32,8 @@ class XrcDomain : public Handle<ibv_xrcd, detail::close_xrc_domain> {
   Descriptor file_;
 };
 
-/// The receiving end of a connection. It lives until its last holder, in any process, lets go.
+/// The receiving end of a connection. The QP lives until every process that created or opened it
+/// has closed it.
 class XrcReceivePair : public QueuePair {
  public:
   XrcReceivePair() = default;
@@ -41,14 +42,15 @@ class XrcReceivePair : public QueuePair {
   ~XrcReceivePair();
 
   static XrcReceivePair create(const XrcDomain& domain);
-  /// Holds the pair whose qp_num is `number`, which another process created in this domain.
+  /// Opens the QP whose qp_num is `number`, which another process created in this domain.
   static XrcReceivePair open(const XrcDomain& domain, std::uint32_t number);
 
  private:
   XrcReceivePair(ibv_qp* pair, std::string_view call) : QueuePair(pair, call) {}
 
-  /// libmlx5 crashes if it destroys a pair from ibv_open_qp, by freeing a doorbell record that the
-  /// pair never had. On its devices the pair has this context to itself, and ends with it.
+  /// libmlx5 crashes if it destroys a QP from ibv_open_qp, by freeing a doorbell record that the QP
+  /// never had. So on its devices the QP is opened in this separate context, and is released by
+  /// closing the context.
   Context own_context_;
 };
 
@@ -96,7 +98,7 @@ class XrcSender : private Endpoint {
   using Endpoint::send_room, Endpoint::sends_outstanding;
 };
 
-/// What one end must learn of the other, by any channel, such as a Connection.
+/// What one end must know about the other. Exchange it by any means, such as a Connection.
 struct XrcPath {
   /// The local port_num, and the peer's LID or, on RoCE, its GID.
   ibv_ah_attr address{};
@@ -106,7 +108,8 @@ struct XrcPath {
   std::uint32_t first_packet_number = 0;
 };
 
-/// Makes a new XrcReceivePair, or an XrcSender's pair, ready for traffic. One holder calls it.
+/// Moves a new XrcReceivePair, or an XrcSender's QP, to RTS. If several processes share the QP,
+/// only one of them calls this.
 void connect_xrc(const QueuePair& pair, const XrcPath& path);
 
 }  // namespace ibrelay

@@ -41,7 +41,7 @@ __be64 service_id(std::uint64_t port_space, std::uint16_t port) {
 std::optional<Address> parse_native(std::string_view text, std::uint16_t port) {
   std::uint16_t partition = default_partition;
   if (const std::size_t slash = text.find('/'); slash != std::string_view::npos) {
-    // Always hexadecimal, as the fabric's own tools print it.
+    // The P_Key is always hexadecimal, as the fabric's own tools print it.
     std::string_view key = text.substr(slash + 1);
     if (key.starts_with("0x") || key.starts_with("0X")) key.remove_prefix(2);
     const auto [end, error] = std::from_chars(key.begin(), key.end(), partition, 16);

@@ -39,17 +39,17 @@ void wait_for_resolution(const EventChannel& events, const detail::Deadline& dea
 
 detail::CmLink resolve_server(const Address& server, std::chrono::milliseconds timeout) {
   const detail::Deadline deadline(timeout);
-  const auto patience = std::max(deadline.remaining(), std::chrono::milliseconds(1));
+  const auto step_timeout = std::max(deadline.remaining(), std::chrono::milliseconds(1));
   detail::CmLink link;
   link.cm_id = CmId(link.events, RDMA_PS_TCP);
-  detail::AddressLookup lookup(link.cm_id, server, patience);
+  detail::AddressLookup lookup(link.cm_id, server, step_timeout);
   try {
     wait_for_resolution(link.events, deadline, "rdma_resolve_addr");
   } catch (const Error& error) {
     if (deadline.has_passed() || !lookup.try_again(link.cm_id, error.code())) throw;
     wait_for_resolution(link.events, deadline, "rdma_resolve_addr");
   }
-  link.cm_id.resolve_route(patience);
+  link.cm_id.resolve_route(step_timeout);
   wait_for_resolution(link.events, deadline, "rdma_resolve_route");
   return link;
 }
@@ -202,7 +202,8 @@ void Connection::wait_until_open(std::string_view call) {
     close_reason_ = RDMA_CM_EVENT_UNREACHABLE;
     close();
   }
-  // A peer may have sent its messages and left already; they are still there to be taken.
+  // A disconnect is not an error here: the peer may have sent its messages and closed already, and
+  // they can still be received.
   if (state_ == State::open || close_reason_ == RDMA_CM_EVENT_DISCONNECTED) return;
   throw opening_error(call, cm_id.peer_address(), close_reason_, ending_status_);
 }

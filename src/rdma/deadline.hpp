@@ -16,7 +16,7 @@ class Deadline {
   explicit Deadline(std::chrono::milliseconds timeout)
       : timeout_(std::max(timeout, std::chrono::milliseconds(0))) {}
 
-  /// At most an hour, which every call that takes milliseconds as an int can hold.
+  /// The time left, capped at an hour so that it fits any call that takes milliseconds as an int.
   [[nodiscard]] std::chrono::milliseconds remaining() const {
     using std::chrono::milliseconds;
     const auto spent = std::chrono::floor<milliseconds>(std::chrono::steady_clock::now() - start_);
@@ -25,7 +25,8 @@ class Deadline {
 
   [[nodiscard]] bool has_passed() const { return remaining().count() == 0; }
 
-  /// Returns false once the deadline has passed. It may return true with nothing to read.
+  /// Sleeps until the descriptor is readable. Returns false once the deadline has passed. It may
+  /// return true with nothing to read.
   [[nodiscard]] bool sleep_on(int descriptor) const {
     const auto limit = static_cast<int>(remaining().count());
     if (limit == 0) return false;

@@ -28,7 +28,8 @@ inline std::uint32_t ipv4_sum(Grh grh) {
 
 inline bool holds_ipv4(Grh grh) {
   if (grh[0] >> 4 != 6) return true;
-  // Undefined bytes may look like version 6, but a GID will hardly pass for a checksummed header.
+  // The undefined bytes may look like IP version 6 by chance, but part of a real GID is very
+  // unlikely to form an IPv4 header with a correct checksum.
   return grh[ipv4_header_offset] == 0x45 && ipv4_sum(grh) == 0;
 }
 

@@ -36,7 +36,8 @@ std::uint64_t load_word(RegisteredSpan memory) {
   return word;
 }
 
-/// Compare-and-swap for the masked operations, which a busy word could otherwise starve for ever.
+/// A compare-and-swap that throws after the deadline. Without that, a masked operation could retry
+/// for ever on a word that others keep changing.
 auto swap_until(Connection& connection, const RemoteMemory& word, detail::Deadline deadline) {
   return [&connection, word, deadline](std::uint64_t expected, std::uint64_t desired) {
     if (deadline.has_passed()) {

@@ -1,12 +1,6 @@
 #include "reliability.hpp"
 
 namespace ibrelay::detail {
-namespace {
-
-// A slow receiver is waited for without limit.
-constexpr std::uint8_t unlimited_rnr_retries = 7;
-
-}  // namespace
 
 Transitions transitions_of(const CmId& id) {
   if (id->ps == RDMA_PS_UDP) return {.init = id.transition_to(IBV_QPS_INIT)};

@@ -26,7 +26,7 @@ class DeviceList {
 
 /// Linux lists devices by position, one call each, and so skips one if an earlier one is removed
 /// meanwhile. A list is therefore trusted only when the one before it was the same.
-DeviceList settled_device_list() {
+DeviceList stable_device_list() {
   std::vector<std::string> earlier = DeviceList().names();
   while (true) {
     DeviceList list;
@@ -36,7 +36,7 @@ DeviceList settled_device_list() {
 }
 
 ibv_context* open_by_name(std::string_view name) {
-  const DeviceList list = settled_device_list();
+  const DeviceList list = stable_device_list();
   for (ibv_device* device : list.devices()) {
     if (name != ibv_get_device_name(device)) continue;
     if (ibv_context* context = ibv_open_device(device)) return context;
@@ -47,7 +47,7 @@ ibv_context* open_by_name(std::string_view name) {
 
 }  // namespace
 
-std::vector<std::string> device_names() { return settled_device_list().names(); }
+std::vector<std::string> device_names() { return stable_device_list().names(); }
 
 Context::Context(std::string_view device_name)
     : Handle(open_by_name(device_name), "ibv_open_device") {}

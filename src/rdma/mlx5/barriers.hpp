@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-// The order in which the card sees the CPU's reads and writes.
+// Memory barriers, which order the CPU's reads and writes as the card sees them.
 namespace ibrelay::mlx5 {
 
 #if defined(__x86_64__)
@@ -23,7 +23,7 @@ inline void order_writes_to_registers() { asm volatile("dsb st" ::: "memory"); }
 
 #else
 
-// These only let the code compile: obstacle_on() turns the direct path down.
+// These only let the code compile: unsupported_reason() rules out the direct path on this CPU.
 inline constexpr bool has_barriers = false;
 inline void order_writes_to_memory() { std::atomic_thread_fence(std::memory_order_seq_cst); }
 inline void order_after_reads() { std::atomic_thread_fence(std::memory_order_seq_cst); }
@@ -31,9 +31,9 @@ inline void order_writes_to_registers() { std::atomic_thread_fence(std::memory_o
 
 #endif
 
-/// Writes a doorbell, after its record. The register must be in the calling thread's thread domain,
-/// or in a context where libmlx5 posts nothing. The second barrier keeps the next doorbell from
-/// being merged with this one.
+/// Rings a doorbell, after its doorbell record has been written. The register must belong to the
+/// calling thread's thread domain, or to a context in which libmlx5 posts nothing. The second
+/// barrier keeps write combining from merging this doorbell with the next.
 inline void ring_doorbell(volatile std::uint64_t* card_register, std::uint64_t bytes) {
   order_writes_to_registers();
   *card_register = bytes;

@@ -54,7 +54,7 @@ void decode_send(const Completion& entry, ibv_wc& completion) {
   }
 }
 
-/// For any kind of receive but a plain one.
+/// Decodes a receive that has immediate data or an invalidated rkey.
 void decode_receive(const Completion& entry, CompletionKind kind, ibv_wc& completion) {
   completion.opcode = IBV_WC_RECV;
   completion.byte_len = be32toh(entry.length);
@@ -74,7 +74,8 @@ CompletionRing::CompletionRing(ibv_cq* cq) {
   const CqRing ring = ring_of(cq);
   stride_ = ring.entry_size / sizeof(Completion);
   Completion* const entries = reinterpret_cast<Completion*>(ring.entries) + (stride_ - 1);
-  // The card writes an owner bit of 0 on its first lap, so this makes that bit tell all.
+  // The card writes an owner bit of 0 on its first pass. Setting the bit in every CQE now means
+  // that the bit alone shows whether a CQE is ready, with no test for an invalid opcode.
   for (std::size_t index = 0; index < ring.entry_count; ++index) {
     entries[index * stride_].kind_and_owner |= 1;
   }
@@ -105,8 +106,8 @@ void CompletionRing::detach(std::uint32_t qp_number, Direction direction) {
   }
 }
 
-/// Decodes a plain receive, and all of the same QP that follow it. Returns the end of what it
-/// wrote.
+/// Decodes a run of receives on one QP that have no immediate data or invalidated rkey. Returns the
+/// end of the completions that it wrote.
 [[gnu::always_inline]] inline ibv_wc* CompletionRing::decode_plain_receives(
     Cursor& cursor, WorkQueueTable::Queue& queue, ibv_wc* completion, const ibv_wc* end) const {
   const std::uint32_t qp_field = cursor.entry->opcode_and_qp;
@@ -155,7 +156,7 @@ ibv_wc* CompletionRing::poll_ready(ibv_wc* next, const ibv_wc* end) {
     const auto kind = static_cast<CompletionKind>(entry.kind_and_owner >> 4);
     const std::uint32_t opcode_and_qp = be32toh(entry.opcode_and_qp);
     const std::uint32_t qp_number = opcode_and_qp & low_24_bits;
-    // Nearly every entry is a plain receive or a plain send.
+    // Receives and sends with no immediate data have fast paths, since nearly every CQE is one.
     if (kind == CompletionKind::receive) {
       if (auto& queue = queues_[key_of(qp_number, Direction::receive)]; !queue.is_vacant())
           [[likely]] {
@@ -174,7 +175,7 @@ ibv_wc* CompletionRing::poll_ready(ibv_wc* next, const ibv_wc* end) {
     advance(cursor);
   } while (next != end && cursor.is_ready());
   cursor_ = cursor;
-  // The card may write over the entries as soon as it sees this.
+  // The card may overwrite the CQEs as soon as it sees the new consumer index, so finish reading.
   order_after_reads();
   record_[completions_consumed_word] = htobe32(cursor.position & low_24_bits);
   return next;

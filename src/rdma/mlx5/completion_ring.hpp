@@ -11,9 +11,9 @@ namespace ibrelay::mlx5 {
 
 /// Polls and arms a CQ without libmlx5. One thread uses it.
 ///
-/// An entry has no wr_id, only its QP's number, and a destroyed QP's entries stay in the ring.
-/// Those of a queue that is not attached are skipped. So after a QP is destroyed, poll the ring
-/// empty before attaching another that may have its number.
+/// A CQE has no wr_id, only its QP's number, and a destroyed QP's CQEs stay in the ring. Those of a
+/// queue that is not attached are skipped. So after a QP is destroyed, poll the ring empty before
+/// attaching another that may have the same number.
 class alignas(os::cache_line) CompletionRing {
  public:
   enum class Direction : std::uint8_t { send, receive };
@@ -27,7 +27,7 @@ class alignas(os::cache_line) CompletionRing {
     return *static_cast<CompletionRing*>(cq->cq_context);
   }
 
-  /// `ids` has the wr_id for each position of a work queue that has had no completion yet.
+  /// Registers a work queue, before its first completion. `ids` holds the wr_id of each WQE.
   void attach(std::uint32_t qp_number, Direction direction, std::span<const std::uint64_t> ids);
   void detach(std::uint32_t qp_number, Direction direction);
 
@@ -39,7 +39,7 @@ class alignas(os::cache_line) CompletionRing {
         completions.data());
   }
 
-  /// As ibv_req_notify_cq, whose own count of consumed entries would be wrong.
+  /// Replaces ibv_req_notify_cq, which would use libmlx5's stale consumer index.
   void arm();
   /// Call this for each event that the CQ's channel gives.
   void count_event() { ++events_; }
@@ -54,7 +54,7 @@ class alignas(os::cache_line) CompletionRing {
 
     const Completion* entry;
     std::uint32_t position = 0;
-    /// The owner bit that the card writes on this lap.
+    /// The owner bit that the card writes on this pass through the ring.
     std::uint32_t owner = 0;
   };
 
@@ -62,7 +62,7 @@ class alignas(os::cache_line) CompletionRing {
     return qp_number << 1 | static_cast<std::uint32_t>(direction);
   }
   void advance(Cursor& cursor) const;
-  /// Returns the end of what it wrote.
+  /// Polls when at least one CQE is ready. Returns the end of the completions that it wrote.
   ibv_wc* poll_ready(ibv_wc* next, const ibv_wc* end);
   ibv_wc* decode_plain_receives(Cursor& cursor, WorkQueueTable::Queue& queue, ibv_wc* completion,
                                 const ibv_wc* end) const;
@@ -71,7 +71,7 @@ class alignas(os::cache_line) CompletionRing {
   Cursor cursor_{};
   const Completion* first_;
   const Completion* last_;
-  /// 2 if entries have 128 bytes.
+  /// The distance between CQEs, in units of 64 bytes: 2 if they have 128 bytes, and otherwise 1.
   std::size_t stride_;
   WorkQueueTable queues_;
   volatile std::uint32_t* record_;

@@ -7,10 +7,11 @@
 #include <cstddef>
 #include <cstdint>
 
-// What a ConnectX reads from its rings and writes to them. Every field is big-endian.
+// The formats of a ConnectX's WQEs, CQEs and doorbell records. Every field is big-endian.
 namespace ibrelay::mlx5 {
 
-/// A send queue is a ring of blocks. An entry begins on one, and is a series of 16-byte segments.
+/// A send queue is a ring of basic blocks (WQEBBs). A WQE starts at a block, and is a series of
+/// 16-byte segments.
 inline constexpr std::size_t block_size = 64;
 inline constexpr std::size_t segment_size = 16;
 
@@ -26,14 +27,14 @@ enum class Opcode : std::uint8_t {
 };
 
 struct ControlSegment {
-  // As they lie in memory.
+  // The bits of `flags`, already in the card's byte order.
   static constexpr std::uint32_t solicited =
       std::bit_cast<std::uint32_t>(std::array<std::uint8_t, 4>{0, 0, 0, 0x02});
   static constexpr std::uint32_t signalled =
       std::bit_cast<std::uint32_t>(std::array<std::uint8_t, 4>{0, 0, 0, 0x08});
 
-  /// From the top: 8 zero bits, the entry's position (16), its opcode (8), the QP's number (24) and
-  /// the number of its segments (8). These are also the bytes of its doorbell.
+  /// From the top: 8 zero bits, the WQE's index (16), its opcode (8), the QP's number (24) and the
+  /// number of its segments (8). The same eight bytes are written to the doorbell register.
   std::uint64_t header;
   std::uint32_t flags;
   std::uint32_t immediate;
@@ -50,10 +51,10 @@ struct AtomicSegment {
   std::uint64_t compare;
 };
 
-/// A length of zero means 2 GiB, so an empty request has no data segment. A receive is one of
-/// these.
+/// A length of zero means 2 GiB, so an empty request has no data segment. A receive WQE consists of
+/// one data segment.
 struct DataSegment {
-  /// In place of a data segment: a length with this bit set, and then the payload itself.
+  /// Inline data replaces the data segment with a length that has this bit set, and the payload.
   static constexpr std::uint32_t is_inline = 0x80000000;
 
   std::uint32_t length;
@@ -72,7 +73,7 @@ enum class CompletionKind : std::uint8_t {
   never_written = 15,
 };
 
-/// A completion entry, or the second half of one that has 128 bytes.
+/// A 64-byte CQE, or the second half of a 128-byte one.
 struct Completion {
   std::array<std::uint8_t, 36> unused;
   std::uint32_t immediate;
@@ -84,10 +85,11 @@ struct Completion {
   std::uint8_t syndrome;
   /// The opcode of a send (8 bits), and the QP's number (24).
   std::uint32_t opcode_and_qp;
-  /// For a send: the position of its entry.
+  /// For a send: the index of its WQE.
   std::uint16_t position;
   std::uint8_t signature;
-  /// The kind is in the upper half. The lowest bit changes each time the card comes round.
+  /// The upper four bits are the CompletionKind. The lowest is the owner bit, which the card flips
+  /// on each pass through the ring.
   std::uint8_t kind_and_owner;
 };
 
@@ -100,7 +102,7 @@ inline constexpr std::size_t receives_posted_word = 0;
 inline constexpr std::size_t sends_posted_word = 1;
 inline constexpr std::size_t completions_consumed_word = 0;
 inline constexpr std::size_t arming_word = 1;
-/// Where, in a page of the card's registers, a CQ is armed.
+/// The offset of the CQ doorbell register in a UAR page.
 inline constexpr std::size_t arming_register_offset = 0x20;
 
 }  // namespace ibrelay::mlx5

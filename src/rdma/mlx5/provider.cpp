@@ -45,8 +45,8 @@ std::string obstacle_on(ibv_context* context) {
 }
 
 ibv_qp* create_qp(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
-  // With no list of operations, each entry would have room for binding a memory window, and the
-  // ring would take four times the cache.
+  // Without send_ops_flags, libmlx5 would size each WQE for binding a memory window, and the ring
+  // would take four times the cache.
   attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
                               IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_WRITE |

@@ -12,7 +12,7 @@ namespace ibrelay::mlx5 {
 /// Why the direct path cannot drive this device; empty if it can.
 std::string obstacle_on(ibv_context* context);
 
-/// Makes a QP whose completions never carry a payload, which only libmlx5 would copy out.
+/// Creates a QP with scatter-to-CQE disabled, since only libmlx5 copies a payload out of a CQE.
 ibv_qp* create_qp(ibv_context* context, ibv_qp_init_attr_ex& attributes);
 
 struct QpRings {
@@ -33,7 +33,7 @@ struct CqRing {
   volatile std::uint64_t* arming_register;
 };
 
-// These two throw Error. From then on, libmlx5 must neither post to the QP nor poll or arm the CQ.
+// These two throw Error. After them, libmlx5 must neither post to the QP nor poll or arm the CQ.
 QpRings rings_of(ibv_qp* qp);
 CqRing ring_of(ibv_cq* cq);
 

@@ -41,7 +41,7 @@ class WorkRing {
         lkey_(leg.lkey),
         direction_(direction) {}
 
-  /// Tells the card that the entries before `position` are complete.
+  /// Updates the doorbell record, which tells the card that the WQEs before `position` are written.
   void publish(std::uint32_t position) {
     position_ = position;
     order_writes_to_memory();
@@ -50,7 +50,7 @@ class WorkRing {
 
   std::byte* start_;
   std::uint32_t mask_;
-  /// Where the next entry goes. It runs freely, and the card sees its low 16 bits.
+  /// The index of the next WQE. It runs freely, and the card sees its low 16 bits.
   std::uint32_t position_ = 0;
   std::unique_ptr<std::uint64_t[]> ids_;
   volatile std::uint32_t* record_;
@@ -97,7 +97,7 @@ class Direct::SendQueue : public WorkRing {
   std::uint32_t qp_field_;
 };
 
-/// It writes entries straight into the ring, where the card leaves them alone until the doorbell.
+/// Writes WQEs straight into the ring. The card does not read them until the doorbell is rung.
 class Direct::SendQueue::Chain {
  public:
   Chain(SendQueue& queue, queues::Scratch& /*scratch*/)
@@ -149,7 +149,8 @@ class Direct::SendQueue::Chain {
     length_ = 0;
   }
   void hold() {
-    // The doorbell's barrier would wait for this line, one connection after another.
+    // Prefetch the doorbell record. Otherwise the barrier in post_held() would wait for a cache
+    // miss on it, for one connection after another.
     __builtin_prefetch(const_cast<std::uint32_t*>(queue_.record_), 1);
     IBRELAY_CHECK(!empty());
     queue_.position_ = position_;
@@ -180,7 +181,8 @@ class Direct::SendQueue::Chain {
     return has_one ? request.immediate : 0;
   }
 
-  /// Writes all that comes before an entry's data, but for its header. Returns the segments used.
+  /// Writes the segments before a WQE's data, except for the header, which finish() writes. Returns
+  /// the number of segments used.
   [[gnu::always_inline]] std::size_t begin(const queues::SendRequest& request) {
     IBRELAY_CHECK(has_room_for(1));
     ids_[position_ & mask_] = request.id;
@@ -236,7 +238,7 @@ class Direct::ReceiveQueue : public WorkRing {
   explicit ReceiveQueue(const queues::Leg& leg)
       : WorkRing(leg, Direction::receive, rings_of(leg.qp)) {}
 
-  /// The card reads the record when a message comes, so receives have no doorbell.
+  /// Receives need no doorbell, since the card reads the doorbell record when a message arrives.
   [[gnu::always_inline]] int post(queues::Scratch& /*scratch*/, std::size_t count,
                                   std::uint32_t size, auto&& next) {
     IBRELAY_CHECK(size != 0);

@@ -10,12 +10,12 @@ namespace ibrelay::mlx5 {
 namespace {
 
 constexpr std::uint32_t rounds = 24;
-constexpr std::chrono::seconds round_patience{2};
+constexpr std::chrono::seconds round_timeout{2};
 constexpr std::uint32_t buffer_size = 128;
-/// With its length before it, this spans three blocks.
+/// With its length prefix, an inline payload of this size makes a WQE span three blocks.
 constexpr std::uint32_t longest_payload = 120;
 
-/// A round's requests. Each has a buffer of this index, and this is its wr_id.
+/// The requests of a round. Each value is both the request's wr_id and the index of its buffer.
 enum Work : std::uint8_t {
   plain_send,
   inline_send,
@@ -42,7 +42,7 @@ std::uint32_t length_in(std::uint32_t round) {
   return longest_payload - round * 5 % longest_payload;
 }
 
-wire::Path loopback_path(const Context& context) {
+detail::QpPath loopback_path(const Context& context) {
   for (std::uint8_t number = 1; number <= context.query_device().phys_port_cnt; ++number) {
     const ibv_port_attr port = context.query_port(number);
     if (port.state != IBV_PORT_ACTIVE) continue;
@@ -75,10 +75,11 @@ SelfTest::SelfTest(const std::string& device)
       receiver_(make_qp()),
       sends_({sender_.get(), region_->lkey}),
       receives_({receiver_.get(), region_->lkey}) {
-  const wire::Path path = loopback_path(context_);
+  const detail::QpPath path = loopback_path(context_);
   const auto connect = [&](const QueuePair& qp, const QueuePair& peer) {
-    wire::apply(qp.get(), {wire::to_init(path, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ),
-                           wire::to_receive(path, peer->qp_num, 0, 1, 1), wire::to_send(0, 1)});
+    detail::apply(qp.get(),
+                  {detail::to_init(path, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ),
+                   detail::to_receive(path, peer->qp_num, 0, 1, 1), detail::to_send(0, 1)});
   };
   connect(sender_, receiver_);
   connect(receiver_, sender_);
@@ -114,7 +115,7 @@ std::optional<std::string> SelfTest::advance(os::TimePoint now) {
     if (round_++ == rounds) return "";
     completions_.arm();
     is_asleep_ = true;
-    deadline_ = now + round_patience;
+    deadline_ = now + round_timeout;
     round_ == rounds ? post_overlong_send() : post_round();
     return std::nullopt;
   }
@@ -125,16 +126,16 @@ std::optional<std::string> SelfTest::advance(os::TimePoint now) {
   std::array<ibv_wc, 8> polled{};
   for (const ibv_wc& completion :
        std::span(polled).first(is_asleep_ ? 0 : completions_.poll(polled))) {
-    const std::string fault = fault_in(completion);
-    if (!fault.empty()) return fmt::format("in round {}, {}", round_, fault);
+    const std::string error = error_in(completion);
+    if (!error.empty()) return fmt::format("in round {}, {}", round_, error);
     awaited_ &= ~(1U << completion.wr_id);
   }
-  std::string fault;
-  if (awaited_ == 0 && round_ != rounds) fault = fault_in_memory();
+  std::string error;
+  if (awaited_ == 0 && round_ != rounds) error = error_in_memory();
   if (awaited_ != 0 && now >= deadline_)
-    fault = is_asleep_ ? "no event came" : "a completion never came";
-  if (fault.empty()) return std::nullopt;
-  return fmt::format("in round {}, {}", round_, fault);
+    error = is_asleep_ ? "no event came" : "a completion never came";
+  if (error.empty()) return std::nullopt;
+  return fmt::format("in round {}, {}", round_, error);
 }
 
 void SelfTest::post_round() {
@@ -160,7 +161,8 @@ void SelfTest::post_round() {
   awaited_ = 1U << inline_send | 1U << read | 1U << plain_receive | 1U << inline_receive;
 }
 
-/// A receive that is too short fails both QPs, and raises no event for the whole device.
+/// Provokes error completions with a receive that is too short. That error was chosen because it
+/// fails both QPs without raising an asynchronous event for the whole device.
 void SelfTest::post_overlong_send() {
   receives_.post(scratch_, 1, 1, [this] {
     return queues::ReceiveRequest{plain_receive, buffer(plain_receive).addr};
@@ -171,7 +173,7 @@ void SelfTest::post_overlong_send() {
   awaited_ = 1U << plain_send | 1U << plain_receive;
 }
 
-std::string SelfTest::fault_in(const ibv_wc& completion) const {
+std::string SelfTest::error_in(const ibv_wc& completion) const {
   if (completion.status != IBV_WC_SUCCESS && round_ != rounds) {
     return fmt::format("a request failed: {}", ibv_wc_status_str(completion.status));
   }
@@ -191,7 +193,7 @@ std::string SelfTest::fault_in(const ibv_wc& completion) const {
   return completion.wr_id != inline_receive || has_immediate ? "" : "immediate data was lost";
 }
 
-std::string SelfTest::fault_in_memory() const {
+std::string SelfTest::error_in_memory() const {
   const bool is_whole = std::ranges::all_of(transfers, [this](Transfer transfer) {
     return std::ranges::equal(bytes_of(transfer.from), bytes_of(transfer.to));
   });
@@ -199,7 +201,7 @@ std::string SelfTest::fault_in_memory() const {
 }
 
 std::string run_self_test(const std::string& device) try {
-  if (std::string obstacle = obstacle_on(Context(device).get()); !obstacle.empty()) return obstacle;
+  if (std::string reason = obstacle_on(Context(device).get()); !reason.empty()) return reason;
   const auto test = std::make_unique<SelfTest>(device);
   for (const os::SteadyClock clock;; std::this_thread::sleep_for(SelfTest::interval)) {
     if (std::optional<std::string> verdict = test->advance(clock.now())) return *verdict;

@@ -10,10 +10,10 @@
 
 namespace ibrelay::mlx5 {
 
-/// Tries the direct path on a card, with two QPs in loopback. Each round sleeps on the CQ, and
-/// moves checked bytes with every kind of request. There are enough for each ring to wrap several
-/// times, and the last one ends in an error. It never blocks, and touches nothing that the relay
-/// uses.
+/// Tests the direct path on a card, with two QPs in loopback. Each round waits for a CQ event, and
+/// transfers and verifies data with every kind of request. There are enough rounds for each ring to
+/// wrap several times, and the last one provokes an error. The test never blocks, and shares no
+/// resources with the relay.
 class SelfTest {
  public:
   /// How often to call advance().
@@ -28,8 +28,8 @@ class SelfTest {
  private:
   void post_round();
   void post_overlong_send();
-  [[nodiscard]] std::string fault_in(const ibv_wc& completion) const;
-  [[nodiscard]] std::string fault_in_memory() const;
+  [[nodiscard]] std::string error_in(const ibv_wc& completion) const;
+  [[nodiscard]] std::string error_in_memory() const;
   [[nodiscard]] ibv_sge buffer(std::size_t index) const;
   [[nodiscard]] std::span<std::byte> bytes_of(std::size_t index) const;
   [[nodiscard]] QueuePair make_qp() const;

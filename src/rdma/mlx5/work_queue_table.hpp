@@ -25,38 +25,38 @@ class WorkQueueTable {
     const std::uint64_t* ids = nullptr;
   };
 
-  /// The queue that has this key, or else the vacant place where it belongs.
+  /// The queue that has this key, or else the vacant slot where it belongs.
   Queue& operator[](std::uint32_t key) {
     constexpr std::uint32_t golden_ratio = 0x9e3779b1;
     std::uint32_t index = key * golden_ratio >> shift_;
-    while (places_[index].key != key) [[unlikely]] {
-        if (places_[index].is_vacant()) break;
+    while (slots_[index].key != key) [[unlikely]] {
+        if (slots_[index].is_vacant()) break;
         index = after(index);
       }
-    return places_[index];
+    return slots_[index];
   }
 
   void add(std::uint32_t key, std::span<const std::uint64_t> ids) {
-    if (++count_ > places_.size() / 2) {
+    if (++count_ > slots_.size() / 2) {
       --shift_;
-      for (const Queue& queue : std::exchange(places_, std::vector<Queue>(2 * places_.size()))) {
+      for (const Queue& queue : std::exchange(slots_, std::vector<Queue>(2 * slots_.size()))) {
         if (!queue.is_vacant()) (*this)[queue.key] = queue;
       }
     }
-    Queue& place = (*this)[key];
-    IBRELAY_ASSERT(place.is_vacant() && ids.size() <= UINT16_MAX + 1U);
-    place = {.key = key, .mask = static_cast<std::uint16_t>(ids.size() - 1), .ids = ids.data()};
+    Queue& slot = (*this)[key];
+    IBRELAY_ASSERT(slot.is_vacant() && ids.size() <= UINT16_MAX + 1U);
+    slot = {.key = key, .mask = static_cast<std::uint16_t>(ids.size() - 1), .ids = ids.data()};
   }
 
   void remove(std::uint32_t key) {
-    Queue& place = (*this)[key];
-    IBRELAY_ASSERT(!place.is_vacant());
-    place = {};
+    Queue& slot = (*this)[key];
+    IBRELAY_ASSERT(!slot.is_vacant());
+    slot = {};
     --count_;
-    // The queues behind it may have passed over its place, where a search would now stop.
-    for (std::uint32_t index = after(static_cast<std::uint32_t>(&place - places_.data()));
-         !places_[index].is_vacant(); index = after(index)) {
-      const Queue moved = std::exchange(places_[index], {});
+    // Reinsert the queues that follow, since a search for one of them would stop at the new gap.
+    for (std::uint32_t index = after(static_cast<std::uint32_t>(&slot - slots_.data()));
+         !slots_[index].is_vacant(); index = after(index)) {
+      const Queue moved = std::exchange(slots_[index], {});
       (*this)[moved.key] = moved;
     }
   }
@@ -66,10 +66,10 @@ class WorkQueueTable {
     return (index + 1) & (UINT32_MAX >> shift_);
   }
 
-  /// The table has 2 to the power of (32 - shift_) places.
+  /// The table has 2 to the power of (32 - shift_) slots.
   std::uint32_t shift_ = 28;
   std::uint32_t count_ = 0;
-  std::vector<Queue> places_{16};
+  std::vector<Queue> slots_{16};
 };
 
 }  // namespace ibrelay::mlx5

@@ -9,9 +9,10 @@
 
 #include "base/os/check.hpp"
 
-// How a task posts. A data path is a struct with a SendQueue and a ReceiveQueue, and a task is
-// compiled once for each path of each of its QPs. queues/verbs.hpp is the plain one, and explains
-// the calls; mlx5/queues.hpp writes a ConnectX's rings itself.
+// The types with which tasks post work requests. A data path is a struct with a SendQueue and a
+// ReceiveQueue, and a task is compiled once for each data path of each of its QPs. The path in
+// queues/verbs.hpp uses libibverbs, and documents the calls. The one in mlx5/queues.hpp writes a
+// ConnectX's rings itself.
 namespace ibrelay::queues {
 
 enum class DataPath : std::uint8_t { verbs, mlx5 };
@@ -23,7 +24,7 @@ constexpr std::string_view name_of(DataPath path) {
 /// The most completions taken in one poll, and the longest chain posted.
 inline constexpr std::size_t batch_size = 64;
 
-/// A QP, and the key under which its device knows the connection's memory.
+/// A QP, with the lkey of the connection's memory on that QP's device.
 struct Leg {
   ibv_qp* qp = nullptr;
   std::uint32_t lkey = 0;
@@ -51,7 +52,7 @@ struct ReceiveRequest {
 /// Why a post failed. It is false if the post succeeded.
 struct Refusal {
   int code = 0;
-  /// How many requests went out all the same.
+  /// How many requests were posted before the one that failed.
   std::uint32_t accepted = 0;
 
   explicit operator bool() const { return code != 0; }
@@ -59,8 +60,9 @@ struct Refusal {
 
 /// Work requests with one scatter entry each, linked in order. They cannot be moved.
 ///
-/// An empty message keeps its entry, with a length of zero. Providers whose devices read that as
-/// 2 GiB drop or encode it, while Broadcom's devices need room for an entry in every request.
+/// An empty message keeps its scatter entry, with a length of zero, because Broadcom's devices need
+/// room for an entry in every request. That is safe on devices that read zero as 2 GiB, since their
+/// providers drop or re-encode such an entry.
 template <typename Request, std::size_t count>
 class LinkedRequests {
  public:
@@ -68,14 +70,14 @@ class LinkedRequests {
     ibv_sge buffer;
     Request request;
 
-    void link_to_neighbour() { request.next = &this[1].request; }
+    void link_to_next() { request.next = &this[1].request; }
   };
 
   LinkedRequests() {
     for (std::size_t index = 0; index < count; ++index) {
       entries_[index].request.sg_list = &entries_[index].buffer;
       entries_[index].request.num_sge = 1;
-      entries_[index].link_to_neighbour();
+      entries_[index].link_to_next();
     }
   }
   LinkedRequests(const LinkedRequests&) = delete;
@@ -98,12 +100,12 @@ struct Scratch {
 
   /// Call this once no queue holds requests.
   void reclaim() {
-    for (Sends::Entry* entry = sends.begin(); entry != unheld; ++entry) entry->link_to_neighbour();
-    unheld = sends.begin();
+    for (Sends::Entry* entry = sends.begin(); entry != first_free; ++entry) entry->link_to_next();
+    first_free = sends.begin();
   }
 
   Sends sends;
-  Sends::Entry* unheld = sends.begin();
+  Sends::Entry* first_free = sends.begin();
   Receives receives;
 };
 

@@ -25,8 +25,8 @@ class Verbs::SendQueue {
   void attach() {}
   void detach() {}
 
-  /// Posts what chains have held, with its last request signalled. If that is not done before the
-  /// scratch is reclaimed, the queue must never be used again.
+  /// Posts the requests that chains have held for this queue, and signals the last. If this is not
+  /// called before Scratch::reclaim(), the queue must never be used again.
   Refusal post_held() {
     last_held_->request.send_flags |= IBV_SEND_SIGNALED;
     return post(std::exchange(first_held_, nullptr), last_held_);
@@ -37,20 +37,21 @@ class Verbs::SendQueue {
 
   Refusal post(Entry* first, Entry* last) const {
     last->request.next = nullptr;
-    ibv_send_wr* refused = nullptr;
+    ibv_send_wr* bad_wr = nullptr;
     Refusal refusal;
-    if (const int code = ibv_post_send(qp_, &first->request, &refused)) [[unlikely]] {
-      refusal = {code, count_until(&first->request, refused)};
+    if (const int code = ibv_post_send(qp_, &first->request, &bad_wr)) [[unlikely]] {
+      refusal = {code, count_until(&first->request, bad_wr)};
     }
-    last->link_to_neighbour();
+    last->link_to_next();
     return refusal;
   }
 
-  /// If the provider names no refused request, any of them may have gone out.
+  /// Counts the requests before `bad_wr`. If the provider did not set it, all are counted, since
+  /// any of them may have been posted.
   [[gnu::cold, gnu::noinline]] static std::uint32_t count_until(const ibv_send_wr* request,
-                                                                const ibv_send_wr* refused) {
+                                                                const ibv_send_wr* bad_wr) {
     std::uint32_t count = 0;
-    for (; request != refused && request != nullptr; request = request->next) ++count;
+    for (; request != bad_wr && request != nullptr; request = request->next) ++count;
     return count;
   }
 
@@ -64,7 +65,7 @@ class Verbs::SendQueue {
 class Verbs::SendQueue::Chain {
  public:
   Chain(SendQueue& queue, Scratch& scratch)
-      : queue_(queue), scratch_(scratch), next_(scratch.unheld), end_(next_ + batch_size) {}
+      : queue_(queue), scratch_(scratch), next_(scratch.first_free), end_(next_ + batch_size) {}
 
   [[nodiscard]] bool empty() const { return next_ == first(); }
   [[nodiscard]] bool has_room_for(std::size_t count) const {
@@ -90,7 +91,7 @@ class Verbs::SendQueue::Chain {
     begin(request.id, request.opcode, request.buffer, request.flags).wr.atomic = {
         request.remote_address, compare_add, swap, request.remote_key};
   }
-  /// Only this path has datagrams.
+  /// Adds a UD send. The mlx5 path has no such call.
   void add_datagram(const SendRequest& request, ibv_ah* address, std::uint32_t qp_number,
                     std::uint32_t qkey) {
     add(request);
@@ -114,7 +115,7 @@ class Verbs::SendQueue::Chain {
       queue_.last_held_->request.next = &first()->request;
     }
     queue_.last_held_ = next_ - 1;
-    scratch_.unheld = next_;
+    scratch_.first_free = next_;
   }
 
  private:
@@ -160,9 +161,9 @@ class Verbs::ReceiveQueue {
       if (--count == 0) break;
     }
     last->request.next = nullptr;
-    ibv_recv_wr* refused;
-    const int code = ibv_post_recv(qp_, &scratch.receives.begin()->request, &refused);
-    last->link_to_neighbour();
+    ibv_recv_wr* bad_wr;
+    const int code = ibv_post_recv(qp_, &scratch.receives.begin()->request, &bad_wr);
+    last->link_to_next();
     return code;
   }
 

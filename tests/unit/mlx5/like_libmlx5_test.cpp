@@ -1,4 +1,5 @@
-// The direct path and libmlx5 each drive a QP through the same random history.
+// The direct path and libmlx5 each drive a QP with the same random requests, and must write and
+// read the same bytes.
 
 #include <map>
 #include <set>
@@ -116,11 +117,11 @@ TEST_CASE("every request is written as libmlx5 writes it, wherever it falls in t
   Direct::SendQueue direct_sends(direct.leg());
   std::set<std::tuple<std::uint8_t, bool, std::uint32_t>> seen;
 
-  // The 16 bits of a position wrap too.
+  // Post enough blocks for the 16-bit WQE index to wrap around.
   for (std::uint32_t blocks = 0; blocks < 70'000;) {
     const std::vector requests = some_requests(random, payloads);
     const std::size_t held = random() % requests.size();
-    // Neither clears what a request leaves unused, though they differ in what that is.
+    // Clear both rings: neither writer clears a WQE's unused bytes, and they leave different ones.
     for (const Rig* rig : {&library, &direct}) std::ranges::fill(rig->send_bytes(), 0);
     post_all(library_sends, library.scratch, requests, held);
     post_all(direct_sends, direct.scratch, requests, held);

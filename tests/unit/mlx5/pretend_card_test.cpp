@@ -1,4 +1,5 @@
-// The pretend card judges the direct path, so libmlx5 judges the card.
+// Other tests check the direct path against the pretend card, so these check that card against
+// libmlx5.
 
 #include "unit/mlx5/rig.hpp"
 

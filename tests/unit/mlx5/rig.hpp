@@ -9,7 +9,7 @@
 
 namespace ibrelay::mlx5::testing {
 
-inline constexpr std::uint32_t most_inline = 200;
+inline constexpr std::uint32_t max_inline = 200;
 
 inline Context open_pretend_device(const char* completion_size) {
   pretend_card::install_devices();
@@ -35,7 +35,7 @@ struct Rig {
   [[nodiscard]] QueuePair make_qp(std::uint32_t depth) const {
     ibv_qp_init_attr_ex attributes{.send_cq = cq.get(),
                                    .recv_cq = cq.get(),
-                                   .cap = {depth, depth, 1, 1, most_inline},
+                                   .cap = {depth, depth, 1, 1, max_inline},
                                    .qp_type = IBV_QPT_RC,
                                    .comp_mask = IBV_QP_INIT_ATTR_PD,
                                    .pd = domain.get()};
@@ -91,9 +91,9 @@ struct AnyRequest {
       request.buffer.length = sizeof(std::uint64_t);
     } else if (request.opcode != IBV_WR_RDMA_READ && random() % 3 == 0) {
       is_inline = true;
-      request.buffer.length = word() % (most_inline + 1);
+      request.buffer.length = word() % (max_inline + 1);
       request.buffer.addr =
-          reinterpret_cast<std::uintptr_t>(&payloads[random() % (payloads.size() - most_inline)]);
+          reinterpret_cast<std::uintptr_t>(&payloads[random() % (payloads.size() - max_inline)]);
     }
   }
 

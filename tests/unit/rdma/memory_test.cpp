@@ -24,14 +24,14 @@ std::uint64_t add_bit_by_bit(std::uint64_t left, std::uint64_t right, std::uint6
   return sum;
 }
 
-/// A word that a rival overwrites with each of `intrusions`, one before each swap.
+/// A word that another writer overwrites with each of `other_writes`, one before each swap.
 struct ContendedWord {
   std::uint64_t value = 0;
-  std::vector<std::uint64_t> intrusions;
+  std::vector<std::uint64_t> other_writes;
   std::size_t swaps = 0;
 
   std::uint64_t operator()(std::uint64_t expected, std::uint64_t desired) {
-    if (swaps < intrusions.size()) value = intrusions[swaps];
+    if (swaps < other_writes.size()) value = other_writes[swaps];
     ++swaps;
     return value == expected ? std::exchange(value, desired) : value;
   }
@@ -51,7 +51,7 @@ TEST_CASE("adding fields agrees with an adder built bit by bit") {
 }
 
 TEST_CASE("a masked add applies once, to the word as it finally is") {
-  ContendedWord word{.intrusions = {5, 0x01ff, 0x02ff}};
+  ContendedWord word{.other_writes = {5, 0x01ff, 0x02ff}};
   CHECK(masked_fetch_add(std::ref(word), 0x0101, 0x8080) == 0x02ff);
   CHECK(word.value == 0x0300);
 }
@@ -61,7 +61,7 @@ TEST_CASE("a masked swap compares and changes only the chosen bits") {
   const MaskedBits desired{.value = 0xabcd'ef00, .mask = 0x00f0'0f0f};
 
   SECTION("and outlasts changes to the others") {
-    ContendedWord word{.intrusions = {0x1112, 0x7777'7712}};
+    ContendedWord word{.other_writes = {0x1112, 0x7777'7712}};
     CHECK(masked_compare_swap(std::ref(word), expected, desired) == 0x7777'7712);
     CHECK(word.value == 0x77c7'7f10);
   }
@@ -71,8 +71,8 @@ TEST_CASE("a masked swap compares and changes only the chosen bits") {
     CHECK(word.value == 0xff13);
     CHECK(word.swaps == 1);
   }
-  SECTION("and gives up when a rival changes them first") {
-    ContendedWord word{.intrusions = {0x1112, 0x1113}};
+  SECTION("and gives up when another writer changes them first") {
+    ContendedWord word{.other_writes = {0x1112, 0x1113}};
     CHECK(masked_compare_swap(std::ref(word), expected, desired) == 0x1113);
     CHECK(word.value == 0x1113);
   }

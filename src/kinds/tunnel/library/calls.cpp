@@ -7,19 +7,24 @@
 namespace ibrelay::host {
 namespace {
 
-/// A relay that is being upgraded or reloaded has no usable link for a moment.
-constexpr std::chrono::seconds relink_patience{2};
+/// How long a new connection waits for a usable link, since a relay has none for a moment while it
+/// is upgraded or reloaded.
+constexpr std::chrono::seconds relink_timeout{2};
 
 }  // namespace
 
-Calls::Calls(Core& core, Links& links, const PortViews& views)
-    : core_(core), links_(links), views_(views), turn_(static_cast<std::size_t>(getpid())) {
+Calls::Calls(Core& runtime, Links& links, const PortViews& views)
+    : runtime_(runtime),
+      links_(links),
+      views_(views),
+      next_relay_(static_cast<std::size_t>(getpid())) {
   links.add(*this);
 }
 
 void Calls::add(Id id, int port_space) {
-  const Core::Guard guard = core_.enter();
-  // Closing an event channel frees its handles with no word to the library.
+  const Core::Guard guard = runtime_.lock();
+  // The handle may be a reused one: closing an event channel frees its ids without any command that
+  // the library sees.
   remove(id);
   entries_[id].port_space = port_space;
 }
@@ -32,11 +37,11 @@ Calls::Call* Calls::call_of(Id id) {
 }
 
 int Calls::redirect(Id id, Address& destination, const PortView* bound) {
-  Core::Guard guard = core_.enter();
+  Core::Guard guard = runtime_.lock();
   entries_[id].call.reset();
   if (!views_.is_far(wire::ip_of(destination))) return 0;
   if (entries_[id].port_space != RDMA_PS_TCP) {
-    return core_.refuse("an rdma_cm port space other than RDMA_PS_TCP");
+    return runtime_.fail_unsupported("an rdma_cm port space other than RDMA_PS_TCP");
   }
   const std::optional<std::size_t> relay = choose_relay(bound, guard);
   if (!relay) return EHOSTUNREACH;
@@ -45,49 +50,50 @@ int Calls::redirect(Id id, Address& destination, const PortView* bound) {
 }
 
 std::optional<std::size_t> Calls::choose_relay(const PortView* view, Core::Guard& guard) {
-  const os::TimePoint deadline = core_.now() + relink_patience;
-  core_.wait_until(guard, [&] { return !links_.usable(view).empty() || core_.now() >= deadline; });
+  const os::TimePoint deadline = runtime_.now() + relink_timeout;
+  runtime_.wait_until(guard,
+                      [&] { return !links_.usable(view).empty() || runtime_.now() >= deadline; });
   const std::vector<LinkPointer> usable = links_.usable(view);
-  if (!usable.empty()) return usable[turn_++ % usable.size()]->relay;
-  core_.complain("no relay can take a new connection. " + links_.failures());
+  if (!usable.empty()) return usable[next_relay_++ % usable.size()]->relay;
+  runtime_.warn("no relay can take a new connection. " + links_.failures());
   return std::nullopt;
 }
 
 std::optional<Address> Calls::peer_of(Id id) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   const Call* call = call_of(id);
   return call != nullptr ? std::optional(call->peer) : std::nullopt;
 }
 
 bool Calls::is_foreign(Id id) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   return entries_.contains(id) && entries_.at(id).is_foreign;
 }
 
 bool Calls::is_for_datagrams(Id id) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   return entries_.contains(id) && entries_.at(id).port_space == RDMA_PS_UDP;
 }
 
 void Calls::announce_connect(Id id, std::uint16_t source_port) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   Call* call = call_of(id);
   if (call == nullptr) return;
-  const wire::Dial dial{wire::ip_of(call->peer), call->peer.port(), source_port};
-  call->dial = dial;
-  tell_relay(call->relay, dial);
+  const wire::Dial target{wire::ip_of(call->peer), call->peer.port(), source_port};
+  call->target = target;
+  tell_relay(call->relay, target);
 }
 
 void Calls::restore(Id id, rdma_cm_event& event) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   Call* call = call_of(id);
   if (call == nullptr) return;
-  undial(*call);
+  cancel_connect(*call);
   if (event.event == RDMA_CM_EVENT_REJECTED) translate_rejection(event);
 }
 
 void Calls::identify(Id id, std::uint32_t qp_number, const Address& source) {
-  Core::Guard guard = core_.enter();
+  Core::Guard guard = runtime_.lock();
   remove(id);
   if (qp_number < wire::first_call) return;
   // During an upgrade, either of a relay's links may be the one whose engine has the call.
@@ -95,11 +101,11 @@ void Calls::identify(Id id, std::uint32_t qp_number, const Address& source) {
     if (link->address().with_port(0) != source.with_port(0) ||
         link->state() == RelayLink::State::down)
       continue;
-    const std::pair<const RelayLink*, std::uint32_t> question(link.get(), qp_number);
-    questions_[question].reset();
+    const std::pair<const RelayLink*, std::uint32_t> query(link.get(), qp_number);
+    queries_[query].reset();
     link->send(wire::Identify{qp_number});
-    core_.wait_until(guard, [&] { return questions_.at(question).has_value(); });
-    const wire::Caller caller = questions_.extract(question).mapped().value_or(wire::Caller());
+    runtime_.wait_until(guard, [&] { return queries_.at(query).has_value(); });
+    const wire::Caller caller = queries_.extract(query).mapped().value_or(wire::Caller());
     if (caller.verdict == wire::Caller::unknown) continue;
     if (caller.verdict == wire::Caller::known) {
       entries_[id].call = Call{link->relay, wire::address_of(caller.host, caller.port)};
@@ -110,7 +116,8 @@ void Calls::identify(Id id, std::uint32_t qp_number, const Address& source) {
   }
 }
 
-/// A relay can only reject as an application does, so it says what the status should have been.
+/// A relay's rejection always has the status of a consumer reject, so its private data carries the
+/// status that a direct connect would have had.
 void Calls::translate_rejection(rdma_cm_event& event) {
   rdma_conn_param& parameters = event.param.conn;
   if (parameters.private_data == nullptr) return;
@@ -118,11 +125,11 @@ void Calls::translate_rejection(rdma_cm_event& event) {
                        parameters.private_data_len);
   const auto rejection = wire::read_marked<wire::Rejection>(data);
   if (!rejection) return;
-  // The bytes belong to the event, which the program has yet to see.
+  // Hide the relay's private data from the program. The bytes are in the event, and are writable.
   std::memset(const_cast<std::byte*>(data.data()), 0, data.size());
   if (rejection->status != 0) event.status = rejection->status;
   if (rejection->status < 0) event.event = RDMA_CM_EVENT_UNREACHABLE;
-  core_.complain("a connection through the tunnel failed: " + rejection->reason.str());
+  runtime_.warn("a connection through the tunnel failed: " + rejection->reason.str());
 }
 
 Calls::Destination Calls::destination_in(const ibv_qp_attr& attributes) {
@@ -135,7 +142,7 @@ void Calls::note_attributes(Id id, const PortView* view, ibv_qp_attr& attributes
     attributes.pkey_index = view->shown_partition_index(attributes.pkey_index);
   }
   if ((mask & IBV_QP_AV) == 0) return;
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   const Call* call = call_of(id);
   if (call == nullptr && view != nullptr) return view->make_virtual(attributes.ah_attr);
   entries_[id].destination = destination_in(attributes);
@@ -152,20 +159,20 @@ std::optional<Peer> Calls::peer_in(const ibv_qp_attr& attributes) const {
 }
 
 void Calls::forget(Id id) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   remove(id);
 }
 
 void Calls::remove(Id id) {
-  if (Call* call = call_of(id)) undial(*call);
+  if (Call* call = call_of(id)) cancel_connect(*call);
   const auto entry = entries_.extract(id);
   if (!entry) return;
   if (const auto& destination = entry.mapped().destination) destinations_.erase(*destination);
 }
 
-void Calls::undial(Call& call) {
-  if (const auto dial = std::exchange(call.dial, std::nullopt)) {
-    tell_relay(call.relay, wire::Undial{dial->source_port});
+void Calls::cancel_connect(Call& call) {
+  if (const auto target = std::exchange(call.target, std::nullopt)) {
+    tell_relay(call.relay, wire::Undial{target->source_port});
   }
 }
 
@@ -175,24 +182,25 @@ void Calls::tell_relay(std::size_t relay, const wire::Message& message) const {
   }
 }
 
-/// A request may have reached a new engine before this process did.
+/// After an upgrade, a connect request may reach the new engine before this process has a link to
+/// it. So each pending ConnectTarget is sent again on the new link.
 void Calls::on_up(const LinkPointer& link) {
   for (const auto& [id, entry] : entries_) {
     const std::optional<Call>& call = entry.call;
-    if (call && call->dial && call->relay == link->relay) link->send(*call->dial);
+    if (call && call->target && call->relay == link->relay) link->send(*call->target);
   }
 }
 
 void Calls::on_message(const LinkPointer& link, const wire::Message& message) {
   const auto* caller = std::get_if<wire::Caller>(&message);
   if (caller == nullptr) return;
-  const auto question = questions_.find({link.get(), caller->call});
-  if (question != questions_.end()) question->second = *caller;
+  const auto query = queries_.find({link.get(), caller->call});
+  if (query != queries_.end()) query->second = *caller;
 }
 
 void Calls::on_down(const LinkPointer& link) {
-  for (auto& [question, answer] : questions_) {
-    if (question.first == link.get() && !answer) answer = {.verdict = wire::Caller::unknown};
+  for (auto& [query, answer] : queries_) {
+    if (query.first == link.get() && !answer) answer = {.verdict = wire::Caller::unknown};
   }
 }
 

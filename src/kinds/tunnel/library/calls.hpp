@@ -8,41 +8,45 @@
 
 namespace ibrelay::host {
 
-/// Follows a program's rdma_cm ids, which it knows by the kernel's handles.
+/// Tracks a program's rdma_cm ids, by the kernel's handles for them.
 ///
 /// An id whose peer is on the other fabric really connects to a relay, which connects onward. So
-/// its events, timeouts and descriptor are the kernel's own. Only its peer's address is put back.
+/// its events, timeouts and file descriptor are the kernel's own, and only the peer's address has
+/// to be translated.
 class Calls final : private LinkObserver {
  public:
   using Id = std::uint32_t;
 
-  Calls(Core& core, Links& links, const PortViews& views);
+  Calls(Core& runtime, Links& links, const PortViews& views);
 
-  /// The program has made an id.
+  /// Records an id that the program has created.
   void add(Id id, int port_space);
-  /// Before an address is resolved: replaces a far `destination` with a relay. `bound` is the id's
-  /// port, if it has one. Returns an errno value.
+  /// Call this before an address is resolved. If `destination` is on the other fabric, it is
+  /// replaced with a relay's address. `bound` is the id's port, if it has one. Returns an errno
+  /// value.
   int redirect(Id id, Address& destination, const PortView* bound);
-  /// The address of an id's true peer, if that is far.
+  /// The address of an id's true peer, if that is on the other fabric.
   [[nodiscard]] std::optional<Address> peer_of(Id id);
-  /// Before a connect request leaves.
+  /// Tells the relay the true destination of a connect request. Call this before sending it.
   void announce_connect(Id id, std::uint16_t source_port);
-  /// Asks who is behind a connect request from this QP number and address, if a relay has sent it.
+  /// If a relay sent the connect request with this QP number and source, asks it for the true
+  /// source, and waits for the answer.
   void identify(Id id, std::uint32_t qp_number, const Address& source);
   /// Whether the request is for another job, so that the program must not see it.
   [[nodiscard]] bool is_foreign(Id id);
   [[nodiscard]] bool is_for_datagrams(Id id);
-  /// Puts right any event but a request.
+  /// Translates any event but a connect request into what a direct connection would have given.
   void restore(Id id, rdma_cm_event& event);
-  /// Puts right the attributes that the kernel gives for the QP of an id on this port.
+  /// Translates the result of rdma_init_qp_attr for an id on the port `view`, and records the
+  /// destination in it, so that the QP's move to RTR can be matched with its id.
   void note_attributes(Id id, const PortView* view, ibv_qp_attr& attributes, int mask);
   void forget(Id id);
 
-  /// Whether these attributes for RTR came from rdma_cm. The caller holds the core's lock.
-  [[nodiscard]] bool has_given(const ibv_qp_attr& attributes) const {
+  /// Whether these attributes for RTR came from rdma_cm. The caller holds the runtime's lock.
+  [[nodiscard]] bool came_from_cm(const ibv_qp_attr& attributes) const {
     return destinations_.contains(destination_in(attributes));
   }
-  /// The call that these attributes for RTR came from. The caller holds the core's lock.
+  /// The call that these attributes for RTR came from. The caller holds the runtime's lock.
   [[nodiscard]] std::optional<Peer> peer_in(const ibv_qp_attr& attributes) const;
 
  private:
@@ -51,8 +55,8 @@ class Calls final : private LinkObserver {
   struct Call {
     std::size_t relay;
     Address peer;
-    /// From the connect until its answer.
-    std::optional<wire::Dial> dial;
+    /// Set from the connect request until its answer, so that it can be sent again on a new link.
+    std::optional<wire::Dial> target;
   };
   struct Entry {
     int port_space = RDMA_PS_TCP;
@@ -70,18 +74,18 @@ class Calls final : private LinkObserver {
   [[nodiscard]] Call* call_of(Id id);
   void remove(Id id);
   void translate_rejection(rdma_cm_event& event);
-  void undial(Call& call);
+  void cancel_connect(Call& call);
   void tell_relay(std::size_t relay, const wire::Message& message) const;
 
-  Core& core_;
+  Core& runtime_;
   Links& links_;
   const PortViews& views_;
-  std::size_t turn_;
+  std::size_t next_relay_;
   std::map<Id, Entry> entries_;
-  /// With the relay, for a call.
+  /// The destinations that rdma_cm has given to the program. Those of calls map to their relay.
   std::map<Destination, std::optional<std::size_t>> destinations_;
-  /// Identify's that have been sent, with their answers once they come.
-  std::map<std::pair<const RelayLink*, std::uint32_t>, std::optional<wire::Caller>> questions_;
+  /// The CallerQuery messages that have been sent, with their answers once they arrive.
+  std::map<std::pair<const RelayLink*, std::uint32_t>, std::optional<wire::Caller>> queries_;
 };
 
 }  // namespace ibrelay::host

@@ -6,34 +6,39 @@
 
 namespace ibrelay::host {
 
-DatagramQp::DatagramQp(Core& core, Links& links, const Qp& qp, Cq& receive_cq)
-    : id(core.new_id()), core_(core), links_(links), qp_(qp), view_(*qp.view), cq_(receive_cq) {
+DatagramQp::DatagramQp(Core& runtime, Links& links, const Qp& qp, Cq& receive_cq)
+    : id(runtime.new_id()),
+      runtime_(runtime),
+      links_(links),
+      qp_(qp),
+      view_(*qp.view),
+      cq_(receive_cq) {
   if (qp.is_extended) extended_.emplace(qp.handle);
   cq_.set_datagram_qp(qp.handle->qp_num, this);
-  qp.device.divert(qp.handle, this);
+  qp.device.intercept(qp.handle, this);
 }
 
 DatagramQp::~DatagramQp() {
-  qp_.device.divert(qp_.handle, nullptr);
+  qp_.device.intercept(qp_.handle, nullptr);
   cq_.set_datagram_qp(number_, nullptr);
-  withdraw();
+  close_at_relays();
 }
 
-int DatagramQp::post_send(ibv_send_wr* request, ibv_send_wr** refused) {
+int DatagramQp::post_send(ibv_send_wr* request, ibv_send_wr** bad_wr) {
   const ibv_send_wr* first_far = request;
   while (first_far != nullptr && FarAddress::of(first_far->wr.ud.ah) == nullptr) {
     first_far = first_far->next;
   }
-  if (first_far == nullptr) return qp_.device.provider.post_send(qp_.handle, request, refused);
+  if (first_far == nullptr) return qp_.device.provider.post_send(qp_.handle, request, bad_wr);
 
   for (; request != nullptr; request = request->next) {
     ibv_send_wr single = *request;
     single.next = nullptr;
     const FarAddress* far = FarAddress::of(single.wr.ud.ah);
     int code = far != nullptr ? redirect(single, {far->port, single.wr.ud.remote_qpn}) : 0;
-    if (code == 0) code = qp_.device.provider.post_send(qp_.handle, &single, refused);
+    if (code == 0) code = qp_.device.provider.post_send(qp_.handle, &single, bad_wr);
     if (code != 0) {
-      *refused = request;
+      *bad_wr = request;
       return code;
     }
   }
@@ -41,14 +46,16 @@ int DatagramQp::post_send(ibv_send_wr* request, ibv_send_wr** refused) {
 }
 
 int DatagramQp::redirect(ibv_send_wr& request, const wire::QpName& peer) {
-  if (qp_.handle->srq != nullptr) return core_.refuse("a datagram QP with a shared receive queue");
+  if (qp_.handle->srq != nullptr)
+    return runtime_.fail_unsupported("a datagram QP with a shared receive queue");
   std::optional<Flow> flow = flow_to(peer);
   try {
-    if (!flow) flow = seek(peer);
+    if (!flow) flow = request_flow(peer);
   } catch (const Error& error) {
     return error.code();
   }
-  // A key with its top bit set stands for the QP's own. A wrong key stays wrong, and is dropped.
+  // A Q_Key with its top bit set stands for the QP's own. A key that the peer would refuse is
+  // mapped to one that the flow refuses, so that the datagram is still dropped.
   const std::uint32_t given = request.wr.ud.remote_qkey;
   const std::uint32_t qkey = given >> 31 != 0 ? flow->own_qkey : given;
   request.wr.ud = {flow->address, flow->opened.qp_number,
@@ -62,18 +69,19 @@ std::optional<DatagramQp::Flow> DatagramQp::flow_to(const wire::QpName& peer) {
   return found != flows_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-/// The first datagram to a peer waits for its flow.
-DatagramQp::Flow DatagramQp::seek(const wire::QpName& peer) {
-  Core::Guard guard = core_.enter();
+/// Asks each relay in turn for a flow to `peer`. This blocks the first send to that peer.
+DatagramQp::Flow DatagramQp::request_flow(const wire::QpName& peer) {
+  Core::Guard guard = runtime_.lock();
   const std::vector<LinkPointer> usable = links_.usable(&view_);
   for (std::size_t turn = 0; turn < usable.size(); ++turn) {
     const LinkPointer& link = usable[(turn + number_ + peer.number) % usable.size()];
     if (!link->takes_new_work()) continue;
-    if (sought_.emplace(link.get(), peer).second) link->send(wire::Seek{id, peer});
-    core_.wait_until(guard, [&] { return !sought_.contains({link.get(), peer}); });
+    if (requested_flows_.emplace(link.get(), peer).second) link->send(wire::Seek{id, peer});
+    runtime_.wait_until(guard, [&] { return !requested_flows_.contains({link.get(), peer}); });
     if (const std::optional<Flow> flow = flow_to(peer)) return *flow;
   }
-  // A datagram to nobody is lost, and its send succeeds.
+  // No relay knows the peer. As on a real fabric, the send must succeed and the datagram be lost,
+  // so it goes to a QP that does not exist.
   constexpr std::uint32_t no_qp = wire::number_mask - 1;
   return {.address = address_for(view_.path), .opened = {.qp_number = no_qp}};
 }
@@ -90,14 +98,14 @@ DatagramQp::Source DatagramQp::source_of(std::uint16_t lid, const wire::Ip& gid,
   return view_.is_infiniband ? Source(lid, {}, qp) : Source(0, gid, qp);
 }
 
-int DatagramQp::post_recv(ibv_recv_wr* request, ibv_recv_wr** refused) {
+int DatagramQp::post_recv(ibv_recv_wr* request, ibv_recv_wr** bad_wr) {
   const std::scoped_lock lock(lock_);
-  const int code = qp_.device.provider.post_recv(qp_.handle, request, refused);
-  for (; request != (code == 0 ? nullptr : *refused); request = request->next) {
+  const int code = qp_.device.provider.post_recv(qp_.handle, request, bad_wr);
+  for (; request != (code == 0 ? nullptr : *bad_wr); request = request->next) {
     std::uint8_t* grh = nullptr;
     if (request->num_sge != 0 && request->sg_list->length >= ibrelay::grh_size) {
       const ibv_sge& entry = *request->sg_list;
-      const Region* region = qp_.device.regions.holding(entry, qp_.handle->pd->handle);
+      const Region* region = qp_.device.regions.find(entry, qp_.handle->pd->handle);
       if (region != nullptr && region->bytes != nullptr) {
         grh = reinterpret_cast<std::uint8_t*>(region->bytes + (entry.addr - region->iova));
       }
@@ -107,7 +115,7 @@ int DatagramQp::post_recv(ibv_recv_wr* request, ibv_recv_wr** refused) {
   return code;
 }
 
-void DatagramQp::restore(ibv_wc& completion) {
+void DatagramQp::translate(ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS || (completion.opcode & IBV_WC_RECV) == 0) return;
   const std::scoped_lock lock(lock_);
   std::uint8_t* grh = nullptr;
@@ -121,7 +129,7 @@ void DatagramQp::restore(ibv_wc& completion) {
   const bool is_far = sender != senders_.end();
   if (is_far) completion.src_qp = sender->second.number;
   if (view_.is_virtual()) {
-    // In the virtual subnet a LID says all, and no real GRH would fit it.
+    // The virtual subnet addresses ports by LID alone, and the real GRH would contradict the LID.
     completion.slid =
         is_far ? wire::lid_in(sender->second.port) : view_.lid_of_neighbour(completion.slid, gid);
     completion.wc_flags &= ~unsigned{IBV_WC_GRH};
@@ -138,10 +146,10 @@ int DatagramQp::modify(ibv_qp_attr& attributes, int mask) {
 
 void DatagramQp::bind(std::uint32_t qkey, Core::Guard& guard) {
   if (qkey_ == qkey || qp_.handle->srq != nullptr) return;
-  withdraw();
+  close_at_relays();
   qkey_ = qkey;
   for (const LinkPointer& link : links_.usable(&view_)) on_up(link);
-  core_.wait_until(guard, [this] { return unconfirmed_.empty(); });
+  runtime_.wait_until(guard, [this] { return unconfirmed_.empty(); });
 }
 
 void DatagramQp::on_up(const LinkPointer& link) {
@@ -155,7 +163,7 @@ void DatagramQp::on(const LinkPointer& link, const wire::Bound& /*bound*/) {
 }
 
 void DatagramQp::on(const LinkPointer& link, const wire::FlowOpened& flow) {
-  sought_.erase({link.get(), flow.peer});
+  requested_flows_.erase({link.get(), flow.peer});
   const ibv_ah_attr& relay = link->path().address;
   try {
     const Flow opened{link.get(), address_for(link->path()), flow, qkey_.value_or(0)};
@@ -163,13 +171,13 @@ void DatagramQp::on(const LinkPointer& link, const wire::FlowOpened& flow) {
     flows_.try_emplace(flow.peer, opened);
     senders_[source_of(relay.dlid, std::to_array(relay.grh.dgid.raw), flow.qp_number)] = flow.peer;
   } catch (const Error& error) {
-    return core_.complain(fmt::format("datagrams cannot reach their relay: {}", error.what()));
+    return runtime_.warn(fmt::format("datagrams cannot reach their relay: {}", error.what()));
   }
   link->send(wire::FlowReady{id, flow.peer});
 }
 
 void DatagramQp::on(const LinkPointer& link, const wire::NoFlow& none) {
-  sought_.erase({link.get(), none.peer});
+  requested_flows_.erase({link.get(), none.peer});
   const std::scoped_lock lock(lock_);
   const auto found = flows_.find(none.peer);
   if (found != flows_.end() && found->second.link == link.get()) flows_.erase(found);
@@ -177,12 +185,12 @@ void DatagramQp::on(const LinkPointer& link, const wire::NoFlow& none) {
 
 void DatagramQp::on_down(const LinkPointer& link) {
   unconfirmed_.erase(link.get());
-  std::erase_if(sought_, [&](const auto& each) { return each.first == link.get(); });
+  std::erase_if(requested_flows_, [&](const auto& each) { return each.first == link.get(); });
   const std::scoped_lock lock(lock_);
   std::erase_if(flows_, [&](const auto& each) { return each.second.link == link.get(); });
 }
 
-void DatagramQp::withdraw() {
+void DatagramQp::close_at_relays() {
   if (!qkey_) return;
   for (const LinkPointer& link : links_.open()) link->send(wire::Withdraw{id});
 }

@@ -3,24 +3,24 @@
 namespace ibrelay::host {
 namespace {
 
-constinit LastingDirectory<Device> devices;
-constinit LastingDirectory<Poster> posters;
+constinit GlobalHandleTable<Device> devices;
+constinit GlobalHandleTable<QpOps> qp_ops;
 
-int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
-  if (Poster* poster = posters.entries.find(qp)) return poster->post_send(request, refused);
-  return Device::find(qp->context)->provider.post_send(qp, request, refused);
+int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad_wr) {
+  if (QpOps* ops = qp_ops.entries.find(qp)) return ops->post_send(request, bad_wr);
+  return Device::find(qp->context)->provider.post_send(qp, request, bad_wr);
 }
 
-int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** refused) {
+int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad_wr) {
   const auto provider = Device::find(qp->context)->provider.post_recv;
-  Poster* poster = qp->qp_type == IBV_QPT_UD ? posters.entries.find(qp) : nullptr;
-  return poster != nullptr ? poster->post_recv(request, refused) : provider(qp, request, refused);
+  QpOps* ops = qp->qp_type == IBV_QPT_UD ? qp_ops.entries.find(qp) : nullptr;
+  return ops != nullptr ? ops->post_recv(request, bad_wr) : provider(qp, request, bad_wr);
 }
 
 }  // namespace
 
-Device::Device(Core& its_core, ibv_context* its_context)
-    : core(its_core), context(its_context), provider(context->ops), regions(context) {
+Device::Device(Core& its_runtime, ibv_context* its_context)
+    : runtime(its_runtime), context(its_context), provider(context->ops), regions(context) {
   if (const int code = ibv_query_device(context, &limits)) throw Error("ibv_query_device", code);
   devices.entries.set(context, this);
 }
@@ -32,12 +32,12 @@ Device::~Device() {
 
 Device* Device::find(const ibv_context* context) { return devices.entries.find(context); }
 
-void Device::divert(const ibv_qp* qp, Poster* poster) {
-  posters.entries.set(qp, poster);
+void Device::intercept(const ibv_qp* qp, QpOps* ops) {
+  qp_ops.entries.set(qp, ops);
   context->ops.post_send = post_send;
   if (qp->qp_type == IBV_QPT_UD) context->ops.post_recv = post_recv;
 }
 
-Poster* Device::poster_of(const ibv_qp* qp) { return posters.entries.find(qp); }
+QpOps* Device::ops_of(const ibv_qp* qp) { return qp_ops.entries.find(qp); }
 
 }  // namespace ibrelay::host

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "kinds/tunnel/library/core.hpp"
 #include "kinds/tunnel/library/regions.hpp"
+#include "kinds/tunnel/library/runtime.hpp"
 
 namespace ibrelay::host {
 
-/// Takes the place of the provider for the posts on one QP.
-class Poster {
+/// Replaces the provider's post functions for one QP.
+class QpOps {
  public:
-  virtual ~Poster() = default;
-  virtual int post_send(ibv_send_wr* request, ibv_send_wr** refused) = 0;
+  virtual ~QpOps() = default;
+  virtual int post_send(ibv_send_wr* request, ibv_send_wr** bad_wr) = 0;
   /// Whether so many requests would fit in the send queue, as far as the library knows.
   [[nodiscard]] virtual bool has_room_for(std::size_t /*count*/) const { return true; }
   /// Only a datagram QP's receives come here.
@@ -18,12 +18,13 @@ class Poster {
 
 /// One open context of the program.
 ///
-/// Posting and polling are inline calls through the context's table of operations. That is changed
-/// only when a QP first needs it, so a program whose peers are all on its own fabric pays nothing.
+/// Posting and polling are inline calls through the context's table of operations. The table is
+/// patched only when a QP first needs it, so a program whose peers are all on its own fabric has no
+/// overhead.
 class Device {
  public:
   /// Throws Error.
-  Device(Core& its_core, ibv_context* its_context);
+  Device(Core& its_runtime, ibv_context* its_context);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -31,11 +32,11 @@ class Device {
   /// Null for a context that the library has not seen opened.
   static Device* find(const ibv_context* context);
 
-  /// Sends a QP's posts to `poster`, or with null back to the provider.
-  void divert(const ibv_qp* qp, Poster* poster);
-  static Poster* poster_of(const ibv_qp* qp);
+  /// Redirects a QP's posts to `ops` or, if that is null, back to the provider.
+  void intercept(const ibv_qp* qp, QpOps* ops);
+  static QpOps* ops_of(const ibv_qp* qp);
 
-  Core& core;
+  Core& runtime;
   ibv_context* const context;
   /// The operations as the provider set them.
   const ibv_context_ops provider;

@@ -7,12 +7,13 @@
 namespace ibrelay::host {
 namespace {
 
-std::nullptr_t refuse(const ibv_context* context, const std::string& what) {
-  Device::find(context)->core.refuse(what);
+std::nullptr_t fail_unsupported(const ibv_context* context, const std::string& what) {
+  Device::find(context)->runtime.fail_unsupported(what);
   return nullptr;
 }
 
-/// A QP whose peer turns out to be far posts one read, though its program may never send.
+/// An RC QP needs room for one request even if its program never sends: if its peer turns out to be
+/// on the other fabric, QpProof posts a read on it.
 void make_room_for_proof(ibv_qp_type type, ibv_qp_cap& capacity) {
   if (type != IBV_QPT_RC) return;
   capacity.max_send_wr = std::max(capacity.max_send_wr, 1U);
@@ -21,23 +22,23 @@ void make_room_for_proof(ibv_qp_type type, ibv_qp_cap& capacity) {
 
 }  // namespace
 
-constinit LastingDirectory<Devices::Entry> Devices::directory;
+constinit GlobalHandleTable<Devices::Entry> Devices::contexts;
 
 Devices::~Devices() {
   while (!entries_.empty()) release(entries_.begin()->second.device.context);
 }
 
 Devices::Entry& Devices::entry_of(const ibv_context* context) {
-  return *directory.entries.find(context);
+  return *contexts.entries.find(context);
 }
 
 ibv_context* Devices::adopt(ibv_context* context) {
   if (context == nullptr) return nullptr;
-  const Inside inside;
+  const InternalCall internal;
   const std::scoped_lock lock(mutex_);
   try {
-    Entry& entry = entries_.try_emplace(context, *this, core_, context).first->second;
-    directory.entries.set(context, &entry);
+    Entry& entry = entries_.try_emplace(context, *this, runtime_, context).first->second;
+    contexts.entries.set(context, &entry);
     wrap_extended_verbs(entry, *verbs_get_ctx(context));
     remove_extended_verbs(*verbs_get_ctx(context));
     return context;
@@ -49,12 +50,12 @@ ibv_context* Devices::adopt(ibv_context* context) {
 }
 
 void Devices::release(ibv_context* context) {
-  const Entry* entry = directory.entries.find(context);
+  const Entry* entry = contexts.entries.find(context);
   if (entry == nullptr) return;
   if (entry->has_queues) qps_.forget(entry->device);
-  const Inside inside;
+  const InternalCall internal;
   const std::scoped_lock lock(mutex_);
-  directory.entries.set(context, nullptr);
+  contexts.entries.set(context, nullptr);
   entries_.erase(context);
 }
 
@@ -70,18 +71,20 @@ void Devices::wrap_extended_verbs(Entry& entry, verbs_context& verbs) {
 
 void Devices::remove_extended_verbs(verbs_context& verbs) {
   verbs.open_xrcd = [](ibv_context* context, ibv_xrcd_init_attr*) -> ibv_xrcd* {
-    return refuse(context, "XRC");
+    return fail_unsupported(context, "XRC");
   };
   verbs.context.ops.alloc_mw = [](ibv_pd* pd, ibv_mw_type) -> ibv_mw* {
-    return refuse(pd->context, "a memory window");
+    return fail_unsupported(pd->context, "a memory window");
   };
   verbs.alloc_dm = [](ibv_context* context, ibv_alloc_dm_attr*) -> ibv_dm* {
-    return refuse(context, "memory on the device");
+    return fail_unsupported(context, "memory on the device");
   };
-  verbs.alloc_null_mr = [](ibv_pd* pd) -> ibv_mr* { return refuse(pd->context, "a null MR"); };
+  verbs.alloc_null_mr = [](ibv_pd* pd) -> ibv_mr* {
+    return fail_unsupported(pd->context, "a null MR");
+  };
 }
 
-void Devices::disguise(ibv_device_attr& attributes) {
+void Devices::mask_capabilities(ibv_device_attr& attributes) {
   attributes.device_cap_flags &= ~unsigned{
       IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2A |
       IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_AUTO_PATH_MIG};
@@ -90,13 +93,14 @@ void Devices::disguise(ibv_device_attr& attributes) {
   attributes.max_sge_rd = std::min<int>(attributes.max_sge_rd, wire::most_segments);
 }
 
-/// None of the extensions can be carried: on-demand paging, tag matching, device memory or clocks.
+/// Reports only the basic attributes, since a tunnel supports none of the extensions: on-demand
+/// paging, tag matching, device memory or clocks.
 int Devices::query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input,
                              ibv_device_attr_ex* attributes, std::size_t size) {
   const int code = entry_of(context).query_device_ex(context, input, attributes, size);
-  if (code != 0 || Inside::now()) return code;
+  if (code != 0 || InternalCall::is_active()) return code;
   ibv_device_attr_ex plain{.orig_attr = attributes->orig_attr};
-  disguise(plain.orig_attr);
+  mask_capabilities(plain.orig_attr);
   plain.device_cap_flags_ex = plain.orig_attr.device_cap_flags;
   plain.phys_port_cnt_ex = plain.orig_attr.phys_port_cnt;
   std::memset(attributes, 0, size);
@@ -108,11 +112,12 @@ int Devices::query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* 
                         std::size_t size) {
   const Entry& entry = entry_of(context);
   const int code = entry.query_port(context, port, attributes, size);
-  if (code == 0 && !Inside::now()) entry.owner.views_.disguise(context, port, *attributes);
+  if (code == 0 && !InternalCall::is_active())
+    entry.owner.views_.rewrite_port_attributes(context, port, *attributes);
   return code;
 }
 
-bool Devices::disguise(ibv_context* context, ibv_gid_entry& entry) const {
+bool Devices::rewrite_gid(ibv_context* context, ibv_gid_entry& entry) const {
   const PortView* view = views_.find(context, entry.port_num);
   if (view == nullptr || !view->is_virtual()) return true;
   entry = {view->virtual_gid(), entry.gid_index, entry.port_num, IBV_GID_TYPE_IB};
@@ -122,13 +127,13 @@ bool Devices::disguise(ibv_context* context, ibv_gid_entry& entry) const {
 ibv_mr* Devices::add(ibv_mr* region, const Registration& registration) {
   Device* device = region != nullptr ? Device::find(region->context) : nullptr;
   if (device == nullptr) return region;
-  const Inside inside;
+  const InternalCall internal;
   try {
     device->regions.add(*region, registration);
     return region;
   } catch (const Error& error) {
-    core_.complain(fmt::format("a tunnel registers memory twice, and the second time failed: {}",
-                               error.what()));
+    runtime_.warn(fmt::format("a tunnel registers memory twice, and the second time failed: {}",
+                              error.what()));
     ibv_dereg_mr(region);
     errno = error.code();
     return nullptr;
@@ -136,16 +141,16 @@ ibv_mr* Devices::add(ibv_mr* region, const Registration& registration) {
 }
 
 int Devices::deregister(ibv_mr* region) {
-  const Inside inside;
+  const InternalCall internal;
   if (Device* device = Device::find(region->context)) device->regions.remove(region->lkey);
   return ibv_dereg_mr(region);
 }
 
 ibv_qp* Devices::create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
-  const Inside inside;
+  const InternalCall internal;
   make_room_for_proof(attributes->qp_type, attributes->cap);
   ibv_qp* const qp = ibv_create_qp(pd, attributes);
-  if (Entry* entry = qp != nullptr ? directory.entries.find(pd->context) : nullptr) {
+  if (Entry* entry = qp != nullptr ? contexts.entries.find(pd->context) : nullptr) {
     entry->has_queues = true;
     qps_.add(entry->device, qp, attributes->cap, attributes->sq_sig_all != 0, false);
   }
@@ -154,16 +159,16 @@ ibv_qp* Devices::create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
 
 ibv_qp* Devices::create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
   const auto create = [&] { return entry_of(context).create_qp_ex(context, attributes); };
-  return Inside::now() ? create() : create_qp_with(context, *attributes, create);
+  return InternalCall::is_active() ? create() : create_qp_with(context, *attributes, create);
 }
 
 ibv_qp* Devices::create_qp_with(ibv_context* context, ibv_qp_init_attr_ex& attributes,
                                 const std::function<ibv_qp*()>& create) {
   const bool is_extended = (attributes.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   if (is_extended && (attributes.send_ops_flags & ~ExtendedQp::known_operations) != 0) {
-    return refuse(context, "a QP for memory windows, TSO, flushes or atomic writes");
+    return fail_unsupported(context, "a QP for memory windows, TSO, flushes or atomic writes");
   }
-  const Inside inside;
+  const InternalCall internal;
   make_room_for_proof(attributes.qp_type, attributes.cap);
   ibv_qp* const qp = create();
   if (qp == nullptr) return nullptr;
@@ -181,9 +186,9 @@ ibv_cq_ex* Devices::create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr
 ibv_cq_ex* Devices::create_cq_with(ibv_context* context, const ibv_cq_init_attr_ex& attributes,
                                    const std::function<ibv_cq_ex*()>& create) {
   if ((attributes.wc_flags & ~ExtendedCq::known_fields) != 0) {
-    return refuse(context, "a CQ with timestamps, VLANs, flow tags or tag matching");
+    return fail_unsupported(context, "a CQ with timestamps, VLANs, flow tags or tag matching");
   }
-  const Inside inside;
+  const InternalCall internal;
   ibv_cq_ex* const cq = create();
   if (cq == nullptr) return nullptr;
   Entry& entry = entry_of(context);
@@ -192,12 +197,12 @@ ibv_cq_ex* Devices::create_cq_with(ibv_context* context, const ibv_cq_init_attr_
   return cq;
 }
 
-bool Devices::is_own(const ibv_async_event& event) {
+bool Devices::is_internal_event(const ibv_async_event& event) {
   switch (event.event_type) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_COMM_EST: return event.element.qp->qp_context == own_qp_context();
+    case IBV_EVENT_COMM_EST: return event.element.qp->qp_context == internal_qp_context();
     default: return false;
   }
 }

@@ -4,41 +4,42 @@
 
 namespace ibrelay::host {
 
-/// Stands in for the verbs that describe a device, register memory on it and make QPs and CQs
-/// there. It hides what a tunnel cannot carry, so that libraries choose plain verbs.
+/// Implements the interposed verbs that query a device, register memory, and create QPs and CQs. It
+/// hides the capabilities that a tunnel does not support, so that libraries choose plain verbs.
 class Devices {
  public:
-  Devices(Core& core, const PortViews& views, QueuePairs& qps)
-      : core_(core), views_(views), qps_(qps) {}
+  Devices(Core& runtime, const PortViews& views, QueuePairs& qps)
+      : runtime_(runtime), views_(views), qps_(qps) {}
   Devices(const Devices&) = delete;
   Devices& operator=(const Devices&) = delete;
   ~Devices();
 
   /// Takes over a context that has just been opened. If that fails, closes it and returns null.
   ibv_context* adopt(ibv_context* context);
-  /// Before a context is closed.
+  /// Call this before a context is closed.
   void release(ibv_context* context);
 
-  static void disguise(ibv_device_attr& attributes);
-  /// Puts a GID table's entry right. Returns false for one that the program must not see.
-  bool disguise(ibv_context* context, ibv_gid_entry& entry) const;
+  static void mask_capabilities(ibv_device_attr& attributes);
+  /// Rewrites a GID table's entry for the virtual subnet. Returns false if it must be hidden.
+  bool rewrite_gid(ibv_context* context, ibv_gid_entry& entry) const;
 
-  /// Gives a region that has just been registered its shadow. If that fails, it is deregistered.
+  /// Registers the shadow MR for a region that has just been registered. If that fails, it
+  /// deregisters the region and returns null.
   ibv_mr* add(ibv_mr* region, const Registration& registration);
   static int deregister(ibv_mr* region);
   ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes);
-  // For the extended verbs and their vendors' variants, where `create` makes the real call.
+  // These two serve the extended verbs and their mlx5dv variants. `create` makes the real call.
   static ibv_qp* create_qp_with(ibv_context* context, ibv_qp_init_attr_ex& attributes,
                                 const std::function<ibv_qp*()>& create);
   static ibv_cq_ex* create_cq_with(ibv_context* context, const ibv_cq_init_attr_ex& attributes,
                                    const std::function<ibv_cq_ex*()>& create);
   /// Whether an asynchronous event is about one of the library's own QPs.
-  static bool is_own(const ibv_async_event& event);
+  static bool is_internal_event(const ibv_async_event& event);
 
  private:
   struct Entry {
-    Entry(Devices& its_owner, Core& core, ibv_context* context)
-        : owner(its_owner), device(core, context) {}
+    Entry(Devices& its_owner, Core& runtime, ibv_context* context)
+        : owner(its_owner), device(runtime, context) {}
 
     Devices& owner;
     Device device;
@@ -60,9 +61,9 @@ class Devices {
   static ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes);
   static ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes);
 
-  static LastingDirectory<Entry> directory;
+  static GlobalHandleTable<Entry> contexts;
 
-  Core& core_;
+  Core& runtime_;
   const PortViews& views_;
   QueuePairs& qps_;
   std::mutex mutex_;

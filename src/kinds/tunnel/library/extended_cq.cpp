@@ -1,11 +1,11 @@
 #include "kinds/tunnel/library/extended_cq.hpp"
 
-#include "kinds/tunnel/library/directory.hpp"
+#include "kinds/tunnel/library/handle_table.hpp"
 
 namespace ibrelay::host {
 namespace {
 
-constinit LastingDirectory<ExtendedCq> extended_cqs;
+constinit GlobalHandleTable<ExtendedCq> extended_cqs;
 
 }  // namespace
 

@@ -6,11 +6,11 @@
 
 namespace ibrelay::host {
 
-/// Serves ibv_start_poll and its kin from ibv_poll_cq, so that the library has one place in which
-/// to put completions right.
+/// Implements ibv_start_poll and the related calls with ibv_poll_cq, so that completions are
+/// translated in one place only.
 class ExtendedCq {
  public:
-  /// The fields that an ibv_wc has too.
+  /// The wc_flags that are supported: those whose fields an ibv_wc has too.
   static constexpr std::uint64_t known_fields = IBV_WC_STANDARD_FLAGS;
 
   explicit ExtendedCq(ibv_cq_ex* handle);

@@ -7,9 +7,9 @@
 namespace ibrelay::host {
 namespace {
 
-constinit LastingDirectory<ExtendedQp> extended_qps;
+constinit GlobalHandleTable<ExtendedQp> extended_qps;
 
-/// The operations that every libibverbs has: from wr_atomic_cmp_swp to wr_abort.
+/// Copies the operations from wr_atomic_cmp_swp to wr_abort, which every version of libibverbs has.
 void copy_operations(const ibv_qp_ex& from, ibv_qp_ex& to) {
   constexpr std::size_t size = offsetof(ibv_qp_ex, wr_abort) + sizeof(from.wr_abort) -
                                offsetof(ibv_qp_ex, wr_atomic_cmp_swp);
@@ -76,7 +76,7 @@ void ExtendedQp::install_operations() {
   handle_->wr_atomic_fetch_add = [](ibv_qp_ex* self, Key key, Word address, Word add) {
     of(self).begin(IBV_WR_ATOMIC_FETCH_AND_ADD).wr.atomic = {address, add, 0, key};
   };
-  // The post refuses these by name.
+  // These opcodes are not supported. They are recorded so that the post fails with a warning.
   handle_->wr_send_inv = [](ibv_qp_ex* self, Key) { of(self).begin(IBV_WR_SEND_WITH_INV); };
   handle_->wr_local_inv = [](ibv_qp_ex* self, Key) { of(self).begin(IBV_WR_LOCAL_INV); };
 }
@@ -103,41 +103,41 @@ void ExtendedQp::install_setters() {
 }
 
 ibv_send_wr& ExtendedQp::begin(ibv_wr_opcode opcode, std::uint32_t key, std::uint64_t address) {
-  if (count_++ == drafts_.size()) drafts_.emplace_back();
-  Draft& draft = current();
-  draft.entries.clear();
-  draft.request = {.wr_id = handle_->wr_id,
-                   .opcode = opcode,
-                   .send_flags = handle_->wr_flags & ~unsigned{IBV_SEND_INLINE},
-                   .wr = {.rdma = {address, key}}};
-  return draft.request;
+  if (count_++ == requests_.size()) requests_.emplace_back();
+  PendingRequest& pending = current();
+  pending.entries.clear();
+  pending.request = {.wr_id = handle_->wr_id,
+                     .opcode = opcode,
+                     .send_flags = handle_->wr_flags & ~unsigned{IBV_SEND_INLINE},
+                     .wr = {.rdma = {address, key}}};
+  return pending.request;
 }
 
 void ExtendedQp::set_inline(std::span<const ibv_data_buf> buffers) {
-  Draft& draft = current();
-  draft.inline_data.clear();
+  PendingRequest& pending = current();
+  pending.inline_data.clear();
   for (const ibv_data_buf& buffer : buffers) {
     const auto* bytes = static_cast<const std::byte*>(buffer.addr);
-    draft.inline_data.insert(draft.inline_data.end(), bytes, bytes + buffer.length);
+    pending.inline_data.insert(pending.inline_data.end(), bytes, bytes + buffer.length);
   }
-  draft.entries = {{reinterpret_cast<std::uintptr_t>(draft.inline_data.data()),
-                    static_cast<std::uint32_t>(draft.inline_data.size())}};
-  draft.request.send_flags |= IBV_SEND_INLINE;
+  pending.entries = {{reinterpret_cast<std::uintptr_t>(pending.inline_data.data()),
+                      static_cast<std::uint32_t>(pending.inline_data.size())}};
+  pending.request.send_flags |= IBV_SEND_INLINE;
 }
 
 int ExtendedQp::complete() {
   const std::unique_lock lock(mutex_, std::adopt_lock);
   if (count_ == 0) return 0;
-  // A batch that does not fit is not posted in part.
-  if (!Device::poster_of(&handle_->qp_base)->has_room_for(count_)) return ENOMEM;
+  // ibv_wr_complete posts a whole batch or nothing, so the room is checked first.
+  if (!Device::ops_of(&handle_->qp_base)->has_room_for(count_)) return ENOMEM;
   for (std::size_t index = 0; index < count_; ++index) {
-    Draft& draft = drafts_[index];
-    draft.request.sg_list = draft.entries.data();
-    draft.request.num_sge = static_cast<int>(draft.entries.size());
-    draft.request.next = index + 1 < count_ ? &drafts_[index + 1].request : nullptr;
+    PendingRequest& pending = requests_[index];
+    pending.request.sg_list = pending.entries.data();
+    pending.request.num_sge = static_cast<int>(pending.entries.size());
+    pending.request.next = index + 1 < count_ ? &requests_[index + 1].request : nullptr;
   }
-  ibv_send_wr* refused = nullptr;
-  return ibv_post_send(&handle_->qp_base, &drafts_.front().request, &refused);
+  ibv_send_wr* bad_wr = nullptr;
+  return ibv_post_send(&handle_->qp_base, &requests_.front().request, &bad_wr);
 }
 
 }  // namespace ibrelay::host

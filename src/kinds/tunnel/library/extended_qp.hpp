@@ -14,12 +14,12 @@ namespace ibrelay::host {
 /// with ibv_post_send. The QP must have been made with send_ops_flags.
 class ExtendedQp {
  public:
-  /// The flags up to IBV_QP_EX_WITH_LOCAL_INV, and one more.
+  /// The send_ops_flags that a program may ask for.
   static constexpr std::uint64_t known_operations =
       (2 * IBV_QP_EX_WITH_LOCAL_INV - 1) | IBV_QP_EX_WITH_SEND_WITH_INV;
 
-  /// Hold one while the real QP moves to RTS, where libmlx5 puts its own wr_complete back. No batch
-  /// is open meanwhile, so no program can call that.
+  /// Hold one while the real QP moves to RTS, because libmlx5 then reinstalls its own wr_complete.
+  /// It keeps the program from opening a batch until the library's function is back in place.
   class Transition {
    public:
     /// Does nothing for a QP that is not extended.
@@ -38,7 +38,7 @@ class ExtendedQp {
   ~ExtendedQp();
 
  private:
-  struct Draft {
+  struct PendingRequest {
     ibv_send_wr request{};
     std::vector<ibv_sge> entries;
     std::vector<std::byte> inline_data;
@@ -49,7 +49,7 @@ class ExtendedQp {
   void install_setters();
   void install_completion();
   ibv_send_wr& begin(ibv_wr_opcode opcode, std::uint32_t key = 0, std::uint64_t address = 0);
-  Draft& current() { return drafts_.at(count_ - 1); }
+  PendingRequest& current() { return requests_.at(count_ - 1); }
   void set_inline(std::span<const ibv_data_buf> buffers);
   int complete();
 
@@ -58,7 +58,7 @@ class ExtendedQp {
   /// Held from ibv_wr_start to ibv_wr_complete.
   std::mutex mutex_;
   /// The first `count_` are in use. The rest keep their memory for the next batch.
-  std::deque<Draft> drafts_;
+  std::deque<PendingRequest> requests_;
   std::size_t count_ = 0;
 };
 

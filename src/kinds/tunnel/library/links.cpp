@@ -8,12 +8,12 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Once one relay has answered, a program's start waits no longer than this for the others.
-constexpr auto straggler_patience = 1s;
+constexpr auto slow_relay_timeout = 1s;
 
 }  // namespace
 
-Links::Links(Core& core, Settings settings, PortViews& views, const os::Poller& poller)
-    : core_(core),
+Links::Links(Core& runtime, Settings settings, PortViews& views, const os::Poller& poller)
+    : runtime_(runtime),
       settings_(std::move(settings)),
       views_(views),
       poller_(poller),
@@ -23,8 +23,8 @@ os::TimePoint Links::serve() {
   for (const LinkPointer& link : std::vector(open_)) serve(link);
   os::TimePoint due = os::never;
   for (std::size_t index = 0; Relay & relay : relays_) {
-    if (!relay.link && core_.now() >= relay.next_attempt) {
-      relay.link = std::make_shared<RelayLink>(index, settings_, views_, poller_, core_.now());
+    if (!relay.link && runtime_.now() >= relay.next_attempt) {
+      relay.link = std::make_shared<RelayLink>(index, settings_, views_, poller_, runtime_.now());
     }
     if (relay.link && !relay.link->takes_new_work()) serve(LinkPointer(relay.link));
     due = std::min(due, relay.link ? relay.link->due() : relay.next_attempt);
@@ -36,12 +36,12 @@ os::TimePoint Links::serve() {
 
 void Links::serve(const LinkPointer& link) {
   Relay& relay = relays_[link->relay];
-  const std::vector<wire::Message> messages = link->serve(core_.now());
+  const std::vector<wire::Message> messages = link->serve(runtime_.now());
   const bool was_open = std::ranges::count(open_, link) != 0;
   if (!was_open && link->view() != nullptr) {
     open_.push_back(link);
     relay = {.link = link, .has_answered = true};
-    first_welcome_ = std::min(first_welcome_, core_.now());
+    first_link_up_ = std::min(first_link_up_, runtime_.now());
     for (LinkObserver* observer : observers_) observer->on_up(link);
   }
   for (const wire::Message& message : messages) {
@@ -52,12 +52,12 @@ void Links::serve(const LinkPointer& link) {
   }
   if (link != relay.link || link->state() < RelayLink::State::retiring) return;
   attempt_later(relay,
-                link->state() == RelayLink::State::down ? link->failure() : "it is stepping aside");
+                link->state() == RelayLink::State::down ? link->failure() : "it is retiring");
 }
 
 void Links::attempt_later(Relay& relay, std::string failure) {
-  relay = {.next_attempt = core_.now() + relay.pause,
-           .pause = std::clamp<os::Duration>(2 * relay.pause, 100ms, 2s),
+  relay = {.next_attempt = runtime_.now() + relay.backoff,
+           .backoff = std::clamp<os::Duration>(2 * relay.backoff, 100ms, 2s),
            .failure = std::move(failure),
            .has_answered = true};
 }
@@ -66,19 +66,19 @@ bool Links::all_have_answered() const { return std::ranges::all_of(relays_, &Rel
 
 bool Links::await_start() {
   if (has_started_) return true;
-  Core::Guard guard = core_.enter();
-  core_.wait_until(guard, [this] {
+  Core::Guard guard = runtime_.lock();
+  runtime_.wait_until(guard, [this] {
     return all_have_answered() ||
-           (first_welcome_ != os::never && core_.now() >= first_welcome_ + straggler_patience);
+           (first_link_up_ != os::never && runtime_.now() >= first_link_up_ + slow_relay_timeout);
   });
-  has_started_ = first_welcome_ != os::never;
-  if (!has_started_) core_.complain("no relay can be used. " + failures());
+  has_started_ = first_link_up_ != os::never;
+  if (!has_started_) runtime_.warn("no relay can be used. " + failures());
   return has_started_;
 }
 
 void Links::await_all() {
-  Core::Guard guard = core_.enter();
-  core_.wait_until(guard, [this] { return all_have_answered(); });
+  Core::Guard guard = runtime_.lock();
+  runtime_.wait_until(guard, [this] { return all_have_answered(); });
 }
 
 std::vector<LinkPointer> Links::usable(const PortView* view) const {

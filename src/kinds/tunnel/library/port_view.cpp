@@ -6,12 +6,13 @@ namespace ibrelay::host {
 namespace {
 
 constexpr std::uint64_t default_prefix = 0xfe80ULL << 48;
-/// Marks a real index from rdma_cm, which may choose any partition for a near peer.
+/// This bit marks a real P_Key index that is passed through the program. rdma_cm may choose any
+/// partition for a peer on the same fabric, although the virtual subnet lists only one.
 constexpr std::uint16_t unlisted_partition = 0x8000;
 
 }  // namespace
 
-void PortView::disguise(ibv_port_attr& attributes) const {
+void PortView::rewrite_port_attributes(ibv_port_attr& attributes) const {
   attributes.active_mtu = std::min(attributes.active_mtu, static_cast<ibv_mtu>(welcome.far_mtu));
   if (!is_virtual()) return;
   attributes.link_layer = IBV_LINK_LAYER_INFINIBAND;
@@ -124,9 +125,9 @@ bool PortViews::has_virtual_subnet() const {
   return std::ranges::any_of(views_, &PortView::is_virtual);
 }
 
-void PortViews::disguise(const ibv_context* context, unsigned port,
-                         ibv_port_attr& attributes) const {
-  if (const PortView* view = find(context, port)) return view->disguise(attributes);
+void PortViews::rewrite_port_attributes(const ibv_context* context, unsigned port,
+                                        ibv_port_attr& attributes) const {
+  if (const PortView* view = find(context, port)) return view->rewrite_port_attributes(attributes);
   if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET || !has_virtual_subnet()) return;
   attributes.state = IBV_PORT_DOWN;
   attributes.lid = 0;

@@ -5,20 +5,20 @@
 
 namespace ibrelay::host {
 
-/// The tunnel's end in one program. Its loop serves the links; the program's own threads do all the
-/// rest, through the three members that stand in for libibverbs and librdmacm.
+/// The tunnel's state in one process. Its loop serves the links. All other work is done on the
+/// program's own threads, through `calls`, `qps` and `devices`.
 class Process final : public os::Loop {
  public:
   Process(Settings settings, Environment environment)
-      : core(std::move(environment)), links(core, std::move(settings), views, poller_) {
-    poller_.add(core.wakeup.fd());
+      : runtime(std::move(environment)), links(runtime, std::move(settings), views, poller_) {
+    poller_.add(runtime.wakeup.fd());
   }
 
   os::TimePoint turn(const os::Clock& /*clock*/) override {
-    const Core::Guard guard = core.enter();
-    core.wakeup.clear();
+    const Core::Guard guard = runtime.lock();
+    runtime.wakeup.clear();
     const os::TimePoint due = links.serve();
-    return std::min(due, qps.tend());
+    return std::min(due, qps.run_timers());
   }
   [[nodiscard]] int wake_fd() const override { return poller_.fd(); }
 
@@ -26,12 +26,12 @@ class Process final : public os::Loop {
   os::Poller poller_;
 
  public:
-  Core core;
+  Core runtime;
   PortViews views;
   Links links;
-  Calls calls{core, links, views};
-  QueuePairs qps{core, links, views, calls};
-  Devices devices{core, views, qps};
+  Calls calls{runtime, links, views};
+  QueuePairs qps{runtime, links, views, calls};
+  Devices devices{runtime, views, qps};
 };
 
 }  // namespace ibrelay::host

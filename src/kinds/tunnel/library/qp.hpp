@@ -11,11 +11,12 @@ struct Qp {
   Device& device;
   ibv_qp_cap capacity;
   bool signals_all;
-  /// It was made for ibv_wr_*.
+  /// Whether it was created with send_ops_flags, for ibv_wr_*.
   bool is_extended;
   /// Null before INIT, and on a port through which no relay is reached.
   const PortView* view = nullptr;
-  /// As the program last set them. A query would not do: mlx5 hides the rights to read until RTR.
+  /// The access flags and P_Key index that the program last set. They cannot be queried instead,
+  /// since mlx5 does not report remote read access before RTR.
   unsigned access = 0;
   std::uint16_t partition_index = 0;
 };

@@ -13,7 +13,7 @@ class QpProof {
   QpProof(const Qp& qp, Cq& send_cq, const wire::Challenge& challenge);
   QpProof(const QpProof&) = delete;
   QpProof& operator=(const QpProof&) = delete;
-  /// Resets the QP if the read may still land.
+  /// Resets the QP if the read is unfinished, since it would write to freed memory.
   ~QpProof();
 
   /// Absent until the read has finished.

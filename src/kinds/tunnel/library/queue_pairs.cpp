@@ -5,9 +5,10 @@
 namespace ibrelay::host {
 namespace {
 
-/// How often connections are tended while any has no relay, and while all have one.
-constexpr std::chrono::milliseconds short_round{50};
-constexpr std::chrono::milliseconds long_round{2000};
+/// How often the connections' timers run: the first while any RcQp is not steady, and the second
+/// otherwise.
+constexpr std::chrono::milliseconds short_timer_interval{50};
+constexpr std::chrono::milliseconds long_timer_interval{2000};
 
 template <typename Target>
 void dispatch(const std::map<std::uint32_t, Target*>& targets, const LinkPointer& link,
@@ -25,19 +26,19 @@ void dispatch(const std::map<std::uint32_t, Target*>& targets, const LinkPointer
 
 }  // namespace
 
-QueuePairs::QueuePairs(Core& core, Links& links, const PortViews& views, const Calls& calls)
-    : core_(core), links_(links), views_(views), calls_(calls) {
+QueuePairs::QueuePairs(Core& runtime, Links& links, const PortViews& views, const Calls& calls)
+    : runtime_(runtime), links_(links), views_(views), calls_(calls) {
   links.add(*this);
 }
 
 void QueuePairs::add(Device& device, ibv_qp* qp, const ibv_qp_cap& capacity, bool signals_all,
                      bool is_extended) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   entries_.try_emplace(qp, Entry{{qp, device, capacity, signals_all, is_extended}});
 }
 
 int QueuePairs::modify(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
-  Core::Guard guard = core_.enter();
+  Core::Guard guard = runtime_.lock();
   const auto found = entries_.find(qp);
   if (found == entries_.end()) return ibv_modify_qp(qp, attributes, mask);
   Entry& entry = found->second;
@@ -63,7 +64,7 @@ int QueuePairs::modify_directly(Entry& entry, ibv_qp_attr attributes, int mask,
   Qp& qp = entry.qp;
   const bool has_path = (mask & IBV_QP_AV) != 0 && qp.view != nullptr;
   if (has_path) qp.view->make_real(attributes.ah_attr);
-  if ((mask & IBV_QP_AV) != 0 && !calls_.has_given(attributes) &&
+  if ((mask & IBV_QP_AV) != 0 && !calls_.came_from_cm(attributes) &&
       views_.hides(qp.handle->context, attributes.ah_attr.port_num)) {
     return check_source(qp.handle->context, nullptr, attributes.ah_attr);
   }
@@ -71,7 +72,7 @@ int QueuePairs::modify_directly(Entry& entry, ibv_qp_attr attributes, int mask,
       (mask & IBV_QP_PORT) != 0 ? views_.find(qp.handle->context, attributes.port_num) : qp.view;
   const std::uint16_t shown_partition = attributes.pkey_index;
   if (view != nullptr) attributes.pkey_index = view->real_partition_index(shown_partition);
-  // It can take seconds to resolve a path, and the links must be served meanwhile.
+  // ibv_modify_qp can take seconds to resolve a path, and the links must be served meanwhile.
   guard.lock.unlock();
   const int code = entry.datagrams ? entry.datagrams->modify(attributes, mask)
                                    : ibv_modify_qp(qp.handle, &attributes, mask);
@@ -88,7 +89,7 @@ int QueuePairs::modify_directly(Entry& entry, ibv_qp_attr attributes, int mask,
   if (qp.handle->qp_type != IBV_QPT_UD || qp.view == nullptr) return 0;
   if (!entry.datagrams) {
     entry.datagrams =
-        std::make_unique<DatagramQp>(core_, links_, qp, cq_for(qp.device, qp.handle->recv_cq));
+        std::make_unique<DatagramQp>(runtime_, links_, qp, cq_for(qp.device, qp.handle->recv_cq));
     datagram_qps_[entry.datagrams->id] = entry.datagrams.get();
   }
   if (qp.handle->state == IBV_QPS_RTR || qp.handle->state == IBV_QPS_RTS) {
@@ -107,29 +108,30 @@ std::optional<Peer> QueuePairs::far_peer_in(const Entry& entry,
 
 int QueuePairs::connect(Entry& entry, const Peer& peer, const ibv_qp_attr& attributes, int mask) {
   const Qp& qp = entry.qp;
-  if (qp.handle->qp_type != IBV_QPT_RC) return core_.refuse("a connected QP other than RC");
-  if ((mask & IBV_QP_ALT_PATH) != 0) return core_.refuse("an alternate path");
+  if (qp.handle->qp_type != IBV_QPT_RC)
+    return runtime_.fail_unsupported("a connected QP other than RC");
+  if ((mask & IBV_QP_ALT_PATH) != 0) return runtime_.fail_unsupported("an alternate path");
   if (qp.handle->state != IBV_QPS_INIT ||
-      (mask & wire::required_to_receive) != wire::required_to_receive ||
+      (mask & detail::required_to_receive) != detail::required_to_receive ||
       attributes.max_dest_rd_atomic > qp.device.limits.max_qp_rd_atom) {
     return EINVAL;
   }
   if (const int code = check_source(qp.handle->context, qp.view, attributes.ah_attr)) return code;
   try {
     entry.connection = std::make_unique<RcQp>(
-        core_, links_, qp, cq_for(qp.device, qp.handle->send_cq), peer, attributes, mask);
+        runtime_, links_, qp, cq_for(qp.device, qp.handle->send_cq), peer, attributes, mask);
   } catch (const Error& error) {
-    core_.complain(fmt::format("a QP could not be given its companion: {}", error.what()));
+    runtime_.warn(fmt::format("a QP could not be given its companion: {}", error.what()));
     return error.code();
   }
   connections_[entry.connection->id] = entry.connection.get();
-  tend_soon();
+  run_timers_soon();
   return 0;
 }
 
 int QueuePairs::check_source(ibv_context* context, const PortView* view, const ibv_ah_attr& path) {
   if (view == nullptr) {
-    core_.complain(
+    runtime_.warn(
         fmt::format("no relay is reached through {}:{}; choose the port that reaches "
                     "one, or name a relay on this one",
                     context->device->name, path.port_num));
@@ -141,21 +143,21 @@ int QueuePairs::check_source(ibv_context* context, const PortView* view, const i
        std::to_array(source.raw) == view->welcome.name)) {
     return 0;
   }
-  core_.complain(fmt::format("the other fabric knows this host as {}; use GID index {}, not {}",
-                             wire::address_of(view->welcome.name, 0).host(),
-                             view->path.address.grh.sgid_index, path.grh.sgid_index));
+  runtime_.warn(fmt::format("the other fabric knows this host as {}; use GID index {}, not {}",
+                            wire::address_of(view->welcome.name, 0).host(),
+                            view->path.address.grh.sgid_index, path.grh.sgid_index));
   return EADDRNOTAVAIL;
 }
 
 int QueuePairs::query(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   const auto found = entries_.find(qp);
   const Entry* entry = found != entries_.end() ? &found->second : nullptr;
   const bool is_far = entry != nullptr && entry->connection;
   const int code = ibv_query_qp(qp, attributes, is_far ? mask | IBV_QP_STATE : mask, initial);
   if (code != 0 || entry == nullptr) return code;
   if (is_far) {
-    entry->connection->disguise(*attributes);
+    entry->connection->rewrite_qp_attributes(*attributes);
   } else if (entry->qp.view != nullptr) {
     entry->qp.view->make_virtual(attributes->ah_attr);
     attributes->pkey_index = entry->qp.partition_index;
@@ -164,17 +166,17 @@ int QueuePairs::query(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init
 }
 
 int QueuePairs::destroy(ibv_qp* qp) {
-  Core::Guard guard = core_.enter();
+  Core::Guard guard = runtime_.lock();
   auto node = entries_.extract(qp);
   if (!node) {
     guard.lock.unlock();
     return ibv_destroy_qp(qp);
   }
-  // Sends that are still queued use these, so they go after the QP.
+  // Sends that are still queued use these address handles, so they are destroyed after the QP.
   const auto addresses =
       node.mapped().datagrams ? node.mapped().datagrams->take_addresses() : DatagramQp::Addresses();
   detach(node.mapped());
-  // The call waits until the program has acknowledged the QP's events.
+  // ibv_destroy_qp blocks until the program has acknowledged the QP's events.
   guard.lock.unlock();
   const int code = ibv_destroy_qp(qp);
   guard.lock.lock();
@@ -198,12 +200,12 @@ Cq& QueuePairs::cq_for(Device& device, ibv_cq* handle) {
 }
 
 void QueuePairs::add(ibv_cq_ex* cq) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   extended_cqs_.try_emplace(ibv_cq_ex_to_cq(cq), cq);
 }
 
 int QueuePairs::destroy(ibv_cq* cq) {
-  Core::Guard guard = core_.enter();
+  Core::Guard guard = runtime_.lock();
   const auto uses_it = [&](const auto& each) {
     return each.first->send_cq == cq || each.first->recv_cq == cq;
   };
@@ -216,11 +218,11 @@ int QueuePairs::destroy(ibv_cq* cq) {
 }
 
 ibv_ah* QueuePairs::create_address(ibv_pd* pd, ibv_ah_attr* attributes) {
-  const Inside inside;
+  const InternalCall internal;
   const PortView* view = views_.find(pd->context, attributes->port_num);
   if (const std::optional<wire::PortName> port = views_.far_end_of(*attributes, view)) {
     errno = check_source(pd->context, view, *attributes);
-    return errno == 0 ? new FarAddress{{pd->context, pd, FarAddress::mark}, *port} : nullptr;
+    return errno == 0 ? new FarAddress{{pd->context, pd, FarAddress::marker}, *port} : nullptr;
   }
   const bool is_multicast = attributes->dlid >= 2 * wire::lids_per_fabric;
   if (!is_multicast && views_.hides(pd->context, attributes->port_num)) {
@@ -233,7 +235,7 @@ ibv_ah* QueuePairs::create_address(ibv_pd* pd, ibv_ah_attr* attributes) {
 }
 
 int QueuePairs::destroy(ibv_ah* address) {
-  const Inside inside;
+  const InternalCall internal;
   const FarAddress* far = FarAddress::of(address);
   if (far == nullptr) return ibv_destroy_ah(address);
   delete far;
@@ -241,7 +243,7 @@ int QueuePairs::destroy(ibv_ah* address) {
 }
 
 void QueuePairs::forget(const Device& device) {
-  const Core::Guard guard = core_.enter();
+  const Core::Guard guard = runtime_.lock();
   const auto is_on_it = [&](const auto& each) { return each.first->context == device.context; };
   for (auto& each : entries_) {
     if (is_on_it(each)) detach(each.second);
@@ -263,27 +265,27 @@ os::TimePoint QueuePairs::answer_challenges() {
   return earliest;
 }
 
-os::TimePoint QueuePairs::tend() {
+os::TimePoint QueuePairs::run_timers() {
   const os::TimePoint next_answer = answer_challenges();
-  if (core_.now() < next_round_) return std::min(next_round_, next_answer);
-  bool all_settled = true;
+  if (runtime_.now() < next_timers_) return std::min(next_timers_, next_answer);
+  bool all_steady = true;
   for (const auto& [id, connection] : connections_) {
-    connection->tend();
-    all_settled &= connection->is_settled();
+    connection->run_timers();
+    all_steady &= connection->is_steady();
   }
-  next_round_ = core_.now() + (all_settled ? long_round : short_round);
-  return std::min(next_round_, next_answer);
+  next_timers_ = runtime_.now() + (all_steady ? long_timer_interval : short_timer_interval);
+  return std::min(next_timers_, next_answer);
 }
 
-void QueuePairs::tend_soon() {
-  if (next_round_ <= core_.now() + short_round) return;
-  next_round_ = core_.now() + short_round;
-  core_.wakeup.ring();
+void QueuePairs::run_timers_soon() {
+  if (next_timers_ <= runtime_.now() + short_timer_interval) return;
+  next_timers_ = runtime_.now() + short_timer_interval;
+  runtime_.wakeup.ring();
 }
 
 void QueuePairs::on_up(const LinkPointer& link) {
   for (const auto& [id, qp] : datagram_qps_) qp->on_up(link);
-  next_round_ = os::at_once;
+  next_timers_ = os::at_once;
 }
 
 void QueuePairs::on_message(const LinkPointer& link, const wire::Message& message) {
@@ -291,13 +293,13 @@ void QueuePairs::on_message(const LinkPointer& link, const wire::Message& messag
     challenged_.insert(challenge->id);
   dispatch(connections_, link, message);
   dispatch(datagram_qps_, link, message);
-  tend_soon();
+  run_timers_soon();
 }
 
 void QueuePairs::on_down(const LinkPointer& link) {
   for (const auto& [id, connection] : connections_) connection->on_down(link);
   for (const auto& [id, qp] : datagram_qps_) qp->on_down(link);
-  next_round_ = os::at_once;
+  next_timers_ = os::at_once;
 }
 
 }  // namespace ibrelay::host

@@ -6,11 +6,11 @@
 
 namespace ibrelay::host {
 
-/// Stands in for the verbs that change and destroy QPs, CQs and address handles, and decides which
-/// peers are on the other fabric. Functions that return an int return an errno value.
+/// Implements the interposed verbs that modify and destroy QPs, CQs and address handles, and
+/// decides which peers are on the other fabric. Functions that return an int return an errno value.
 class QueuePairs final : private LinkObserver {
  public:
-  QueuePairs(Core& core, Links& links, const PortViews& views, const Calls& calls);
+  QueuePairs(Core& runtime, Links& links, const PortViews& views, const Calls& calls);
 
   void add(Device& device, ibv_qp* qp, const ibv_qp_cap& capacity, bool signals_all,
            bool is_extended);
@@ -24,10 +24,11 @@ class QueuePairs final : private LinkObserver {
   ibv_ah* create_address(ibv_pd* pd, ibv_ah_attr* attributes);
   static int destroy(ibv_ah* address);
 
-  /// Lets go of what the program left on a device that it is closing.
+  /// Drops the records of the QPs and CQs that the program left on a device that it is closing.
   void forget(const Device& device);
-  /// For the library's thread, with the core's lock. Returns when it is next due.
-  os::TimePoint tend();
+  /// Runs the connections' timers, on the library's thread and under the runtime's lock. Returns
+  /// when it must next be called.
+  os::TimePoint run_timers();
 
  private:
   struct Entry {
@@ -45,27 +46,28 @@ class QueuePairs final : private LinkObserver {
   [[nodiscard]] std::optional<Peer> far_peer_in(const Entry& entry,
                                                 const ibv_qp_attr& attributes) const;
   int connect(Entry& entry, const Peer& peer, const ibv_qp_attr& attributes, int mask);
-  /// Complains and returns an errno value, unless peers can name the port by this path's source.
+  /// Checks that the other fabric knows this host by the path's source port and GID. If not, it
+  /// warns and returns an errno value.
   int check_source(ibv_context* context, const PortView* view, const ibv_ah_attr& path);
-  /// Hands the QP back to its provider.
+  /// Stops tunnelling the QP, so that its provider serves it again.
   void detach(Entry& entry);
   os::TimePoint answer_challenges();
-  void tend_soon();
+  void run_timers_soon();
   Cq& cq_for(Device& device, ibv_cq* handle);
 
-  Core& core_;
+  Core& runtime_;
   Links& links_;
   const PortViews& views_;
   const Calls& calls_;
   std::map<const ibv_cq*, Cq> cqs_;
   std::map<const ibv_cq*, ExtendedCq> extended_cqs_;
   std::map<const ibv_qp*, Entry> entries_;
-  /// By the id that the relays know.
+  /// These two are keyed by the id that the QP has in messages to the relays.
   std::map<std::uint32_t, RcQp*> connections_;
   std::map<std::uint32_t, DatagramQp*> datagram_qps_;
   /// The connections whose proofs may be under way.
   std::set<std::uint32_t> challenged_;
-  os::TimePoint next_round_ = os::never;
+  os::TimePoint next_timers_ = os::never;
 };
 
 }  // namespace ibrelay::host

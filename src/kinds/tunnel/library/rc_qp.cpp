@@ -7,11 +7,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long an offer stays with one of several relays, whose peer may not reach that one.
+/// How long an offer stays with one of several relays before the next is tried, since the peer may
+/// be unable to reach that one.
 constexpr auto offer_interval = 2s;
-/// The least that requests wait for their peer's offer, and the most that they wait for anything.
-constexpr auto meeting_patience = 20s;
-constexpr auto longest_patience = 60s;
+/// Requests wait at least the first of these for the peer's offer, and at most the second for
+/// anything.
+constexpr auto pairing_timeout = 20s;
+constexpr auto max_retry_timeout = 60s;
 
 constexpr int changeable = IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
 
@@ -26,26 +28,26 @@ bool has_failed(ibv_qp* qp) {
 
 }  // namespace
 
-RcQp::RcQp(Core& core, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
+RcQp::RcQp(Core& runtime, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
            const ibv_qp_attr& attributes, int mask)
-    : id(core.new_id()),
-      core_(core),
+    : id(runtime.new_id()),
+      runtime_(runtime),
       links_(links),
       qp_(qp),
       send_cq_(send_cq),
       peer_(peer),
-      shown_{.qp_access_flags = qp.access, .pkey_index = qp.partition_index},
+      visible_{.qp_access_flags = qp.access, .pkey_index = qp.partition_index},
       queue_(qp, send_cq, qp.view->path),
-      // Both a process's QPs and a host's processes take turns among the relays.
-      turn_(id + qp.view->welcome.name.back() + static_cast<std::size_t>(getpid())) {
+      // Start at a relay that depends on the QP, the host and the process, to spread the load.
+      next_relay_(id + qp.view->welcome.name.back() + static_cast<std::size_t>(getpid())) {
   if (qp.is_extended) extended_.emplace(qp.handle);
-  keep(attributes, mask);
+  record_attributes(attributes, mask);
   offer();
 }
 
-void RcQp::keep(const ibv_qp_attr& attributes, int mask) {
+void RcQp::record_attributes(const ibv_qp_attr& attributes, int mask) {
   const auto take = [&](int flag, auto member) {
-    if ((mask & flag) != 0) shown_.*member = attributes.*member;
+    if ((mask & flag) != 0) visible_.*member = attributes.*member;
   };
   take(IBV_QP_STATE, &ibv_qp_attr::qp_state);
   take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
@@ -61,11 +63,11 @@ void RcQp::keep(const ibv_qp_attr& attributes, int mask) {
   take(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
   take(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
   take(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
-  qp_.handle->state = shown_.qp_state;
+  qp_.handle->state = visible_.qp_state;
 }
 
-void RcQp::disguise(ibv_qp_attr& attributes) const {
-  const ibv_qp_attr real = std::exchange(attributes, shown_);
+void RcQp::rewrite_qp_attributes(ibv_qp_attr& attributes) const {
+  const ibv_qp_attr real = std::exchange(attributes, visible_);
   if (real.qp_state == IBV_QPS_ERR) attributes.qp_state = IBV_QPS_ERR;
   attributes.cur_qp_state = qp_.handle->state = attributes.qp_state;
   attributes.cap = real.cap;
@@ -73,16 +75,16 @@ void RcQp::disguise(ibv_qp_attr& attributes) const {
 }
 
 int RcQp::modify(const ibv_qp_attr& attributes, int mask, Core::Guard& guard) {
-  const ibv_qp_state wanted = (mask & IBV_QP_STATE) != 0 ? attributes.qp_state : shown_.qp_state;
+  const ibv_qp_state wanted = (mask & IBV_QP_STATE) != 0 ? attributes.qp_state : visible_.qp_state;
   if (wanted == IBV_QPS_ERR) {
     enter_error(guard);
     return 0;
   }
-  if (wanted == IBV_QPS_SQD) return core_.refuse("the state SQD");
-  if ((mask & IBV_QP_ALT_PATH) != 0) return core_.refuse("an alternate path");
+  if (wanted == IBV_QPS_SQD) return runtime_.fail_unsupported("the state SQD");
+  if ((mask & IBV_QP_ALT_PATH) != 0) return runtime_.fail_unsupported("an alternate path");
 
-  const bool begins_sending = shown_.qp_state == IBV_QPS_RTR;
-  const int required = begins_sending ? wire::required_to_send : 0;
+  const bool begins_sending = visible_.qp_state == IBV_QPS_RTR;
+  const int required = begins_sending ? detail::required_to_send : 0;
   const int optional = changeable | IBV_QP_STATE | IBV_QP_CUR_STATE | IBV_QP_PATH_MIG_STATE;
   if (wanted != IBV_QPS_RTS || state_ == State::failed ||
       (mask & ~optional) != (required & ~optional) ||
@@ -93,7 +95,7 @@ int RcQp::modify(const ibv_qp_attr& attributes, int mask, Core::Guard& guard) {
   if (ibv_qp_attr change = attributes; state_ != State::offered && (mask & changeable) != 0) {
     if (const int code = ibv_modify_qp(qp_.handle, &change, mask & changeable)) return code;
   }
-  keep(attributes, mask);
+  record_attributes(attributes, mask);
   if (begins_sending) {
     queue_.allow_posts();
     begin_sending();
@@ -101,19 +103,20 @@ int RcQp::modify(const ibv_qp_attr& attributes, int mask, Core::Guard& guard) {
   return 0;
 }
 
-/// Only the relay knows which requests were finished, and must not be flushed.
+/// Moves the QP to ERR. If requests are outstanding, it first waits for the relay to report how
+/// many completed, since those must not be flushed.
 void RcQp::enter_error(Core::Guard& guard) {
   const SendQueue::Progress progress = queue_.progress();
-  if (state_ == State::joined && progress.posted != progress.retired) {
-    holders_.front()->send(wire::Withdraw{id});
-    core_.wait_until(guard, [this] { return state_ != State::joined; });
+  if (state_ == State::established && progress.posted != progress.retired) {
+    offer_links_.front()->send(wire::Withdraw{id});
+    runtime_.wait_until(guard, [this] { return state_ != State::established; });
   }
   fail(IBV_WC_WR_FLUSH_ERR);
-  qp_.handle->state = shown_.qp_state = IBV_QPS_ERR;
+  qp_.handle->state = visible_.qp_state = IBV_QPS_ERR;
 }
 
 void RcQp::offer() {
-  if (state_ != State::offered || core_.now() < next_offer_) return;
+  if (state_ != State::offered || runtime_.now() < next_offer_) return;
   const std::vector<LinkPointer> usable = links_.usable(qp_.view);
   if (peer_.call != 0) {
     // The call may be with an engine that is retiring.
@@ -122,29 +125,29 @@ void RcQp::offer() {
     }
   } else if (qp_.view->welcome.fabric == 1) {
     for (const LinkPointer& link : usable) offer_to(link);
-  } else if (holders_.empty() && !usable.empty()) {
-    offer_to(usable[turn_++ % usable.size()]);
-    next_offer_ = core_.now() + offer_interval;
-  } else if (!holders_.empty() && usable.size() > 1) {
-    holders_.front()->send(wire::Recall{id});
-    next_offer_ = core_.now() + offer_interval;
+  } else if (offer_links_.empty() && !usable.empty()) {
+    offer_to(usable[next_relay_++ % usable.size()]);
+    next_offer_ = runtime_.now() + offer_interval;
+  } else if (!offer_links_.empty() && usable.size() > 1) {
+    offer_links_.front()->send(wire::Recall{id});
+    next_offer_ = runtime_.now() + offer_interval;
   }
 }
 
 void RcQp::offer_to(const LinkPointer& link) {
-  if (std::ranges::count(holders_, link) != 0) return;
-  holders_.push_back(link);
+  if (std::ranges::count(offer_links_, link) != 0) return;
+  offer_links_.push_back(link);
   const wire::ServiceClass wanted = service_class();
   link->send(wire::Offer{.id = id,
                          .qp_number = qp_.handle->qp_num,
                          .peer = peer_.name,
                          .call = peer_.call,
-                         .receive_psn = shown_.rq_psn & wire::number_mask,
+                         .receive_psn = visible_.rq_psn & wire::number_mask,
                          .flow_label = wanted.flow_label,
                          .companion = queue_.companion_number(),
                          .depth = queue_.depth(),
                          .slot_size = queue_.slot_size(),
-                         .reads = shown_.max_dest_rd_atomic,
+                         .reads = visible_.max_dest_rd_atomic,
                          .companion_reads = companion_reads(),
                          .traffic_class = wanted.traffic_class,
                          .service_level = wanted.service_level});
@@ -152,7 +155,7 @@ void RcQp::offer_to(const LinkPointer& link) {
 
 wire::ServiceClass RcQp::service_class() const {
   constexpr std::uint8_t service_level_mask = 15;
-  const ibv_ah_attr& path = shown_.ah_attr;
+  const ibv_ah_attr& path = visible_.ah_attr;
   const std::uint32_t label = path.is_global != 0 ? path.grh.flow_label & wire::flow_label_mask : 0;
   return {path.grh.traffic_class, static_cast<std::uint8_t>(path.sl & service_level_mask),
           label != 0 ? label : flow_label_};
@@ -163,23 +166,25 @@ std::uint8_t RcQp::companion_reads() const {
 }
 
 void RcQp::on(const LinkPointer& link, const wire::Declined& declined) {
-  if (state_ != State::offered || std::erase(holders_, link) == 0) return;
+  if (state_ != State::offered || std::erase(offer_links_, link) == 0) return;
   const std::string reason = declined.reason.str();
-  if (!reason.empty()) obstacle_ = fmt::format("relay {}: {}", link->address().host(), reason);
-  // A relay that gives a reason will give it again for a while, though another may do.
-  const bool has_others = turn_ % std::max<std::size_t>(links_.usable(qp_.view).size(), 1) != 0 &&
-                          qp_.view->welcome.fabric == 0 && peer_.call == 0;
-  next_offer_ = reason.empty() || has_others ? os::at_once : core_.now() + 500ms;
+  if (!reason.empty()) last_error_ = fmt::format("relay {}: {}", link->address().host(), reason);
+  // A relay that gave a reason will probably refuse again, so wait before the next offer, unless
+  // there is another relay left to try.
+  const bool has_others =
+      next_relay_ % std::max<std::size_t>(links_.usable(qp_.view).size(), 1) != 0 &&
+      qp_.view->welcome.fabric == 0 && peer_.call == 0;
+  next_offer_ = reason.empty() || has_others ? os::at_once : runtime_.now() + 500ms;
   offer();
 }
 
 void RcQp::on(const LinkPointer& link, const wire::Challenge& challenge) {
-  if (state_ != State::offered || std::erase(holders_, link) == 0) return;
-  withdraw();
-  holders_ = {link};
+  if (state_ != State::offered || std::erase(offer_links_, link) == 0) return;
+  close_at_relays();
+  offer_links_ = {link};
   state_ = State::proving;
-  challenged_at_ = core_.now();
-  obstacle_.clear();
+  challenged_at_ = runtime_.now();
+  last_error_.clear();
   try {
     connect(challenge);
   } catch (const Error& error) {
@@ -188,22 +193,22 @@ void RcQp::on(const LinkPointer& link, const wire::Challenge& challenge) {
 }
 
 wire::Path RcQp::path_to_relay() const {
-  return holders_.front()->path().in_class(service_class());
+  return offer_links_.front()->path().in_class(service_class());
 }
 
 void RcQp::connect(const wire::Challenge& challenge) {
   const ExtendedQp::Transition transition(extended_);
   const QpTransition receiving =
       wire::to_receive(path_to_relay(), challenge.qp_number, challenge.psn,
-                       shown_.max_dest_rd_atomic, shown_.min_rnr_timer);
-  wire::apply(qp_.handle, {wire::with_access(receiving, shown_.qp_access_flags),
+                       visible_.max_dest_rd_atomic, visible_.min_rnr_timer);
+  wire::apply(qp_.handle, {wire::with_access(receiving, visible_.qp_access_flags),
                            wire::to_send(challenge.psn, 1)});
   proof_.emplace(qp_, send_cq_, challenge);
-  qp_.handle->state = shown_.qp_state;
+  qp_.handle->state = visible_.qp_state;
 }
 
 void RcQp::fail_to_connect(const Error& error) {
-  core_.complain(fmt::format("a QP could not be connected to its relay: {}", error.what()));
+  runtime_.warn(fmt::format("a QP could not be connected to its relay: {}", error.what()));
   fail(IBV_WC_GENERAL_ERR);
 }
 
@@ -211,25 +216,27 @@ os::TimePoint RcQp::answer_challenge() {
   if (!proof_ || state_ == State::failed) return os::never;
   const std::optional<std::uint64_t> secret = proof_->secret();
   if (!secret) {
-    // No event announces the read, which usually takes microseconds.
-    return core_.now() + std::clamp<os::Duration>((core_.now() - challenged_at_) / 2, 20us, 50ms);
+    // The read is unsignalled, so it is polled, with backoff. It usually takes microseconds.
+    return runtime_.now() +
+           std::clamp<os::Duration>((runtime_.now() - challenged_at_) / 2, 20us, 50ms);
   }
   proof_.reset();
   if (state_ == State::proving) {
     state_ = State::proved;
-    holders_.front()->send(wire::Ready{.secret = *secret, .id = id});
+    offer_links_.front()->send(wire::Ready{.secret = *secret, .id = id});
   }
   return os::never;
 }
 
-void RcQp::on(const LinkPointer& link, const wire::Joined& joined) {
-  if (state_ != State::proved || link != holders_.front()) return;
-  state_ = State::joined;
+void RcQp::on(const LinkPointer& link, const wire::Joined& established) {
+  if (state_ != State::proved || link != offer_links_.front()) return;
+  state_ = State::established;
   deadline_ = os::never;
-  companion_psn_ = joined.psn;
+  companion_psn_ = established.psn;
   try {
-    wire::apply(queue_.companion().get(), {wire::to_receive(path_to_relay(), joined.companion,
-                                                            joined.psn, companion_reads(), 1)});
+    wire::apply(queue_.companion().get(),
+                {wire::to_receive(path_to_relay(), established.companion, established.psn,
+                                  companion_reads(), 1)});
   } catch (const Error& error) {
     return fail_to_connect(error);
   }
@@ -237,8 +244,8 @@ void RcQp::on(const LinkPointer& link, const wire::Joined& joined) {
 }
 
 void RcQp::begin_sending() {
-  if (state_ != State::joined || shown_.qp_state != IBV_QPS_RTS) return;
-  RelayLink& link = *holders_.front();
+  if (state_ != State::established || visible_.qp_state != IBV_QPS_RTS) return;
+  RelayLink& link = *offer_links_.front();
   try {
     wire::apply(queue_.companion().get(),
                 {wire::to_send(companion_psn_, 0,
@@ -246,20 +253,20 @@ void RcQp::begin_sending() {
   } catch (const Error& error) {
     return fail_to_connect(error);
   }
-  link.outlast(patience());
-  link.send(wire::Sending{id, shown_.sq_psn & wire::number_mask, shown_.timeout, shown_.retry_cnt,
-                          shown_.rnr_retry});
+  link.tolerate_outage(retry_timeout());
+  link.send(wire::Sending{id, visible_.sq_psn & wire::number_mask, visible_.timeout,
+                          visible_.retry_cnt, visible_.rnr_retry});
   queue_.open();
 }
 
 void RcQp::on(const LinkPointer& link, const wire::Ended& ended) {
-  if (!is_paired() || link != holders_.front()) return;
-  state_ = State::orphaned;
+  if (!is_paired() || link != offer_links_.front()) return;
+  state_ = State::disconnected;
   completed_ = ended.completed;
   queue_.close();
-  if (ended.status == IBV_WC_SUCCESS) return tend();
+  if (ended.status == IBV_WC_SUCCESS) return run_timers();
   if (ended.status == IBV_WC_LOC_LEN_ERR) {
-    core_.complain(
+    runtime_.warn(
         fmt::format("a request had a length that cannot be carried; a message may have "
                     "{} bytes, by the relay's max_message_size",
                     link->max_message_size()));
@@ -268,47 +275,47 @@ void RcQp::on(const LinkPointer& link, const wire::Ended& ended) {
 }
 
 void RcQp::on_down(const LinkPointer& link) {
-  if (std::erase(holders_, link) == 0) return;
+  if (std::erase(offer_links_, link) == 0) return;
   next_offer_ = os::at_once;
   if (!is_paired()) return;
-  state_ = State::orphaned;
-  obstacle_ = fmt::format("relay {}: {}", link->address().host(), link->failure());
+  state_ = State::disconnected;
+  last_error_ = fmt::format("relay {}: {}", link->address().host(), link->failure());
   queue_.close();
 }
 
-void RcQp::tend() {
+void RcQp::run_timers() {
   if (state_ == State::failed) return;
   const SendQueue::Progress progress = queue_.progress();
   if (progress.has_failed) {
-    if (!completed_) core_.complain("a QP has failed, since its relay has stopped acknowledging");
+    if (!completed_) runtime_.warn("a QP has failed, since its relay has stopped acknowledging");
     return fail(IBV_WC_RETRY_EXC_ERR);
   }
   if (proof_ && has_failed(qp_.handle)) {
     if (!completed_)
-      core_.complain("a QP has failed, since its relay did not answer its first read");
+      runtime_.warn("a QP has failed, since its relay did not answer its first read");
     return fail(IBV_WC_RETRY_EXC_ERR);
   }
   offer();
   // As on a direct connection, a QP learns that its peer has gone only by sending.
-  if (state_ == State::joined || progress.posted == progress.retired ||
+  if (state_ == State::established || progress.posted == progress.retired ||
       progress.posted == completed_) {
     return;
   }
   if (has_failed(qp_.handle)) return fail(IBV_WC_WR_FLUSH_ERR);
-  deadline_ = std::min(deadline_, core_.now() + patience());
-  if (core_.now() < deadline_) return;
-  if (!completed_) core_.complain(explain_silence());
+  deadline_ = std::min(deadline_, runtime_.now() + retry_timeout());
+  if (runtime_.now() < deadline_) return;
+  if (!completed_) runtime_.warn(explain_timeout());
   fail(IBV_WC_RETRY_EXC_ERR);
 }
 
-/// As long as the program's own retries would take.
-os::Duration RcQp::patience() const {
-  return std::clamp<os::Duration>(retries().duration(),
-                                  state_ < State::joined ? meeting_patience : 0s, longest_patience);
+/// How long requests wait while there is no relay: as long as the program's own retries would take.
+os::Duration RcQp::retry_timeout() const {
+  return std::clamp<os::Duration>(
+      retries().duration(), state_ < State::established ? pairing_timeout : 0s, max_retry_timeout);
 }
 
-std::string RcQp::explain_silence() const {
-  if (!obstacle_.empty()) return "a QP has failed because of " + obstacle_;
+std::string RcQp::explain_timeout() const {
+  if (!last_error_.empty()) return "a QP has failed because of " + last_error_;
   return "a QP has failed, since its peer was never offered to its relay. The peer must run under "
          "ibrelay exec, with the same key and a relay that both reach. " +
          links_.failures();
@@ -317,11 +324,11 @@ std::string RcQp::explain_silence() const {
 void RcQp::fail(ibv_wc_status status) {
   queue_.fail(completed_.value_or(queue_.progress().retired), status);
   state_ = State::failed;
-  withdraw();
+  close_at_relays();
 }
 
-void RcQp::withdraw() {
-  for (const LinkPointer& link : std::exchange(holders_, {})) link->send(wire::Withdraw{id});
+void RcQp::close_at_relays() {
+  for (const LinkPointer& link : std::exchange(offer_links_, {})) link->send(wire::Withdraw{id});
 }
 
 }  // namespace ibrelay::host

@@ -18,74 +18,78 @@ struct Peer {
 
 /// A reliable QP whose peer is on the other fabric, from RTR until it is reset or destroyed.
 ///
-/// The real QP stays in INIT while it is offered to relays, so that RTR waits for nobody. It is
-/// connected to the relay that has its peer's offer, and proves itself there. The program sees the
-/// states that it set.
+/// The real QP stays in INIT while it is offered to relays, so that the program's move to RTR does
+/// not block. It is then connected to the relay that also has the peer's offer, and answers that
+/// relay's challenge. The program always sees the states that it set.
 class RcQp {
  public:
   /// Throws Error.
-  RcQp(Core& core, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
+  RcQp(Core& runtime, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
        const ibv_qp_attr& attributes, int mask);
   RcQp(const RcQp&) = delete;
   RcQp& operator=(const RcQp&) = delete;
-  ~RcQp() { withdraw(); }
+  ~RcQp() { close_at_relays(); }
 
-  /// Any change but a reset. Returns an errno value.
+  /// Handles any ibv_modify_qp but a reset. Returns an errno value.
   int modify(const ibv_qp_attr& attributes, int mask, Core::Guard& guard);
-  /// Replaces the real QP's attributes with the program's.
-  void disguise(ibv_qp_attr& attributes) const;
+  /// Replaces the result of ibv_query_qp with the attributes that the program set.
+  void rewrite_qp_attributes(ibv_qp_attr& attributes) const;
 
   void on(const LinkPointer& link, const wire::Challenge& challenge);
-  void on(const LinkPointer& link, const wire::Joined& joined);
+  void on(const LinkPointer& link, const wire::Joined& established);
   void on(const LinkPointer& link, const wire::Declined& declined);
   void on(const LinkPointer& link, const wire::Ended& ended);
   void on_down(const LinkPointer& link);
-  /// Answers the challenge if its read has finished. Returns when to look again, which is never
-  /// once there is no such read.
+  /// Answers the challenge if its read has finished. Returns when to check again, or os::never if
+  /// no read is pending.
   os::TimePoint answer_challenge();
-  /// Offers the QP where that is due, and fails requests that have waited as long as they would for
-  /// a dead peer.
-  void tend();
-  /// Whether tend() is rarely needed.
-  [[nodiscard]] bool is_settled() const {
-    return (state_ == State::joined && !queue_.can_hold_requests()) || state_ == State::failed;
+  /// Makes any offer that is due. While there is no relay, it fails the QP once its requests have
+  /// waited for retry_timeout().
+  void run_timers();
+  /// Whether run_timers() is needed only at long intervals.
+  [[nodiscard]] bool is_steady() const {
+    return (state_ == State::established && !queue_.may_defer_requests()) ||
+           state_ == State::failed;
   }
 
   const std::uint32_t id;
 
  private:
-  enum class State : std::uint8_t { offered, proving, proved, joined, orphaned, failed };
+  /// The QP is `disconnected` when its relay or its peer has gone, but no request has failed yet.
+  enum class State : std::uint8_t { offered, proving, proved, established, disconnected, failed };
 
-  void keep(const ibv_qp_attr& attributes, int mask);
+  void record_attributes(const ibv_qp_attr& attributes, int mask);
   void offer();
   void offer_to(const LinkPointer& link);
-  /// Whether a relay has paired the QP, and has not let go of it.
+  /// Whether a relay has paired the QP with its peer, and still has it.
   [[nodiscard]] bool is_paired() const {
-    return state_ > State::offered && state_ <= State::joined;
+    return state_ > State::offered && state_ <= State::established;
   }
   [[nodiscard]] wire::Path path_to_relay() const;
   void connect(const wire::Challenge& challenge);
   void fail_to_connect(const Error& error);
-  /// Does nothing until the QP is both joined and ready to send.
+  /// Moves the companion to RTS, once the QP is established and the program has moved it to RTS.
   void begin_sending();
   void enter_error(Core::Guard& guard);
   void fail(ibv_wc_status status);
-  void withdraw();
+  void close_at_relays();
   [[nodiscard]] std::uint8_t companion_reads() const;
   [[nodiscard]] wire::ServiceClass service_class() const;
   [[nodiscard]] wire::Retries retries() const {
-    return {shown_.timeout, shown_.retry_cnt, shown_.rnr_retry};
+    return {visible_.timeout, visible_.retry_cnt, visible_.rnr_retry};
   }
-  [[nodiscard]] os::Duration patience() const;
-  [[nodiscard]] std::string explain_silence() const;
+  [[nodiscard]] os::Duration retry_timeout() const;
+  [[nodiscard]] std::string explain_timeout() const;
 
-  Core& core_;
+  Core& runtime_;
   Links& links_;
   const Qp& qp_;
   Cq& send_cq_;
   Peer peer_;
-  ibv_qp_attr shown_{};
-  /// For a program that has chosen none, so that its QPs spread over a network's paths.
+  /// The attributes as the program set them, which the real QP's need not match.
+  ibv_qp_attr visible_{};
+  /// The flow label that is used if the program sets none. It is random, so that the program's QPs
+  /// spread over a network's equal-cost paths.
   std::uint32_t flow_label_ = os::random_value<std::uint32_t>() % wire::flow_label_mask + 1;
   std::uint32_t companion_psn_ = 0;
   SendQueue queue_;
@@ -94,12 +98,12 @@ class RcQp {
   os::TimePoint challenged_at_;
   State state_ = State::offered;
 
-  /// The links that have the offer, and once it is paired, the one that has the QP.
-  std::vector<LinkPointer> holders_;
+  /// The links on which the QP is offered. Once it is paired, only the link to that relay.
+  std::vector<LinkPointer> offer_links_;
   os::TimePoint next_offer_ = os::at_once;
-  std::size_t turn_;
-  /// What a relay last said against it, for the user.
-  std::string obstacle_;
+  std::size_t next_relay_;
+  /// The last reason that a relay gave for refusing or losing the QP, for the user.
+  std::string last_error_;
   /// How many requests the relay finished, if it has said.
   std::optional<std::uint32_t> completed_;
   os::TimePoint deadline_ = os::never;

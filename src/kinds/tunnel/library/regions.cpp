@@ -6,7 +6,8 @@
 namespace ibrelay::host {
 namespace {
 
-/// A GPU's memory can have an address in this process that no instruction may touch.
+/// Tests an address without risking a fault, since a GPU's memory can have an address in this
+/// process that the CPU cannot access.
 bool is_readable(void* address) {
   char byte = 0;
   const iovec to{&byte, 1};
@@ -25,7 +26,8 @@ const ProtectionDomain& Regions::domain() {
 void Regions::add(const ibv_mr& region, const Registration& registration) {
   const auto [iova, access, dmabuf, offset] = registration;
   const bool is_writable = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  // Never relaxed ordering: a result must land before the acknowledgement that follows it.
+  // The shadow never has relaxed ordering, since the result of a read or an atomic must be in
+  // memory before the acknowledgement that follows it.
   const unsigned shadow_access =
       IBV_ACCESS_REMOTE_READ | (access & (IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB)) |
       (is_writable ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);

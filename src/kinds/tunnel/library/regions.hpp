@@ -3,11 +3,11 @@
 #include <map>
 
 #include "ibrelay/verbs.hpp"
-#include "kinds/tunnel/library/directory.hpp"
+#include "kinds/tunnel/library/handle_table.hpp"
 
 namespace ibrelay::host {
 
-/// What a program asked for in registering memory.
+/// The arguments with which a program registered memory.
 struct Registration {
   /// The address by which requests name the first byte.
   std::uint64_t iova = 0;
@@ -25,12 +25,13 @@ struct Region {
   /// The handle of its PD, which a parent domain shares.
   std::uint32_t domain;
   bool is_writable;
-  /// Under this key the relay may read it, and write it if the program's device may.
+  /// The shadow's rkey. It lets the relay read the region, and write it if `is_writable`.
   std::uint32_t shadow_key;
 };
 
-/// The memory that a program has registered on one device. Each region is registered again, as a
-/// shadow, in a domain that only companion QPs use. The program's own keys gain no rights.
+/// The memory that a program has registered on one device. Each region is registered a second time,
+/// as a shadow MR, in a PD that only companion QPs use. So the relay can access it, while the
+/// program's own keys gain no rights.
 class Regions {
  public:
   explicit Regions(ibv_context* context) : context_(context) {}
@@ -40,8 +41,8 @@ class Regions {
   void add(const ibv_mr& region, const Registration& registration);
   void remove(std::uint32_t lkey);
 
-  /// The region that holds a scatter entry of a QP in this domain, or null. Takes no lock.
-  [[nodiscard]] const Region* holding(const ibv_sge& entry, std::uint32_t domain) const {
+  /// The region in the PD `domain` that contains the scatter entry, or null. Takes no lock.
+  [[nodiscard]] const Region* find(const ibv_sge& entry, std::uint32_t domain) const {
     const Region* region = by_key_.find(entry.lkey);
     if (region == nullptr || region->domain != domain) return nullptr;
     const std::uint64_t offset = entry.addr - region->iova;
@@ -58,7 +59,7 @@ class Regions {
   std::mutex mutex_;
   ProtectionDomain domain_;
   std::map<std::uint32_t, Entry> entries_;
-  Directory<const Region> by_key_;
+  HandleTable<const Region> by_key_;
 };
 
 }  // namespace ibrelay::host

@@ -5,7 +5,7 @@
 #include <system_error>
 
 #include "base/os/random.hpp"
-#include "kinds/tunnel/library/core.hpp"
+#include "kinds/tunnel/library/runtime.hpp"
 
 namespace ibrelay::host {
 namespace {
@@ -40,23 +40,24 @@ RelayLink::RelayLink(std::size_t relay_index, const Settings& settings, PortView
     id_ = CmId(events, RDMA_PS_TCP);
     lookup_ = {id_, address(), lookup_timeout};
   } catch (const Error& error) {
-    end(error.what());
+    close(error.what());
   }
 }
 
 std::vector<wire::Message> RelayLink::serve(os::TimePoint now) {
   std::vector<wire::Message> messages;
   try {
-    // The relay's last messages count, though its disconnect may have come with them.
+    // Messages are read before CM events, so that those just before a disconnect are not lost.
     if (channel_) messages = channel_->receive();
-    std::erase_if(messages, [&](const wire::Message& message) { return take(message, now); });
+    std::erase_if(messages,
+                  [&](const wire::Message& message) { return handle_link_message(message, now); });
     if (channel_ && !channel_->failure().empty()) throw std::runtime_error(channel_->failure());
     while (const std::optional<CmEvent> event = events_ ? events_->poll() : std::nullopt)
       on(*event);
-    if (now >= due_) keep_time(now);
+    if (now >= due_) on_timer(now);
   } catch (const std::runtime_error& error) {
     if (view_ == nullptr) messages.clear();
-    end(error.what());
+    close(error.what());
   }
   return messages;
 }
@@ -82,7 +83,7 @@ void RelayLink::on(const CmEvent& event) {
 
 void RelayLink::connect() {
   wire::Channel& channel =
-      channel_.emplace(id_->verbs, id_.transition_to(IBV_QPS_INIT), own_qp_context());
+      channel_.emplace(id_->verbs, id_.transition_to(IBV_QPS_INIT), internal_qp_context());
   poller_.add(channel.fd());
   nonce_ = os::random_value<wire::Nonce>();
   const wire::Hello hello{.nonce = nonce_};
@@ -109,7 +110,7 @@ void RelayLink::prove(const CmEvent& response) {
   send(wire::Prove{settings_.key.prove(wire::Prover::host, transcript_.bytes())});
 }
 
-bool RelayLink::take(const wire::Message& message, os::TimePoint now) {
+bool RelayLink::handle_link_message(const wire::Message& message, os::TimePoint now) {
   unanswered_pings_ = 0;
   if (const auto* refusal = std::get_if<wire::Refused>(&message)) {
     throw std::runtime_error("it refused this host: " + refusal->reason.str());
@@ -119,20 +120,20 @@ bool RelayLink::take(const wire::Message& message, os::TimePoint now) {
       far_subnets_.push_back(*subnet);
       transcript_.add(*subnet);
     }
-    if (const auto* welcome = std::get_if<wire::Welcome>(&message)) on_welcome(*welcome, now);
+    if (const auto* welcome = std::get_if<wire::Welcome>(&message)) on_link_info(*welcome, now);
     return true;
   }
   if (std::holds_alternative<wire::Retiring>(message)) state_ = State::retiring;
   return std::holds_alternative<wire::Ping>(message);
 }
 
-void RelayLink::on_welcome(const wire::Welcome& welcome, os::TimePoint now) {
+void RelayLink::on_link_info(const wire::Welcome& welcome, os::TimePoint now) {
   transcript_.add(welcome);
   if (!settings_.key.is_proved_by(welcome.proof, wire::Prover::relay, transcript_.bytes())) {
     throw std::runtime_error("it did not prove that it has this host's key");
   }
   if (welcome.fabric > 1 || welcome.far_mtu < IBV_MTU_256 || welcome.far_mtu > IBV_MTU_4096) {
-    throw std::runtime_error("its welcome was malformed");
+    throw std::runtime_error("its description of the link was malformed");
   }
   view_ = &views_.add(id_->verbs, path_, welcome, far_subnets_);
   max_message_size_ = welcome.max_message_size;
@@ -140,11 +141,13 @@ void RelayLink::on_welcome(const wire::Welcome& welcome, os::TimePoint now) {
   due_ = now + ping_interval;
 }
 
-void RelayLink::keep_time(os::TimePoint now) {
+void RelayLink::on_timer(os::TimePoint now) {
   if (state_ < State::up) throw std::runtime_error("it does not answer; check that it runs");
-  // Pings are counted and not timed, so that a process which was stopped blames no relay.
+  // Silence is measured in unanswered pings and not by the clock, so that a process which was
+  // suspended does not blame the relay.
   const os::Duration silence = ping_interval * unanswered_pings_++;
-  // The link may be heard again only when its QP resends, after a whole ACK timeout.
+  // After an outage, the link recovers only when its QP retransmits. So the longest outage is
+  // rounded up to a whole number of ACK timeouts.
   const os::Duration resend_interval = wire::Retries{wire::link_ack_timeout, 0}.duration();
   const auto resends = (longest_outage_ + resend_interval - os::Duration(1)) / resend_interval;
   if (silence > resends * resend_interval) {
@@ -159,7 +162,7 @@ void RelayLink::send(const wire::Message& message) {
   if (channel_) channel_->send(message);
 }
 
-void RelayLink::end(std::string why) {
+void RelayLink::close(std::string why) {
   if (std::exchange(state_, State::down) == State::down) return;
   failure_ = std::move(why);
   due_ = os::never;

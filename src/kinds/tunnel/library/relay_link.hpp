@@ -10,31 +10,32 @@
 
 namespace ibrelay::host {
 
-/// A process's connection to one relay, from the connect through the proof of their key.
+/// A process's connection to one relay. It connects, authenticates both ends with their shared key,
+/// and then watches the relay with pings.
 class RelayLink {
  public:
   enum class State : std::uint8_t { connecting, proving, up, retiring, down };
 
-  /// Its descriptors join `poller`. It is down at once if it cannot even begin.
+  /// Adds its file descriptors to `poller`. If it cannot start to connect, its state is `down`.
   RelayLink(std::size_t relay_index, const Settings& settings, PortViews& views,
             const os::Poller& poller, os::TimePoint now);
   RelayLink(const RelayLink&) = delete;
   RelayLink& operator=(const RelayLink&) = delete;
-  ~RelayLink() { end({}); }
+  ~RelayLink() { close({}); }
 
-  /// Does what is due, and returns the messages that are not the link's own business.
+  /// Handles events and timers. Returns the messages that the link does not handle itself.
   std::vector<wire::Message> serve(os::TimePoint now);
   [[nodiscard]] os::TimePoint due() const { return due_; }
   void send(const wire::Message& message);
-  /// Has the link outlast an outage of this length, as one of its QPs would.
-  void outlast(os::Duration outage) { longest_outage_ = std::max(longest_outage_, outage); }
+  /// Makes the link survive an outage of this length, because one of its QPs would.
+  void tolerate_outage(os::Duration outage) { longest_outage_ = std::max(longest_outage_, outage); }
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool takes_new_work() const { return state_ == State::up; }
   [[nodiscard]] const Address& address() const { return settings_.relays.at(relay); }
   /// Why it is down.
   [[nodiscard]] const std::string& failure() const { return failure_; }
-  // These three hold once it has been up.
+  // These three are valid once the link has been up.
   [[nodiscard]] const PortView* view() const { return view_; }
   [[nodiscard]] const wire::Path& path() const { return path_; }
   [[nodiscard]] std::uint32_t max_message_size() const { return max_message_size_; }
@@ -45,11 +46,11 @@ class RelayLink {
   void on(const CmEvent& event);
   void connect();
   void prove(const CmEvent& response);
-  /// Returns whether the message was the link's own.
-  bool take(const wire::Message& message, os::TimePoint now);
-  void on_welcome(const wire::Welcome& welcome, os::TimePoint now);
-  void keep_time(os::TimePoint now);
-  void end(std::string why);
+  /// Returns whether the link has consumed the message.
+  bool handle_link_message(const wire::Message& message, os::TimePoint now);
+  void on_link_info(const wire::Welcome& welcome, os::TimePoint now);
+  void on_timer(os::TimePoint now);
+  void close(std::string why);
 
   const Settings& settings_;
   PortViews& views_;

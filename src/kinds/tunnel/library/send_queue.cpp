@@ -10,10 +10,10 @@ namespace {
 
 using wire::Descriptor;
 
-/// The companion signals one send in this many, for the library to reuse their descriptors.
+/// The companion signals one send in this many, which shows when their descriptors can be reused.
 constexpr std::uint32_t signal_interval = 16;
 
-/// By ibv_wr_opcode.
+/// The ibv_wc_opcode for each ibv_wr_opcode.
 constexpr std::array<std::uint8_t, 7> completion_opcodes{
     IBV_WC_RDMA_WRITE, IBV_WC_RDMA_WRITE, IBV_WC_SEND,     IBV_WC_SEND,
     IBV_WC_RDMA_READ,  IBV_WC_COMP_SWAP,  IBV_WC_FETCH_ADD};
@@ -46,7 +46,7 @@ SendQueue::SendQueue(const Qp& qp, Cq& cq, const wire::Path& path)
       implied_flags_(qp.signals_all ? IBV_SEND_SIGNALED : 0),
       depth_(std::max(capacity_.max_send_wr, 1U)),
       slot_size_(slot_size_for(capacity_)),
-      longest_ride_(slot_size_ - std::uint32_t{sizeof(Descriptor)}),
+      max_inline_payload_(slot_size_ - std::uint32_t{sizeof(Descriptor)}),
       entries_(os::round_up(depth_, signal_interval) + signal_interval),
       receive_{.wr_id = Cq::new_tag()},
       pages_(entries_.size() * slot_size_),
@@ -57,24 +57,24 @@ SendQueue::SendQueue(const Qp& qp, Cq& cq, const wire::Path& path)
   wire::apply(companion_.get(),
               {wire::to_init(path, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)});
   capacity_.max_send_sge = std::min(capacity_.max_send_sge, wire::most_segments);
-  capacity_.max_inline_data = std::min(capacity_.max_inline_data, longest_ride_);
+  capacity_.max_inline_data = std::min(capacity_.max_inline_data, max_inline_payload_);
   lay_out_entries();
   cq_.set_companion(companion_number_, this);
-  device_.divert(qp_, this);
+  device_.intercept(qp_, this);
 }
 
 SendQueue::~SendQueue() {
-  device_.divert(qp_, nullptr);
+  device_.intercept(qp_, nullptr);
   cq_.set_companion(companion_number_, nullptr);
 }
 
 /// A device may refuse a queue that is deeper than the program's, or whose requests are larger, and
-/// does not say what it would accept.
+/// does not say what it would accept. So this tries ever smaller powers of two.
 QueuePair SendQueue::make_companion() {
   for (;; companion_depth_ = std::bit_floor(companion_depth_ - 1)) {
     try {
       return {device_.regions.domain(),
-              {.qp_context = own_qp_context(),
+              {.qp_context = internal_qp_context(),
                .send_cq = own_cq_.get(),
                .recv_cq = qp_->send_cq,
                .cap = {companion_depth_, depth_, 1, 1},
@@ -103,39 +103,40 @@ void SendQueue::lay_out_entries() {
   first_unsent_ = oldest_ = &entries_.front();
 }
 
-int SendQueue::post_send(ibv_send_wr* request, ibv_send_wr** refused) {
+int SendQueue::post_send(ibv_send_wr* request, ibv_send_wr** bad_wr) {
   const std::scoped_lock lock(cq_.lock);
   for (; request != nullptr; request = request->next) {
-    if (add_plain(*request)) [[likely]] {
+    if (add_fast(*request)) [[likely]] {
       continue;
     }
     if (const int code = add(*request)) {
-      *refused = request;
-      hand_over();
+      *bad_wr = request;
+      post_descriptors();
       return code;
     }
   }
-  hand_over();
+  post_descriptors();
   return 0;
 }
 
-/// The usual small request: one range of memory that rides, in an open queue with room. Returns
-/// false, having changed nothing, for any other.
-[[gnu::always_inline]] inline bool SendQueue::add_plain(const ibv_send_wr& request) {
+/// The fast path, for a send or write with one scatter entry that fits inline in its descriptor,
+/// when the queue has room and no fence applies. For any other request it changes nothing, and
+/// returns false.
+[[gnu::always_inline]] inline bool SendQueue::add_fast(const ibv_send_wr& request) {
   const unsigned flags = request.send_flags | implied_flags_;
-  if (posted_ == plain_until_ || request.num_sge != 1 || wire::fetches(request.opcode) ||
+  if (posted_ == fast_path_end_ || request.num_sge != 1 || wire::fetches(request.opcode) ||
       (flags & IBV_SEND_FENCE) != 0) {
     return false;
   }
   const ibv_sge& payload = *request.sg_list;
   const bool is_inline = (flags & IBV_SEND_INLINE) != 0;
   const std::uint32_t length = payload.length;
-  if (length > (is_inline ? capacity_.max_inline_data : longest_ride_)) return false;
+  if (length > (is_inline ? capacity_.max_inline_data : max_inline_payload_)) return false;
   const std::byte* const bytes = bytes_of(payload, is_inline);
   if (bytes == nullptr) return false;
 
   Entry& entry = begin_entry(request, flags, length);
-  describe(request, flags, entry);
+  fill_descriptor(request, flags, entry);
   std::memcpy(entry.descriptor + 1, bytes, length);
   if ((flags & IBV_SEND_SIGNALED) != 0) post_receive();
   return true;
@@ -148,9 +149,9 @@ bool SendQueue::has_room_for(std::size_t count) const {
 
 [[gnu::noinline]] int SendQueue::add(const ibv_send_wr& request) {
   if (posted_ - reaped_ >= entries_.size()) await_room();
-  if (posted_ - retired_ >= allowed_ || !wire::is_carried(request.opcode) ||
+  if (posted_ - retired_ >= allowed_ || !wire::is_supported(request.opcode) ||
       static_cast<unsigned>(request.num_sge) > capacity_.max_send_sge) {
-    return objection_to(request);
+    return errno_for(request);
   }
   std::uint64_t length = 0;
   for (const ibv_sge& entry : entries_of(request)) length += entry.length;
@@ -158,14 +159,16 @@ bool SendQueue::has_room_for(std::size_t count) const {
   if ((flags & IBV_SEND_INLINE) != 0 && length > capacity_.max_inline_data) return EINVAL;
 
   Entry& entry = begin_entry(request, flags, static_cast<std::uint32_t>(length));
-  // Once the relay takes no more, the companion may never be done with this entry's descriptor.
+  // In a closed queue the companion may never finish sending this slot's previous descriptor, so
+  // the slot is not overwritten.
   if (state_ <= State::open) {
-    describe(request, flags, entry);
+    fill_descriptor(request, flags, entry);
     add_payload(request, flags, length, entry);
   }
   const auto room = static_cast<std::uint32_t>(entries_.size()) - (posted_ - reaped_);
-  const bool is_plain = state_ <= State::open && !is_behind_fence_;
-  plain_until_ = posted_ + (is_plain ? std::min(room, allowed_ - (posted_ - retired_)) : 0);
+  const bool allows_fast_path = state_ <= State::open && !is_behind_fence_;
+  fast_path_end_ =
+      posted_ + (allows_fast_path ? std::min(room, allowed_ - (posted_ - retired_)) : 0);
   if (entry.is_signalled || state_ == State::failed) post_receive();
   return 0;
 }
@@ -182,17 +185,17 @@ bool SendQueue::has_room_for(std::size_t count) const {
   return entry;
 }
 
-[[gnu::cold]] int SendQueue::objection_to(const ibv_send_wr& request) const {
-  if (!wire::is_carried(request.opcode)) {
-    return device_.core.refuse(fmt::format("opcode {} (an invalidation, a memory window or TSO)",
-                                           static_cast<int>(request.opcode)));
+[[gnu::cold]] int SendQueue::errno_for(const ibv_send_wr& request) const {
+  if (!wire::is_supported(request.opcode)) {
+    return device_.runtime.fail_unsupported(fmt::format(
+        "opcode {} (an invalidation, a memory window or TSO)", static_cast<int>(request.opcode)));
   }
   return allowed_ != 0 && posted_ - retired_ >= allowed_ ? ENOMEM : EINVAL;
 }
 
-/// As for a payload that rides.
-[[gnu::always_inline]] inline void SendQueue::describe(const ibv_send_wr& request, unsigned flags,
-                                                       Entry& entry) {
+/// Fills in a descriptor for an inline payload. add_payload() amends it if segments are needed.
+[[gnu::always_inline]] inline void SendQueue::fill_descriptor(const ibv_send_wr& request,
+                                                              unsigned flags, Entry& entry) {
   const std::uint32_t length = entry.length;
   Descriptor& descriptor = *entry.descriptor;
   entry.buffer.length = std::uint32_t{sizeof(Descriptor)} + length;
@@ -211,27 +214,29 @@ void SendQueue::add_payload(const ibv_send_wr& request, unsigned flags, std::uin
   Descriptor& descriptor = *entry.descriptor;
   if ((flags & IBV_SEND_FENCE) != 0 || is_behind_fence_) note_fence(flags);
   const bool is_inline = (flags & IBV_SEND_INLINE) != 0;
-  const bool may_ride =
-      !wire::fetches(request.opcode) && length <= longest_ride_ && (is_inline || !is_behind_fence_);
-  if (may_ride && copy_payload(request, is_inline, reinterpret_cast<std::byte*>(&descriptor + 1))) {
+  const bool can_inline = !wire::fetches(request.opcode) && length <= max_inline_payload_ &&
+                          (is_inline || !is_behind_fence_);
+  if (can_inline &&
+      copy_payload(request, is_inline, reinterpret_cast<std::byte*>(&descriptor + 1))) {
     return;
   }
-  refer_to_payload(request, length, descriptor);
+  describe_segments(request, length, descriptor);
   entry.buffer.length = static_cast<std::uint32_t>(descriptor.size());
 }
 
-/// Behind a fence, a payload may be what an earlier read has yet to bring, and is not copied now.
+/// Tracks whether a fence still waits for a read or an atomic. If so, a later payload may be the
+/// result of that request, and so must not be copied at the time of the post.
 void SendQueue::note_fence(unsigned flags) {
   if ((flags & IBV_SEND_FENCE) != 0) after_fenced_fetch_ = after_fetch_;
   is_behind_fence_ = is_within(after_fenced_fetch_, retired_ + 1, posted_);
 }
 
-/// Null if the key is wrong, or the CPU cannot read that memory.
+/// The CPU's address for a scatter entry. Null if the lkey is wrong, or the CPU cannot read there.
 [[gnu::always_inline]] inline const std::byte* SendQueue::bytes_of(const ibv_sge& entry,
                                                                    bool is_inline) const {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carry addresses as integers
   if (is_inline) return reinterpret_cast<const std::byte*>(entry.addr);
-  const Region* region = device_.regions.holding(entry, domain_);
+  const Region* region = device_.regions.find(entry, domain_);
   return region != nullptr && region->bytes != nullptr ? region->bytes + (entry.addr - region->iova)
                                                        : nullptr;
 }
@@ -246,8 +251,8 @@ bool SendQueue::copy_payload(const ibv_send_wr& request, bool is_inline, std::by
   return true;
 }
 
-void SendQueue::refer_to_payload(const ibv_send_wr& request, std::uint64_t length,
-                                 Descriptor& descriptor) {
+void SendQueue::describe_segments(const ibv_send_wr& request, std::uint64_t length,
+                                  Descriptor& descriptor) {
   if (wire::fetches(descriptor.opcode)) after_fetch_ = posted_;
   if (wire::is_atomic(descriptor.opcode)) {
     descriptor.remote_key = request.wr.atomic.rkey;
@@ -264,7 +269,7 @@ ibv_wc_status SendQueue::list_segments(const ibv_send_wr& request, Descriptor& d
   auto* const segments = reinterpret_cast<wire::Segment*>(&descriptor + 1);
   for (const ibv_sge& entry : entries_of(request)) {
     if (entry.length == 0) continue;
-    const Region* region = device_.regions.holding(entry, domain_);
+    const Region* region = device_.regions.find(entry, domain_);
     if (region == nullptr || (wire::fetches(descriptor.opcode) && !region->is_writable)) {
       return IBV_WC_LOC_PROT_ERR;
     }
@@ -274,27 +279,29 @@ ibv_wc_status SendQueue::list_segments(const ibv_send_wr& request, Descriptor& d
 }
 
 [[gnu::always_inline]] inline void SendQueue::post_receive() {
-  ibv_recv_wr* refused = nullptr;
-  if (device_.provider.post_recv(companion_.get(), &receive_, &refused) != 0) [[unlikely]] {
+  ibv_recv_wr* bad_wr = nullptr;
+  if (device_.provider.post_recv(companion_.get(), &receive_, &bad_wr) != 0) [[unlikely]] {
     fail_locked(retired_, IBV_WC_GENERAL_ERR);
   }
 }
 
-[[gnu::always_inline]] inline void SendQueue::hand_over() {
+[[gnu::always_inline]] inline void SendQueue::post_descriptors() {
   if (state_ != State::open) [[unlikely]] {
-    // Some drivers flush a late receive only when they are told of the error again.
+    // Some drivers flush a receive posted in the error state only when the QP is moved to ERR
+    // again.
     if (state_ == State::failed) flush_companion();
     return;
   }
   if (first_unsent_ == newest_->next) return;
   if (posted_ - reaped_ > companion_depth_) [[unlikely]] {
-    return hand_over_what_fits();
+    return post_what_fits();
   }
-  hand_over_through(*newest_);
+  post_through(*newest_);
 }
 
-/// The rest follow with a later post or poll, or from the library's thread.
-[[gnu::noinline]] void SendQueue::hand_over_what_fits() {
+/// Posts as many descriptors as the companion has room for. The rest are deferred until a later
+/// post or poll, or until the library's thread calls progress().
+[[gnu::noinline]] void SendQueue::post_what_fits() {
   reap();
   if (state_ != State::open) return;
   const std::size_t size = entries_.size();
@@ -302,14 +309,14 @@ ibv_wc_status SendQueue::list_segments(const ibv_send_wr& request, Descriptor& d
   const std::size_t unsent =
       (static_cast<std::size_t>(newest_->next - entries_.data()) + size - first) % size;
   const std::size_t room = companion_depth_ - (posted_ - reaped_ - unsent);
-  is_holding_requests_ = room < unsent;
-  if (room != 0) hand_over_through(entries_[(first + std::min(room, unsent) - 1) % size]);
+  has_deferred_ = room < unsent;
+  if (room != 0) post_through(entries_[(first + std::min(room, unsent) - 1) % size]);
 }
 
-[[gnu::always_inline]] inline void SendQueue::hand_over_through(Entry& last) {
+[[gnu::always_inline]] inline void SendQueue::post_through(Entry& last) {
   last.request.next = nullptr;
-  ibv_send_wr* refused = nullptr;
-  const int code = device_.provider.post_send(companion_.get(), &first_unsent_->request, &refused);
+  ibv_send_wr* bad_wr = nullptr;
+  const int code = device_.provider.post_send(companion_.get(), &first_unsent_->request, &bad_wr);
   first_unsent_ = last.next;
   last.request.next = &first_unsent_->request;
   if (code != 0) [[unlikely]] {
@@ -317,13 +324,14 @@ ibv_wc_status SendQueue::list_segments(const ibv_send_wr& request, Descriptor& d
   }
 }
 
-/// The relay has answered these descriptors, so the transport's acknowledgement is at most late.
+/// Waits for a free descriptor slot. The wait is short: the relay has already acknowledged these
+/// requests, so only the companion's own send completions are late.
 void SendQueue::await_room() {
   for (reap(); state_ <= State::open && posted_ - reaped_ >= entries_.size(); reap()) {
     if (posted_ - retired_ >= allowed_) return;
-    hand_over();
+    post_descriptors();
     cq_.lock.unlock();
-    device_.core.pause();
+    device_.runtime.pause();
     cq_.lock.lock();
   }
 }
@@ -350,28 +358,28 @@ void SendQueue::reap() {
   ++retired_;
 }
 
-bool SendQueue::restore(ibv_wc& completion) {
+bool SendQueue::translate(ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    return restore_flush(completion);
+    return translate_flush(completion);
   }
   for (; retired_ != posted_; ++retired_, oldest_ = oldest_->next) {
     if (!oldest_->is_signalled) continue;
     retire_into(completion, IBV_WC_SUCCESS);
-    if (is_holding_requests_) [[unlikely]] {
-      hand_over_held();
+    if (has_deferred_) [[unlikely]] {
+      post_deferred();
     }
     return true;
   }
   return false;
 }
 
-[[gnu::noinline]] void SendQueue::hand_over_held() {
-  is_holding_requests_ = false;
-  if (state_ == State::open) hand_over();
+[[gnu::noinline]] void SendQueue::post_deferred() {
+  has_deferred_ = false;
+  if (state_ == State::open) post_descriptors();
 }
 
-[[gnu::cold]] bool SendQueue::restore_flush(ibv_wc& completion) {
-  // Unless the library has failed the companion, the relay stopped acknowledging it.
+[[gnu::cold]] bool SendQueue::translate_flush(ibv_wc& completion) {
+  // If the library did not fail the companion itself, the flush means that its retries ran out.
   fail_locked(retired_, IBV_WC_RETRY_EXC_ERR);
   for (; retired_ != posted_; ++retired_, oldest_ = oldest_->next) {
     const bool succeeded = is_within(completed_, retired_ + 1, posted_);
@@ -392,13 +400,13 @@ void SendQueue::open() {
   const std::scoped_lock lock(cq_.lock);
   if (state_ != State::waiting) return;
   state_ = State::open;
-  hand_over();
+  post_descriptors();
 }
 
 void SendQueue::close() {
   const std::scoped_lock lock(cq_.lock);
   state_ = std::max(state_, State::closed);
-  plain_until_ = posted_;
+  fast_path_end_ = posted_;
 }
 
 void SendQueue::fail(std::uint32_t completed, ibv_wc_status status) {
@@ -411,29 +419,31 @@ void SendQueue::fail(std::uint32_t completed, ibv_wc_status status) {
   completed_ = is_within(completed, retired_, posted_) ? completed : retired_;
   failure_ = status;
   allowed_ = depth_;
-  plain_until_ = posted_;
-  // A request that fails or is flushed completes, even if it is not signalled.
+  fast_path_end_ = posted_;
+  // A request that fails or is flushed gets a completion even if it is unsignalled, so each of
+  // those needs a receive to flush.
   const Entry* entry = oldest_;
   for (std::uint32_t position = retired_; position != posted_; ++position, entry = entry->next) {
     if (!entry->is_signalled && is_within(position, completed_, posted_)) post_receive();
   }
-  // On Soft-RoCE a flush does not wake a program that waits only for solicited completions.
+  // On Soft-RoCE a flush does not wake a program that waits only for solicited completions, so the
+  // CQ is armed for any completion.
   if (completed_ != posted_ && qp_->send_cq->channel != nullptr) ibv_req_notify_cq(qp_->send_cq, 0);
   flush_companion();
-  const Inside inside;
+  const InternalCall internal;
   ibv_qp_attr error{.qp_state = IBV_QPS_ERR};
   ibv_modify_qp(qp_, &error, IBV_QP_STATE);
 }
 
 [[gnu::cold]] void SendQueue::flush_companion() const {
-  const Inside inside;
+  const InternalCall internal;
   companion_.fail();
 }
 
 SendQueue::Progress SendQueue::progress() {
   const std::scoped_lock lock(cq_.lock);
   if (state_ != State::failed && posted_ != retired_) reap();
-  if (is_holding_requests_) hand_over_held();
+  if (has_deferred_) post_deferred();
   return {state_ == State::failed, posted_, retired_};
 }
 

@@ -11,9 +11,10 @@ namespace ibrelay::host {
 /// The send queue of a QP whose peer is on the other fabric. Each request becomes a descriptor on a
 /// companion QP.
 ///
-/// The companion receives into the program's own send CQ, with one receive for each completion that
-/// the program is owed. So completion channels work as they are, and that CQ needs no more room.
-class SendQueue final : public Poster {
+/// The companion's receive CQ is the program's send CQ, and one receive is posted for each
+/// completion that the program expects. So completion channels work unchanged, and that CQ needs no
+/// extra entries.
+class SendQueue final : public QpOps {
  public:
   struct Progress {
     bool has_failed;
@@ -28,27 +29,27 @@ class SendQueue final : public Poster {
   SendQueue& operator=(const SendQueue&) = delete;
   ~SendQueue() override;
 
-  int post_send(ibv_send_wr* request, ibv_send_wr** refused) override;
+  int post_send(ibv_send_wr* request, ibv_send_wr** bad_wr) override;
   [[nodiscard]] bool has_room_for(std::size_t count) const override;
-  /// Turns a completion of the companion into the program's. Returns false for one too many. The
-  /// caller holds the CQ's lock.
-  bool restore(ibv_wc& completion);
+  /// Turns a receive completion of the companion into the program's send completion. Returns false
+  /// if no request is waiting for one. The caller holds the CQ's lock.
+  bool translate(ibv_wc& completion);
 
-  /// The program's QP is ready to send.
+  /// Accepts posts from now on. Call this when the program's QP reaches RTS.
   void allow_posts();
-  /// The companion is connected: hands over what has been posted, and all that will be.
+  /// Sends the descriptors of earlier and later posts. Call this once the companion is connected.
   void open();
-  /// The relay takes no more. Requests are still accepted, and wait for fail().
+  /// Stops sending descriptors, since the relay takes no more. Posts are still accepted, and their
+  /// requests wait for fail().
   void close();
   /// Stops the companion, and fails the program's QP. Requests before number `completed` succeeded,
   /// that one gets `status`, and the rest are flushed.
   void fail(std::uint32_t completed, ibv_wc_status status);
-  /// Also notices a companion that has failed, and hands over requests that were held.
+  /// Returns the counts. It also detects a failed companion, and posts deferred descriptors.
   Progress progress();
 
-  /// Whether the companion is too shallow for a full queue, so that requests may wait for room in
-  /// it.
-  [[nodiscard]] bool can_hold_requests() const { return companion_depth_ < entries_.size(); }
+  /// Whether the companion is too shallow for a full queue, so that descriptors may be deferred.
+  [[nodiscard]] bool may_defer_requests() const { return companion_depth_ < entries_.size(); }
   [[nodiscard]] const QueuePair& companion() const { return companion_; }
   [[nodiscard]] std::uint32_t companion_number() const { return companion_number_; }
   [[nodiscard]] std::uint64_t tag() const { return receive_.wr_id; }
@@ -57,7 +58,8 @@ class SendQueue final : public Poster {
 
  private:
   enum class State : std::uint8_t { waiting, open, closed, failed };
-  /// The entries form a circle, each with the request that sends its descriptor.
+  /// One request of the program, with the companion's work request that sends its descriptor. The
+  /// entries form a ring.
   struct Entry {
     std::uint64_t wr_id;
     std::uint32_t length;
@@ -71,27 +73,27 @@ class SendQueue final : public Poster {
 
   QueuePair make_companion();
   void lay_out_entries();
-  bool add_plain(const ibv_send_wr& request);
+  bool add_fast(const ibv_send_wr& request);
   int add(const ibv_send_wr& request);
-  [[nodiscard]] int objection_to(const ibv_send_wr& request) const;
+  [[nodiscard]] int errno_for(const ibv_send_wr& request) const;
   Entry& begin_entry(const ibv_send_wr& request, unsigned flags, std::uint32_t length);
-  static void describe(const ibv_send_wr& request, unsigned flags, Entry& entry);
+  static void fill_descriptor(const ibv_send_wr& request, unsigned flags, Entry& entry);
   void add_payload(const ibv_send_wr& request, unsigned flags, std::uint64_t length, Entry& entry);
   [[nodiscard]] const std::byte* bytes_of(const ibv_sge& entry, bool is_inline) const;
   void note_fence(unsigned flags);
   bool copy_payload(const ibv_send_wr& request, bool is_inline, std::byte* to) const;
-  void refer_to_payload(const ibv_send_wr& request, std::uint64_t length,
-                        wire::Descriptor& descriptor);
+  void describe_segments(const ibv_send_wr& request, std::uint64_t length,
+                         wire::Descriptor& descriptor);
   ibv_wc_status list_segments(const ibv_send_wr& request, wire::Descriptor& descriptor) const;
-  void hand_over();
-  void hand_over_held();
-  void hand_over_what_fits();
-  void hand_over_through(Entry& last);
+  void post_descriptors();
+  void post_deferred();
+  void post_what_fits();
+  void post_through(Entry& last);
   void await_room();
   void reap();
   void post_receive();
   void retire_into(ibv_wc& completion, ibv_wc_status status);
-  bool restore_flush(ibv_wc& completion);
+  bool translate_flush(ibv_wc& completion);
   void fail_locked(std::uint32_t completed, ibv_wc_status status);
   void flush_companion() const;
 
@@ -103,22 +105,23 @@ class SendQueue final : public Poster {
   unsigned implied_flags_;
   std::uint32_t depth_;
   std::uint32_t slot_size_;
-  std::uint32_t longest_ride_;
+  std::uint32_t max_inline_payload_;
   /// The most requests that may be outstanding: none until the QP is ready to send.
   std::uint32_t allowed_ = 0;
   State state_ = State::waiting;
 
   std::uint32_t posted_ = 0;
   std::uint32_t retired_ = 0;
-  /// Requests before this number are known to have room, and no fence before them.
-  std::uint32_t plain_until_ = 0;
+  /// Requests before this number may take add_fast(): they have room, and are behind no fence.
+  std::uint32_t fast_path_end_ = 0;
   /// Descriptors that the companion is known to have finished sending.
   std::uint32_t reaped_ = 0;
-  /// One more than the number of the last read or atomic, and of the last that a fence waits for.
+  /// One more than the number of the last read or atomic, and of the last one that a fenced request
+  /// waits for.
   std::uint32_t after_fetch_ = 0;
   std::uint32_t after_fenced_fetch_ = 0;
   bool is_behind_fence_ = false;
-  bool is_holding_requests_ = false;
+  bool has_deferred_ = false;
   Entry* newest_ = nullptr;
   Entry* first_unsent_ = nullptr;
   Entry* oldest_ = nullptr;

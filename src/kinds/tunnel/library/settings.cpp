@@ -12,7 +12,7 @@ namespace ibrelay::host {
 namespace {
 
 Address read_relay(std::string_view text) {
-  const auto complaint = [&](std::string_view what) {
+  const auto error_for = [&](std::string_view what) {
     return std::runtime_error(fmt::format("the relay '{}' {}", wire::Text(text).str(), what));
   };
   std::string_view host = text;
@@ -22,7 +22,7 @@ Address read_relay(std::string_view text) {
     host = text.substr(0, colon);
     const auto [end, error] = std::from_chars(&text[colon] + 1, text.end(), port);
     if (error != std::errc() || end != text.end() || port == 0) {
-      throw complaint("needs a port from 1 to 65535 after its colon");
+      throw error_for("needs a port from 1 to 65535 after its colon");
     }
   }
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
@@ -32,9 +32,9 @@ Address read_relay(std::string_view text) {
       return address;
     }
   } catch (const Error&) {
-    throw complaint("is neither an IP address nor a name that resolves; correct it");
+    throw error_for("is neither an IP address nor a name that resolves; correct it");
   }
-  throw complaint("is not one port's IP address; give the relay's address on this host's fabric");
+  throw error_for("is not one port's IP address; give the relay's address on this host's fabric");
 }
 
 }  // namespace
@@ -48,10 +48,10 @@ Settings Settings::read(std::string_view relays, const std::string& key_file) {
     if (std::ranges::count(addresses, relay) == 0) addresses.push_back(relay);
     start = relays.find_first_not_of(separators, end);
   }
-  if (addresses.empty() || addresses.size() > most_relays) {
+  if (addresses.empty() || addresses.size() > max_relays) {
     throw std::runtime_error(fmt::format(
         "give from 1 to {} relays, by their addresses on this host's fabric, in --relay or {}",
-        most_relays, relay_variable));
+        max_relays, relay_variable));
   }
   if (key_file.empty()) {
     throw std::runtime_error(

@@ -11,12 +11,12 @@ namespace ibrelay::host {
 inline constexpr const char* relay_variable = "IBRELAY_RELAY";
 inline constexpr const char* key_file_variable = "IBRELAY_KEY_FILE";
 
-/// All that a process is told of its tunnel.
+/// A process's configuration of the tunnel.
 struct Settings {
-  static constexpr std::size_t most_relays = 16;
+  static constexpr std::size_t max_relays = 16;
 
-  /// `relays` are HOST or HOST:PORT, between commas. Names are looked up.
-  /// Throws std::runtime_error.
+  /// `relays` is a comma-separated list of HOST or HOST:PORT, in which names are resolved. Throws
+  /// std::runtime_error.
   static Settings read(std::string_view relays, const std::string& key_file);
 
   std::vector<Address> relays;

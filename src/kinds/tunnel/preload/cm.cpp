@@ -11,8 +11,8 @@ using ibrelay::preload::tunnel;
 
 extern "C" {
 
-// librdmacm opens devices under a lock that the library's thread needs too. So each way into it
-// starts the tunnel first.
+// librdmacm opens devices under a lock that the library's thread needs too. To avoid a deadlock,
+// each of its entry points starts the tunnel before that lock is taken.
 
 rdma_event_channel* rdma_create_event_channel() {
   return start() ? IBRELAY_REAL(rdma_create_event_channel)() : nullptr;
@@ -41,8 +41,8 @@ int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd,
   return start() ? IBRELAY_REAL(rdma_create_ep)(id, res, pd, qp_init_attr) : -1;
 }
 
-/// Where ibacm runs, librdmacm first asks it for a path to the id's peer. It would search for a far
-/// one until it timed out, so it is given a relay's address.
+/// Where ibacm runs, librdmacm first asks it for a path to the id's peer. For a peer on the other
+/// fabric ibacm would search until it timed out, so it is given a relay's address instead.
 int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
   sockaddr_storage& destination = id->route.addr.dst_storage;
   const sockaddr_storage peer = destination;

@@ -1,8 +1,9 @@
-// The commands that librdmacm writes to the kernel, which the library changes for a far peer.
+// Intercepts the commands that librdmacm writes to the kernel, and rewrites those that concern a
+// peer on the other fabric.
 //
-// Replacing librdmacm's own functions would not do. Synchronous ids and rsockets call those from
-// inside it, and where it is linked with -Bsymbolic-functions, as on Ubuntu, nothing can come
-// between. Each of them ends in a write().
+// Interposing librdmacm's functions would not be enough. Synchronous ids and rsockets call them
+// from inside librdmacm, and such calls cannot be interposed where it is linked with
+// -Bsymbolic-functions, as on Ubuntu. But each of those functions ends in a write().
 
 #include <linux/in6.h>
 #include <linux/socket.h>
@@ -15,7 +16,7 @@
 
 #include "kinds/tunnel/preload/process.hpp"
 
-// The kernel's header repeats names of librdmacm's.
+// The kernel's header defines some of the same names as librdmacm's.
 namespace kernel {
 #include <rdma/rdma_user_cm.h>
 }
@@ -65,7 +66,7 @@ void store_path(const ibv_ah_attr& path, ib_uverbs_ah_attr& given) {
 
 bool is_event_channel(int descriptor) {
   static const dev_t channels = [] {
-    const host::Inside inside;
+    const host::InternalCall internal;
     struct stat status {};
     if (rdma_event_channel* channel = rdma_create_event_channel()) {
       fstat(channel->fd, &status);
@@ -126,7 +127,7 @@ class CmCommand {
     return write_bytes(&whole, sizeof(whole));
   }
 
-  /// The addresses and the port that an id really has. All are empty if the kernel will not say.
+  /// Queries an id's real addresses and port. All are empty if the query fails.
   [[nodiscard]] kernel::rdma_ucm_query_addr_resp addresses_of(std::uint32_t id) const {
     kernel::rdma_ucm_query_addr_resp response{.ibdev_index = UINT32_MAX};
     std::ignore = issue(kernel::RDMA_USER_CM_CMD_QUERY,
@@ -157,8 +158,8 @@ class CmCommand {
     return pass_on();
   }
 
-  /// A path that ibacm or the program supplies was meant for the far address, and not for the
-  /// relay. The kernel's own look-up ends with the same event.
+  /// A path that ibacm or the program supplies leads to the peer's address, and not to the relay.
+  /// So it is replaced with the kernel's own route lookup, which ends with the same event.
   int set_option(const kernel::rdma_ucm_set_option& command) {
     constexpr std::uint32_t timeout_ms = 2000;
     if (command.level != RDMA_OPTION_IB || !calls_.peer_of(command.id)) return pass_on();
@@ -166,7 +167,8 @@ class CmCommand {
                  kernel::rdma_ucm_resolve_route{command.id, timeout_ms});
   }
 
-  // librdmacm rejects a request that it cannot query, and fetches the next event.
+  // Both queries fail for a connect request of another job. librdmacm then rejects the request and
+  // fetches the next event, so the program never sees it.
 
   int query(const kernel::rdma_ucm_query& command) {
     if (const int code = calls_.is_foreign(command.id) ? ECONNREFUSED : pass_on()) return code;
@@ -233,11 +235,12 @@ class CmCommand {
   const host::PortViews& views_;
   int channel_;
   std::size_t size_;
-  /// A copy, since librdmacm's is constant to its callees. Zeros follow a shorter, older command.
+  /// A writable copy of the command. It is padded with zeros, since an older librdmacm writes
+  /// shorter commands.
   alignas(std::uint64_t) std::array<std::byte, longest_command> bytes_{};
 };
 
-/// Cheap, since every write of the program comes here.
+/// A first test that makes no system call, since every write() of the program passes through it.
 bool looks_like_command(const void* bytes, std::size_t size) {
   if (size <= sizeof(Header) || size > longest_command || size % 4 != 0) return false;
   Header header{};

@@ -18,7 +18,7 @@ void* replacement_for(Lookup lookup, const char* name, const char* version) {
   void* const library = dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
   void* const found = lookup(library, name, version);
   dlclose(library);
-  // A miss here is not the program's error to find.
+  // Clear the error of a failed lookup, so that the program's dlerror() does not report it.
   dlerror();
   Dl_info home{};
   return found != nullptr && dladdr(found, &home) != 0 && home.dli_fbase == own.dli_fbase ? found
@@ -38,6 +38,6 @@ extern "C" void* dlvsym(void* handle, const char* name, const char* version) noe
     void* const own = original != nullptr ? replacement_for(real, name, version) : nullptr;
     if (own != nullptr) return own;
   }
-  // As a tail call, this leaves RTLD_NEXT its meaning: it looks at the caller's address.
+  // This must be a tail call, since dlvsym resolves RTLD_NEXT from its caller's address.
   return real(handle, name, version);
 }

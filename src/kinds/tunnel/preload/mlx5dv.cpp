@@ -1,6 +1,6 @@
-// The functions of libmlx5 that the library replaces. A vendor's own interface would bypass it, so
-// a device is said to have none. Programs that use it without asking get a QP or a CQ like any
-// other, or a refusal. mlx5dv.h need not be installed, so its few facts are repeated here.
+// The functions of libmlx5 that the library replaces. Direct verbs would bypass the tunnel, so
+// devices are reported not to support them. A program that calls them anyway gets an ordinary QP or
+// CQ, or an error. mlx5dv.h need not be installed, so the few definitions needed are repeated here.
 
 #include <dlfcn.h>
 
@@ -9,10 +9,10 @@
 namespace {
 
 using ibrelay::host::Devices;
-using ibrelay::preload::refuse;
+using ibrelay::preload::fail_unsupported;
 using ibrelay::preload::tunnel;
 
-/// mlx5dv_qp_init_attr.
+/// The layout of mlx5dv_qp_init_attr.
 struct VendorQpAttributes {
   static constexpr std::uint64_t has_create_flags = 1;
   static constexpr std::uint32_t scatter_to_cqe_flags = 1 << 3 | 1 << 4;
@@ -50,14 +50,15 @@ ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
   const auto real = find_in_libmlx5<decltype(mlx5dv_create_qp)>("mlx5dv_create_qp");
   const auto* given = static_cast<const VendorQpAttributes*>(vendor);
   VendorQpAttributes kept{.comp_mask = given != nullptr ? given->comp_mask : 0};
-  // Placement out of order is only a permission, and a relay's QP would not share it.
+  // The flag for out-of-order placement can be dropped, since it is only a permission, and the
+  // relay's QP would not have it.
   if (given != nullptr && (kept.comp_mask & VendorQpAttributes::has_create_flags) != 0) {
     kept.create_flags = given->create_flags & ~VendorQpAttributes::out_of_order_flag;
   }
   if (real == nullptr || tunnel() == nullptr ||
       kept.comp_mask > VendorQpAttributes::has_create_flags ||
       (kept.create_flags & ~VendorQpAttributes::scatter_to_cqe_flags) != 0) {
-    return refuse("a QP with features of mlx5dv, such as DC,");
+    return fail_unsupported("a QP with features of mlx5dv, such as DC,");
   }
   return Devices::create_qp_with(context, *attributes,
                                  [&] { return real(context, attributes, &kept); });
@@ -65,19 +66,19 @@ ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
 
 ibv_cq_ex* mlx5dv_create_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes, void* vendor) {
   const auto real = find_in_libmlx5<decltype(mlx5dv_create_cq)>("mlx5dv_create_cq");
-  if (real == nullptr || tunnel() == nullptr) return refuse("mlx5dv_create_cq");
+  if (real == nullptr || tunnel() == nullptr) return fail_unsupported("mlx5dv_create_cq");
   return Devices::create_cq_with(context, *attributes,
                                  [&] { return real(context, attributes, vendor); });
 }
 
 int mlx5dv_init_obj(void* /*objects*/, std::uint64_t /*types*/) {
-  refuse("mlx5dv_init_obj, which gives a program its device's rings,");
+  fail_unsupported("mlx5dv_init_obj, which gives a program its device's rings,");
   return errno;
 }
 
 void* mlx5dv_devx_obj_create(ibv_context* /*context*/, const void* /*in*/, size_t /*in_size*/,
                              void* /*out*/, size_t /*out_size*/) {
-  return refuse("DEVX");
+  return fail_unsupported("DEVX");
 }
 
 }  // extern "C"

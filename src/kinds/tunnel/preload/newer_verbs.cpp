@@ -25,7 +25,7 @@ void* create_comp_cntr(ibv_context* context, void* attributes) __asm__("ibv_crea
 
 ibv_mr* reg_mr_ex(ibv_pd* pd, MrInitAttr* attributes) {
   static const auto real = reinterpret_cast<decltype(&reg_mr_ex)>(next("ibv_reg_mr_ex"));
-  if (real == nullptr) return refuse("ibv_reg_mr_ex, which this libibverbs lacks,");
+  if (real == nullptr) return fail_unsupported("ibv_reg_mr_ex, which this libibverbs lacks,");
   const auto has = [&](MrInitAttr::Mask field) { return (attributes->comp_mask & field) != 0; };
   host::Registration registration{.access = static_cast<unsigned>(attributes->access)};
   if (has(MrInitAttr::has_address))
@@ -40,15 +40,15 @@ ibv_mr* reg_mr_ex(ibv_pd* pd, MrInitAttr* attributes) {
 
 ibv_mr* reg_buf_mr(ibv_pd* pd, void* buffer, void* address, std::size_t length, int access) {
   static const auto real = reinterpret_cast<decltype(&reg_buf_mr)>(next("ibv_reg_buf_mr"));
-  if (real == nullptr) return refuse("ibv_reg_buf_mr, which this libibverbs lacks,");
+  if (real == nullptr) return fail_unsupported("ibv_reg_buf_mr, which this libibverbs lacks,");
   return register_with_shadow(
       {reinterpret_cast<std::uintptr_t>(address), static_cast<unsigned>(access)},
       [&] { return real(pd, buffer, address, length, access); });
 }
 
-/// A counter would see the real QP, which sends nothing for a far peer.
+/// A counter would count the real QP's completions, but that QP sends nothing through a tunnel.
 void* create_comp_cntr(ibv_context* /*context*/, void* /*attributes*/) {
-  return refuse("a completion counter");
+  return fail_unsupported("a completion counter");
 }
 
 }  // namespace ibrelay::preload

@@ -10,27 +10,28 @@
 namespace ibrelay::preload {
 namespace {
 
-void complain(const std::string& text) { std::fprintf(stderr, "ibrelay: %s\n", text.c_str()); }
+void warn(const std::string& text) { std::fprintf(stderr, "ibrelay: %s\n", text.c_str()); }
 
 std::string variable(const char* name) {
   const char* value = secure_getenv(name);
   return value != nullptr ? value : "";
 }
 
-/// It is never destroyed, since a program's threads may use verbs until the very end.
+/// The process's one instance is never destroyed, since the program's threads may use verbs while
+/// it exits.
 struct Tunnel {
   os::SteadyClock clock;
   host::Process process{
       host::Settings::read(variable(host::relay_variable), variable(host::key_file_variable)),
-      {clock, [] { std::this_thread::sleep_for(std::chrono::microseconds(200)); }, complain}};
+      {clock, [] { std::this_thread::sleep_for(std::chrono::microseconds(200)); }, warn}};
   std::optional<os::Thread> thread;
 };
 
 std::mutex starting;
 std::atomic<Tunnel*> instance = nullptr;
-bool is_hopeless = false;
+bool has_failed_to_start = false;
 
-/// A program's signals are for its own threads.
+/// Starts the library's thread with all signals blocked, so that they go to the program's threads.
 void launch_thread(Tunnel& made) {
   sigset_t all;
   sigset_t before;
@@ -43,19 +44,20 @@ void launch_thread(Tunnel& made) {
 
 void make_instance() {
   const std::scoped_lock lock(starting);
-  if (instance != nullptr || is_hopeless) return;
+  if (instance != nullptr || has_failed_to_start) return;
   try {
     auto made = std::make_unique<Tunnel>();
-    // The thread opens a device, which must find the instance.
+    // The instance is published first, since the thread opens a device, and that call looks it up.
     Tunnel& kept = *made;
     instance = made.release();
     launch_thread(kept);
-    // A child has no thread, and none of its parent's verbs objects. It starts afresh.
+    // A forked child has neither the thread nor its parent's verbs objects, so it starts a new
+    // tunnel.
     pthread_atfork(nullptr, nullptr, [] { instance = nullptr; });
   } catch (const std::exception& error) {
-    complain(error.what());
+    warn(error.what());
     instance = nullptr;
-    is_hopeless = true;
+    has_failed_to_start = true;
   }
 }
 
@@ -64,7 +66,7 @@ void make_instance() {
 void* next(const char* name) { return dlsym(RTLD_NEXT, name); }
 
 bool start() {
-  if (host::Inside::now()) return true;
+  if (host::InternalCall::is_active()) return true;
   if (instance == nullptr) make_instance();
   host::Process* process = running();
   if (process != nullptr && process->links.await_start()) return true;
@@ -72,8 +74,8 @@ bool start() {
   return false;
 }
 
-std::nullptr_t refuse(const std::string& what) {
-  if (start()) running()->core.refuse(what);
+std::nullptr_t fail_unsupported(const std::string& what) {
+  if (start()) running()->runtime.fail_unsupported(what);
   return nullptr;
 }
 

@@ -2,7 +2,7 @@
 
 #include "kinds/tunnel/library/process.hpp"
 
-// What the interposers share.
+// What the interposed functions share.
 
 /// The definition that `name` would have without this library.
 #define IBRELAY_REAL(name)                                                                        \
@@ -15,23 +15,25 @@ namespace ibrelay::preload {
 
 void* next(const char* name);
 
-/// Starts the tunnel if need be, and waits until a relay has welcomed this process. Returns false,
-/// with errno set and the user told why, if none has.
+/// Starts the tunnel if necessary, and waits until a relay has accepted this process. If none does,
+/// it prints why, sets errno and returns false.
 bool start();
 /// The tunnel, even for a call of the library's own. Null before start().
 host::Process* running();
 
 /// The tunnel for a call of the program. Null if the call is to be passed straight on.
-inline host::Process* tunnel() { return host::Inside::now() ? nullptr : running(); }
+inline host::Process* tunnel() { return host::InternalCall::is_active() ? nullptr : running(); }
 
-/// Tells the user that a call cannot be carried, and sets errno.
-std::nullptr_t refuse(const std::string& what);
+/// Warns that the tunnel does not support `what`, and sets errno.
+std::nullptr_t fail_unsupported(const std::string& what);
 
-/// libibverbs has one way of registering call another, which must not make a second shadow.
+/// Registers memory by calling `real`, and adds the shadow MR. `real` runs as an internal call,
+/// since libibverbs implements some registration functions with others, which would add a second
+/// shadow.
 template <typename Register>
 ibv_mr* register_with_shadow(const host::Registration& registration, Register real) {
   host::Process* const process = tunnel();
-  const host::Inside inside;
+  const host::InternalCall internal;
   return process != nullptr ? process->devices.add(real(), registration) : real();
 }
 

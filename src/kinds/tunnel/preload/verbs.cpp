@@ -3,7 +3,7 @@
 #include "kinds/tunnel/preload/process.hpp"
 
 using ibrelay::host::Devices;
-using ibrelay::host::Inside;
+using ibrelay::host::InternalCall;
 using ibrelay::host::Process;
 using ibrelay::host::QueuePairs;
 using ibrelay::preload::register_with_shadow;
@@ -28,28 +28,31 @@ extern "C" {
 
 ibv_context* ibv_open_device(ibv_device* device) {
   if (!ibrelay::preload::start()) return nullptr;
-  const Inside inside;
-  // Even the library's own: librdmacm opens each device once, for it and the program alike.
+  const InternalCall internal;
+  // Contexts that the library opens are adopted too, since librdmacm opens each device only once,
+  // and shares it between the library and the program.
   return running()->devices.adopt(IBRELAY_REAL(ibv_open_device)(device));
 }
 
 int ibv_close_device(ibv_context* context) {
   if (Process* process = running()) process->devices.release(context);
-  const Inside inside;
+  const InternalCall internal;
   return IBRELAY_REAL(ibv_close_device)(context);
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   const int code = IBRELAY_REAL(ibv_query_device)(context, device_attr);
-  if (code == 0 && tunnel() != nullptr) Devices::disguise(*device_attr);
+  if (code == 0 && tunnel() != nullptr) Devices::mask_capabilities(*device_attr);
   return code;
 }
 
-/// For programs built before the extended call. Their structure ends with link_layer and flags.
+/// Only programs built before the extended query_port call this. Their structure ends with
+/// link_layer and flags.
 int ibv_query_port(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr* port_attr) {
   const int code = IBRELAY_REAL(ibv_query_port)(context, port_num, port_attr);
   if (code == 0 && tunnel() != nullptr) {
-    tunnel()->views.disguise(context, port_num, *reinterpret_cast<ibv_port_attr*>(port_attr));
+    tunnel()->views.rewrite_port_attributes(context, port_num,
+                                            *reinterpret_cast<ibv_port_attr*>(port_attr));
   }
   return code;
 }
@@ -58,7 +61,7 @@ int ibv_query_gid(ibv_context* context, uint8_t port_num, int index, ibv_gid* gi
   const int result = IBRELAY_REAL(ibv_query_gid)(context, port_num, index, gid);
   if (result != 0 || tunnel() == nullptr) return result;
   ibv_gid_entry entry{*gid, static_cast<uint32_t>(index), port_num};
-  *gid = tunnel()->devices.disguise(context, entry) ? entry.gid : ibv_gid();
+  *gid = tunnel()->devices.rewrite_gid(context, entry) ? entry.gid : ibv_gid();
   return 0;
 }
 
@@ -68,7 +71,7 @@ int _ibv_query_gid_ex(ibv_context* context, uint32_t port_num, uint32_t gid_inde
   const int code =
       IBRELAY_REAL(_ibv_query_gid_ex)(context, port_num, gid_index, entry, flags, entry_size);
   if (code != 0 || tunnel() == nullptr) return code;
-  return tunnel()->devices.disguise(context, *entry) ? 0 : ENODATA;
+  return tunnel()->devices.rewrite_gid(context, *entry) ? 0 : ENODATA;
 }
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier): likewise
@@ -79,7 +82,7 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_
   if (count <= 0 || tunnel() == nullptr || entry_size != sizeof(*entries)) return count;
   ssize_t kept = 0;
   for (ibv_gid_entry entry : std::span(entries, static_cast<size_t>(count))) {
-    if (tunnel()->devices.disguise(context, entry)) entries[kept++] = entry;
+    if (tunnel()->devices.rewrite_gid(context, entry)) entries[kept++] = entry;
   }
   return kept;
 }
@@ -106,7 +109,7 @@ int ibv_get_pkey_index(ibv_context* context, uint8_t port_num, __be16 pkey) {
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
   for (;; ibv_ack_async_event(event)) {
     const int result = IBRELAY_REAL(ibv_get_async_event)(context, event);
-    if (result != 0 || !Devices::is_own(*event)) return result;
+    if (result != 0 || !Devices::is_internal_event(*event)) return result;
   }
 }
 
@@ -136,7 +139,7 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t i
 
 int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
   if (tunnel() == nullptr) return IBRELAY_REAL(ibv_rereg_mr)(mr, flags, pd, addr, length, access);
-  tunnel()->core.refuse("ibv_rereg_mr");
+  tunnel()->runtime.fail_unsupported("ibv_rereg_mr");
   return IBV_REREG_MR_ERR_INPUT;
 }
 
@@ -167,7 +170,8 @@ int ibv_destroy_qp(ibv_qp* qp) {
   return tunnel() != nullptr ? tunnel()->qps.destroy(qp) : IBRELAY_REAL(ibv_destroy_qp)(qp);
 }
 
-// A QP's real peer is the relay's, so the options that two programs agree on would not suit it.
+// ECE is not supported: a QP's real peer is the relay's QP, which the options that the two programs
+// negotiate would not suit.
 int ibv_query_ece(ibv_qp* /*qp*/, ibv_ece* /*ece*/) { return errno = EOPNOTSUPP; }
 int ibv_set_ece(ibv_qp* /*qp*/, ibv_ece* /*ece*/) { return errno = EOPNOTSUPP; }
 
@@ -176,7 +180,7 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return IBRELAY_REAL(ibv_create_ah)(pd, attr);
 }
 
-/// libibverbs's own may call its ibv_create_ah directly.
+/// This is replaced because libibverbs's version may call its own ibv_create_ah directly.
 ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, uint8_t port_num) {
   ibv_ah_attr path{};
   return ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &path) == 0 ? ibv_create_ah(pd, &path)
@@ -187,18 +191,19 @@ int ibv_destroy_ah(ibv_ah* ah) {
   return tunnel() != nullptr ? QueuePairs::destroy(ah) : IBRELAY_REAL(ibv_destroy_ah)(ah);
 }
 
-// The library could neither follow nor shadow the objects of another process.
+// Objects from another process are not supported, since the library can neither track them nor give
+// them shadow MRs.
 
 ibv_context* ibv_import_device(int /*cmd_fd*/) {
-  return ibrelay::preload::refuse("ibv_import_device");
+  return ibrelay::preload::fail_unsupported("ibv_import_device");
 }
 
 ibv_mr* ibv_import_mr(ibv_pd* /*pd*/, uint32_t /*mr_handle*/) {
-  return ibrelay::preload::refuse("ibv_import_mr");
+  return ibrelay::preload::fail_unsupported("ibv_import_mr");
 }
 
 ibv_dm* ibv_import_dm(ibv_context* /*context*/, uint32_t /*dm_handle*/) {
-  return ibrelay::preload::refuse("ibv_import_dm");
+  return ibrelay::preload::fail_unsupported("ibv_import_dm");
 }
 
 }  // extern "C"

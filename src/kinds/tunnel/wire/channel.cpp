@@ -20,7 +20,7 @@ Channel::Channel(ibv_context* context, const QpTransition& init, void* qp_contex
 }
 
 void Channel::send(const Message& message) {
-  if (waiting_.size() == most_waiting) fail("the peer has stopped reading its link");
+  if (waiting_.size() == max_queued) fail("the peer has stopped reading its link");
   if (!failure_.empty()) return;
   waiting_.push_back(message);
   post_waiting();
@@ -28,7 +28,8 @@ void Channel::send(const Message& message) {
 
 std::vector<Message> Channel::receive() {
   events_.clear();
-  // One poll can take all that the CQ holds, and what comes later finds it armed.
+  // The CQ is armed before it is polled, and the array is as large as the CQ. So one poll empties
+  // it, and any later completion raises an event.
   std::array<ibv_wc, std::size_t{2} * window> completions{};
   const int count = ibv_req_notify_cq(cq_.get(), 0) == 0
                         ? ibv_poll_cq(cq_.get(), completions.size(), completions.data())
@@ -67,8 +68,8 @@ ibv_sge Channel::buffer(std::uint64_t index, std::size_t length) const {
 void Channel::post_receive(std::uint64_t index) {
   ibv_sge entry = buffer(index, largest_message);
   ibv_recv_wr request{.wr_id = index, .sg_list = &entry, .num_sge = 1};
-  ibv_recv_wr* refused = nullptr;
-  if (ibv_post_recv(qp_.get(), &request, &refused) != 0) fail("the device refused a receive");
+  ibv_recv_wr* bad_wr = nullptr;
+  if (ibv_post_recv(qp_.get(), &request, &bad_wr) != 0) fail("the device refused a receive");
 }
 
 void Channel::post_waiting() {
@@ -77,15 +78,16 @@ void Channel::post_waiting() {
     ibv_sge entry = buffer(index, encode(waiting_.front(), slot(index)));
     waiting_.pop_front();
     ibv_send_wr request{.wr_id = index, .sg_list = &entry, .num_sge = 1, .opcode = IBV_WR_SEND};
-    ibv_send_wr* refused = nullptr;
-    if (ibv_post_send(qp_.get(), &request, &refused) != 0) fail("the device refused a send");
+    ibv_send_wr* bad_wr = nullptr;
+    if (ibv_post_send(qp_.get(), &request, &bad_wr) != 0) fail("the device refused a send");
   }
 }
 
 void Channel::fail(std::string why) {
   if (!failure_.empty()) return;
   failure_ = std::move(why);
-  // The flushes make fd() readable, so that the owner learns of a failure in send() too.
+  // Flushing the posted receives makes fd() readable, so the owner is woken even when the failure
+  // happened inside send().
   qp_.fail();
 }
 

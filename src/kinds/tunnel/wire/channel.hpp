@@ -7,16 +7,18 @@
 #include "ibrelay/cm.hpp"
 #include "ibrelay/verbs.hpp"
 #include "kinds/tunnel/wire/messages.hpp"
+#include "kinds/tunnel/wire/path.hpp"
 
 namespace ibrelay::wire {
 
-/// One end of a link: a QP that carries messages, and never makes its caller wait.
+/// One end of a link: an RC QP that carries wire messages. No call blocks, since messages that do
+/// not fit in the send queue are queued in memory.
 class Channel {
  public:
   static constexpr std::uint32_t window = 32;
   static constexpr std::size_t buffer_bytes = largest_message * 2 * window;
-  /// A peer that leaves this many messages unread has failed.
-  static constexpr std::size_t most_waiting = 16384;
+  /// The channel fails when this many messages are queued, since the peer has stopped reading.
+  static constexpr std::size_t max_queued = 16384;
 
   /// Leaves the QP in INIT with its receives posted. Throws Error.
   Channel(ibv_context* context, const QpTransition& init, void* qp_context);
@@ -26,11 +28,11 @@ class Channel {
   [[nodiscard]] int fd() const { return events_->fd; }
 
   void send(const Message& message);
-  /// The messages that have come. Afterwards, check failure().
+  /// Returns the messages that have arrived. Check failure() afterwards.
   std::vector<Message> receive();
   /// Whether the peer's device has acknowledged every message.
   [[nodiscard]] bool is_idle() const { return confirmed_ == sent_ && waiting_.empty(); }
-  /// Why the channel carries no more. Empty while it works.
+  /// Why the channel failed. Empty while it works.
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
  private:

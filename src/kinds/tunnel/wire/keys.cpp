@@ -27,7 +27,7 @@ Digest authenticate(const std::string& secret, char purpose, std::span<const std
   return digest;
 }
 
-std::string_view without_editors_marks(std::string_view text) {
+std::string_view trim_key_text(std::string_view text) {
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   constexpr std::string_view blanks = " \t\r\n";
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
@@ -38,20 +38,20 @@ std::string_view without_editors_marks(std::string_view text) {
 }  // namespace
 
 Key Key::read(const std::string& path) {
-  const auto complaint = [&](std::string_view text) {
+  const auto error_for = [&](std::string_view text) {
     return std::runtime_error(fmt::format("the key file {} {}", path, text));
   };
-  // Opening a pipe that nobody writes to must not hang.
+  // O_NONBLOCK keeps open() from hanging if the path is a FIFO with no writer.
   const int opened = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   const Descriptor file = opened < 0 ? Descriptor() : Descriptor(opened, "open");
   std::string text(longest + 1, '\0');
   const ssize_t length = file ? ::read(file.get(), text.data(), text.size()) : -1;
-  if (length < 0) throw complaint("cannot be read: " + std::generic_category().message(errno));
+  if (length < 0) throw error_for("cannot be read: " + std::generic_category().message(errno));
   text.resize(static_cast<std::size_t>(length));
 
-  const std::string_view secret = without_editors_marks(text);
+  const std::string_view secret = trim_key_text(text);
   if (secret.size() < shortest || text.size() > longest) {
-    throw complaint(fmt::format(
+    throw error_for(fmt::format(
         "must hold from {} to {} bytes; make a key with ibrelay keygen FILE", shortest, longest));
   }
   return Key(std::string(secret));
@@ -71,7 +71,7 @@ void Key::generate(const std::string& path) {
   const int opened = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (opened < 0) throw failure(errno);
   const Descriptor file(opened, "open");
-  // A short write sets no errno.
+  // A short write leaves errno unchanged, and is reported as a full disk.
   errno = ENOSPC;
   if (::write(opened, text.data(), text.size()) != std::ssize(text) || ::fsync(opened) != 0) {
     const int code = errno;

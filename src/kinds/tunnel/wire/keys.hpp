@@ -28,7 +28,7 @@ class Key {
   [[nodiscard]] Digest prove(Prover prover, std::span<const std::byte> transcript) const;
   [[nodiscard]] bool is_proved_by(const Digest& proof, Prover prover,
                                   std::span<const std::byte> transcript) const;
-  /// Tells keys apart, and reveals nothing of them.
+  /// Identifies the job that uses this key, without revealing the key.
   [[nodiscard]] Digest job() const;
 
   bool operator==(const Key&) const = default;

@@ -12,50 +12,54 @@
 #include "kinds/tunnel/wire/keys.hpp"
 #include "kinds/tunnel/wire/names.hpp"
 
-// All that passes on a link, the connection from one process to a relay. docs/tunnel-design.md
-// shows the order. Each struct is sent as it lies in memory, so any change needs a new `version`.
+// The messages of a link, which is the connection from one process to a relay. Their order is shown
+// in docs/tunnel-design.md. Each struct is sent in its memory layout, so any change to one needs a
+// new `version`.
 namespace ibrelay::wire {
 
 inline constexpr std::uint16_t default_port = 7470;
 inline constexpr std::uint32_t version = 2;
 
-/// The relay gives each rdma_cm call a number from here up, which both ends take for the peer's QP.
+/// A call is an rdma_cm connection through the tunnel. The relay numbers each from this range, and
+/// both ends see that number as their peer's QP number.
 inline constexpr std::uint32_t first_call = 0xe00000;
 inline constexpr std::uint32_t last_call = 0xfffff0;
 /// QP numbers and packet sequence numbers have 24 bits.
 inline constexpr std::uint32_t number_mask = 0xffffff;
 inline constexpr std::uint32_t flow_label_mask = 0xfffff;
 
-/// A sentence for the user, cut off if need be.
+/// A message for the user, truncated to 128 bytes.
 class Text {
  public:
   Text() = default;
   explicit Text(std::string_view text) { text.copy(letters_.data(), letters_.size()); }
 
-  /// A peer wrote it, so all but printable ASCII becomes '?'.
+  /// Replaces all but printable ASCII with '?', since the text comes from a peer.
   [[nodiscard]] std::string str() const;
 
  private:
   std::array<char, 128> letters_{};
 };
 
-// rdma_cm's private data.
+// The private data of rdma_cm messages.
 
-using Mark = std::array<char, 8>;
+using Magic = std::array<char, 8>;
 
-/// Of a link's connect and accept. Every version begins with these two fields.
+/// The private data of a link's connect and accept. Every version begins with the same first two
+/// fields, so that a mismatch of versions can be reported.
 struct Hello {
-  static constexpr Mark expected{'i', 'b', 'r', 'e', 'l', 'a', 'y', '!'};
-  Mark mark = expected;
+  static constexpr Magic expected{'i', 'b', 'r', 'e', 'l', 'a', 'y', '!'};
+  Magic magic = expected;
   std::uint32_t version = wire::version;
   Nonce nonce{};
 };
-/// Of a rejection that the relay itself makes, of a link or a call.
+/// The private data with which the relay itself rejects a link or a call.
 struct Rejection {
-  static constexpr Mark expected{'i', 'b', 'r', 'e', 'l', 'a', 'y', '?'};
-  Mark mark = expected;
+  static constexpr Magic expected{'i', 'b', 'r', 'e', 'l', 'a', 'y', '?'};
+  Magic magic = expected;
   std::uint32_t version = wire::version;
-  /// For a call: the status that a direct connect would have had. A negative one is UNREACHABLE's.
+  /// For a call: the event status that a direct connect would have had. A negative status stands
+  /// for RDMA_CM_EVENT_UNREACHABLE.
   std::int32_t status = 0;
   Text reason;
 };
@@ -65,7 +69,7 @@ std::optional<Data> read_marked(std::span<const std::byte> bytes) {
   Data data;
   if (bytes.size() < sizeof(data)) return std::nullopt;
   std::memcpy(&data, bytes.data(), sizeof(data));
-  return data.mark == Data::expected ? std::optional(data) : std::nullopt;
+  return data.magic == Data::expected ? std::optional(data) : std::nullopt;
 }
 
 template <typename Data>
@@ -74,16 +78,18 @@ std::span<const std::byte> bytes_of(const Data& data) {
   return std::as_bytes(std::span(&data, 1));
 }
 
-/// Names the side that is behind.
+/// Describes a mismatch of versions, and tells the user which side to upgrade.
 std::string explain_versions(std::uint32_t of_host, std::uint32_t of_relay);
 
-// From a host. An `id` is the host's name for one use of one QP, and is never used again.
+// Messages from a host. The host gives a QP a new `id` each time it is connected or bound, and
+// never reuses one.
 
-/// A host's first message.
+/// A host's first message, which proves that it has the job's key.
 struct Prove {
   Digest proof{};
 };
-/// A reliable QP wants its peer: `peer`, or the other end of `call` if that is not zero.
+/// Asks the relay to pair an RC QP with `peer` or, if `call` is not zero, with the QP at the other
+/// end of that call.
 struct Offer {
   std::uint32_t id = 0;
   std::uint32_t qp_number = 0;
@@ -95,24 +101,24 @@ struct Offer {
   /// The most descriptors that can be outstanding, and the size of the largest.
   std::uint32_t depth = 0;
   std::uint32_t slot_size = 0;
-  /// How many reads the program's QP, and the companion, can serve at once.
+  /// The max_dest_rd_atomic of the program's QP, and of the companion.
   std::uint8_t reads = 0;
   std::uint8_t companion_reads = 0;
   std::uint8_t traffic_class = 0;
   std::uint8_t service_level = 0;
 };
-/// Asks for an offer back, to try another relay. The answer is Declined, unless the offer
-/// has met its peer.
+/// Cancels an offer, so that the host can try another relay. The relay answers with OfferRejected,
+/// unless it has already paired the offer.
 struct Recall {
   std::uint32_t id = 0;
 };
-/// Answers Challenge: the program's QP is connected to the relay's, and has read this from it.
+/// Answers Challenge with the secret that the program's QP has read from the relay's.
 struct Ready {
   std::uint64_t secret = 0;
   std::uint32_t id = 0;
   std::uint32_t unused = 0;
 };
-/// The program's QP is ready to send, and the relay is to send for it with these attributes.
+/// The program's QP has reached RTS. The relay uses these attributes when it sends on its behalf.
 struct Sending {
   std::uint32_t id = 0;
   std::uint32_t psn = 0;
@@ -121,79 +127,86 @@ struct Sending {
   std::uint8_t rnr_retries = 0;
   std::uint8_t unused = 0;
 };
-/// The QP, reliable or not, has failed or gone.
+/// An RC or UD QP has failed, been reset or been destroyed.
 struct Withdraw {
   std::uint32_t id = 0;
 };
-/// A datagram QP can receive.
+/// Registers a UD QP that is ready to receive. The relay answers with BindAck.
 struct Bind {
   std::uint32_t id = 0;
   std::uint32_t qp_number = 0;
   std::uint32_t qkey = 0;
 };
-/// A datagram QP wants a flow to `peer`. The answer is FlowOpened or NoFlow.
+/// Asks for a flow from a UD QP to `peer`. The relay answers with FlowOpened or NoFlow.
 struct Seek {
   std::uint32_t id = 0;
   QpName peer;
 };
-/// The host can tell whose datagrams come on this flow.
+/// Answers FlowOpened: the host can now map datagrams from the flow's QP to their true sender.
 struct FlowReady {
   std::uint32_t id = 0;
   QpName peer;
 };
-/// The connect request that comes from `source_port` is meant for this address.
+/// Gives the true destination of the rdma_cm connect request that the host sends to the relay from
+/// `source_port`.
 struct Dial {
   Ip host{};
   std::uint16_t port = 0;
   std::uint16_t source_port = 0;
 };
+/// Cancels the ConnectTarget for `source_port`, once its request is answered or its id destroyed.
 struct Undial {
   std::uint16_t source_port = 0;
 };
-/// Asks who is behind a connect request from the relay. The answer is Caller.
+/// Asks for the true source of a connect request that came from the relay. The relay answers with
+/// CallerInfo.
 struct Identify {
   std::uint32_t call = 0;
 };
 
-/// Either way. A relay answers a host's; its own only need the device's acknowledgement.
+/// A keepalive, which both sides send. A relay answers a host's. A host does not answer a relay's,
+/// for which the transport's ACK is enough.
 struct Ping {
   std::uint32_t unused = 0;
 };
 
-// From a relay.
+// Messages from a relay.
 
-/// Addresses on the other fabric. These come before Welcome.
+/// A subnet on the other fabric. The relay sends all of these before LinkInfo.
 struct FarSubnet {
   Ip address{};
   std::uint32_t prefix_bits = 0;
 };
+/// Accepts the link. It proves that the relay has the job's key, and describes the host's port.
 struct Welcome {
   Digest proof{};
-  /// The name of the host's own port.
+  /// The name by which programs on the other fabric address this host's port.
   PortName name{};
   std::uint32_t max_message_size = 0;
   /// 0 or 1. A host on fabric 1 offers a QP to all its relays, and its peer chooses one.
   std::uint8_t fabric = 0;
   std::uint8_t has_virtual_subnet = 0;
-  /// An ibv_mtu: that of the relay's port on the other fabric, which bounds datagrams.
+  /// The ibv_mtu of the relay's port on the other fabric, which limits the size of datagrams.
   std::uint16_t far_mtu = 0;
 };
-/// The link's last message, in place of Welcome or after a message that was wrong.
+/// The relay is closing the link, because the host was not authenticated or sent an invalid
+/// message.
 struct Refused {
   Text reason;
 };
-/// The link takes nothing new, and closes when its last QP has gone.
+/// The link accepts no new QPs or calls, and closes when its last QP has gone.
 struct Retiring {
   std::uint32_t unused = 0;
 };
-/// What a Challenge names. A host watches its memory for it, and the complement shows when all of
-/// it has landed.
+/// The memory that a Challenge points to. The host's read of it is unsignalled, so the host polls
+/// its buffer, and knows that the read has finished when `complement` matches `value`.
 struct Secret {
   std::uint64_t value = 0;
   std::uint64_t complement = 0;
 };
-/// Both QPs named each other. Connect the program's QP to this one, and read a Secret with it. Only
-/// the owner of the offered QP can, since the relay's device sends the response to that number.
+/// Two offers name each other. The host must connect the program's QP to `qp_number`, and read a
+/// Secret with it. Only the owner of the offered QP can do so, since the relay's device sends the
+/// read response to that QP number.
 struct Challenge {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
@@ -201,19 +214,21 @@ struct Challenge {
   std::uint32_t qp_number = 0;
   std::uint32_t psn = 0;
 };
-/// Both hosts have answered their Challenge. Connect the companion to this QP.
+/// Both hosts have answered their Challenge. The host must connect its companion to the relay's QP
+/// whose number is `companion`.
 struct Joined {
   std::uint32_t id = 0;
   std::uint32_t companion = 0;
   std::uint32_t psn = 0;
 };
-/// The relay has dropped an offer, which may be made again.
+/// The relay has dropped an offer. The host may make it again.
 struct Declined {
   std::uint32_t id = 0;
   Text reason;
 };
-/// The relay carries no more for this QP. Request number `completed` failed with `status`; or, if
-/// that is IBV_WC_SUCCESS, the peer has gone, and any such request will get no answer.
+/// The relay forwards no more requests for this QP. Request number `completed` failed with
+/// `status`. If that is IBV_WC_SUCCESS, the peer has gone, and that request and later ones get no
+/// answer.
 struct Ended {
   std::uint32_t id = 0;
   std::uint32_t completed = 0;
@@ -222,7 +237,8 @@ struct Ended {
 struct Bound {
   std::uint32_t id = 0;
 };
-/// Datagrams for `peer` go to this QP of the relay, and those from it come from there.
+/// The host must send datagrams for `peer` to the relay's QP `qp_number`, which is also the source
+/// of the datagrams from `peer`.
 struct FlowOpened {
   std::uint32_t id = 0;
   QpName peer;
@@ -230,13 +246,15 @@ struct FlowOpened {
   std::uint32_t qp_number = 0;
   std::uint32_t qkey = 0;
 };
-/// There is no flow to `peer`, or no longer one.
+/// The flow to `peer` could not be opened, or has closed.
 struct NoFlow {
   std::uint32_t id = 0;
   QpName peer;
 };
+/// Answers CallerQuery with the true source of a call.
 struct Caller {
-  /// `unknown` is a connection from another kind of route. `foreign` is a call for another job.
+  /// `unknown` means that the request came from a route that is not a tunnel. `foreign` means that
+  /// the call belongs to another job.
   enum Verdict : std::uint16_t { known, unknown, foreign };
   std::uint32_t call = 0;
   Ip host{};
@@ -249,7 +267,7 @@ using Message =
                  Undial, Identify, FarSubnet, Welcome, Refused, Retiring, Challenge, Joined,
                  Declined, Ended, Bound, FlowOpened, NoFlow, Caller>;
 
-/// A message is its index in Message, in four bytes, and then its struct.
+/// A message is encoded as its index in Message, in four bytes, followed by its struct.
 inline constexpr std::size_t largest_message = 192;
 std::size_t encode(const Message& message, std::span<std::byte, largest_message> bytes);
 /// Absent if the index is unknown, or the size is not that of its struct.

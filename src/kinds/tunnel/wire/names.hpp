@@ -31,18 +31,19 @@ Address address_of(const Ip& ip, std::uint16_t port);
 bool share_prefix(const Ip& one, const Ip& other, unsigned bits);
 
 inline constexpr std::uint16_t lids_per_fabric = 0x6000;
-/// On RoCE a virtual LID stands for the last bits of an address, so all others must be shared.
+/// On RoCE a virtual LID encodes the last 14 bits of an IP address, so all hosts of that fabric
+/// must share a prefix of this length.
 inline constexpr unsigned lid_prefix_bits = 128 - 14;
 
-/// The number, from 1, of a RoCE port among the LIDs of its fabric.
+/// The LID, counted from 1 within its fabric, that stands for the RoCE port with this address.
 std::uint16_t lid_for(const Ip& address);
-/// The reverse, given any address on the same fabric.
+/// The inverse of lid_for(). `neighbour` is any address on the same fabric, and gives the prefix.
 Ip address_for(std::uint16_t lid, const Ip& neighbour);
 
 constexpr std::uint16_t virtual_lid(unsigned fabric, std::uint16_t lid) {
   return static_cast<std::uint16_t>(fabric * lids_per_fabric + lid);
 }
-/// Absent for zero and for a multicast LID.
+/// The fabric that a virtual LID belongs to. Absent for zero and for a multicast LID.
 constexpr std::optional<unsigned> fabric_of(std::uint16_t lid) {
   if (lid == 0 || lid >= 2 * lids_per_fabric) return std::nullopt;
   return lid / lids_per_fabric;

@@ -6,8 +6,8 @@
 
 namespace ibrelay::wire {
 
-/// What the proofs of one link cover. Each end fills it in from its own side of the connection, so
-/// a proof that a third party passes on from another connection does not verify.
+/// The bytes that both proofs of a link authenticate. Each end fills them in from its own view of
+/// the connection, so a proof that a third party forwards from another connection does not verify.
 class Transcript {
  public:
   struct End {

@@ -35,7 +35,7 @@ Program::Program(TunnelWorld& its_world, Machine& its_machine, wire::Key key)
       machine(its_machine),
       library(with_key(world.settings_for(machine), std::move(key)),
               {world.scheduler, [this] { world.run_for(200us); },
-               [this](const std::string& text) { complaints_ += text + '\n'; }}) {
+               [this](const std::string& text) { warnings_ += text + '\n'; }}) {
   world.scheduler.add(*this, "library");
   if (library.links.await_start())
     context = library.devices.adopt(ibv_open_device(machine.port().device));
@@ -55,7 +55,7 @@ os::TimePoint Program::turn(const os::Clock& clock) {
 
 ibv_gid Program::gid(ibv_context* device, int index) {
   ibv_gid_entry entry{Verbs::gid(device, index), static_cast<std::uint32_t>(index), 1};
-  return library.devices.disguise(device, entry) ? entry.gid : ibv_gid();
+  return library.devices.rewrite_gid(device, entry) ? entry.gid : ibv_gid();
 }
 
 ibv_mr* Program::reg_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) {

@@ -26,7 +26,7 @@ class TunnelWorld : public World {
   /// Sessions of every sort: links, pairs, flows and calls.
   [[nodiscard]] std::uint64_t sessions() const { return status().routes.front().connections; }
 
-  /// The relay's port that hosts dial.
+  /// The relay's port that hosts connect to.
   std::uint16_t dialled_port = wire::default_port;
 };
 
@@ -38,8 +38,8 @@ class Program final : public random_verbs::Verbs, private os::Loop {
   ~Program() override;
 
   [[nodiscard]] random_verbs::Port port() { return {*this, context}; }
-  /// All that the library has said to its user.
-  [[nodiscard]] const std::string& complaints() const { return complaints_; }
+  /// The warnings that the library has printed, one on each line.
+  [[nodiscard]] const std::string& complaints() const { return warnings_; }
 
   ibv_gid gid(ibv_context* device, int index) override;
   ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) override;
@@ -56,14 +56,14 @@ class Program final : public random_verbs::Verbs, private os::Loop {
   TunnelWorld& world;
   Machine& machine;
   host::Process library;
-  /// Null if no relay would have it.
+  /// Null if no relay accepted the program.
   ibv_context* context = nullptr;
 
  private:
   os::TimePoint turn(const os::Clock& clock) override;
   [[nodiscard]] int wake_fd() const override { return library.wake_fd(); }
 
-  std::string complaints_;
+  std::string warnings_;
 };
 
 }  // namespace ibrelay::model

@@ -9,9 +9,9 @@ constexpr unsigned all_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ 
                                 IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
 /// Reads values from bytes, and zeros once they run out.
-class Moves {
+class FuzzInput {
  public:
-  explicit Moves(std::span<const std::uint8_t> bytes) : bytes_(bytes) {}
+  explicit FuzzInput(std::span<const std::uint8_t> bytes) : bytes_(bytes) {}
 
   [[nodiscard]] bool empty() const { return bytes_.empty(); }
   void fill(std::span<std::byte> to) {
@@ -24,8 +24,8 @@ class Moves {
     fill({&value, 1});
     return static_cast<std::uint8_t>(value);
   }
-  /// Changes up to two bytes of something sound, which gets further than noise does.
-  void damage(std::span<std::byte> bytes) {
+  /// Changes up to two bytes of a valid message, which reaches more code than random bytes would.
+  void mutate(std::span<std::byte> bytes) {
     for (int count = byte() % 8 - 5; count > 0; --count) {
       const std::size_t place = byte() % bytes.size();
       bytes[place] = std::byte{byte()};
@@ -36,7 +36,7 @@ class Moves {
   std::span<const std::uint8_t> bytes_;
 };
 
-wire::Message sound_message(Moves& script, const Rogue& own, const Rogue& other) {
+wire::Message valid_message(FuzzInput& script, const Rogue& own, const Rogue& other) {
   const std::uint32_t id = script.byte() % 3;
   const std::array<wire::Message, 16> messages{own.offer_to(other.name()),
                                                own.offer_to(other.name()),
@@ -57,14 +57,14 @@ wire::Message sound_message(Moves& script, const Rogue& own, const Rogue& other)
   return messages.at(script.byte() % messages.size());
 }
 
-void say_something(Moves& script, Rogue& own, const Rogue& other) {
+void send_random_message(FuzzInput& script, Rogue& own, const Rogue& other) {
   std::array<std::byte, wire::largest_message> bytes{};
-  const std::span encoded(bytes.data(), wire::encode(sound_message(script, own, other), bytes));
-  script.damage(encoded);
+  const std::span encoded(bytes.data(), wire::encode(valid_message(script, own, other), bytes));
+  script.mutate(encoded);
   if (const std::optional<wire::Message> message = wire::decode(encoded)) own.say(*message);
 }
 
-void describe_something(Moves& script, Rogue& own, const Rogue& other) {
+void send_random_descriptor(FuzzInput& script, Rogue& own, const Rogue& other) {
   struct {
     wire::Descriptor header;
     std::array<wire::Segment, 3> segments;
@@ -80,8 +80,8 @@ void describe_something(Moves& script, Rogue& own, const Rogue& other) {
     whole.header.length += segment.length;
   }
   const auto bytes = std::as_writable_bytes(std::span(&whole, 1)).first(whole.header.size());
-  script.damage(bytes);
-  own.describe(bytes);
+  script.mutate(bytes);
+  own.send_descriptor(bytes);
 }
 
 }  // namespace
@@ -114,19 +114,19 @@ Rogue::Rogue(TunnelWorld& world, Machine& machine)
   }
   for (std::uint32_t count = 0; count < depth; ++count) {
     ibv_recv_wr request{};
-    ibv_recv_wr* refused = nullptr;
-    ibv_post_recv(companion_.get(), &request, &refused);
+    ibv_recv_wr* bad_wr = nullptr;
+    ibv_post_recv(companion_.get(), &request, &bad_wr);
   }
   ibv_sge room{exposed().address, exposed_size, exposed_->lkey};
   ibv_recv_wr request{.sg_list = &room, .num_sge = 1};
-  ibv_recv_wr* refused = nullptr;
-  ibv_post_recv(qp_.get(), &request, &refused);
+  ibv_recv_wr* bad_wr = nullptr;
+  ibv_post_recv(qp_.get(), &request, &bad_wr);
 }
 
 void Rogue::listen() {
   const OnHost on(machine_.host());
   for (const wire::Message& message : link_->serve(world_.scheduler.now())) {
-    heard_.push_back(message);
+    received_.push_back(message);
     const auto* challenge = std::get_if<wire::Challenge>(&message);
     if (challenge != nullptr && qp_->state == IBV_QPS_INIT) read_secret(*challenge);
     const auto* joined = std::get_if<wire::Joined>(&message);
@@ -148,8 +148,8 @@ void Rogue::read_secret(const wire::Challenge& challenge) {
                       .num_sge = 1,
                       .opcode = IBV_WR_RDMA_READ,
                       .wr = {.rdma = {challenge.address, challenge.key}}};
-  ibv_send_wr* refused = nullptr;
-  ibv_post_send(qp_.get(), &request, &refused);
+  ibv_send_wr* bad_wr = nullptr;
+  ibv_post_send(qp_.get(), &request, &bad_wr);
 }
 
 wire::Offer Rogue::offer_to(const wire::QpName& peer) const {
@@ -167,19 +167,20 @@ wire::Segment Rogue::exposed() const {
   return {reinterpret_cast<std::uintptr_t>(memory_.data()), exposed_size, exposed_->rkey};
 }
 
-void Rogue::describe(std::span<const std::byte> bytes) {
-  if (companion_->state != IBV_QPS_RTS || described_ == depth) return;
-  std::byte* const slot = &memory_[exposed_size + std::size_t{described_++} * wire::largest_slot];
+void Rogue::send_descriptor(std::span<const std::byte> bytes) {
+  if (companion_->state != IBV_QPS_RTS || descriptors_sent_ == depth) return;
+  std::byte* const slot =
+      &memory_[exposed_size + std::size_t{descriptors_sent_++} * wire::largest_slot];
   std::ranges::copy(bytes, slot);
   ibv_sge entry{reinterpret_cast<std::uintptr_t>(slot), static_cast<std::uint32_t>(bytes.size()),
                 descriptors_->lkey};
   ibv_send_wr request{.sg_list = &entry, .num_sge = 1, .opcode = IBV_WR_SEND};
-  ibv_send_wr* refused = nullptr;
-  ibv_post_send(companion_.get(), &request, &refused);
+  ibv_send_wr* bad_wr = nullptr;
+  ibv_post_send(companion_.get(), &request, &bad_wr);
 }
 
 void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> bytes) {
-  Moves script(bytes);
+  FuzzInput script(bytes);
   std::array<Rogue, 2> rogues{Rogue(world, world.clients[0]), Rogue(world, world.servers[1])};
   const auto pause = [&](Duration duration) {
     world.run_for(duration);
@@ -188,7 +189,7 @@ void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> bytes) {
   if (script.byte() % 4 != 1) {
     for (const std::size_t side : {0U, 1U})
       rogues.at(side).say(rogues.at(side).offer_to(rogues.at(1 - side).name()));
-    // Each rogue needs two turns to prove its QP, and a last one to hear that it is joined.
+    // Each rogue needs two turns to answer its challenge, and a last one to receive Established.
     for (int turn = 0; turn < 6; ++turn) pause(5ms);
     for (Rogue& rogue : rogues) rogue.say(wire::Sending{1, 0, 10, 1, 1});
   }
@@ -199,9 +200,9 @@ void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> bytes) {
     if (choice / 2 % 8 == 0) {
       pause(20us * script.byte());
     } else if (choice / 2 % 8 == 1) {
-      say_something(script, own, other);
+      send_random_message(script, own, other);
     } else {
-      describe_something(script, own, other);
+      send_random_descriptor(script, own, other);
     }
   }
   pause(5ms);

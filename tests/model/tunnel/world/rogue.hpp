@@ -5,19 +5,19 @@
 
 namespace ibrelay::model {
 
-/// A host that proves the world's key, and then says whatever a test likes. It has one QP, with a
-/// companion.
+/// A host that authenticates with the world's key, and then sends whatever a test likes. It has one
+/// QP, with a companion.
 class Rogue {
  public:
   Rogue(TunnelWorld& world, Machine& machine);
 
-  /// Takes what the relay has said, connects its QPs as told, and answers a challenge if it can.
+  /// Receives the relay's messages, connects its QPs as told, and answers a challenge if it can.
   void listen();
   void say(const wire::Message& message) { link_->send(message); }
-  /// A sound offer of its QP to that one.
+  /// A valid offer to pair its QP with `peer`.
   [[nodiscard]] wire::Offer offer_to(const wire::QpName& peer) const;
   /// Sends bytes on its companion, if that is connected and has room.
-  void describe(std::span<const std::byte> bytes);
+  void send_descriptor(std::span<const std::byte> bytes);
 
   [[nodiscard]] wire::QpName name() const { return {link_->view()->welcome.name, qp_->qp_num}; }
   [[nodiscard]] const host::RelayLink& link() const { return *link_; }
@@ -26,13 +26,13 @@ class Rogue {
 
   template <typename Message>
   [[nodiscard]] const Message* heard() const {
-    for (const wire::Message& message : heard_) {
+    for (const wire::Message& message : received_) {
       if (const auto* found = std::get_if<Message>(&message)) return found;
     }
     return nullptr;
   }
 
-  void forget_what_was_heard() { heard_.clear(); }
+  void forget_what_was_heard() { received_.clear(); }
 
  private:
   static constexpr std::uint32_t depth = 64;
@@ -46,7 +46,7 @@ class Rogue {
   host::PortViews views_;
   os::Poller poller_;
   std::optional<host::RelayLink> link_;
-  std::vector<wire::Message> heard_;
+  std::vector<wire::Message> received_;
 
   std::vector<std::byte> memory_;
   ibrelay::Context context_;
@@ -58,11 +58,11 @@ class Rogue {
   CompletionQueue cq_;
   QueuePair qp_;
   QueuePair companion_;
-  std::uint32_t described_ = 0;
+  std::uint32_t descriptors_sent_ = 0;
   bool has_answered_ = false;
 };
 
-/// Lets a rogue on each fabric do what the bytes say.
+/// Runs a rogue on each fabric, and chooses their actions from `bytes`, as a fuzzer needs.
 void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> bytes);
 
 }  // namespace ibrelay::model

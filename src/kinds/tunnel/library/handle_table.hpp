@@ -8,15 +8,16 @@
 
 namespace ibrelay::host {
 
-/// Finds the library's record for a handle or a key, without a lock. A reader may race with any
-/// change but one to its own key: nodes are reused within their bucket, and never freed or moved.
+/// A hash table from a verbs handle or an lkey to the library's record for it. Lookups take no
+/// lock. They are safe during any change to another key, because nodes are only reused within their
+/// bucket, and never freed or moved.
 template <typename Value>
-class Directory {
+class HandleTable {
  public:
-  constexpr Directory() = default;
-  Directory(const Directory&) = delete;
-  Directory& operator=(const Directory&) = delete;
-  ~Directory() {
+  constexpr HandleTable() = default;
+  HandleTable(const HandleTable&) = delete;
+  HandleTable& operator=(const HandleTable&) = delete;
+  ~HandleTable() {
     for (Node* node : buckets_) {
       while (node != nullptr) delete std::exchange(node, node->next);
     }
@@ -71,13 +72,13 @@ class Directory {
   std::mutex mutex_;
 };
 
-/// A directory for the whole process, which other threads may still read while it exits.
+/// A table that is never destroyed, since other threads may still read it while the process exits.
 template <typename Value>
-union LastingDirectory {
-  constexpr LastingDirectory() : entries() {}
-  ~LastingDirectory() {}  // NOLINT(modernize-use-equals-default): that would delete it
+union GlobalHandleTable {
+  constexpr GlobalHandleTable() : entries() {}
+  ~GlobalHandleTable() {}  // NOLINT(modernize-use-equals-default): that would delete it
 
-  Directory<Value> entries;
+  HandleTable<Value> entries;
 };
 
 }  // namespace ibrelay::host
