@@ -66,7 +66,7 @@ crash() {
 }
 
 # count_log NAME REGEX: prints how many lines match.
-count_log() { grep -cE -- "$2" "$CASE_DIR/$1.log" || true; }
+count_log() { grep -cE -- "$2" "$CASE_DIR/$1.log" || (($? == 1)); }
 
 # log_has NAME REGEX [COUNT]: whether at least that many lines match.
 log_has() {
@@ -84,7 +84,9 @@ log_has() {
 }
 
 expect_log() { log_has "$@" || fail "$1.log has fewer than ${3:-1} lines that match '$2'"; }
-expect_no_log() { ! log_has "$@" || fail "$1.log has a line that matches '$2'"; }
+expect_no_log() {
+  no_match -e "$2" "$CASE_DIR/$1.log" || fail "$1.log is missing, or has a line that matches '$2'"
+}
 
 log_has_or_ended() { log_has "$@" || has_ended "$1"; }
 

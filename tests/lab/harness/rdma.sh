@@ -11,6 +11,8 @@ await_ready() { await_log "$1" '(: |")ready\b'; }
 
 is_listening() { [[ $(rdma resource show cm_id) =~ state\ LISTEN[^$'\n']*src-addr\ [^\ ]*:$1\  ]]; }
 
+expect_no_listener() { expect_lacks "state LISTEN.*src-addr [^ ]*:$1 " rdma resource show cm_id; }
+
 # await_listener PORT: until something on this guest listens on that rdma_cm port.
 await_listener() { await is_listening "$1"; }
 

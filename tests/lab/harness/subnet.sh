@@ -20,11 +20,20 @@ port_state_of() {
   echo "$_state"
 }
 
-lid_of() { echo $(($(<"$(adapter_file "$1" ports/1/lid)"))); }
-manager_lid_of() { echo $(($(<"$(adapter_file "$1" ports/1/sm_lid)"))); }
+# adapter_number PORT FILE: prints the number in that file of the adapter, in decimal.
+adapter_number() {
+  local _number
+  _number=$(<"$(adapter_file "$1" "$2")") && [[ $_number ]] && echo $((_number))
+}
+
+lid_of() { adapter_number "$1" ports/1/lid; }
+manager_lid_of() { adapter_number "$1" ports/1/sm_lid; }
 
 # prints VALUE COMMAND...: whether it does, as in `await prints INIT port_state_of port_a`.
-prints() { [[ $("${@:2}") == "$1" ]]; }
+prints() {
+  local _output
+  _output=$("${@:2}") && [[ $_output == "$1" ]]
+}
 
 has_active_mtu() { [[ $(ibv_devinfo -d "rxe_${1#port_}") =~ active_mtu:[[:space:]]+$2\  ]]; }
 
@@ -102,13 +111,12 @@ drop_mads() {
 }
 
 # mads_to_drop PORT: prints how many of those have not been sent yet.
-mads_to_drop() { echo "$(<"$(adapter_file "$1" drop_mads)")"; }
+mads_to_drop() { adapter_number "$1" drop_mads; }
 
 # take_violations: prints what programs on this guest have done that a card forbids, and forgets it.
 take_violations() {
   local _file=/sys/module/soft_ib/parameters/violations _violations
-  [[ -e $_file ]] || return 0
-  _violations=$(<$_file)
+  _violations=$(<$_file) || return
   [[ $_violations ]] || return 0
   echo "$_violations"
   echo >$_file
@@ -117,6 +125,6 @@ take_violations() {
 check_cards() {
   local _violations
   [[ -e /sys/module/soft_ib ]] || return 0
-  _violations=$(take_violations)
+  _violations=$(take_violations) || fail "the violations of $LAB_GUEST cannot be read"
   [[ -z $_violations ]] || fail "a card of $LAB_GUEST reports: $_violations"
 }

@@ -11,14 +11,6 @@ stream=(--until-signal --pace 250)
 status_is() { ibrelay status --json "${@:2}" | tee status.json | jq -e "$1" >/dev/null; }
 expect_status_is() { status_is "$@" || fail "not $1, in $(<status.json)"; }
 
-# expect_output STATUS REGEX COMMAND...
-expect_output() {
-  local output status=0
-  output=$("${@:3}" 2>&1) || status=$?
-  expect_match "$output" "$2"
-  expect_equal "$status" "$1" "the status of '${*:3}'"
-}
-
 fetch() { curl --silent --noproxy '*' --write-out ' %{http_code}' "http://$http$1"; }
 
 # visit PORT [OPTION]...: one short, verified connection.

@@ -11,4 +11,4 @@ run_keepalived() {
 }
 
 holds_floating_address() { [[ $(ip -brief address show port_a) == *192.0.2.10/* ]]; }
-lacks_floating_address() { ! holds_floating_address; }
+lacks_floating_address() { lacks ' 192\.0\.2\.10/' ip -brief address show port_a; }

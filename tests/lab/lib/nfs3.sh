@@ -40,9 +40,10 @@ mount_as_typed() {
   defer on "$1" umount --internal-only --force /mnt
 }
 
-server_holds_lock() { grep -qE '^[0-9]+: POSIX +ADVISORY +WRITE' /proc/locks; }
+write_lock='^[0-9]+: POSIX +ADVISORY +WRITE'
+server_holds_lock() { grep -qE "$write_lock" /proc/locks; }
 server_has_waiter() { grep -q -e '-> POSIX' /proc/locks; }
-server_holds_no_lock() { ! server_holds_lock; }
+server_holds_no_lock() { no_match -q "$write_lock" /proc/locks; }
 
 # hold_lock NAME GUEST
 hold_lock() {

@@ -45,10 +45,8 @@ check_discard() {
 
 # check_failing_command DISK: the target's own status must come back.
 check_failing_command() {
-  local answer
-  answer=$(expect_failure nvme read "$1" --start-block 999999999 --block-count 15 \
-    --data-size 8192 --data /dev/null 2>&1)
-  expect_match "$answer" 'NVMe status'
+  expect_error 'NVMe status' nvme read "$1" --start-block 999999999 --block-count 15 \
+    --data-size 8192 --data /dev/null
 }
 
 # discovered ADDRESS:PORT: prints the addresses in the discovery log there, on one line.
@@ -60,15 +58,19 @@ discovered() {
 # The functions below take a controller's folder in sysfs.
 
 is_live() { [[ $(<"$1/state") == live ]]; }
-is_down() { ! is_live "$1"; }
+is_down() { no_match -qx live "$1/state"; }
 
 # completed_on CONTROLLER: prints how many reads and writes that path has completed.
 completed_on() {
   local counts
-  read -ra counts <"$1"/nvme*n1/stat
+  read -ra counts <"$1"/nvme*n1/stat || return
   echo $((counts[0] + counts[4]))
 }
 
 has_completed() { (($(completed_on "$1") >= $2)); }
 
-await_traffic_on() { await has_completed "$1" $(($(completed_on "$1") + 100)); }
+await_traffic_on() {
+  local before
+  before=$(completed_on "$1")
+  await has_completed "$1" $((before + 100))
+}

@@ -25,26 +25,27 @@ status_of() {
   echo "${BASH_REMATCH[1]}"
 }
 
-relay_holdings() {
-  local pid kind lines
-  pid=$(pid_of relay)
+# Prints nothing unless it can count everything. It runs in `await`, where errexit is off.
+relay_resources() {
+  local pid kind listing lines counts='' pinned
+  pid=$(pid_of relay) || return
   for kind in cm_id qp cq mr pd; do
-    mapfile -t lines < <(rdma resource show $kind pid "$pid")
-    printf '%s=%d ' $kind ${#lines[@]}
+    listing=$(rdma resource show $kind pid "$pid") || return
+    lines=()
+    [[ -z $listing ]] || mapfile -t lines <<<"$listing"
+    counts+="$kind=${#lines[@]} "
   done
   lines=("/proc/$pid/fd"/*)
-  echo "descriptors=${#lines[@]} pinned_kib=$(status_of relay VmPin)"
+  pinned=$(status_of relay VmPin) || return
+  echo "${counts}descriptors=${#lines[@]} pinned_kib=$pinned"
 }
 
-relay_holds() {
-  relay_holdings >>"$CASE_DIR/holdings.log"
-  [[ $(<"$CASE_DIR/holdings.log") == *"$1" ]]
-}
+relay_resources_are() { [[ $1 && $(relay_resources | tee -a "$CASE_DIR/resources.log") == "$1" ]]; }
 
-relay_has_no_connection() { [[ $(relay_holdings) == *' qp=0 '*' mr=0 '* ]]; }
+relay_has_no_connection() { [[ $(relay_resources) == *' qp=0 '*' mr=0 '* ]]; }
 
 # Prints what the relay holds once it has let go of every connection.
-idle_holdings() {
+idle_resources() {
   await relay_has_no_connection
-  relay_holdings
+  relay_resources
 }

@@ -54,7 +54,8 @@ cross() {
   finish client
   finish server
   expect_no_log client '^ibrelay:'
-  expect_no_log server '^ibrelay:'
+  # With -c, the server of an ibv_*_pingpong reports wrong data, but still exits with 0.
+  expect_no_log server '^ibrelay:|invalid data'
 }
 
 # ping_across COUNT OPTION...: rping's exit status says nothing, since at its end it may close the

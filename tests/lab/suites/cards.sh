@@ -47,7 +47,7 @@ play_random_rounds() {
   start server on server random_verbs "$1" "$2" 64
   on server await listens_on_tcp 18600
   on server await listens_on_tcp 18601
-  patience=1500 run_client random_verbs "$1" "$2" 64 192.0.2.2
+  await_timeout=1500 run_client random_verbs "$1" "$2" 64 192.0.2.2
   expect_log client '^seed ' 64
   # Soft-RoCE has statuses of its own for a wrong local key and for a message that is too long.
   sed -E -e 's/local (protection|QP operation|length) error/Work Request Flushed Error/' \
@@ -67,7 +67,7 @@ case_a_malformed_request_is_a_violation() {
   local -A faults=([wrong-index]='its index is not its position' [too-short]='no remote address'
     [wrong-opcode]='its opcode is not supported' [too-long]='runs past the doorbell record')
   expect_equal "$(card_rules rxe_a write)" 'status: success'
-  expect_equal "$(take_violations)" ''
+  check_cards
   for act in "${!faults[@]}"; do
     expect_match "$(card_rules rxe_a "$act")" 'status: local QP operation error$'
     expect_match "$(take_violations)" "^rxe_a: QP [0-9]+ has a malformed .*${faults[$act]}"

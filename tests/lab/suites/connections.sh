@@ -113,7 +113,7 @@ case_peer_that_never_answers_a_disconnect() {
   expect_log client '^ended stream=whole .*DISCONNECTED" status=0'
   await_log relay 'connection closed'
   # The kernel itself would go on asking for more than a minute.
-  patience=45 await relay_has_no_connection
+  await_timeout=45 await relay_has_no_connection
 }
 
 long_case_failing_backend_and_a_crowd_leave_the_rest_alone() {
@@ -128,15 +128,17 @@ END
   start_client bystander 192.0.2.1:7473 --until-signal --pace 250
   await_traffic bystander 2
   local before clients
-  before=$(relay_holdings) clients=$(short_or_long 320 3200)
+  before=$(relay_resources)
+  clients=$(short_or_long 320 3200)
   start_client crowd $front --connections "$clients" --concurrency 32 --messages 1000
-  patience=900 finish crowd 3
+  await_timeout=900 finish crowd 3
   await_traffic bystander 2
-  await relay_holds "$before"
+  await relay_resources_are "$before"
   stop bystander
   finish steady
   local rejected lines
-  rejected=$(total_of crowd rejected) lines=$(count_log relay 'connection rejected')
+  rejected=$(total_of crowd rejected)
+  lines=$(count_log relay 'connection rejected')
   echo "$rejected rejections in $lines lines"
   ((lines > 0 && lines < rejected)) || fail "$rejected rejections took $lines lines"
 }
@@ -154,17 +156,19 @@ churn_until_killed() {
 }
 
 long_case_killed_peers_leave_nothing_behind() {
-  local connected=0 wanted before memory
+  local connected=0 wanted before memory growth
   wanted=$(short_or_long 200 2000)
   start_route --window 8 --max-message-size 4KiB
   # The first connections open devices and grow the heap.
   start_server server $back --connections 32
   lab_peer connect $front --connections 32 --messages 5 >/dev/null
   finish server
-  before=$(idle_holdings) memory=$(status_of relay RssAnon)
+  before=$(idle_resources)
+  memory=$(status_of relay RssAnon)
   while ((connected < wanted)); do churn_until_killed; done
-  await relay_holds "$before"
-  local growth=$(($(status_of relay RssAnon) - memory))
+  await relay_resources_are "$before"
+  growth=$(status_of relay RssAnon)
+  growth=$((growth - memory))
   echo "$connected connections; $before; heap grew by $growth KiB"
   ((growth <= 256)) || fail "the relay's memory grew by $growth KiB"
   stop relay

@@ -119,5 +119,5 @@ case_bench_selftest() {
   expect_log direct '^Passed'
 
   expect_status 1 "${with_faulty_card[@]}" ibrelay bench selftest --duration 10ms --address 192.0.2.1
-  expect_match "$(expect_status 1 ibrelay bench selftest --address 192.0.2.2 2>&1)" 'not an address of an active RDMA port'
+  expect_output 1 'not an address of an active RDMA port' ibrelay bench selftest --address 192.0.2.2
 }

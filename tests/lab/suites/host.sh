@@ -145,7 +145,6 @@ start_disturbed() {
 
 is_stopped() { grep -q '^State:.*stopped' "/proc/$(pid_of "$1")/status"; }
 has_resolved_address() { [[ $(rdma resource show cm_id) == *'state ADDR_RESOLVED'* ]]; }
-lacks_device() { [[ $(rdma link show) != *"$1/"* ]]; }
 
 case_supervisor_survives_a_removal_with_an_address_lookup_unread() {
   cat >relay.yaml <<END
@@ -163,7 +162,7 @@ END
   await has_resolved_address
   defer add_device b
   start delete rdma link delete rxe_b
-  await lacks_device rxe_b
+  await lacks rxe_b/ rdma link show
   signal relay CONT
   finish delete
   await_log relay 'device removed.*rxe_b'

@@ -110,7 +110,7 @@ boot_systemd() {
     mount -t tmpfs run /run
     exec /lib/systemd/systemd --unit=basic.target'
   await pgrep -xo systemd
-  patience=400 await in_systemd systemctl is-active --quiet basic.target
+  await_timeout=400 await in_systemd systemctl is-active --quiet basic.target
 }
 
 has_restarted() { (($(in_systemd systemctl show --property NRestarts --value ibrelay) >= $1)); }
@@ -146,14 +146,14 @@ long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   # A driver reload that outlasts systemd's usual limit of five starts.
   rdma link delete rxe_a
   rdma link delete rxe_b
-  patience=400 await has_restarted 6
+  await_timeout=400 await has_restarted 6
   add_device a
   add_device b
   await in_systemd /usr/bin/ibrelay ready
   before=$(in_systemd systemctl show --property MainPID --value ibrelay)
 
   in_systemd dpkg --purge ibrelay
-  expect_failure in_systemd test -e "/proc/$before"
+  in_systemd test ! -e "/proc/$before"
 }
 
 case_a_floating_address_follows_the_ready_relay() {

@@ -69,8 +69,7 @@ case_discovery_login_and_data() {
 }
 
 case_health_check_leaves_nothing_at_the_target() {
-  local before
-  before=$(on server dmesg | wc -l)
+  on server dmesg --clear
   start_relay --listen $front --to $back --to ${back%:*}:3269 --protocol iser --allow 192.0.2.0/24 \
     --clustered true \
     --check '{interval: 2s, rise: 1, fall: 1}'
@@ -78,8 +77,8 @@ case_health_check_leaves_nothing_at_the_target() {
   pause 4
   stop relay
   expect_no_log relay 'cannot check'
-  expect_equal "$(on server dmesg | tail -n +$((before + 1)) | grep -iE 'iser|iscsi' || true)" '' \
-    "what the target logged"
+  on server dmesg >kernel.log
+  no_match -i 'iser|iscsi' kernel.log || fail "the target logged the checks"
 }
 
 # Far more commands than the depth, and far more data than the staging.

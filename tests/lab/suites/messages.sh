@@ -93,7 +93,7 @@ verify_with_window() {
   (($1 < 16)) || pacing=(--depth 16 --rnr-timer 0)
   start_server server $back --connections 8 "${pacing[@]}"
   start_client client $front --connections 8 "${pacing[@]}" --messages "$each" --max-size "$size"
-  patience=1500 finish client
+  await_timeout=1500 finish client
   finish server
   expect_equal "$(total_of server received) $(total_of client received)" \
     "$((8 * each)) $((8 * each))"
@@ -202,10 +202,10 @@ case_200_connections_need_several_completion_queues() {
   await_log client '^all-established'
   await_log server '^all-established'
   # Two workers start with one on each of two devices.
-  expect_match "$(relay_holdings)" ' qp=400 cq=([5-9]|[0-9]{2,}) '
+  expect_match "$(relay_resources)" ' qp=400 cq=([5-9]|[0-9]{2,}) '
   signal client USR2
   signal server USR2
-  patience=900 finish client
+  await_timeout=900 finish client
   finish server
   expect_clean_end 200
 }
@@ -312,7 +312,8 @@ case_full_queues_fail_together_while_polling_pauses() {
   await_log relay "$abnormal_close" 16
   await relay_has_no_connection
   expect_no_log relay 'device failed'
-  [[ $(dmesg) != *'queue full'* ]] || fail "a CQ overran"
+  # That is how Soft-RoCE reports a CQ that overran.
+  expect_lacks 'queue full' dmesg
   start_server server $back
   lab_peer connect $front --connections 16 --max-size 1024
 }

@@ -200,7 +200,7 @@ survives() {
   await_log server '^established'
   signal server USR2
   # A disconnect would not wait for a lost acknowledgement to be asked for again.
-  patience=1500 await has_confirmed $((4 * each))
+  await_timeout=1500 await has_confirmed $((4 * each))
   await has_reached server sent $((4 * each))
   stop client
   finish server
@@ -224,7 +224,7 @@ case_silent_backend_rejects_the_client_in_time() {
   silence server port_b
   start_client client on client $front
   # Without the deadline, the kernel would try for more than a minute.
-  patience=45 finish client 3
+  await_timeout=45 finish client 3
   expect_log client '^rejected status=28 '
   await_log relay 'connection rejected'
 }
@@ -241,7 +241,7 @@ case_crashed_host_is_found_and_live_idle_peers_stay() {
   await_traffic sending
   silence client port_a
   # The interval, then seven tries of about a second; the rest allows for a busy machine.
-  patience=60 await_log relay "$abnormal_close" 2
+  await_timeout=60 await_log relay "$abnormal_close" 2
   await_log server '^ended' 2
   signal live USR2
   finish live
@@ -259,6 +259,7 @@ lacks_gid() { ! has_gid "$@"; }
 # flap WIRE ADDRESS GID_SUFFIX: another address comes while it is away, to take its place.
 flap() {
   local before
+  await has_gid "rxe_$1" "$3"
   before=$(gid_index_of "rxe_$1" "$3")
   ip address delete "$2/24" dev "port_$1"
   await lacks_gid "rxe_$1" "$3"

@@ -37,7 +37,7 @@ case_with_a_shared_source_mounts_work_and_locks_fail_at_once() {
     --source 198.51.100.1
   mount_as_typed client vers=3,rdma
   on client cp /bin/ls /mnt/locked
-  expect_match "$(expect_failure on client flock /mnt/locked true 2>&1)" 'No locks available'
+  expect_error 'No locks available' on client flock /mnt/locked true
   on server server_holds_no_lock
   expect_log relay 'refused NFSv3 locks'
 }

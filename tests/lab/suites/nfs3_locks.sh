@@ -19,8 +19,7 @@ long_case_only_clients_with_their_own_sources_can_lock() {
     >relay.yaml
   mount_on_both relay.yaml
   hold_lock first client
-  expect_match "$(expect_failure on client2 flock --nonblock /mnt/locked true 2>&1)" \
-    'No locks available'
+  expect_error 'No locks available' on client2 flock --nonblock /mnt/locked true
   stop first any
 }
 

@@ -50,13 +50,16 @@ suite_setup() {
 
 # Large writes wait for staging, while small calls that need none keep coming.
 write_among_small_calls() {
+  local callers=() caller
   head -c 8M /dev/urandom >/tmp/original
   for _ in 1 2 3 4; do
     while [[ ! -e /tmp/written ]]; do stat -f /mnt{,,,,,,,}{,,,,,,,} >/dev/null; done &
+    callers+=($!)
   done
   cp /tmp/original "/mnt/$1"
   touch /tmp/written
-  wait
+  # With no argument, wait would ignore their statuses.
+  for caller in "${callers[@]}"; do wait "$caller"; done
   rm /tmp/written
   cksum </tmp/original
 }

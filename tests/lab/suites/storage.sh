@@ -82,8 +82,10 @@ host_resends() {
 # expect_closes COUNT: Linux's host on Soft-RoCE can fail its own QP when it has to resend, with no
 # relay too, and a starved guest acknowledges late enough for that. Only then may there be more.
 expect_closes() {
+  local resends
   expect_no_fault
-  if (($(host_resends) == resends_at_attach)); then
+  resends=$(host_resends)
+  if ((resends == resends_at_attach)); then
     expect_equal "$(count_log relay 'connection closed')" "$1" "the number of closes"
   else
     echo "the host has resent, and may have reconnected"
@@ -373,7 +375,8 @@ check_nfs_data() {
   sent=$(on client upload "${sizes[@]}")
   expect_equal "$(on server checksums $export_folder/up)" "$sent"
   on server make_files $export_folder/down "${sizes[@]}"
-  expect_equal "$(on client checksums /mnt/down)" "$(on server checksums $export_folder/down)"
+  sent=$(on server checksums $export_folder/down)
+  expect_equal "$(on client checksums /mnt/down)" "$sent"
 
   on server make_names $export_folder/many 2000
   on client ls /mnt/many >listed
@@ -392,7 +395,6 @@ hold_open() {
 append_line() { echo "$2" >>"$1"; }
 
 server_holds() { grep -qE "$1" /proc/locks; }
-server_lacks() { ! server_holds "$1"; }
 
 check_nfs_locks() {
   # A local writer keeps the server from delegating, and so the client from locking by itself.
@@ -402,7 +404,7 @@ check_nfs_locks() {
   on server await server_holds 'POSIX +ADVISORY +WRITE'
   expect_status 1 on client flock --nonblock /mnt/locked true
   stop holder any
-  on server await server_lacks 'POSIX +ADVISORY +WRITE'
+  on server await no_match -q 'POSIX +ADVISORY +WRITE' /proc/locks
   on client flock --nonblock /mnt/locked true
   stop writer any
 }
@@ -436,7 +438,7 @@ copy_until_told() {
 
 # check_nfs_restart [RELAY_OPTION]...
 check_nfs_restart() {
-  local original
+  local original copies
   start copier on client copy_until_told "$(short_or_long 2000003 20000003)"
   await_log copier copied
   # Frozen first, so that it surely dies with a call unanswered.
@@ -448,8 +450,8 @@ check_nfs_restart() {
   finish copier
   expect_log copier copied 2
   original=$(on client cksum /tmp/original)
-  expect_equal "$(on server checksums $export_folder/copies | cut -d' ' -f1,2 | sort -u)" \
-    "${original% *}"
+  copies=$(on server checksums $export_folder/copies | cut -d' ' -f1,2 | sort -u)
+  expect_equal "$copies" "${original% *}"
 }
 
 # check_nfs VERSION [RELAY_OPTION]...
@@ -502,8 +504,7 @@ case_nfs_status_shows_a_write_that_hangs() {
 healths_are() { ibrelay status --json | jq -e "[.routes[].backends[].health] == $1" >/dev/null; }
 
 case_health_checks_of_stock_servers() {
-  local before
-  before=$(on server dmesg | wc -l)
+  on server dmesg --clear
   cat >relay.yaml <<EOT
 x-checked: &checked {check: {interval: 2s, rise: 1, fall: 1}, allow: $clients, source: 198.51.100.1}
 routes:
@@ -516,8 +517,7 @@ EOT
   pause 4
   stop relay
   expect_no_log relay 'connection closed|cannot check'
-  expect_equal "$(on server dmesg | tail -n +$((before + 1)) | grep -E 'nvme|rpc|svc|nfs' || true)" '' \
-    "what the servers logged"
+  expect_lacks 'nvme|rpc|svc|nfs' on server dmesg
 }
 
 choose_ports_from() {
@@ -541,7 +541,7 @@ case_nfs_server_tells_clients_apart() {
   on client choose_ports_from 0 '700 900'
   defer on client choose_ports_from 0 '32768 60999'
   mount_export vers=4.2
-  expect_match "$(expect_failure on client touch /mnt/file 2>&1)" 'Read-only file system'
+  expect_error 'Read-only file system' on client touch /mnt/file
   ibrelay status --json | jq -e --arg source $mapped '.connections[0] |
     (.client.address | test(":[789]..$")) and (.server.local | split(":") |
       .[0] == $source and (.[1] | tonumber) < 1024)'
@@ -564,6 +564,7 @@ unexport_slow_disk() {
 }
 
 case_nfs_40_and_a_stop_during_a_slow_write() {
+  local sent
   relay_for nfs
   mount_export vers=4.0
   on server export_slow_disk $export_folder/slow
@@ -572,7 +573,8 @@ case_nfs_40_and_a_stop_during_a_slow_write() {
   relay_for nfs
   finish writer
   on client umount --internal-only /mnt/slow
-  expect_equal "$(on client upload 3001 1048577)" "$(on server checksums $export_folder/up)"
+  sent=$(on client upload 3001 1048577)
+  expect_equal "$(on server checksums $export_folder/up)" "$sent"
 }
 
 long_case_nfs_41_and_a_restart() {

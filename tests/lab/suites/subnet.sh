@@ -127,7 +127,7 @@ long_case_a_narrow_link_narrows_its_paths() {
   connects
 }
 
-lacks_pkey() { ! has_pkey "$@"; }
+lacks_pkey() { no_match -qrx "$2" "$(adapter_file "$1" ports/1/pkeys)"; }
 
 long_case_partitions_keep_ports_apart() {
   local default='Default=0x7fff, ipoib : ALL=full' address=198.18.0.1
@@ -154,13 +154,16 @@ long_case_partitions_keep_ports_apart() {
 }
 
 long_case_dropped_management_datagrams_are_sent_again() {
+  local first second
   on client drop_mads port_a req 1
   on client drop_mads port_a_2 req 1
   drop_mads port_a rep 1
   connects
   expect_equal "$(mads_to_drop port_a)" 0
   # Both of the client's ports lead to the server, and Linux chooses one.
-  expect_equal $(($(on client mads_to_drop port_a) + $(on client mads_to_drop port_a_2))) 1
+  first=$(on client mads_to_drop port_a)
+  second=$(on client mads_to_drop port_a_2)
+  expect_equal $((first + second)) 1
   on client drop_mads port_a req 0
   on client drop_mads port_a_2 req 0
 

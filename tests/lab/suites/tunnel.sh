@@ -36,7 +36,6 @@ case_pingpongs() {
   expect_log client '^20 iters'
   cross tcp:18515 ibv_ud_pingpong -g "$gid_index" -n 20 -s 1024 -c -e
   expect_log client '^20 iters'
-  expect_no_log server 'invalid data'
   expect_carried $((2 * 20 * (2 * 4096 + 1024)))
 }
 
@@ -89,19 +88,22 @@ case_random_operations_give_what_they_give_directly() {
   start direct_server random_verbs rxe_a plain "$seeds"
   await both_threads_listen
   start direct_client on client random_verbs rxe_a plain "$seeds" 192.0.2.1
-  patience=1500 finish direct_client
+  await_timeout=1500 finish direct_client
   finish direct_server
 
   start_relay "${tunnel_route[@]}" --staging-size 16k --window 8
   start server on server tunnelled random_verbs rxe_b extended "$seeds"
   on server await both_threads_listen
   start client on client tunnelled random_verbs rxe_a extended "$seeds" $server_address
-  patience=1500 finish client
+  await_timeout=1500 finish client
   finish server
   expect_log direct_client '^seed ' "$seeds"
   expect_log direct_client 'remote access error' 3
   expect_log client 'local protection error'
-  for side in client server; do diff -u <(comparable direct_$side) <(comparable $side); done
+  for side in client server; do
+    comparable direct_$side >expected
+    comparable $side | diff -u expected -
+  done
 }
 
 case_a_limit_holds_back_a_program() {

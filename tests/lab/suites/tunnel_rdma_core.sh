@@ -24,7 +24,7 @@ long_case_traffic_tests() {
   start tests ibrelay exec --relay 192.0.2.1,198.51.100.1 --key-file "$tunnel_key" -- \
     python3 tests/run_tests.py -v \
     --dev rxe_a --gid 1 test_{atomic,cq_events,cqex,qpex,relaxed_ordering,parent_domain,fork}
-  patience=900 finish tests
+  await_timeout=900 finish tests
   # The rest skip themselves, for want of what docs/compatibility.md lists.
   expect_log tests '(^| )ok$' 32
   expect_log relay 'connection closed.* client_messages=[1-9]' 10

@@ -98,7 +98,7 @@ case_a_failed_upgrade_changes_nothing() {
   configure routes: "$(route new 7472 "'$back:7481'")" "$(route taken 7475 "'$back:7481'")"
   expect_output 1 "cannot listen on $front:7475" ibrelay upgrade
 
-  expect_failure is_listening 7472
+  expect_no_listener 7472
   expect_equal "$(pgrep -P "$(pid_of relay)")" "$first" "the supervisor's child"
   visit 7471
   stop steady
@@ -108,7 +108,7 @@ is_pinned() { grep -qsE '^Cpus_allowed_list:\s+[0-9]+$' "/proc/$1/task"/*/status
 
 sleeps_of() { ibrelay status --json | jq "[.workers[] | select(.engine == $1).sleeps] | add"; }
 
-case_old_engines_step_aside_and_are_bounded() {
+case_old_engines_stop_spinning_and_are_bounded() {
   local first name
   supervise 'spin: forever' 'workers: [{device: rxe_a, cpus: [1]}, {device: rxe_b, cpus: [1]}]'
   first=$(current_engine)
@@ -163,7 +163,7 @@ case_memory_drains_and_reloads_carry_over() {
 
   configure routes: "$(route added 7472 "'$back:7481'")"
   ibrelay upgrade
-  expect_failure is_listening 7471
+  expect_no_listener 7471
   stop b
 }
 
