@@ -52,7 +52,7 @@ void measure(const std::string& contender, std::uint64_t rounds) {
   const std::array qps{qp_on(cqs[0]), qp_on(cqs[1])};
 
   const os::SteadyClock clock;
-  host::Core core({clock});
+  host::Runtime core({clock});
   host::Device device(core, context.get());
   device.regions.add(*region.get(), {address});
   host::Cq far_cq(device, cqs[1].get());

@@ -29,7 +29,7 @@ std::uint64_t measure_footprint(Ends ends, const Options& options) {
       .window = 64, .slot_size = 64 * 1024, .min_window = options.borrow ? default_min_window : 64};
 
   const std::uint64_t before = mapped_bytes();
-  std::list<protocols::Opening> openings;
+  std::list<protocols::OpenResult> openings;
   std::vector<std::unique_ptr<worker::Circuit>> circuits;
   for (std::uint32_t id = 0; id < options.idle + options.connections; ++id) {
     if (is_nfs) {

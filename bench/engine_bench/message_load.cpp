@@ -7,12 +7,13 @@ namespace {
 
 using worker::Side;
 
-class MessageLoad final : public Load {
+class MessageLoad final : public Load, worker::Lane::Observer {
  public:
   MessageLoad(std::uint64_t id, const Ends& ends, const Options& options)
       : circuit_(id, ends,
                  {default_window, std::max(options.size, options.slot_size), options.inline_size,
-                  options.borrow ? default_min_window : default_window}),
+                  options.borrow ? default_min_window : default_window},
+                 *this),
         size_(options.size),
         is_inline_(options.size <= options.inline_size) {}
 

@@ -99,25 +99,25 @@ class NvmeTarget final : public device::Peer {
 };
 
 /// The first I/O queue of a route with the default settings, as deep as they allow.
-protocols::Opening open_io_queue() {
+protocols::OpenResult open_io_queue() {
   constexpr LittleEndian<std::uint16_t> queue{2};
   constexpr LittleEndian<std::uint16_t> depth_less_one{6};
   const protocols::Protocol& protocol = *protocols::find("nvme-of");
   std::array<std::byte, 32> greeting{};
   queue.set(greeting, 1);
   depth_less_one.set(greeting, static_cast<std::uint16_t>(protocol.defaults.max_queue_depth - 1));
-  protocols::Opening opening = protocol.open({.settings = protocol.defaults}, greeting);
+  protocols::OpenResult opening = protocol.open({.settings = protocol.defaults}, greeting);
   if (!opening.adapter) throw std::runtime_error(opening.fault);
   return opening;
 }
 
-class NvmeLoad final : public Load {
+class NvmeLoad final : public Load, worker::StagedConnection::Observer {
  public:
   NvmeLoad(std::uint64_t id, const Ends& ends, NvmeCommand command, const Options& options)
       : opening_(open_io_queue()),
         host_(opening_.shape.max_requests, command, options.size),
         target_(opening_.shape.max_requests),
-        circuit_(id, ends, opening_.shape, *opening_.adapter,
+        circuit_(id, ends, opening_.shape, *opening_.adapter, *this,
                  options.borrow ? default_min_staging : UINT64_MAX) {}
 
   worker::Circuit& circuit() override { return circuit_; }
@@ -143,7 +143,7 @@ class NvmeLoad final : public Load {
   }
 
  private:
-  protocols::Opening opening_;
+  protocols::OpenResult opening_;
   NvmeHost host_;
   NvmeTarget target_;
   worker::StagedCircuit circuit_;

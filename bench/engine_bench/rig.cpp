@@ -51,14 +51,14 @@ Rig::Rig(const Ends& devices, const Options& options) {
     turn(tasks);
     answer_reports();
   }
-  // Each loan is a command for every task of its circuit, and a worker takes one a turn.
-  turn(2 * tasks);
+  // Each grant is a command, and a worker takes one a turn.
+  turn(tasks);
 }
 
 void Rig::lend(std::uint64_t connection, worker::Side from, std::uint64_t bytes) {
   worker::Circuit& circuit = busy_.at(connection - idle_.size())->circuit();
-  circuit.map_borrowed(from, bytes);
-  circuit.order(worker::Step::lend, from);
+  circuit.map_lease(from, bytes);
+  circuit.order(from, worker::LeaseCommand::Kind::grant);
   ++loans_;
 }
 
@@ -141,11 +141,8 @@ void Rig::settle() {
 void Rig::answer_reports() {
   for (worker::WorkerHandle& handle : handles_) {
     while (const std::optional<worker::Report> report = handle.next_report()) {
-      if (const auto* wish = std::get_if<worker::WantsWindow>(&report->event)) {
-        lend(report->connection, wish->from, wish->bytes);
-      }
-      if (const auto* wish = std::get_if<worker::WantsStaging>(&report->event)) {
-        lend(report->connection, worker::Side::client, wish->most);
+      if (const auto* request = std::get_if<worker::LeaseRequest>(&report->event)) {
+        lend(report->connection, request->from, request->most);
       }
       const auto* fault = std::get_if<worker::Fault>(&report->event);
       if (fault == nullptr) continue;

@@ -13,16 +13,15 @@ using worker::Side;
 class TunnelLoad final : public Load {
  public:
   TunnelLoad(std::uint64_t id, const Ends& ends, std::uint32_t size, std::uint32_t signal_interval)
-      : circuit_(
-            id, ends,
-            {{window, window}, {wire::smallest_slot, wire::smallest_slot}, 512 << 10, 1 << 20}),
+      : circuit_(id, ends,
+                 {{window, window}, {wire::smallest_slot, wire::smallest_slot}, 512 << 10, 1 << 20},
+                 [](const auto& /*stopped*/) {}),
         size_(size),
         signal_interval_(signal_interval) {}
 
   worker::Circuit& circuit() override { return circuit_; }
 
   void start() override {
-    circuit_.order(worker::Step::open, Side::server);
     for (const Side side : worker::both_sides) {
       ibv_qp* const companion = circuit_.companion(side).get();
       for (std::uint32_t count = 0; std::byte * slot : device::posted_on(companion)) {

@@ -33,14 +33,14 @@ struct EngineHandshake {
 
 }  // namespace
 
-void send_greeting(int socket) {
+void send_handshake(int socket) {
   const EngineHandshake ours;
   if (send(socket, &ours, sizeof(ours), MSG_NOSIGNAL) < 0) {
     throw Error("send", errno, "only ibrelay run --supervise can start an engine");
   }
 }
 
-bool await_greeting(int socket, os::Duration timeout) {
+bool await_handshake(int socket, os::Duration timeout) {
   const os::SteadyClock clock;
   const os::TimePoint deadline = clock.now() + timeout;
   EngineHandshake theirs{0, 0, 0};

@@ -12,9 +12,9 @@ namespace ibrelay::cm {
 inline constexpr std::uint32_t link_version = 2;
 
 /// Sends the handshake. Throws if `socket` is not a socket.
-void send_greeting(int socket);
+void send_handshake(int socket);
 /// Waits for the handshake. Returns false if the other end has closed. Throws if it sends nothing
 /// in time, or is of another version.
-[[nodiscard]] bool await_greeting(int socket, os::Duration timeout);
+[[nodiscard]] bool await_handshake(int socket, os::Duration timeout);
 
 }  // namespace ibrelay::cm

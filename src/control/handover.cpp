@@ -156,9 +156,8 @@ void inherit(const Handover& before, const config::Config& config, const Routes&
   }
 }
 
-std::string objection_to_change(const Handover& before, const config::Config& next,
-                                const Listeners& listeners, std::span<const Address> own,
-                                Cost limits) {
+std::string check_change(const Handover& before, const config::Config& next,
+                         const Listeners& listeners, std::span<const Address> own, Cost limits) {
   const std::string swap = objection_to_swap(before, addresses_of(next, listeners, own));
   return !swap.empty() ? swap : objection_to_limits(before, next, limits);
 }

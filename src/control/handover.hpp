@@ -49,8 +49,7 @@ void inherit(const Handover& before, const config::Config& config, const Routes&
 
 /// Why `next` must not take over from a relay in this state. Empty if it may. `listeners` has
 /// answered for all of its listen addresses.
-std::string objection_to_change(const Handover& before, const config::Config& next,
-                                const Listeners& listeners, std::span<const Address> own,
-                                Cost limits);
+std::string check_change(const Handover& before, const config::Config& next,
+                         const Listeners& listeners, std::span<const Address> own, Cost limits);
 
 }  // namespace ibrelay::control

@@ -18,7 +18,7 @@ void Listeners::keep(const std::set<cm::ListenPoint>& wanted) {
     entry = listeners_.erase(entry);
   }
   for (const cm::ListenPoint& point : wanted) {
-    if (listeners_.try_emplace(point, services_.timers).second) ask_for(point);
+    if (listeners_.try_emplace(point, services_.runtime.timers).second) ask_for(point);
   }
 }
 
@@ -64,7 +64,7 @@ void Listeners::on(const cm::Listening& event) {
   if (found == listeners_.end()) return;
   Listener& listener = found->second;
   if (listener.answered && !listener.up) {
-    services_.log.info("listening", {{"address", event.point.address.to_string()}});
+    services_.runtime.log.info("listening", {{"address", event.point.address.to_string()}});
   }
   listener.answered = listener.up = true;
   listener.failure.clear();
@@ -77,11 +77,11 @@ void Listeners::on(const cm::NotListening& event) {
   Listener& listener = found->second;
   const std::string failure = event.failure.text.str();
   const bool may_come = event.failure.code == EADDRNOTAVAIL || event.failure.code == ENETDOWN;
-  listener.hopeless = !std::exchange(listener.answered, true) && !may_come;
+  listener.is_fatal = !std::exchange(listener.answered, true) && !may_come;
   listener.up = false;
-  if (std::exchange(listener.failure, failure) != failure && !listener.hopeless) {
-    services_.log.warning("waiting to listen",
-                          {{"address", event.point.address.to_string()}, {"detail", failure}});
+  if (std::exchange(listener.failure, failure) != failure && !listener.is_fatal) {
+    services_.runtime.log.warning(
+        "waiting to listen", {{"address", event.point.address.to_string()}, {"detail", failure}});
   }
   listener.retry.after(std::chrono::milliseconds(500),
                        [this, point = event.point] { ask_for(point); });
@@ -95,9 +95,9 @@ bool Listeners::all_up() const {
   return std::ranges::all_of(listeners_, [](const auto& entry) { return entry.second.up; });
 }
 
-std::optional<std::string> Listeners::hopeless() const {
+std::optional<std::string> Listeners::fatal_error() const {
   for (const auto& [point, listener] : listeners_) {
-    if (listener.hopeless && !listener.up) {
+    if (listener.is_fatal && !listener.up) {
       return fmt::format("cannot listen on {}: {}", point.address.to_string(), listener.failure);
     }
   }

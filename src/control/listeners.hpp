@@ -19,7 +19,7 @@ class Listeners {
     bool answered = false;
     bool up = false;
     /// The manager's first answer was a failure that waiting will not mend.
-    bool hopeless = false;
+    bool is_fatal = false;
     std::string failure;
     cm::Port port;
     os::Timer retry;
@@ -47,7 +47,7 @@ class Listeners {
   [[nodiscard]] bool all_answered() const;
   [[nodiscard]] bool all_up() const;
   /// Why a listener can never start. Absent if all can.
-  [[nodiscard]] std::optional<std::string> hopeless() const;
+  [[nodiscard]] std::optional<std::string> fatal_error() const;
 
  private:
   void ask_for(const cm::ListenPoint& point);

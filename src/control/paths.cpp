@@ -28,10 +28,10 @@ void for_each_backend(const Routes& routes, Visit visit) {
 void Paths::check() {
   next_round_.after(round_interval, [this] { check(); });
   // A RoCE port can change state with no event.
-  services_.devices.forget_port_states();
+  ports_.devices.forget_port_states();
   for_each_backend(routes_, [this](const auto& backend) {
     Path& path = backend->path;
-    if (path.port && !services_.devices.is_active(*path.port)) path.is_doubtful = true;
+    if (path.port && !ports_.devices.is_active(*path.port)) path.is_doubtful = true;
   });
   ask_about([](const Path& path) { return path.is_doubtful; });
 }
@@ -74,7 +74,7 @@ void Paths::ask_waiting() {
     // A reload may have replaced the backend's address with a name meanwhile.
     const std::shared_ptr<Backend>& backend = waiting_.front();
     if (backend->addresses.empty()) continue;
-    Question& question = asked_.try_emplace(backend.get(), services_).first->second;
+    Question& question = asked_.try_emplace(backend.get(), cm_, runtime_.timers).first->second;
     for (const Address& destination : backend->addresses) {
       for (const Address& source : backend->settings.source ? std::vector{backend->source()}
                                                             : cm::sources_towards(destination)) {
@@ -107,8 +107,8 @@ void Paths::on_found(const std::shared_ptr<Backend>& backend, const cm::Resolved
   if (std::ranges::count(backend->addresses, used.destination) == 0) return;
   backend->note_path(name_of(found.port));
   backend->found_source = used.source;
-  services_.data_paths.test_if_untested(found.port.device.str());
-  services_.workers.start(name_of(found.port));
+  ports_.data_paths.test_if_untested(found.port.device.str());
+  ports_.workers.start(name_of(found.port));
 }
 
 void Paths::on_failure(const std::shared_ptr<Backend>& backend, const cm::Failed& failed) {
@@ -119,14 +119,14 @@ void Paths::on_failure(const std::shared_ptr<Backend>& backend, const cm::Failed
 
   const std::string text = failed.failure.text.str();
   if (backend->settings.source && failed.at_source && failed.failure.code == ENODEV) {
-    hopeless_ = fmt::format("cannot connect from source {}: {}", backend->source().host(), text);
+    fatal_error_ = fmt::format("cannot connect from source {}: {}", backend->source().host(), text);
   } else if (backend->path.failure != text) {
-    services_.events.warning("backend not reachable yet",
-                             {{"backend", backend->settings.name}, {"detail", text}});
+    runtime_.events.warning("backend not reachable yet",
+                            {{"backend", backend->settings.name}, {"detail", text}});
   }
   // A port that is down stays on record, since it explains the failure.
   const std::optional<PortName> port = backend->path.port;
-  const bool port_is_down = port && !services_.devices.is_active(*port);
+  const bool port_is_down = port && !ports_.devices.is_active(*port);
   backend->path = {port_is_down ? port : std::nullopt, text};
 }
 

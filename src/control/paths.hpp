@@ -3,8 +3,10 @@
 #include <deque>
 #include <map>
 
+#include "control/ports/lookup.hpp"
+#include "control/ports/ports.hpp"
 #include "control/routing/routes.hpp"
-#include "control/session/lookup.hpp"
+#include "control/status/runtime.hpp"
 
 namespace ibrelay::control {
 
@@ -12,8 +14,8 @@ namespace ibrelay::control {
 /// failure, and for as long as a path is missing. It resolves addresses and connects to nothing.
 class Paths {
  public:
-  Paths(Services& services, const Routes& routes)
-      : services_(services), routes_(routes), next_round_(services.timers) {}
+  Paths(Runtime& runtime, CmClient& cm, Ports& ports, const Routes& routes)
+      : runtime_(runtime), cm_(cm), ports_(ports), routes_(routes), next_round_(runtime.timers) {}
 
   /// Looks for every path that is in doubt, now and every two seconds.
   void check();
@@ -26,7 +28,7 @@ class Paths {
   /// Whether every backend has been looked for at least once.
   [[nodiscard]] bool all_tried() const;
   /// Why a `source` can never work. Absent if all can.
-  [[nodiscard]] const std::optional<std::string>& hopeless() const { return hopeless_; }
+  [[nodiscard]] const std::optional<std::string>& fatal_error() const { return fatal_error_; }
 
  private:
   struct Candidate {
@@ -34,7 +36,7 @@ class Paths {
     Address destination;
   };
   struct Question {
-    explicit Question(Services& services) : lookup(services) {}
+    Question(CmClient& cm, os::Timers& timers) : lookup(cm, timers) {}
 
     /// The first is being resolved.
     std::deque<Candidate> candidates;
@@ -47,12 +49,14 @@ class Paths {
   void on_found(const std::shared_ptr<Backend>& backend, const cm::Resolved& found);
   void on_failure(const std::shared_ptr<Backend>& backend, const cm::Failed& failed);
 
-  Services& services_;
+  Runtime& runtime_;
+  CmClient& cm_;
+  Ports& ports_;
   const Routes& routes_;
   std::deque<std::shared_ptr<Backend>> waiting_;
   std::map<const Backend*, Question> asked_;
   os::Timer next_round_;
-  std::optional<std::string> hopeless_;
+  std::optional<std::string> fatal_error_;
 };
 
 }  // namespace ibrelay::control

@@ -7,14 +7,13 @@
 #include "config/changes.hpp"
 #include "control/readiness.hpp"
 #include "control/route_ports.hpp"
-#include "control/session/lookup.hpp"
 #include "control/status/storage_clients.hpp"
 
 namespace ibrelay::control {
 namespace {
 
 /// How long the start waits for backends' paths and checks. Clients are served meanwhile.
-constexpr auto start_patience = std::chrono::milliseconds(1600);
+constexpr auto start_timeout = std::chrono::milliseconds(1600);
 
 config::Config require_room(config::Config config, const os::Host& host) {
   const std::string shortage = explain_shortage(config, host);
@@ -36,74 +35,56 @@ Relay::Relay(config::Config config, Environment environment)
     : config_(require_room(std::move(config), environment.host)),
       environment_(std::move(environment)),
       started_(environment_.clock.now()),
-      timers_(environment_.clock),
-      events_(environment_.log, timers_),
-      devices_(watches_, [this](const auto& device, const auto& event) { on(device, event); }),
-      data_paths_(config_.data_path, timers_, environment_.log),
-      workers_(config_, environment_.host.cpus, watches_, environment_.launch,
-               [this](const worker::Report& report) { on(report); }),
-      memory_helper_("memory", watches_, environment_.launch),
-      file_helper_("files", watches_, environment_.launch),
-      names_(timers_, watches_, events_, environment_.launch),
-      services_{timers_,
-                watches_,
-                environment_.log,
-                events_,
-                environment_.cm,
-                devices_,
-                data_paths_,
-                workers_,
-                memory_helper_,
-                quarantine_,
-                admission_,
-                staging_pool_,
-                sessions_,
-                listeners_,
-                routes_,
-                environment_.launch,
-                environment_.first_own_number},
+      runtime_(environment_.clock, environment_.log, environment_.launch),
+      cm_(environment_.cm, environment_.first_own_number),
+      ports_{
+          {runtime_.watches, [this](const auto& device, const auto& event) { on(device, event); }},
+          {config_.data_path, runtime_.timers, environment_.log},
+          {config_, environment_.host.cpus, runtime_.watches, environment_.launch,
+           [this](const worker::Report& report) { on(report); }}},
+      file_helper_("files", runtime_.watches, environment_.launch),
+      names_(runtime_.timers, runtime_.watches, runtime_.events, environment_.launch),
       routes_(names_, file_helper_, environment_.log),
-      admission_(routes_, limits_of(config_, environment_.host)),
-      staging_pool_(timers_, admission_),
-      quarantine_(timers_),
-      sessions_(services_, routes_, admission_),
+      memory_(runtime_, routes_, limits_of(config_, environment_.host)),
+      services_{runtime_, cm_, ports_, memory_, sessions_, listeners_},
+      sessions_(services_, routes_),
       listeners_(services_),
-      drains_(timers_, routes_, admission_, sessions_),
-      paths_(services_, routes_),
-      checks_(services_, routes_),
-      start_deadline_(timers_),
-      retire_deadline_(timers_),
-      stop_deadline_(timers_) {
+      drains_(runtime_.timers, routes_, memory_.admission, sessions_),
+      paths_(runtime_, cm_, ports_, routes_),
+      checks_(runtime_, cm_, ports_.devices, routes_),
+      start_deadline_(runtime_.timers),
+      retire_deadline_(runtime_.timers),
+      stop_deadline_(runtime_.timers) {
   // Every turn reads the connection manager's events, so its descriptor need only wake the loop.
-  watches_.add(environment_.cm.fd(), [] {});
-  watches_.add(posted_wakeup_.fd(), [this] { run_posted(); });
+  runtime_.watches.add(environment_.cm.fd(), [] {});
+  runtime_.watches.add(posted_wakeup_.fd(), [this] { run_posted(); });
   routes_.configure(config_.routes);
   inherit(environment_.inherited, config_, routes_, started_);
-  services_.rate_limits.configure(config_.routes);
+  sessions_.rate_limits().configure(config_.routes);
   listeners_.keep(all_listen_points(config_));
   paths_.check();
   checks_.restart();
-  start_deadline_.after(start_patience, [] {});
+  start_deadline_.after(start_timeout, [] {});
 }
 
 Relay::~Relay() {
   // No thread may be using a circuit when the sessions destroy it.
-  workers_.stop();
-  memory_helper_.stop();
+  ports_.workers.stop();
+  memory_.helper.stop();
   file_helper_.stop();
   names_.stop();
 }
 
 os::TimePoint Relay::turn(const os::Clock& /*clock*/) {
-  watches_.serve();
+  runtime_.watches.serve();
   const bool more_events = read_cm_events();
-  timers_.fire();
+  runtime_.timers.fire();
   sessions_.tidy();
   if (phase_ < Phase::retiring) sessions_.keep_standing_sessions();
   if (phase_ == Phase::starting) advance_start();
-  if (phase_ == Phase::retiring && sessions_.empty() && quarantine_.empty()) stop();
+  if (phase_ == Phase::retiring && sessions_.empty() && memory_.quarantine.empty()) stop();
   if (phase_ == Phase::stopping) advance_stop();
-  return more_events ? os::at_once : std::min(timers_.due(), environment_.cm.due());
+  return more_events ? os::at_once : std::min(runtime_.timers.due(), environment_.cm.due());
 }
 
 void Relay::post(std::function<void()> action) {
@@ -136,24 +117,21 @@ bool Relay::read_cm_events() {
 
 void Relay::on(const cm::Event& event) {
   if (const auto* request = std::get_if<cm::Requested>(&event)) {
-    if (phase_ >= Phase::stopping) return services_.close_leg(request->leg);
+    if (phase_ >= Phase::stopping) return cm_.close_leg(request->leg);
     // What an adapter has learnt may decide which group this one joins.
-    workers_.collect();
+    ports_.workers.collect();
     sessions_.on(*request);
-  } else if (std::holds_alternative<cm::Closed>(event)) {
-    --services_.closing_legs;
+  } else if (cm_.on(event)) {
+    return;
   } else if (const std::optional<cm::LegId> leg = cm::leg_of(event)) {
-    if (const auto lookup = services_.lookups.find(*leg); lookup != services_.lookups.end()) {
-      return lookup->second->on(event);
-    }
     if (checks_.on(event)) return;
     if (Session* session = sessions_.find(leg->connection)) session->on(event);
   } else if (const auto* removed = std::get_if<cm::DeviceRemoved>(&event)) {
     environment_.log.warning("device removed", {{"device", removed->device.str()}});
     lose_device(removed->device.str());
     if (removed->last) fail("the last RDMA device is being removed; restart when one is back");
-  } else if (const auto* farewell = std::get_if<cm::Superseded>(&event)) {
-    retire(*farewell);
+  } else if (const auto* superseded = std::get_if<cm::Superseded>(&event)) {
+    retire(*superseded);
   } else if (const auto* offer = std::get_if<cm::SocketOffered>(&event)) {
     listeners_.on(*offer);
   } else {
@@ -180,10 +158,10 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
     // Retries carry a connection over a short outage, and probes end it after a long one.
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:
-      events_.warning(event.event_type == IBV_EVENT_PORT_ERR ? "port down" : "port up",
-                      {{"port", port()}});
+      runtime_.events.warning(event.event_type == IBV_EVENT_PORT_ERR ? "port down" : "port up",
+                              {{"port", port()}});
       paths_.doubt_all();
-      if (event.event_type == IBV_EVENT_PORT_ACTIVE) data_paths_.on_port_up(device);
+      if (event.event_type == IBV_EVENT_PORT_ACTIVE) ports_.data_paths.on_port_up(device);
       break;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
@@ -197,11 +175,11 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
 
 void Relay::lose_device(const std::string& device) {
   sessions_.for_each([&](Session& session) { session.lose_device(device); });
-  quarantine_.release_device(device);
+  memory_.quarantine.release_device(device);
   // A check under way may hold the device open.
   if (phase_ < Phase::retiring) checks_.restart();
-  devices_.forget(device);
-  data_paths_.forget(device);
+  ports_.devices.forget(device);
+  ports_.data_paths.forget(device);
   paths_.doubt_all();
 }
 
@@ -211,11 +189,11 @@ bool Relay::all_routes_up() const {
          });
 }
 
-std::string Relay::objection_to(const config::Config& next, const Handover& before) {
-  std::string objection = check_devices(next.routes, routes_, listeners_, devices_);
-  if (!objection.empty()) return objection;
-  return objection_to_change(before, next, listeners_, environment_.own_addresses(),
-                             limits_of(next, environment_.host));
+std::string Relay::check_config(const config::Config& next, const Handover& before) {
+  std::string error = check_devices(next.routes, routes_, listeners_, ports_.devices);
+  if (!error.empty()) return error;
+  return check_change(before, next, listeners_, environment_.own_addresses(),
+                      limits_of(next, environment_.host));
 }
 
 Handover Relay::handover() const {
@@ -223,27 +201,27 @@ Handover Relay::handover() const {
 }
 
 void Relay::advance_start() {
-  if (const auto why = listeners_.hopeless(); why && !reload_) return fail(*why);
-  if (const auto& why = paths_.hopeless()) return fail(*why);
+  if (const auto why = listeners_.fatal_error(); why && !reload_) return fail(*why);
+  if (const auto& why = paths_.fatal_error()) return fail(*why);
   if (!has_started_) {
     // A name may have been resolved since the last turn.
     paths_.check_untried();
     const bool knows_backends = paths_.all_tried() && checks_.all_tried();
     if ((start_deadline_.is_set() && !knows_backends) || !listeners_.all_answered()) return;
-    std::string objection = objection_to(config_, environment_.inherited);
-    if (!objection.empty()) return fail(std::move(objection));
+    std::string error = check_config(config_, environment_.inherited);
+    if (!error.empty()) return fail(std::move(error));
     has_started_ = true;
   }
-  if (!all_routes_up() || data_paths_.is_starting()) return;
+  if (!all_routes_up() || ports_.data_paths.is_starting()) return;
 
   std::optional<std::vector<PortName>> every_port;
   for (const auto& [point, listener] : listeners_.all()) {
     if (is_socket(point.transport)) continue;
     if (listener.port.number != 0) {
-      workers_.start(name_of(listener.port));
+      ports_.workers.start(name_of(listener.port));
     } else if (!every_port) {
-      every_port = usable_ports(devices_);
-      for (const PortName& port : *every_port) workers_.start(port);
+      every_port = usable_ports(ports_.devices);
+      for (const PortName& port : *every_port) ports_.workers.start(port);
     }
   }
   phase_ = Phase::running;
@@ -252,7 +230,7 @@ void Relay::advance_start() {
 
 void Relay::announce() {
   std::vector<std::string> workers;
-  for (const WorkerStatus& worker : workers_.status()) {
+  for (const WorkerStatus& worker : ports_.workers.status()) {
     workers.push_back(fmt::format("{}:{} on CPU {}", worker.device, worker.port, worker.cpu));
   }
   std::vector<std::string> routes;
@@ -262,7 +240,7 @@ void Relay::announce() {
       backends.push_back(backend.endpoint.to_string());
     }
     if (route.second_listen) backends.push_back(route.second_listen->to_string());
-    const Fit room = fit(route, left_for(route, config_, admission_.limits()));
+    const Fit room = fit(route, left_for(route, config_, memory_.admission.limits()));
     const std::string listen = route.listen.to_string();
     routes.push_back(fmt::format("{}{} -> {} ({}, {} connections fit, limited by {})",
                                  route.name == listen ? "" : route.name + ": ", listen,
@@ -298,15 +276,15 @@ void Relay::advance_reload() {
   if (!reload_ || !listeners_.all_answered()) return;
   Reload reload = std::move(*reload_);
   reload_.reset();
-  ReloadResult result{listeners_.hopeless().value_or("")};
-  if (result.error.empty()) result.error = objection_to(reload.config, reload.before);
+  ReloadResult result{listeners_.fatal_error().value_or("")};
+  if (result.error.empty()) result.error = check_config(reload.config, reload.before);
   if (result.error.empty()) {
     result.needs_restart = config::keep_fixed_settings(reload.config, config_);
     config_ = std::move(reload.config);
     environment_.log.configure(config_.log);
-    admission_.set_limits(limits_of(config_, environment_.host));
+    memory_.admission.set_limits(limits_of(config_, environment_.host));
     routes_.configure(config_.routes);
-    if (services_.rate_limits.configure(config_.routes)) {
+    if (sessions_.rate_limits().configure(config_.routes)) {
       sessions_.for_each([](Session& session) { session.apply_rate_limits(); });
     }
     if (phase_ < Phase::retiring) {
@@ -324,21 +302,21 @@ bool Relay::close(std::uint64_t id) {
   return session != nullptr;
 }
 
-void Relay::retire(const cm::Superseded& farewell) {
-  if (farewell.deadline) close_within(*farewell.deadline);
+void Relay::retire(const cm::Superseded& superseded) {
+  if (superseded.deadline) close_within(*superseded.deadline);
   if (phase_ >= Phase::retiring) return;
   phase_ = Phase::retiring;
   superseded_ = true;
   listeners_.hand_over();
   paths_.stop();
   checks_.stop();
-  workers_.hand_over();
+  ports_.workers.hand_over();
   sessions_.for_each([](Session& session) { session.hand_over(); });
 }
 
 void Relay::close_within(os::Duration deadline) {
-  if (timers_.now() + deadline >= retire_at_) return;
-  retire_at_ = timers_.now() + deadline;
+  if (runtime_.timers.now() + deadline >= retire_at_) return;
+  retire_at_ = runtime_.timers.now() + deadline;
   drains_.close_within({}, deadline, {Reason::stopped});
   retire_deadline_.at(retire_at_, [this] { stop(); });
 }
@@ -363,9 +341,9 @@ void Relay::stop() {
 
 void Relay::advance_stop() {
   const bool out_of_time = !stop_deadline_.is_set();
-  const bool settled = services_.closing_legs == 0 && file_helper_.is_idle();
+  const bool settled = !cm_.has_closing_legs() && file_helper_.is_idle();
   if (!sessions_.empty() || !(settled || out_of_time)) return;
-  quarantine_.clear();
+  memory_.quarantine.clear();
   phase_ = Phase::stopped;
   if (!failure_ && !superseded_) environment_.log.info("stopped");
 }
@@ -375,28 +353,29 @@ void Relay::fail(std::string why) {
   stop();
 }
 
-std::string Relay::obstacle() const {
+std::string Relay::not_ready_reason() const {
   if (phase_ >= Phase::stopping) return "it is stopping";
   if (phase_ == Phase::retiring) return "a new engine has taken over";
-  if (admission_.draining) return "it is drained";
+  if (memory_.admission.draining) return "it is drained";
   if (!has_started_) return "it is starting";
-  std::string obstacle = Readiness{listeners_, devices_}.of(routes_);
-  return obstacle.empty() && phase_ == Phase::starting ? "it is starting" : obstacle;
+  std::string not_ready_reason = Readiness{listeners_, ports_.devices}.of(routes_);
+  return not_ready_reason.empty() && phase_ == Phase::starting ? "it is starting"
+                                                               : not_ready_reason;
 }
 
 Status Relay::status(bool with_connections) const {
-  const Readiness readiness{listeners_, devices_};
-  Status status{.draining = admission_.draining,
+  const Readiness readiness{listeners_, ports_.devices};
+  Status status{.draining = memory_.admission.draining,
                 .stopping = phase_ >= Phase::stopping,
-                .uptime = timers_.now() - started_,
-                .limits = admission_.limits(),
-                .used = admission_.used(),
-                .set_aside = admission_.budget().needed() - admission_.used().memory,
-                .workers = workers_.status(),
-                .obstacle = obstacle()};
-  status.ready = status.obstacle.empty();
+                .uptime = runtime_.timers.now() - started_,
+                .limits = memory_.admission.limits(),
+                .used = memory_.admission.used(),
+                .set_aside = memory_.admission.budget().needed() - memory_.admission.used().memory,
+                .workers = ports_.workers.status(),
+                .not_ready_reason = not_ready_reason()};
+  status.ready = status.not_ready_reason.empty();
   for (WorkerStatus& worker : status.workers) {
-    worker.data_path = queues::name_of(data_paths_.in_use(worker.device));
+    worker.data_path = queues::name_of(ports_.data_paths.in_use(worker.device));
   }
   std::map<const Route*, Totals> open_totals;
   std::map<const Route*, Usage> usage;
@@ -424,10 +403,10 @@ Status Relay::status(bool with_connections) const {
       status.clients.push_back({key.first.host(), route->settings->name, key.second, traffic});
     }
     RouteStatus& entry = status.routes.emplace_back(
-        status_of(*route, left_for(*route->settings, config_, admission_.limits())));
+        status_of(*route, left_for(*route->settings, config_, memory_.admission.limits())));
     entry.totals += open_totals[route.get()];
     entry.usage = usage[route.get()];
-    entry.obstacle = readiness.of(*route).text;
+    entry.not_ready_reason = readiness.of(*route).text;
     for (const cm::ListenPoint& point : listen_points(*route->settings)) {
       const auto listener = listeners_.all().find(point);
       if (route->removed || listener == listeners_.all().end()) continue;

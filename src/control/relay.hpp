@@ -10,8 +10,6 @@
 #include "control/health/checks.hpp"
 #include "control/listeners.hpp"
 #include "control/paths.hpp"
-#include "control/session/quarantine.hpp"
-#include "control/session/staging_pool.hpp"
 
 namespace ibrelay::control {
 
@@ -47,12 +45,12 @@ class Relay final : public os::Loop {
   ~Relay() override;
 
   os::TimePoint turn(const os::Clock& clock) override;
-  [[nodiscard]] int wake_fd() const override { return watches_.fd(); }
+  [[nodiscard]] int wake_fd() const override { return runtime_.watches.fd(); }
 
   /// Runs `action` on the control thread, in a later turn.
   void post(std::function<void()> action);
   /// For descriptors of the caller's own, such as signals.
-  os::Watches& watches() { return watches_; }
+  os::Watches& watches() { return runtime_.watches; }
 
   /// Changes routes without touching established connections, or changes nothing. Listeners and
   /// sources must have their addresses. `done` is called once, perhaps in a later turn.
@@ -67,7 +65,7 @@ class Relay final : public os::Loop {
   void close_within(os::Duration deadline);
   /// Says how much of memory_limit other engines hold.
   void share_memory(std::uint64_t held_elsewhere) {
-    admission_.memory_held_elsewhere = held_elsewhere;
+    memory_.admission.memory_held_elsewhere = held_elsewhere;
   }
 
   /// For callers who ask about readiness. See HealthChecks::search_now().
@@ -76,7 +74,7 @@ class Relay final : public os::Loop {
   [[nodiscard]] Handover handover() const;
   [[nodiscard]] Status status(bool with_connections) const;
   /// Why a new client would not be served. Empty if the relay is ready. Far cheaper than status().
-  [[nodiscard]] std::string obstacle() const;
+  [[nodiscard]] std::string not_ready_reason() const;
   [[nodiscard]] const config::Config& settings() const { return config_; }
   [[nodiscard]] Phase phase() const { return phase_; }
   /// Whether the relay has tried every listener and backend, though it may still wait for an
@@ -101,11 +99,11 @@ class Relay final : public os::Loop {
   void run_posted();
 
   [[nodiscard]] bool all_routes_up() const;
-  [[nodiscard]] std::string objection_to(const config::Config& next, const Handover& before);
+  [[nodiscard]] std::string check_config(const config::Config& next, const Handover& before);
   void advance_start();
   void announce();
   void advance_reload();
-  void retire(const cm::Superseded& farewell);
+  void retire(const cm::Superseded& superseded);
   void advance_stop();
   void fail(std::string why);
 
@@ -117,21 +115,15 @@ class Relay final : public os::Loop {
   bool superseded_ = false;
   std::optional<std::string> failure_;
 
-  os::Timers timers_;
-  os::Watches watches_;
-  EventLog events_;
-  /// Mutable because it caches the ports' states.
-  mutable Devices devices_;
-  DataPaths data_paths_;
-  Workers workers_;
-  os::Helper memory_helper_;
+  Runtime runtime_;
+  CmClient cm_;
+  /// It is mutable because the devices cache their ports' states.
+  mutable Ports ports_;
   os::Helper file_helper_;
   Names names_;
-  Services services_;
   Routes routes_;
-  Admission admission_;
-  StagingPool staging_pool_;
-  Quarantine quarantine_;
+  Memory memory_;
+  Services services_;
   Sessions sessions_;
   Listeners listeners_;
   Drains drains_;

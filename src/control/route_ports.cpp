@@ -62,8 +62,8 @@ std::string check_devices(const std::vector<config::Route>& routes, const Routes
     if (uses_sockets(route)) continue;
     for (const std::string& name : devices_of(route, listeners, by_host)) {
       try {
-        const std::string objection = checks.objection(*devices.open(name), route);
-        if (!objection.empty()) return fmt::format("route {}: {}", route.name, objection);
+        const std::string error = checks.unsupported_reason(*devices.open(name), route);
+        if (!error.empty()) return fmt::format("route {}: {}", route.name, error);
       } catch (const Error&) {
         // The device has gone, and readiness says so.
       }

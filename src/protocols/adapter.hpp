@@ -45,12 +45,12 @@ inline constexpr std::uint32_t staging_alignment = 64;
 
 /// State that the relay keeps for the adapter from on_request() to finish(). The relay never reads
 /// it. Use std::bit_cast to store a struct here.
-using Memo = std::array<std::uint64_t, 2>;
+using RequestContext = std::array<std::uint64_t, 2>;
 
 enum class Operation : std::uint8_t { other, read, write, flush };
 
 /// How a request is counted in status and metrics.
-struct Tally {
+struct IoStats {
   Operation operation = Operation::other;
   bool failed = false;
   /// The length of the user's data, without headers.
@@ -67,10 +67,10 @@ struct Request {
   Action action = Action::fail;
   /// The relay stages this request together with the next one, and forwards the two back to back,
   /// as NVMe's fused commands require.
-  bool joins_next = false;
+  bool fused_with_next = false;
   /// The relay zeroes the staged copies that it will push. Set this if the server may leave part of
   /// one unwritten, because the client would otherwise receive an earlier request's data.
-  bool clear_first = false;
+  bool zero_fill = false;
   /// The request is a keep-alive, or waits for an event that may never come. A closing connection
   /// still forwards such a request, and does not wait for its reply.
   bool background = false;
@@ -80,8 +80,8 @@ struct Request {
   std::uint32_t id = 0;
   /// How many regions on_request() has listed.
   std::uint32_t region_count = 0;
-  Tally tally;
-  Memo memo{};
+  IoStats io_stats;
+  RequestContext request_context{};
   /// If this is not empty, the relay copies it over the message in its receive buffer (its slot).
   /// Use it for an edit that changes the message's length.
   std::span<const std::byte> replacement;
@@ -106,7 +106,7 @@ struct Reply {
 
 /// The request that finish() completes. Each span has one entry for each of the request's regions.
 struct Pending {
-  Memo memo{};
+  RequestContext request_context{};
   /// The regions with the client's own addresses and keys.
   std::span<const Region> regions;
   /// The staged copies, which the adapter may edit before they are pushed.
@@ -114,7 +114,7 @@ struct Pending {
   /// The adapter sets how many bytes of each staged copy to push. All are zero on entry.
   std::span<std::uint32_t> push_lengths;
   /// The counts that on_request() returned. The adapter adds the outcome.
-  Tally& tally;
+  IoStats& io_stats;
 };
 
 /// Who a client says it is, and which subsystem it asks for. The names come from the client
@@ -123,7 +123,7 @@ struct Identity {
   std::string host;
   std::string subsystem;
   /// The client only asks for the list of subsystems.
-  bool discovers = false;
+  bool is_discovery = false;
   std::uint32_t queue = 0;
   /// For a follower, the id of its group. protocol.hpp explains groups and followers.
   std::optional<std::uint32_t> group;
@@ -131,15 +131,15 @@ struct Identity {
 
 /// Events that an adapter reports to the control thread. These calls may allocate, so they are not
 /// for every message.
-class Notices {
+class AdapterEvents {
  public:
   /// Sets the id that followers will give to join this connection's group, such as an NVMe
   /// controller id.
-  virtual void name_group(std::uint32_t id) = 0;
+  virtual void set_group_id(std::uint32_t id) = 0;
   /// Reports that no follower will join, so that the memory reserved for followers can be released.
-  virtual void disband_group() = 0;
+  virtual void release_followers() = 0;
   /// Reports that at most `count` of the allowed spare followers will join.
-  virtual void keep_spare_followers(std::uint32_t count) = 0;
+  virtual void limit_spare_followers(std::uint32_t count) = 0;
   /// Reports who the client is. `denial` is null, or a string literal that says why the route's
   /// Access refuses the client.
   virtual void identify(Identity identity, const char* denial) = 0;
@@ -152,7 +152,7 @@ class Notices {
   virtual void warn_once(std::string text) = 0;
 
  protected:
-  ~Notices() = default;
+  ~AdapterEvents() = default;
 };
 
 /// Each connection has its own adapter. After on_accept(), only that connection's worker thread
@@ -179,17 +179,17 @@ class Adapter {
   virtual Reply on_reply(Bytes message) = 0;
   /// Sets how much of each region to push, and edits the reply for the client. Returns a fault or
   /// null.
-  virtual const char* finish(Bytes message, const Pending& pending, Notices& events) = 0;
+  virtual const char* finish(Bytes message, const Pending& pending, AdapterEvents& events) = 0;
 
   // The remaining methods send local replies, which the relay makes itself instead of forwarding.
   // Each may overwrite its first argument with a message for the peer that sent it, and returns
-  // that message's length, or zero to send nothing. The protocol must set Shape::turns_back. A
-  // connection can send its client only one local reply.
+  // that message's length, or zero to send nothing. The protocol must set
+  // Shape::sends_local_replies. A connection can send its client only one local reply.
 
   /// Examines a request that set Request::inspect, with its staged data. If this replies, the
   /// request is not forwarded.
   virtual std::uint32_t inspect(Bytes /*message*/, std::span<const Bytes> /*staged*/,
-                                Notices& /*notices*/) {
+                                AdapterEvents& /*notices*/) {
     return 0;
   }
   /// Replies to an inspected request when the relay accepted the client early and then found no

@@ -11,7 +11,7 @@ bool same_host(const Address& one, const Address& other) {
 
 }  // namespace
 
-std::optional<Address> relay_address_for(const Address& target, const Surroundings& context) {
+std::optional<Address> relay_address_for(const Address& target, const AdapterContext& context) {
   if (!context.mappings) return std::nullopt;
   const Address& dialled = context.dialled;
   std::optional<Address> elsewhere;

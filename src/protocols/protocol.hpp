@@ -51,12 +51,12 @@ struct Shape {
   std::uint64_t staging_size = 0;
   /// If true, a request beyond `max_requests` waits in its slot. If false, it closes the
   /// connection.
-  bool excess_waits = false;
+  bool queues_excess = false;
   /// A request waits while its data is staged, and later ones can overtake it. This is how many may
   /// do so: zero keeps the order, and no value means no limit.
   std::optional<std::uint32_t> max_overtakes;
   /// The adapter sends local replies. See Adapter::inspect() and the methods after it.
-  bool turns_back = false;
+  bool sends_local_replies = false;
 };
 
 /// The most that one client's mount, controller or session can need. The relay reserves all of it
@@ -80,7 +80,7 @@ struct Mapping {
 
 /// What the relay tells a new adapter about its route and its client. It is valid only during
 /// Protocol::open(), so the adapter must copy what it needs.
-struct Surroundings {
+struct AdapterContext {
   Settings settings;
   /// The relay's address that this client dialled.
   Address dialled;
@@ -94,7 +94,7 @@ struct Surroundings {
 };
 
 /// The result of Protocol::open(), which accepts or rejects a connect request.
-struct Opening {
+struct OpenResult {
   /// If this is null, the relay rejects the client. It logs `fault`, and sends `rejection` as the
   /// private data.
   std::unique_ptr<Adapter> adapter;
@@ -110,19 +110,19 @@ struct Opening {
   std::optional<std::uint32_t> group;
   /// If this is not empty, the relay accepts the client early, with this private data. It dials a
   /// backend only when the adapter has identified the client.
-  std::vector<std::byte> welcome;
+  std::vector<std::byte> early_accept_data;
 };
 
 /// A health check. The relay connects to the server, and may then send one request.
 struct Probe {
   /// The private data of the connect request.
-  std::vector<std::byte> greeting;
+  std::vector<std::byte> private_data;
   /// A rejection of the connect request counts as healthy, because it shows that the server runs.
   bool may_be_rejected = false;
   /// The message to send once connected. If it is empty, connecting is the whole check.
-  std::vector<std::byte> question;
+  std::vector<std::byte> request_message;
   /// Returns what is wrong with the server's reply, or null if the server is healthy.
-  const char* (*judge)(Bytes answer) = nullptr;
+  const char* (*check_reply)(Bytes answer) = nullptr;
 };
 
 /// Whether all of a client's connections must go to the same backend.
@@ -155,7 +155,7 @@ struct Protocol {
   Demand (*demand)(const Settings& settings) = nullptr;
   /// Makes the adapter for a connect request, or rejects the request. It may edit the client's
   /// private data, which then goes to the server.
-  Opening (*open)(const Surroundings& context, Bytes private_data) = nullptr;
+  OpenResult (*open)(const AdapterContext& context, Bytes private_data) = nullptr;
   /// Returns whether the private data of a client's first connect request belongs to this protocol.
   /// A `messages` route rejects such a client, so other data must not match by chance. Leave it
   /// null if the private data does not identify the protocol.
@@ -163,7 +163,7 @@ struct Protocol {
   /// Null if the protocol has no health check.
   Probe (*probe)() = nullptr;
   /// The private data of a reject that the relay sends for its own reasons, such as lack of memory.
-  std::span<const std::byte> refusal;
+  std::span<const std::byte> reject_data;
 };
 
 std::span<const Protocol* const> all();

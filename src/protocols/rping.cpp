@@ -31,10 +31,10 @@ class RpingAdapter final : public Adapter {
     // The server writes a string without giving its length, so the whole buffer is pushed, and must
     // be zeroed first.
     return {.action = Request::Action::track,
-            .clear_first = !server_reads_,
+            .zero_fill = !server_reads_,
             .region_count = 1,
-            .tally = {.operation = server_reads_ ? Operation::write : Operation::read,
-                      .bytes = regions[0].length}};
+            .io_stats = {.operation = server_reads_ ? Operation::write : Operation::read,
+                         .bytes = regions[0].length}};
   }
 
   void rewrite(Bytes message, std::span<const Region> staged) override {
@@ -48,7 +48,8 @@ class RpingAdapter final : public Adapter {
     return {.action = Reply::Action::finish};
   }
 
-  const char* finish(Bytes /*message*/, const Pending& pending, Notices& /*notices*/) override {
+  const char* finish(Bytes /*message*/, const Pending& pending,
+                     AdapterEvents& /*notices*/) override {
     if (!server_reads_) pending.push_lengths[0] = pending.regions[0].length;
     server_reads_ = !server_reads_;
     awaiting_reply_ = false;
@@ -75,7 +76,7 @@ Demand demand(const Settings& settings) {
                     .staging_size = settings.staging_size}};
 }
 
-Opening open(const Surroundings& context, Bytes /*private_data*/) {
+OpenResult open(const AdapterContext& context, Bytes /*private_data*/) {
   return {.adapter = std::make_unique<RpingAdapter>(), .shape = demand(context.settings).first};
 }
 

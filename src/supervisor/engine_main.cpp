@@ -74,7 +74,7 @@ int serve(const EngineStartup& startup) {
 }  // namespace
 
 int run_engine() {
-  cm::send_greeting(link_descriptor);
+  cm::send_handshake(link_descriptor);
   prctl(PR_SET_NAME, "ibrelay-engine");
   // A terminal and systemd send signals to every process of the relay. Only the supervisor acts on
   // them.

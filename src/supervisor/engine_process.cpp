@@ -62,7 +62,7 @@ void EngineProcess::await_handshake(int link) {
   const os::TimePoint deadline = os::SteadyClock().now() + start_timeout;
   pollfd watched{link, POLLIN};
   while (poll(&watched, 1, static_cast<int>(check_interval.count())) <= 0) check_start(deadline);
-  if (!cm::await_greeting(link, check_interval)) fail_start();
+  if (!cm::await_handshake(link, check_interval)) fail_start();
 }
 
 void EngineProcess::await_start() {
@@ -154,10 +154,10 @@ std::shared_ptr<const Json> EngineProcess::last_status() const {
 
 std::optional<std::string> EngineProcess::exit_reason() {
   const std::scoped_lock lock(mutex_);
-  if (exit_reason_ || !child_->reason()) return exit_reason_;
+  if (exit_reason_ || !child_->exit_reason()) return exit_reason_;
   Json exit_state = read_state_file(state_file_.get());
   if (exit_state.contains("status")) remember_status(exit_state["status"]);
-  return exit_reason_ = exit_state.value("error", child_->reason().value_or(""));
+  return exit_reason_ = exit_state.value("error", child_->exit_reason().value_or(""));
 }
 
 void EngineProcess::kill() {

@@ -10,23 +10,23 @@ namespace ibrelay::worker {
 
 CqReservation CqAllocator::reserve(const std::shared_ptr<Device>& device, DataPath path,
                                    std::uint32_t entries) {
-  const auto roomy = std::ranges::find_if(accounts_, [&](const Account& account) {
-    return account.is_open_for(device, path) && account.cq.capacity - account.reserved >= entries;
+  const auto with_room = std::ranges::find_if(cqs_, [&](const CqRecord& record) {
+    return record.is_open_for(device, path) && record.cq.capacity - record.reserved >= entries;
   });
-  Account& account = roomy != accounts_.end() ? *roomy : open_account(device, path, entries);
-  account.reserved += entries;
-  IBRELAY_ASSERT(entries != 0 && account.reserved <= account.cq.capacity);
-  return {&account.cq, {&worker_, entries}};
+  CqRecord& record = with_room != cqs_.end() ? *with_room : add_cq(device, path, entries);
+  record.reserved += entries;
+  IBRELAY_ASSERT(entries != 0 && record.reserved <= record.cq.capacity);
+  return {&record.cq, {&worker_, entries}};
 }
 
-CqAllocator::Account& CqAllocator::open_account(const std::shared_ptr<Device>& device,
-                                                DataPath path, std::uint32_t entries) {
+CqAllocator::CqRecord& CqAllocator::add_cq(const std::shared_ptr<Device>& device, DataPath path,
+                                           std::uint32_t entries) {
   // Devices keep one entry spare and round up to a power of two, so ask for one less.
   constexpr std::uint32_t smallest = 255;
   std::uint32_t size = std::max(smallest, std::bit_ceil(entries + 1) - 1);
-  for (const Account& account : accounts_) {
-    if (account.is_open_for(device, path)) {
-      size = std::max(size, 2 * account.cq.capacity + 1);
+  for (const CqRecord& record : cqs_) {
+    if (record.is_open_for(device, path)) {
+      size = std::max(size, 2 * record.cq.capacity + 1);
     }
   }
   size = std::min(size, static_cast<std::uint32_t>(device->limits.max_cqe));
@@ -34,50 +34,50 @@ CqAllocator::Account& CqAllocator::open_account(const std::shared_ptr<Device>& d
     throw Error("ibv_create_cq", EINVAL, "the window exceeds this device's max_cqe; lower it");
   }
 
-  std::list<Account> opened;
-  Account& account = opened.emplace_back(device, path, size, cpu_);
+  std::list<CqRecord> opened;
+  CqRecord& record = opened.emplace_back(device, path, size, cpu_);
   const auto sibling =
-      std::ranges::find(accounts_, device, [](const Account& each) { return each.cq.device; });
-  account.cq.thread_domain =
-      sibling != accounts_.end() ? sibling->cq.thread_domain : ThreadDomain::make(device);
-  worker_.wake_on(account.cq);
-  worker_.send(AddCq{&account.cq});
-  accounts_.splice(accounts_.end(), opened);
-  return account;
+      std::ranges::find(cqs_, device, [](const CqRecord& each) { return each.cq.device; });
+  record.cq.thread_domain =
+      sibling != cqs_.end() ? sibling->cq.thread_domain : ThreadDomain::make(device);
+  worker_.wake_on(record.cq);
+  worker_.send(AddCq{&record.cq});
+  cqs_.splice(cqs_.end(), opened);
+  return record;
 }
 
-void CqAllocator::settle(const SweepCq& swept) {
-  Account& account = *account_of(swept.cq);
-  IBRELAY_ASSERT(!account.closing && swept.entries <= account.reserved);
-  account.reserved -= swept.entries;
+void CqAllocator::on_done(const SweepCq& swept) {
+  CqRecord& record = *record_of(swept.cq);
+  IBRELAY_ASSERT(!record.closing && swept.entries <= record.reserved);
+  record.reserved -= swept.entries;
   // An unused CQ would only cost polls, and keep its device from being removed.
-  if (account.reserved == 0) {
-    account.closing = true;
+  if (record.reserved == 0) {
+    record.closing = true;
     worker_.send(DropCq{swept.cq});
   }
 }
 
-void CqAllocator::settle(const DropCq& dropped) {
-  const auto account = account_of(dropped.cq);
-  IBRELAY_ASSERT(account->closing && account->reserved == 0);
-  accounts_.erase(account);
+void CqAllocator::on_done(const DropCq& dropped) {
+  const auto record = record_of(dropped.cq);
+  IBRELAY_ASSERT(record->closing && record->reserved == 0);
+  cqs_.erase(record);
 }
 
 std::uint64_t CqAllocator::capacity() const {
   std::uint64_t sum = 0;
-  for (const Account& account : accounts_) sum += account.cq.capacity;
+  for (const CqRecord& record : cqs_) sum += record.cq.capacity;
   return sum;
 }
 
 std::uint64_t CqAllocator::reserved() const {
   std::uint64_t sum = 0;
-  for (const Account& account : accounts_) sum += account.reserved;
+  for (const CqRecord& record : cqs_) sum += record.reserved;
   return sum;
 }
 
-std::list<CqAllocator::Account>::iterator CqAllocator::account_of(const Cq* cq) {
-  const auto found = std::ranges::find(accounts_, cq, [](const Account& each) { return &each.cq; });
-  IBRELAY_ASSERT(found != accounts_.end());
+std::list<CqAllocator::CqRecord>::iterator CqAllocator::record_of(const Cq* cq) {
+  const auto found = std::ranges::find(cqs_, cq, [](const CqRecord& each) { return &each.cq; });
+  IBRELAY_ASSERT(found != cqs_.end());
   return found;
 }
 

@@ -26,7 +26,7 @@ class CqReservation {
     void operator()(const Cq* cq) const { worker->send(SweepCq{cq, entries}); }
   };
 
-  CqReservation(const Cq* cq, Return giver) : cq_(cq, giver) {}
+  CqReservation(const Cq* cq, Return returner) : cq_(cq, returner) {}
 
   std::unique_ptr<const Cq, Return> cq_;
 };
@@ -42,16 +42,16 @@ class CqAllocator {
                         std::uint32_t entries);
 
   /// Frees entries, once the worker has polled the last completions of the QPs that held them.
-  void settle(const SweepCq& swept);
-  void settle(const DropCq& dropped);
+  void on_done(const SweepCq& swept);
+  void on_done(const DropCq& dropped);
 
-  [[nodiscard]] std::size_t cqs() const { return accounts_.size(); }
+  [[nodiscard]] std::size_t cqs() const { return cqs_.size(); }
   [[nodiscard]] std::uint64_t capacity() const;
   [[nodiscard]] std::uint64_t reserved() const;
 
  private:
-  struct Account {
-    Account(std::shared_ptr<Device> device, DataPath path, std::uint32_t entries, unsigned cpu)
+  struct CqRecord {
+    CqRecord(std::shared_ptr<Device> device, DataPath path, std::uint32_t entries, unsigned cpu)
         : cq(std::move(device), path, entries, cpu) {}
 
     [[nodiscard]] bool is_open_for(const std::shared_ptr<Device>& device, DataPath path) const {
@@ -63,13 +63,12 @@ class CqAllocator {
     bool closing = false;
   };
 
-  Account& open_account(const std::shared_ptr<Device>& device, DataPath path,
-                        std::uint32_t entries);
-  std::list<Account>::iterator account_of(const Cq* cq);
+  CqRecord& add_cq(const std::shared_ptr<Device>& device, DataPath path, std::uint32_t entries);
+  std::list<CqRecord>::iterator record_of(const Cq* cq);
 
   Worker& worker_;
   unsigned cpu_;
-  std::list<Account> accounts_;
+  std::list<CqRecord> cqs_;
 };
 
 }  // namespace ibrelay::worker

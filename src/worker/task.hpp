@@ -6,13 +6,15 @@
 #include <span>
 #include <utility>
 
+#include <atomic>
+#include "base/os/assert.hpp"
 #include "base/os/clock.hpp"
 #include "base/os/mailbox.hpp"
 #include "rdma/queues/queues.hpp"
 #include "worker/common/counters.hpp"
 #include "worker/common/slots.hpp"
 #include "worker/common/work_id.hpp"
-#include "worker/mail.hpp"
+#include "worker/events.hpp"
 #include "worker/rate_limit/pacer.hpp"
 
 namespace ibrelay::worker {
@@ -44,11 +46,11 @@ struct WorkerContext {
 };
 
 /// What a worker runs: a lane of any kind, or a staged connection. The control thread makes and
-/// destroys it; from Step::start until Step::release is answered, it may only read the counters and
-/// cut().
+/// destroys it. From Step::start until Step::release is answered, that thread may only read the
+/// counters and call stop_posting().
 class alignas(os::cache_line) Task {
  public:
-  /// The CQs on which its receives and its sends complete, or each leg's.
+  /// The two CQs on which the task's work requests complete.
   using Cqs = std::array<const Cq*, 2>;
 
   Task(std::uint64_t connection, Cqs cqs) : connection_(connection), cqs_(cqs) {}
@@ -65,14 +67,19 @@ class alignas(os::cache_line) Task {
   /// Handles the first completion, which is this task's, and those of the same kind that follow it.
   /// Returns how many it handled.
   virtual std::size_t complete(std::span<const ibv_wc> completions) = 0;
-  /// Posts all that is ready. The worker calls it after each step, and after flush_later().
+  /// Posts all that is ready. The worker calls it after each command, and after flush_later().
   virtual void flush() = 0;
-  virtual void take(Step step, Side side) = 0;
-  /// Attaches each of its work queues, before its first step; detaches them, after its last.
+  virtual void on_step(Step step) = 0;
+  /// A task that has a BufferLease applies the command to it.
+  virtual void on_lease(const LeaseCommand& /*command*/) {}
+  /// Attaches the task's work queues before its first step, and detaches them after its last.
   virtual void set_attached(bool is_attached) = 0;
-  /// Stops a task whose late posts could do harm from posting any more. Any thread may call it.
-  virtual void cut() noexcept {}
-  [[nodiscard]] const ThrottleCounters& throttling() const { return gate_->counters(); }
+  /// Makes is_stopped() true. A task whose late posts could do harm looks at that before each post.
+  /// Any thread may call it.
+  void stop_posting() noexcept { is_stopped_.store(true, std::memory_order_relaxed); }
+  void report(Event event) const;
+
+  [[nodiscard]] const ThrottleCounters& throttling() const { return paced_->counters(); }
 
  protected:
   [[nodiscard]] WorkerContext& context() const { return *context_; }
@@ -86,14 +93,17 @@ class alignas(os::cache_line) Task {
   }
 
   [[nodiscard]] bool is_paced() const { return is_paced_; }
-  /// How many of these may pass now. If none may, flush() is called when that changes.
+  /// Moves the task to another class, or with null, frees it of its rate limits.
+  void set_rate_class(std::shared_ptr<RateClass> rate_class);
+  /// How many of these the task may send now. If none, flush() is called when that changes.
   std::uint32_t allowance(const Demand& demand);
   /// The same for the credits of a lane with this traffic.
   std::uint32_t credit_allowance(const Traffic& traffic, Side from, std::uint32_t wanted);
 
-  void report(Event event) const;
-  /// Reports a leg's first fault, and its first that says more than "flushed".
+  /// Reports a leg's first fault, and also its first that says more than "flushed".
   void report_fault(Fault fault);
+  void stop_with(Fault fault);
+  [[nodiscard]] bool is_stopped() const { return is_stopped_.load(std::memory_order_relaxed); }
 
   static void set_each_attached(bool is_attached, auto&... queues) {
     ((is_attached ? queues.attach() : queues.detach()), ...);
@@ -128,20 +138,16 @@ class alignas(os::cache_line) Task {
   friend class Worker;
   enum class Reported : std::uint8_t { nothing, flush, cause };
 
-  /// Asserts that `step` may follow the steps taken so far, and remembers it.
-  void note_step(Step step);
-
   WorkerContext* context_ = nullptr;
   WorkId id_;
   bool unflushed_ = false;
   bool is_paced_ = false;
   PerSide<Reported> reported_{};
-  /// A bit for each Step.
-  std::uint16_t steps_taken_ = 0;
+  std::atomic<bool> is_stopped_ = false;
   std::uint64_t connection_;
   Cqs cqs_;
-  /// Apart, to keep it out of the cache lines that every message touches.
-  std::unique_ptr<Gate> gate_ = std::make_unique<Gate>();
+  /// This is on the heap, to keep it out of the cache lines that every message touches.
+  std::unique_ptr<PacedTask> paced_ = std::make_unique<PacedTask>([this] { flush(); });
 };
 
 }  // namespace ibrelay::worker

@@ -63,8 +63,8 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
   is_unusual_turn_ = context_.pacer.has_tasks();
   const os::TimePoint due = finish_turn(clock, worked);
   if (!context_.pacer.has_tasks()) return due;
-  // Last, since any poll may make a task wait.
-  const os::TimePoint next = context_.pacer.turn(context_.counters.completions.get(), clock.now());
+  // The pacer comes last, since any poll may make a task wait.
+  const os::TimePoint next = context_.pacer.turn(clock.now());
   flush_tasks();
   return std::min(due, next);
 }
@@ -198,36 +198,42 @@ bool Worker::arm() {
 
 void Worker::execute(const Order& order) {
   Task& task = *order.task;
-  const auto sweep_its_cqs = [&] {
-    for (const Cq* cq : task.cqs_) sweep(*cq);
-  };
-  task.note_step(order.step);
+  IBRELAY_ASSERT((task.context_ == nullptr) == (order.step == Step::start));
   if (order.step == Step::start) add_task(task);
-  if (order.step == Step::leg_ended) sweep_its_cqs();
-  task.take(order.step, order.side);
-  // A closing connection delivers what it has at full speed.
-  if (order.step >= Step::wind_down) set_account(task, nullptr);
-  task.flush();
-  context_.knows_time = false;
+  if (order.step == Step::drain || order.step == Step::release) task.set_rate_class(nullptr);
+  if (order.step == Step::release) task.stop_posting();
+  task.on_step(order.step);
+  flush_after_command(task);
   if (order.step == Step::release) {
-    sweep_its_cqs();
+    for (const Cq* cq : task.cqs_) sweep(*cq);
     remove_task(task);
   }
-  if (order.step == Step::start || order.step == Step::leg_ending || order.step == Step::release) {
-    task.report(Done{order.step});
+  if (order.step == Step::start || order.step == Step::release) task.report(Done{order.step});
+}
+
+void Worker::execute(const Invoke& command) {
+  if (command.polls_first) {
+    for (const Cq* cq : command.task->cqs_) sweep(*cq);
   }
+  command.operation();
+  flush_after_command(*command.task);
 }
 
-void Worker::execute(const Pace& command) {
-  set_account(*command.task, command.account);
-  command.task->flush();
+void Worker::execute(const LeaseCommand& command) {
+  command.task->on_lease(command);
+  flush_after_command(*command.task);
+}
+
+void Worker::execute(const SetRateClass& command) {
+  command.task->set_rate_class(command.rate_class);
+  is_unusual_turn_ |= command.task->is_paced_;
+  flush_after_command(*command.task);
+}
+
+void Worker::flush_after_command(Task& task) {
+  IBRELAY_ASSERT(tasks_[task.id_.index()].task == &task);
+  task.flush();
   context_.knows_time = false;
-}
-
-void Worker::set_account(Task& task, std::shared_ptr<Account> account) {
-  task.is_paced_ = account != nullptr;
-  is_unusual_turn_ |= task.is_paced_;
-  context_.pacer.assign(task, *task.gate_, std::move(account));
 }
 
 void Worker::execute(const AddCq& command) {

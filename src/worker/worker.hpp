@@ -59,12 +59,14 @@ class Worker final : public os::Loop {
 
   bool run_command();
   void execute(const Order& order);
-  void execute(const Pace& command);
+  void execute(const Invoke& command);
+  void execute(const LeaseCommand& command);
+  void execute(const SetRateClass& command);
   void execute(const AddCq& command);
   void execute(const SweepCq& command);
   void execute(const DropCq& command);
   void execute(const StopSpinning& command);
-  void set_account(Task& task, std::shared_ptr<Account> account);
+  void flush_after_command(Task& task);
   void add_task(Task& task);
   void remove_task(Task& task);
 

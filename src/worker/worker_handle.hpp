@@ -16,8 +16,8 @@ class WorkerHandle {
   std::optional<Report> next_report() {
     while (std::optional<Response> response = worker_.responses().receive()) {
       if (auto* report = std::get_if<Report>(&*response)) return std::move(*report);
-      if (const auto* swept = std::get_if<SweepCq>(&*response)) cq_allocator_.settle(*swept);
-      if (const auto* dropped = std::get_if<DropCq>(&*response)) cq_allocator_.settle(*dropped);
+      if (const auto* swept = std::get_if<SweepCq>(&*response)) cq_allocator_.on_done(*swept);
+      if (const auto* dropped = std::get_if<DropCq>(&*response)) cq_allocator_.on_done(*dropped);
     }
     return std::nullopt;
   }

@@ -8,7 +8,7 @@ Address numeric(std::string_view host, std::uint16_t port) {
 }
 
 /// The second route's address is longer than its portal's, so that discovery makes PDUs grow.
-protocols::Surroundings two_portals() {
+protocols::AdapterContext two_portals() {
   using protocols::Mapping;
   return {.settings = {.staging_size = std::uint64_t{512} * 1024, .max_queue_depth = 4},
           .dialled = numeric("192.0.2.1", 3260),

@@ -8,7 +8,7 @@ Address numeric(std::string_view host, std::uint16_t port) {
   return Address::from_numeric(host, port).value_or(Address());
 }
 
-protocols::Surroundings two_routes() {
+protocols::AdapterContext two_routes() {
   using protocols::Mapping;
   return {.settings = {.staging_size = 16384,
                        .max_io_queues = 2,
@@ -20,7 +20,7 @@ protocols::Surroundings two_routes() {
               {numeric("2001:db8:b::2", 4420), numeric("2001:db8:a::1", 4421)}})};
 }
 
-std::array<protocols::Surroundings, 3> each_way_to_offer_subsystems() {
+std::array<protocols::AdapterContext, 3> each_way_to_offer_subsystems() {
   std::array all{two_routes(), two_routes(), two_routes()};
   all[1].access.subsystems = all[2].subsystems = {"nqn.a", "nqn.b"};
   return all;

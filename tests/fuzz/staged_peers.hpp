@@ -38,12 +38,12 @@ class WatchedAdapter final : public protocols::Adapter {
     return reply;
   }
   const char* finish(protocols::Bytes message, const protocols::Pending& pending,
-                     protocols::Notices& notices) override {
-    return adapter_->finish(message, pending, notices);
+                     protocols::AdapterEvents& events) override {
+    return adapter_->finish(message, pending, events);
   }
   std::uint32_t inspect(protocols::Bytes message, std::span<const protocols::Bytes> staged,
-                        protocols::Notices& notices) override {
-    return adapter_->inspect(message, staged, notices);
+                        protocols::AdapterEvents& events) override {
+    return adapter_->inspect(message, staged, events);
   }
   std::uint32_t follow_up(protocols::Bytes slot,
                           std::span<const protocols::Bytes> staged) override {
@@ -62,9 +62,9 @@ class StagedPeers {
   /// A protocol's own test of whether a request, as the client sent it, allows this RDMA write.
   using Allows = bool (*)(const Message& request, const StagedRig::Posted& write);
 
-  StagedPeers(std::string_view name, protocols::Surroundings surroundings, Allows allows = nullptr)
-      : protocol_(*protocols::find(name)), surroundings_(std::move(surroundings)), allows_(allows) {
-    IBRELAY_ASSERT(protocol_.check(surroundings_.settings).empty());
+  StagedPeers(std::string_view name, protocols::AdapterContext context, Allows allows = nullptr)
+      : protocol_(*protocols::find(name)), context_(std::move(context)), allows_(allows) {
+    IBRELAY_ASSERT(protocol_.check(context_.settings).empty());
   }
 
   void play(const std::uint8_t* data, std::size_t size) {
@@ -89,10 +89,10 @@ class StagedPeers {
   void connect(Message private_data) {
     rig_.reset();
     if (protocol_.recognises != nullptr) protocol_.recognises(private_data);
-    protocols::Opening opening = protocol_.open(surroundings_, private_data);
+    protocols::OpenResult opening = protocol_.open(context_, private_data);
     IBRELAY_ASSERT(!opening.adapter == (opening.fault != nullptr));
     if (!opening.adapter) return;
-    const protocols::Demand demand = protocol_.demand(surroundings_.settings);
+    const protocols::Demand demand = protocol_.demand(context_.settings);
     const protocols::Shape& reserved = opening.follower ? demand.follower : demand.first;
     IBRELAY_ASSERT(opening.shape.request_slots <= reserved.request_slots &&
                    opening.shape.reply_slots <= reserved.reply_slots &&
@@ -115,7 +115,7 @@ class StagedPeers {
       case 'D': land(message); break;
       case 'c': acknowledging_.client = !acknowledging_.client; break;
       case 's': acknowledging_.server = !acknowledging_.server; break;
-      case 'W': rig_->order(Step::wind_down); break;
+      case 'W': rig_->order(Step::drain); break;
       default: break;
     }
     for (const Side side : both_sides) {
@@ -167,7 +167,7 @@ class StagedPeers {
   /// The server is told of staging only. A second relay's adapter reads the request to find out.
   void check_forwarded(Message message) const {
     Message private_data = private_data_;
-    const protocols::Opening next = protocol_.open(surroundings_, private_data);
+    const protocols::OpenResult next = protocol_.open(context_, private_data);
     std::vector<protocols::Region> named(next.shape.max_regions);
     // It may refuse a widened read of a discovery log as too long, and then lists no region.
     named.resize(next.adapter->on_request(message, named).region_count);
@@ -179,7 +179,7 @@ class StagedPeers {
   }
 
   const protocols::Protocol& protocol_;
-  protocols::Surroundings surroundings_;
+  protocols::AdapterContext context_;
   Allows allows_;
   Message private_data_;
   std::vector<Message> requests_;

@@ -18,7 +18,7 @@ namespace ibrelay::worker::testing {
 
 /// The shipped StagedConnection between two QPs whose every completion the caller chooses. It
 /// aborts if the connection overfills a queue, or posts a buffer outside its memory.
-class StagedRig {
+class StagedRig : StagedConnection::Observer {
  public:
   static constexpr std::uint32_t staging_rkey = 0x5a5b5c5d;
 
@@ -31,7 +31,7 @@ class StagedRig {
   };
 
   StagedRig(const protocols::Shape& shape, protocols::Adapter& adapter)
-      : turns_back_(shape.turns_back),
+      : sends_local_replies_(shape.sends_local_replies),
         staging_(shape.staging_size),
         legs_{{*this, shape, Side::client, shape.request_slots, shape.request_size},
               {*this, shape, Side::server, shape.reply_slots, shape.reply_size}},
@@ -40,7 +40,8 @@ class StagedRig {
                                             {legs_.client.slots, legs_.server.slots},
                                             staging_.bytes().first(shape.staging_size),
                                             staging_rkey,
-                                            /*can_invalidate=*/true},
+                                            /*can_invalidate=*/true,
+                                            this},
                                            shape, adapter)) {
     context_.clock = &clock;
     connection_->attach(context_, WorkId());
@@ -56,7 +57,7 @@ class StagedRig {
   }
 
   void order(Step step) {
-    connection_->take(step, Side::client);
+    connection_->on_step(step);
     flush();
   }
 
@@ -76,7 +77,7 @@ class StagedRig {
     std::ranges::copy(message, slot);
     // An adapter may write a whole new request over a reply.
     [[maybe_unused]] const std::size_t usable =
-        from == Side::server && turns_back_ ? leg.slots.size : message.size();
+        from == Side::server && sends_local_replies_ ? leg.slots.size : message.size();
     ASAN_POISON_MEMORY_REGION(slot + usable, leg.slots.stride - usable);
     complete({.wr_id = work_id,
               .byte_len = static_cast<std::uint32_t>(message.size()),
@@ -153,7 +154,7 @@ class StagedRig {
       IBRELAY_ASSERT(leg.posted.size() - leg.completed < leg.send_depth && request->num_sge == 1);
       Posted& posted = leg.posted.emplace_back(Posted{*request});
       if (request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_SEND_WITH_INV) {
-        // A message comes from the other leg's slots, unless it is turned back.
+        // A message comes from the other leg's slots, unless it is a local reply.
         const std::uint64_t offset =
             request->sg_list->addr - reinterpret_cast<std::uintptr_t>(legs.client.memory.data());
         FakeLeg& source = offset < legs.client.memory.size() ? legs.client : legs.server;
@@ -177,6 +178,8 @@ class StagedRig {
     return 0;
   }
 
+  void on_drained() override { has_finished_requests = true; }
+
   void complete(const ibv_wc& completion) {
     connection_->complete({&completion, 1});
     flush();
@@ -188,11 +191,11 @@ class StagedRig {
     while (const std::optional<Response> response = context_.responses.receive()) {
       const Event& event = std::get<Report>(*response).event;
       if (const auto* fault = std::get_if<Fault>(&event)) faults.push_back(*fault);
-      has_finished_requests |= std::holds_alternative<RequestsFinished>(event);
+      if (const auto* callback = std::get_if<Callback>(&event)) (*callback)();
     }
   }
 
-  bool turns_back_;
+  bool sends_local_replies_;
   WorkerContext context_;
   os::Pages staging_;
   PerSide<FakeLeg> legs_;

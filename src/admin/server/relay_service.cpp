@@ -99,7 +99,7 @@ Json RelayService::readiness() {
   for (int waits = 0;; ++waits) {
     bool is_searching = false;
     std::tie(is_searching, reason) = run_on_control_thread([this] {
-      return std::pair{relay_.search_for_backends(), relay_.obstacle()};
+      return std::pair{relay_.search_for_backends(), relay_.not_ready_reason()};
     });
     if (reason.empty() || !is_searching || waits == max_waits) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(20));

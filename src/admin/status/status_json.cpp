@@ -142,8 +142,8 @@ void write_route(FieldWriter out, const control::RouteStatus& route) {
   out.attribute("name", route.name);
   out.attribute("listen", route.listen);
   out.attribute("protocol", route.protocol);
-  out.attribute("ready", route.obstacle.empty());
-  out.attribute("obstacle", route.obstacle);
+  out.attribute("ready", route.not_ready_reason.empty());
+  out.attribute("obstacle", route.not_ready_reason);
   out.attribute("listening", route.listening);
   out.attribute("listen_failure", route.listen_failure);
   out.attribute("draining", route.draining);
@@ -276,7 +276,7 @@ void write_status(FieldWriter out, const control::Status& status, bool list_conn
   out.attribute("schema", status_schema);
   out.attribute("version", IBRELAY_VERSION);
   out.attribute("ready", status.ready);
-  out.attribute("obstacle", status.obstacle);
+  out.attribute("obstacle", status.not_ready_reason);
   out.attribute("draining", status.draining);
   out.attribute("stopping", status.stopping);
   out.attribute("uptime_seconds", seconds_json(status.uptime));

@@ -40,13 +40,13 @@ Child::Child(const Descriptor& program, std::vector<std::string> arguments,
   if (code != 0) throw Error(arguments.front(), code, "check that this user can run it");
 }
 
-const std::optional<std::string>& Child::reason() {
+const std::optional<std::string>& Child::exit_reason() {
   if (!exit_reason_) wait(WNOHANG);
   return exit_reason_;
 }
 
 void Child::kill() {
-  if (reason()) return;
+  if (exit_reason()) return;
   ::kill(pid_, SIGKILL);
   wait(0);
 }

@@ -28,7 +28,7 @@ class Child {
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   /// How the child ended, such as "exit status 1". Absent while it runs.
-  const std::optional<std::string>& reason();
+  const std::optional<std::string>& exit_reason();
   /// Kills the child, unless it has ended, and waits until it is gone.
   void kill();
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "worker/mail.hpp"
+#include "worker/datagram/datagram_lane.hpp"
 
 // The pcap format, with InfiniBand frames. A receiver sees only a datagram's GRH and payload, so
 // the other headers are rebuilt from its completion, and the checksums are zero.

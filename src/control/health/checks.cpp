@@ -40,7 +40,7 @@ void HealthChecks::restart() {
 HealthChecks::Watch& HealthChecks::add_watch(const Route& route,
                                              const std::shared_ptr<Backend>& backend,
                                              os::Duration interval) {
-  Watch& watch = watches_.try_emplace(backend.get(), services_.timers).first->second;
+  Watch& watch = watches_.try_emplace(backend.get(), runtime_.timers).first->second;
   watch.route = route.settings;
   watch.backend = backend;
   watch.interval = interval;
@@ -56,15 +56,15 @@ bool HealthChecks::all_tried() const {
 void HealthChecks::search_regularly() {
   search(/*is_asked_for=*/false);
   // On multiples of the interval, so that an idle relay wakes once for this and other rounds.
-  const os::TimePoint now = services_.timers.now();
+  const os::TimePoint now = runtime_.timers.now();
   next_search_.at(now + (search_interval - now.time_since_epoch() % search_interval),
                   [this] { search_regularly(); });
 }
 
 bool HealthChecks::search_now() {
   constexpr auto least_gap = std::chrono::milliseconds(250);
-  if (next_search_.is_set() && services_.timers.now() - least_gap >= last_asked_search_) {
-    last_asked_search_ = services_.timers.now();
+  if (next_search_.is_set() && runtime_.timers.now() - least_gap >= last_asked_search_) {
+    last_asked_search_ = runtime_.timers.now();
     search(/*is_asked_for=*/true);
   }
   return std::ranges::any_of(watches_, [](const auto& entry) {
@@ -90,11 +90,11 @@ void HealthChecks::begin(Watch& watch) {
   });
   const Backend& backend = *watch.backend;
   if (backend.addresses.empty()) return;
-  watch.number = ++services_.last_own_number;
+  watch.number = cm_.new_number();
   const auto start = uses_sockets(*watch.route) ? start_socket_probe : start_rdma_probe;
   try {
     watch.probe =
-        start({services_, watch.route, watch.number, backend.source(),
+        start({runtime_, cm_, devices_, watch.route, watch.number, backend.source(),
                backend.addresses[watch.address % backend.addresses.size()], watch.interval,
                [this, &watch](const Probe::Result& result) { finish(watch, result); }});
     by_number_[watch.number] = watch.probe.get();
@@ -111,7 +111,7 @@ void HealthChecks::finish(Watch& watch, const Probe::Result& result) {
   const bool passed = result.failure.empty();
   const std::string& route = watch.route->name;
   const std::string& name = backend.settings.name;
-  EventLog& events = services_.events;
+  EventLog& events = runtime_.events;
   if (result.is_own_fault) {
     return events.warning("cannot check backend",
                           {{"route", route}, {"backend", name}, {"detail", result.failure}});
@@ -123,7 +123,7 @@ void HealthChecks::finish(Watch& watch, const Probe::Result& result) {
     if (passed && backend.note_answer()) events.backend_up(route, name);
     return;
   }
-  if (!backend.note_check(result.failure, services_.timers.now())) return;
+  if (!backend.note_check(result.failure, runtime_.timers.now())) return;
   passed ? events.backend_up(route, name) : events.backend_down(route, name, result.failure);
 }
 

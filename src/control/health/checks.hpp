@@ -13,8 +13,8 @@ namespace ibrelay::control {
 /// find out that they are back.
 class HealthChecks {
  public:
-  HealthChecks(Services& services, const Routes& routes)
-      : services_(services), routes_(routes), next_search_(services.timers) {}
+  HealthChecks(Runtime& runtime, CmClient& cm, Devices& devices, const Routes& routes)
+      : runtime_(runtime), cm_(cm), devices_(devices), routes_(routes), next_search_(runtime.timers) {}
 
   /// Starts afresh with the routes as they are now. A check under way counts for nothing.
   void restart();
@@ -49,7 +49,9 @@ class HealthChecks {
   void begin(Watch& watch);
   void finish(Watch& watch, const Probe::Result& result);
 
-  Services& services_;
+  Runtime& runtime_;
+  CmClient& cm_;
+  Devices& devices_;
   const Routes& routes_;
   std::map<const Backend*, Watch> watches_;
   std::map<std::uint64_t, Probe*> by_number_;

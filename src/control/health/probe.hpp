@@ -4,7 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "control/session/services.hpp"
+#include "config/config.hpp"
+#include "control/ports/cm_client.hpp"
+#include "control/status/runtime.hpp"
 
 namespace ibrelay::control {
 
@@ -21,13 +23,15 @@ class Probe {
   using Report = std::function<void(Result)>;
 
   struct Request {
-    Services& services;
+    Runtime& runtime;
+    CmClient& cm;
+    Devices& devices;
     std::shared_ptr<const config::Route> route;
     /// The number of its leg, if it has one.
     std::uint64_t number;
     Address source;
     Address server;
-    os::Duration patience;
+    os::Duration timeout;
     Report report;
   };
 

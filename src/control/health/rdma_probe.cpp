@@ -16,18 +16,18 @@ class RdmaProbe final : public Probe {
       : request_(std::move(request)),
         script_(kind_of(*request_.route).probe(*request_.route)),
         leg_{request_.number, 1},
-        timer_(request_.services.timers) {
-    request_.services.cm.send(
+        timer_(request_.runtime.timers) {
+    request_.cm.send(
         cm::Resolve{.leg = leg_,
                     .transport = transport_of(*request_.route->kind),
                     .source = request_.source,
                     .destination = request_.server,
                     .type_of_service = request_.route->type_of_service,
-                    .timeout = std::chrono::ceil<std::chrono::milliseconds>(request_.patience)});
+                    .timeout = std::chrono::ceil<std::chrono::milliseconds>(request_.timeout)});
   }
   RdmaProbe(const RdmaProbe&) = delete;
   RdmaProbe& operator=(const RdmaProbe&) = delete;
-  ~RdmaProbe() override { request_.services.close_leg(leg_); }
+  ~RdmaProbe() override { request_.cm.close_leg(leg_); }
 
   void on(const cm::Event& event) override {
     try {
@@ -53,7 +53,7 @@ class RdmaProbe final : public Probe {
   static constexpr std::size_t answer_room = 1024;
 
   void connect(const cm::Resolved& resolved) {
-    device_ = request_.services.devices.open(resolved.port.device.str());
+    device_ = request_.devices.open(resolved.port.device.str());
     domain_ = ProtectionDomain(device_->context.get());
     const bool is_lookup = transport_of(*request_.route->kind) == cm::Transport::datagram;
     completions_ = CompletionQueue(device_->context.get(), 2);
@@ -63,16 +63,16 @@ class RdmaProbe final : public Probe {
                               .qp_type = is_lookup ? IBV_QPT_UD : IBV_QPT_RC});
     qp_.modify(resolved.init.attributes, resolved.init.mask);
     // Storage servers refuse a client that they could not read from.
-    request_.services.cm.send(
-        cm::Connect{leg_, {qp_->qp_num, {.served = 1}, cm::PrivateData(script_.greeting)}});
+    request_.cm.send(
+        cm::Connect{leg_, {qp_->qp_num, {.served = 1}, cm::PrivateData(script_.private_data)}});
   }
 
   void ask(const cm::Responded& response) {
     make_ready(qp_, response.transitions, *request_.route, {}, std::nullopt);
-    request_.services.cm.send(cm::Establish{leg_});
+    request_.cm.send(cm::Establish{leg_});
     // The pause lets the server see the connection come up before it ends, or is spoken on.
     timer_.after(std::chrono::milliseconds(10), [this] {
-      if (script_.question.empty()) return finish({});
+      if (script_.request_message.empty()) return finish({});
       try {
         post_question();
       } catch (const Error& error) {
@@ -84,14 +84,15 @@ class RdmaProbe final : public Probe {
 
   void post_question() {
     bytes_.resize(answer_room);
-    bytes_.insert(bytes_.end(), script_.question.begin(), script_.question.end());
+    bytes_.insert(bytes_.end(), script_.request_message.begin(), script_.request_message.end());
     region_ = MemoryRegion(domain_, bytes_, IBV_ACCESS_LOCAL_WRITE);
     const auto start = reinterpret_cast<std::uintptr_t>(bytes_.data());
     ibv_sge answer{start, answer_room, region_->lkey};
-    ibv_sge question{start + answer_room, static_cast<std::uint32_t>(script_.question.size()),
-                     region_->lkey};
+    ibv_sge request_message{start + answer_room,
+                            static_cast<std::uint32_t>(script_.request_message.size()),
+                            region_->lkey};
     ibv_recv_wr receive{.sg_list = &answer, .num_sge = 1};
-    ibv_send_wr send{.sg_list = &question, .num_sge = 1, .opcode = IBV_WR_SEND};
+    ibv_send_wr send{.sg_list = &request_message, .num_sge = 1, .opcode = IBV_WR_SEND};
     ibv_recv_wr* refused_receive = nullptr;
     ibv_send_wr* refused_send = nullptr;
     if (const int code = ibv_post_recv(qp_.get(), &receive, &refused_receive))
@@ -108,7 +109,7 @@ class RdmaProbe final : public Probe {
     }
     const char* fault = completion.status != IBV_WC_SUCCESS
                             ? ibv_wc_status_str(completion.status)
-                            : script_.judge(std::span(bytes_).first(completion.byte_len));
+                            : script_.check_reply(std::span(bytes_).first(completion.byte_len));
     finish({fault != nullptr ? fault : ""});
   }
 

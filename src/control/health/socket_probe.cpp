@@ -14,7 +14,7 @@ class SocketProbe final : public Probe {
   explicit SocketProbe(Request request)
       : request_(std::move(request)),
         socket_(os::open_socket(request_.server.family(), is_udp() ? SOCK_DGRAM : SOCK_STREAM)),
-        timer_(request_.services.timers) {
+        timer_(request_.runtime.timers) {
     if (request_.source.family() != AF_UNSPEC) os::bind_socket(socket_, request_.source);
     const Address& server = request_.server;
     if (connect(socket_.get(), server.get(), os::length_of(server)) != 0 && errno != EINPROGRESS) {
@@ -26,7 +26,7 @@ class SocketProbe final : public Probe {
       timer_.after(std::chrono::milliseconds(200), [this] { finish(os::take_error(socket_)); });
       return;
     }
-    request_.services.watches.add_for_writing(socket_.get(), [this] {
+    request_.runtime.watches.add_for_writing(socket_.get(), [this] {
       if (os::has_connected(socket_)) return finish(0);
       // With no error, the event was for an earlier socket of this number.
       if (const int code = os::take_error(socket_)) finish(code);
@@ -36,7 +36,7 @@ class SocketProbe final : public Probe {
   SocketProbe(const SocketProbe&) = delete;
   SocketProbe& operator=(const SocketProbe&) = delete;
   ~SocketProbe() override {
-    if (is_watched_) request_.services.watches.remove(socket_.get());
+    if (is_watched_) request_.runtime.watches.remove(socket_.get());
   }
 
  private:

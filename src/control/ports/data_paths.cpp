@@ -33,7 +33,7 @@ void DataPaths::on_port_up(const std::string& device) {
 
 void DataPaths::begin_test(const std::string& device) {
   try {
-    const std::string obstacle = mlx5::obstacle_on(Context(device).get());
+    const std::string obstacle = mlx5::unsupported_reason(Context(device).get());
     if (!obstacle.empty()) return conclude(device, obstacle);
     cards_[device] = {.test = std::make_unique<mlx5::SelfTest>(device)};
     timer_.after({}, [this] { advance_tests(); });

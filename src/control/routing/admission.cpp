@@ -93,8 +93,8 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   if (ticket.joined_group) return ticket;
 
   const auto [own, followers] = std::get<Claim>(verdict);
-  if (const auto obstacle = check_all(*route, client, own + followers, now)) {
-    return refuse(*obstacle);
+  if (const auto refusal = check_all(*route, client, own + followers, now)) {
+    return refuse(*refusal);
   }
 
   ticket.reservation = std::make_unique<Reservation>(used_, route, client, own);
@@ -111,8 +111,8 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
 
 std::variant<Ticket, Refusal> Admission::admit_standing(const std::shared_ptr<Route>& route) {
   const Cost cost = cost_per_client(*route->settings);
-  if (const std::optional<CloseReason> obstacle = check_room(*route, {}, cost)) {
-    return Refusal{*obstacle};
+  if (const std::optional<CloseReason> refusal = check_room(*route, {}, cost)) {
+    return Refusal{*refusal};
   }
   return Ticket{route, route->settings,
                 std::make_unique<Reservation>(used_, route, Address(), cost)};
@@ -121,7 +121,7 @@ std::variant<Ticket, Refusal> Admission::admit_standing(const std::shared_ptr<Ro
 std::variant<Ticket, Refusal> Admission::admit_unrequested(const std::shared_ptr<Route>& route,
                                                            const Address& client, Cost cost,
                                                            os::TimePoint now) {
-  if (const auto obstacle = check_all(*route, client, cost, now)) return Refusal{*obstacle};
+  if (const auto refusal = check_all(*route, client, cost, now)) return Refusal{*refusal};
   return Ticket{route, route->settings, std::make_unique<Reservation>(used_, route, client, cost)};
 }
 
@@ -145,7 +145,7 @@ std::optional<CloseReason> Admission::check_all(Route& route, const Address& cli
     return CloseReason{Reason::draining};
   }
   if (route.waiting.size() >= most_waiting_per_route) return CloseReason{Reason::too_many_pending};
-  if (std::optional<CloseReason> obstacle = check_room(route, client, cost)) return obstacle;
+  if (std::optional<CloseReason> refusal = check_room(route, client, cost)) return refusal;
   // The rate comes last, so that a client refused for another reason uses up none of it.
   const std::optional<std::uint32_t> rate = route.settings->max_connect_rate;
   if (rate && !route.connect_rate.take(client, *rate, now))
@@ -172,7 +172,7 @@ std::optional<CloseReason> Admission::check_room(const Route& route, const Addre
 std::optional<CloseReason> Admission::check_memory(const Route& route, Cost cost) const {
   const std::uint64_t largest_loan = kind_of(*route.settings).borrowing(*route.settings).set_aside;
   const Budget left = budget();
-  if (auto obstacle = left.obstacle(route, cost, largest_loan)) return obstacle;
+  if (auto refusal = left.check_room(route, cost, largest_loan)) return refusal;
   if (cost.open_files > left.open_files_for(route)) {
     return CloseReason{Reason::out_of_resources,
                        "no room for its sockets; raise the limit on open files (ulimit -n, or "

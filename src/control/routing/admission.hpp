@@ -80,7 +80,7 @@ struct Ticket {
   std::shared_ptr<Group> led_group;
   std::shared_ptr<Group> joined_group;
   /// The adapter's answer to the request, for a staged protocol.
-  protocols::Opening opening;
+  protocols::OpenResult opening;
   /// The client's private data, as the backend should see it.
   cm::PrivateData private_data;
 };

@@ -61,8 +61,8 @@ Budget::Budget(const std::vector<std::shared_ptr<Route>>& routes, Cost limits, C
   }
 }
 
-std::optional<CloseReason> Budget::obstacle(const Route& route, Cost cost,
-                                            std::uint64_t largest_loan) const {
+std::optional<CloseReason> Budget::check_room(const Route& route, Cost cost,
+                                              std::uint64_t largest_loan) const {
   Route::Memory after = route.memory;
   after.used = after.used + cost;
   after.largest_loan = std::max(after.largest_loan, largest_loan);
@@ -133,7 +133,7 @@ Budget::Staging Budget::staging_for(const Route& route) const {
 }
 
 bool Budget::has_window_for(const Route& route, std::uint64_t bytes) const {
-  if (obstacle(route, cost_of_loan(bytes), 0)) return false;
+  if (check_room(route, cost_of_loan(bytes), 0)) return false;
   // Windows leave room for as many clients as would fit if each had its whole window.
   const double own_part =
       static_cast<double>(cost_per_client(*route.settings).memory) / static_cast<double>(2 * bytes);

@@ -21,8 +21,8 @@ class Budget {
   };
 
   /// Why the route cannot have this much more for good, if it cannot.
-  [[nodiscard]] std::optional<CloseReason> obstacle(const Route& route, Cost cost,
-                                                    std::uint64_t largest_loan) const;
+  [[nodiscard]] std::optional<CloseReason> check_room(const Route& route, Cost cost,
+                                                      std::uint64_t largest_loan) const;
   /// How often `each` fits in the first half of every limit. The rest is left for new clients.
   [[nodiscard]] std::uint64_t spare(const Route& route, Cost each) const;
   /// Whether a limit that covers the route is exceeded, as it can be once a reload has lowered it.

@@ -7,7 +7,8 @@
 
 namespace ibrelay::control {
 
-std::string DeviceChecks::objection(const worker::Device& device, const config::Route& route) {
+std::string DeviceChecks::unsupported_reason(const worker::Device& device,
+                                             const config::Route& route) {
   if (device.is_iwarp()) return iwarp_refusal(device.name);
   const auto [type, depths] = kind_of(route).largest_qp(route);
   if (refuses_inline(device, type, depths.inline_size)) {

@@ -13,7 +13,7 @@ namespace ibrelay::control {
 class DeviceChecks {
  public:
   /// Why this device cannot carry this route, and the remedy. Empty if it can.
-  std::string objection(const worker::Device& device, const config::Route& route);
+  std::string unsupported_reason(const worker::Device& device, const config::Route& route);
 
  private:
   using Question =

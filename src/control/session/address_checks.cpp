@@ -50,7 +50,7 @@ AddressChecks::Verdict judge_infiniband(const cm::Requested& request, const cm::
 void AddressChecks::check(const cm::Requested& request, os::Duration timeout,
                           const OnVerdict& on_verdict) {
   if (!is_infiniband(request.port)) return on_verdict(judge_roce(request));
-  const auto lookup = lookups_.emplace(lookups_.end(), services_);
+  const auto lookup = lookups_.emplace(lookups_.end(), services_.cm, services_.runtime.timers);
   const auto finish = [this, lookup, on_verdict](const Verdict& verdict) {
     lookups_.erase(lookup);
     on_verdict(verdict);
@@ -71,7 +71,7 @@ void AddressChecks::check(const cm::Requested& request, os::Duration timeout,
 
 bool AddressChecks::is_infiniband(const cm::Port& port) const {
   try {
-    return services_.devices.open(port.device.str())->context.query_port(port.number).link_layer ==
+    return services_.ports.devices.open(port.device.str())->context.query_port(port.number).link_layer ==
            IBV_LINK_LAYER_INFINIBAND;
   } catch (const Error&) {
     // The lookup is right for either kind of port, and fails if the device has gone.

@@ -2,7 +2,8 @@
 
 #include <list>
 
-#include "control/session/lookup.hpp"
+#include "control/ports/lookup.hpp"
+#include "control/session/services.hpp"
 
 namespace ibrelay::control {
 

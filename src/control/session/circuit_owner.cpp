@@ -1,6 +1,7 @@
 #include "control/session/circuit_owner.hpp"
 
 #include "base/os/assert.hpp"
+#include "control/memory/error_from.hpp"
 
 namespace ibrelay::control {
 
@@ -12,17 +13,8 @@ void CircuitOwner::build(std::unique_ptr<worker::Circuit> circuit, Then then,
   circuit_ = std::move(circuit);
   enter(Stage::allocating);
   retiring_ = false;
-  allocation_error_.reset();
   then_ = std::move(then);
-  const auto allocate = [this] {
-    try {
-      circuit_->allocate();
-    } catch (const Error& error) {
-      allocation_error_ = error;
-    } catch (const std::bad_alloc&) {
-      allocation_error_ = Error("malloc", ENOMEM, "lower memory_limit");
-    }
-  };
+  const auto allocate = [this] { allocation_error_ = error_from([this] { circuit_->allocate(); }); };
   helper_.run(allocate, [this, otherwise = std::move(otherwise)] { assemble(otherwise); });
 }
 
@@ -30,25 +22,15 @@ void CircuitOwner::assemble(const std::function<void(const Error&)>& otherwise) 
   enter(Stage::assembling);
   if (retiring_) return free();
   if (allocation_error_) return otherwise(*allocation_error_);
-  try {
-    circuit_->assemble();
-  } catch (const Error& error) {
-    return otherwise(error);
-  } catch (const std::bad_alloc&) {
-    return otherwise(Error("malloc", ENOMEM, "lower memory_limit"));
-  }
+  if (const auto error = error_from([this] { circuit_->assemble(); })) return otherwise(*error);
   enter(Stage::running);
-  await(Step::start, Side::client);
+  await(Step::start);
 }
 
-void CircuitOwner::order(Step step, Side side, Then then) {
-  then_ = std::move(then);
-  await(step, side);
-}
 
-void CircuitOwner::await(Step step, Side side) {
+void CircuitOwner::await(Step step) {
   awaited_step_ = step;
-  awaited_answers_ = circuit_->order(step, side);
+  awaited_answers_ = circuit_->order(step);
 }
 
 void CircuitOwner::on(worker::Done done, const std::optional<CloseReason>& reason) {
@@ -67,8 +49,8 @@ void CircuitOwner::retire(Then then) {
     free();
   } else if (stage_ == Stage::running) {
     enter(Stage::releasing);
-    circuit_->cut();
-    await(Step::release, Side::client);
+    circuit_->fail_qps();
+    await(Step::release);
   }
 }
 
@@ -92,11 +74,11 @@ void CircuitOwner::settle(const std::optional<CloseReason>& reason) {
 
 void CircuitOwner::free() {
   enter(Stage::freeing);
-  heir_ ? circuit_->destroy_tasks() : circuit_->dismantle();
-  helper_.run([this] { heir_ ? circuit_->free_memory() : circuit_.reset(); },
+  qp_keeper_ ? circuit_->destroy_tasks() : circuit_->dismantle();
+  helper_.run([this] { qp_keeper_ ? circuit_->free_memory() : circuit_.reset(); },
               [this] {
                 enter(Stage::empty);
-                if (heir_) heir_(std::move(circuit_));
+                if (qp_keeper_) qp_keeper_(std::move(circuit_));
                 proceed();
               });
 }

@@ -10,27 +10,24 @@
 
 namespace ibrelay::control {
 
-/// Walks a circuit through its life, on whichever thread each part belongs to. One thing is
-/// awaited at a time: each call that takes a `then` cancels the one before it.
+/// Takes a circuit through its life, doing each part on the thread that it belongs to. One thing is
+/// awaited at a time, so retire() cancels the `then` of a build that has not finished.
 class CircuitOwner {
  public:
   using Then = std::function<void()>;
-  using Heir = std::function<void(std::unique_ptr<worker::Circuit>)>;
+  using QpKeeper = std::function<void(std::unique_ptr<worker::Circuit>)>;
 
   explicit CircuitOwner(os::Helper& memory_helper) : helper_(memory_helper) {}
 
   /// Allocates and assembles the circuit, and starts its tasks.
   void build(std::unique_ptr<worker::Circuit> circuit, Then then,
              std::function<void(const Error&)> otherwise);
-  void order(worker::Step step, worker::Side side = worker::Side::client) const {
-    circuit_->order(step, side);
-  }
-  void order(worker::Step step, worker::Side side, Then then);
+  void order(worker::Step step) const { circuit_->order(step); }
   /// From any stage: stops the circuit, settles its counts and frees it.
   void retire(Then then);
-  /// Has retire() free only the tasks and the memory, and pass the circuit with its QPs to `heir`.
-  void pass_qps_to(Heir heir) { heir_ = std::move(heir); }
-  /// `ending` is the best explanation so far of why the circuit is being retired, if it is.
+  /// Has retire() free only the tasks and the memory, and pass the circuit with its QPs to `keeper`.
+  void pass_qps_to(QpKeeper keeper) { qp_keeper_ = std::move(keeper); }
+  /// `reason` is the best explanation so far of why the circuit is being retired, if it is.
   void on(worker::Done done, const std::optional<CloseReason>& reason);
 
   /// The circuit, or null unless its tasks are on their workers.
@@ -46,7 +43,7 @@ class CircuitOwner {
 
   void enter(Stage next);
   void assemble(const std::function<void(const Error&)>& otherwise);
-  void await(worker::Step step, worker::Side side);
+  void await(worker::Step step);
   void settle(const std::optional<CloseReason>& reason);
   void free();
   void proceed();
@@ -60,7 +57,7 @@ class CircuitOwner {
   worker::Step awaited_step_ = worker::Step::start;
   std::size_t awaited_answers_ = 0;
   Then then_;
-  Heir heir_;
+  QpKeeper qp_keeper_;
   Totals settled_;
 };
 

@@ -2,7 +2,7 @@
 
 #include "config/config.hpp"
 #include "control/status/status.hpp"
-#include "worker/mail.hpp"
+#include "worker/events.hpp"
 
 namespace ibrelay::control {
 

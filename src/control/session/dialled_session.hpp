@@ -5,118 +5,48 @@
 
 namespace ibrelay::control {
 
-/// A session that a client asked for. It holds the request while it tries one backend after
-/// another, and rejects it if none will do. What follows a backend's answer is the subclass's.
-///
-/// Where the backend depends on the client's first message, it accepts the client first. Any
-/// backend then serves to find the port on which to build the circuit, which every later attempt
-/// keeps.
+/// A session that holds its client while it tries one backend after another, and rejects it if none
+/// will do. It chooses the backends, divides connect_timeout among them, and decides which failures
+/// count against them. A subclass makes each attempt, through rdma_cm or a socket.
 class DialledSession : public Session {
- public:
-  DialledSession(Origin origin, Ticket ticket, const cm::Requested& request);
-
-  void begin() final;
-  void on(const cm::Event& event) final;
-  void end(CloseReason reason) final;
-  void abort(CloseReason reason) final;
-  void lose_device(const std::string& device) final;
-
  protected:
-  virtual std::unique_ptr<worker::Circuit> make_circuit(const cm::Resolved& server) = 0;
-  [[nodiscard]] virtual cm::ReadDepths depths_for_backend() const { return {}; }
-  /// Takes any event while connecting that is not a refusal, and calls commit() if it is an accept.
-  virtual void on_answer(const cm::Event& event) = 0;
+  DialledSession(Origin origin, Ticket ticket, const LegAddresses& client);
 
-  // After commit().
-  virtual void on_leg_event(worker::Side side, const cm::Event& event) = 0;
-  virtual void on_leg_failure(worker::Side side, CloseReason reason) = 0;
-  virtual void wind_down() = 0;
-  [[nodiscard]] virtual std::string_view committed_state_name() const = 0;
+  /// Starts an attempt, which ends in backend_accepted(), attempt_failed() or abandon_attempt().
+  virtual void dial(const Address& target) = 0;
+  /// Lets go of the attempt under way, and calls `then` when the next one can start.
+  virtual void cancel_attempt(std::function<void()> then) = 0;
+  /// Why the client cannot be taken to this address at all, if it cannot.
+  [[nodiscard]] virtual std::optional<CloseReason> check_target(const Address& target) const;
+  /// Turns the client away.
+  virtual void reject(CloseReason reason) { abort(std::move(reason)); }
+  /// No backend or no time is left.
+  virtual void give_up() { reject(plan_.failure()); }
 
-  /// Settles on the current backend. From here on, the end is a close and not a rejection.
-  void commit();
-  /// Turns the client away, with `data` as the rejection's private data.
-  void reject(const CloseReason& reason, const cm::PrivateData& data);
-  void reject(const CloseReason& reason) { reject(reason, refusal_data()); }
-  /// Ends the hearing: tries the backends that list this subsystem, or any if it is empty.
-  void dial_for(std::string subsystem);
-  void close_leg(worker::Side side);
-  worker::PerSide<worker::End> open_ends(const cm::Resolved& server, Spread spread) {
-    return Session::open_ends({request_.port, server.port},
-                              {request_.transitions.init, server.init}, spread);
-  }
-  /// Takes one leg's reliable QP to where it can send, with the ECE options that its peer offered.
-  void ready_qp(worker::Side side, const cm::Transitions& transitions,
-                std::optional<cm::ReadDepths> depths);
-  /// Stops both legs and frees everything. Calling it again does nothing.
-  void release();
-
-  [[nodiscard]] bool is_committed() const { return phase_ == Phase::committed; }
-  [[nodiscard]] bool is_hearing() const { return phase_ == Phase::hearing; }
-  [[nodiscard]] bool accepted_client_first() const { return accepted_client_first_; }
-  [[nodiscard]] const cm::Requested& request() const { return request_; }
-  [[nodiscard]] cm::LegId leg_id(worker::Side side) const {
-    return {id_, side == worker::Side::client ? 0 : attempt_};
-  }
-
- private:
-  enum class Phase : std::uint8_t {
-    waiting,
-    resolving,
-    building,
-    connecting,
-    committed,
-    over,
-    hearing,    ///< After building: the client is accepted, and has yet to say what it wants.
-    declining,  ///< Before over: a client that was accepted is being told that it is refused.
-  };
-
-  [[nodiscard]] std::string_view state_name() const final;
-  void on_fault(worker::Side side, CloseReason reason) final;
-
-  [[nodiscard]] const ibv_ah_attr& client_path() const {
-    return request_.transitions.ready_to_receive.attributes.ah_attr;
-  }
-  /// Why the address just taken from the plan cannot be dialled, if so.
-  [[nodiscard]] std::optional<CloseReason> objection_to(const Address& address) const;
-
-  void enter(Phase next);
-  void plan();
+  /// Tries the backends that list this subsystem, or all of them if it is empty.
+  void dial_backends(const std::string& subsystem = {});
   void dial_next();
-  void offer_ece(worker::Side side);
-  void on_failure(const cm::Failure& failure);
-  void on_source_failure(const cm::Failure& failure);
-  void on_rejection(const cm::PrivateData& data);
-  void build(const cm::Resolved& resolved);
-  void hear_client();
-  void keep_circuit(const cm::Resolved& resolved);
-  void connect();
-  void limit_attempt(os::TimePoint share_ends);
+  /// Gives the attempt its share of the time that is left, and returns when that ends.
+  os::TimePoint limit_attempt(os::Duration resend_interval = {});
+  /// For a wait that is the relay's own: only the whole connect_timeout limits it.
   void limit_whole_connect();
-  void attempt_failed(const std::string& why);
-  void abandon_attempt(const std::string& why, os::Duration pause = {});
-  void give_up();
-  void hang_up(const cm::PrivateData& data);
-  [[nodiscard]] cm::PrivateData refusal_data() const {
-    return kind_of(settings()).refusal_data(settings());
-  }
-  void leave_setup();
 
-  cm::Requested request_;
-  Phase phase_ = Phase::waiting;
-  bool in_setup_ = false;
-  bool accepted_client_first_ = false;
-  std::string subsystem_;
+  void backend_accepted();
+  /// Counts the failure against the backend, and goes on to the next.
+  void attempt_failed(const std::string& why);
+  /// Goes on to the next without blaming the backend.
+  void abandon_attempt(const std::string& why, os::Duration pause = {});
+  /// The same, but tries this address again.
+  void retry_attempt(const std::string& why, os::Duration pause = {});
+  /// After binding the source failed with this errno value: returns true if a privileged port was
+  /// the cause, in which case `source_` now has another port.
+  bool try_other_port(int error);
+  /// The source address could not be bound.
+  void source_failed(const std::string& why);
+
   os::TimePoint deadline_;
   SourceChoice source_;
   DialPlan plan_;
-  std::uint32_t attempt_ = 0;
-  os::Duration resend_interval_{};
-  std::uint32_t stale_rejections_ = 0;
-  /// The private data of the last rejection after which another backend was to be tried.
-  std::optional<cm::PrivateData> server_rejection_;
-  worker::PerSide<std::optional<ibv_ece>> peer_ece_;
-  worker::PerSide<bool> leg_exists_{true, false};
 };
 
 }  // namespace ibrelay::control

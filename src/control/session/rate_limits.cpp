@@ -12,20 +12,20 @@
 namespace ibrelay::control {
 namespace {
 
-using worker::Toll;
+using worker::RateLimit;
 
-/// A limit must make up for a worker that wakes late. A full worker or port must see no bursts.
+/// A limit allows a burst, to make up for a worker that wakes late. A full port has no room for one.
 constexpr os::Duration burst_under_limit = std::chrono::milliseconds(20);
 constexpr os::Duration burst_when_full = std::chrono::microseconds(200);
 /// Headers take some of a port's rate, and a port must have room to keep its queue short.
 constexpr double usable_part_of_port = 0.9;
 
-double price_at(std::optional<std::uint64_t> per_second) {
+double interval_at(std::optional<std::uint64_t> per_second) {
   return per_second ? 1e9 / static_cast<double>(*per_second) : 0;
 }
 
-/// The price of a byte on this port. Zero if the port does not tell its rate.
-double price_on(const worker::End& end) {
+/// The nanoseconds that a byte takes on this port, or zero if the port does not tell its rate.
+double byte_interval_on(const worker::End& end) {
   // Both fields have one bit set, which is the place in these tables.
   constexpr std::array lanes{1, 4, 8, 12, 2};
   constexpr std::array gigabits{2.0, 4.0, 8.0, 10.0, 13.6, 25.0, 50.0, 100.0};
@@ -42,9 +42,9 @@ std::string port_of(const worker::End& end) {
 }
 
 /// One direction of a port.
-struct PortPool : worker::Pool {
-  explicit PortPool(const worker::End& end) : price(price_on(end)) {}
-  double price;
+struct PortShare : worker::FairShare {
+  explicit PortShare(const worker::End& end) : interval(byte_interval_on(end)) {}
+  double interval;
 };
 
 }  // namespace
@@ -58,7 +58,7 @@ bool RateLimits::configure(const std::vector<config::Route>& routes) {
   configured_ = std::move(next);
   has_weights_ = std::ranges::any_of(
       configured_, [](const auto& entry) { return entry.second.weight.has_value(); });
-  // What was paid at the old prices is forgotten.
+  // Debts from the old rates must not delay traffic under the new ones.
   parts_.clear();
   return true;
 }
@@ -68,8 +68,8 @@ bool RateLimits::paces(const Route& route) const {
 }
 
 void RateLimits::apply(const worker::Circuit& circuit, const Route& route, const Address& client) {
-  circuit.pace([&](const worker::Worker& worker) {
-    return paces(route) ? account_for(circuit, worker, route, client) : nullptr;
+  circuit.set_rate_classes([&](const worker::Worker& worker) {
+    return paces(route) ? class_for(circuit, worker, route, client) : nullptr;
   });
   if (parts_.size() <= prune_at_) return;
   std::erase_if(parts_, [](const auto& entry) { return entry.second.expired(); });
@@ -89,43 +89,41 @@ std::shared_ptr<Part> RateLimits::find(const Key& key) {
   return find<Part>(key, [] { return std::make_shared<Part>(); });
 }
 
-std::shared_ptr<worker::Account> RateLimits::account_for(const worker::Circuit& circuit,
+std::shared_ptr<worker::RateClass> RateLimits::class_for(const worker::Circuit& circuit,
                                                          const worker::Worker& worker,
                                                          const Route& route,
                                                          const Address& client) {
-  using enum Toll::Unit;
+  using enum RateLimit::Unit;
   using worker::Side;
-  const config::RateLimits& shares = route.settings->rate_limits;
-  std::vector<Toll> tolls;
-  const auto add = [&](const std::string& name, Toll toll) {
-    if (toll.price == 0 && toll.client_price == 0 && !toll.is_for_worker) return;
-    toll.clients = find<worker::Pool>({&route, {}, "pool of " + name});
-    toll.client = find<worker::Meter>({&route, client, "meter of " + name});
-    tolls.push_back(std::move(toll));
+  const config::RateLimits& configured = route.settings->rate_limits;
+  std::vector<RateLimit> limits;
+  const auto add = [&](const std::string& name, RateLimit limit) {
+    if (limit.total_interval == 0 && limit.client_interval == 0) return;
+    limit.among_clients = find<worker::FairShare>({&route, {}, "share of " + name});
+    limit.client = find<worker::SharedBucket>({&route, client, "bucket of " + name});
+    limits.push_back(std::move(limit));
   };
-  const auto add_limit = [&](const char* name, Toll::Unit unit, auto whole, auto each) {
+  const auto add_limit = [&](const char* name, RateLimit::Unit unit, auto whole, auto each) {
     add(name, {.unit = unit,
-               .price = price_at(whole),
-               .client_price = price_at(each),
+               .total_interval = interval_at(whole),
+               .client_interval = interval_at(each),
                .burst = burst_under_limit});
   };
-  add_limit("bandwidth", bytes, shares.max_bandwidth, shares.max_bandwidth_per_client);
-  add_limit("rate", messages, shares.max_rate, shares.max_rate_per_client);
+  add_limit("bandwidth", bytes, configured.max_bandwidth, configured.max_bandwidth_per_client);
+  add_limit("rate", messages, configured.max_rate, configured.max_rate_per_client);
 
-  const std::string worker_name = fmt::format("{}", fmt::ptr(&worker));
   if (has_weights_) {
-    const auto weight = static_cast<double>(shares.weight.value_or(1));
-    add(worker_name, {.is_for_worker = true, .weight = weight, .burst = burst_when_full});
+    const auto weight = static_cast<double>(configured.weight.value_or(1));
     for (const Side from : worker::both_sides) {
       for (const Side side : worker::both_sides) {
         const worker::End& end = circuit.end(side);
         const std::string name = port_of(end) + (side == from ? " in" : " out");
-        const auto pool =
-            find<PortPool>({nullptr, {}, name}, [&] { return std::make_shared<PortPool>(end); });
-        // With both legs on one port, each side's bytes have their own toll at the same meters.
+        const auto share =
+            find<PortShare>({nullptr, {}, name}, [&] { return std::make_shared<PortShare>(end); });
+        // With both legs on one port, the bytes from both sides are taken from the same buckets.
         add(name, {.unit = from == Side::client ? bytes_from_client : bytes_from_server,
-                   .price = pool->price,
-                   .routes = pool,
+                   .total_interval = share->interval,
+                   .among_routes = share,
                    .weight = weight,
                    .burst = burst_when_full});
       }
@@ -133,12 +131,10 @@ std::shared_ptr<worker::Account> RateLimits::account_for(const worker::Circuit& 
   }
 
   const std::string place =
-      fmt::format("account on {} from {} to {}", worker_name, port_of(circuit.end(Side::client)),
+      fmt::format("class on {} from {} to {}", fmt::ptr(&worker), port_of(circuit.end(Side::client)),
                   port_of(circuit.end(Side::server)));
-  return find<worker::Account>({&route, client, place}, [&] {
-    const std::size_t number =
-        std::hash<std::string>()(fmt::format("{} {}", fmt::ptr(&route), client.to_string()));
-    return std::make_shared<worker::Account>(number, std::move(tolls));
+  return find<worker::RateClass>({&route, client, place}, [&] {
+    return std::make_shared<worker::RateClass>(std::move(limits));
   });
 }
 

@@ -12,20 +12,21 @@ namespace ibrelay::control {
 
 struct Route;
 
-/// Turns the limits and weights of routes into the accounts by which workers pace their tasks.
+/// Turns the limits and weights of routes into the classes by which workers pace their tasks.
 class RateLimits {
  public:
   /// Returns whether any limit or weight has changed. If so, every circuit needs apply() again.
   bool configure(const std::vector<config::Route>& routes);
   [[nodiscard]] bool paces(const Route& route) const;
-  /// Gives the tasks of a running circuit their accounts, or takes those away.
+  /// Gives the tasks of a running circuit their classes, or takes those away.
   void apply(const worker::Circuit& circuit, const Route& route, const Address& client);
 
  private:
-  /// A route, a client and what they share. Either of the first two is empty to stand for all.
+  /// Names a bucket or a class by its route, its client and its purpose. A null route or an empty
+  /// address stands for all of them.
   using Key = std::tuple<const Route*, Address, std::string>;
 
-  std::shared_ptr<worker::Account> account_for(const worker::Circuit& circuit,
+  std::shared_ptr<worker::RateClass> class_for(const worker::Circuit& circuit,
                                                const worker::Worker& worker, const Route& route,
                                                const Address& client);
   /// The part with this key, which `make` supplies if no connection has it now.

@@ -1,6 +1,5 @@
 #include "control/session/rc_session.hpp"
 
-#include "base/os/assert.hpp"
 #include "control/session/diagnosis.hpp"
 #include "control/session/qp_states.hpp"
 
@@ -9,12 +8,6 @@ namespace ibrelay::control {
 using worker::Side;
 using worker::Step;
 
-void RcSession::enter(State next) {
-  IBRELAY_ASSERT(is_committed());
-  IBRELAY_ASSERT(next > state_ && (next == State::open) == (state_ == State::accepting));
-  state_ = next;
-  trace(next == State::open ? "connection open" : "connection closing");
-}
 
 cm::ReadDepths RcSession::device_depths() const {
   int served = UINT8_MAX - 1;  // librdmacm gives 255 a meaning of its own.
@@ -52,23 +45,27 @@ void RcSession::accept(cm::Responded response) {
   }
 
   // Once its QP can receive, the server may hand over messages, and those must be accounted for.
-  const worker::Circuit& circuit = *circuit_.running();
   try {
-    if (!accepted_client_first()) ready_qp(Side::client, request().transitions, depths);
+    ready_client(depths);
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }
-  commit();
-  // Before the client can send.
-  if (services_.rate_limits.paces(route())) apply_rate_limits();
+  commit(State::accepting);
   try {
     ready_qp(Side::server, response.transitions, std::nullopt);
   } catch (const Error& error) {
     return abort({Reason::server_failed, error.what()});
   }
-  if (accepted_client_first()) return on_established();
-  services_.cm.send(
-      cm::Accept{leg_id(Side::client), {circuit.qp(Side::client)->qp_num, depths, response.data}});
+  accept_client(depths, response.data);
+}
+
+void RcSession::ready_client(cm::ReadDepths depths) {
+  ready_qp(Side::client, request().transitions, depths);
+}
+
+void RcSession::accept_client(cm::ReadDepths depths, const cm::PrivateData& data) {
+  const std::uint32_t qp_number = circuit_.running()->qp(Side::client)->qp_num;
+  services_.cm.send(cm::Accept{leg_id(Side::client), {qp_number, depths, data}});
   timer_.after(settings().connect_timeout, [this] {
     on_leg_failure(Side::client, {Reason::client_silent, "it never completed its connect"});
   });
@@ -76,10 +73,10 @@ void RcSession::accept(cm::Responded response) {
 
 void RcSession::on_leg_event(Side side, const cm::Event& event) {
   if (std::holds_alternative<cm::Established>(event)) {
-    if (state_ == State::accepting) on_established();
+    if (state() == State::accepting) on_established();
   } else if (std::holds_alternative<cm::Disconnected>(event)) {
     // A client that sends and disconnects at once may never be reported as established.
-    client_heard_ |= side == Side::client;
+    is_client_up_ |= side == Side::client;
     // A peer's disconnect can overtake the flushes of a QP that its own request broke, and on
     // Soft-RoCE those are the only sign of the cause.
     if (!failed_by_relay_[side] && is_in_state(circuit_.running()->qp(side), IBV_QPS_ERR)) {
@@ -101,30 +98,24 @@ void RcSession::on_leg_event(Side side, const cm::Event& event) {
   }
 }
 
-void RcSession::on_other(const worker::Event& event) {
-  if (!std::holds_alternative<worker::CommEstablished>(event)) return;
-  const bool first = !std::exchange(client_heard_, true);
-  if (first && (is_committed() || is_hearing()))
+void RcSession::on_comm_established() {
+  if (!std::exchange(is_client_up_, true) && has_answered_client())
     services_.cm.send(cm::Notify{leg_id(Side::client)});
 }
 
 void RcSession::on_established() {
   open(/*server_is_up=*/true);
-  if (wind_down_when_open_) wind_down();
+  if (drains_when_open_) drain();
 }
 
 void RcSession::open(bool server_is_up) {
   enter(State::open);
+  trace("connection open");
   if (server_is_up) services_.cm.send(cm::Establish{leg_id(Side::server)});
   circuit_.order(Step::open);
   schedule_probe();
 }
 
-void RcSession::apply_rate_limits() {
-  if (!is_committed() || state_ > State::open) return;
-  services_.rate_limits.apply(*circuit_.running(), route(), client_host());
-  rnr_tuner_.start();
-}
 
 void RcSession::schedule_probe() {
   const std::optional<os::Duration> interval = settings().keepalive;
@@ -138,17 +129,14 @@ void RcSession::schedule_probe() {
 }
 
 /// Ends a healthy connection by the relay's choice: takes no new work, and finishes what it has.
-void RcSession::wind_down() {
-  if (state_ == State::accepting) wind_down_when_open_ = true;
-  if (state_ != State::open) return;
-  enter(State::winding_down);
-  circuit_.order(Step::wind_down);
+void RcSession::drain() {
+  if (state() == State::accepting) drains_when_open_ = true;
+  if (state() != State::open) return;
+  enter(State::draining);
+  trace("connection closing");
+  circuit_.order(Step::drain);
   finish_work();
 }
 
-std::string_view RcSession::committed_state_name() const {
-  if (state_ == State::accepting) return "connecting";
-  return state_ == State::open ? "open" : "closing";
-}
 
 }  // namespace ibrelay::control

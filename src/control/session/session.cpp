@@ -3,17 +3,29 @@
 #include "control/ports/device_limits.hpp"
 #include "control/session/diagnosis.hpp"
 #include "control/session/sessions.hpp"
+#include "base/os/assert.hpp"
 
 namespace ibrelay::control {
 
 using worker::Side;
 
+namespace {
+
+std::string_view name_in_status(Session::State state) {
+  using enum Session::State;
+  if (state == waiting) return "waiting";
+  if (state == open) return "open";
+  return state < open ? "connecting" : "closing";
+}
+
+}  // namespace
+
 Session::Session(Origin origin, Ticket ticket)
     : id_(origin.id),
       services_(origin.services),
       ticket_(std::move(ticket)),
-      circuit_(services_.memory_helper),
-      timer_(services_.timers),
+      circuit_(services_.memory.helper),
+      timer_(services_.runtime.timers),
       finished_(origin.finished),
       capture_(ticket_.route->capture),
       started_(now()) {
@@ -25,18 +37,80 @@ Session::~Session() {
   --ticket_.route->connections;
 }
 
+void Session::begin() {
+  if (state_ != State::waiting) return;
+  enter(State::connecting);
+  start();
+}
+
+void Session::enter(State next) {
+  IBRELAY_ASSERT(next > state_);
+  state_ = next;
+  if ((next != State::accepting && next != State::open) || std::exchange(was_accepted_, true)) {
+    return;
+  }
+  ++ticket_.route->accepted;
+  if (backend_) ++backend_->accepted;
+  if (services_.sessions.rate_limits().paces(route())) apply_rate_limits();
+}
+
+void Session::abort(CloseReason reason) {
+  if (state_ == State::closed) return;
+  note(std::move(reason));
+  release();
+}
+
+void Session::release() {
+  if (state_ == State::closed) return;
+  enter(State::closed);
+  timer_.cancel();
+  count_rejection();
+  tear_down();
+}
+
+void Session::lose_device(const std::string& device) {
+  if (legs_.client.device == device || legs_.server.device == device) abort(device_lost(device));
+}
+
+void Session::apply_rate_limits() {
+  const worker::Circuit* circuit = circuit_.running();
+  if (!was_accepted_ || state_ > State::open || circuit == nullptr) return;
+  if (!circuit->obeys_rate_limits()) return;
+  services_.sessions.rate_limits().apply(*circuit, route(), client_host());
+  rnr_tuner_.start();
+}
+
 void Session::on(const worker::Event& event) {
   if (const auto* done = std::get_if<worker::Done>(&event)) {
     circuit_.on(*done, close_reason_);
   } else if (const auto* fault = std::get_if<worker::Fault>(&event)) {
     if (fault->is_flush() && failed_by_relay_[fault->side]) return;
     on_fault(fault->side, Diagnosis{settings(), totals()}.of(*fault));
-  } else if (const auto* warning = std::get_if<worker::Warning>(&event)) {
-    warning->once ? warn_once(warning->text) : warn(warning->text);
-  } else if (const auto* datagram = std::get_if<worker::Captured>(&event)) {
-    capture_->add(*datagram);
-  } else if (!borrowers_.take(event)) {
-    on_other(event);
+  } else if (const auto* request = std::get_if<worker::LeaseRequest>(&event)) {
+    if (!has_stopped_leases_) on(*request);
+  } else if (const auto* returned = std::get_if<worker::LeaseReturned>(&event)) {
+    if (!has_stopped_leases_) leases_[returned->from]->on_returned();
+  } else if (const auto* callback = std::get_if<worker::Callback>(&event)) {
+    (*callback)();
+  } else {
+    on_comm_established();
+  }
+}
+
+void Session::on(const worker::LeaseRequest& request) {
+  std::unique_ptr<Lease>& lease = leases_[request.from];
+  if (!lease) {
+    lease = make_lease({services_.runtime.timers, services_.memory.helper,
+                        services_.memory.admission, ticket_, *circuit_.running(), request.from,
+                        [this](CloseReason reason) { abort(std::move(reason)); }});
+  }
+  lease->on(request);
+}
+
+void Session::stop_leases() {
+  has_stopped_leases_ = true;
+  for (const Side from : worker::both_sides) {
+    if (leases_[from]) leases_[from]->stop();
   }
 }
 
@@ -54,7 +128,7 @@ Usage Session::usage() const {
   for (const Side side : worker::both_sides) {
     const Credits& credits = usage.credits[side] = circuit_.credits(side);
     const bool is_full = credits.window != 0 && credits.in_use == credits.window;
-    usage.blocked[side] = is_full && state_name() == "open" ? 1 : 0;
+    usage.blocked[side] = is_full && state_ == State::open ? 1 : 0;
     if (const auto* staging = circuit->staging(side)) {
       usage.staging_bytes += staging->bytes_in_use.get();
     }
@@ -66,7 +140,7 @@ ConnectionStatus Session::status() const {
   return {.id = id_,
           .route = route_name(),
           .backend = backend_ ? backend_->settings.name : "",
-          .state = state_name(),
+          .state = name_in_status(state_),
           .age = now() - started_,
           .legs = legs_,
           .totals = totals(),
@@ -80,30 +154,57 @@ worker::PerSide<worker::End> Session::open_ends(const worker::PerSide<cm::Port>&
                                                 Spread spread) {
   worker::PerSide<worker::End> ends;
   for (const Side side : worker::both_sides) {
-    ends[side] = {.device = services_.devices.open(ports[side].device.str()), .init = inits[side]};
+    ends[side] = {.device = services_.ports.devices.open(ports[side].device.str()), .init = inits[side]};
     const worker::Device& device = *ends[side].device;
     if (device.is_iwarp()) throw Error("open", EOPNOTSUPP, iwarp_refusal(device.name));
-    ends[side].path = services_.data_paths.choose(device.name);
+    ends[side].path = services_.ports.data_paths.choose(device.name);
     if (device.locks_both_cqs()) spread = Spread::one_worker;
   }
-  leases_ = {};
-  Workers& workers = services_.workers;
+  workers_ = {};
+  Workers& workers = services_.ports.workers;
   const PortName client = name_of(ports.client);
   const PortName server = name_of(ports.server);
   // One other connection may be only the side channel of a program that has a single busy one.
   const bool is_quiet = workers.legs_on({client, server}) <= 2;
   if (spread == Spread::two_workers || (spread == Spread::two_workers_while_quiet && is_quiet)) {
-    leases_.client = workers.lease({client}, now());
-    leases_.server = workers.lease({server}, now());
+    workers_.client = workers.lease({client}, now());
+    workers_.server = workers.lease({server}, now());
   } else {
-    leases_.client = leases_.server = workers.lease({client, server}, now());
+    workers_.client = workers_.server = workers.lease({client, server}, now());
   }
-  for (const Side side : worker::both_sides) ends[side].handle = leases_[side].get();
+  for (const Side side : worker::both_sides) ends[side].handle = workers_[side].get();
   return ends;
 }
 
+void Session::build_circuit(const std::function<std::unique_ptr<worker::Circuit>()>& make,
+                            std::function<void()> then) {
+  const auto fail = [this](const Error& error) { abort({Reason::out_of_resources, error.what()}); };
+  try {
+    circuit_.build(make(), std::move(then), fail);
+  } catch (const Error& error) {
+    fail(error);
+  }
+}
+
+void Session::expire_when_idle(os::Duration timeout, const std::function<std::uint64_t()>& count_traffic,
+                               std::uint64_t last_count, os::Duration idle_for) {
+  if (idle_for >= timeout) return end({Reason::idle});
+  constexpr int checks_per_timeout = 4;
+  timer_.after(timeout / checks_per_timeout, [=, this, since = now() - idle_for] {
+    const std::uint64_t count = count_traffic();
+    expire_when_idle(timeout, count_traffic, count,
+                     count == last_count ? now() - since : os::Duration());
+  });
+}
+
+worker::CaptureSink Session::capture_sink() const {
+  if (!capture_) return {};
+  // The sink must not own the capture, since a helper thread destroys the circuit.
+  return {capture_->room(), [file = capture_.get()](const auto& datagram) { file->add(datagram); }};
+}
+
 void Session::warn(const std::string& text) const {
-  services_.events.warning(text, {{"id", id_}, {"route", route_name()}});
+  services_.runtime.events.warning(text, {{"id", id_}, {"route", route_name()}});
 }
 
 void Session::warn_once(const std::string& text) const {
@@ -114,7 +215,7 @@ void Session::trace(std::string_view step) const {
   log::Fields fields{
       {"id", id_}, {"route", route_name()}, {"client", legs_.client.peer.to_string()}};
   if (backend_) fields.push_back({"server", legs_.server.peer.to_string()});
-  services_.log.debug(step, fields);
+  services_.runtime.log.debug(step, fields);
 }
 
 void Session::use_backend(std::shared_ptr<Backend> backend) {
@@ -133,17 +234,19 @@ void Session::use_backend(std::shared_ptr<Backend> backend) {
 }
 
 void Session::backend_answered() {
-  if (backend_->note_answer()) services_.events.backend_up(route_name(), backend_->settings.name);
+  if (backend_->note_answer()) services_.runtime.events.backend_up(route_name(), backend_->settings.name);
 }
 
 void Session::backend_failed(const std::string& why) {
   if (backend_->note_failure(why, now())) {
-    services_.events.backend_down(route_name(), backend_->settings.name, why);
+    services_.runtime.events.backend_down(route_name(), backend_->settings.name, why);
   }
 }
 
-void Session::count_rejection(const Address& client, const CloseReason& reason) const {
-  services_.sessions.count_rejection(*ticket_.route, client, reason);
+void Session::count_rejection() {
+  if (was_accepted_ || !close_reason_ || !is_rejection(*close_reason_)) return;
+  if (std::exchange(was_counted_, true)) return;
+  services_.sessions.count_rejection(*ticket_.route, requester(), *close_reason_);
 }
 
 void Session::note(CloseReason reason) {
@@ -151,13 +254,12 @@ void Session::note(CloseReason reason) {
     close_reason_ = std::move(reason);
 }
 
-void Session::finish(bool was_accepted) {
-  timer_.cancel();
+void Session::finish() {
   rnr_tuner_.stop();
-  borrowers_.stop();
+  stop_leases();
   failed_by_relay_ = {true, true};
-  circuit_.retire([this, was_accepted] {
-    if (was_accepted) record_close();
+  circuit_.retire([this] {
+    if (was_accepted_) record_close();
     finished_.push_back(id_);
   });
 }
@@ -177,7 +279,7 @@ void Session::record_close() const {
     });
   }
   route.closed_by_client[{client_host(), last.backend}].add(last.totals);
-  services_.events.closed(last, reason, abnormal);
+  services_.runtime.events.closed(last, reason, abnormal);
 }
 
 }  // namespace ibrelay::control

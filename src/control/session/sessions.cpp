@@ -11,13 +11,13 @@ constexpr std::uint32_t most_setting_up = 64;
 
 void Sessions::on(const cm::Requested& request) {
   const std::shared_ptr<Route> route = routes_.listening_at(request.point);
-  if (!route) return services_.close_leg(request.leg);
+  if (!route) return services_.cm.close_leg(request.leg);
 
   reap();
-  std::variant<Ticket, Refusal> verdict = admission_.admit(route, request, services_.timers.now());
+  std::variant<Ticket, Refusal> verdict = admission_.admit(route, request, services_.runtime.timers.now());
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
     count_rejection(*route, request.peer, refusal->reason);
-    return services_.close_leg(request.leg, refusal->private_data);
+    return services_.cm.close_leg(request.leg, refusal->private_data);
   }
   const Session::Origin origin{request.leg.connection, services_, finished_};
   sessions_[origin.id] =
@@ -36,11 +36,11 @@ void Sessions::on(const cm::Requested& request) {
 std::optional<CloseReason> Sessions::start(const std::shared_ptr<Route>& route,
                                            const Address& client, Cost cost, const Maker& make) {
   std::variant<Ticket, Refusal> verdict =
-      admission_.admit_unrequested(route, client.with_port(0), cost, services_.timers.now());
+      admission_.admit_unrequested(route, client.with_port(0), cost, services_.runtime.timers.now());
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
     return count_rejection(*route, client, refusal->reason);
   }
-  const Session::Origin origin{++services_.last_own_number, services_, finished_};
+  const Session::Origin origin{services_.cm.new_number(), services_, finished_};
   sessions_[origin.id] = make(origin, std::get<Ticket>(std::move(verdict)));
   sessions_[origin.id]->begin();
   return std::nullopt;
@@ -56,7 +56,7 @@ std::optional<CloseReason> Sessions::start_client(const std::shared_ptr<Route>& 
 
 CloseReason Sessions::count_rejection(Route& route, const Address& client, CloseReason reason) {
   ++route.rejections[reason.code];
-  services_.events.rejected(route.settings->name, client, reason);
+  services_.runtime.events.rejected(route.settings->name, client, reason);
   return reason;
 }
 
@@ -67,7 +67,7 @@ Session* Sessions::find(std::uint64_t id) const {
 
 void Sessions::tidy() {
   for (const std::shared_ptr<Route>& route : routes_.all()) {
-    if (services_.data_paths.is_starting()) break;
+    if (services_.ports.data_paths.is_starting()) break;
     for (; !route->waiting.empty() && route->setting_up < most_setting_up;
          route->waiting.pop_front()) {
       if (Session* session = find(route->waiting.front())) session->begin();
@@ -88,7 +88,7 @@ void Sessions::keep_standing_sessions() {
   for (const std::shared_ptr<Route>& route : routes_.all()) {
     if (has_listener(*route->settings) || route->removed) continue;
     if (admission_.draining || route->draining || route->backends.front()->draining) continue;
-    if (route->connections == 0 && services_.timers.now() >= route->standing.next_attempt) {
+    if (route->connections == 0 && services_.runtime.timers.now() >= route->standing.next_attempt) {
       start_standing_session(route);
     }
     if (route->connections == 0)
@@ -99,12 +99,12 @@ void Sessions::keep_standing_sessions() {
 }
 
 void Sessions::start_standing_session(const std::shared_ptr<Route>& route) {
-  route->standing.next_attempt = services_.timers.now() + std::chrono::seconds(1);
+  route->standing.next_attempt = services_.runtime.timers.now() + std::chrono::seconds(1);
   std::variant<Ticket, Refusal> verdict = admission_.admit_standing(route);
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
-    return note_standing_failure(*route, std::string(name_of(refusal->reason.code)), services_.log);
+    return note_standing_failure(*route, std::string(name_of(refusal->reason.code)), services_.runtime.log);
   }
-  const Session::Origin origin{++services_.last_own_number, services_, finished_};
+  const Session::Origin origin{services_.cm.new_number(), services_, finished_};
   sessions_[origin.id] =
       kind_of(*route->settings).make_session(origin, std::get<Ticket>(std::move(verdict)), {});
   standing_.insert(origin.id);

@@ -6,20 +6,23 @@
 
 #include "control/session/address_checks.hpp"
 #include "control/session/session.hpp"
+#include "control/session/rate_limits.hpp"
 
 namespace ibrelay::control {
 
 /// Every session, by id. It admits new ones, passes each its events, and destroys the finished.
 class Sessions {
  public:
-  Sessions(Services& services, Routes& routes, Admission& admission)
+  Sessions(Services& services, Routes& routes)
       : services_(services),
         routes_(routes),
-        admission_(admission),
+        admission_(services.memory.admission),
         address_checks_(services),
-        standing_retry_(services.timers) {}
+        standing_retry_(services.runtime.timers) {}
 
   void on(const cm::Requested& request);
+  [[nodiscard]] const Routes& routes() const { return routes_; }
+  RateLimits& rate_limits() { return rate_limits_; }
   AddressChecks& address_checks() { return address_checks_; }
   /// Admits and begins a session that `client` asks for by other means than a connect request.
   /// Returns why not, if it is refused.
@@ -57,6 +60,7 @@ class Sessions {
   std::map<std::uint64_t, std::unique_ptr<Session>> sessions_;
   std::set<std::uint64_t> standing_;
   std::vector<std::uint64_t> finished_;
+  RateLimits rate_limits_;
   AddressChecks address_checks_;
   os::Timer standing_retry_;
 };

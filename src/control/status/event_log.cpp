@@ -112,7 +112,7 @@ void EventLog::warning(std::string_view message, const log::Fields& fields) {
 }
 
 bool EventLog::allows(os::TokenBucket& bucket, std::uint32_t per_second, std::uint32_t burst) {
-  if (bucket.take(timers_.now(), per_second, burst)) return true;
+  if (bucket.try_take(timers_.now(), per_second, burst)) return true;
   if (suppressed_++ == 0) {
     summary_.after(summary_interval, [this] {
       log_.warning("log lines suppressed", {{"count", std::exchange(suppressed_, 0)}});

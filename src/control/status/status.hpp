@@ -218,7 +218,7 @@ struct RouteStatus {
   std::map<Reason, std::uint64_t> rejections;
   std::vector<BackendStatus> backends;
   /// Why a new client of this route would not be served. Empty if one would.
-  std::string obstacle;
+  std::string not_ready_reason;
 };
 
 struct WorkerStatus {
@@ -256,7 +256,7 @@ struct Status {
   /// Every connection, if the caller asked for them.
   std::vector<ConnectionStatus> connections;
   /// Why the relay is not ready.
-  std::string obstacle;
+  std::string not_ready_reason;
   std::vector<StorageClientStatus> storage_clients;
   std::vector<ClientStatus> clients;
   std::vector<DrainedClients> drained_clients;

@@ -1,7 +1,7 @@
 #include "kinds/datagrams/flow.hpp"
 
 #include "control/session/qp_states.hpp"
-#include "control/session/quarantine.hpp"
+#include "control/memory/quarantine.hpp"
 #include "kinds/datagrams/settings.hpp"
 
 namespace ibrelay::kinds::datagrams {
@@ -25,9 +25,9 @@ std::unique_ptr<worker::Circuit> Flow::make_circuit(const cm::Resolved& server) 
   const worker::DatagramLane::Rules rules{
       .client_has_sent = std::make_shared<std::atomic<bool>>(false),
       .translate_immediate = settings_of(settings()).translate_immediate,
-      .capture_room = capture_room()};
+      .capture = capture_sink()};
   worker::PerSide<worker::DatagramLane::Rules> each_way{rules, rules};
-  each_way.client.first_sender_only = true;
+  each_way.client.on_first_sender = [this](const auto& sender) { on_first_sender(sender); };
   const worker::PerSide<worker::End> ends = open_ends(server, Spread::two_workers);
   each_way.client.expected_port = client_port(*ends.client.device);
   peers_.server.path = server.path;
@@ -40,24 +40,28 @@ void Flow::on_answer(const cm::Event& event) {
   const auto* server = std::get_if<cm::Located>(&event);
   if (server == nullptr) return;
   try {
-    aim(Side::server, server->target);
+    set_destination(Side::server, server->target);
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }
-  commit();
+  commit(State::open);
   circuit_.pass_qps_to([this](auto circuit) { quarantine(std::move(circuit)); });
   services_.cm.send(
       cm::Accept{leg_id(Side::client),
                  {.qp_number = datagrams_->qp(Side::client)->qp_num, .data = server->data}});
-  watch_idleness(0, now());
+  expire_when_idle(settings_of(settings()).idle_timeout, [this] {
+    // A stranger's datagrams are never confirmed, so they keep no flow alive.
+    const control::Totals so_far = totals();
+    return so_far.from.client.confirmed + so_far.from.server.confirmed;
+  });
   for (const Side side : worker::both_sides) watch_path(side);
 }
 
-void Flow::aim(Side side, cm::DatagramTarget target) {
+void Flow::set_destination(Side side, cm::DatagramTarget target) {
   Peer& peer = peers_[side];
   control::apply_service_class(target.address, settings());
-  datagrams_->aim(side, target.address, target.qp_number, target.qkey,
-                  peer.path ? peer.path->mtu : worker::DatagramCircuit::largest_mtu);
+  datagrams_->set_destination(side, target.address, target.qp_number, target.qkey,
+                              peer.path ? peer.path->mtu : worker::DatagramCircuit::largest_mtu);
   peer.target = target;
 }
 
@@ -65,7 +69,7 @@ void Flow::watch_path(Side side) {
   Peer& peer = peers_[side];
   if (!peer.path || peer.path->peer_lid == 0) return;
   const auto signs = [this, side]() -> PathWatch::Signs {
-    if (!is_committed()) return {};
+    if (!is_live()) return {};
     const std::uint64_t strangers = datagrams_->drops(side)->stranger.get();
     const control::Totals so_far = totals();
     return {so_far.from[side].confirmed, so_far.from[opposite(side)].confirmed + strangers};
@@ -77,7 +81,7 @@ void Flow::watch_path(Side side) {
 }
 
 void Flow::follow(Side side, const cm::Path& path) {
-  if (!is_committed()) return;
+  if (!is_live()) return;
   Peer& peer = peers_[side];
   const cm::Path old = peer.path.value_or(path);
   // A QP number means nothing on another port, which may now have the same IP address.
@@ -86,11 +90,11 @@ void Flow::follow(Side side, const cm::Path& path) {
   }
   if (path.peer_lid == old.peer_lid && path.mtu == old.mtu) return;
   peer.path = path;
-  if (side == Side::client) datagrams_->move_sender(side, path.peer_lid);
+  if (side == Side::client) datagrams_->set_sender_lid(side, path.peer_lid);
   if (!peer.target) return;
   peer.target->address.dlid = path.peer_lid;
   try {
-    aim(side, *peer.target);
+    set_destination(side, *peer.target);
   } catch (const Error& error) {
     abort({Reason::out_of_resources, error.what()});
   }
@@ -100,13 +104,13 @@ void Flow::quarantine(std::unique_ptr<worker::Circuit> circuit) {
   // A device that went while the flow was closing must not be held.
   for (const Side side : worker::both_sides) {
     const std::shared_ptr<worker::Device> device = circuit->end(side).device;
-    if (device && !services_.devices.is_open(*device)) circuit->release_device(device->name);
+    if (device && !services_.ports.devices.is_open(*device)) circuit->release_device(device->name);
   }
   worker::Footprint queues = worker::DatagramCircuit::footprint_for(settings().window);
   queues.buffer_bytes = 0;
   ticket_.reservation->reduce_to(control::cost_of(queues));
   constexpr os::Duration shortest = std::chrono::minutes(1);
-  services_.quarantine.hold(std::move(circuit), std::move(ticket_.reservation),
+  services_.memory.quarantine.hold(std::move(circuit), std::move(ticket_.reservation),
                             std::max(settings_of(settings()).idle_timeout, shortest));
 }
 
@@ -118,16 +122,13 @@ void Flow::on_leg_event(Side side, const cm::Event& event) {
 
 void Flow::on_leg_failure(Side /*side*/, CloseReason reason) { abort(std::move(reason)); }
 
-void Flow::on_other(const worker::Event& event) {
-  const auto* sender = std::get_if<worker::FirstSender>(&event);
-  if (sender == nullptr) return;
-  if (is_committed()) return aim_at_client(*sender);
-  // No client has been told of this QP yet, and the lane would now take only that sender.
-  abort({Reason::protocol_error, "a datagram came before the lookup was answered"});
-}
 
 /// A lookup does not say which QP the client will use, but its first datagram does.
-void Flow::aim_at_client(worker::FirstSender sender) {
+void Flow::on_first_sender(worker::FirstSender sender) {
+  if (!is_live()) {
+    // No client has been told of this QP yet, and the lane would now take only that sender.
+    return abort({Reason::protocol_error, "a datagram came before the lookup was answered"});
+  }
   try {
     ibv_ah_attr address{};
     if (ibv_init_ah_from_wc(datagrams_->end(Side::client).device->context.get(),
@@ -135,22 +136,12 @@ void Flow::aim_at_client(worker::FirstSender sender) {
                             &address) != 0) {
       throw Error("ibv_init_ah_from_wc", errno);
     }
-    aim(Side::client,
-        {address, sender.completion.src_qp, request().transitions.init.attributes.qkey});
+    set_destination(Side::client, {address, sender.completion.src_qp,
+                                   request().transitions.init.attributes.qkey});
   } catch (const Error& error) {
     abort({Reason::client_failed, error.what()});
   }
 }
 
-void Flow::watch_idleness(std::uint64_t last_count, os::TimePoint last_traffic) {
-  // What a stranger sends is never confirmed, so it keeps no flow alive.
-  const control::Totals so_far = totals();
-  const std::uint64_t count = so_far.from.client.confirmed + so_far.from.server.confirmed;
-  if (count != last_count) last_traffic = now();
-  if (now() - last_traffic >= settings_of(settings()).idle_timeout) return abort({Reason::idle});
-  constexpr int checks_per_timeout = 4;
-  timer_.after(settings_of(settings()).idle_timeout / checks_per_timeout,
-               [this, count, last_traffic] { watch_idleness(count, last_traffic); });
-}
 
 }  // namespace ibrelay::kinds::datagrams

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "control/session/dialled_session.hpp"
+#include "control/session/cm_session.hpp"
 #include "kinds/datagrams/path_watch.hpp"
 #include "worker/datagram/datagram_circuit.hpp"
 
@@ -8,9 +8,9 @@ namespace ibrelay::kinds::datagrams {
 
 /// One datagram client's path to its backend. Its own pair of QPs tells its replies from any
 /// other client's. Nothing disconnects, so it lasts until it has been idle for idle_timeout.
-class Flow final : public control::DialledSession {
+class Flow final : public control::CmSession {
  public:
-  using DialledSession::DialledSession;
+  using CmSession::CmSession;
 
  private:
   /// Where the datagrams for one side go.
@@ -27,18 +27,15 @@ class Flow final : public control::DialledSession {
   void on_answer(const cm::Event& event) override;
   void on_leg_event(worker::Side side, const cm::Event& event) override;
   void on_leg_failure(worker::Side side, control::CloseReason reason) override;
-  void on_other(const worker::Event& event) override;
-  void wind_down() override { release(); }
-  [[nodiscard]] std::string_view committed_state_name() const override { return "open"; }
+  void drain() override { release(); }
 
   void quarantine(std::unique_ptr<worker::Circuit> circuit);
   [[nodiscard]] std::optional<worker::DatagramLane::Port> client_port(
       const worker::Device& device) const;
-  void aim(worker::Side side, cm::DatagramTarget target);
-  void aim_at_client(worker::FirstSender sender);
+  void set_destination(worker::Side side, cm::DatagramTarget target);
+  void on_first_sender(worker::FirstSender sender);
   void watch_path(worker::Side side);
   void follow(worker::Side side, const cm::Path& path);
-  void watch_idleness(std::uint64_t last_count, os::TimePoint last_traffic);
 
   worker::DatagramCircuit* datagrams_ = nullptr;
   worker::PerSide<Peer> peers_;

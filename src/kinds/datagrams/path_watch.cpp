@@ -17,8 +17,8 @@ PathWatch::PathWatch(control::Services& services, const cm::Resolve& question,
     : question_(question),
       signs_(std::move(signs)),
       on_path_(std::move(on_path)),
-      timer_(services.timers),
-      lookup_(services) {
+      timer_(services.runtime.timers),
+      lookup_(services.cm, services.runtime.timers) {
   question_.timeout = check_interval;
   timer_.after(check_interval, [this] { check(); });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "control/session/lookup.hpp"
+#include "control/ports/lookup.hpp"
+#include "control/session/services.hpp"
 
 namespace ibrelay::kinds::datagrams {
 

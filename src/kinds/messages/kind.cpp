@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "config/shared_keys.hpp"
-#include "kinds/messages/connection.hpp"
+#include "kinds/messages/session.hpp"
 #include "kinds/messages/settings.hpp"
 #include "protocols/rsockets.hpp"
 
@@ -16,12 +16,12 @@ using control::Reason;
 
 /// Why this kind cannot carry the client that sent this private data, if the data shows that.
 std::optional<CloseReason> needs_one_sided(std::span<const std::byte> private_data) {
-  constexpr std::string_view obstacle = "protocol: messages carries no one-sided traffic";
+  constexpr std::string_view refusal = "protocol: messages carries no one-sided traffic";
   for (const protocols::Protocol* protocol : protocols::all()) {
     if (protocol->recognises == nullptr || !protocol->recognises(private_data)) continue;
     return CloseReason{
         Reason::one_sided,
-        fmt::format("the client speaks {0}, and {1}; set protocol: {0}", protocol->name, obstacle)};
+        fmt::format("the client speaks {0}, and {1}; set protocol: {0}", protocol->name, refusal)};
   }
   if (!protocols::is_rsockets(private_data)) return std::nullopt;
   return CloseReason{
@@ -29,7 +29,7 @@ std::optional<CloseReason> needs_one_sided(std::span<const std::byte> private_da
       fmt::format("the client uses rsockets, which writes into its peer's memory; {}, "
                   "and no adapter carries rsockets; run both ends under ibrelay exec, "
                   "with protocol: tunnel",
-                  obstacle)};
+                  refusal)};
 }
 
 class Kind final : public control::RouteKind {
@@ -79,15 +79,15 @@ class Kind final : public control::RouteKind {
                                                          const control::Routes& routes,
                                                          control::Ticket& ticket) const override {
     // Once connected, such a client would wait a minute or for ever for a transfer that failed.
-    if (const auto obstacle = needs_one_sided(request.data.bytes())) {
-      return control::Refusal{*obstacle};
+    if (const auto refusal = needs_one_sided(request.data.bytes())) {
+      return control::Refusal{*refusal};
     }
     return control::RouteKind::examine(request, routes, ticket);
   }
   [[nodiscard]] std::unique_ptr<control::Session> make_session(
       const control::SessionOrigin& origin, control::Ticket ticket,
       const cm::Requested& request) const override {
-    return std::make_unique<MessageConnection>(origin, std::move(ticket), request);
+    return std::make_unique<MessageSession>(origin, std::move(ticket), request);
   }
 };
 

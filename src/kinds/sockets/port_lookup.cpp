@@ -10,13 +10,13 @@ namespace ibrelay::kinds::sockets {
 
 PortLookup::PortLookup(control::Services& services, os::Descriptor socket, int type,
                        const RpcProgram& program, Done done)
-    : watches_(services.watches),
+    : watches_(services.runtime.watches),
       socket_(std::move(socket)),
       is_stream_(type == SOCK_STREAM),
       program_(program),
       done_(std::move(done)),
       xid_(os::random_value<std::uint32_t>()),
-      retransmit_timer_(services.timers) {
+      retransmit_timer_(services.runtime.timers) {
   watches_.add(socket_.get(), [this] { read(); });
   send_call();
 }

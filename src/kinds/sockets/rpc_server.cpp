@@ -9,11 +9,12 @@
 namespace ibrelay::kinds::sockets {
 namespace {
 
-class RpcServer final : public Forwarder::Task {
+class RpcServer final : public worker::SocketWorker::Task {
  public:
-  RpcServer(Forwarder& forwarder, os::Descriptor its_socket, bool is_stream, RpcHandler handler)
+  RpcServer(worker::SocketWorker& socket_worker, os::Descriptor its_socket, bool is_stream,
+            RpcHandler handler)
       : socket(std::move(its_socket)),
-        forwarder_(forwarder),
+        socket_worker_(socket_worker),
         is_stream_(is_stream),
         handler_(std::move(handler)) {}
 
@@ -27,7 +28,7 @@ class RpcServer final : public Forwarder::Task {
     const bool has_ended = size < 0 || (size == 0 && (is_stream_ || peer_has_closed_));
     if (!has_ended && take({bytes.data(), static_cast<std::size_t>(size)})) return true;
     // This destroys the server.
-    forwarder_.forget(socket);
+    socket_worker_.forget(socket);
     return false;
   }
 
@@ -58,7 +59,7 @@ class RpcServer final : public Forwarder::Task {
     return send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
   }
 
-  Forwarder& forwarder_;
+  worker::SocketWorker& socket_worker_;
   bool is_stream_;
   RpcHandler handler_;
   bool peer_has_closed_ = false;
@@ -67,14 +68,15 @@ class RpcServer final : public Forwarder::Task {
 
 }  // namespace
 
-os::Descriptor start_rpc_server(Forwarder& forwarder, int type, RpcHandler handler) {
+os::Descriptor start_rpc_server(worker::SocketWorker& socket_worker, int type, RpcHandler handler) {
   // SOCK_SEQPACKET stands in for SOCK_DGRAM, because it reports when its other end is closed.
   auto [ours, theirs] =
       os::socket_pair((type == SOCK_STREAM ? SOCK_STREAM : SOCK_SEQPACKET) | SOCK_NONBLOCK);
-  const auto server = std::make_shared<RpcServer>(forwarder, std::move(theirs), type == SOCK_STREAM,
-                                                  std::move(handler));
-  forwarder.post(
-      [&forwarder, server] { forwarder.watch(server->socket, EPOLLIN | EPOLLRDHUP, server); });
+  const auto server = std::make_shared<RpcServer>(socket_worker, std::move(theirs),
+                                                  type == SOCK_STREAM, std::move(handler));
+  socket_worker.post([&socket_worker, server] {
+    socket_worker.watch(server->socket, EPOLLIN | EPOLLRDHUP, server);
+  });
   return std::move(ours);
 }
 

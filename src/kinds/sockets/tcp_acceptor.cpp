@@ -11,24 +11,24 @@ TcpAcceptor::TcpAcceptor(const control::AcceptorOrigin& origin)
     : services_(origin.services),
       point_(origin.point),
       socket_(origin.socket),
-      resume_(services_.timers) {
+      resume_(services_.runtime.timers) {
   // So that a thread that cannot start is found now, and not by a client.
-  Forwarder::of(services_);
+  static_cast<void>(services_.socket_worker());
   watch();
 }
 
 TcpAcceptor::~TcpAcceptor() {
-  if (socket_) services_.watches.remove(socket_->get());
+  if (socket_) services_.runtime.watches.remove(socket_->get());
 }
 
 void TcpAcceptor::close(std::function<void()> then) {
-  services_.watches.remove(socket_->get());
+  services_.runtime.watches.remove(socket_->get());
   socket_.reset();
   then();
 }
 
 void TcpAcceptor::watch() {
-  services_.watches.add(socket_->get(), [this] { accept_some(); });
+  services_.runtime.watches.add(socket_->get(), [this] { accept_some(); });
 }
 
 void TcpAcceptor::accept_some() {
@@ -49,9 +49,9 @@ void TcpAcceptor::accept_some() {
 
 /// The client stays in the kernel's queue, and would wake the loop without end.
 void TcpAcceptor::pause(int error) {
-  services_.events.warning("cannot accept", {{"address", point_.address.to_string()},
-                                             {"detail", Error("accept4", error).what()}});
-  services_.watches.remove(socket_->get());
+  services_.runtime.events.warning("cannot accept", {{"address", point_.address.to_string()},
+                                                     {"detail", Error("accept4", error).what()}});
+  services_.runtime.watches.remove(socket_->get());
   resume_.after(std::chrono::milliseconds(100), [this] { watch(); });
 }
 
@@ -59,7 +59,8 @@ void TcpAcceptor::admit(os::Descriptor socket, const Address& peer) {
   // A client that is turned away must not take that for an empty answer.
   os::reset_on_close(socket, true);
   const control::LegAddresses caller{peer, os::local_address(socket)};
-  const std::shared_ptr<control::Route> route = route_for(services_.routes, point_, caller);
+  const std::shared_ptr<control::Route> route =
+      route_for(services_.sessions.routes(), point_, caller);
   if (!route) return;
   start_session(services_, route, caller,
                 [&](const control::SessionOrigin& origin, control::Ticket ticket) {

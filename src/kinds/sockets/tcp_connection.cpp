@@ -49,7 +49,7 @@ TcpConnection::TcpConnection(const Origin& origin, control::Ticket ticket,
                              const control::LegAddresses& addresses, cm::SharedSocket client)
     : SocketSession(origin, std::move(ticket), addresses, SOCK_STREAM),
       client_(std::move(client)),
-      close_deadline_(services_.timers) {}
+      close_deadline_(services_.runtime.timers) {}
 
 void TcpConnection::configure(const os::Descriptor& socket) const {
   os::reset_on_close(socket, true);
@@ -65,7 +65,7 @@ void TcpConnection::configure(const os::Descriptor& socket) const {
 }
 
 void TcpConnection::start_forwarding(os::Descriptor server) {
-  server_answered();
+  backend_accepted();
   mark(*client_, legs_.client.peer.family());
   configure(*client_);
   configure(server);
@@ -74,18 +74,19 @@ void TcpConnection::start_forwarding(os::Descriptor server) {
   worker::PerSide<cm::SharedSocket> sockets{
       std::move(client_), std::make_shared<const os::Descriptor>(std::move(server))};
   Observer& observer = *this;
-  task_ = std::make_shared<TcpTask>(forwarder_, observer, std::move(sockets), std::move(rpcbind));
-  forwarder_.post([task = task_] { task->start(); });
+  task_ =
+      std::make_shared<TcpTask>(socket_worker_, observer, std::move(sockets), std::move(rpcbind));
+  socket_worker_.post([task = task_] { task->start(); });
 }
 
 void TcpConnection::on_broken(Side side, int code) {
   broken_[side] = true;
   note(explain_break(side, code));
-  if (is_forwarding()) limit_close();
+  if (is_live()) limit_close();
 }
 
 void TcpConnection::on_finished(Side first) {
-  if (!is_forwarding()) return;
+  if (!is_live()) return;
   note({disconnection_of(first)});
   ends_in_order_ = true;
   release_when_delivered();
@@ -102,7 +103,7 @@ void TcpConnection::release_when_delivered() {
   release();
 }
 
-void TcpConnection::wind_down() {
+void TcpConnection::drain() {
   limit_close();
   if (!ends_in_order_) release_when_quiet();
 }
@@ -128,7 +129,7 @@ void TcpConnection::release_when_quiet() {
 
 void TcpConnection::stop_forwarding() {
   close_deadline_.cancel();
-  forwarder_.post([task = task_] { task->stop(); });
+  socket_worker_.post([task = task_] { task->stop(); });
 }
 
 void TcpConnection::on_released() {
@@ -149,7 +150,7 @@ control::Totals TcpConnection::totals() const {
 
 control::Usage TcpConnection::usage() const {
   control::Usage held;
-  if (!is_forwarding()) return held;
+  if (!is_live()) return held;
   for (const Side side : worker::both_sides) held.blocked[side] = task_->is_held_up(side) ? 1 : 0;
   return held;
 }

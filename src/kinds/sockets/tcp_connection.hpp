@@ -17,8 +17,8 @@ class TcpConnection final : public SocketSession, TcpTask::Observer {
 
  private:
   void start_forwarding(os::Descriptor server) override;
-  void turn_away() override { client_.reset(); }
-  void wind_down() override;
+  void refuse_client() override { client_.reset(); }
+  void drain() override;
   void stop_forwarding() override;
   void on_released() override;
   void on_broken(worker::Side side, int code) override;

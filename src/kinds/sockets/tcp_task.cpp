@@ -26,9 +26,9 @@ TcpTask::Direction::Direction() {
   pipe_in = os::Descriptor(ends[1], "pipe2");
 }
 
-TcpTask::TcpTask(Forwarder& forwarder, Observer& observer,
+TcpTask::TcpTask(worker::SocketWorker& socket_worker, Observer& observer,
                  worker::PerSide<cm::SharedSocket> sockets, std::optional<RpcbindRecords> rpcbind)
-    : forwarder_(forwarder),
+    : socket_worker_(socket_worker),
       observer_(observer),
       sockets_(std::move(sockets)),
       rpcbind_(std::move(rpcbind)) {}
@@ -36,13 +36,13 @@ TcpTask::TcpTask(Forwarder& forwarder, Observer& observer,
 void TcpTask::start() {
   for (const Side side : worker::both_sides) {
     const int code =
-        forwarder_.watch(socket(side), EPOLLIN | EPOLLOUT | EPOLLPRI, shared_from_this());
+        socket_worker_.watch(socket(side), EPOLLIN | EPOLLOUT | EPOLLPRI, shared_from_this());
     if (code != 0) fail_side(side, code);
   }
 }
 
 void TcpTask::stop() {
-  for (const Side side : worker::both_sides) forwarder_.forget(socket(side));
+  for (const Side side : worker::both_sides) socket_worker_.forget(socket(side));
 }
 
 bool TcpTask::serve(int socket, std::uint32_t events) {
@@ -124,14 +124,14 @@ bool TcpTask::empty_pipe(Side from) {
 void TcpTask::end_direction(Side from) {
   if (std::exchange(directions_[from].has_ended, true)) return;
   if (!directions_[opposite(from)].has_ended) return;
-  forwarder_.report([&observer = observer_, from] { observer.on_finished(opposite(from)); });
+  socket_worker_.report([&observer = observer_, from] { observer.on_finished(opposite(from)); });
 }
 
 /// Ends the direction towards a side that has failed. What that side sent before it failed is still
 /// read and forwarded.
 void TcpTask::fail_side(Side side, int code) {
   if (std::exchange(failed_[side], true)) return;
-  forwarder_.report([&observer = observer_, side, code] { observer.on_broken(side, code); });
+  socket_worker_.report([&observer = observer_, side, code] { observer.on_broken(side, code); });
   end_direction(opposite(side));
 }
 

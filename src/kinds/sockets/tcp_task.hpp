@@ -1,14 +1,15 @@
 #pragma once
 
 #include "kinds/sockets/counters.hpp"
-#include "kinds/sockets/forwarder.hpp"
 #include "kinds/sockets/rpcbind.hpp"
+#include "worker/socket_worker.hpp"
 
 namespace ibrelay::kinds::sockets {
 
 /// Forwards one TCP connection's bytes, through a pipe for each direction. The directions end
 /// independently, so a peer that has finished sending can still receive.
-class TcpTask final : public Forwarder::Task, public std::enable_shared_from_this<TcpTask> {
+class TcpTask final : public worker::SocketWorker::Task,
+                      public std::enable_shared_from_this<TcpTask> {
  public:
   using Side = worker::Side;
 
@@ -24,8 +25,8 @@ class TcpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   };
 
   /// Throws Error if the pipes cannot be created.
-  TcpTask(Forwarder& forwarder, Observer& observer, worker::PerSide<cm::SharedSocket> sockets,
-          std::optional<RpcbindRecords> rpcbind);
+  TcpTask(worker::SocketWorker& socket_worker, Observer& observer,
+          worker::PerSide<cm::SharedSocket> sockets, std::optional<RpcbindRecords> rpcbind);
 
   void start();
   void stop();
@@ -58,7 +59,7 @@ class TcpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   void end_direction(Side from);
   void fail_side(Side side, int code);
 
-  Forwarder& forwarder_;
+  worker::SocketWorker& socket_worker_;
   Observer& observer_;
   worker::PerSide<cm::SharedSocket> sockets_;
   std::optional<RpcbindRecords> rpcbind_;

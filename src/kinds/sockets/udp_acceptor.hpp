@@ -14,10 +14,10 @@ class UdpAcceptor final : public control::Acceptor {
   void hand_over() override;
 
  private:
-  /// Flows that the forwarder has reported may arrive after the acceptor has gone.
+  /// Flows that the socket worker has reported may arrive after the acceptor has gone.
   enum class State : std::uint8_t { open, handed_over, closed };
 
-  Forwarder& forwarder_;
+  worker::SocketWorker& socket_worker_;
   std::shared_ptr<State> state_ = std::make_shared<State>(State::open);
   std::shared_ptr<UdpListener> listener_;
 };

@@ -13,19 +13,22 @@ UdpFlow::UdpFlow(const Origin& origin, control::Ticket ticket,
     : SocketSession(origin, std::move(ticket), {task->key().peer, task->key().local}, SOCK_DGRAM),
       listener_(std::move(listener)),
       task_(std::move(task)),
-      last_replies_(services_.timers) {}
+      last_replies_(services_.runtime.timers) {}
 
 void UdpFlow::start_forwarding(os::Descriptor server) {
   Observer& observer = *this;
-  forwarder_.post([&observer, task = task_, rewrite = settings_of(settings()).rewrite_rpcbind,
-                   socket = std::make_shared<const os::Descriptor>(std::move(server))] {
+  socket_worker_.post([&observer, task = task_, rewrite = settings_of(settings()).rewrite_rpcbind,
+                       socket = std::make_shared<const os::Descriptor>(std::move(server))] {
     task->start(observer, socket, rewrite);
   });
-  watch_idleness(0, now());
+  expire_when_idle(settings_of(settings()).idle_timeout, [this] {
+    const control::Totals so_far = totals();
+    return so_far.from.client.received + so_far.from.server.received;
+  });
 }
 
 void UdpFlow::stop_forwarding() {
-  forwarder_.post([listener = listener_, task = task_] { listener->remove(*task); });
+  socket_worker_.post([listener = listener_, task = task_] { listener->remove(*task); });
 }
 
 /// The client's next datagram goes to the new engine, so only replies under way are left to carry.
@@ -36,22 +39,11 @@ void UdpFlow::hand_over() {
 }
 
 void UdpFlow::on_server_error(int code) {
-  if (!is_forwarding()) return;
+  if (!is_live()) return;
   const std::string why = std::generic_category().message(code);
   backend_failed(why);
   // Each retry of a client would end a flow, and a line for an abnormal close is never left out.
   abort({Reason::server_disconnected, why});
-}
-
-void UdpFlow::watch_idleness(std::uint64_t last_count, os::TimePoint last_traffic) {
-  const control::Totals so_far = totals();
-  const std::uint64_t count = so_far.from.client.received + so_far.from.server.received;
-  if (count != last_count) last_traffic = now();
-  const os::Duration timeout = settings_of(settings()).idle_timeout;
-  if (now() - last_traffic >= timeout) return end({Reason::idle});
-  constexpr int checks_per_timeout = 4;
-  timer_.after(timeout / checks_per_timeout,
-               [this, count, last_traffic] { watch_idleness(count, last_traffic); });
 }
 
 }  // namespace ibrelay::kinds::sockets

@@ -17,14 +17,13 @@ class UdpFlow final : public SocketSession, UdpTask::Observer {
 
  private:
   void start_forwarding(os::Descriptor server) override;
-  void turn_away() override { stop_forwarding(); }
-  void wind_down() override { release(); }
+  void refuse_client() override { stop_forwarding(); }
+  void drain() override { release(); }
   void stop_forwarding() override;
-  void on_first_reply() override { server_answered(); }
+  void on_first_reply() override { backend_accepted(); }
   void on_server_error(int code) override;
   void on_listener_closed() override { end({control::Reason::stopped, "its listener has closed"}); }
 
-  void watch_idleness(std::uint64_t last_count, os::TimePoint last_traffic);
 
   std::shared_ptr<UdpListener> listener_;
   std::shared_ptr<UdpTask> task_;

@@ -5,14 +5,14 @@
 namespace ibrelay::kinds::sockets {
 
 void UdpListener::start() {
-  if (const int code = forwarder_.watch(*socket_, EPOLLIN, shared_from_this())) {
+  if (const int code = socket_worker_.watch(*socket_, EPOLLIN, shared_from_this())) {
     // The error is thrown on the control thread, like that thread's own failures to watch a socket.
-    forwarder_.report([code] { throw Error("epoll_ctl", code); });
+    socket_worker_.report([code] { throw Error("epoll_ctl", code); });
   }
 }
 
 void UdpListener::hand_over() {
-  forwarder_.forget(*socket_);
+  socket_worker_.forget(*socket_);
   socket_.reset();
 }
 
@@ -47,10 +47,13 @@ void UdpListener::take(const ClientDatagram& datagram) {
     }
     ++pending_;
     flow =
-        flows_.emplace(datagram.key, std::make_shared<UdpTask>(forwarder_, socket_, datagram.key))
+        flows_
+            .emplace(datagram.key, std::make_shared<UdpTask>(socket_worker_, socket_, datagram.key))
             .first;
-    forwarder_.report([self = shared_from_this(), task = flow->second,
-                       missed = std::exchange(missed_, 0)] { self->admit_(self, task, missed); });
+    socket_worker_.report(
+        [self = shared_from_this(), task = flow->second, missed = std::exchange(missed_, 0)] {
+          self->admit_(self, task, missed);
+        });
   }
   flow->second->take_from_client(datagram.bytes);
 }

@@ -4,9 +4,10 @@
 
 namespace ibrelay::kinds::sockets {
 
-/// Reads a listening UDP socket on the forwarder's thread, and gives each datagram to its flow's
-/// task. Each new flow goes to the control thread for admission.
-class UdpListener final : public Forwarder::Task, public std::enable_shared_from_this<UdpListener> {
+/// Reads a listening UDP socket on the socket worker's thread, and gives each datagram to its
+/// flow's task. Each new flow goes to the control thread for admission.
+class UdpListener final : public worker::SocketWorker::Task,
+                          public std::enable_shared_from_this<UdpListener> {
  public:
   /// Decides on a new flow, on the control thread. That thread must then post settle(), and post
   /// remove() when the flow is refused or ends. `missed` counts the datagrams that were dropped
@@ -14,8 +15,12 @@ class UdpListener final : public Forwarder::Task, public std::enable_shared_from
   using Admit = std::function<void(const std::shared_ptr<UdpListener>& listener,
                                    const std::shared_ptr<UdpTask>& task, std::uint64_t missed)>;
 
-  UdpListener(Forwarder& forwarder, cm::SharedSocket socket, std::uint16_t port, Admit admit)
-      : forwarder_(forwarder), socket_(std::move(socket)), port_(port), admit_(std::move(admit)) {}
+  UdpListener(worker::SocketWorker& socket_worker, cm::SharedSocket socket, std::uint16_t port,
+              Admit admit)
+      : socket_worker_(socket_worker),
+        socket_(std::move(socket)),
+        port_(port),
+        admit_(std::move(admit)) {}
 
   void start();
   /// Stops reading. Flows can still reply to their clients, so the socket stays open until they
@@ -32,7 +37,7 @@ class UdpListener final : public Forwarder::Task, public std::enable_shared_from
  private:
   void take(const ClientDatagram& datagram);
 
-  Forwarder& forwarder_;
+  worker::SocketWorker& socket_worker_;
   cm::SharedSocket socket_;
   std::uint16_t port_;
   Admit admit_;

@@ -11,14 +11,14 @@ void UdpTask::start(Observer& observer, cm::SharedSocket server, bool rewrite_rp
   server_ = std::move(server);
   if (rewrite_rpcbind) rpcbind_.emplace(key_.local);
   if (!listener_) return on_listener_closed();
-  if (const int code = forwarder_.watch(*server_, EPOLLIN, shared_from_this())) {
+  if (const int code = socket_worker_.watch(*server_, EPOLLIN, shared_from_this())) {
     notify([code](Observer& each) { each.on_server_error(code); });
   }
   for (const std::string& datagram : std::exchange(waiting_, {})) send_to_server(datagram);
 }
 
 void UdpTask::stop() {
-  if (server_) forwarder_.forget(*server_);
+  if (server_) socket_worker_.forget(*server_);
   observer_ = nullptr;
   server_.reset();
   listener_.reset();
@@ -31,7 +31,7 @@ void UdpTask::on_listener_closed() {
 
 void UdpTask::notify(std::function<void(Observer&)> call) {
   if (observer_ == nullptr) return;
-  forwarder_.report([observer = observer_, call = std::move(call)] { call(*observer); });
+  socket_worker_.report([observer = observer_, call = std::move(call)] { call(*observer); });
 }
 
 void UdpTask::take_from_client(std::string_view datagram) {

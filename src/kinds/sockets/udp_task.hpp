@@ -3,15 +3,16 @@
 #include <vector>
 
 #include "kinds/sockets/counters.hpp"
-#include "kinds/sockets/forwarder.hpp"
 #include "kinds/sockets/rpcbind.hpp"
 #include "kinds/sockets/udp_socket.hpp"
+#include "worker/socket_worker.hpp"
 
 namespace ibrelay::kinds::sockets {
 
 /// Forwards one flow's datagrams. The task is created for the flow's first datagram, and queues a
 /// limited number until start() gives it a server.
-class UdpTask final : public Forwarder::Task, public std::enable_shared_from_this<UdpTask> {
+class UdpTask final : public worker::SocketWorker::Task,
+                      public std::enable_shared_from_this<UdpTask> {
  public:
   /// The observer is called on the control thread.
   class Observer {
@@ -23,8 +24,8 @@ class UdpTask final : public Forwarder::Task, public std::enable_shared_from_thi
     virtual void on_listener_closed() = 0;
   };
 
-  UdpTask(Forwarder& forwarder, cm::SharedSocket listener, const FlowKey& key)
-      : forwarder_(forwarder), listener_(std::move(listener)), key_(key) {}
+  UdpTask(worker::SocketWorker& socket_worker, cm::SharedSocket listener, const FlowKey& key)
+      : socket_worker_(socket_worker), listener_(std::move(listener)), key_(key) {}
 
   void start(Observer& observer, cm::SharedSocket server, bool rewrite_rpcbind);
   void stop();
@@ -42,7 +43,7 @@ class UdpTask final : public Forwarder::Task, public std::enable_shared_from_thi
   void count_send(worker::Side from, int code);
   void notify(std::function<void(Observer&)> call);
 
-  Forwarder& forwarder_;
+  worker::SocketWorker& socket_worker_;
   cm::SharedSocket listener_;
   FlowKey key_;
   Observer* observer_ = nullptr;

@@ -26,12 +26,12 @@ std::vector<std::string> subsystems_of(const config::Route& route) {
 
 void open_adapter(const cm::Requested& request, const control::Routes& routes, Ticket& ticket) {
   const Settings& settings = settings_of(*ticket.settings);
-  const protocols::Surroundings surroundings{
+  const protocols::AdapterContext context{
       settings.limits, request.local,
       std::make_shared<const std::vector<protocols::Mapping>>(routes.mappings_for(*ticket.route)),
       settings.access, subsystems_of(*ticket.settings)};
   ticket.private_data = request.data;
-  ticket.opening = settings.adapter->open(surroundings, ticket.private_data.bytes());
+  ticket.opening = settings.adapter->open(context, ticket.private_data.bytes());
 }
 
 /// The client's newest group with this name, or else its newest of all, which is the one still
@@ -101,7 +101,7 @@ std::variant<control::Claim, control::Refusal> examine_request(const cm::Request
                                                                Ticket& ticket) {
   open_adapter(request, routes, ticket);
   if (ticket.opening.follower) join_group(request, routes, ticket);
-  const protocols::Opening& opening = ticket.opening;
+  const protocols::OpenResult& opening = ticket.opening;
   if (!opening.adapter) {
     return control::Refusal{{control::Reason::protocol_error, opening.fault},
                             cm::PrivateData(opening.rejection)};

@@ -5,8 +5,8 @@
 
 #include "config/identity.hpp"
 #include "config/nfs3.hpp"
+#include "kinds/staged/accept_first_session.hpp"
 #include "kinds/staged/admission.hpp"
-#include "kinds/staged/connection.hpp"
 #include "kinds/staged/keys.hpp"
 #include "kinds/staged/settings.hpp"
 #include "kinds/staged/task/staged_circuit.hpp"
@@ -85,7 +85,7 @@ class Kind final : public control::RouteKind {
     return examine_request(request, routes, ticket);
   }
   [[nodiscard]] cm::PrivateData refusal_data(const Route& route) const override {
-    return cm::PrivateData(adapter_of(route).refusal);
+    return cm::PrivateData(adapter_of(route).reject_data);
   }
   [[nodiscard]] protocols::Affinity affinity(const Route& route) const override {
     return adapter_of(route).affinity;
@@ -108,6 +108,9 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] std::unique_ptr<control::Session> make_session(
       const control::SessionOrigin& origin, control::Ticket ticket,
       const cm::Requested& request) const override {
+    if (!ticket.opening.early_accept_data.empty()) {
+      return std::make_unique<AcceptFirstSession>(origin, std::move(ticket), request);
+    }
     return std::make_unique<StagedSession>(origin, std::move(ticket), request);
   }
 };

@@ -66,7 +66,7 @@ std::string portal_text(const Address& relay) {
 /// Returns how much text the target may send so that it still fits in `limit` once the relay's
 /// addresses replace the target's. It lowers the limit as little as it can, because Linux's target
 /// repeats entries when it splits a list across PDUs.
-std::uint32_t max_length_before_edit(std::uint32_t limit, const Surroundings& context) {
+std::uint32_t max_length_before_edit(std::uint32_t limit, const AdapterContext& context) {
   if (!context.mappings) return limit;
   constexpr std::size_t frame = sizeof("TargetAddress=,1");
   std::size_t room = limit;
@@ -137,10 +137,10 @@ std::string Negotiation::from_initiator(std::string_view key, std::string_view v
   constexpr std::uint32_t min_data = 512;
   if (key == "InitiatorName") identity_.host = value.substr(0, max_name_length);
   if (key == "TargetName") identity_.subsystem = value.substr(0, max_name_length);
-  if (key == "SessionType") identity_.discovers = value == "Discovery";
+  if (key == "SessionType") identity_.is_discovery = value == "Discovery";
   if (key == "MaxRecvDataSegmentLength" || key == "InitiatorRecvDataSegmentLength") {
     initiator_limit_ = std::min(number_in(value).value_or(pdu::max_data), pdu::max_data);
-    if (identity_.discovers) {
+    if (identity_.is_discovery) {
       return at_most(value, std::max(max_length_before_edit(initiator_limit_, context_), min_data));
     }
   }
@@ -173,7 +173,7 @@ std::string Negotiation::rewrite_portal(std::string_view portal) {
   return std::string(portal);
 }
 
-void Negotiation::report(Notices& events) {
+void Negotiation::report(AdapterEvents& events) {
   if (!identity_.host.empty() && !std::exchange(is_identified_, true)) {
     events.identify(identity_, nullptr);
   }

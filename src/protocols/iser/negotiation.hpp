@@ -20,12 +20,12 @@ class Negotiation {
     const char* fault = nullptr;
   };
 
-  explicit Negotiation(Surroundings context) : context_(std::move(context)) {}
+  explicit Negotiation(AdapterContext context) : context_(std::move(context)) {}
 
   Edited edit_request(Bytes message);
   Edited edit_reply(Bytes message);
   /// Reports the initiator's identity, and any warnings, that the edits so far have found.
-  void report(Notices& events);
+  void report(AdapterEvents& events);
 
  private:
   /// Returns the new value for a key.
@@ -36,7 +36,7 @@ class Negotiation {
   std::string from_target(std::string_view key, std::string_view value);
   std::string rewrite_portal(std::string_view portal);
 
-  Surroundings context_;
+  AdapterContext context_;
   /// The start of a pair that the next PDU in that direction completes.
   std::string unfinished_request_;
   std::string unfinished_reply_;

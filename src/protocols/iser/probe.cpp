@@ -52,7 +52,9 @@ const char* check_login_response(Bytes answer) {
 Probe probe() {
   std::vector<std::byte> data(cm_data::size);
   cm_data::flags.set(data, cm_data::virtual_addresses | cm_data::no_invalidation);
-  return {.greeting = data, .question = discovery_login(), .judge = check_login_response};
+  return {.private_data = data,
+          .request_message = discovery_login(),
+          .check_reply = check_login_response};
 }
 
 }  // namespace ibrelay::protocols::iser

@@ -39,7 +39,7 @@ void clear_keys(Bytes message) {
 
 class Session final : public Adapter {
  public:
-  Session(const Surroundings& context, bool invalidates)
+  Session(const AdapterContext& context, bool invalidates)
       : tasks_(context.settings.max_queue_depth),
         negotiation_(context),
         staging_size_(context.settings.staging_size),
@@ -67,7 +67,7 @@ class Session final : public Adapter {
     const std::optional<std::size_t> entry = tasks_.begin(message);
     if (!entry) return {.fault = "the iSCSI initiator went beyond its command window"};
     request.id = pdu::tag.get(message);
-    request.memo = {*entry};
+    request.request_context = {*entry};
     return request;
   }
 
@@ -98,15 +98,15 @@ class Session final : public Adapter {
     }
   }
 
-  const char* finish(Bytes message, const Pending& pending, Notices& events) override {
-    const Task task = tasks_.end(pending.memo[0]);
+  const char* finish(Bytes message, const Pending& pending, AdapterEvents& events) override {
+    const Task task = tasks_.end(pending.request_context[0]);
     if (opcode_of(message) != (task.opcode | pdu::response_bit)) {
       return "an iSCSI response is of another kind than its request";
     }
     if (task.opcode == pdu::command) {
       finish_command(message, pending);
     } else if (task.opcode == pdu::login || task.opcode == pdu::text) {
-      pending.tally.failed =
+      pending.io_stats.failed =
           task.opcode == pdu::login && response::login_status.get(message) > response::redirected;
       negotiation_.report(events);
     } else if (task.opcode == pdu::task_management && response::outcome.get(message) == 0) {
@@ -135,9 +135,9 @@ class Session final : public Adapter {
     const Operation operation = operation_of(message);
     return {.action = Request::Action::track,
             // Some targets return less than the buffer holds, and report no residual.
-            .clear_first = operation != Operation::read,
+            .zero_fill = operation != Operation::read,
             .region_count = region.length != 0 ? 1U : 0U,
-            .tally = {.operation = operation, .bytes = request::transfer_length.get(message)}};
+            .io_stats = {.operation = operation, .bytes = request::transfer_length.get(message)}};
   }
 
   Request on_control(Bytes message) {
@@ -160,10 +160,10 @@ class Session final : public Adapter {
   }
 
   static void finish_command(Bytes message, const Pending& pending) {
-    pending.tally.failed = !succeeded(message);
-    pending.tally.bytes = bytes_returned(message, pending.tally.bytes);
+    pending.io_stats.failed = !succeeded(message);
+    pending.io_stats.bytes = bytes_returned(message, pending.io_stats.bytes);
     if (!pending.regions.empty() && !pending.regions[0].pull) {
-      pending.push_lengths[0] = pending.tally.bytes;
+      pending.push_lengths[0] = pending.io_stats.bytes;
     }
   }
 
@@ -198,7 +198,7 @@ Demand demand(const Settings& settings) {
                     .max_overtakes = 0}};
 }
 
-Opening open(const Surroundings& context, Bytes private_data) {
+OpenResult open(const AdapterContext& context, Bytes private_data) {
   if (private_data.size() < cm_data::size ||
       (cm_data::flags.get(private_data) & cm_data::virtual_addresses) == 0) {
     return {.fault =

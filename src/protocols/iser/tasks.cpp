@@ -59,7 +59,7 @@ Task Tasks::end(std::size_t index) {
   return std::exchange(entries_[index], {});
 }
 
-void Tasks::end_aborted(const Task& management, Notices& events) {
+void Tasks::end_aborted(const Task& management, AdapterEvents& events) {
   for (std::size_t index = 0; index < entries_.size(); ++index) {
     if (aborts(management, entries_[index])) events.abandon(end(index).tag);
   }

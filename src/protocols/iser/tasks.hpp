@@ -32,7 +32,7 @@ class Tasks {
   std::optional<std::size_t> begin(Bytes message);
   Task end(std::size_t index);
   /// Ends the commands that a task management function has aborted. They get no response.
-  void end_aborted(const Task& management, Notices& events);
+  void end_aborted(const Task& management, AdapterEvents& events);
   [[nodiscard]] bool has(std::uint32_t tag) const;
 
   /// Lowers MaxCmdSN in a PDU from the target, so that the initiator sends no more than fits.

@@ -204,7 +204,7 @@ void set_key_and_address(const Segment& target, const Region& region) {
 /// Records how much the server wrote into one segment of a reply, and restores the client's key and
 /// address in that segment. Returns a fault or null.
 const char* restore_segment(const Segment& echo, const Pending& pending) {
-  const auto layout = std::bit_cast<ChunkLayout>(pending.memo);
+  const auto layout = std::bit_cast<ChunkLayout>(pending.request_context);
   if (echo.chunk == read_list) return "an RPC reply has a Read chunk";
   if (echo.index >= layout.segments_in_chunk[echo.chunk]) {
     return "an RPC reply has a segment that the call did not offer";
@@ -226,7 +226,7 @@ const char* restore_segment(const Segment& echo, const Pending& pending) {
 /// Returns what the server wrote into the first segment of the Reply chunk. That chunk's regions
 /// are the request's last.
 Bytes start_of_reply_chunk(const Pending& pending) {
-  const auto layout = std::bit_cast<ChunkLayout>(pending.memo);
+  const auto layout = std::bit_cast<ChunkLayout>(pending.request_context);
   if (layout.segments_in_chunk[reply_chunk] == 0) return {};
   const std::uint64_t first = layout.bit({.chunk = reply_chunk});
   const auto from_end = static_cast<std::size_t>(std::popcount(layout.staged & ~(first - 1)));
@@ -266,8 +266,8 @@ class NfsAdapter final : public Adapter {
     return {.action = Request::Action::track,
             .id = header::xid.get(message),
             .region_count = count,
-            .tally = rpc_stats_.classify_call(lists_.rest()),
-            .memo = std::bit_cast<Memo>(layout)};
+            .io_stats = rpc_stats_.classify_call(lists_.rest()),
+            .request_context = std::bit_cast<RequestContext>(layout)};
   }
 
   void rewrite(Bytes message, std::span<const Region> staged) override {
@@ -287,16 +287,17 @@ class NfsAdapter final : public Adapter {
     return {.action = Reply::Action::finish, .id = header::xid.get(message)};
   }
 
-  const char* finish(Bytes message, const Pending& pending, Notices& /*notices*/) override {
+  const char* finish(Bytes message, const Pending& pending, AdapterEvents& /*notices*/) override {
     header::credits.cap(message, credits_);
-    pending.tally.failed = is_error(message);
+    pending.io_stats.failed = is_error(message);
     if (is_error(message)) return nullptr;
     if (const char* fault = lists_.parse(message)) return fault;
     for (const Segment& echo : lists_.segments()) {
       if (const char* fault = restore_segment(echo, pending)) return fault;
     }
     const bool is_inline = header::type.get(message) == header::message;
-    rpc_stats_.add_reply(is_inline ? lists_.rest() : start_of_reply_chunk(pending), pending.tally);
+    rpc_stats_.add_reply(is_inline ? lists_.rest() : start_of_reply_chunk(pending),
+                         pending.io_stats);
     return nullptr;
   }
 
@@ -329,7 +330,7 @@ Demand demand(const Settings& settings) {
                     .max_overtakes = max_overtakes}};
 }
 
-Opening open(const Surroundings& context, Bytes private_data) {
+OpenResult open(const AdapterContext& context, Bytes private_data) {
   patch_private_data(private_data);
   return {.adapter = std::make_unique<NfsAdapter>(context.settings.max_queue_depth),
           .shape = demand(context.settings).first};
@@ -349,7 +350,7 @@ Probe probe() {
                            xdr_words({0, 0, 0}) +                     // No chunks.
                            xdr_words({xid, header::call, 2, 100003, 4, 0, 0, 0, 0, 0});
   const auto bytes = std::as_bytes(std::span(call));
-  return {.question = {bytes.begin(), bytes.end()}, .judge = check_null_reply};
+  return {.request_message = {bytes.begin(), bytes.end()}, .check_reply = check_null_reply};
 }
 
 }  // namespace

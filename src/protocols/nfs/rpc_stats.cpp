@@ -31,7 +31,7 @@ constexpr std::size_t state_and_offset_size = 24;
 
 using Xdr = XdrReader<Bytes>;
 
-Tally classify_v3(std::uint32_t procedure, Xdr arguments) {
+IoStats classify_v3(std::uint32_t procedure, Xdr arguments) {
   if (procedure == version3::read) return {Operation::read};
   if (procedure == version3::commit) return {Operation::flush};
   if (procedure != version3::write) return {};
@@ -41,7 +41,7 @@ Tally classify_v3(std::uint32_t procedure, Xdr arguments) {
 }
 
 /// A compound counts as its first operation after those that name the session and the file.
-Tally classify_v4(Xdr arguments) {
+IoStats classify_v4(Xdr arguments) {
   arguments.skip_opaque();  // The tag.
   arguments.skip(8);        // The minor version, and the number of operations.
   for (;;) {
@@ -86,7 +86,7 @@ std::uint32_t bytes_read_v4(Xdr results, std::uint32_t otherwise) {
 
 }  // namespace
 
-Tally RpcStats::classify_call(Bytes call) {
+IoStats RpcStats::classify_call(Bytes call) {
   Xdr xdr(call);
   xdr.skip(12);  // The id, the direction and the version of RPC.
   if (xdr.word() != nfs_program) return {};
@@ -98,19 +98,19 @@ Tally RpcStats::classify_call(Bytes call) {
   xdr.skip(4);        // The verifier's flavour, and then its body.
   xdr.skip_opaque();
   if (version_ == 3) return classify_v3(procedure, xdr);
-  return version_ == 4 ? classify_v4(xdr) : Tally();
+  return version_ == 4 ? classify_v4(xdr) : IoStats();
 }
 
-void RpcStats::add_reply(Bytes reply, Tally& tally) const {
+void RpcStats::add_reply(Bytes reply, IoStats& io_stats) const {
   Xdr xdr(reply);
   xdr.skip(8);  // The id and the direction.
   const bool denied = xdr.word() != 0;
   const bool may_be_wrapped = xdr.word() == rpcsec_gss;
   xdr.skip_opaque();  // The verifier.
   // RPC's own status comes first, and then that of NFS.
-  tally.failed = denied || xdr.word() != 0 || (!may_be_wrapped && xdr.word() != 0);
-  if (tally.failed || tally.operation != Operation::read) return;
-  tally.bytes = version_ == 3 ? bytes_read_v3(xdr) : bytes_read_v4(xdr, tally.bytes);
+  io_stats.failed = denied || xdr.word() != 0 || (!may_be_wrapped && xdr.word() != 0);
+  if (io_stats.failed || io_stats.operation != Operation::read) return;
+  io_stats.bytes = version_ == 3 ? bytes_read_v3(xdr) : bytes_read_v4(xdr, io_stats.bytes);
 }
 
 }  // namespace ibrelay::protocols::nfs

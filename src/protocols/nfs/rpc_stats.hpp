@@ -8,9 +8,9 @@ namespace ibrelay::protocols::nfs {
 /// Operation::other, and is never a fault.
 class RpcStats {
  public:
-  Tally classify_call(Bytes call);
+  IoStats classify_call(Bytes call);
   /// Records whether the call failed, and how many bytes a read returned.
-  void add_reply(Bytes reply, Tally& tally) const;
+  void add_reply(Bytes reply, IoStats& io_stats) const;
 
  private:
   /// The NFS version of the latest call. A client does not mix versions on one connection.

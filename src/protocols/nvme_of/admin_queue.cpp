@@ -59,7 +59,7 @@ Patch patch_for(Bytes message) {
 
 class AdminQueue final : public Queue {
  public:
-  explicit AdminQueue(const Surroundings& context)
+  explicit AdminQueue(const AdapterContext& context)
       : Queue(context, 0, context.settings.max_io_size) {}
 
   void allow_spare_followers(std::uint32_t count) override { spare_queues_ = count; }
@@ -67,23 +67,23 @@ class AdminQueue final : public Queue {
   Request on_request(Bytes message, std::span<Region> regions) override {
     Request request = Queue::on_request(message, regions);
     if (request.action == Request::Action::fail) return request;
-    AdminRequest memo{.patch = patch_for(message)};
-    memo.sets_queues = command::opcode.get(message) == command::set_features;
-    memo.wanted_queues_less_one = command::queues_less_one.get(message);
-    if (memo.patch == Patch::lower_identify_data && regions[0].length < identity::size) {
+    AdminRequest request_context{.patch = patch_for(message)};
+    request_context.sets_queues = command::opcode.get(message) == command::set_features;
+    request_context.wanted_queues_less_one = command::queues_less_one.get(message);
+    if (request_context.patch == Patch::lower_identify_data && regions[0].length < identity::size) {
       return {.fault = "an NVMe Identify command has no buffer of 4096 bytes"};
     }
-    if (memo.patch == Patch::rewrite_discovery) {
-      memo.wanted_length = regions[0].length;
-      const char* fault = discovery_.redirect(message, regions[0], memo.log_offset);
+    if (request_context.patch == Patch::rewrite_discovery) {
+      request_context.wanted_length = regions[0].length;
+      const char* fault = discovery_.redirect(message, regions[0], request_context.log_offset);
       if (fault != nullptr) return {.fault = fault};
     }
     // Some targets leave the end of a buffer unwritten when a structure is shorter.
-    request.clear_first = true;
+    request.zero_fill = true;
     const std::uint8_t opcode = command::opcode.get(message);
     request.background = opcode == command::keep_alive || opcode == command::await_event;
-    request.tally.operation = Operation::other;
-    request.memo = std::bit_cast<Memo>(memo);
+    request.io_stats.operation = Operation::other;
+    request.request_context = std::bit_cast<RequestContext>(request_context);
     return request;
   }
 
@@ -104,19 +104,20 @@ class AdminQueue final : public Queue {
     return discovery_.follow_up(slot, staged[0]);
   }
 
-  const char* finish(Bytes message, const Pending& pending, Notices& events) override {
+  const char* finish(Bytes message, const Pending& pending, AdapterEvents& events) override {
     Queue::finish(message, pending, events);
     if (!succeeded(message)) return nullptr;
-    const auto memo = std::bit_cast<AdminRequest>(pending.memo);
-    switch (memo.patch) {
+    const auto request_context = std::bit_cast<AdminRequest>(pending.request_context);
+    switch (request_context.patch) {
       case Patch::none: break;
       case Patch::record_controller_id: record_controller_id(message, events); break;
       case Patch::lower_depth: lower_depth(message); break;
-      case Patch::lower_queue_counts: lower_queue_counts(message, memo, events); break;
+      case Patch::lower_queue_counts: lower_queue_counts(message, request_context, events); break;
       case Patch::lower_identify_data: return lower_identify_data(pending.staged[0], events);
       case Patch::rewrite_discovery:
-        discovery_.edit_for_host(pending.staged[0], memo.log_offset, memo.wanted_length, events);
-        pending.push_lengths[0] = memo.wanted_length;
+        discovery_.edit_for_host(pending.staged[0], request_context.log_offset,
+                                 request_context.wanted_length, events);
+        pending.push_lengths[0] = request_context.wanted_length;
         break;
     }
     return nullptr;
@@ -125,14 +126,14 @@ class AdminQueue final : public Queue {
  private:
   [[nodiscard]] const Settings& settings() const { return context().settings; }
 
-  void record_controller_id(Bytes reply, Notices& events) {
+  void record_controller_id(Bytes reply, AdapterEvents& events) {
     if (std::exchange(connected_, true)) return;
-    events.name_group(completion::controller.get(reply));
-    if (discovers()) expect_no_io_queues(events);
+    events.set_group_id(completion::controller.get(reply));
+    if (is_discovery()) expect_no_io_queues(events);
   }
 
-  void expect_no_io_queues(Notices& events) {
-    if (!std::exchange(followers_released_, true)) events.disband_group();
+  void expect_no_io_queues(AdapterEvents& events) {
+    if (!std::exchange(followers_released_, true)) events.release_followers();
   }
 
   void lower_depth(Bytes reply) {
@@ -141,14 +142,15 @@ class AdminQueue final : public Queue {
     page_shift_ = 12 + (completion::page_sizes.get(reply) & 0x0f);
   }
 
-  void lower_queue_counts(Bytes reply, const AdminRequest& memo, Notices& events) {
+  void lower_queue_counts(Bytes reply, const AdminRequest& request_context, AdapterEvents& events) {
     const std::uint32_t reserved = settings().max_io_queues;
     const std::uint32_t offered = completion::submission_queues_less_one.get(reply) + 1U;
     const std::uint32_t wanted =
-        memo.sets_queues ? std::min(memo.wanted_queues_less_one + 1U, offered) : 0;
-    if (memo.sets_queues && wanted < reserved + spare_queues_ && spare_queues_ != 0) {
+        request_context.sets_queues ? std::min(request_context.wanted_queues_less_one + 1U, offered)
+                                    : 0;
+    if (request_context.sets_queues && wanted < reserved + spare_queues_ && spare_queues_ != 0) {
       spare_queues_ = wanted - std::min(wanted, reserved);
-      events.keep_spare_followers(spare_queues_);
+      events.limit_spare_followers(spare_queues_);
     }
     const auto limit = static_cast<std::uint16_t>(reserved + spare_queues_ - 1);
     if (wanted > limit + 1U && settings().spare_io_queues != 0) {
@@ -168,7 +170,7 @@ class AdminQueue final : public Queue {
     completion::completion_queues_less_one.cap(reply, limit);
   }
 
-  const char* lower_identify_data(Bytes data, Notices& events) {
+  const char* lower_identify_data(Bytes data, AdapterEvents& events) {
     const int limit = std::countr_zero(settings().max_io_size) - page_shift_;
     if (limit < 1) return "max_io_size is under two of the NVMe target's pages; raise it";
     const std::uint8_t offered = identity::max_transfer.get(data);
@@ -195,7 +197,7 @@ class AdminQueue final : public Queue {
 
 }  // namespace
 
-std::unique_ptr<Adapter> make_admin_queue(const Surroundings& context) {
+std::unique_ptr<Adapter> make_admin_queue(const AdapterContext& context) {
   return std::make_unique<AdminQueue>(context);
 }
 

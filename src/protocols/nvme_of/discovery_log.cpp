@@ -28,7 +28,7 @@ bool is_link_local(const Address& address) {
   return address.family() == AF_INET6 && bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80;
 }
 
-void set_address(const Address& relay, Bytes record, Notices& events) {
+void set_address(const Address& relay, Bytes record, AdapterEvents& events) {
   const std::string host = relay.host();
   entry::family.set(record, relay.family() == AF_INET ? entry::ipv4 : entry::ipv6);
   entry::admin_depth.cap(record, admin_depth);
@@ -110,7 +110,7 @@ std::uint32_t DiscoveryLog::follow_up(Bytes slot, Bytes staged) {
 }
 
 void DiscoveryLog::edit_for_host(Bytes staged, std::uint64_t offset, std::uint32_t length,
-                                 Notices& events) {
+                                 AdapterEvents& events) {
   Bytes from_offset;
   if (is_rebuilt()) {
     const std::uint32_t entries = context_.subsystems.empty() ? keep_offered(staged, events)
@@ -131,7 +131,7 @@ void DiscoveryLog::edit_for_host(Bytes staged, std::uint64_t offset, std::uint32
 }
 
 /// Writes a log of the subsystems that the route's backends list. Returns the number of entries.
-std::uint32_t DiscoveryLog::list_subsystems(Bytes log, Notices& events) const {
+std::uint32_t DiscoveryLog::list_subsystems(Bytes log, AdapterEvents& events) const {
   // The generation is constant, because this list does not change during a connection, even if the
   // target's own log does.
   std::ranges::fill(record_at(log, 0), std::byte{0});
@@ -160,7 +160,7 @@ std::uint32_t DiscoveryLog::list_subsystems(Bytes log, Notices& events) const {
 
 /// Removes from the target's log the subsystems that the route does not offer. Returns how many
 /// entries are left.
-std::uint32_t DiscoveryLog::keep_offered(Bytes log, Notices& events) {
+std::uint32_t DiscoveryLog::keep_offered(Bytes log, AdapterEvents& events) {
   const std::uint64_t entries = log_header::entries.get(log);
   if (entries > entries_fetched_) warn_of_truncation(events);
   std::uint32_t count = 0;
@@ -174,14 +174,14 @@ std::uint32_t DiscoveryLog::keep_offered(Bytes log, Notices& events) {
   return count;
 }
 
-void DiscoveryLog::warn_of_truncation(Notices& events) const {
+void DiscoveryLog::warn_of_truncation(AdapterEvents& events) const {
   events.warn_once(fmt::format(
       "hosts see only the first {} entries of the NVMe discovery log; raise max_io_size, which "
       "must hold it all",
       max_entries()));
 }
 
-void DiscoveryLog::rewrite_entry(Bytes record, Notices& events) {
+void DiscoveryLog::rewrite_entry(Bytes record, AdapterEvents& events) {
   if (entry::transport.get(record) != entry::rdma) return;
   const std::optional<Address> target = address_of(record);
   const std::optional<Address> relay = target ? relay_address_for(*target, context_) : std::nullopt;
@@ -189,7 +189,7 @@ void DiscoveryLog::rewrite_entry(Bytes record, Notices& events) {
   report_unrouted(target ? target->to_string() : "an address that is not IP", events);
 }
 
-void DiscoveryLog::report_unrouted(const std::string& target, Notices& events) {
+void DiscoveryLog::report_unrouted(const std::string& target, AdapterEvents& events) {
   constexpr std::size_t max_warnings = 16;
   if (reported_.size() == max_warnings || !reported_.insert(target).second) return;
   events.warn(

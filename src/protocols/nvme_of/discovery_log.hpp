@@ -12,7 +12,7 @@ namespace ibrelay::protocols::nvme_of {
 class DiscoveryLog {
  public:
   /// `context` must outlive this object.
-  explicit DiscoveryLog(const Surroundings& context) : context_(context) {}
+  explicit DiscoveryLog(const AdapterContext& context) : context_(context) {}
 
   /// Turns a host's Get Log Page into the command to send to the target, and sets `offset` to the
   /// one that the host asked for. Returns a fault or null.
@@ -24,7 +24,8 @@ class DiscoveryLog {
   std::uint32_t follow_up(Bytes slot, Bytes staged);
   /// Edits the log in `staged`, and moves to its start the `length` bytes that the host asked for
   /// at `offset`.
-  void edit_for_host(Bytes staged, std::uint64_t offset, std::uint32_t length, Notices& events);
+  void edit_for_host(Bytes staged, std::uint64_t offset, std::uint32_t length,
+                     AdapterEvents& events);
 
  private:
   /// Whether entries are removed or added, in which case the host's offsets differ from the
@@ -35,13 +36,13 @@ class DiscoveryLog {
   [[nodiscard]] std::uint32_t max_entries() const {
     return context_.settings.max_io_size / entry::size - 1;
   }
-  std::uint32_t list_subsystems(Bytes log, Notices& events) const;
-  std::uint32_t keep_offered(Bytes log, Notices& events);
-  void warn_of_truncation(Notices& events) const;
-  void rewrite_entry(Bytes record, Notices& events);
-  void report_unrouted(const std::string& target, Notices& events);
+  std::uint32_t list_subsystems(Bytes log, AdapterEvents& events) const;
+  std::uint32_t keep_offered(Bytes log, AdapterEvents& events);
+  void warn_of_truncation(AdapterEvents& events) const;
+  void rewrite_entry(Bytes record, AdapterEvents& events);
+  void report_unrouted(const std::string& target, AdapterEvents& events);
 
-  const Surroundings& context_;
+  const AdapterContext& context_;
   std::set<std::string> reported_;
 
   // The state of the one read of a filtered log that can be outstanding at the target.

@@ -28,8 +28,8 @@ Shape shape_of(std::uint32_t depth, std::uint64_t staging_size) {
           .staging_size = staging_size,
           // After a reset that lowers the depth, Linux keeps its old number of tags, and counts on
           // the target's lack of receives to hold back the commands that do not fit.
-          .excess_waits = true,
-          .turns_back = true};
+          .queues_excess = true,
+          .sends_local_replies = true};
 }
 
 /// The admin queue stages one transfer of the largest size, plus the entry by which a read of the
@@ -69,23 +69,23 @@ constexpr std::array<std::byte, 4> rejection_for(Rejection reason) {
   return {std::byte{0}, std::byte{0}, static_cast<std::byte>(reason), std::byte{0}};
 }
 
-constexpr auto refusal = rejection_for(Rejection::no_resources);
+constexpr auto reject_data = rejection_for(Rejection::no_resources);
 
-Opening reject(Rejection reason, const char* fault) {
+OpenResult reject(Rejection reason, const char* fault) {
   const auto rejection = rejection_for(reason);
   return {.fault = fault, .rejection = {rejection.begin(), rejection.end()}};
 }
 
 /// Returns the private data that a target would accept this request with. It is empty unless the
 /// route chooses by subsystem, and so must accept the host before it has a target.
-std::vector<std::byte> accept_data_for(const Surroundings& context, Bytes request) {
+std::vector<std::byte> accept_data_for(const AdapterContext& context, Bytes request) {
   if (context.subsystems.empty()) return {};
   std::vector<std::byte> data(cm_data::size);
   cm_data::accepted_depth.set(data, cm_data::receive_depth.get(request));
   return data;
 }
 
-Opening open(const Surroundings& context, Bytes private_data) {
+OpenResult open(const AdapterContext& context, Bytes private_data) {
   constexpr const char* not_nvme = "the client's private data is not that of an NVMe host";
   if (private_data.size() < cm_data::size) return reject(Rejection::length, not_nvme);
   if (cm_data::format.get(private_data) != 0) return reject(Rejection::format, not_nvme);
@@ -98,7 +98,7 @@ Opening open(const Surroundings& context, Bytes private_data) {
     if (depth > admin_depth) return reject(Rejection::depth, "an NVMe admin queue is over 32 deep");
     return {.adapter = make_admin_queue(context),
             .shape = shape_of(depth, admin_staging(settings)),
-            .welcome = accept_data_for(context, private_data)};
+            .early_accept_data = accept_data_for(context, private_data)};
   }
   if (queue > settings.max_io_queues + settings.spare_io_queues) {
     return reject(Rejection::queue, "an NVMe host asked for more queues than max_io_queues");
@@ -114,7 +114,7 @@ Opening open(const Surroundings& context, Bytes private_data) {
           .shape = shape_of(depth, settings.staging_size),
           .follower = true,
           .group = controller != 0 ? std::optional<std::uint32_t>(controller) : std::nullopt,
-          .welcome = accept_data_for(context, private_data)};
+          .early_accept_data = accept_data_for(context, private_data)};
 }
 
 /// NVMe's private data has no magic number, so this requires an admin queue whose two depths agree,
@@ -134,7 +134,7 @@ Probe probe() {
   std::vector<std::byte> data(cm_data::size);
   cm_data::receive_depth.set(data, admin_depth);
   cm_data::send_depth_less_one.set(data, admin_depth - 1);
-  return {.greeting = data};
+  return {.private_data = data};
 }
 
 }  // namespace
@@ -156,7 +156,7 @@ extern constexpr Protocol protocol{
     .open = open,
     .recognises = recognises,
     .probe = probe,
-    .refusal = refusal,
+    .reject_data = reject_data,
 };
 
 }  // namespace ibrelay::protocols::nvme_of

@@ -54,12 +54,12 @@ Bytes data_of(Bytes message, std::span<const Bytes> staged) {
 
 }  // namespace
 
-bool is_offered(std::string_view subsystem, const Surroundings& context) {
+bool is_offered(std::string_view subsystem, const AdapterContext& context) {
   return subsystem == connect_data::discovery_subsystem ||
          (allows(context.access.subsystems, subsystem) && allows(context.subsystems, subsystem));
 }
 
-Queue::Queue(Surroundings context, std::uint16_t number, std::uint32_t max_length)
+Queue::Queue(AdapterContext context, std::uint16_t number, std::uint32_t max_length)
     : max_length_(max_length),
       number_(number),
       checks_connects_(context.access != Access() || !context.subsystems.empty()),
@@ -92,15 +92,16 @@ Request Queue::on_request(Bytes message, std::span<Region> regions) {
     }
   }
   const bool is_inline = command::descriptor_type.get(message) == command::inline_data;
-  return {.action = Request::Action::track,
-          .joins_next = pair_open_,
-          // Only a Read is sure to fill its buffer. On an admin queue, that opcode is Get Log Page.
-          .clear_first = number_ == 0 || operation_of(opcode) != Operation::read,
-          .inspect = is_first_connect,
-          .id = command::id.get(message),
-          .region_count = regions[0].length != 0 ? 1U : 0U,
-          .tally = {.operation = operation_of(opcode),
-                    .bytes = is_inline ? command::inline_length.get(message) : regions[0].length}};
+  return {
+      .action = Request::Action::track,
+      .fused_with_next = pair_open_,
+      // Only a Read is sure to fill its buffer. On an admin queue, that opcode is Get Log Page.
+      .zero_fill = number_ == 0 || operation_of(opcode) != Operation::read,
+      .inspect = is_first_connect,
+      .id = command::id.get(message),
+      .region_count = regions[0].length != 0 ? 1U : 0U,
+      .io_stats = {.operation = operation_of(opcode),
+                   .bytes = is_inline ? command::inline_length.get(message) : regions[0].length}};
 }
 
 void Queue::rewrite(Bytes message, std::span<const Region> staged) {
@@ -108,14 +109,14 @@ void Queue::rewrite(Bytes message, std::span<const Region> staged) {
   command::key.set(message, staged[0].key);
 }
 
-std::uint32_t Queue::inspect(Bytes message, std::span<const Bytes> staged, Notices& events) {
+std::uint32_t Queue::inspect(Bytes message, std::span<const Bytes> staged, AdapterEvents& events) {
   Identity identity{.queue = number_};
   if (const Bytes data = data_of(message, staged); data.size() >= connect_data::size) {
     identity.host = connect_data::host.get(data);
     identity.subsystem = connect_data::subsystem.get(data);
     if (number_ != 0) identity.group = connect_data::controller.get(data);
   }
-  is_discovery_ = identity.discovers = identity.subsystem == connect_data::discovery_subsystem;
+  is_discovery_ = identity.is_discovery = identity.subsystem == connect_data::discovery_subsystem;
   const char* const denial = denial_of(identity);
   events.identify(std::move(identity), denial);
   return denial != nullptr ? refuse(message, completion::invalid_host | completion::do_not_retry)
@@ -149,10 +150,10 @@ Reply Queue::on_reply(Bytes message) {
   return {.action = Reply::Action::finish, .id = completion::id.get(message)};
 }
 
-const char* Queue::finish(Bytes message, const Pending& pending, Notices& /*notices*/) {
+const char* Queue::finish(Bytes message, const Pending& pending, AdapterEvents& /*notices*/) {
   // A completion has no byte count: the target wrote everything or nothing.
   if (!succeeded(message)) [[unlikely]] {
-    pending.tally.failed = true;
+    pending.io_stats.failed = true;
   } else if (!pending.regions.empty() && !pending.regions[0].pull) {
     pending.push_lengths[0] = pending.regions[0].length;
   }

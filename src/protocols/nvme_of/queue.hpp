@@ -6,25 +6,26 @@ namespace ibrelay::protocols::nvme_of {
 
 /// Whether the route lets hosts use this subsystem. The well-known discovery subsystem is always
 /// allowed.
-bool is_offered(std::string_view subsystem, const Surroundings& context);
+bool is_offered(std::string_view subsystem, const AdapterContext& context);
 
 /// The adapter for an I/O queue, and the base class of the one for an admin queue.
 class Queue : public Adapter {
  public:
-  Queue(Surroundings context, std::uint16_t number, std::uint32_t max_length);
+  Queue(AdapterContext context, std::uint16_t number, std::uint32_t max_length);
 
   const char* on_accept(Bytes private_data) final;
   Request on_request(Bytes message, std::span<Region> regions) override;
   void rewrite(Bytes message, std::span<const Region> staged) override;
-  std::uint32_t inspect(Bytes message, std::span<const Bytes> staged, Notices& events) override;
+  std::uint32_t inspect(Bytes message, std::span<const Bytes> staged,
+                        AdapterEvents& events) override;
   std::uint32_t decline(Bytes message) final;
   Reply on_reply(Bytes message) override;
-  const char* finish(Bytes message, const Pending& pending, Notices& events) override;
+  const char* finish(Bytes message, const Pending& pending, AdapterEvents& events) override;
 
  protected:
-  [[nodiscard]] const Surroundings& context() const { return context_; }
+  [[nodiscard]] const AdapterContext& context() const { return context_; }
   /// Whether the queue's Connect named the well-known discovery subsystem.
-  [[nodiscard]] bool discovers() const { return is_discovery_; }
+  [[nodiscard]] bool is_discovery() const { return is_discovery_; }
 
  private:
   [[nodiscard]] const char* denial_of(const Identity& identity) const;
@@ -37,7 +38,7 @@ class Queue : public Adapter {
   bool pair_open_ = false;
   bool has_sent_connect_ = false;
   bool is_discovery_ = false;
-  Surroundings context_;
+  AdapterContext context_;
 };
 
 }  // namespace ibrelay::protocols::nvme_of

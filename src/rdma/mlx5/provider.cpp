@@ -35,7 +35,7 @@ void describe(mlx5dv_obj object, std::uint64_t type) {
 
 }  // namespace
 
-std::string obstacle_on(ibv_context* context) {
+std::string unsupported_reason(ibv_context* context) {
   if (!has_barriers) return "the direct path runs only on x86-64 and ARM64";
   if (library().is_supported == nullptr || library().create_qp == nullptr ||
       library().init_obj == nullptr) {
@@ -89,17 +89,21 @@ CqRing ring_of(ibv_cq* cq) {
 
 namespace ibrelay::mlx5 {
 
-std::string obstacle_on(ibv_context* /*context*/) {
+std::string unsupported_reason(ibv_context* /*context*/) {
   return "this ibrelay was built without libmlx5's header; install it, and build again";
 }
 
 ibv_qp* create_qp(ibv_context* context, ibv_qp_init_attr_ex& /*attributes*/) {
-  throw Error("mlx5dv_create_qp", ENOSYS, obstacle_on(context));
+  throw Error("mlx5dv_create_qp", ENOSYS, unsupported_reason(context));
 }
 
-QpRings rings_of(ibv_qp* qp) { throw Error("mlx5dv_init_obj", ENOSYS, obstacle_on(qp->context)); }
+QpRings rings_of(ibv_qp* qp) {
+  throw Error("mlx5dv_init_obj", ENOSYS, unsupported_reason(qp->context));
+}
 
-CqRing ring_of(ibv_cq* cq) { throw Error("mlx5dv_init_obj", ENOSYS, obstacle_on(cq->context)); }
+CqRing ring_of(ibv_cq* cq) {
+  throw Error("mlx5dv_init_obj", ENOSYS, unsupported_reason(cq->context));
+}
 
 }  // namespace ibrelay::mlx5
 

@@ -10,7 +10,7 @@
 namespace ibrelay::mlx5 {
 
 /// Why the direct path cannot drive this device; empty if it can.
-std::string obstacle_on(ibv_context* context);
+std::string unsupported_reason(ibv_context* context);
 
 /// Creates a QP with scatter-to-CQE disabled, since only libmlx5 copies a payload out of a CQE.
 ibv_qp* create_qp(ibv_context* context, ibv_qp_init_attr_ex& attributes);

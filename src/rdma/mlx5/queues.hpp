@@ -75,13 +75,13 @@ class Direct::SendQueue : public WorkRing {
 
   explicit SendQueue(const queues::Leg& leg) : SendQueue(leg, rings_of(leg.qp)) {}
 
-  queues::Refusal post_held() {
+  queues::PostError post_held() {
     last_->flags |= ControlSegment::signalled;
     return post(position_, last_->header);
   }
 
  private:
-  queues::Refusal post(std::uint32_t end, std::uint64_t last_header) {
+  queues::PostError post(std::uint32_t end, std::uint64_t last_header) {
     publish(end);
     ring_doorbell(doorbell_, last_header);
     return {};
@@ -139,7 +139,7 @@ class Direct::SendQueue::Chain {
   }
   void signal_last() { last_->flags |= ControlSegment::signalled; }
 
-  queues::Refusal post() {
+  queues::PostError post() {
     IBRELAY_CHECK(!empty());
     length_ = 0;
     return queue_.post(position_, last_->header);

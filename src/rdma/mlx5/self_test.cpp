@@ -201,7 +201,8 @@ std::string SelfTest::error_in_memory() const {
 }
 
 std::string run_self_test(const std::string& device) try {
-  if (std::string reason = obstacle_on(Context(device).get()); !reason.empty()) return reason;
+  if (std::string reason = unsupported_reason(Context(device).get()); !reason.empty())
+    return reason;
   const auto test = std::make_unique<SelfTest>(device);
   for (const os::SteadyClock clock;; std::this_thread::sleep_for(SelfTest::interval)) {
     if (std::optional<std::string> verdict = test->advance(clock.now())) return *verdict;

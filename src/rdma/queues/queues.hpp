@@ -50,7 +50,7 @@ struct ReceiveRequest {
 };
 
 /// Why a post failed. It is false if the post succeeded.
-struct Refusal {
+struct PostError {
   int code = 0;
   /// How many requests were posted before the one that failed.
   std::uint32_t accepted = 0;

@@ -27,7 +27,7 @@ class Verbs::SendQueue {
 
   /// Posts the requests that chains have held for this queue, and signals the last. If this is not
   /// called before Scratch::reclaim(), the queue must never be used again.
-  Refusal post_held() {
+  PostError post_held() {
     last_held_->request.send_flags |= IBV_SEND_SIGNALED;
     return post(std::exchange(first_held_, nullptr), last_held_);
   }
@@ -35,15 +35,15 @@ class Verbs::SendQueue {
  private:
   using Entry = Scratch::Sends::Entry;
 
-  Refusal post(Entry* first, Entry* last) const {
+  PostError post(Entry* first, Entry* last) const {
     last->request.next = nullptr;
     ibv_send_wr* bad_wr = nullptr;
-    Refusal refusal;
+    PostError post_error;
     if (const int code = ibv_post_send(qp_, &first->request, &bad_wr)) [[unlikely]] {
-      refusal = {code, count_until(&first->request, bad_wr)};
+      post_error = {code, count_until(&first->request, bad_wr)};
     }
     last->link_to_next();
-    return refusal;
+    return post_error;
   }
 
   /// Counts the requests before `bad_wr`. If the provider did not set it, all are counted, since
@@ -100,7 +100,7 @@ class Verbs::SendQueue::Chain {
   void signal_last() { next_[-1].request.send_flags |= IBV_SEND_SIGNALED; }
 
   /// Posts the requests, and leaves the chain empty. The queue must hold none.
-  Refusal post() {
+  PostError post() {
     IBRELAY_CHECK(!empty() && queue_.first_held_ == nullptr);
     return queue_.post(first(), std::exchange(next_, first()) - 1);
   }

@@ -18,8 +18,8 @@ void check_relays(const host::Settings& settings, Report& report) {
     const std::string name =
         view.is_virtual()
             ? fmt::format("LID {} of one virtual InfiniBand subnet",
-                          wire::lid_in(view.welcome.name))
-            : fmt::format("{}, GID index {}", wire::address_of(view.welcome.name, 0).host(),
+                          wire::lid_in(view.link_info.name))
+            : fmt::format("{}, GID index {}", wire::address_of(view.link_info.name, 0).host(),
                           view.path.address.grh.sgid_index);
     report.ok("relay " + link->address().to_string(),
               fmt::format("answers through {}:{}; programs there are {}", view.device,

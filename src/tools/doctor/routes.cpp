@@ -62,7 +62,7 @@ void check_device_of(const CmId& id, const std::string& subject, const config::R
                      Report& report) {
   if (id->verbs == nullptr) return;
   const worker::Device device(ibv_get_device_name(id->verbs->device));
-  const std::string reason = control::DeviceChecks().objection(device, route);
+  const std::string reason = control::DeviceChecks().unsupported_reason(device, route);
   if (reason.empty()) return;
   report.problem(
       subject, reason,

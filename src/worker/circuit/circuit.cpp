@@ -2,25 +2,34 @@
 
 namespace ibrelay::worker {
 
-std::size_t Circuit::order(Step step, Side side) const {
-  for (const Assignment& each : tasks_) each.worker->send(Order{each.task.get(), step, side});
-  return tasks_.size();
+std::size_t Circuit::order(Step step) const {
+  std::size_t tasks = 0;
+  for_each_task([&](Task& task, Worker& worker) {
+    worker.send(Order{&task, step});
+    ++tasks;
+  });
+  return tasks;
 }
 
-void Circuit::pace(const std::function<std::shared_ptr<Account>(const Worker&)>& account_on) const {
-  for (const Assignment& each : tasks_) {
-    each.worker->send(Pace{each.task.get(), account_on(*each.worker)});
-  }
+void Circuit::order(Side from, LeaseCommand::Kind kind) const {
+  const bool has_memory = kind == LeaseCommand::Kind::grant;
+  ends_[from].handle->worker().send(LeaseCommand{
+      tasks_[from].get(), kind, has_memory ? leased_[from].memory : RegisteredMemory()});
+}
+
+void Circuit::set_rate_classes(
+    const std::function<std::shared_ptr<RateClass>(const Worker&)>& on) const {
+  for_each_task([&](Task& task, Worker& worker) { worker.send(SetRateClass{&task, on(worker)}); });
 }
 
 std::uint64_t Circuit::throttled(Counter ThrottleCounters::*counter) const {
   std::uint64_t sum = 0;
-  for (const Assignment& each : tasks_) sum += (each.task->throttling().*counter).get();
+  for_each_task([&](Task& task, Worker& /*worker*/) { sum += (task.throttling().*counter).get(); });
   return sum;
 }
 
-void Circuit::cut() const {
-  for (const Assignment& each : tasks_) each.task->cut();
+void Circuit::fail_qps() const {
+  for_each_task([](Task& task, Worker& /*worker*/) { task.stop_posting(); });
   // The server's QP fails first, because a late write to the server is what could do harm.
   for (const QueuePair* qp : all_qps()) {
     if (*qp) qp->fail();
@@ -28,21 +37,21 @@ void Circuit::cut() const {
 }
 
 void Circuit::dismantle() {
-  tasks_.clear();
+  tasks_ = {};
   qps_ = {};
   parent_domains_.clear();
   credits_.clear();
 }
 
 void Circuit::free_memory() {
-  for (const Side from : both_sides) free_borrowed(from);
+  for (const Side from : both_sides) free_lease(from);
   regions_.clear();
   pages_ = {};
 }
 
-void Circuit::map_borrowed(Side from, std::size_t size) {
-  const auto ordering = static_cast<unsigned>(borrowed_ordering());
-  Borrowed made{.pages = os::Pages(size)};
+void Circuit::map_lease(Side from, std::size_t size) {
+  const auto ordering = static_cast<unsigned>(lease_ordering());
+  Leased made{.pages = os::Pages(size)};
   const std::span<std::byte> bytes = made.pages.bytes();
   os::prefer_node(bytes, ends_[from].device->numa_node);
   made.regions.client = MemoryRegion(domains_.client, bytes, IBV_ACCESS_LOCAL_WRITE | ordering);
@@ -51,12 +60,12 @@ void Circuit::map_borrowed(Side from, std::size_t size) {
   }
   const MemoryRegion& for_server = domains_.server ? made.regions.server : made.regions.client;
   made.memory = {bytes, {made.regions.client->lkey, for_server->lkey}, for_server->rkey};
-  borrowed_[from] = std::move(made);
+  leased_[from] = std::move(made);
 }
 
-void Circuit::free_borrowed(Side from) {
-  borrowed_[from].regions = {};
-  borrowed_[from] = {};
+void Circuit::free_lease(Side from) {
+  leased_[from].regions = {};
+  leased_[from] = {};
 }
 
 void Circuit::release_device(const std::string& device) {

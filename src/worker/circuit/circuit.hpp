@@ -24,7 +24,7 @@ struct End {
 };
 
 /// All that the data path holds for one connection: memory, two QPs and the tasks that use them.
-/// Its life is allocate, assemble, the steps of mail.hpp, dismantle, and destruction. The first
+/// Its life is allocate, assemble, the steps of commands.hpp, dismantle, and destruction. The first
 /// and last are slow, and may run on any thread; the rest belong to the control thread.
 class Circuit {
  public:
@@ -39,22 +39,24 @@ class Circuit {
   /// Reserves completions, and makes the QPs and tasks.
   virtual void assemble() = 0;
   /// Sends a step to every task. Returns the number of tasks.
-  std::size_t order(Step step, Side side = Side::client) const;
-  /// Gives each task the account for its worker, which may be null.
-  void pace(const std::function<std::shared_ptr<Account>(const Worker&)>& account_on) const;
+  std::size_t order(Step step) const;
+  /// Sends a command about its lease to the task that receives from this side.
+  void order(Side from, LeaseCommand::Kind kind) const;
+  /// Gives each task the class for its worker, which may be null.
+  void set_rate_classes(const std::function<std::shared_ptr<RateClass>(const Worker&)>& on) const;
+  [[nodiscard]] virtual bool obeys_rate_limits() const { return true; }
   /// The sum of one counter over the tasks.
   [[nodiscard]] std::uint64_t throttled(Counter ThrottleCounters::*counter) const;
   /// Stops both legs now, whatever is in flight.
-  void cut() const;
+  void fail_qps() const;
   /// Destroys the tasks and QPs, and returns their completions.
   virtual void dismantle();
   /// In place of dismantle(), for a circuit whose QPs must outlive its tasks and memory.
-  virtual void destroy_tasks() { tasks_.clear(); }
+  virtual void destroy_tasks() { tasks_ = {}; }
   void free_memory();
-  /// Maps and registers fresh pages for the task that asked, which takes them at Step::lend. It is
-  /// as slow as allocate(), and so is its opposite.
-  void map_borrowed(Side from, std::size_t size);
-  void free_borrowed(Side from);
+  /// Maps and registers fresh pages for a lease. This and its opposite are as slow as allocate().
+  void map_lease(Side from, std::size_t size);
+  void free_lease(Side from);
   /// After free_memory(): lets go of all that the circuit holds on this device.
   void release_device(const std::string& device);
 
@@ -99,10 +101,7 @@ class Circuit {
       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   /// How the server's leg may use borrowed memory.
   [[nodiscard]] virtual unsigned server_access() const { return IBV_ACCESS_LOCAL_WRITE; }
-  [[nodiscard]] virtual Ordering borrowed_ordering() const { return Ordering::relaxed; }
-  /// Its task may read this from Step::lend until it reports MemoryReturned.
-  [[nodiscard]] const RegisteredMemory& borrowed(Side from) const { return borrowed_[from].memory; }
-
+  [[nodiscard]] virtual Ordering lease_ordering() const { return Ordering::relaxed; }
   std::span<std::byte> map(std::size_t size);
   /// Gives each leg a protection domain, or both the same one if they share a device and may.
   void make_domains(bool may_share);
@@ -122,19 +121,29 @@ class Circuit {
   }
   Leg make_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives, Depths depths);
 
+  /// Runs one of a task's own operations on its worker, which is that of `from`.
+  void invoke(Side from, std::function<void()> operation, bool polls_first = false) const {
+    ends_[from].handle->worker().send(
+        Invoke{tasks_[from].get(), std::move(operation), polls_first});
+  }
+
+  /// Adds the task that receives from this side. It will run on that side's worker.
   template <typename Kind>
-  Kind* add_task(Side worker_side, std::unique_ptr<Kind> task) {
+  Kind* add_task(Side from, std::unique_ptr<Kind> task) {
     Kind* const added = task.get();
-    tasks_.push_back({std::move(task), &ends_[worker_side].handle->worker()});
+    tasks_[from] = std::move(task);
     return added;
   }
 
  private:
-  struct Assignment {
-    std::unique_ptr<Task> task;
-    Worker* worker;
-  };
-  struct Borrowed {
+  /// Calls `visit` with each task and its worker.
+  void for_each_task(auto visit) const {
+    for (const Side from : both_sides) {
+      if (tasks_[from]) visit(*tasks_[from], ends_[from].handle->worker());
+    }
+  }
+
+  struct Leased {
     os::Pages pages;
     PerSide<MemoryRegion> regions;
     RegisteredMemory memory;
@@ -147,11 +156,11 @@ class Circuit {
   PerSide<ProtectionDomain> domains_;
   std::list<MemoryRegion> regions_;
   PerSide<std::uint32_t> lkeys_{};
-  PerSide<Borrowed> borrowed_;
+  PerSide<Leased> leased_;
   std::list<CqReservation> credits_;
   std::vector<ThreadDomain::Parent> parent_domains_;
   PerSide<QueuePair> qps_;
-  std::vector<Assignment> tasks_;
+  PerSide<std::unique_ptr<Task>> tasks_;
 };
 
 /// Lays out `count` slots, each on its own cache lines. `base` may be null to learn the size.

@@ -82,13 +82,13 @@ struct CommandTotals : CommandCounts<std::uint64_t> {
 
 class CommandCounters : public CommandCounts<Counter> {
  public:
-  void count(const protocols::Tally& tally) {
-    OfOperation& own = operations[static_cast<std::size_t>(tally.operation)];
+  void count(const protocols::IoStats& io_stats) {
+    OfOperation& own = operations[static_cast<std::size_t>(io_stats.operation)];
     own.commands.add(1);
-    if (tally.failed) [[unlikely]] {
+    if (io_stats.failed) [[unlikely]] {
       own.errors.add(1);
     } else {
-      own.bytes.add(tally.bytes);
+      own.bytes.add(io_stats.bytes);
     }
   }
 

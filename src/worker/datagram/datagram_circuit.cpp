@@ -19,21 +19,16 @@ void DatagramCircuit::dismantle() {
   Circuit::dismantle();
 }
 
-void DatagramCircuit::aim(Side to, ibv_ah_attr address, std::uint32_t qp_number, std::uint32_t qkey,
-                          std::uint32_t path_mtu) {
+void DatagramCircuit::set_destination(Side to, ibv_ah_attr address, std::uint32_t qp_number,
+                                      std::uint32_t qkey, std::uint32_t path_mtu) {
   const std::uint32_t mtu = 128U << end(to).device->context.query_port(address.port_num).active_mtu;
   const AddressHandle& handle = addresses_.emplace_back(domain(to), address);
-  lanes_[opposite(to)]->aim({handle.get(), qp_number, qkey, std::min(mtu, path_mtu)});
-  open(opposite(to));
+  const DatagramLane::Destination next{handle.get(), qp_number, qkey, std::min(mtu, path_mtu)};
+  invoke(opposite(to), [lane = lanes_[opposite(to)], next] { lane->set_destination(next); });
 }
 
-void DatagramCircuit::move_sender(Side from, std::uint16_t lid) {
-  lanes_[from]->move_sender(lid);
-  open(from);
-}
-
-void DatagramCircuit::open(Side from) {
-  end(from).handle->worker().send(Order{lanes_[from], Step::open, from});
+void DatagramCircuit::set_sender_lid(Side from, std::uint16_t lid) {
+  invoke(from, [lane = lanes_[from], lid] { lane->set_sender_lid(lid); });
 }
 
 void DatagramCircuit::attach(Side side, const ibv_ah_attr& group) {

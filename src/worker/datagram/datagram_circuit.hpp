@@ -32,13 +32,14 @@ class DatagramCircuit final : public TwoLaneCircuit {
   }
 
   /// Opens the lane that sends on this leg, or gives it another destination.
-  void aim(Side to, ibv_ah_attr address, std::uint32_t qp_number, std::uint32_t qkey,
-           std::uint32_t path_mtu = largest_mtu);
+  void set_destination(Side to, ibv_ah_attr address, std::uint32_t qp_number, std::uint32_t qkey,
+                       std::uint32_t path_mtu = largest_mtu);
   /// Tells an open lane that the port which it expects has another LID.
-  void move_sender(Side from, std::uint16_t lid);
+  void set_sender_lid(Side from, std::uint16_t lid);
   /// Makes this leg receive a multicast group that has been joined.
   void attach(Side side, const ibv_ah_attr& group);
 
+  [[nodiscard]] bool obeys_rate_limits() const override { return false; }
   [[nodiscard]] const Traffic& traffic(Side from) const override { return lanes_[from]->traffic(); }
   [[nodiscard]] const Drops* drops(Side from) const override { return &lanes_[from]->drops(); }
 
@@ -49,7 +50,6 @@ class DatagramCircuit final : public TwoLaneCircuit {
     return ends;
   }
 
-  void open(Side from);
   void detach() noexcept;
 
   PerSide<DatagramLane::Rules> rules_;

@@ -29,9 +29,8 @@ std::size_t DatagramLane::complete(std::span<const ibv_wc> completions) {
   const WorkId work(completion.wr_id);
   const bool received = work.kind() == WorkKind::receive;
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    halted_ = true;
-    report_fault({received ? from_ : opposite(from_),
-                  received ? Fault::Kind::receive : Fault::Kind::send, completion.status});
+    stop_with({received ? from_ : opposite(from_),
+               received ? Fault::Kind::receive : Fault::Kind::send, completion.status});
   } else if (received) {
     receive(completion);
   } else {
@@ -41,34 +40,13 @@ std::size_t DatagramLane::complete(std::span<const ibv_wc> completions) {
 }
 
 void DatagramLane::flush() {
-  while (open_ && !halted_ && !waiting_.empty()) post_sends();
-  if (halted_ || free_slots_.empty()) return;
+  while (destination_.address != nullptr && !is_stopped() && !waiting_.empty()) post_sends();
+  if (is_stopped() || free_slots_.empty()) return;
   traffic_.granted.add(free_slots_.size());
-  halted_ = !post_receives(from_, ingress_, slots_, WorkKind::receive, free_slots_.size(),
-                           [this] { return free_slots_.pop(); });
-}
-
-void DatagramLane::take(Step step, Side /*side*/) {
-  if (step == Step::open) open();
-  if (step == Step::release) halted_ = true;
-}
-
-void DatagramLane::aim(Destination destination) {
-  const std::scoped_lock lock(changes_mutex_);
-  next_destination_ = destination;
-}
-
-void DatagramLane::move_sender(std::uint16_t lid) {
-  const std::scoped_lock lock(changes_mutex_);
-  next_sender_lid_ = lid;
-}
-
-void DatagramLane::open() {
-  const std::scoped_lock lock(changes_mutex_);
-  open_ = true;
-  destination_ = std::exchange(next_destination_, std::nullopt).value_or(destination_);
-  const std::optional<std::uint16_t> lid = std::exchange(next_sender_lid_, std::nullopt);
-  if (lid && rules_.expected_port) rules_.expected_port->lid = *lid;
+  const auto next_slot = [this] { return free_slots_.pop(); };
+  if (!post_receives(from_, ingress_, slots_, WorkKind::receive, free_slots_.size(), next_slot)) {
+    stop_posting();
+  }
 }
 
 void DatagramLane::receive(const ibv_wc& completion) {
@@ -77,10 +55,10 @@ void DatagramLane::receive(const ibv_wc& completion) {
   traffic_.count_arrivals(1, length);
 
   const Grh grh(reinterpret_cast<const std::uint8_t*>(slots_.at(slot)), grh_size);
-  Counter* const objection = objection_to(completion, grh);
-  if (rules_.capture_room && objection != &drops_.looped) capture(completion, slots_.at(slot));
-  if (objection != nullptr) {
-    objection->add(1);
+  Counter* const drop = check_sender(completion, grh);
+  if (rules_.capture.room && drop != &drops_.looped) capture(completion, slots_.at(slot));
+  if (drop != nullptr) {
+    drop->add(1);
     free_slots_.push(slot);
     return;
   }
@@ -90,9 +68,9 @@ void DatagramLane::receive(const ibv_wc& completion) {
                  (completion.wc_flags & IBV_WC_WITH_IMM) != 0});
 }
 
-/// The counter of the cause for which a datagram is dropped. Null if it goes on.
-Counter* DatagramLane::objection_to(const ibv_wc& completion, Grh grh) {
-  if (!rules_.own_addresses && !rules_.first_sender_only && !only_sender_) {
+/// Returns the counter of the cause for which a datagram is dropped, or null if it is forwarded.
+Counter* DatagramLane::check_sender(const ibv_wc& completion, Grh grh) {
+  if (!rules_.own_addresses && !rules_.on_first_sender && !only_sender_) {
     return rules_.client_has_sent && !*rules_.client_has_sent ? &drops_.stranger : nullptr;
   }
   const bool has_grh = (completion.wc_flags & IBV_WC_GRH) != 0;
@@ -112,15 +90,17 @@ Counter* DatagramLane::objection_to(const ibv_wc& completion, Grh grh) {
   if (rules_.client_has_sent) *rules_.client_has_sent = true;
   FirstSender event{completion};
   std::ranges::copy(grh, reinterpret_cast<std::uint8_t*>(&event.grh));
-  report(event);
+  report([this, event] { rules_.on_first_sender(event); });
   return nullptr;
 }
 
 void DatagramLane::capture(const ibv_wc& completion, const std::byte* bytes) const {
-  std::atomic<std::int64_t>& room = *rules_.capture_room;
+  std::atomic<std::int64_t>& room = *rules_.capture.room;
   if (room.load(std::memory_order_relaxed) <= 0) return;
   room.fetch_sub(capture_cost(completion), std::memory_order_relaxed);
-  report(Captured{completion, {bytes, bytes + completion.byte_len}});
+  report([this, copy = Captured{completion, {bytes, bytes + completion.byte_len}}] {
+    rules_.capture.write(copy);
+  });
 }
 
 void DatagramLane::confirm(std::uint16_t sequence) {
@@ -157,9 +137,8 @@ void DatagramLane::post_sends() {
   chain.signal_last();
   traffic_.sent.add(count);
   context().counters.send_posts.add(1);
-  if (const queues::Refusal refusal = chain.post()) {
-    halted_ = true;
-    report_fault({opposite(from_), Fault::Kind::post, refusal.code});
+  if (const queues::PostError post_error = chain.post()) {
+    stop_with({opposite(from_), Fault::Kind::post, post_error.code});
   }
 }
 

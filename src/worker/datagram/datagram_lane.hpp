@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 
-#include <mutex>
 #include "rdma/grh.hpp"
 #include "rdma/queues/verbs.hpp"
 #include "worker/common/drops.hpp"
@@ -12,6 +11,26 @@
 #include "worker/task.hpp"
 
 namespace ibrelay::worker {
+
+/// A received datagram's completion and GRH, which say where replies must go.
+struct FirstSender {
+  ibv_wc completion;
+  ibv_grh grh{};
+};
+
+struct Captured {
+  ibv_wc completion;
+  /// The GRH, then the payload.
+  std::vector<std::byte> bytes;
+};
+
+/// Where a lane sends copies of its datagrams.
+struct CaptureSink {
+  /// The bytes that may still be copied, as DatagramLane::capture_cost() counts them.
+  std::shared_ptr<std::atomic<std::int64_t>> room;
+  /// It is called on the control thread.
+  std::function<void(const Captured&)> write;
+};
 
 /// One direction of a flow or a bridge. A payload is sent from where it was received, behind its
 /// GRH. Some datagrams are dropped, so slots return through a free list and not in ring order.
@@ -38,8 +57,8 @@ class DatagramLane final : public Task {
   struct Rules {
     /// Take only this sender's datagrams.
     std::optional<Sender> only_sender;
-    /// Take only the first sender's datagrams, and report who that is.
-    bool first_sender_only = false;
+    /// If set, take only the first sender's datagrams, and call this on the control thread.
+    std::function<void(const FirstSender&)> on_first_sender;
     /// Where known, the port that the first sender must be on.
     std::optional<Port> expected_port;
     /// Shared by a flow's lanes, and set by the client's first datagram. What comes from the server
@@ -49,9 +68,8 @@ class DatagramLane final : public Task {
     std::optional<PerSide<Gid>> own_addresses;
     /// Immediate data that is the sender's QP number becomes ours.
     bool translate_immediate = false;
-    /// The bytes that may still be copied for a capture, as capture_cost() counts them. Null for no
-    /// capture.
-    std::shared_ptr<std::atomic<std::int64_t>> capture_room;
+    /// Its `room` is null for no capture.
+    CaptureSink capture;
   };
   struct Destination {
     ibv_ah* address = nullptr;
@@ -68,13 +86,15 @@ class DatagramLane final : public Task {
     return std::int64_t{completion.byte_len} + 512;
   }
 
-  // The control thread calls these, and they take effect at the next Step::open.
-  void aim(Destination destination);
-  void move_sender(std::uint16_t lid);
+  /// Starts forwarding, or goes on forwarding to another destination.
+  void set_destination(Destination destination) { destination_ = destination; }
+  void set_sender_lid(std::uint16_t lid) {
+    if (rules_.expected_port) rules_.expected_port->lid = lid;
+  }
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
   void flush() override;
-  void take(Step step, Side side) override;
+  void on_step(Step /*step*/) override {}
   void set_attached(bool /*is_attached*/) override {}
 
   [[nodiscard]] const Traffic& traffic() const { return traffic_; }
@@ -88,16 +108,13 @@ class DatagramLane final : public Task {
     bool has_immediate;
   };
 
-  void open();
   void receive(const ibv_wc& completion);
-  Counter* objection_to(const ibv_wc& completion, Grh grh);
+  Counter* check_sender(const ibv_wc& completion, Grh grh);
   void capture(const ibv_wc& completion, const std::byte* bytes) const;
   void confirm(std::uint16_t sequence);
   void post_sends();
 
   Side from_;
-  bool open_ = false;
-  bool halted_ = false;
   queues::Verbs::ReceiveQueue ingress_;
   queues::Verbs::SendQueue egress_;
   std::uint32_t egress_qp_number_;
@@ -105,10 +122,6 @@ class DatagramLane final : public Task {
   Rules rules_;
   Destination destination_;
   std::optional<Sender> only_sender_;
-
-  std::mutex changes_mutex_;
-  std::optional<Destination> next_destination_;
-  std::optional<std::uint16_t> next_sender_lid_;
 
   Ring<std::uint16_t> free_slots_;
   Ring<Datagram> waiting_;

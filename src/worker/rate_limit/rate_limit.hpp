@@ -5,74 +5,65 @@
 #include <memory>
 #include <vector>
 
-#include "base/os/clock.hpp"
 #include "base/os/mailbox.hpp"
+#include "base/os/token_bucket.hpp"
 #include "worker/common/side.hpp"
 
-// The arithmetic of limits and shares. A price is the nanoseconds that one byte or message takes at
-// some rate, so traffic is paid for in time. Any worker may charge a meter.
+// The arithmetic of rate limits and weights. A rate is kept as an interval, which is the
+// nanoseconds that one byte or one message takes at that rate.
 namespace ibrelay::worker {
 
-/// The time until which some traffic has paid.
-class alignas(os::cache_line) Meter {
- public:
-  /// Adds `cost`, and returns when it began. Time before `earliest` that was not used is lost.
-  os::TimePoint charge(os::Duration cost, os::TimePoint earliest);
+/// A bucket that several workers take from, on a cache line of its own.
+struct alignas(os::cache_line) SharedBucket : os::TokenBucket {};
 
- private:
-  std::atomic<os::TimePoint> paid_until_ = os::at_once;
-};
-
-/// A rate that several users share. It makes none of them wait for another. The further they run
-/// ahead of the rate together, the higher the price for each, until they fit. So the busy ones get
-/// equal parts of what the modest ones leave.
-class Pool {
+/// Divides one rate among the clients of a route, or among the routes of a port, without making any
+/// of them queue behind another. All take from one bucket. The deeper it is in debt, the more each
+/// is charged on its own bucket, until together they fit. Busy users therefore get equal parts of
+/// what the others leave.
+class FairShare {
  public:
   /// Returns the factor, at least 1, by which the user must multiply `cost`.
-  double charge(os::Duration cost, os::TimePoint now, os::Duration burst);
+  double take(os::TimePoint now, os::Duration cost, os::Duration burst);
 
  private:
-  Meter meter_;
-  /// How far ahead the pool runs for each busy user.
+  SharedBucket bucket_;
+  /// The debt that raises the factor by one, which is the debt that each busy user causes.
   std::atomic<os::Duration> step_{};
 };
 
-/// What a task wants to pass: `count` messages or commands, each with these bytes from each side.
+/// What a task wants to send: `count` messages or commands, each with these bytes from each side.
 struct Demand {
   std::uint32_t count = 1;
   PerSide<double> bytes{};
-  /// When the first began to wait, if the task knows.
+  /// When the first of them began to wait, if the task knows.
   os::TimePoint since = os::never;
-  /// It is a later piece of a request that has been counted, so only its bytes are paid for.
+  /// A later piece of a request that has been counted already is charged only for its bytes.
   bool is_continuation = false;
 };
 
-/// One thing that is scarce, as one client of one route pays for it.
-struct Toll {
+/// One limit as it applies to one client of one route: a configured one, or the speed of a port.
+struct RateLimit {
   enum class Unit : std::uint8_t { messages, bytes, bytes_from_client, bytes_from_server };
 
   Unit unit = Unit::messages;
-  /// What all users together pay, or zero. Unless the worker is what is scarce, and sets it.
-  double price = 0;
-  bool is_for_worker = false;
-  /// If routes share it: their pool, unless it is a worker, and this route's weight.
-  std::shared_ptr<Pool> routes;
+  /// The interval for all users together, and for this client alone. Zero is no limit.
+  double total_interval = 0;
+  double client_interval = 0;
+  /// Only a port's speed is shared among routes, in proportion to their weights.
+  std::shared_ptr<FairShare> among_routes;
   double weight = 1;
-  std::shared_ptr<Pool> clients;
-  /// The least that the client pays.
-  double client_price = 0;
-  std::shared_ptr<Meter> client;
-  /// How much unused time may be saved up.
+  std::shared_ptr<FairShare> among_clients;
+  std::shared_ptr<SharedBucket> client;
   os::Duration burst{};
 };
 
-struct Reservation {
+/// Permission to send `count` messages or commands, from the time `begins`.
+struct Grant {
   std::uint32_t count = 0;
   os::TimePoint begins = os::at_once;
 };
 
-/// Pays every toll for at least one of `demand`, and says when those may pass.
-Reservation reserve(const std::vector<Toll>& tolls, const Demand& demand, double worker_price,
-                    os::TimePoint now);
+/// Takes tokens from every limit, for at least one message of `demand`.
+Grant take_tokens(const std::vector<RateLimit>& limits, const Demand& demand, os::TimePoint now);
 
 }  // namespace ibrelay::worker

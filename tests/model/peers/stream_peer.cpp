@@ -66,9 +66,9 @@ Duration StreamPeer::on_message(const ibv_wc& completion, std::span<std::byte> b
 }
 
 void StreamPeer::consider_leaving(std::uint32_t arrivals) {
-  if (script_.reason == Script::CloseReason::stay || !is_established()) return;
+  if (script_.reason == Script::Disconnect::stay || !is_established()) return;
   if (completed() < script_.sends.count) return;
-  if (script_.reason == Script::CloseReason::after_exchange && arrivals < expected_.count) return;
+  if (script_.reason == Script::Disconnect::after_exchange && arrivals < expected_.count) return;
   leave(Departure::disconnect, script_.linger);
 }
 

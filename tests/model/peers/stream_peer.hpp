@@ -14,7 +14,7 @@ struct Stream {
 };
 
 struct Script {
-  enum class CloseReason : std::uint8_t {
+  enum class Disconnect : std::uint8_t {
     stay,
     /// Disconnect as soon as its own sends have completed.
     after_sending,
@@ -23,7 +23,7 @@ struct Script {
   };
 
   Stream sends;
-  CloseReason reason = CloseReason::stay;
+  Disconnect reason = Disconnect::stay;
   /// How long it stays after its ending has come.
   Duration linger{};
   std::uint32_t depth = 8;

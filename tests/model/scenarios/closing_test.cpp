@@ -7,7 +7,7 @@ namespace ibrelay::model {
 TEST_CASE("a disconnect that overtakes the last completions loses nothing") {
   World world(each_seed());
   world.start();
-  Script sender = sending(8, CloseReason::after_sending);
+  Script sender = sending(8, Disconnect::after_sending);
   sender.first_pause = 10ms;
   const Script slow{.repost_delay = 50ms, .manners = {.receives = 1}};
   const bool client_sends = GENERATE(true, false);
@@ -77,7 +77,7 @@ TEST_CASE("a receiver that never reads again is given close_timeout, and the los
   World world(each_seed());
   world.route().close_timeout = 8s;
   world.start();
-  Conversation& talk = world.converse(sending(6, CloseReason::after_sending), stalling(1h));
+  Conversation& talk = world.converse(sending(6, Disconnect::after_sending), stalling(1h));
   const LogLine& close = await_close(world, talk, 10s);
   CHECK(world.fabric.now() > 8s);
   CHECK(close.field("reason") == "close_timeout");

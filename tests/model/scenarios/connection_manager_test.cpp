@@ -34,7 +34,7 @@ TEST_CASE("a device may go between any two events of a connection's life") {
     world.host.before_cm_event = [&, events = 0]() mutable {
       if (++events == removal_point) world.fabric.remove_device(device);
     };
-    world.converse(sending(2, CloseReason::after_exchange), sending(2));
+    world.converse(sending(2, Disconnect::after_exchange), sending(2));
     world.run_for(5s);
     world.host.before_cm_event = nullptr;
     removed = !device.present;

@@ -72,7 +72,7 @@ TEST_CASE("readiness follows the checks, and a reload can stop them") {
   world.servers[0].stop_listening();
   world.launch();
   world.run_for(30s);
-  CHECK_THAT(world.status().obstacle, ContainsSubstring("is down"));
+  CHECK_THAT(world.status().not_ready_reason, ContainsSubstring("is down"));
   world.start_listening(0);
   world.run_for(3s);
   CHECK(world.status().ready);

@@ -288,12 +288,12 @@ TEST_CASE("a controller has room for 128 I/O queues, unless that would keep othe
   World world(1);
   config::Route& route = world.add_route("nvme-of");
   limits_of(route).spare_io_queues = 124;
-  const int obstacle = GENERATE(0, 1, 2);
-  if (obstacle == 1) route.max_connections_per_client = 10;
-  if (obstacle == 2) world.config.memory_limit = room_for(2, route);
+  const int not_ready_reason = GENERATE(0, 1, 2);
+  if (not_ready_reason == 1) route.max_connections_per_client = 10;
+  if (not_ready_reason == 2) world.config.memory_limit = room_for(2, route);
   world.start();
   await_whole(world, open_nvme_queue(world, 0));
-  const std::uint32_t queues = obstacle == 0 ? 128 : 4;
+  const std::uint32_t queues = not_ready_reason == 0 ? 128 : 4;
   CHECK(world.status().used.connections == 1 + queues);
   // They are the controller's own, so a drain refuses none.
   world.relay().drains().drain({}, std::nullopt);

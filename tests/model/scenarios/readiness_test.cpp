@@ -6,16 +6,18 @@ namespace ibrelay::model {
 namespace {
 
 void await_obstacle(World& world, const std::string& text, Duration limit = 5s) {
-  const auto is_named = [&] { return world.status().obstacle.find(text) != std::string::npos; };
+  const auto is_named = [&] {
+    return world.status().not_ready_reason.find(text) != std::string::npos;
+  };
   const bool named = world.eventually(is_named, limit);
-  INFO(world.status().obstacle);
+  INFO(world.status().not_ready_reason);
   REQUIRE(named);
   CHECK_FALSE(world.status().ready);
 }
 
 void await_readiness(World& world, Duration limit = 5s) {
   const bool ready = world.eventually([&] { return world.is_ready(); }, limit);
-  INFO(world.status().obstacle);
+  INFO(world.status().not_ready_reason);
   REQUIRE(ready);
 }
 
@@ -133,7 +135,7 @@ TEST_CASE("a drain makes the relay unready once it leaves no route to serve") {
   world.start();
   world.relay().drains().drain({.route = "route0"}, std::nullopt);
   CHECK(world.status().ready);
-  CHECK(world.status().routes.at(0).obstacle == "it is drained");
+  CHECK(world.status().routes.at(0).not_ready_reason == "it is drained");
   const control::DrainTarget rest = GENERATE(control::DrainTarget{}, control::DrainTarget{"route1"},
                                              control::DrainTarget{"", "server0"});
   world.relay().drains().drain(rest, std::nullopt);

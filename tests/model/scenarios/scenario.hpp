@@ -7,13 +7,13 @@
 // IBRELAY_MODEL_TRACE=1 to see every event.
 namespace ibrelay::model {
 
-using CloseReason = Script::CloseReason;
+using Disconnect = Script::Disconnect;
 using Status = Peer::Status;
 
 /// Repeats the test, so that it meets each quirk of a device and several interleavings.
 inline std::uint64_t each_seed() { return GENERATE(range<std::uint64_t>(1, 9)); }
 
-inline Script sending(std::uint32_t count, CloseReason reason = CloseReason::stay) {
+inline Script sending(std::uint32_t count, Disconnect reason = Disconnect::stay) {
   return {.sends = {.count = count}, .reason = reason};
 }
 

@@ -1,4 +1,4 @@
-// Limits on traffic, and fair shares of a worker or port that is full. With -s, the checks print
+// Limits on traffic, and fair shares of a port that is full. With -s, the checks print
 // what was measured on the model's clock.
 
 #include "scenarios/scenario.hpp"
@@ -13,12 +13,11 @@ constexpr std::uint16_t second_route_port = first_route_port + 1;
 
 /// Connections that send as fast as they may: messages of `size` bytes, or else tiny ones.
 Talks flood(World& world, std::size_t connections, const Dialling& dialling = {},
-            std::uint32_t size = 0, Duration first_pause = {}) {
+            std::uint32_t size = 0) {
   const Script sender{.sends = {.count = without_end,
                                 .max_size = 1,
                                 .sizes = std::vector(size == 0 ? 0 : 20'000, size)},
-                      .depth = 32,
-                      .first_pause = first_pause};
+                      .depth = 32};
   const Script receiver{.manners = {.receives = 64, .receive_size = std::max(size, 1U)}};
   Talks talks;
   while (talks.size() < connections) talks.push_back(&world.converse(sender, receiver, dialling));
@@ -59,47 +58,6 @@ void check_near(double measured, double expected, double tolerance = 0.05) {
   CAPTURE(measured, expected);
   CHECK(std::abs(measured / expected - 1) <= tolerance);
 }
-
-/// One worker, which takes 1 us for each completion, on a fabric that is far quicker.
-struct SlowWorkerWorld : World {
-  SlowWorkerWorld() : World(1, {.cabling = Layout::Cabling::one_port, .clients = 2}) {
-    config.spin = 200us;
-    route().window = 64;
-    fabric.timing().wire = fabric.timing().acknowledgement = 200ns;
-    scheduler.habits() = {.turn = 4us, .preemption_percent = 0, .completion = 1us};
-  }
-
-  /// They begin once all are connected, which takes a full worker long.
-  Talks flood_later(std::size_t connections, const Dialling& dialling = {}) {
-    return flood(*this, connections, dialling, 0, 100ms);
-  }
-  void await_floods() {
-    run_for(125ms);
-    REQUIRE(std::ranges::all_of(
-        conversations, [](const Conversation& talk) { return talk.client->completed() != 0; }));
-  }
-
-  /// The 99th percentile of the time that the next `count` messages take from client to server.
-  Duration slow_latency_of(const Conversation& talk, std::size_t count) {
-    std::vector<Duration> latencies;
-    while (latencies.size() < count) {
-      const std::uint32_t number = talk.client->posted() + 1;
-      REQUIRE(run_until([&] { return talk.client->posted() >= number; }));
-      const Time sent = fabric.now();
-      REQUIRE(run_until([&] { return talk.server().received() >= number; }));
-      latencies.push_back(fabric.now() - sent);
-    }
-    std::ranges::sort(latencies);
-    return latencies[latencies.size() * 99 / 100 - 1];
-  }
-
-  std::string finish_quickly() {
-    for (const Conversation& talk : conversations) talk.client->leave();
-    return finish();
-  }
-};
-
-}  // namespace
 
 TEST_CASE("a route's rate is shared equally by clients, whatever their connections", "[shares]") {
   World world(1, {.clients = 3});
@@ -247,7 +205,7 @@ TEST_CASE("a connection that closes under a limit delivers everything at once", 
   world.add_route("nfs");
   for (config::Route& route : world.config.routes) route.rate_limits.max_rate = 1;
   world.start();
-  Conversation& stream = world.converse(sending(9, CloseReason::after_sending));
+  Conversation& stream = world.converse(sending(9, Disconnect::after_sending));
   CHECK_FALSE(await_close(world, stream, 500ms).is_abnormal_close());
   CHECK(stream.server().received() == 9);
 
@@ -278,52 +236,5 @@ TEST_CASE("routes share a full port by weight, and their clients equally", "[sha
   CHECK(world.finish() == "");
 }
 
-TEST_CASE_METHOD(SlowWorkerWorld, "one connection gets as much of a full worker as 64",
-                 "[shares]") {
-  const bool is_weighed = GENERATE(false, true);
-  if (is_weighed) route().rate_limits.weight = 1;
-  start();
-  const std::vector groups{flood_later(64), flood_later(1, {.client = 1})};
-  await_floods();
-  const auto rates = rates_of(*this, groups, 15ms);
-  if (is_weighed) {
-    check_near(rates[1], rates[0], 0.1);
-  } else {
-    CHECK(rates[0] > 10 * rates[1]);
-  }
-  // Without batches a message takes two completions, so short queues allow 500,000 at best.
-  // The manual says that they may cost three quarters of the peak of about 940,000.
-  CHECK(rates[0] + rates[1] > 200'000);
-  CHECK(finish_quickly() == "");
-}
-
-TEST_CASE_METHOD(SlowWorkerWorld, "routes share a full worker by weight", "[shares]") {
-  add_route().rate_limits.weight = 3;
-  start();
-  const std::vector groups{flood_later(32), flood_later(32, {.port = second_route_port})};
-  await_floods();
-  const auto rates = rates_of(*this, groups, 15ms);
-  check_near(rates[1], 3 * rates[0], 0.1);
-  CHECK(finish_quickly() == "");
-}
-
-TEST_CASE_METHOD(SlowWorkerWorld, "a client that fills a worker adds little to another's latency",
-                 "[shares]") {
-  const bool is_weighed = GENERATE(false, true);
-  if (is_weighed) route().rate_limits.weight = 1;
-  fabric.timing().wire = fabric.timing().acknowledgement = 2us;
-  start();
-  const Script modest{.sends = {.count = without_end, .max_size = 1}, .depth = 1, .pause = 100us};
-  const Conversation& talk = await_answer(*this, converse(modest, {}, {.client = 1}));
-  const Duration alone = slow_latency_of(talk, 1000);
-  flood_later(64);
-  await_floods();
-  if (is_weighed) {
-    CHECK(slow_latency_of(talk, 500).count() <= 2 * alone.count());
-  } else {
-    CHECK(slow_latency_of(talk, 20).count() > 2 * alone.count());
-  }
-  CHECK(finish_quickly() == "");
-}
-
+}  // namespace
 }  // namespace ibrelay::model

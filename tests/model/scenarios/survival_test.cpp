@@ -142,7 +142,7 @@ TEST_CASE(
   const std::uint64_t bytes_of_one = world.host.registered_bytes;
   const std::vector<std::string> held_for_one = world.fabric.leaks(world.host);
 
-  const Script failing = GENERATE(Script{.reason = CloseReason::after_sending},
+  const Script failing = GENERATE(Script{.reason = Disconnect::after_sending},
                                   Script{.manners = {.answer = Manners::Answer::reject}});
   for (int wave = 0; wave < 3; ++wave) {
     for (std::uint32_t count = 0; count < 2 * allowed; ++count) world.converse({}, failing);
@@ -180,7 +180,7 @@ TEST_CASE("whichever one call fails, it costs that connection only, and nothing 
         protocol == "rping"
             ? world.store({.dialect = &rping_dialect, .commands = 2, .leaves = true}, {}, {},
                           dialling)
-            : world.converse(sending(2, CloseReason::after_exchange), sending(2), dialling);
+            : world.converse(sending(2, Disconnect::after_exchange), sending(2), dialling);
     REQUIRE(world.run_until([&] { return victim.has_ended(); }));
     REQUIRE(world.eventually([&] { return world.status().routes[1].connections == 0; }));
     CHECK((failed || victim.is_whole()));

@@ -62,7 +62,7 @@ void Simulation::prove_recovery() {
     faults_ += "the relay is not ready again\n";
   }
   Conversation& last = world_.converse(
-      {.sends = {.count = 3, .max_size = 0}, .reason = Script::CloseReason::after_exchange},
+      {.sends = {.count = 3, .max_size = 0}, .reason = Script::Disconnect::after_exchange},
       {.sends = {.count = 3, .max_size = 0}});
   expectations_.emplace_back();
   std::ignore = world_.run_until([&] { return last.has_ended(); });

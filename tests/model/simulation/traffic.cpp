@@ -49,7 +49,7 @@ Script Simulation::draw_script() {
 }
 
 void Simulation::draw_streams(const Dialling& dialling) {
-  using enum Script::CloseReason;
+  using enum Script::Disconnect;
   Script client = draw_script();
   Script server = draw_script();
   server.manners.eager = dice_.percent(20);

@@ -77,8 +77,8 @@ class ThreadedWorld : public Site {
   std::size_t add_traffic(std::uint32_t messages, bool ends) {
     const Lock lock;
     const std::size_t first = conversations.size();
-    const Script::CloseReason reason =
-        ends ? Script::CloseReason::after_exchange : Script::CloseReason::stay;
+    const Script::Disconnect reason =
+        ends ? Script::Disconnect::after_exchange : Script::Disconnect::stay;
     for (std::size_t client = 0; client < 4; ++client) {
       converse({.sends = {.count = messages}, .reason = reason}, {.sends = {.count = messages}},
                {.client = client});

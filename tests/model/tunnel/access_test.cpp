@@ -32,7 +32,7 @@ TEST_CASE("a host is refused, and told why") {
   {
     const Program program(world, world.clients[0], key);
     CHECK(program.context == nullptr);
-    CHECK_THAT(program.complaints(), ContainsSubstring(reason));
+    CHECK_THAT(program.warnings(), ContainsSubstring(reason));
   }
   CHECK(world.finish() == "");
   CHECK(world.logged("connection rejected").front().field("reason") == "denied");
@@ -102,9 +102,9 @@ TEST_CASE("a malformed offer costs its host the link") {
   Rogue rogue(world, world.clients[0]);
   wire::Offer offer = rogue.offer_to({});
   offer.slot_size = 1 << 30;
-  rogue.say(offer);
+  rogue.send(offer);
   world.run_for(10ms);
-  rogue.listen();
+  rogue.poll();
   CHECK_THAT(rogue.link().failure(), ContainsSubstring("malformed offer"));
 }
 
@@ -141,7 +141,7 @@ TEST_CASE("QPs over a limit wait for room, and say why if none comes") {
     CHECK(second.outcome() == Outcome(1, IBV_WC_SUCCESS));
   } else {
     CHECK(second.outcome() == Outcome(1, IBV_WC_RETRY_EXC_ERR));
-    CHECK_THAT(couple.near.complaints(), ContainsSubstring("max_connections"));
+    CHECK_THAT(couple.near.warnings(), ContainsSubstring("max_connections"));
   }
 }
 

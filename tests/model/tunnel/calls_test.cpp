@@ -42,8 +42,8 @@ class CmProgram {
   void ready_qp() {
     for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) {
       QpTransition change = id.transition_to(state);
-      calls().note_attributes(handle, program_.library.views.find(id->verbs, id->port_num),
-                              change.attributes, change.mask);
+      calls().translate_qp_attributes(handle, program_.library.views.find(id->verbs, id->port_num),
+                                      change.attributes, change.mask);
       REQUIRE(qp.enter(state, change.attributes, change.mask) == 0);
     }
   }
@@ -57,7 +57,7 @@ class CmProgram {
         calls().identify(handle, (*event)->param.conn.qp_num,
                          Address(rdma_get_peer_addr((*event)->id)));
       } else {
-        calls().restore(handle, *event->get());
+        calls().translate_event(handle, *event->get());
       }
       const rdma_cm_event copy = *event->get();
       const auto* text = static_cast<const char*>(copy.param.conn.private_data);
@@ -171,7 +171,7 @@ TEST_CASE("a call is rejected as a direct connect would be") {
       client.dial(address_of(server_address(1), server_port));
       CHECK(client.next().status == no_listener);
       CHECK(world.servers[1].requests_seen() == 0);
-      CHECK_THAT(near.complaints(), ContainsSubstring("runs under ibrelay exec"));
+      CHECK_THAT(near.warnings(), ContainsSubstring("runs under ibrelay exec"));
     }
   }
   CHECK(world.finish() == "");

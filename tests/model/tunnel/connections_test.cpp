@@ -17,7 +17,7 @@ TEST_CASE("RTR waits for nobody, and a request waits for its peer") {
     // Neither program polls, and the write lands all the same.
     CHECK(world.eventually([&] { return couple.server.memory[0] == 42; }, 1s));
     CHECK(couple.client.outcome() == Outcome(1, IBV_WC_SUCCESS));
-    CHECK(couple.near.complaints() == "");
+    CHECK(couple.near.warnings() == "");
   }
   CHECK(world.finish() == "");
   CHECK(world.logged("connection closed abnormally").empty());
@@ -152,7 +152,7 @@ TEST_CASE("a long message borrows memory, waits for it if need be, and gives it 
 
     REQUIRE(couple.client.post(IBV_WR_SEND, size + 1, couple.server) == 0);
     CHECK(couple.client.outcome() == Outcome(3, IBV_WC_LOC_LEN_ERR));
-    CHECK_THAT(couple.near.complaints(), ContainsSubstring("max_message_size"));
+    CHECK_THAT(couple.near.warnings(), ContainsSubstring("max_message_size"));
   }
   CHECK(world.finish() == "");
 }
@@ -237,7 +237,7 @@ TEST_CASE("a QP learns that its peer has gone only by sending, and after its own
   CHECK_FALSE(couple.client.completion_within(500ms));
   const std::set<Outcome> outcomes{couple.client.outcome(), couple.client.outcome()};
   CHECK(outcomes == std::set{Outcome(2, IBV_WC_RETRY_EXC_ERR), Outcome(0, IBV_WC_WR_FLUSH_ERR)});
-  CHECK(couple.near.complaints() == "");
+  CHECK(couple.near.warnings() == "");
 
   // Both can be connected again.
   REQUIRE(couple.client.enter(IBV_QPS_RESET) == 0);
@@ -269,7 +269,7 @@ TEST_CASE("a relay whose card still acknowledges, but which does no work, is fou
   for (const char* loop : {"w-", "control"}) world.scheduler.set_paused(loop, true);
   REQUIRE(couple.client.post(IBV_WR_RDMA_WRITE, 8, couple.server) == 0);
   CHECK(couple.client.outcome() == Outcome(2, IBV_WC_RETRY_EXC_ERR));
-  CHECK_THAT(couple.near.complaints(), ContainsSubstring("stopped answering"));
+  CHECK_THAT(couple.near.warnings(), ContainsSubstring("stopped answering"));
 }
 
 TEST_CASE("a program that is stopped for long keeps its QPs") {
@@ -295,7 +295,7 @@ TEST_CASE("what cannot be carried is refused by name") {
   CHECK(ibv_alloc_mw(couple.client.domain.get(), IBV_MW_TYPE_2) == nullptr);
   CHECK(couple.client.post(IBV_WR_SEND_WITH_INV, 0, couple.server) == EOPNOTSUPP);
   CHECK(couple.client.enter(IBV_QPS_SQD) == EOPNOTSUPP);
-  CHECK_THAT(couple.near.complaints(),
+  CHECK_THAT(couple.near.warnings(),
              ContainsSubstring("XRC") && ContainsSubstring("memory window") &&
                  ContainsSubstring("invalidation") && ContainsSubstring("SQD"));
 }

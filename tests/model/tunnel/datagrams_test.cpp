@@ -63,15 +63,15 @@ TEST_CASE("a host that seeks a flow is answered, though its peer has already ope
   TunnelWorld world(some_seeds());
   world.start();
   std::array hosts{Rogue(world, world.clients[0]), Rogue(world, world.servers[0])};
-  for (Rogue& each : hosts) each.say(wire::Bind{1, each.name().number, TestQp::qkey});
+  for (Rogue& each : hosts) each.send(wire::Bind{1, each.name().number, TestQp::qkey});
   world.run_for(10ms);
   for (const std::size_t seeker : {0U, 1U}) {
-    hosts.at(seeker).listen();
-    hosts.at(seeker).forget_what_was_heard();
-    hosts.at(seeker).say(wire::Seek{1, hosts.at(1 - seeker).name()});
+    hosts.at(seeker).poll();
+    hosts.at(seeker).clear_received();
+    hosts.at(seeker).send(wire::FlowRequest{1, hosts.at(1 - seeker).name()});
     world.run_for(10ms);
-    hosts.at(seeker).listen();
-    CHECK(hosts.at(seeker).heard<wire::FlowOpened>() != nullptr);
+    hosts.at(seeker).poll();
+    CHECK(hosts.at(seeker).received<wire::FlowOpened>() != nullptr);
   }
 }
 

@@ -98,7 +98,7 @@ TEST_CASE("an InfiniBand port with no relay is shown as down, and takes no LID")
     CHECK(qp.enter(IBV_QPS_RTR, receiving.attributes, receiving.mask) == ENETUNREACH);
     ibv_ah_attr path{.dlid = 1, .port_num = 1};
     CHECK(program.library.qps.create_address(qp.domain.get(), &path) == nullptr);
-    CHECK_THAT(program.complaints(), ContainsSubstring("no relay is reached through spare:1"));
+    CHECK_THAT(program.warnings(), ContainsSubstring("no relay is reached through spare:1"));
   }
   program.library.devices.release(program.context);
   ibv_close_device(std::exchange(program.context, linked));

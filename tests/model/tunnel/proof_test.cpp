@@ -9,7 +9,7 @@ namespace {
 /// A rogue's offer of the server's QP to the client's, with the PSN that both use.
 wire::Offer claim_on(const Couple& couple, const Rogue& rogue) {
   wire::Offer claim = rogue.offer_to(
-      {couple.near.library.links.open().front()->view()->welcome.name, couple.client.qp->qp_num});
+      {couple.near.library.links.open().front()->view()->link_info.name, couple.client.qp->qp_num});
   claim.qp_number = couple.server.qp->qp_num;
   return claim;
 }
@@ -30,14 +30,14 @@ TEST_CASE("an offer of another's QP is never joined, and the true pair meets in 
     Couple couple(world);
     Rogue neighbour(world, world.servers[shares_host ? 0 : 1]);
     for (const Step step : steps) {
-      if (step == rogue) neighbour.say(claim_on(couple, neighbour));
+      if (step == rogue) neighbour.send(claim_on(couple, neighbour));
       if (step == client) couple.client.connect_to(couple.server);
       if (step == server) couple.server.connect_to(couple.client);
       world.run_for(10ms);
-      neighbour.listen();
-      if (neighbour.heard<wire::Challenge>() == nullptr) continue;
-      if (conduct == Conduct::guesses) neighbour.say(wire::Ready{.id = 1});
-      if (conduct == Conduct::withdraws) neighbour.say(wire::Withdraw{1});
+      neighbour.poll();
+      if (neighbour.received<wire::Challenge>() == nullptr) continue;
+      if (conduct == Conduct::guesses) neighbour.send(wire::ChallengeResponse{.id = 1});
+      if (conduct == Conduct::withdraws) neighbour.send(wire::CloseQp{1});
       world.run_for(10ms);
     }
     couple.client.memory[0] = 42;
@@ -48,10 +48,10 @@ TEST_CASE("an offer of another's QP is never joined, and the true pair meets in 
     REQUIRE(couple.server.post(IBV_WR_RDMA_READ, 50000, couple.client) == 0);
     CHECK(couple.server.outcome() == Outcome(1, IBV_WC_SUCCESS));
 
-    neighbour.listen();
-    CHECK(neighbour.heard<wire::Joined>() == nullptr);
+    neighbour.poll();
+    CHECK(neighbour.received<wire::Established>() == nullptr);
     const bool was_challenged = shares_host && steps.front() != server;
-    CHECK((neighbour.heard<wire::Challenge>() != nullptr) == was_challenged);
+    CHECK((neighbour.received<wire::Challenge>() != nullptr) == was_challenged);
     if (was_challenged && conduct == Conduct::guesses) {
       CHECK_THAT(neighbour.link().failure(), ContainsSubstring("does not control"));
     }
@@ -67,7 +67,7 @@ TEST_CASE("a QP whose only peer is an impostor fails as if it had none") {
     Rogue neighbour(world, world.servers[0]);
     couple.client.connect_to(couple.server);
     world.run_for(10ms);
-    neighbour.say(claim_on(couple, neighbour));
+    neighbour.send(claim_on(couple, neighbour));
     REQUIRE(couple.client.post(IBV_WR_RDMA_WRITE, 1, couple.server) == 0);
     CHECK(couple.client.outcome() == Outcome(1, IBV_WC_RETRY_EXC_ERR));
     CHECK(world.status().routes[0].totals.from.client.received == 0);
@@ -79,13 +79,13 @@ TEST_CASE("a host that controls its QP is joined, whatever software it runs") {
   TunnelWorld world(some_seeds());
   world.start();
   std::array rogues{Rogue(world, world.clients[0]), Rogue(world, world.servers[0])};
-  rogues[0].say(rogues[0].offer_to(rogues[1].name()));
-  rogues[1].say(rogues[1].offer_to(rogues[0].name()));
+  rogues[0].send(rogues[0].offer_to(rogues[1].name()));
+  rogues[1].send(rogues[1].offer_to(rogues[0].name()));
   for (int turn = 0; turn < 6; ++turn) {
     world.run_for(5ms);
-    for (Rogue& rogue : rogues) rogue.listen();
+    for (Rogue& rogue : rogues) rogue.poll();
   }
-  for (const Rogue& rogue : rogues) CHECK(rogue.heard<wire::Joined>() != nullptr);
+  for (const Rogue& rogue : rogues) CHECK(rogue.received<wire::Established>() != nullptr);
 }
 
 TEST_CASE("an offer expires, and a program that still runs renews it") {
@@ -93,14 +93,14 @@ TEST_CASE("an offer expires, and a program that still runs renews it") {
   world.start();
   Couple couple(world);
   Rogue neighbour(world, world.servers[0]);
-  neighbour.say(claim_on(couple, neighbour));
+  neighbour.send(claim_on(couple, neighbour));
   couple.server.connect_to(couple.client);
   world.run_for(9s);
-  neighbour.listen();
-  CHECK(neighbour.heard<wire::Declined>() == nullptr);
+  neighbour.poll();
+  CHECK(neighbour.received<wire::OfferRejected>() == nullptr);
   world.run_for(3s);
-  neighbour.listen();
-  CHECK(neighbour.heard<wire::Declined>() != nullptr);
+  neighbour.poll();
+  CHECK(neighbour.received<wire::OfferRejected>() != nullptr);
 
   world.run_for(100s);
   couple.client.connect_to(couple.server);

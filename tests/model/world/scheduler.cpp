@@ -3,19 +3,12 @@
 #include <stdexcept>
 #include <utility>
 
-#include "worker/worker.hpp"
-
 namespace ibrelay::model {
 namespace {
 
 /// Any time but zero, which code might take for "never set".
 constexpr os::TimePoint model_epoch{1000h};
 constexpr std::uint64_t most_turns_without_progress = 1'000'000;
-
-std::uint64_t completions_of(const os::Loop& loop) {
-  const auto* worker = dynamic_cast<const worker::Worker*>(&loop);
-  return worker != nullptr ? worker->counters().completions.get() : 0;
-}
 
 }  // namespace
 
@@ -123,9 +116,7 @@ void Scheduler::turn(Thread& thread) {
   Thread* const preempted = std::exchange(current_, &thread);
   const AsThread as(&thread);
   freeze_if_due();
-  const std::uint64_t earlier = completions_of(*thread.loop);
   const os::TimePoint due = thread.loop->turn(*this);
-  const auto completions = static_cast<std::int64_t>(completions_of(*thread.loop) - earlier);
   fabric_.read_rings();
   current_ = preempted;
   thread.turning = false;
@@ -133,8 +124,7 @@ void Scheduler::turn(Thread& thread) {
   ++turns_since_fabric_moved_;
   loop_ran_ = true;
 
-  const Time soonest =
-      fabric_.now() + 1ns + fabric_.random().up_to(habits_.turn) + completions * habits_.completion;
+  const Time soonest = fabric_.now() + 1ns + fabric_.random().up_to(habits_.turn);
   thread.asleep = due != os::at_once;
   if (due == os::never) {
     thread.runs_at = Time::max();

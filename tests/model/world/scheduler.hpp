@@ -23,8 +23,6 @@ class Scheduler final : public os::Clock {
     /// How often a loop loses its CPU at a verbs call, and for how long at most.
     unsigned preemption_percent = 2;
     Duration preemption = 100us;
-    /// What each completion adds to the gap after a worker's turn.
-    Duration completion{};
   };
 
   explicit Scheduler(Fabric& fabric);

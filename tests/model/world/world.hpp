@@ -34,7 +34,7 @@ class World : public Site {
   /// As `ibrelay ready` asks, which makes a route without a usable backend probe for one.
   [[nodiscard]] bool is_ready() {
     relay().search_for_backends();
-    return relay_->obstacle().empty();
+    return relay_->not_ready_reason().empty();
   }
   [[nodiscard]] bool has_stopped() const;
   /// Applies `config` again, and waits for the result.

@@ -234,8 +234,8 @@ TEST_CASE("a backend that was never tried is not shown as up, and fires no alert
 TEST_CASE("the status says why the relay and a route are not ready") {
   control::Status status = status_after(2);
   status.ready = false;
-  status.routes[0].obstacle = "port b:1 is down";
-  status.obstacle = "route disks: port b:1 is down";
+  status.routes[0].not_ready_reason = "port b:1 is down";
+  status.not_ready_reason = "route disks: port b:1 is down";
   CHECK_THAT(text_after_a_second(status),
              ContainsSubstring("NOT READY (route disks: port b:1 is down), up") &&
                  ContainsSubstring("not ready  port b:1 is down\n"));

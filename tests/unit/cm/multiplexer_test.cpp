@@ -135,9 +135,9 @@ TEST_CASE("an engine stops when its supervisor has gone") {
 
 TEST_CASE("the handshake tells a compatible engine from a silent, dead or different one") {
   auto [ours, theirs] = os::socket_pair(SOCK_SEQPACKET);
-  const auto await = [&socket = ours] { return await_greeting(socket.get(), {}); };
+  const auto await = [&socket = ours] { return await_handshake(socket.get(), {}); };
   CHECK_THROWS_WITH(await(), ContainsSubstring("said nothing"));
-  send_greeting(theirs.get());
+  send_handshake(theirs.get());
   CHECK(await());
   const std::array<std::uint32_t, 3> other_layout{link_version, 1, 1};
   REQUIRE(::send(theirs.get(), &other_layout, sizeof(other_layout), 0) > 0);

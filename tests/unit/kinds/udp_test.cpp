@@ -100,16 +100,16 @@ TEST_CASE("a socket route whose only backend is down is unready until it finds t
   const Address back = Server(type).address;
   const Address front = free_address(type);
   Engine& engine = relay.start(route(type == SOCK_STREAM ? "tcp" : "udp", front, {back}));
-  const auto obstacle = [&] {
+  const auto not_ready_reason = [&] {
     return engine.ask(
-        [](control::Relay& each) { return each.search_for_backends(), each.obstacle(); });
+        [](control::Relay& each) { return each.search_for_backends(), each.not_ready_reason(); });
   };
   const Descriptor client = dial(front, type);
   if (type == SOCK_DGRAM) say(client, "lost");
-  await([&] { return !obstacle().empty(); });
-  CHECK_THAT(obstacle(), ContainsSubstring("is down: Connection refused"));
+  await([&] { return !not_ready_reason().empty(); });
+  CHECK_THAT(not_ready_reason(), ContainsSubstring("is down: Connection refused"));
   const Descriptor server = os::listening_socket(back, type);
-  await([&] { return obstacle().empty(); });
+  await([&] { return not_ready_reason().empty(); });
 }
 
 TEST_CASE("a UDP flow ends with its listener, whose port is then free") {

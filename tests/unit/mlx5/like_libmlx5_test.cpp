@@ -218,7 +218,7 @@ TEST_CASE("a CQ is armed as libmlx5 arms it, and the card then gives one event")
 
 TEST_CASE("the direct path's QPs keep payloads out of completions, and have one block a request") {
   const Rig rig;
-  CHECK(obstacle_on(rig.context.get()).empty());
+  CHECK(unsupported_reason(rig.context.get()).empty());
   ibv_qp_init_attr_ex attributes{.send_cq = rig.cq.get(),
                                  .recv_cq = rig.cq.get(),
                                  .cap = {128, 64, 1, 1},

@@ -31,9 +31,9 @@ inline void replace(Message& message, std::span<const std::byte> replacement) {
 
 /// Calls one adapter as the data path does. Each buffer is an allocation of its own, so that
 /// AddressSanitizer sees any access beyond it.
-class Conversation final : public Notices {
+class Conversation final : public AdapterEvents {
  public:
-  Conversation(const Protocol& protocol, const Surroundings& context, Message offered)
+  Conversation(const Protocol& protocol, const AdapterContext& context, Message offered)
       : private_data(std::move(offered)), opening(protocol.open(context, private_data)) {}
 
   Exchange ask(Message message) const {
@@ -80,10 +80,11 @@ class Conversation final : public Notices {
     }
     const std::vector<Bytes> staged(exchange.staged.begin(), exchange.staged.end());
     exchange.pushes.assign(exchange.regions.size(), 0);
-    const char* fault = opening.adapter->finish(
-        exchange.reply,
-        {exchange.request.memo, exchange.regions, staged, exchange.pushes, exchange.request.tally},
-        *this);
+    const char* fault =
+        opening.adapter->finish(exchange.reply,
+                                {exchange.request.request_context, exchange.regions, staged,
+                                 exchange.pushes, exchange.request.io_stats},
+                                *this);
     return fault != nullptr ? fault : "";
   }
 
@@ -93,9 +94,9 @@ class Conversation final : public Notices {
     return request.action == Request::Action::fail ? request.fault : "";
   }
 
-  void name_group(std::uint32_t id) override { group_ids.push_back(id); }
-  void keep_spare_followers(std::uint32_t count) override { spare_followers = count; }
-  void disband_group() override { ++follower_releases; }
+  void set_group_id(std::uint32_t id) override { group_ids.push_back(id); }
+  void limit_spare_followers(std::uint32_t count) override { spare_followers = count; }
+  void release_followers() override { ++follower_releases; }
   void identify(Identity identity, const char* why) override {
     identities.push_back(std::move(identity));
     denial = why != nullptr ? why : "";
@@ -106,7 +107,7 @@ class Conversation final : public Notices {
 
   /// The client's private data as the server receives it.
   Message private_data;
-  Opening opening;
+  OpenResult opening;
   std::vector<std::uint32_t> group_ids;
   int follower_releases = 0;
   std::vector<Identity> identities;

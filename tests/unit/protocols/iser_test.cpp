@@ -106,14 +106,14 @@ TEST_CASE("a SCSI read is staged, and pushed whole") {
   Exchange exchange = session.ask(read(7));
   CHECK(exchange.regions == std::vector<Region>{{0x0102030405060708, 0x0a0b0c0d, 4096}});
   CHECK(exchange.forwarded == with(read(7), 16, "5a5b5c5d 00007f0000000000"));
-  CHECK_FALSE(exchange.request.clear_first);
+  CHECK_FALSE(exchange.request.zero_fill);
   REQUIRE(session.answer(exchange, done(7)).empty());
   CHECK(exchange.pushes == std::vector{4096U});
-  CHECK(exchange.request.tally.operation == Operation::read);
-  CHECK(exchange.request.tally.bytes == 4096);
-  CHECK_FALSE(exchange.request.tally.failed);
+  CHECK(exchange.request.io_stats.operation == Operation::read);
+  CHECK(exchange.request.io_stats.bytes == 4096);
+  CHECK_FALSE(exchange.request.io_stats.failed);
 
-  CHECK(session.ask(read(8, 255, "12")).request.clear_first);
+  CHECK(session.ask(read(8, 255, "12")).request.zero_fill);
 }
 
 TEST_CASE("a SCSI write is pulled but for what it carries") {
@@ -123,8 +123,8 @@ TEST_CASE("a SCSI write is pulled but for what it carries") {
   CHECK(exchange.forwarded == with(write(7, 65536, 8192), 4, "5a5b5c5d 00007f0000000000"));
   REQUIRE(session.answer(exchange, done(7)).empty());
   CHECK(exchange.pushes == std::vector{0U});
-  CHECK(exchange.request.tally.operation == Operation::write);
-  CHECK(exchange.request.tally.bytes == 65536);
+  CHECK(exchange.request.io_stats.operation == Operation::write);
+  CHECK(exchange.request.io_stats.bytes == 65536);
 
   const Exchange small = session.ask(write(8, 512, 512));
   CHECK(small.regions.empty());
@@ -136,7 +136,7 @@ TEST_CASE("a SCSI response decides how much is pushed") {
     Conversation session = connect();
     Exchange exchange = session.ask(read(1));
     REQUIRE(session.answer(exchange, reply).empty());
-    CHECK(exchange.request.tally.failed == fails);
+    CHECK(exchange.request.io_stats.failed == fails);
     return exchange.pushes.at(0);
   };
   const auto sensing = [](const std::string& digits) {
@@ -232,7 +232,7 @@ TEST_CASE("an iSCSI login names the initiator and the target, once") {
   REQUIRE(session.identities.size() == 1);
   CHECK(session.identities[0].host == "iqn.host");
   CHECK(session.identities[0].subsystem == "iqn.disk");
-  CHECK_FALSE(session.identities[0].discovers);
+  CHECK_FALSE(session.identities[0].is_discovery);
 }
 
 TEST_CASE("an iSCSI target's addresses lead through the relay") {
@@ -336,12 +336,13 @@ TEST_CASE("iSER's hellos, events and rejections belong to no request") {
 }
 
 TEST_CASE("an iSER target is alive if it answers a login, unless with an error of its own") {
-  const auto judge = [](Message answer) { return find("iser")->probe().judge(answer); };
-  CHECK(judge(pdu("2387", 0)) == nullptr);
-  CHECK(judge(with(pdu("2300", 0), 64, "0201")) == nullptr);
-  CHECK_THAT(judge(with(pdu("2300", 0), 64, "0301")), ContainsSubstring("error of its own"));
-  CHECK_THAT(judge(pdu("3f80", 0)), ContainsSubstring("no login response"));
-  CHECK_THAT(judge(part(pdu("2387", 0), 0, headers - 1)), ContainsSubstring("no login response"));
+  const auto check_reply = [](Message answer) { return find("iser")->probe().check_reply(answer); };
+  CHECK(check_reply(pdu("2387", 0)) == nullptr);
+  CHECK(check_reply(with(pdu("2300", 0), 64, "0201")) == nullptr);
+  CHECK_THAT(check_reply(with(pdu("2300", 0), 64, "0301")), ContainsSubstring("error of its own"));
+  CHECK_THAT(check_reply(pdu("3f80", 0)), ContainsSubstring("no login response"));
+  CHECK_THAT(check_reply(part(pdu("2387", 0), 0, headers - 1)),
+             ContainsSubstring("no login response"));
 }
 
 TEST_CASE("iser's settings have limits") {

@@ -225,7 +225,7 @@ TEST_CASE("NFS calls are counted by kind, with the bytes of the file and not of 
     std::string version_and_procedure;
     std::string arguments;
     std::string results;
-    Tally expected;
+    IoStats expected;
   };
   const Case cases[] = {
       {"00000003 00000006",
@@ -259,9 +259,9 @@ TEST_CASE("NFS calls are counted by kind, with the bytes of the file and not of 
         with(start, start.size(), join({"00000002 000186a3", procedure, credentials, arguments})));
     REQUIRE(nfs.answer(exchange, with(reply({no, no, no}), start.size(), repeat(no, 4) + results))
                 .empty());
-    CHECK(exchange.request.tally.operation == expected.operation);
-    CHECK(exchange.request.tally.failed == expected.failed);
-    CHECK(exchange.request.tally.bytes == expected.bytes);
+    CHECK(exchange.request.io_stats.operation == expected.operation);
+    CHECK(exchange.request.io_stats.failed == expected.failed);
+    CHECK(exchange.request.io_stats.bytes == expected.bytes);
   }
 }
 
@@ -271,7 +271,7 @@ TEST_CASE("an NFS error is counted when the reply is in a chunk") {
   Exchange listing = nfs.ask(call({no, no, chunk}));
   listing.staged[0] = with(Message(32), 24, "0000000d");
   REQUIRE(nfs.answer(listing, as_nomsg(reply({no, no, chunk}))).empty());
-  CHECK(listing.request.tally.failed);
+  CHECK(listing.request.io_stats.failed);
 }
 
 }  // namespace ibrelay::protocols::testing::nfs

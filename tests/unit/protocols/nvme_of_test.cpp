@@ -175,7 +175,7 @@ TEST_CASE("a bad NVMe connect request is rejected with the status that a target 
 
 TEST_CASE("NVMe private data must be long enough, both ways") {
   CHECK(Conversation(nvme(), {}, Message(31)).opening.rejection == hex("0000 0100"));
-  CHECK(Message(nvme().refusal.begin(), nvme().refusal.end()) == hex("0000 0600"));
+  CHECK(Message(nvme().reject_data.begin(), nvme().reject_data.end()) == hex("0000 0600"));
   const auto accepts = [](Message private_data) {
     return io_queue().opening.adapter->on_accept(private_data) == nullptr;
   };
@@ -224,9 +224,9 @@ TEST_CASE("an NVMe command without keyed data needs no staging") {
 TEST_CASE("fused NVMe commands travel as a pair") {
   const Conversation io = io_queue();
   const Message compare = with(command("05", 512), 1, "41");
-  CHECK(io.ask(compare).request.joins_next);
-  CHECK_FALSE(io.ask(with(command("01", 512), 1, "42")).request.joins_next);
-  CHECK(io.ask(compare).request.joins_next);
+  CHECK(io.ask(compare).request.fused_with_next);
+  CHECK_FALSE(io.ask(with(command("01", 512), 1, "42")).request.fused_with_next);
+  CHECK(io.ask(compare).request.fused_with_next);
   CHECK_THAT(io.fault_of(compare), ContainsSubstring("fused"));
 }
 
@@ -383,20 +383,20 @@ TEST_CASE("any part of the discovery log reads as that part of the rewritten who
 }
 
 TEST_CASE("staging is cleared for every command but a Read, which is sure to fill it") {
-  CHECK_FALSE(io_queue().ask(command("02", 4096)).request.clear_first);
+  CHECK_FALSE(io_queue().ask(command("02", 4096)).request.zero_fill);
   // Reservation Report, Zone Management Receive, and a vendor's own.
   for (const char* opcode : {"0e", "7a", "82"}) {
-    CHECK(io_queue().ask(command(opcode, 4096)).request.clear_first);
+    CHECK(io_queue().ask(command(opcode, 4096)).request.zero_fill);
   }
-  CHECK(admin_queue().ask(command("02", 4096)).request.clear_first);
-  CHECK(admin_queue().ask(identify()).request.clear_first);
+  CHECK(admin_queue().ask(command("02", 4096)).request.zero_fill);
+  CHECK(admin_queue().ask(identify()).request.zero_fill);
 }
 
 TEST_CASE("the largest discovery read fits the admin queue's staging, and may fail") {
   Conversation admin = admin_queue();
   Exchange read = admin.ask(read_log(1020, 0x20000));
   REQUIRE(read.staged.size() == 1);
-  CHECK(read.request.clear_first);
+  CHECK(read.request.zero_fill);
   REQUIRE(admin.answer(read, completion("", "0480")).empty());
   CHECK(read.pushes == Lengths{0});
 }
@@ -537,7 +537,7 @@ TEST_CASE("every part of a filtered discovery log is a part of one shorter log")
 TEST_CASE("a route that chooses by subsystem lists them all at its own address") {
   Conversation admin =
       guarded_admin_queue({.subsystems = {"nqn.a", "nqn.c"}}, {"nqn.a", "nqn.b", "nqn.c"});
-  CHECK(admin.opening.welcome == with(Message(32), 2, "2000"));
+  CHECK(admin.opening.early_accept_data == with(Message(32), 2, "2000"));
   const auto listed = [](std::string_view subsystem) {
     return with(with(entry_for(subsystem, "192.0.2.1"), 4, "0000"), 768, "01 01 01");
   };
@@ -547,15 +547,15 @@ TEST_CASE("a route that chooses by subsystem lists them all at its own address")
 
 TEST_CASE("NVMe commands are counted by kind, and an admin opcode is never a read") {
   Conversation io = io_queue();
-  CHECK(io.ask(command("00", 0)).request.tally.operation == Operation::flush);
-  CHECK(io.ask(command("01", 512)).request.tally.operation == Operation::write);
-  CHECK(io.ask(command("09", 16)).request.tally.operation == Operation::other);
+  CHECK(io.ask(command("00", 0)).request.io_stats.operation == Operation::flush);
+  CHECK(io.ask(command("01", 512)).request.io_stats.operation == Operation::write);
+  CHECK(io.ask(command("09", 16)).request.io_stats.operation == Operation::other);
   Exchange read = io.ask(command("02", 8192));
   REQUIRE(io.answer(read, completion("", "0501")).empty());
-  CHECK(read.request.tally.operation == Operation::read);
-  CHECK(read.request.tally.bytes == 8192);
-  CHECK(read.request.tally.failed);
-  CHECK(admin_queue().ask(command("02", 512)).request.tally.operation == Operation::other);
+  CHECK(read.request.io_stats.operation == Operation::read);
+  CHECK(read.request.io_stats.bytes == 8192);
+  CHECK(read.request.io_stats.failed);
+  CHECK(admin_queue().ask(command("02", 512)).request.io_stats.operation == Operation::other);
 }
 
 }  // namespace ibrelay::protocols::testing::nvme_of

@@ -19,7 +19,7 @@ TEST_CASE("rping pulls and pushes in turn") {
     Exchange ping = rping.ask(advert("0000ffff"));
     CHECK(ping.regions == std::vector<Region>{{0x0102030405060708, 0x0a0b0c0d, 65535, pull}});
     CHECK(ping.forwarded == hex("00007f0000000000 5a5b5c5d 0000ffff"));
-    CHECK(ping.request.clear_first == !pull);
+    CHECK(ping.request.zero_fill == !pull);
     REQUIRE(rping.answer(ping, advert()).empty());
     CHECK(ping.reply == advert());
     CHECK(ping.pushes == std::vector{pull ? 0U : 65535U});

@@ -44,10 +44,10 @@ class ObedientAdapter final : public protocols::Adapter {
   }
 
   const char* finish(protocols::Bytes message, const protocols::Pending& pending,
-                     protocols::Notices& notices) override {
+                     protocols::AdapterEvents& events) override {
     const auto answer = read<Answer>(message);
     for (const std::uint32_t id : answer.abandons) {
-      if (id != 0) notices.abandon(id);
+      if (id != 0) events.abandon(id);
     }
     std::copy_n(answer.push_lengths.begin(), pending.push_lengths.size(),
                 pending.push_lengths.begin());

@@ -30,7 +30,7 @@ Call call(std::uint32_t id, std::initializer_list<Region> regions = {}) {
 }
 
 Call joining(Call first) {
-  first.verdict.joins_next = true;
+  first.verdict.fused_with_next = true;
   return first;
 }
 
@@ -242,7 +242,7 @@ TEST_CASE("staging is zeroed for a request that asks for it") {
   Peers peers;
   std::ranges::fill(peers.rig.staging(), std::byte{0xee});
   Call wary = call(1, {pushed(100)});
-  wary.verdict.clear_first = true;
+  wary.verdict.zero_fill = true;
   peers.exchange(wary);
   peers.exchange(answer(1, {100}));
   CHECK(std::ranges::count(peers.rig.posted(Side::client).at(0).buffer, std::byte{0}) == 100);
@@ -250,7 +250,7 @@ TEST_CASE("staging is zeroed for a request that asks for it") {
 
 TEST_CASE("where the protocol allows it, requests beyond the depth wait, in order") {
   protocols::Shape shape = small;
-  shape.excess_waits = true;
+  shape.queues_excess = true;
   Peers peers(shape);
   for (std::uint32_t id = 1; id <= 10; ++id) peers.exchange(call(id));
   CHECK(peers.ids_at_server() == Ids{1, 2, 3, 4});
@@ -267,7 +267,7 @@ TEST_CASE("a connection that winds down finishes what it took, and takes only ba
   peers.exchange(background(1));
   peers.exchange(call(2, {pushed(4096)}));
   peers.exchange(call(3, {pushed(64)}));  // It waits for staging.
-  peers.rig.order(Step::wind_down);
+  peers.rig.order(Step::drain);
 
   for (std::uint32_t id = 10; id < 30; ++id) peers.exchange(call(id, {pulled(64)}));
   CHECK(peers.rig.receives(Side::client) == small.request_slots - 1);
@@ -286,7 +286,7 @@ TEST_CASE("a connection that winds down finishes what it took, and takes only ba
 TEST_CASE("winding down does not split a joined pair") {
   Peers peers;
   peers.exchange(joining(call(1)));
-  peers.rig.order(Step::wind_down);
+  peers.rig.order(Step::drain);
   peers.exchange(call(2));
   peers.exchange(joining(call(3)));
   peers.exchange(call(4));
@@ -301,7 +301,7 @@ TEST_CASE("a command's time is split into waiting, moving and the server's") {
   peers.exchange(background(9));
   peers.exchange(call(1, {pushed(4096)}));
   Call write = call(2, {pulled(4096)});
-  write.verdict.tally = {.operation = protocols::Operation::write, .bytes = 4000};
+  write.verdict.io_stats = {.operation = protocols::Operation::write, .bytes = 4000};
   peers.exchange(write);
   CHECK(rig.connection().backlog(rig.clock.time).commands == 2);
 

@@ -6,8 +6,8 @@ namespace ibrelay::wire {
 
 TEST_CASE("a message decodes only at its own size") {
   std::array<std::byte, largest_message> bytes{};
-  const std::size_t size = encode(Ended{7, 8, 9}, bytes);
-  CHECK(std::get<Ended>(decode(std::span(bytes).first(size)).value_or(Ping())).completed == 8);
+  const std::size_t size = encode(QpClosed{7, 8, 9}, bytes);
+  CHECK(std::get<QpClosed>(decode(std::span(bytes).first(size)).value_or(Ping())).completed == 8);
   for (const std::size_t wrong : {std::size_t{0}, size - 1, size + 1}) {
     CHECK_FALSE(decode(std::span(bytes).first(wrong)));
   }
@@ -20,17 +20,17 @@ TEST_CASE("a peer's text stays text") { CHECK(Text("a\n\x1b[2J\xff").str() == "a
 TEST_CASE("a proof serves for one key, one role, one connection and one welcome") {
   std::array<Transcript::End, 2> ends{{{{1}, {2}, 3}, {{4}, {5}, 6}}};
   std::vector<FarSubnet> subnets{{{7}, 120}};
-  Welcome welcome{.name = {8}};
+  LinkInfo link_info{.name = {8}};
   Key key("0123456789abcdef");
   Prover prover = Prover::relay;
   const auto transcript = [&] {
     Transcript made(ends[0], ends[1]);
     for (const FarSubnet& subnet : subnets) made.add(subnet);
-    made.add(welcome);
+    made.add(link_info);
     return made;
   };
-  welcome.proof = key.prove(prover, transcript().bytes());
-  REQUIRE(key.is_proved_by(welcome.proof, prover, transcript().bytes()));
+  link_info.proof = key.prove(prover, transcript().bytes());
+  REQUIRE(key.is_proved_by(link_info.proof, prover, transcript().bytes()));
 
   Transcript::End& end = ends.at(GENERATE(0U, 1U));
   SECTION("another key") { key = Key("0123456789abcdeg"); }
@@ -40,9 +40,9 @@ TEST_CASE("a proof serves for one key, one role, one connection and one welcome"
   SECTION("another QP") { ++end.qp_number; }
   SECTION("another far subnet") { --subnets[0].prefix_bits; }
   SECTION("no far subnet") { subnets.clear(); }
-  SECTION("another name") { ++welcome.name.back(); }
-  SECTION("the other fabric") { welcome.fabric = 1; }
-  CHECK_FALSE(key.is_proved_by(welcome.proof, prover, transcript().bytes()));
+  SECTION("another name") { ++link_info.name.back(); }
+  SECTION("the other fabric") { link_info.fabric = 1; }
+  CHECK_FALSE(key.is_proved_by(link_info.proof, prover, transcript().bytes()));
 }
 
 TEST_CASE("a descriptor must account for every byte that it moves") {
@@ -51,7 +51,7 @@ TEST_CASE("a descriptor must account for every byte that it moves") {
     std::array<Segment, 2> segments{{{0, 10}, {0, 20}}};
   } whole;
   std::uint32_t size = sizeof(whole);
-  REQUIRE(objection_to(whole.header, size) == nullptr);
+  REQUIRE(validate_descriptor(whole.header, size) == nullptr);
   SECTION("a longer transfer than its segments") { whole.header.length = 31; }
   SECTION("lengths that wrap around") { whole.segments = {{{0, UINT32_MAX}, {0, 31}}}; }
   SECTION("an empty segment") { whole.segments = {{{0, 0}, {0, 30}}}; }
@@ -63,7 +63,7 @@ TEST_CASE("a descriptor must account for every byte that it moves") {
   }
   SECTION("more payload than came") { whole.header = {.opcode = IBV_WR_SEND, .length = 33}; }
   SECTION("less than a header") { size = 0; }
-  CHECK(objection_to(whole.header, size) != nullptr);
+  CHECK(validate_descriptor(whole.header, size) != nullptr);
 }
 
 }  // namespace ibrelay::wire

@@ -43,15 +43,15 @@ class Lane::On final : public Lane {
 
   void flush() override {
     if (held_sends_ != 0) post_held(sends_);
-    if (free_ != 0 || mode_ == Mode::tending) [[unlikely]] {
-      if (tend_window(receives_, sends_)) repost_free_slots(receives_);
+    if (free_ != 0 || mode_ == Mode::resizing) [[unlikely]] {
+      if (resize(receives_, sends_)) repost_free_slots(receives_);
     }
     if (finishing_) [[unlikely]] {
       report_if_delivered();
     }
   }
 
-  void take(Step step, Side side) override { take_step(sends_, step, side); }
+  void on_step(Step step) override { take_step(sends_, step); }
   void set_attached(bool is_attached) override {
     set_each_attached(is_attached, receives_, sends_);
   }
@@ -66,7 +66,7 @@ class Lane::On final : public Lane {
     const ibv_wc& first = completions.front();
     const bool is_message =
         first.status == IBV_WC_SUCCESS && WorkId(first.wr_id).kind() == WorkKind::receive;
-    if (mode_ != Mode::tending || !is_message) return complete_slowly(first);
+    if (mode_ != Mode::resizing || !is_message) return complete_slowly(first);
     flush_later();
     return forward_run(completions);
   }
@@ -95,10 +95,12 @@ Lane::Lane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
     : Task(connection, cqs),
       from_(wiring.from),
       inline_size_(wiring.inline_size),
-      window_({wiring.slots, wiring.from == Side::client
-                                 ? PerSide<std::uint32_t>{wiring.ingress.lkey, wiring.egress.lkey}
-                                 : PerSide<std::uint32_t>{wiring.egress.lkey, wiring.ingress.lkey}},
-              wiring.window, wiring.borrowed) {
+      own_slots_(wiring.slots),
+      full_window_(wiring.window),
+      lease_(*this, wiring.from),
+      observer_(*wiring.observer) {
+  own_lkeys_[from_] = wiring.ingress.lkey;
+  own_lkeys_[opposite(from_)] = wiring.egress.lkey;
   start_ring(wiring.slots);
   early_arrivals_.reserve(slots_.count);
 }
@@ -184,19 +186,20 @@ inline void Lane::post_held(auto& sends) {
   count_post(sends.post_held(), std::exchange(held_sends_, 0));
 }
 
-[[gnu::always_inline]] inline void Lane::count_post(queues::Refusal refusal, std::uint32_t count) {
+[[gnu::always_inline]] inline void Lane::count_post(queues::PostError post_error,
+                                                    std::uint32_t count) {
   context().counters.send_posts.add(1);
-  if (refusal) [[unlikely]] {
-    return refuse_sends(refusal);
+  if (post_error) [[unlikely]] {
+    return refuse_sends(post_error);
   }
   traffic_.sent.add(count);
   IBRELAY_CHECK(traffic_.sent.get() <= traffic_.received.get());
 }
 
-[[gnu::cold, gnu::noinline]] void Lane::refuse_sends(queues::Refusal refusal) {
-  traffic_.sent.add(refusal.accepted);
+[[gnu::cold, gnu::noinline]] void Lane::refuse_sends(queues::PostError post_error) {
+  traffic_.sent.add(post_error.accepted);
   mode_ = Mode::blocked;
-  report_fault({opposite(from_), Fault::Kind::post, refusal.code});
+  report_fault({opposite(from_), Fault::Kind::post, post_error.code});
 }
 
 /// Counts the sends up to a signalled one as acknowledged, and returns their number.
@@ -245,7 +248,7 @@ inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
 [[gnu::cold]] void Lane::report_if_delivered() {
   if (traffic_.confirmed.get() != traffic_.received.get()) return;
   finishing_ = false;
-  report(Done{Step::leg_ended});
+  report([this] { observer_.on_leg_drained(); });
 }
 
 [[gnu::cold]] void Lane::refuse_receives(int code) {
@@ -265,33 +268,40 @@ void Lane::start_ring(const Slots& slots) {
   traffic_.notable_below = UINT64_MAX;
 }
 
-/// Asks for a larger ring, or moves to another. Returns whether the free slots may be reposted.
-[[gnu::noinline]] bool Lane::tend_window(auto& receives, auto& sends) {
-  using State = Window::State;
-  if (mode_ != Mode::tending || !reposting_) return true;
+/// Requests a lease, or moves between the lane's own ring and the leased one. A posted receive
+/// cannot be withdrawn, so the lane moves only when the sender has used the last of the old ring.
+/// Returns whether the free slots may be reposted.
+[[gnu::noinline]] bool Lane::resize(auto& receives, auto& sends) {
+  using State = BufferLease::State;
+  if (mode_ != Mode::resizing || !reposting_) return true;
+  const auto move_to = [&](const Slots& slots, const PerSide<std::uint32_t>& lkeys) {
+    receives.set_lkey(lkeys[from_]);
+    sends.set_lkey(lkeys[opposite(from_)]);
+    start_ring(slots);
+  };
   const bool is_used_up = traffic_.credits() == 0;
-  if (window_.state == State::small && is_used_up) {
-    window_.state = State::asked;
-    report(WantsWindow{from_, window_.whole_bytes()});
+  if (lease_.state() == State::recalled) {
+    // The lease ends only when no work request names it, and a probe does too.
+    if (free_ != slots_.count || probing_) {
+      in_use_.set(slots_.count - free_);
+      return false;
+    }
+    move_to(own_slots_, own_lkeys_);
+    lease_.give_back();
+  } else if (lease_.state() == State::none && is_used_up) {
+    const auto bytes = os::round_up(std::uint64_t{full_window_} * slots_.stride, os::page_size);
+    lease_.request(bytes, bytes);
+  } else if (lease_.state() == State::granted && !uses_lease() && is_used_up) {
+    const RegisteredMemory& leased = lease_.memory();
+    IBRELAY_CHECK(leased.bytes.size() >= std::size_t{full_window_} * slots_.stride);
+    move_to({leased.bytes.data(), full_window_, slots_.size, slots_.stride}, leased.lkeys);
   }
-  // Borrowed slots go back only when nothing names them, not even a probe.
-  if (window_.state == State::shrinking && (free_ != slots_.count || probing_)) {
-    in_use_.set(slots_.count - free_);
-    return false;
-  }
-  if (window_.state == State::shrinking || (window_.state == State::growing && is_used_up)) {
-    const Window::Ring ring = window_.change();
-    receives.set_lkey(ring.lkeys[from_]);
-    sends.set_lkey(ring.lkeys[opposite(from_)]);
-    start_ring(ring.slots);
-    if (window_.state == State::small) report(MemoryReturned{from_});
-  }
-  if (window_.state == State::borrowed && old_sends_ == 0) mode_ = Mode::forwarding;
+  if (uses_lease() && old_sends_ == 0) mode_ = Mode::forwarding;
   return true;
 }
 
 std::uint32_t Lane::confirm_in_old_ring(std::uint32_t last_slot) {
-  const std::uint32_t slots = window_.own_slots();
+  const std::uint32_t slots = own_slots_.count;
   const std::uint32_t count = (last_slot + slots - last_confirmed_) % slots + 1;
   IBRELAY_CHECK(count <= old_sends_);
   old_sends_ -= count;
@@ -300,20 +310,10 @@ std::uint32_t Lane::confirm_in_old_ring(std::uint32_t last_slot) {
   return count;
 }
 
-void Lane::take_loan_step(Step step) {
-  using State = Window::State;
-  State& state = window_.state;
-  if (mode_ == Mode::forwarding) mode_ = Mode::tending;
-  if (step != Step::recall) {
-    IBRELAY_ASSERT(state == State::asked);
-    state = step == Step::lend ? State::growing : State::small;
-  } else if (state == State::borrowed) {
-    state = State::shrinking;
-  } else {
-    IBRELAY_ASSERT(state == State::growing);
-    state = State::small;
-    report(MemoryReturned{from_});
-  }
+void Lane::on_lease(const LeaseCommand& command) {
+  lease_.apply(command);
+  if (mode_ == Mode::forwarding) mode_ = Mode::resizing;
+  if (lease_.state() == BufferLease::State::recalled && !uses_lease()) lease_.give_back();
 }
 
 /// Handles any completion but a message or its acknowledgement on an open connection.
@@ -356,44 +356,29 @@ void Lane::fail(const ibv_wc& completion) {
                 completion.status});
 }
 
-void Lane::take_step(auto& sends, Step step, Side side) {
-  switch (step) {
-    case Step::open: open(sends); break;
-    case Step::probe: probe(sends); break;
-    case Step::wind_down: reposting_ = false; break;
-    case Step::leg_ending:
-      if (side == from_) {
-        reposting_ = false;
-      } else {
-        mode_ = Mode::blocked;
-      }
-      break;
-    case Step::leg_ended:
-      if (side == from_) {
-        reposting_ = false;
-        finishing_ = true;
-      } else {
-        discard();
-      }
-      break;
-    case Step::release:
-      mode_ = Mode::blocked;
-      reposting_ = finishing_ = false;
-      break;
-    case Step::lend:
-    case Step::recall:
-    case Step::keep:
-      if (side == from_) take_loan_step(step);
-      break;
-    case Step::start:
-    case Step::hear:
-    case Step::decline: break;
+void Lane::take_step(auto& sends, Step step) {
+  if (step == Step::open) open(sends);
+  if (step == Step::probe) probe(sends);
+  if (step == Step::drain) reposting_ = false;
+  if (step == Step::release) {
+    mode_ = Mode::blocked;
+    reposting_ = finishing_ = false;
   }
+}
+
+void Lane::stop_leg(Side ended) {
+  set_rate_class(nullptr);
+  if (ended == from_) {
+    reposting_ = false;
+  } else {
+    mode_ = Mode::blocked;
+  }
+  report([this] { observer_.on_leg_stopped(); });
 }
 
 void Lane::open(auto& sends) {
   IBRELAY_ASSERT(mode_ == Mode::holding);
-  mode_ = window_.state == Window::State::whole ? Mode::forwarding : Mode::tending;
+  mode_ = own_slots_.count == full_window_ ? Mode::forwarding : Mode::resizing;
   const std::vector<ibv_wc> arrivals = std::exchange(early_arrivals_, {});
   for (std::span<const ibv_wc> rest = arrivals; !rest.empty() && is_forwarding();) {
     const auto count = std::min(static_cast<std::uint32_t>(rest.size()), longest_chain_);
@@ -417,15 +402,19 @@ void Lane::probe(auto& sends) {
              .opcode = IBV_WR_RDMA_WRITE,
              .buffer = {slots_.address(0), 0, sends.lkey()},
              .flags = IBV_SEND_SIGNALED});
-  if (const queues::Refusal refusal = chain.post()) refuse_sends({refusal.code});
+  if (const queues::PostError post_error = chain.post()) refuse_sends({post_error.code});
 }
 
-/// A QP in error reads no more, so its slots return without waiting for flushes that may not come.
-void Lane::discard() {
+void Lane::drain_leg(Side ended) {
+  if (ended == from_) {
+    finishing_ = true;
+    return;
+  }
+  // A QP in error reads no more slots, so they are free without flushes, which may never come.
   IBRELAY_ASSERT(mode_ == Mode::blocked && traffic_.credits() <= slots_.count);
   mode_ = Mode::discarding;
   free_ = slots_.count - static_cast<std::uint32_t>(traffic_.credits());
-  report(Done{Step::leg_ended});
+  report([this] { observer_.on_leg_drained(); });
 }
 
 std::unique_ptr<Lane> Lane::make(std::uint64_t connection, Cqs cqs, const Wiring& wiring) {

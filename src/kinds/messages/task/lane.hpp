@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "kinds/messages/task/window.hpp"
-#include "worker/task.hpp"
+#include "base/os/pages.hpp"
+#include "worker/buffer_lease.hpp"
 
 namespace ibrelay::worker {
 
@@ -13,6 +13,14 @@ namespace ibrelay::worker {
 /// unless it is told to send small messages inline.
 class Lane : public Task {
  public:
+  /// Its functions are called on the control thread, and answer stop_leg() and drain_leg().
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void on_leg_stopped() {}
+    virtual void on_leg_drained() {}
+  };
+
   struct Wiring {
     Side from;
     Leg ingress;
@@ -20,15 +28,21 @@ class Lane : public Task {
     Slots slots;
     /// The longest message to send inline, or zero for none.
     std::uint32_t inline_size;
-    /// If that is more than `slots`, the lane borrows so many when it is busy.
+    /// If this is more than `slots` has, the lane leases so many slots while it is busy.
     std::uint32_t window;
-    const RegisteredMemory* borrowed;
+    Observer* observer;
   };
 
   static std::unique_ptr<Lane> make(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
+  void on_lease(const LeaseCommand& command) override;
+  /// One leg has ended, so the lane posts nothing more on it.
+  void stop_leg(Side ended);
+  /// That leg's QP is now in error. The lane answers once the leg's messages have been delivered.
+  void drain_leg(Side ended);
+
   [[nodiscard]] const Traffic& traffic() const { return traffic_; }
-  /// The slots that it uses now. Any thread may ask.
+  /// How many slots the lane uses now. Any thread may ask.
   [[nodiscard]] std::uint32_t window() const { return static_cast<std::uint32_t>(in_use_.get()); }
 
  private:
@@ -43,7 +57,7 @@ class Lane : public Task {
   enum class Mode : std::uint8_t {
     holding,  ///< The far leg is not up yet.
     forwarding,
-    tending,     ///< It forwards, and each flush() sees whether to change rings.
+    resizing,    ///< As forwarding, but each flush() looks at whether to change rings.
     blocked,     ///< The far leg has ended, but its QP may still read the slots.
     discarding,  ///< Receive and count, so that the surviving peer cannot block.
   };
@@ -59,8 +73,8 @@ class Lane : public Task {
   void hold(auto& sends, auto& chain, std::uint32_t count);
   void post_held(auto& sends);
   void post_held_now(auto& sends);
-  void count_post(queues::Refusal refusal, std::uint32_t count);
-  void refuse_sends(queues::Refusal refusal);
+  void count_post(queues::PostError post_error, std::uint32_t count);
+  void refuse_sends(queues::PostError post_error);
 
   std::uint32_t confirm(std::uint32_t last_slot);
   void repost(auto& receives, std::uint32_t count);
@@ -69,21 +83,20 @@ class Lane : public Task {
   void report_if_delivered();
 
   [[nodiscard]] bool is_forwarding() const {
-    return mode_ == Mode::forwarding || mode_ == Mode::tending;
+    return mode_ == Mode::forwarding || mode_ == Mode::resizing;
   }
-  bool tend_window(auto& receives, auto& sends);
+  bool resize(auto& receives, auto& sends);
   void start_ring(const Slots& slots);
+  [[nodiscard]] bool uses_lease() const { return slots_.base != own_slots_.base; }
   std::uint32_t confirm_in_old_ring(std::uint32_t last_slot);
-  void take_loan_step(Step step);
 
   std::size_t complete_slowly(const ibv_wc& completion);
   void hold_or_discard(const ibv_wc& arrival);
   void fail(const ibv_wc& completion);
 
-  void take_step(auto& sends, Step step, Side side);
+  void take_step(auto& sends, Step step);
   void open(auto& sends);
   void probe(auto& sends);
-  void discard();
 
   Mode mode_ = Mode::holding;
   bool reposting_ = true;
@@ -109,8 +122,12 @@ class Lane : public Task {
   /// What arrived before the lane was opened.
   std::vector<ibv_wc> early_arrivals_;
 
-  Window window_;
-  /// Sends still in flight from the lane's own ring. Each holds back a slot of the borrowed one.
+  Slots own_slots_;
+  PerSide<std::uint32_t> own_lkeys_{};
+  std::uint32_t full_window_;
+  BufferLease lease_;
+  Observer& observer_;
+  /// Sends still in flight from the lane's own ring. Each holds back a slot of the leased one.
   std::uint32_t old_sends_ = 0;
   Counter in_use_;
 };

@@ -1,7 +1,5 @@
 #include "kinds/messages/task/message_circuit.hpp"
 
-#include "kinds/messages/task/lane.hpp"
-
 namespace ibrelay::worker {
 
 std::uint64_t MessageCircuit::largest_loan(Shape shape) {
@@ -17,7 +15,21 @@ void MessageCircuit::assemble() {
     lanes_[from] = add_task(
         from, Lane::make(connection(), wiring.cqs[from],
                          {from, wiring.legs[from], wiring.legs[opposite(from)], wiring.slots[from],
-                          shape().inline_size, shape().window, &borrowed(from)}));
+                          shape().inline_size, shape().window, &observer_}));
+  }
+}
+
+void MessageCircuit::stop_leg(Side ended) const {
+  for (const Side from : both_sides) {
+    invoke(from, [lane = lanes_[from], ended] { lane->stop_leg(ended); });
+  }
+}
+
+void MessageCircuit::drain_leg(Side ended) const {
+  // The last messages that the failed QP received may still be in a CQ.
+  for (const Side from : both_sides) {
+    invoke(
+        from, [lane = lanes_[from], ended] { lane->drain_leg(ended); }, /*polls_first=*/true);
   }
 }
 

@@ -42,7 +42,6 @@ void StagedCircuit::allocate() {
   // The server's leg only ever sends and receives slots.
   register_locally(Side::server, bytes.subspan(os::round_up(own_staging_, os::page_size)));
   wiring_.staging_rkey = register_on(Side::server, wiring_.staging, served_access)->rkey;
-  wiring_.borrowed = &borrowed(Side::client);
 }
 
 void StagedCircuit::assemble() {

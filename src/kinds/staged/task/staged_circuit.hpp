@@ -8,18 +8,27 @@ namespace ibrelay::worker {
 /// A circuit of one staged connection, on the worker of the client's port.
 class StagedCircuit final : public Circuit {
  public:
-  /// The adapter must outlive the task. What staging it needs beyond `own_staging`, it borrows.
+  /// The adapter must outlive the task. What staging it needs beyond `own_staging`, it leases.
   StagedCircuit(std::uint64_t connection, PerSide<End> ends, const protocols::Shape& shape,
-                protocols::Adapter& adapter, std::uint64_t own_staging = UINT64_MAX)
+                protocols::Adapter& adapter, StagedConnection::Observer& observer,
+                std::uint64_t own_staging)
       : Circuit(connection, std::move(ends)),
         shape_(shape),
         adapter_(adapter),
-        own_staging_(std::min(own_staging, shape.staging_size)) {}
+        own_staging_(std::min(own_staging, shape.staging_size)),
+        wiring_{.observer = &observer} {}
 
   static Footprint footprint(const protocols::Shape& shape, std::uint64_t own_staging);
 
   void allocate() override;
   void assemble() override;
+  // These call the task's functions of the same names.
+  void open_client() const {
+    invoke(Side::client, [task = task_] { task->open_client(); });
+  }
+  void refuse_client() const {
+    invoke(Side::client, [task = task_] { task->refuse_client(); });
+  }
 
   [[nodiscard]] bool client_repeats_requests() const override { return true; }
   [[nodiscard]] const Traffic& traffic(Side from) const override { return task_->traffic(from); }
@@ -36,8 +45,8 @@ class StagedCircuit final : public Circuit {
   protocols::Shape shape_;
   protocols::Adapter& adapter_;
   std::uint64_t own_staging_;
-  StagedConnection::Wiring wiring_{};
-  const StagedConnection* task_ = nullptr;
+  StagedConnection::Wiring wiring_;
+  StagedConnection* task_ = nullptr;
 };
 
 }  // namespace ibrelay::worker

@@ -8,8 +8,9 @@ namespace {
 using protocols::Region;
 using Stage = Transaction::Stage;
 
-constexpr Side side_of(WorkKind kind) {
-  return kind == WorkKind::receive || kind == WorkKind::send ? Side::client : Side::server;
+/// Every send operation but the probe holds a slot.
+std::uint32_t most_send_ops(const PerSide<Slots>& slots) {
+  return slots.client.count + slots.server.count + 1;
 }
 
 Fault protocol_fault(Side side, const char* detail) {
@@ -21,62 +22,35 @@ Fault protocol_fault(Side side, const char* detail) {
 StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
                                    const protocols::Shape& shape, protocols::Adapter& adapter)
     : Task(connection, cqs),
+      legs_{{wiring.slots.client, most_send_ops(wiring.slots)},
+            {wiring.slots.server, most_send_ops(wiring.slots)}},
+      staging_(*this, {wiring.staging, {wiring.legs.client.lkey, 0}, wiring.staging_rkey}, shape),
       adapter_(adapter),
       shape_(shape),
-      longest_chain_(std::clamp<std::uint32_t>(shape.max_requests / 2, 1, batch_size)),
-      can_invalidate_(wiring.can_invalidate),
-      sides_{make_leg(wiring, Side::client), make_leg(wiring, Side::server)},
-      own_area_{{wiring.staging, {wiring.legs.client.lkey, 0}, wiring.staging_rkey},
-                {wiring.staging.size(), region_budget(shape)}},
-      borrowed_area_{{}, {0, region_budget(shape)}},
-      borrowed_(wiring.borrowed),
-      free_regions_(region_budget(shape)),
-      // Requests that await replies, requests whose replies hold a slot, and the spare.
+      observer_(*wiring.observer),
+      // There are requests that await replies, requests whose replies hold a slot, and the spare.
       transactions_(shape.max_requests + shape.reply_slots + 1, shape.max_regions),
-      waiting_(shape.max_requests),
       excess_(shape.request_slots),
-      deferred_(shape.max_requests),
-      staged_regions_(shape.max_regions),
-      staged_bytes_(shape.max_regions) {
-  IBRELAY_ASSERT(wiring.staging.size() == shape.staging_size || borrowed_ != nullptr);
+      throttled_(shape.max_requests) {
   // A wr_id has 16 bits for a slot, or for a position in a ring of send operations.
   IBRELAY_ASSERT(wiring.slots.client.count + wiring.slots.server.count <= UINT16_MAX);
   if (shape.max_overtakes) reorder_window_.emplace(*shape.max_overtakes, shape.max_requests);
-  for (const Side side : both_sides) {
-    LegState& state = sides_[side];
-    state.traffic.fewest_credits.set(state.slots.count);
-    for (std::uint32_t slot = 0; slot < state.slots.count; ++slot) {
-      state.free_slots.push(static_cast<std::uint16_t>(slot));
-    }
-  }
-}
-
-StagedConnection::LegState StagedConnection::make_leg(const Wiring& wiring, Side side) {
-  // Every send operation but the probe holds a slot.
-  const std::uint32_t most_send_ops = wiring.slots.client.count + wiring.slots.server.count + 1;
-  return {wiring.slots[side], Ring<std::uint16_t>(wiring.slots[side].count),
-          Ring<SendOp>(most_send_ops)};
-}
-
-/// How many regions may be staged at once: one for every request, and the largest joined pair.
-std::uint32_t StagedConnection::region_budget(const protocols::Shape& shape) {
-  return shape.max_requests + 2 * shape.max_regions;
 }
 
 std::uint32_t StagedConnection::send_depth(const protocols::Shape& shape, Side side) {
   constexpr std::uint32_t probe = 1;
   // A client is answered by the relay only once, but a server may be asked again for each reply.
-  const std::uint32_t answers = shape.turns_back ? 1 : 0;
+  const std::uint32_t answers = shape.sends_local_replies ? 1 : 0;
   if (side == Side::server) return shape.request_slots + answers * shape.reply_slots + probe;
-  return shape.reply_slots + region_budget(shape) + answers + probe;
+  return shape.reply_slots + Staging::region_budget(shape) + answers + probe;
 }
 
-/// Flattened, so that what is inlined here does not depend on the size of the whole program.
+/// It is flattened, so that what is inlined here does not depend on the size of the whole program.
 [[gnu::flatten]] std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
   flush_later();
   now_ = context().batch_time();
   const WorkId run(completions.front().wr_id);
-  // A loop for each kind, so that no completion is asked again what it is.
+  // Each kind of completion has its own loop, so that the kind is tested once for a whole run.
   const auto for_run = [&](auto handle) {
     const ibv_wc* completion = completions.data();
     const ibv_wc* const end = completion + completions.size();
@@ -89,13 +63,13 @@ std::uint32_t StagedConnection::send_depth(const protocols::Shape& shape, Side s
     } while (++completion != end && run.same_task_and_kind(WorkId(completion->wr_id)));
     return static_cast<std::size_t>(completion - completions.data());
   };
-  if (run.kind() == receive_kind(Side::client)) {
+  if (run.kind() == StagedLeg::receive_kind(Side::client)) {
     return for_run([this](const ibv_wc& each) { receive(Side::client, each); });
   }
-  if (run.kind() == receive_kind(Side::server)) {
+  if (run.kind() == StagedLeg::receive_kind(Side::server)) {
     return for_run([this](const ibv_wc& each) { receive(Side::server, each); });
   }
-  return for_run([this, side = side_of(run.kind())](const ibv_wc& each) {
+  return for_run([this, side = StagedLeg::side_of(run.kind())](const ibv_wc& each) {
     confirm_sends(side, WorkId(each.wr_id).sequence());
   });
 }
@@ -106,47 +80,60 @@ Backlog StagedConnection::backlog(os::TimePoint now) const {
   return commands_begun_.get() != finished ? transactions_.backlog(now) : Backlog();
 }
 
-[[gnu::cold]] void StagedConnection::report_if_finished() {
-  if (halted() || !transactions_.only_background_is_left()) return;
-  finishing_ = false;
-  report(RequestsFinished{});
+[[gnu::cold]] void StagedConnection::report_if_drained() {
+  if (is_stopped() || !transactions_.only_background_is_left()) return;
+  is_finishing_ = false;
+  notify(&Observer::on_drained);
 }
 
-void StagedConnection::take(Step step, Side /*side*/) {
-  IBRELAY_ASSERT(step != Step::leg_ending && step != Step::leg_ended);
-  if (step == Step::hear) open_.client = true;
-  if (step == Step::open) open_ = {true, true};
-  if (step == Step::decline && awaiting_server_ != nullptr && !halted()) {
-    answer(*awaiting_server_, adapter_.decline(message_of(*awaiting_server_)));
+void StagedConnection::on_step(Step step) {
+  if (step == Step::open) {
+    legs_.client.is_open = legs_.server.is_open = true;
+    staging_.allow_leases();
+    resume_requests_slowly();
+  } else if (step == Step::drain) {
+    // Receives are still reposted: keep-alives need them, and an NFS client that finds none fails.
+    is_draining_ = is_finishing_ = true;
+  } else if (step == Step::probe) {
+    for (const Side side : both_sides) legs_[side].probe_if_idle();
   }
-  // Receives are still reposted: keep-alives need them, and an NFS client that finds none fails.
-  if (step == Step::wind_down) declining_ = finishing_ = true;
-  if (step == Step::release) cut();
-  if (step == Step::open || step == Step::lend || step == Step::recall || step == Step::keep) {
-    take_loan_step(step);
-  }
-  if (step != Step::probe) return;
-  for (const Side side : both_sides) {
-    LegState& state = sides_[side];
-    if (state.send_ops.empty()) state.send_ops.push({.kind = SendOp::Kind::probe});
+}
+
+void StagedConnection::on_lease(const LeaseCommand& command) {
+  staging_.on_lease(command);
+  resume_requests_slowly();
+}
+
+void StagedConnection::refuse_client() {
+  if (awaiting_server_ == nullptr || is_stopped()) return;
+  answer(*awaiting_server_, adapter_.decline(message_of(*awaiting_server_)));
+}
+
+[[gnu::noinline]] void StagedConnection::resume_requests_slowly() {
+  if (is_stopped()) return;
+  now_ = context().batch_time();
+  stage_waiting();
+  if (staging_.is_recalled() && staging_.return_lease_if_unused()) stage_waiting();
+  while (!throttled_.empty() && !is_stopped() && allowance(throttled_.next_demand()) != 0) {
+    admit(throttled_.pop());
   }
 }
 
 inline void StagedConnection::send_on(Side to, std::uint32_t slot, std::uint32_t length,
                                       Transaction* transaction) {
-  sides_[to].send_ops.push(
+  legs_[to].send_ops.push(
       {SendOp::Kind::send, static_cast<std::uint16_t>(slot), length, transaction});
 }
 
 [[gnu::always_inline]] inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
-  sides_[side].traffic.count_arrivals(1, completion.byte_len);
-  if (halted()) return;
+  legs_[side].traffic.count_arrivals(1, completion.byte_len);
+  if (is_stopped()) return;
   const std::uint16_t slot = WorkId(completion.wr_id).sequence();
   if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) [[unlikely]] {
-    halt(protocol_fault(side, "immediate data, which this protocol does not use"));
+    stop_with(protocol_fault(side, "immediate data, which this protocol does not use"));
   } else if (side == Side::client) {
-    if (!open_.server) report(CommEstablished{});
-    if (transactions_.tracked() == shape_.max_requests && shape_.excess_waits) [[unlikely]] {
+    if (!legs_.server.is_open) report(CommEstablished{});
+    if (transactions_.tracked() == shape_.max_requests && shape_.queues_excess) [[unlikely]] {
       excess_.push({slot, completion.byte_len, now_});
     } else {
       on_request({slot, completion.byte_len, now_});
@@ -160,22 +147,22 @@ inline void StagedConnection::send_on(Side to, std::uint32_t slot, std::uint32_t
 }
 
 [[gnu::cold, gnu::noinline]] void StagedConnection::take_excess() {
-  while (!excess_.empty() && transactions_.tracked() < shape_.max_requests && !halted()) {
+  while (!excess_.empty() && transactions_.tracked() < shape_.max_requests && !is_stopped()) {
     on_request(excess_.pop());
   }
 }
 
-/// Returns false if it has halted the connection.
+/// Writes the adapter's replacement over a message. Returns false if it does not fit.
 inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32_t& length,
                                       std::span<const std::byte> replacement) {
   if (replacement.empty()) [[likely]] {
     return true;
   }
-  if (replacement.size() > sides_[from].slots.size) {
-    halt(protocol_fault(from, "a message that outgrows its buffer when rewritten"));
+  if (replacement.size() > legs_[from].slots.size) {
+    stop_with(protocol_fault(from, "a message that outgrows its buffer when rewritten"));
     return false;
   }
-  std::memcpy(sides_[from].slots.at(slot), replacement.data(), replacement.size());
+  std::memcpy(legs_[from].slots.at(slot), replacement.data(), replacement.size());
   length = static_cast<std::uint32_t>(replacement.size());
   return true;
 }
@@ -183,13 +170,13 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
 [[gnu::always_inline]] inline void StagedConnection::on_request(Received message) {
   using Action = protocols::Request::Action;
   const protocols::Request request =
-      adapter_.on_request({sides_.client.slots.at(message.slot), message.length},
+      adapter_.on_request({legs_.client.slots.at(message.slot), message.length},
                           {transactions_.spare().region_store, shape_.max_regions});
   if (!replace(Side::client, message.slot, message.length, request.replacement)) return;
   if (request.action == Action::track) [[likely]] {
     track(request, message);
   } else if (request.action == Action::fail) {
-    halt(protocol_fault(Side::client, request.fault));
+    stop_with(protocol_fault(Side::client, request.fault));
   } else {
     send_on(Side::server, message.slot, message.length);
   }
@@ -197,10 +184,10 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
 
 [[gnu::always_inline]] inline void StagedConnection::track(const protocols::Request& request,
                                                            Received message) {
-  const auto refuse = [this](const char* fault) { halt(protocol_fault(Side::client, fault)); };
-  if (declining_ && !request.background && awaiting_partner_ == nullptr) [[unlikely]] {
+  const auto refuse = [this](const char* fault) { stop_with(protocol_fault(Side::client, fault)); };
+  if (is_draining_ && !request.background && awaiting_partner_ == nullptr) [[unlikely]] {
     // The server never sees it, so the client can safely repeat it on its next connection.
-    return sides_.client.free_slots.push(message.slot);
+    return legs_.client.free_slots.push(message.slot);
   }
   if (transactions_.tracked() == shape_.max_requests) {
     return refuse("more requests outstanding than the agreed depth");
@@ -213,111 +200,55 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
   transaction.length = message.length;
   transaction.arrived.set(request.background ? 0 : message.time);
   commands_begun_.add(request.background ? 0 : 1);
-  transaction.inspect = request.inspect;
-  // Field by field: one wide load would stall until the adapter's narrow stores had retired.
-  transaction.tally = {request.tally.operation, false, request.tally.bytes};
-  transaction.clear_first = request.clear_first;
-  transaction.background = request.background;
-  transaction.memo = request.memo;
-  transaction.partner = nullptr;
-  transaction.region_count = request.region_count;
-  transaction.staging_length = 0;
-  for (const Region& region : transaction.regions()) {
-    if (region.length == 0 || region.address + region.length < region.address) {
-      return refuse("a region that is empty or wraps around the address space");
-    }
-    transaction.staging_length += staged_length(region);
-  }
+  if (const char* fault = transaction.describe(request)) return refuse(fault);
 
   if (awaiting_partner_ != nullptr) [[unlikely]] {
-    if (request.joins_next) return refuse("more than two requests joined together");
+    if (request.fused_with_next) return refuse("more than two requests joined together");
     if (request.inspect || awaiting_partner_->inspect) {
       return refuse("a request that may not be joined to another");
     }
     awaiting_partner_->partner = &transaction;
-    admit_or_defer(*std::exchange(awaiting_partner_, nullptr));
-  } else if (request.joins_next) [[unlikely]] {
+    admit_or_throttle(*std::exchange(awaiting_partner_, nullptr));
+  } else if (request.fused_with_next) [[unlikely]] {
     awaiting_partner_ = &transaction;
   } else {
-    admit_or_defer(transaction);
+    admit_or_throttle(transaction);
   }
 }
 
-/// A keep-alive never waits for a share.
-[[gnu::always_inline]] inline void StagedConnection::admit_or_defer(Transaction& first) {
+/// A background request, such as a keep-alive, never waits for a rate limit.
+[[gnu::always_inline]] inline void StagedConnection::admit_or_throttle(Transaction& first) {
   if (is_paced() && !first.background) [[unlikely]] {
-    return deferred_.push(&first);
+    return throttled_.push(first);
   }
   admit(first);
 }
 
-void StagedConnection::admit_in_its_turn(Transaction& first) { admit(first); }
-
-/// Requests that need staging take turns. Those that need none overtake them, if the shape allows.
+/// Requests get staging in order of arrival. One that needs none overtakes, if the shape allows.
 [[gnu::always_inline]] inline void StagedConnection::admit(Transaction& first) {
   if (reorder_window_) reorder_window_->add(first);
-  const std::uint64_t needed =
-      first.staging_length + (first.partner != nullptr ? first.partner->staging_length : 0);
+  const std::uint64_t needed = first.joint_staging_length();
   if (needed == 0) {
     end_wait(first);
     forward(first);
   } else if (needed > shape_.staging_size) {
-    halt(protocol_fault(Side::client, "a request larger than staging_size"));
-  } else if (!waiting_.empty() || !try_stage(first)) {
-    waiting_.push(&first);
-    counters_.waits.add(1);
+    stop_with(protocol_fault(Side::client, "a request larger than staging_size"));
+  } else if (staging_.reserve_or_queue(first)) {
+    on_staged(first);
   }
 }
 
-/// Reserves for a request and its partner all at once, or not at all.
-bool StagedConnection::try_stage(Transaction& first) {
-  Transaction* const second = first.partner;
-  const std::uint32_t regions = first.region_count + (second != nullptr ? second->region_count : 0);
-  const std::uint64_t length =
-      first.staging_length + (second != nullptr ? second->staging_length : 0);
-  if (regions > free_regions_) return false;
-  const std::optional<std::uint64_t> offset = area_->arena.take(length);
-  if (!offset) [[unlikely]] {
-    ask_for_staging(length);
-    return false;
-  }
-  free_regions_ -= regions;
-  counters_.bytes_in_use.add(length);
-  IBRELAY_CHECK(*offset + length <= area_->memory.bytes.size() &&
-                *offset % protocols::staging_alignment == 0);
-
-  first.area = area_;
-  first.staging_offset = *offset;
-  bool pulls = stage(first);
-  if (second != nullptr) {
-    second->area = area_;
-    second->staging_offset = *offset + first.staging_length;
-    pulls |= stage(*second);
+void StagedConnection::on_staged(Transaction& first) {
+  bool pulls = staging_.rewrite(first, message_of(first), adapter_);
+  if (const Transaction* second = first.partner) {
+    pulls |= staging_.rewrite(*second, message_of(*second), adapter_);
   }
   end_wait(first);
   if (pulls) {
-    sides_.client.send_ops.push({.kind = SendOp::Kind::pull, .transaction = &first});
+    legs_.client.send_ops.push({.kind = SendOp::Kind::pull, .transaction = &first});
   } else {
     forward(first);
   }
-  return true;
-}
-
-/// Makes the request name its staging. Returns whether any of that must be pulled first.
-inline bool StagedConnection::stage(Transaction& transaction) {
-  if (transaction.region_count == 0) return false;
-  bool pulls = false;
-  const RegisteredMemory& memory = transaction.area->memory;
-  std::byte* copy = &memory.bytes[transaction.staging_offset];
-  Region* staged = staged_regions_.data();
-  for (const Region& region : transaction.regions()) {
-    *staged++ = {reinterpret_cast<std::uintptr_t>(copy), memory.rkey, region.length, region.pull};
-    if (transaction.clear_first && !region.pull) std::memset(copy, 0, region.length);
-    pulls |= region.pull;
-    copy += staged_length(region);
-  }
-  adapter_.rewrite(message_of(transaction), {staged_regions_.data(), transaction.region_count});
-  return pulls;
 }
 
 [[gnu::always_inline]] inline void StagedConnection::end_wait(Transaction& first) {
@@ -351,10 +282,10 @@ inline bool StagedConnection::stage(Transaction& transaction) {
 [[gnu::always_inline]] inline void StagedConnection::on_reply(std::uint16_t slot,
                                                               std::uint32_t length) {
   using Action = protocols::Reply::Action;
-  const protocols::Reply reply = adapter_.on_reply({sides_.server.slots.at(slot), length});
+  const protocols::Reply reply = adapter_.on_reply({legs_.server.slots.at(slot), length});
   if (!replace(Side::server, slot, length, reply.replacement)) return;
   if (reply.action != Action::finish) [[unlikely]] {
-    if (reply.action == Action::fail) return halt(protocol_fault(Side::server, reply.fault));
+    if (reply.action == Action::fail) return stop_with(protocol_fault(Side::server, reply.fault));
     if (reply.action == Action::forward) return send_on(Side::client, slot, length);
     if (follows_up(reply.id, slot)) return;
   }
@@ -362,23 +293,23 @@ inline bool StagedConnection::stage(Transaction& transaction) {
   // The client may reuse the id as soon as it has the reply, before we learn that it has.
   Transaction* const transaction = transactions_.untrack(reply.id);
   if (transaction == nullptr || transaction->stage() != Stage::at_server) {
-    return halt(protocol_fault(Side::server, "a reply to no outstanding request"));
+    return stop_with(protocol_fault(Side::server, "a reply to no outstanding request"));
   }
   transaction->advance(Stage::at_server, Stage::answered);
   transaction->answered = now_;
-  if (const char* fault = finish(*transaction, {sides_.server.slots.at(slot), length})) {
-    return halt(protocol_fault(Side::server, fault));
+  if (const char* fault = finish(*transaction, {legs_.server.slots.at(slot), length})) {
+    return stop_with(protocol_fault(Side::server, fault));
   }
   send_on(Side::client, slot, length, transaction);
 }
 
 inline const char* StagedConnection::finish(Transaction& transaction, protocols::Bytes reply) {
   const std::span<const Region> regions = transaction.regions();
-  const protocols::Pending pending{transaction.memo,
+  const protocols::Pending pending{transaction.request_context,
                                    regions,
-                                   prepare_to_finish(transaction),
+                                   staging_.copies_of(transaction),
                                    {transaction.push_lengths, regions.size()},
-                                   transaction.tally};
+                                   transaction.io_stats};
   if (const char* fault = adapter_.finish(reply, pending, *this)) return fault;
   for (std::size_t index = 0; index < regions.size(); ++index) {
     if (transaction.push_lengths[index] > (regions[index].pull ? 0 : regions[index].length)) {
@@ -389,85 +320,99 @@ inline const char* StagedConnection::finish(Transaction& transaction, protocols:
 }
 
 inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
-  Ring<SendOp>& send_ops = sides_[side].send_ops;
-  IBRELAY_CHECK(send_ops.count_through(sequence) <=
-                sides_[side].posted - send_ops.begin_position());
+  Ring<SendOp>& send_ops = legs_[side].send_ops;
+  IBRELAY_CHECK(send_ops.count_through(sequence) <= legs_[side].posted - send_ops.begin_position());
   for (std::uint32_t count = send_ops.count_through(sequence); count != 0; --count) {
     const SendOp op = send_ops.pop();
     if (op.kind == SendOp::Kind::send) {
-      sides_[opposite(side)].traffic.confirmed.add(1);
-      sides_[opposite(side)].free_slots.push(op.slot);
+      legs_[opposite(side)].confirm(op.slot);
       if (op.transaction != nullptr) retire(*op.transaction);
-    } else if (op.kind == SendOp::Kind::pull && !halted()) {
+    } else if (op.kind == SendOp::Kind::pull && !is_stopped()) {
       forward(*op.transaction);
-    } else if (op.kind == SendOp::Kind::turn_back) {
-      confirm_turned_back(side, op);
+    } else if (op.kind == SendOp::Kind::local_reply) {
+      confirm_local_reply(side, op);
     }
   }
   if (side == Side::client) client_liveness_.on_acknowledged(send_ops.begin_position());
-  if (!waiting_.empty()) stage_waiting();
+  if (staging_.has_waiting()) stage_waiting();
 }
 
 [[gnu::noinline]] void StagedConnection::stage_waiting() {
-  while (!waiting_.empty() && !halted() && try_stage(*waiting_.front())) waiting_.pop();
-}
-
-[[gnu::always_inline]] inline void StagedConnection::count(const Transaction& transaction) {
-  const std::uint64_t served = transaction.answered - transaction.forwarded;
-  const std::uint64_t waited = transaction.staged - transaction.arrived.get();
-  const std::uint64_t moved = now_ - transaction.staged - served;
-  commands_.count(transaction.tally);
-  commands_.time(Delay::server, served);
-  commands_.time(Delay::moving, moved);
-  commands_.time(Delay::waiting, waited);
+  while (Transaction* first = is_stopped() ? nullptr : staging_.reserve_next()) on_staged(*first);
 }
 
 [[gnu::always_inline]] inline void StagedConnection::retire(Transaction& transaction) {
   transaction.advance(Stage::answered, Stage::free);
-  if (!transaction.background) count(transaction);
-  if (transaction.staging_length != 0) {
-    IBRELAY_CHECK(transaction.staging_length <= counters_.bytes_in_use.get());
-    transaction.area->arena.give_back(transaction.staging_offset, transaction.staging_length);
-    free_regions_ += transaction.region_count;
-    IBRELAY_CHECK(free_regions_ <= region_budget(shape_));
-    counters_.bytes_in_use.set(counters_.bytes_in_use.get() - transaction.staging_length);
-  }
+  if (!transaction.background) transaction.count_in(commands_, now_);
+  staging_.release(transaction);
   transactions_.free(transaction);
 }
 
-[[gnu::cold, gnu::noinline]] void StagedConnection::confirm_turned_back(Side side, SendOp op) {
-  sides_[side].traffic.confirmed.add(1);
-  sides_[side].free_slots.push(op.slot);
+[[gnu::noinline]] bool StagedConnection::is_answered_on_inspection(Transaction& transaction) {
+  const std::uint32_t length =
+      adapter_.inspect(message_of(transaction), staging_.copies_of(transaction), *this);
+  answer(transaction, length);
+  if (length == 0 && !legs_.server.is_open) awaiting_server_ = &transaction;
+  return length != 0;
+}
+
+/// Sends the client what the adapter wrote over its request, if anything.
+void StagedConnection::answer(Transaction& transaction, std::uint32_t length) {
+  if (length == 0) return;
+  IBRELAY_ASSERT(length <= transaction.length && !has_answered_);
+  has_answered_ = true;
+  transactions_.untrack(transaction.id);
+  transaction.advance(Stage::at_server, Stage::answered);
+  transaction.answered = now_;
+  transaction.io_stats.failed = true;
+  reply_locally(Side::client, transaction.slot, length, &transaction);
+}
+
+/// Lets the adapter answer a server's reply with a further request. Returns whether it did.
+[[gnu::noinline]] bool StagedConnection::follows_up(std::uint32_t id, std::uint16_t slot) {
+  const Transaction* const transaction = transactions_.find(id);
+  if (transaction == nullptr || transaction->stage() != Stage::at_server) return false;
+  const Slots& slots = legs_.server.slots;
+  const std::uint32_t length =
+      adapter_.follow_up({slots.at(slot), slots.size}, staging_.copies_of(*transaction));
+  if (length != 0) reply_locally(Side::server, slot, length, nullptr);
+  return length != 0;
+}
+
+void StagedConnection::reply_locally(Side side, std::uint32_t slot, std::uint32_t length,
+                                     Transaction* transaction) {
+  IBRELAY_ASSERT(shape_.sends_local_replies && length <= legs_[side].slots.size);
+  legs_[side].send_ops.push(
+      {SendOp::Kind::local_reply, static_cast<std::uint16_t>(slot), length, transaction});
+}
+
+[[gnu::cold, gnu::noinline]] void StagedConnection::confirm_local_reply(Side side, SendOp op) {
+  legs_[side].confirm(op.slot);
   if (op.transaction != nullptr) retire(*op.transaction);
 }
 
 [[gnu::cold]] void StagedConnection::abandon(std::uint32_t id) {
-  // A closing connection has not tracked the requests that it declined.
+  // A closing connection has not tracked the requests that it dropped.
   Transaction* const transaction = transactions_.find(id);
   if (transaction == nullptr || transaction->stage() != Stage::at_server) return;
   transactions_.untrack(id);
   transaction->advance(Stage::at_server, Stage::answered);
   transaction->answered = now_;
-  transaction->tally = {.operation = transaction->tally.operation, .failed = true};
+  transaction->io_stats = {.operation = transaction->io_stats.operation, .failed = true};
   retire(*transaction);
 }
 
 [[gnu::cold, gnu::noinline]] void StagedConnection::fail(const ibv_wc& completion) {
   const WorkId work(completion.wr_id);
-  const Side side = side_of(work.kind());
+  const Side side = StagedLeg::side_of(work.kind());
   Fault::Kind kind = Fault::Kind::receive;
-  if (work.kind() == send_kind(side)) {
-    const Ring<SendOp>& send_ops = sides_[side].send_ops;
+  if (work.kind() == StagedLeg::send_kind(side)) {
+    const Ring<SendOp>& send_ops = legs_[side].send_ops;
     const SendOp& op =
         send_ops.at(send_ops.begin_position() + send_ops.count_through(work.sequence()) - 1);
     kind = op.kind == SendOp::Kind::probe ? Fault::Kind::probe : Fault::Kind::send;
   }
-  halt({side, kind, completion.status});
-}
-
-[[gnu::cold, gnu::noinline]] void StagedConnection::halt(Fault fault) {
-  cut();
-  report_fault(fault);
+  stop_with({side, kind, completion.status});
 }
 
 }  // namespace ibrelay::worker

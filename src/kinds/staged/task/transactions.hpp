@@ -21,7 +21,7 @@ inline std::uint64_t staged_length(const protocols::Region& region) {
   return os::round_up(std::uint64_t{region.length}, protocols::staging_alignment);
 }
 
-/// Staging memory: a connection's own, or what it has borrowed.
+/// Staging memory: a connection's own, or what it has leased.
 struct StagingSpace {
   RegisteredMemory memory;
   Arena arena;
@@ -47,14 +47,14 @@ struct Transaction {
   /// The receive slot that holds the request until it has been sent.
   std::uint32_t slot = 0;
   std::uint32_t length = 0;
-  bool clear_first = false;
+  bool zero_fill = false;
   bool background = false;
   bool inspect = false;
   /// For a ReorderWindow: it waits only for earlier requests, and its place among them.
   bool is_ready = false;
   std::uint32_t position = 0;
-  protocols::Tally tally;
-  protocols::Memo memo{};
+  protocols::IoStats io_stats;
+  protocols::RequestContext request_context{};
 
   /// When it arrived, in microseconds. The control thread reads this and the stage. It is zero for
   /// a background request, which has no age worth showing.
@@ -77,6 +77,42 @@ struct Transaction {
 
   /// The next transaction in the same hash bucket, or in the free list.
   Transaction* next = nullptr;
+
+  /// Takes in what the adapter has read. Returns what is wrong with it, or null.
+  [[gnu::always_inline]] const char* describe(const protocols::Request& request) {
+    inspect = request.inspect;
+    // The tally is copied field by field, because one wide load would stall until the adapter's
+    // narrow stores had retired.
+    io_stats = {request.io_stats.operation, false, request.io_stats.bytes};
+    zero_fill = request.zero_fill;
+    background = request.background;
+    request_context = request.request_context;
+    partner = nullptr;
+    region_count = request.region_count;
+    staging_length = 0;
+    for (const protocols::Region& region : regions()) {
+      if (region.length == 0 || region.address + region.length < region.address) {
+        return "a region that is empty or wraps around the address space";
+      }
+      staging_length += staged_length(region);
+    }
+    return nullptr;
+  }
+
+  /// Counts a command that has finished at `now`, and the parts of its time.
+  [[gnu::always_inline]] void count_in(CommandCounters& counters, std::uint64_t now) const {
+    const std::uint64_t served = answered - forwarded;
+    const std::uint64_t waited = staged - arrived.get();
+    const std::uint64_t moved = now - staged - served;
+    counters.count(io_stats);
+    counters.time(Delay::server, served);
+    counters.time(Delay::moving, moved);
+    counters.time(Delay::waiting, waited);
+  }
+
+  [[nodiscard]] std::uint64_t joint_staging_length() const {
+    return staging_length + (partner != nullptr ? partner->staging_length : 0);
+  }
 
   [[nodiscard]] std::span<protocols::Region> regions() const {
     return {region_store, region_count};

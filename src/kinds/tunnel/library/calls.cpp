@@ -13,7 +13,7 @@ constexpr std::chrono::seconds relink_timeout{2};
 
 }  // namespace
 
-Calls::Calls(Core& runtime, Links& links, const PortViews& views)
+Calls::Calls(Runtime& runtime, Links& links, const PortViews& views)
     : runtime_(runtime),
       links_(links),
       views_(views),
@@ -22,7 +22,7 @@ Calls::Calls(Core& runtime, Links& links, const PortViews& views)
 }
 
 void Calls::add(Id id, int port_space) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   // The handle may be a reused one: closing an event channel frees its ids without any command that
   // the library sees.
   remove(id);
@@ -37,7 +37,7 @@ Calls::Call* Calls::call_of(Id id) {
 }
 
 int Calls::redirect(Id id, Address& destination, const PortView* bound) {
-  Core::Guard guard = runtime_.lock();
+  Runtime::Guard guard = runtime_.lock();
   entries_[id].call.reset();
   if (!views_.is_far(wire::ip_of(destination))) return 0;
   if (entries_[id].port_space != RDMA_PS_TCP) {
@@ -49,7 +49,7 @@ int Calls::redirect(Id id, Address& destination, const PortView* bound) {
   return 0;
 }
 
-std::optional<std::size_t> Calls::choose_relay(const PortView* view, Core::Guard& guard) {
+std::optional<std::size_t> Calls::choose_relay(const PortView* view, Runtime::Guard& guard) {
   const os::TimePoint deadline = runtime_.now() + relink_timeout;
   runtime_.wait_until(guard,
                       [&] { return !links_.usable(view).empty() || runtime_.now() >= deadline; });
@@ -60,32 +60,32 @@ std::optional<std::size_t> Calls::choose_relay(const PortView* view, Core::Guard
 }
 
 std::optional<Address> Calls::peer_of(Id id) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   const Call* call = call_of(id);
   return call != nullptr ? std::optional(call->peer) : std::nullopt;
 }
 
 bool Calls::is_foreign(Id id) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   return entries_.contains(id) && entries_.at(id).is_foreign;
 }
 
 bool Calls::is_for_datagrams(Id id) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   return entries_.contains(id) && entries_.at(id).port_space == RDMA_PS_UDP;
 }
 
 void Calls::announce_connect(Id id, std::uint16_t source_port) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   Call* call = call_of(id);
   if (call == nullptr) return;
-  const wire::Dial target{wire::ip_of(call->peer), call->peer.port(), source_port};
+  const wire::ConnectTarget target{wire::ip_of(call->peer), call->peer.port(), source_port};
   call->target = target;
   tell_relay(call->relay, target);
 }
 
-void Calls::restore(Id id, rdma_cm_event& event) {
-  const Core::Guard guard = runtime_.lock();
+void Calls::translate_event(Id id, rdma_cm_event& event) {
+  const Runtime::Guard guard = runtime_.lock();
   Call* call = call_of(id);
   if (call == nullptr) return;
   cancel_connect(*call);
@@ -93,7 +93,7 @@ void Calls::restore(Id id, rdma_cm_event& event) {
 }
 
 void Calls::identify(Id id, std::uint32_t qp_number, const Address& source) {
-  Core::Guard guard = runtime_.lock();
+  Runtime::Guard guard = runtime_.lock();
   remove(id);
   if (qp_number < wire::first_call) return;
   // During an upgrade, either of a relay's links may be the one whose engine has the call.
@@ -103,11 +103,11 @@ void Calls::identify(Id id, std::uint32_t qp_number, const Address& source) {
       continue;
     const std::pair<const RelayLink*, std::uint32_t> query(link.get(), qp_number);
     queries_[query].reset();
-    link->send(wire::Identify{qp_number});
+    link->send(wire::CallerQuery{qp_number});
     runtime_.wait_until(guard, [&] { return queries_.at(query).has_value(); });
-    const wire::Caller caller = queries_.extract(query).mapped().value_or(wire::Caller());
-    if (caller.verdict == wire::Caller::unknown) continue;
-    if (caller.verdict == wire::Caller::known) {
+    const wire::CallerInfo caller = queries_.extract(query).mapped().value_or(wire::CallerInfo());
+    if (caller.verdict == wire::CallerInfo::unknown) continue;
+    if (caller.verdict == wire::CallerInfo::known) {
       entries_[id].call = Call{link->relay, wire::address_of(caller.host, caller.port)};
     } else {
       entries_[id].is_foreign = true;
@@ -123,7 +123,7 @@ void Calls::translate_rejection(rdma_cm_event& event) {
   if (parameters.private_data == nullptr) return;
   const std::span data(static_cast<const std::byte*>(parameters.private_data),
                        parameters.private_data_len);
-  const auto rejection = wire::read_marked<wire::Rejection>(data);
+  const auto rejection = wire::parse_private_data<wire::Rejection>(data);
   if (!rejection) return;
   // Hide the relay's private data from the program. The bytes are in the event, and are writable.
   std::memset(const_cast<std::byte*>(data.data()), 0, data.size());
@@ -137,12 +137,13 @@ Calls::Destination Calls::destination_in(const ibv_qp_attr& attributes) {
           std::to_array(attributes.ah_attr.grh.dgid.raw)};
 }
 
-void Calls::note_attributes(Id id, const PortView* view, ibv_qp_attr& attributes, int mask) {
+void Calls::translate_qp_attributes(Id id, const PortView* view, ibv_qp_attr& attributes,
+                                    int mask) {
   if (view != nullptr && (mask & IBV_QP_PKEY_INDEX) != 0) {
     attributes.pkey_index = view->shown_partition_index(attributes.pkey_index);
   }
   if ((mask & IBV_QP_AV) == 0) return;
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   const Call* call = call_of(id);
   if (call == nullptr && view != nullptr) return view->make_virtual(attributes.ah_attr);
   entries_[id].destination = destination_in(attributes);
@@ -159,7 +160,7 @@ std::optional<Peer> Calls::peer_in(const ibv_qp_attr& attributes) const {
 }
 
 void Calls::forget(Id id) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   remove(id);
 }
 
@@ -172,7 +173,7 @@ void Calls::remove(Id id) {
 
 void Calls::cancel_connect(Call& call) {
   if (const auto target = std::exchange(call.target, std::nullopt)) {
-    tell_relay(call.relay, wire::Undial{target->source_port});
+    tell_relay(call.relay, wire::CancelConnect{target->source_port});
   }
 }
 
@@ -192,7 +193,7 @@ void Calls::on_up(const LinkPointer& link) {
 }
 
 void Calls::on_message(const LinkPointer& link, const wire::Message& message) {
-  const auto* caller = std::get_if<wire::Caller>(&message);
+  const auto* caller = std::get_if<wire::CallerInfo>(&message);
   if (caller == nullptr) return;
   const auto query = queries_.find({link.get(), caller->call});
   if (query != queries_.end()) query->second = *caller;
@@ -200,7 +201,7 @@ void Calls::on_message(const LinkPointer& link, const wire::Message& message) {
 
 void Calls::on_down(const LinkPointer& link) {
   for (auto& [query, answer] : queries_) {
-    if (query.first == link.get() && !answer) answer = {.verdict = wire::Caller::unknown};
+    if (query.first == link.get() && !answer) answer = {.verdict = wire::CallerInfo::unknown};
   }
 }
 

@@ -17,7 +17,7 @@ class Calls final : private LinkObserver {
  public:
   using Id = std::uint32_t;
 
-  Calls(Core& runtime, Links& links, const PortViews& views);
+  Calls(Runtime& runtime, Links& links, const PortViews& views);
 
   /// Records an id that the program has created.
   void add(Id id, int port_space);
@@ -36,10 +36,10 @@ class Calls final : private LinkObserver {
   [[nodiscard]] bool is_foreign(Id id);
   [[nodiscard]] bool is_for_datagrams(Id id);
   /// Translates any event but a connect request into what a direct connection would have given.
-  void restore(Id id, rdma_cm_event& event);
+  void translate_event(Id id, rdma_cm_event& event);
   /// Translates the result of rdma_init_qp_attr for an id on the port `view`, and records the
   /// destination in it, so that the QP's move to RTR can be matched with its id.
-  void note_attributes(Id id, const PortView* view, ibv_qp_attr& attributes, int mask);
+  void translate_qp_attributes(Id id, const PortView* view, ibv_qp_attr& attributes, int mask);
   void forget(Id id);
 
   /// Whether these attributes for RTR came from rdma_cm. The caller holds the runtime's lock.
@@ -56,7 +56,7 @@ class Calls final : private LinkObserver {
     std::size_t relay;
     Address peer;
     /// Set from the connect request until its answer, so that it can be sent again on a new link.
-    std::optional<wire::Dial> target;
+    std::optional<wire::ConnectTarget> target;
   };
   struct Entry {
     int port_space = RDMA_PS_TCP;
@@ -70,14 +70,14 @@ class Calls final : private LinkObserver {
   void on_message(const LinkPointer& link, const wire::Message& message) override;
   void on_down(const LinkPointer& link) override;
 
-  std::optional<std::size_t> choose_relay(const PortView* view, Core::Guard& guard);
+  std::optional<std::size_t> choose_relay(const PortView* view, Runtime::Guard& guard);
   [[nodiscard]] Call* call_of(Id id);
   void remove(Id id);
   void translate_rejection(rdma_cm_event& event);
   void cancel_connect(Call& call);
   void tell_relay(std::size_t relay, const wire::Message& message) const;
 
-  Core& runtime_;
+  Runtime& runtime_;
   Links& links_;
   const PortViews& views_;
   std::size_t next_relay_;
@@ -85,7 +85,7 @@ class Calls final : private LinkObserver {
   /// The destinations that rdma_cm has given to the program. Those of calls map to their relay.
   std::map<Destination, std::optional<std::size_t>> destinations_;
   /// The CallerQuery messages that have been sent, with their answers once they arrive.
-  std::map<std::pair<const RelayLink*, std::uint32_t>, std::optional<wire::Caller>> queries_;
+  std::map<std::pair<const RelayLink*, std::uint32_t>, std::optional<wire::CallerInfo>> queries_;
 };
 
 }  // namespace ibrelay::host

@@ -6,7 +6,7 @@
 
 namespace ibrelay::host {
 
-DatagramQp::DatagramQp(Core& runtime, Links& links, const Qp& qp, Cq& receive_cq)
+DatagramQp::DatagramQp(Runtime& runtime, Links& links, const Qp& qp, Cq& receive_cq)
     : id(runtime.new_id()),
       runtime_(runtime),
       links_(links),
@@ -71,12 +71,12 @@ std::optional<DatagramQp::Flow> DatagramQp::flow_to(const wire::QpName& peer) {
 
 /// Asks each relay in turn for a flow to `peer`. This blocks the first send to that peer.
 DatagramQp::Flow DatagramQp::request_flow(const wire::QpName& peer) {
-  Core::Guard guard = runtime_.lock();
+  Runtime::Guard guard = runtime_.lock();
   const std::vector<LinkPointer> usable = links_.usable(&view_);
   for (std::size_t turn = 0; turn < usable.size(); ++turn) {
     const LinkPointer& link = usable[(turn + number_ + peer.number) % usable.size()];
     if (!link->takes_new_work()) continue;
-    if (requested_flows_.emplace(link.get(), peer).second) link->send(wire::Seek{id, peer});
+    if (requested_flows_.emplace(link.get(), peer).second) link->send(wire::FlowRequest{id, peer});
     runtime_.wait_until(guard, [&] { return !requested_flows_.contains({link.get(), peer}); });
     if (const std::optional<Flow> flow = flow_to(peer)) return *flow;
   }
@@ -144,7 +144,7 @@ int DatagramQp::modify(ibv_qp_attr& attributes, int mask) {
   return ibv_modify_qp(qp_.handle, &attributes, mask);
 }
 
-void DatagramQp::bind(std::uint32_t qkey, Core::Guard& guard) {
+void DatagramQp::bind(std::uint32_t qkey, Runtime::Guard& guard) {
   if (qkey_ == qkey || qp_.handle->srq != nullptr) return;
   close_at_relays();
   qkey_ = qkey;
@@ -158,7 +158,7 @@ void DatagramQp::on_up(const LinkPointer& link) {
   unconfirmed_.insert(link.get());
 }
 
-void DatagramQp::on(const LinkPointer& link, const wire::Bound& /*bound*/) {
+void DatagramQp::on(const LinkPointer& link, const wire::BindAck& /*bound*/) {
   unconfirmed_.erase(link.get());
 }
 
@@ -192,7 +192,7 @@ void DatagramQp::on_down(const LinkPointer& link) {
 
 void DatagramQp::close_at_relays() {
   if (!qkey_) return;
-  for (const LinkPointer& link : links_.open()) link->send(wire::Withdraw{id});
+  for (const LinkPointer& link : links_.open()) link->send(wire::CloseQp{id});
 }
 
 }  // namespace ibrelay::host

@@ -30,7 +30,7 @@ class DatagramQp final : public QpOps {
   using Source = std::tuple<std::uint16_t, wire::Ip, std::uint32_t>;
   using Addresses = std::map<Source, Owner<ibv_ah, ibv_destroy_ah>>;
 
-  DatagramQp(Core& runtime, Links& links, const Qp& qp, Cq& receive_cq);
+  DatagramQp(Runtime& runtime, Links& links, const Qp& qp, Cq& receive_cq);
   DatagramQp(const DatagramQp&) = delete;
   DatagramQp& operator=(const DatagramQp&) = delete;
   ~DatagramQp() override;
@@ -44,9 +44,9 @@ class DatagramQp final : public QpOps {
   int modify(ibv_qp_attr& attributes, int mask);
   /// Registers the QP with every relay. It waits for their answers, since the program may tell a
   /// peer to send as soon as this returns.
-  void bind(std::uint32_t qkey, Core::Guard& guard);
+  void bind(std::uint32_t qkey, Runtime::Guard& guard);
   void on_up(const LinkPointer& link);
-  void on(const LinkPointer& link, const wire::Bound& bound);
+  void on(const LinkPointer& link, const wire::BindAck& bound);
   void on(const LinkPointer& link, const wire::FlowOpened& flow);
   void on(const LinkPointer& link, const wire::NoFlow& none);
   void on_down(const LinkPointer& link);
@@ -70,7 +70,7 @@ class DatagramQp final : public QpOps {
   [[nodiscard]] Source source_of(std::uint16_t lid, const wire::Ip& gid, std::uint32_t qp) const;
   void close_at_relays();
 
-  Core& runtime_;
+  Runtime& runtime_;
   Links& links_;
   const Qp& qp_;
   std::uint32_t number_ = qp_.handle->qp_num;

@@ -19,7 +19,7 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad_wr) {
 
 }  // namespace
 
-Device::Device(Core& its_runtime, ibv_context* its_context)
+Device::Device(Runtime& its_runtime, ibv_context* its_context)
     : runtime(its_runtime), context(its_context), provider(context->ops), regions(context) {
   if (const int code = ibv_query_device(context, &limits)) throw Error("ibv_query_device", code);
   devices.entries.set(context, this);

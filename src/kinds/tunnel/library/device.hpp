@@ -24,7 +24,7 @@ class QpOps {
 class Device {
  public:
   /// Throws Error.
-  Device(Core& its_runtime, ibv_context* its_context);
+  Device(Runtime& its_runtime, ibv_context* its_context);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -36,7 +36,7 @@ class Device {
   void intercept(const ibv_qp* qp, QpOps* ops);
   static QpOps* ops_of(const ibv_qp* qp);
 
-  Core& runtime;
+  Runtime& runtime;
   ibv_context* const context;
   /// The operations as the provider set them.
   const ibv_context_ops provider;

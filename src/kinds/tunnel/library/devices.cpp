@@ -89,8 +89,8 @@ void Devices::mask_capabilities(ibv_device_attr& attributes) {
       IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2A |
       IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_AUTO_PATH_MIG};
   attributes.max_mw = 0;
-  attributes.max_sge = std::min<int>(attributes.max_sge, wire::most_segments);
-  attributes.max_sge_rd = std::min<int>(attributes.max_sge_rd, wire::most_segments);
+  attributes.max_sge = std::min<int>(attributes.max_sge, wire::max_segments);
+  attributes.max_sge_rd = std::min<int>(attributes.max_sge_rd, wire::max_segments);
 }
 
 /// Reports only the basic attributes, since a tunnel supports none of the extensions: on-demand

@@ -8,7 +8,7 @@ namespace ibrelay::host {
 /// hides the capabilities that a tunnel does not support, so that libraries choose plain verbs.
 class Devices {
  public:
-  Devices(Core& runtime, const PortViews& views, QueuePairs& qps)
+  Devices(Runtime& runtime, const PortViews& views, QueuePairs& qps)
       : runtime_(runtime), views_(views), qps_(qps) {}
   Devices(const Devices&) = delete;
   Devices& operator=(const Devices&) = delete;
@@ -38,7 +38,7 @@ class Devices {
 
  private:
   struct Entry {
-    Entry(Devices& its_owner, Core& runtime, ibv_context* context)
+    Entry(Devices& its_owner, Runtime& runtime, ibv_context* context)
         : owner(its_owner), device(runtime, context) {}
 
     Devices& owner;
@@ -63,7 +63,7 @@ class Devices {
 
   static GlobalHandleTable<Entry> contexts;
 
-  Core& runtime_;
+  Runtime& runtime_;
   const PortViews& views_;
   QueuePairs& qps_;
   std::mutex mutex_;

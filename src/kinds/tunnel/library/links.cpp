@@ -12,7 +12,7 @@ constexpr auto slow_relay_timeout = 1s;
 
 }  // namespace
 
-Links::Links(Core& runtime, Settings settings, PortViews& views, const os::Poller& poller)
+Links::Links(Runtime& runtime, Settings settings, PortViews& views, const os::Poller& poller)
     : runtime_(runtime),
       settings_(std::move(settings)),
       views_(views),
@@ -66,7 +66,7 @@ bool Links::all_have_answered() const { return std::ranges::all_of(relays_, &Rel
 
 bool Links::await_start() {
   if (has_started_) return true;
-  Core::Guard guard = runtime_.lock();
+  Runtime::Guard guard = runtime_.lock();
   runtime_.wait_until(guard, [this] {
     return all_have_answered() ||
            (first_link_up_ != os::never && runtime_.now() >= first_link_up_ + slow_relay_timeout);
@@ -77,7 +77,7 @@ bool Links::await_start() {
 }
 
 void Links::await_all() {
-  Core::Guard guard = runtime_.lock();
+  Runtime::Guard guard = runtime_.lock();
   runtime_.wait_until(guard, [this] { return all_have_answered(); });
 }
 

@@ -21,7 +21,7 @@ class LinkObserver {
 /// Keeps a link to every relay, and makes a new one when that retires or fails.
 class Links {
  public:
-  Links(Core& runtime, Settings settings, PortViews& views, const os::Poller& poller);
+  Links(Runtime& runtime, Settings settings, PortViews& views, const os::Poller& poller);
 
   void add(LinkObserver& observer) { observers_.push_back(&observer); }
   /// Handles the links' events and timers. Returns when it must next be called.
@@ -58,7 +58,7 @@ class Links {
   void attempt_later(Relay& relay, std::string failure);
   [[nodiscard]] bool all_have_answered() const;
 
-  Core& runtime_;
+  Runtime& runtime_;
   Settings settings_;
   PortViews& views_;
   const os::Poller& poller_;

@@ -13,10 +13,10 @@ constexpr std::uint16_t unlisted_partition = 0x8000;
 }  // namespace
 
 void PortView::rewrite_port_attributes(ibv_port_attr& attributes) const {
-  attributes.active_mtu = std::min(attributes.active_mtu, static_cast<ibv_mtu>(welcome.far_mtu));
+  attributes.active_mtu = std::min(attributes.active_mtu, static_cast<ibv_mtu>(link_info.far_mtu));
   if (!is_virtual()) return;
   attributes.link_layer = IBV_LINK_LAYER_INFINIBAND;
-  attributes.lid = wire::lid_in(welcome.name);
+  attributes.lid = wire::lid_in(link_info.name);
   attributes.lmc = 0;
   attributes.gid_tbl_len = 1;
   attributes.pkey_tbl_len = 1;
@@ -30,11 +30,11 @@ ibv_gid PortView::virtual_gid() const {
 }
 
 std::uint16_t PortView::lid_of_neighbour(std::uint16_t lid, const wire::Ip& source) const {
-  return wire::virtual_lid(welcome.fabric, is_infiniband ? lid : wire::lid_for(source));
+  return wire::virtual_lid(link_info.fabric, is_infiniband ? lid : wire::lid_for(source));
 }
 
 void PortView::make_real(ibv_ah_attr& address) const {
-  if (!is_virtual() || wire::fabric_of(address.dlid) != welcome.fabric) return;
+  if (!is_virtual() || wire::fabric_of(address.dlid) != link_info.fabric) return;
   const auto lid = static_cast<std::uint16_t>(address.dlid % wire::lids_per_fabric);
   if (is_infiniband) {
     address.dlid = lid;
@@ -70,7 +70,7 @@ std::uint16_t PortView::shown_partition_index(std::uint16_t real) const {
 }
 
 const PortView& PortViews::add(ibv_context* context, const wire::Path& path,
-                               const wire::Welcome& welcome,
+                               const wire::LinkInfo& link_info,
                                const std::vector<wire::FarSubnet>& subnets) {
   const std::uint8_t port = path.address.port_num;
   ibv_device_attr device{};
@@ -79,7 +79,7 @@ const PortView& PortViews::add(ibv_context* context, const wire::Path& path,
                 .node_guid = device.node_guid,
                 .device_index = ibv_get_device_index(context->device),
                 .path = path,
-                .welcome = welcome};
+                .link_info = link_info};
   ibv_port_attr attributes{};
   if (const int code = ibv_query_port(context, port, &attributes))
     throw Error("ibv_query_port", code);
@@ -90,14 +90,14 @@ const PortView& PortViews::add(ibv_context* context, const wire::Path& path,
 
   const PortView* known = find(context, port);
   if (known != nullptr &&
-      (known->welcome.name != welcome.name || known->welcome.fabric != welcome.fabric)) {
+      (known->link_info.name != link_info.name || known->link_info.fabric != link_info.fabric)) {
     throw Error("link", EPROTO,
                 "the relays disagree on this port's name; they must join the same "
                 "two fabrics, and be reached from one address");
   }
   const std::scoped_lock lock(mutex_);
   for (const wire::FarSubnet& subnet : subnets) {
-    subnets_[{subnet.address, subnet.prefix_bits}] = 1U - welcome.fabric;
+    subnets_[{subnet.address, subnet.prefix_bits}] = 1U - link_info.fabric;
   }
   return known != nullptr ? *known : views_.emplace_back(std::move(view));
 }
@@ -146,14 +146,16 @@ bool PortViews::is_far(const wire::Ip& address, const PortView* from) const {
     return wire::share_prefix(address, each.first.first, each.first.second);
   });
   if (subnet == subnets_.end()) return false;
-  const auto is_on_it = [&](const PortView& view) { return view.welcome.fabric == subnet->second; };
+  const auto is_on_it = [&](const PortView& view) {
+    return view.link_info.fabric == subnet->second;
+  };
   return from != nullptr ? !is_on_it(*from) : std::ranges::none_of(views_, is_on_it);
 }
 
 std::optional<wire::PortName> PortViews::far_end_of(const ibv_ah_attr& address,
                                                     const PortView* view) const {
   if (view != nullptr && view->is_virtual()) {
-    if (wire::fabric_of(address.dlid) != 1U - view->welcome.fabric) return std::nullopt;
+    if (wire::fabric_of(address.dlid) != 1U - view->link_info.fabric) return std::nullopt;
     return wire::name_for(address.dlid);
   }
   const wire::Ip gid = std::to_array(address.grh.dgid.raw);

@@ -24,9 +24,9 @@ struct PortView {
   wire::Path path;
   bool is_infiniband = false;
   ibv_gid gid{};
-  wire::Welcome welcome;
+  wire::LinkInfo link_info;
 
-  [[nodiscard]] bool is_virtual() const { return welcome.has_virtual_subnet != 0; }
+  [[nodiscard]] bool is_virtual() const { return link_info.has_virtual_subnet != 0; }
   void rewrite_port_attributes(ibv_port_attr& attributes) const;
   [[nodiscard]] ibv_gid virtual_gid() const;
   /// The virtual LID of a port on this host's fabric. `source` matters only on RoCE.
@@ -45,7 +45,7 @@ class PortViews {
  public:
   /// Records a link's port. A port keeps its first view, since the program may already have given
   /// that address to its peers. Throws Error.
-  const PortView& add(ibv_context* context, const wire::Path& path, const wire::Welcome& welcome,
+  const PortView& add(ibv_context* context, const wire::Path& path, const wire::LinkInfo& link_info,
                       const std::vector<wire::FarSubnet>& subnets);
 
   /// Null for a port through which no relay has been reached.

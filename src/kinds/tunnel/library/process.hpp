@@ -15,7 +15,7 @@ class Process final : public os::Loop {
   }
 
   os::TimePoint turn(const os::Clock& /*clock*/) override {
-    const Core::Guard guard = runtime.lock();
+    const Runtime::Guard guard = runtime.lock();
     runtime.wakeup.clear();
     const os::TimePoint due = links.serve();
     return std::min(due, qps.run_timers());
@@ -26,7 +26,7 @@ class Process final : public os::Loop {
   os::Poller poller_;
 
  public:
-  Core runtime;
+  Runtime runtime;
   PortViews views;
   Links links;
   Calls calls{runtime, links, views};

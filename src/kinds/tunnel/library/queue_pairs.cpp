@@ -26,19 +26,19 @@ void dispatch(const std::map<std::uint32_t, Target*>& targets, const LinkPointer
 
 }  // namespace
 
-QueuePairs::QueuePairs(Core& runtime, Links& links, const PortViews& views, const Calls& calls)
+QueuePairs::QueuePairs(Runtime& runtime, Links& links, const PortViews& views, const Calls& calls)
     : runtime_(runtime), links_(links), views_(views), calls_(calls) {
   links.add(*this);
 }
 
 void QueuePairs::add(Device& device, ibv_qp* qp, const ibv_qp_cap& capacity, bool signals_all,
                      bool is_extended) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   entries_.try_emplace(qp, Entry{{qp, device, capacity, signals_all, is_extended}});
 }
 
 int QueuePairs::modify(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
-  Core::Guard guard = runtime_.lock();
+  Runtime::Guard guard = runtime_.lock();
   const auto found = entries_.find(qp);
   if (found == entries_.end()) return ibv_modify_qp(qp, attributes, mask);
   Entry& entry = found->second;
@@ -60,7 +60,7 @@ int QueuePairs::modify(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
 }
 
 int QueuePairs::modify_directly(Entry& entry, ibv_qp_attr attributes, int mask,
-                                Core::Guard& guard) {
+                                Runtime::Guard& guard) {
   Qp& qp = entry.qp;
   const bool has_path = (mask & IBV_QP_AV) != 0 && qp.view != nullptr;
   if (has_path) qp.view->make_real(attributes.ah_attr);
@@ -140,17 +140,17 @@ int QueuePairs::check_source(ibv_context* context, const PortView* view, const i
   ibv_gid source{};
   if (view->is_virtual() ||
       (ibv_query_gid(context, path.port_num, path.grh.sgid_index, &source) == 0 &&
-       std::to_array(source.raw) == view->welcome.name)) {
+       std::to_array(source.raw) == view->link_info.name)) {
     return 0;
   }
   runtime_.warn(fmt::format("the other fabric knows this host as {}; use GID index {}, not {}",
-                            wire::address_of(view->welcome.name, 0).host(),
+                            wire::address_of(view->link_info.name, 0).host(),
                             view->path.address.grh.sgid_index, path.grh.sgid_index));
   return EADDRNOTAVAIL;
 }
 
 int QueuePairs::query(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   const auto found = entries_.find(qp);
   const Entry* entry = found != entries_.end() ? &found->second : nullptr;
   const bool is_far = entry != nullptr && entry->connection;
@@ -166,7 +166,7 @@ int QueuePairs::query(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init
 }
 
 int QueuePairs::destroy(ibv_qp* qp) {
-  Core::Guard guard = runtime_.lock();
+  Runtime::Guard guard = runtime_.lock();
   auto node = entries_.extract(qp);
   if (!node) {
     guard.lock.unlock();
@@ -200,12 +200,12 @@ Cq& QueuePairs::cq_for(Device& device, ibv_cq* handle) {
 }
 
 void QueuePairs::add(ibv_cq_ex* cq) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   extended_cqs_.try_emplace(ibv_cq_ex_to_cq(cq), cq);
 }
 
 int QueuePairs::destroy(ibv_cq* cq) {
-  Core::Guard guard = runtime_.lock();
+  Runtime::Guard guard = runtime_.lock();
   const auto uses_it = [&](const auto& each) {
     return each.first->send_cq == cq || each.first->recv_cq == cq;
   };
@@ -243,7 +243,7 @@ int QueuePairs::destroy(ibv_ah* address) {
 }
 
 void QueuePairs::forget(const Device& device) {
-  const Core::Guard guard = runtime_.lock();
+  const Runtime::Guard guard = runtime_.lock();
   const auto is_on_it = [&](const auto& each) { return each.first->context == device.context; };
   for (auto& each : entries_) {
     if (is_on_it(each)) detach(each.second);

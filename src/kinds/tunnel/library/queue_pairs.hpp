@@ -10,7 +10,7 @@ namespace ibrelay::host {
 /// decides which peers are on the other fabric. Functions that return an int return an errno value.
 class QueuePairs final : private LinkObserver {
  public:
-  QueuePairs(Core& runtime, Links& links, const PortViews& views, const Calls& calls);
+  QueuePairs(Runtime& runtime, Links& links, const PortViews& views, const Calls& calls);
 
   void add(Device& device, ibv_qp* qp, const ibv_qp_cap& capacity, bool signals_all,
            bool is_extended);
@@ -42,7 +42,7 @@ class QueuePairs final : private LinkObserver {
   void on_message(const LinkPointer& link, const wire::Message& message) override;
   void on_down(const LinkPointer& link) override;
 
-  int modify_directly(Entry& entry, ibv_qp_attr attributes, int mask, Core::Guard& guard);
+  int modify_directly(Entry& entry, ibv_qp_attr attributes, int mask, Runtime::Guard& guard);
   [[nodiscard]] std::optional<Peer> far_peer_in(const Entry& entry,
                                                 const ibv_qp_attr& attributes) const;
   int connect(Entry& entry, const Peer& peer, const ibv_qp_attr& attributes, int mask);
@@ -55,7 +55,7 @@ class QueuePairs final : private LinkObserver {
   void run_timers_soon();
   Cq& cq_for(Device& device, ibv_cq* handle);
 
-  Core& runtime_;
+  Runtime& runtime_;
   Links& links_;
   const PortViews& views_;
   const Calls& calls_;

@@ -28,7 +28,7 @@ bool has_failed(ibv_qp* qp) {
 
 }  // namespace
 
-RcQp::RcQp(Core& runtime, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
+RcQp::RcQp(Runtime& runtime, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
            const ibv_qp_attr& attributes, int mask)
     : id(runtime.new_id()),
       runtime_(runtime),
@@ -39,7 +39,7 @@ RcQp::RcQp(Core& runtime, Links& links, const Qp& qp, Cq& send_cq, const Peer& p
       visible_{.qp_access_flags = qp.access, .pkey_index = qp.partition_index},
       queue_(qp, send_cq, qp.view->path),
       // Start at a relay that depends on the QP, the host and the process, to spread the load.
-      next_relay_(id + qp.view->welcome.name.back() + static_cast<std::size_t>(getpid())) {
+      next_relay_(id + qp.view->link_info.name.back() + static_cast<std::size_t>(getpid())) {
   if (qp.is_extended) extended_.emplace(qp.handle);
   record_attributes(attributes, mask);
   offer();
@@ -74,7 +74,7 @@ void RcQp::rewrite_qp_attributes(ibv_qp_attr& attributes) const {
   attributes.port_num = real.port_num;
 }
 
-int RcQp::modify(const ibv_qp_attr& attributes, int mask, Core::Guard& guard) {
+int RcQp::modify(const ibv_qp_attr& attributes, int mask, Runtime::Guard& guard) {
   const ibv_qp_state wanted = (mask & IBV_QP_STATE) != 0 ? attributes.qp_state : visible_.qp_state;
   if (wanted == IBV_QPS_ERR) {
     enter_error(guard);
@@ -105,10 +105,10 @@ int RcQp::modify(const ibv_qp_attr& attributes, int mask, Core::Guard& guard) {
 
 /// Moves the QP to ERR. If requests are outstanding, it first waits for the relay to report how
 /// many completed, since those must not be flushed.
-void RcQp::enter_error(Core::Guard& guard) {
+void RcQp::enter_error(Runtime::Guard& guard) {
   const SendQueue::Progress progress = queue_.progress();
   if (state_ == State::established && progress.posted != progress.retired) {
-    offer_links_.front()->send(wire::Withdraw{id});
+    offer_links_.front()->send(wire::CloseQp{id});
     runtime_.wait_until(guard, [this] { return state_ != State::established; });
   }
   fail(IBV_WC_WR_FLUSH_ERR);
@@ -123,13 +123,13 @@ void RcQp::offer() {
     for (const LinkPointer& link : links_.open()) {
       if (link->relay == peer_.relay && link->view() == qp_.view) offer_to(link);
     }
-  } else if (qp_.view->welcome.fabric == 1) {
+  } else if (qp_.view->link_info.fabric == 1) {
     for (const LinkPointer& link : usable) offer_to(link);
   } else if (offer_links_.empty() && !usable.empty()) {
     offer_to(usable[next_relay_++ % usable.size()]);
     next_offer_ = runtime_.now() + offer_interval;
   } else if (!offer_links_.empty() && usable.size() > 1) {
-    offer_links_.front()->send(wire::Recall{id});
+    offer_links_.front()->send(wire::CancelOffer{id});
     next_offer_ = runtime_.now() + offer_interval;
   }
 }
@@ -165,7 +165,7 @@ std::uint8_t RcQp::companion_reads() const {
   return static_cast<std::uint8_t>(std::clamp(qp_.device.limits.max_qp_rd_atom, 1, 16));
 }
 
-void RcQp::on(const LinkPointer& link, const wire::Declined& declined) {
+void RcQp::on(const LinkPointer& link, const wire::OfferRejected& declined) {
   if (state_ != State::offered || std::erase(offer_links_, link) == 0) return;
   const std::string reason = declined.reason.str();
   if (!reason.empty()) last_error_ = fmt::format("relay {}: {}", link->address().host(), reason);
@@ -173,7 +173,7 @@ void RcQp::on(const LinkPointer& link, const wire::Declined& declined) {
   // there is another relay left to try.
   const bool has_others =
       next_relay_ % std::max<std::size_t>(links_.usable(qp_.view).size(), 1) != 0 &&
-      qp_.view->welcome.fabric == 0 && peer_.call == 0;
+      qp_.view->link_info.fabric == 0 && peer_.call == 0;
   next_offer_ = reason.empty() || has_others ? os::at_once : runtime_.now() + 500ms;
   offer();
 }
@@ -223,12 +223,12 @@ os::TimePoint RcQp::answer_challenge() {
   proof_.reset();
   if (state_ == State::proving) {
     state_ = State::proved;
-    offer_links_.front()->send(wire::Ready{.secret = *secret, .id = id});
+    offer_links_.front()->send(wire::ChallengeResponse{.secret = *secret, .id = id});
   }
   return os::never;
 }
 
-void RcQp::on(const LinkPointer& link, const wire::Joined& established) {
+void RcQp::on(const LinkPointer& link, const wire::Established& established) {
   if (state_ != State::proved || link != offer_links_.front()) return;
   state_ = State::established;
   deadline_ = os::never;
@@ -254,12 +254,12 @@ void RcQp::begin_sending() {
     return fail_to_connect(error);
   }
   link.tolerate_outage(retry_timeout());
-  link.send(wire::Sending{id, visible_.sq_psn & wire::number_mask, visible_.timeout,
-                          visible_.retry_cnt, visible_.rnr_retry});
+  link.send(wire::ReadyToSend{id, visible_.sq_psn & wire::number_mask, visible_.timeout,
+                              visible_.retry_cnt, visible_.rnr_retry});
   queue_.open();
 }
 
-void RcQp::on(const LinkPointer& link, const wire::Ended& ended) {
+void RcQp::on(const LinkPointer& link, const wire::QpClosed& ended) {
   if (!is_paired() || link != offer_links_.front()) return;
   state_ = State::disconnected;
   completed_ = ended.completed;
@@ -328,7 +328,7 @@ void RcQp::fail(ibv_wc_status status) {
 }
 
 void RcQp::close_at_relays() {
-  for (const LinkPointer& link : std::exchange(offer_links_, {})) link->send(wire::Withdraw{id});
+  for (const LinkPointer& link : std::exchange(offer_links_, {})) link->send(wire::CloseQp{id});
 }
 
 }  // namespace ibrelay::host

@@ -24,21 +24,21 @@ struct Peer {
 class RcQp {
  public:
   /// Throws Error.
-  RcQp(Core& runtime, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
+  RcQp(Runtime& runtime, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
        const ibv_qp_attr& attributes, int mask);
   RcQp(const RcQp&) = delete;
   RcQp& operator=(const RcQp&) = delete;
   ~RcQp() { close_at_relays(); }
 
   /// Handles any ibv_modify_qp but a reset. Returns an errno value.
-  int modify(const ibv_qp_attr& attributes, int mask, Core::Guard& guard);
+  int modify(const ibv_qp_attr& attributes, int mask, Runtime::Guard& guard);
   /// Replaces the result of ibv_query_qp with the attributes that the program set.
   void rewrite_qp_attributes(ibv_qp_attr& attributes) const;
 
   void on(const LinkPointer& link, const wire::Challenge& challenge);
-  void on(const LinkPointer& link, const wire::Joined& established);
-  void on(const LinkPointer& link, const wire::Declined& declined);
-  void on(const LinkPointer& link, const wire::Ended& ended);
+  void on(const LinkPointer& link, const wire::Established& established);
+  void on(const LinkPointer& link, const wire::OfferRejected& declined);
+  void on(const LinkPointer& link, const wire::QpClosed& ended);
   void on_down(const LinkPointer& link);
   /// Answers the challenge if its read has finished. Returns when to check again, or os::never if
   /// no read is pending.
@@ -70,7 +70,7 @@ class RcQp {
   void fail_to_connect(const Error& error);
   /// Moves the companion to RTS, once the QP is established and the program has moved it to RTS.
   void begin_sending();
-  void enter_error(Core::Guard& guard);
+  void enter_error(Runtime::Guard& guard);
   void fail(ibv_wc_status status);
   void close_at_relays();
   [[nodiscard]] std::uint8_t companion_reads() const;
@@ -81,7 +81,7 @@ class RcQp {
   [[nodiscard]] os::Duration retry_timeout() const;
   [[nodiscard]] std::string explain_timeout() const;
 
-  Core& runtime_;
+  Runtime& runtime_;
   Links& links_;
   const Qp& qp_;
   Cq& send_cq_;

@@ -17,7 +17,7 @@ constexpr std::chrono::seconds ping_interval{2};
 constexpr std::chrono::seconds answer_timeout{20};
 
 std::string explain_rejection(const CmEvent& event) {
-  if (const auto rejection = wire::read_marked<wire::Rejection>(event.private_data())) {
+  if (const auto rejection = wire::parse_private_data<wire::Rejection>(event.private_data())) {
     return rejection->version == wire::version
                ? "it refused this host: " + rejection->reason.str()
                : wire::explain_versions(wire::version, rejection->version);
@@ -91,7 +91,7 @@ void RelayLink::connect() {
 }
 
 void RelayLink::prove(const CmEvent& response) {
-  const auto hello = wire::read_marked<wire::Hello>(response.private_data());
+  const auto hello = wire::parse_private_data<wire::Hello>(response.private_data());
   if (!hello || !channel_) throw std::runtime_error("what listens there is no tunnel");
   if (hello->version != wire::version) {
     throw std::runtime_error(wire::explain_versions(wire::version, hello->version));
@@ -107,12 +107,12 @@ void RelayLink::prove(const CmEvent& response) {
   transcript_ = {{nonce_, std::to_array(route.sgid.raw), channel_->qp()->qp_num},
                  {hello->nonce, std::to_array(route.dgid.raw),
                   transitions.ready_to_receive.attributes.dest_qp_num}};
-  send(wire::Prove{settings_.key.prove(wire::Prover::host, transcript_.bytes())});
+  send(wire::Authenticate{settings_.key.prove(wire::Prover::host, transcript_.bytes())});
 }
 
 bool RelayLink::handle_link_message(const wire::Message& message, os::TimePoint now) {
   unanswered_pings_ = 0;
-  if (const auto* refusal = std::get_if<wire::Refused>(&message)) {
+  if (const auto* refusal = std::get_if<wire::LinkRefused>(&message)) {
     throw std::runtime_error("it refused this host: " + refusal->reason.str());
   }
   if (state_ == State::proving) {
@@ -120,23 +120,24 @@ bool RelayLink::handle_link_message(const wire::Message& message, os::TimePoint 
       far_subnets_.push_back(*subnet);
       transcript_.add(*subnet);
     }
-    if (const auto* welcome = std::get_if<wire::Welcome>(&message)) on_link_info(*welcome, now);
+    if (const auto* link_info = std::get_if<wire::LinkInfo>(&message))
+      on_link_info(*link_info, now);
     return true;
   }
   if (std::holds_alternative<wire::Retiring>(message)) state_ = State::retiring;
   return std::holds_alternative<wire::Ping>(message);
 }
 
-void RelayLink::on_link_info(const wire::Welcome& welcome, os::TimePoint now) {
-  transcript_.add(welcome);
-  if (!settings_.key.is_proved_by(welcome.proof, wire::Prover::relay, transcript_.bytes())) {
+void RelayLink::on_link_info(const wire::LinkInfo& link_info, os::TimePoint now) {
+  transcript_.add(link_info);
+  if (!settings_.key.is_proved_by(link_info.proof, wire::Prover::relay, transcript_.bytes())) {
     throw std::runtime_error("it did not prove that it has this host's key");
   }
-  if (welcome.fabric > 1 || welcome.far_mtu < IBV_MTU_256 || welcome.far_mtu > IBV_MTU_4096) {
+  if (link_info.fabric > 1 || link_info.far_mtu < IBV_MTU_256 || link_info.far_mtu > IBV_MTU_4096) {
     throw std::runtime_error("its description of the link was malformed");
   }
-  view_ = &views_.add(id_->verbs, path_, welcome, far_subnets_);
-  max_message_size_ = welcome.max_message_size;
+  view_ = &views_.add(id_->verbs, path_, link_info, far_subnets_);
+  max_message_size_ = link_info.max_message_size;
   state_ = State::up;
   due_ = now + ping_interval;
 }

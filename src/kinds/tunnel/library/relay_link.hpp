@@ -48,7 +48,7 @@ class RelayLink {
   void prove(const CmEvent& response);
   /// Returns whether the link has consumed the message.
   bool handle_link_message(const wire::Message& message, os::TimePoint now);
-  void on_link_info(const wire::Welcome& welcome, os::TimePoint now);
+  void on_link_info(const wire::LinkInfo& link_info, os::TimePoint now);
   void on_timer(os::TimePoint now);
   void close(std::string why);
 

@@ -45,14 +45,14 @@ struct Environment {
 /// The state that all parts of the library share. Its lock guards everything but posting and
 /// polling. Take it before a CQ's lock. Never take it while opening or querying a device, since
 /// librdmacm may hold its own lock then.
-class Core {
+class Runtime {
  public:
   struct Guard {
     InternalCall internal;
     std::unique_lock<std::mutex> lock;
   };
 
-  explicit Core(Environment environment) : environment_(std::move(environment)) {}
+  explicit Runtime(Environment environment) : environment_(std::move(environment)) {}
 
   Guard lock() { return {{}, std::unique_lock(mutex_)}; }
   /// Waits until `done()`, and releases the lock between tries. A wait for a relay's answer needs

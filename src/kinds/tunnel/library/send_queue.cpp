@@ -29,7 +29,7 @@ bool is_within(std::uint32_t position, std::uint32_t first, std::uint32_t last) 
 
 std::uint32_t slot_size_for(const ibv_qp_cap& capacity) {
   constexpr std::uint32_t header = sizeof(Descriptor);
-  const std::uint32_t segments = std::min(capacity.max_send_sge, wire::most_segments);
+  const std::uint32_t segments = std::min(capacity.max_send_sge, wire::max_segments);
   const auto body =
       std::max<std::uint32_t>(capacity.max_inline_data, segments * sizeof(wire::Segment));
   return std::clamp(os::round_up(header + body, 64), wire::smallest_slot, wire::largest_slot);
@@ -56,7 +56,7 @@ SendQueue::SendQueue(const Qp& qp, Cq& cq, const wire::Path& path)
       companion_number_(companion_->qp_num) {
   wire::apply(companion_.get(),
               {wire::to_init(path, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)});
-  capacity_.max_send_sge = std::min(capacity_.max_send_sge, wire::most_segments);
+  capacity_.max_send_sge = std::min(capacity_.max_send_sge, wire::max_segments);
   capacity_.max_inline_data = std::min(capacity_.max_inline_data, max_inline_payload_);
   lay_out_entries();
   cq_.set_companion(companion_number_, this);
@@ -124,7 +124,7 @@ int SendQueue::post_send(ibv_send_wr* request, ibv_send_wr** bad_wr) {
 /// returns false.
 [[gnu::always_inline]] inline bool SendQueue::add_fast(const ibv_send_wr& request) {
   const unsigned flags = request.send_flags | implied_flags_;
-  if (posted_ == fast_path_end_ || request.num_sge != 1 || wire::fetches(request.opcode) ||
+  if (posted_ == fast_path_end_ || request.num_sge != 1 || wire::returns_data(request.opcode) ||
       (flags & IBV_SEND_FENCE) != 0) {
     return false;
   }
@@ -214,7 +214,7 @@ void SendQueue::add_payload(const ibv_send_wr& request, unsigned flags, std::uin
   Descriptor& descriptor = *entry.descriptor;
   if ((flags & IBV_SEND_FENCE) != 0 || is_behind_fence_) note_fence(flags);
   const bool is_inline = (flags & IBV_SEND_INLINE) != 0;
-  const bool can_inline = !wire::fetches(request.opcode) && length <= max_inline_payload_ &&
+  const bool can_inline = !wire::returns_data(request.opcode) && length <= max_inline_payload_ &&
                           (is_inline || !is_behind_fence_);
   if (can_inline &&
       copy_payload(request, is_inline, reinterpret_cast<std::byte*>(&descriptor + 1))) {
@@ -253,7 +253,7 @@ bool SendQueue::copy_payload(const ibv_send_wr& request, bool is_inline, std::by
 
 void SendQueue::describe_segments(const ibv_send_wr& request, std::uint64_t length,
                                   Descriptor& descriptor) {
-  if (wire::fetches(descriptor.opcode)) after_fetch_ = posted_;
+  if (wire::returns_data(descriptor.opcode)) after_fetch_ = posted_;
   if (wire::is_atomic(descriptor.opcode)) {
     descriptor.remote_key = request.wr.atomic.rkey;
     descriptor.compare_add = request.wr.atomic.compare_add;
@@ -270,7 +270,7 @@ ibv_wc_status SendQueue::list_segments(const ibv_send_wr& request, Descriptor& d
   for (const ibv_sge& entry : entries_of(request)) {
     if (entry.length == 0) continue;
     const Region* region = device_.regions.find(entry, domain_);
-    if (region == nullptr || (wire::fetches(descriptor.opcode) && !region->is_writable)) {
+    if (region == nullptr || (wire::returns_data(descriptor.opcode) && !region->is_writable)) {
       return IBV_WC_LOC_PROT_ERR;
     }
     segments[descriptor.segment_count++] = {entry.addr, entry.length, region->shadow_key};

@@ -211,7 +211,7 @@ class CmCommand {
           .event = static_cast<rdma_cm_event_type>(response.event),
           .status = static_cast<int>(response.status),
           .param = {.conn = {parameters.private_data, parameters.private_data_len}}};
-      calls_.restore(response.id, event);
+      calls_.translate_event(response.id, event);
       response.event = event.event;
       response.status = static_cast<std::uint32_t>(event.status);
     }
@@ -224,8 +224,8 @@ class CmCommand {
     ibv_qp_attr attributes{.dest_qp_num = response.dest_qp_num,
                            .ah_attr = path_in(response.ah_attr),
                            .pkey_index = response.pkey_index};
-    calls_.note_attributes(command.id, view_of(command.id), attributes,
-                           static_cast<int>(response.qp_attr_mask));
+    calls_.translate_qp_attributes(command.id, view_of(command.id), attributes,
+                                   static_cast<int>(response.qp_attr_mask));
     store_path(attributes.ah_attr, response.ah_attr);
     response.pkey_index = attributes.pkey_index;
     return 0;

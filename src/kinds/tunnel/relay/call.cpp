@@ -15,9 +15,9 @@ namespace {
 /// The reason in an InfiniBand REJ packet when nothing listens.
 constexpr int no_listener = 8;
 /// After an upgrade or a reload, the callee needs a moment to make its new link.
-constexpr auto link_patience = std::chrono::seconds(2);
+constexpr auto link_timeout = std::chrono::seconds(2);
 /// Longer than a pair waits for the acknowledgements of a program that has left.
-constexpr auto parting_patience = std::chrono::seconds(3);
+constexpr auto parting_timeout = std::chrono::seconds(3);
 
 }  // namespace
 
@@ -32,8 +32,7 @@ Call::Call(Origin origin, control::Ticket ticket, const cm::Requested& request)
   rnr_retries_[callee_] = request.transitions.ready_to_send.attributes.rnr_retry;
 }
 
-void Call::begin() {
-  if (state_ != State::undialled) return;
+void Call::start() {
   timer_.after(settings().connect_timeout, [this] {
     abort({Reason::connect_timeout,
            "this port is a tunnel's; run the client under ibrelay exec, "
@@ -42,7 +41,7 @@ void Call::begin() {
   exchange_.calls.await_dial(*this, request_.peer);
 }
 
-void Call::dial(HostLink& link, const wire::Dial& dial) {
+void Call::dial(HostLink& link, const wire::ConnectTarget& dial) {
   const Address target = wire::address_of(dial.host, dial.port);
   if (link.host().side != caller_ || !is_allowed_on(callee_, target, settings())) {
     return abort({Reason::denied, fmt::format("allow does not admit {}", target.host())});
@@ -50,8 +49,7 @@ void Call::dial(HostLink& link, const wire::Dial& dial) {
   hold(link);
   legs_[caller_].peer = request_.peer;
   legs_[callee_].peer = target;
-  state_ = State::connecting;
-  resolve_when_linked(now() + link_patience);
+  resolve_when_linked(now() + link_timeout);
 }
 
 /// Only hosts of the caller's job are dialled, so that a tunnel is no way to other servers.
@@ -71,7 +69,7 @@ void Call::resolve_when_linked(os::TimePoint deadline) {
   timer_.after(settings().connect_timeout, [this] {
     const CloseReason why{Reason::connect_timeout,
                           "the server did not answer within connect_timeout"};
-    state_ == State::connecting ? reject(why, rejection_for(why, -ETIMEDOUT)) : abort(why);
+    state() == State::connecting ? reject(why, rejection_for(why, -ETIMEDOUT)) : abort(why);
   });
   leg_exists_[callee_] = true;
   services_.cm.send(
@@ -81,7 +79,7 @@ void Call::resolve_when_linked(os::TimePoint deadline) {
 }
 
 cm::ReadDepths Call::imitate(cm::ReadDepths depths, Side towards) const {
-  const ibv_device_attr limits = services_.devices.open(legs_[towards].device)->limits;
+  const ibv_device_attr limits = services_.ports.devices.open(legs_[towards].device)->limits;
   // librdmacm gives 255 a meaning of its own.
   const auto within = [](int wanted, int most) {
     return static_cast<std::uint8_t>(std::min({wanted, most, UINT8_MAX - 1}));
@@ -93,20 +91,20 @@ cm::ReadDepths Call::imitate(cm::ReadDepths depths, Side towards) const {
 void Call::on(const cm::Event& event) {
   const Side side = cm::leg_of(event) == leg_id(caller_) ? caller_ : callee_;
   if (!leg_exists_[side]) return;
-  if (state_ == State::connecting && side == callee_) {
+  if (state() == State::connecting && side == callee_) {
     try {
       on_callee(event);
     } catch (const Error& error) {
       abort({Reason::out_of_resources, error.what()});
     }
-  } else if (std::holds_alternative<cm::Established>(event) && state_ == State::accepting) {
-    state_ = State::open;
+  } else if (std::holds_alternative<cm::Established>(event) && state() == State::accepting) {
+    enter(State::open);
     timer_.cancel();
     services_.cm.send(cm::Establish{leg_id(callee_)});
   } else if (std::holds_alternative<cm::Disconnected>(event) ||
              std::holds_alternative<cm::Rejected>(event)) {
     // A client that disconnects at once may never be reported as established.
-    if (state_ == State::accepting && std::holds_alternative<cm::Disconnected>(event)) {
+    if (state() == State::accepting && std::holds_alternative<cm::Disconnected>(event)) {
       services_.cm.send(cm::Establish{leg_id(callee_)});
     }
     lose_host(side, {departure_of(side)});
@@ -125,8 +123,7 @@ void Call::on_callee(const cm::Event& event) {
     rnr_retries_[caller_] = response->transitions.ready_to_send.attributes.rnr_retry;
     services_.cm.send(
         cm::Accept{leg_id(caller_), {number_, imitate(response->depths, caller_), response->data}});
-    state_ = State::accepting;
-    ++ticket_.route->accepted;
+    enter(State::accepting);
   } else if (const auto* rejected = std::get_if<cm::Rejected>(&event)) {
     reject({Reason::backend_rejected}, rejected->data);
   } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
@@ -136,16 +133,16 @@ void Call::on_callee(const cm::Event& event) {
   }
 }
 
-wire::Caller Call::identify(HostLink& link) {
+wire::CallerInfo Call::identify(HostLink& link) {
   const HostLink::Identity& host = link.host();
   const Address target = legs_[callee_].peer;
-  if (state_ != State::connecting || links_[callee_] != nullptr || host.side != callee_ ||
+  if (state() != State::connecting || links_[callee_] != nullptr || host.side != callee_ ||
       host.job != hosts_[caller_].job || host.address.with_port(0) != target.with_port(0)) {
-    return {.call = number_, .verdict = wire::Caller::foreign};
+    return {.call = number_, .verdict = wire::CallerInfo::foreign};
   }
   hold(link);
   legs_[callee_].peer = target;
-  return {number_, wire::ip_of(request_.peer), request_.peer.port(), wire::Caller::known};
+  return {number_, wire::ip_of(request_.peer), request_.peer.port(), wire::CallerInfo::known};
 }
 
 const HostLink* Call::other_than(const HostLink& link) const {
@@ -153,62 +150,48 @@ const HostLink* Call::other_than(const HostLink& link) const {
   return links_[side] == &link ? links_[opposite(side)] : nullptr;
 }
 
-void Call::correct(wire::Sending& sending, Side from) const {
+void Call::correct(wire::ReadyToSend& sending, Side from) const {
   sending.retries = request_.transitions.ready_to_send.attributes.retry_cnt;
   sending.rnr_retries = rnr_retries_[from];
 }
 
 /// The other program hears of it after its last completions, as it would directly.
 void Call::lose_host(Side side, const CloseReason& reason) {
-  if (state_ < State::accepting) return abort(reason);
+  if (state() < State::accepting) return abort(reason);
   close_leg(side);
   end(reason);
 }
 
 void Call::end(CloseReason reason) {
-  if (state_ >= State::closing) return;
-  if (state_ < State::accepting || !exchange_.calls.has_pair(number_)) {
+  if (state() >= State::closing) return;
+  if (state() < State::accepting || !exchange_.calls.has_pair(number_)) {
     return abort(std::move(reason));
   }
-  state_ = State::closing;
+  enter(State::closing);
   note(std::move(reason));
   const bool is_planned = leg_exists_.client && leg_exists_.server;
-  timer_.after(is_planned ? settings().close_timeout : parting_patience,
-               [this] { abort(close_reason()); });
+  timer_.after(is_planned ? settings().close_timeout : parting_timeout, [this] { release(); });
 }
 
 void Call::on_parted() {
-  if (state_ == State::closing) abort(close_reason());
-}
-
-void Call::abort(CloseReason reason) {
-  if (state_ == State::over) return;
-  if (state_ < State::accepting) return reject(reason, rejection_for(reason));
-  note(std::move(reason));
-  release(/*was_accepted=*/true);
+  if (state() == State::closing) release();
 }
 
 void Call::reject(const CloseReason& reason, const cm::PrivateData& data) {
-  count_rejection(request_.peer, reason);
   close_leg(caller_, data);
-  release(/*was_accepted=*/false);
+  abort(reason);
 }
 
-void Call::release(bool was_accepted) {
-  state_ = State::over;
-  for (const Side side : worker::both_sides) close_leg(side);
+void Call::tear_down() {
+  close_leg(caller_, rejection_for(close_reason()));
+  close_leg(callee_);
   exchange_.calls.remove(number_, request_.peer);
   let_go();
-  finish(was_accepted);
+  finish();
 }
 
 void Call::close_leg(Side side, const cm::PrivateData& rejection) {
-  if (std::exchange(leg_exists_[side], false)) services_.close_leg(leg_id(side), rejection);
-}
-
-std::string_view Call::state_name() const {
-  if (state_ < State::open) return "connecting";
-  return state_ == State::open ? "open" : "closing";
+  if (std::exchange(leg_exists_[side], false)) services_.cm.close_leg(leg_id(side), rejection);
 }
 
 }  // namespace ibrelay::kinds::tunnel

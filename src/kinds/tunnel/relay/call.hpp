@@ -10,27 +10,28 @@ class Call final : public LinkedSession {
  public:
   Call(Origin origin, control::Ticket ticket, const cm::Requested& request);
 
-  void begin() override;
   void on(const cm::Event& event) override;
   void end(control::CloseReason reason) override;
-  void abort(control::CloseReason reason) override;
 
-  void dial(HostLink& link, const wire::Dial& dial);
+  void dial(HostLink& link, const wire::ConnectTarget& dial);
   /// Tells the process that has the request who made it, and takes it for the callee.
-  wire::Caller identify(HostLink& link);
+  wire::CallerInfo identify(HostLink& link);
   /// The other party to the call. Null if `link` is none, or the other is unknown or gone.
   [[nodiscard]] const HostLink* other_than(const HostLink& link) const;
   /// Each program sees the relay's retry counts. Puts back those that it would see directly.
-  void correct(wire::Sending& sending, worker::Side from) const;
+  void correct(wire::ReadyToSend& sending, worker::Side from) const;
   void on_parted();
 
  private:
-  enum class State : std::uint8_t { undialled, connecting, accepting, open, closing, over };
+  void start() override;
+  void tear_down() override;
 
-  [[nodiscard]] std::string_view state_name() const override;
+  /// A call is a connect request, and is rejected for any reason as other routes' are.
+  [[nodiscard]] bool is_rejection(const control::CloseReason& /*reason*/) const override {
+    return true;
+  }
+  [[nodiscard]] const Address& requester() const override { return request_.peer; }
   void lose_host(worker::Side side, const control::CloseReason& reason) override;
-  void on_fault(worker::Side /*side*/, control::CloseReason /*ending*/) override {}
-  void on_other(const worker::Event& /*event*/) override {}
 
   [[nodiscard]] cm::LegId leg_id(worker::Side side) const {
     return {id_, side == caller_ ? 0U : 1U};
@@ -40,14 +41,12 @@ class Call final : public LinkedSession {
   void resolve_when_linked(os::TimePoint deadline);
   void on_callee(const cm::Event& event);
   void reject(const control::CloseReason& reason, const cm::PrivateData& data);
-  void release(bool was_accepted);
   void close_leg(worker::Side side, const cm::PrivateData& rejection = {});
 
   cm::Requested request_;
   worker::Side caller_;
   worker::Side callee_;
   std::uint32_t number_;
-  State state_ = State::undialled;
   worker::PerSide<bool> leg_exists_{};
   /// For the sends from each side.
   worker::PerSide<std::uint8_t> rnr_retries_{};

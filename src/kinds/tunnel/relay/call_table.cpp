@@ -10,23 +10,23 @@ CallTable::CallTable()
     : last_number_(wire::first_call +
                    os::random_value<std::uint32_t>() % (wire::last_call - wire::first_call)) {}
 
-void CallTable::on(HostLink& link, const wire::Dial& dial) {
+void CallTable::on(HostLink& link, const wire::ConnectTarget& dial) {
   const Address caller = link.host().address.with_port(dial.source_port);
   if (const auto waiting = undialled_.extract(caller)) return waiting.mapped()->dial(link, dial);
   // The kernel gives a port to one process, so the first to name it is believed.
   dials_.try_emplace(caller, &link, dial);
 }
 
-void CallTable::on(HostLink& link, const wire::Undial& undial) {
+void CallTable::on(HostLink& link, const wire::CancelConnect& undial) {
   const auto found = dials_.find(link.host().address.with_port(undial.source_port));
   if (found != dials_.end() && found->second.first == &link) dials_.erase(found);
 }
 
-void CallTable::on(HostLink& link, const wire::Identify& question) {
+void CallTable::on(HostLink& link, const wire::CallerQuery& question) {
   Call* call = find(question.call);
   link.tell(call != nullptr
                 ? call->identify(link)
-                : wire::Caller{.call = question.call, .verdict = wire::Caller::unknown});
+                : wire::CallerInfo{.call = question.call, .verdict = wire::CallerInfo::unknown});
 }
 
 void CallTable::add(const HostLink& link) {

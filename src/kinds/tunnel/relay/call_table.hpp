@@ -14,9 +14,9 @@ class CallTable {
  public:
   CallTable();
 
-  void on(HostLink& link, const wire::Dial& dial);
-  void on(HostLink& link, const wire::Undial& undial);
-  void on(HostLink& link, const wire::Identify& question);
+  void on(HostLink& link, const wire::ConnectTarget& dial);
+  void on(HostLink& link, const wire::CancelConnect& undial);
+  void on(HostLink& link, const wire::CallerQuery& question);
   void add(const HostLink& link);
   void retire(const HostLink& link);
   void forget(const HostLink& link);
@@ -40,7 +40,7 @@ class CallTable {
 
   std::map<Host, std::set<const HostLink*>> hosts_;
   /// By the caller's address and port.
-  std::map<Address, std::pair<HostLink*, wire::Dial>> dials_;
+  std::map<Address, std::pair<HostLink*, wire::ConnectTarget>> dials_;
   std::map<Address, Call*> undialled_;
   std::map<std::uint32_t, Call*> calls_;
   std::multiset<std::uint32_t> paired_;

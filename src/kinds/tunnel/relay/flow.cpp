@@ -23,10 +23,11 @@ Flow::Flow(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> lin
   for (const Side side : worker::both_sides) hold(*links[side]);
 }
 
-void Flow::begin() {
-  const auto out_of_resources = [this](const Error& error) {
-    abort({Reason::out_of_resources, error.what()});
-  };
+void Flow::start() {
+  build_circuit([this] { return make_circuit(); }, [this] { announce(); });
+}
+
+std::unique_ptr<worker::Circuit> Flow::make_circuit() {
   worker::PerSide<QpTransition> inits;
   worker::PerSide<worker::DatagramLane::Rules> rules;
   for (const Side side : worker::both_sides) {
@@ -40,20 +41,14 @@ void Flow::begin() {
                                   ? Sender{std::to_array(path.grh.dgid.raw), 0, number}
                                   : Sender{{}, path.dlid, number};
   }
-  try {
-    auto circuit = std::make_unique<worker::DatagramCircuit>(
-        id_, open_ends(inits), settings_of(settings()).datagram_window, rules);
-    lanes_ = circuit.get();
-    circuit_.build(
-        std::move(circuit), [this] { announce(); }, out_of_resources);
-  } catch (const Error& error) {
-    out_of_resources(error);
-  }
+  auto circuit = std::make_unique<worker::DatagramCircuit>(
+      id_, open_ends(inits), settings_of(settings()).datagram_window, rules);
+  lanes_ = circuit.get();
+  return circuit;
 }
 
 void Flow::announce() {
-  state_ = State::open;
-  ++ticket_.route->accepted;
+  enter(State::open);
   for (const Side side : worker::both_sides) announce_to(side);
 }
 
@@ -64,28 +59,29 @@ void Flow::announce_to(Side side) {
 
 /// The host may have had the first announcement just before it asked, and waits for an answer.
 void Flow::on_seek(Side side) {
-  if (state_ != State::building) announce_to(side);
+  if (state() != State::connecting) announce_to(side);
 }
 
 void Flow::on_ready(Side side) {
-  if (state_ != State::open && state_ != State::lingering) return;
+  if (!is_live()) return;
   if (std::exchange(is_aimed_at_[side], true)) return;
   try {
-    lanes_->aim(side, hosts_[side].path.address, binds_[side].qp_number, binds_[side].qkey);
+    lanes_->set_destination(side, hosts_[side].path.address, binds_[side].qp_number,
+                            binds_[side].qkey);
   } catch (const Error& error) {
     abort({Reason::out_of_resources, error.what()});
   }
-  if (state_ == State::lingering) leave_table();
+  if (state() == State::closing) leave_table();
 }
 
 /// A datagram's send completes when it leaves, so its program may be gone before it arrives.
 void Flow::lose_host(Side side, const CloseReason& reason) {
-  if (state_ == State::building) return abort(reason);
-  if (state_ != State::open) return;
-  state_ = State::lingering;
+  if (state() == State::connecting) return abort(reason);
+  if (state() != State::open) return;
+  enter(State::closing);
   note(reason);
   if (is_aimed_at_[opposite(side)]) leave_table();
-  timer_.after(std::chrono::seconds(1), [this] { abort(close_reason()); });
+  timer_.after(std::chrono::seconds(1), [this] { release(); });
 }
 
 void Flow::leave_table() {
@@ -97,17 +93,10 @@ void Flow::leave_table() {
   let_go();
 }
 
-void Flow::abort(CloseReason reason) {
-  const State was = std::exchange(state_, State::over);
-  if (was == State::over) return;
-  note(std::move(reason));
+void Flow::tear_down() {
   leave_table();
-  finish(/*was_accepted=*/was != State::building);
+  finish();
 }
 
-std::string_view Flow::state_name() const {
-  if (state_ == State::building) return "connecting";
-  return state_ == State::open ? "open" : "closing";
-}
 
 }  // namespace ibrelay::kinds::tunnel

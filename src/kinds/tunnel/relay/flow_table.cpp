@@ -13,10 +13,10 @@ void FlowTable::on(HostLink& link, const wire::Bind& bind) {
   entries_.of(link)[bind.id] = {
       bind, names_.emplace(std::pair(host.job, wire::QpName{host.name, bind.qp_number}),
                            std::pair(&link, bind.id))};
-  link.tell(wire::Bound{bind.id});
+  link.tell(wire::BindAck{bind.id});
 }
 
-void FlowTable::on(HostLink& link, const wire::Seek& seek) {
+void FlowTable::on(HostLink& link, const wire::FlowRequest& seek) {
   Entry* entry = entries_.find(link, seek.id);
   if (entry != nullptr && entry->flows.contains(seek.peer)) {
     return entry->flows.at(seek.peer)->on_seek(link.host().side);
@@ -48,7 +48,7 @@ bool FlowTable::open(HostLink& link, Entry& entry, const wire::QpName& peer) {
     entry.flows[peer] = other.flows[own] = flow.get();
     return flow;
   };
-  return !link.start(Flow::cost(link.current_settings()), make);
+  return !link.start_session(Flow::cost(link.current_settings()), make);
 }
 
 void FlowTable::on(HostLink& link, const wire::FlowReady& ready) {
@@ -57,7 +57,7 @@ void FlowTable::on(HostLink& link, const wire::FlowReady& ready) {
   entry->flows.at(ready.peer)->on_ready(link.host().side);
 }
 
-void FlowTable::on(HostLink& link, const wire::Withdraw& withdrawal) {
+void FlowTable::on(HostLink& link, const wire::CloseQp& withdrawal) {
   Entry* entry = entries_.find(link, withdrawal.id);
   if (entry == nullptr) return;
   for (const auto& [peer, flow] : std::exchange(entry->flows, {})) {

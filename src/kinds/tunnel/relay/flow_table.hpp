@@ -10,9 +10,9 @@ class Flow;
 class FlowTable {
  public:
   void on(HostLink& link, const wire::Bind& bind);
-  void on(HostLink& link, const wire::Seek& seek);
+  void on(HostLink& link, const wire::FlowRequest& seek);
   void on(HostLink& link, const wire::FlowReady& ready);
-  void on(HostLink& link, const wire::Withdraw& withdrawal);
+  void on(HostLink& link, const wire::CloseQp& withdrawal);
   void forget(const HostLink& link);
 
   /// A flow is over.

@@ -18,7 +18,7 @@ namespace {
 
 /// How often a link looks for a drain, a reload or an offer that has expired.
 constexpr auto watch_interval = std::chrono::seconds(1);
-constexpr auto last_words_patience = std::chrono::seconds(2);
+constexpr auto last_message_timeout = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -60,11 +60,10 @@ HostLink::~HostLink() {
   for (LinkedSession* user : std::exchange(users_, {})) user->forget(*this);
 }
 
-void HostLink::begin() {
-  if (state_ != State::proving) return;
+void HostLink::start() {
   try {
-    if (const std::optional<std::string> objection = identify()) {
-      return abort({Reason::denied, *objection});
+    if (const std::optional<std::string> denial = identify()) {
+      return abort({Reason::denied, *denial});
     }
     accept();
   } catch (const Error& error) {
@@ -79,7 +78,7 @@ ibv_port_attr HostLink::query_port(Side side) const {
   const Address own = address_on(side, settings());
   const std::optional<cm::Port> port = services_.listeners.port_at({own});
   if (!port) throw Error("listen", EADDRNOTAVAIL, "the relay is waiting for " + own.host());
-  return services_.devices.open(port->device.str())->context.query_port(port->number);
+  return services_.ports.devices.open(port->device.str())->context.query_port(port->number);
 }
 
 std::optional<std::string> HostLink::identify() {
@@ -111,10 +110,10 @@ std::optional<std::string> HostLink::identify() {
 }
 
 void HostLink::accept() {
-  device_ = services_.devices.open(request_.port.device.str());
+  device_ = services_.ports.devices.open(request_.port.device.str());
   wire::Channel& channel =
       channel_.emplace(device_->context.get(), request_.transitions.init, &id_);
-  services_.watches.add(channel.fd(), [this] { read_channel(); });
+  services_.runtime.watches.add(channel.fd(), [this] { read_channel(); });
   cm::Transitions transitions = request_.transitions;
   transitions.ready_to_receive.attributes.ah_attr = host_.path.address;
   detail::make_ready(channel.qp(), transitions,
@@ -122,7 +121,7 @@ void HostLink::accept() {
                       std::max(wire::link_ack_timeout, host_.path.ack_timeout), cm::ReadDepths()});
   const wire::Hello own{.nonce = os::random_value<wire::Nonce>()};
   transcript_ = {
-      {wire::read_marked<wire::Hello>(request_.data.bytes()).value_or(wire::Hello()).nonce,
+      {wire::parse_private_data<wire::Hello>(request_.data.bytes()).value_or(wire::Hello()).nonce,
        std::to_array(request_.peer_gid.raw),
        request_.transitions.ready_to_receive.attributes.dest_qp_num},
       {own.nonce, std::to_array(request_.local_gid.raw), channel.qp()->qp_num}};
@@ -133,19 +132,19 @@ void HostLink::accept() {
 void HostLink::on(const cm::Event& event) {
   if (std::holds_alternative<cm::Disconnected>(event) ||
       std::holds_alternative<cm::Rejected>(event)) {
-    abort({departure_of(host_.side)});
+    drop({departure_of(host_.side)});
   } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
-    abort({control::failure_of(host_.side), failed->failure.text.str()});
+    drop({control::failure_of(host_.side), failed->failure.text.str()});
   }
 }
 
 void HostLink::read_channel() {
   if (!channel_) return;
   for (const wire::Message& message : channel_->receive()) {
-    if (state_ >= State::closing) break;
-    if (const auto* proof = std::get_if<wire::Prove>(&message); proof && !was_welcomed_) {
+    if (state() >= State::closing) break;
+    if (const auto* proof = std::get_if<wire::Authenticate>(&message); proof && !was_accepted()) {
       on(*proof);
-    } else if (!was_welcomed_) {
+    } else if (!was_accepted()) {
       refuse("a link must begin with the proof of its key");
     } else if (std::holds_alternative<wire::Ping>(message)) {
       tell(message);
@@ -155,13 +154,13 @@ void HostLink::read_channel() {
   }
   if (!channel_) return;
   if (!channel_->failure().empty()) {
-    abort({control::failure_of(host_.side), "its link failed: " + channel_->failure()});
-  } else if (state_ == State::closing && channel_->is_idle()) {
-    abort(close_reason());
+    drop({control::failure_of(host_.side), "its link failed: " + channel_->failure()});
+  } else if (state() == State::closing && channel_->is_idle()) {
+    release();
   }
 }
 
-void HostLink::on(const wire::Prove& proof) {
+void HostLink::on(const wire::Authenticate& proof) {
   for (const KeyFile& file : settings_of(settings()).keys) {
     if (file.key.is_proved_by(proof.proof, wire::Prover::host, transcript_.bytes())) {
       return welcome(file.key);
@@ -170,7 +169,7 @@ void HostLink::on(const wire::Prove& proof) {
   const CloseReason why{Reason::denied,
                         "the host's key is not among the route's key_file, or something stands "
                         "between host and relay"};
-  tell(wire::Refused{text_for(why)});
+  tell(wire::LinkRefused{text_for(why)});
   close(why);
 }
 
@@ -182,17 +181,15 @@ void HostLink::welcome(const wire::Key& key) {
     transcript_.add(far);
     tell(far);
   }
-  wire::Welcome welcome{.name = host_.name,
-                        .max_message_size = settings_of(settings()).max_message_size,
-                        .fabric = fabric_number(host_.side, settings()),
-                        .has_virtual_subnet = has_virtual_subnet_,
-                        .far_mtu = static_cast<std::uint16_t>(far_mtu_)};
+  wire::LinkInfo welcome{.name = host_.name,
+                         .max_message_size = settings_of(settings()).max_message_size,
+                         .fabric = fabric_number(host_.side, settings()),
+                         .has_virtual_subnet = has_virtual_subnet_,
+                         .far_mtu = static_cast<std::uint16_t>(far_mtu_)};
   transcript_.add(welcome);
   welcome.proof = key.prove(wire::Prover::relay, transcript_.bytes());
   tell(welcome);
-  state_ = State::open;
-  was_welcomed_ = true;
-  ++ticket_.route->accepted;
+  enter(State::open);
   trace("link open");
   exchange_.calls.add(*this);
   next_ping_ = now() + settings().keepalive.value_or(os::Duration());
@@ -201,13 +198,13 @@ void HostLink::welcome(const wire::Key& key) {
 
 void HostLink::watch() {
   timer_.after(watch_interval, [this] { watch(); });
-  if (state_ < State::closing) exchange_.pairs.expire_offers(*this);
+  if (state() < State::closing) exchange_.pairs.expire_offers(*this);
   // A process that is stopped leaves pings unread, and one that waits is as good a probe as many.
   if (const auto interval = settings().keepalive; interval && now() >= next_ping_) {
     next_ping_ = now() + *interval;
     if (channel_ && channel_->is_idle()) tell(wire::Ping());
   }
-  if (services_.admission.draining || route().draining) {
+  if (services_.memory.admission.draining || route().draining) {
     retire({Reason::drained});
   } else if (route().removed || current_settings() != settings()) {
     retire({Reason::stopped, "a reload changed its route"});
@@ -218,12 +215,12 @@ void HostLink::watch() {
 
 void HostLink::hand_over() {
   is_superseded_ = true;
-  if (state_ == State::open) watch();
+  if (state() == State::open) watch();
 }
 
 void HostLink::retire(CloseReason reason) {
-  if (state_ != State::open) return;
-  state_ = State::retiring;
+  if (state() != State::open) return;
+  enter(State::draining);
   note(std::move(reason));
   tell(wire::Retiring());
   exchange_.retire(*this);
@@ -231,7 +228,7 @@ void HostLink::retire(CloseReason reason) {
 }
 
 void HostLink::end(CloseReason reason) {
-  if (state_ == State::proving) return abort(std::move(reason));
+  if (state() <= State::connecting) return abort(std::move(reason));
   retire(reason);
   for (LinkedSession* user : std::set(users_)) {
     if (users_.contains(user)) user->end(reason);
@@ -241,24 +238,24 @@ void HostLink::end(CloseReason reason) {
 void HostLink::remove_user(LinkedSession& user) {
   users_.erase(&user);
   // In a later turn, since the caller may be going through the exchange's tables.
-  if (users_.empty() && state_ == State::retiring) {
+  if (users_.empty() && state() == State::draining) {
     timer_.at(now(), [this] { users_.empty() ? close(close_reason()) : watch(); });
   }
 }
 
 void HostLink::refuse(std::string why) {
   const CloseReason reason{Reason::protocol_error, std::move(why)};
-  tell(wire::Refused{text_for(reason)});
+  tell(wire::LinkRefused{text_for(reason)});
   close(reason);
 }
 
 void HostLink::close(CloseReason reason) {
-  if (state_ >= State::closing) return;
-  state_ = State::closing;
+  if (state() >= State::closing) return;
+  enter(State::closing);
   note(std::move(reason));
   leave_exchange(close_reason());
   const bool is_done = channel_ && channel_->is_idle();
-  timer_.after(is_done ? os::Duration() : last_words_patience, [this] { abort(close_reason()); });
+  timer_.after(is_done ? os::Duration() : last_message_timeout, [this] { release(); });
 }
 
 void HostLink::leave_exchange(const CloseReason& reason) {
@@ -266,38 +263,27 @@ void HostLink::leave_exchange(const CloseReason& reason) {
   while (!users_.empty()) users_.extract(users_.begin()).value()->lose_link(*this, reason);
 }
 
-void HostLink::abort(CloseReason reason) {
-  const State was = std::exchange(state_, State::over);
-  if (was == State::over) return;
+void HostLink::drop(CloseReason reason) {
   // Whatever befalls a link that is closing is not why it closed.
-  if (was != State::closing) note(std::move(reason));
-  leave_exchange(close_reason());
-  if (channel_) services_.watches.remove(channel_->fd());
-  channel_.reset();
-  device_.reset();
-  if (!was_welcomed_) {
-    count_rejection(host_.address, close_reason());
-  }
-  services_.close_leg(request_.leg, rejection_for(close_reason()));
-  finish(was_welcomed_);
+  state() == State::closing ? release() : abort(std::move(reason));
 }
 
-void HostLink::lose_device(const std::string& device) {
-  if (legs_.client.device == device) abort(control::device_lost(device));
+void HostLink::tear_down() {
+  leave_exchange(close_reason());
+  if (channel_) services_.runtime.watches.remove(channel_->fd());
+  channel_.reset();
+  device_.reset();
+  services_.cm.close_leg(request_.leg, rejection_for(close_reason()));
+  finish();
 }
 
 void HostLink::tell(const wire::Message& message) {
   if (channel_) channel_->send(message);
 }
 
-std::optional<CloseReason> HostLink::start(control::Cost cost,
-                                           const control::Sessions::Maker& make) {
+std::optional<CloseReason> HostLink::start_session(control::Cost cost,
+                                                   const control::Sessions::Maker& make) {
   return services_.sessions.start(ticket_.route, host_.address, cost, make);
-}
-
-std::string_view HostLink::state_name() const {
-  if (state_ == State::proving) return "connecting";
-  return state_ == State::open ? "open" : "closing";
 }
 
 }  // namespace ibrelay::kinds::tunnel

@@ -5,6 +5,7 @@
 #include "control/session/sessions.hpp"
 #include "kinds/tunnel/relay/settings.hpp"
 #include "kinds/tunnel/wire/channel.hpp"
+#include "kinds/tunnel/wire/path.hpp"
 #include "kinds/tunnel/wire/transcript.hpp"
 #include "rdma/reliable_qp.hpp"
 
@@ -38,22 +39,19 @@ class HostLink final : public control::Session {
   HostLink(Origin origin, control::Ticket ticket, const cm::Requested& request);
   ~HostLink() override;
 
-  void begin() override;
   void on(const cm::Event& event) override;
   void end(control::CloseReason reason) override;
-  void abort(control::CloseReason reason) override;
-  void lose_device(const std::string& device) override;
   void hand_over() override;
 
   using Session::now;
   [[nodiscard]] const Identity& host() const { return host_; }
-  [[nodiscard]] bool takes_new_work() const { return state_ == State::open; }
+  [[nodiscard]] bool takes_new_work() const { return state() == State::open; }
   void tell(const wire::Message& message);
   /// Ends the link for a message that no host of this version sends.
   void refuse(std::string why);
   /// Admits and begins a session that this host has asked for. Returns why not, if it is refused.
-  std::optional<control::CloseReason> start(control::Cost cost,
-                                            const control::Sessions::Maker& make);
+  std::optional<control::CloseReason> start_session(control::Cost cost,
+                                                    const control::Sessions::Maker& make);
   [[nodiscard]] const config::Route& current_settings() const { return *route().settings; }
 
   /// A link that is retiring stays for as long as it has users.
@@ -61,29 +59,26 @@ class HostLink final : public control::Session {
   void remove_user(LinkedSession& user);
 
  private:
-  enum class State : std::uint8_t { proving, open, retiring, closing, over };
-
-  [[nodiscard]] std::string_view state_name() const override;
-  void on_fault(worker::Side /*side*/, control::CloseReason /*ending*/) override {}
-  void on_other(const worker::Event& /*event*/) override {}
+  void start() override;
+  void tear_down() override;
 
   [[nodiscard]] ibv_port_attr query_port(worker::Side side) const;
   /// Names the host's port. Returns why it cannot use the tunnel, if so.
   std::optional<std::string> identify();
   void accept();
   void read_channel();
-  void on(const wire::Prove& proof);
+  void on(const wire::Authenticate& proof);
   void welcome(const wire::Key& key);
   void watch();
   void retire(control::CloseReason reason);
   /// Closes once the host has all that was said to it.
   void close(control::CloseReason reason);
+  /// Closes at once, since the host cannot be reached.
+  void drop(control::CloseReason reason);
   void leave_exchange(const control::CloseReason& reason);
 
   Exchange& exchange_;
   cm::Requested request_;
-  State state_ = State::proving;
-  bool was_welcomed_ = false;
   bool is_superseded_ = false;
   bool has_virtual_subnet_ = false;
   ibv_mtu far_mtu_ = IBV_MTU_4096;

@@ -52,7 +52,7 @@ class Kind final : public control::RouteKind {
   std::variant<control::Claim, control::Refusal> examine(const cm::Requested& request,
                                                          const control::Routes& /*routes*/,
                                                          control::Ticket& ticket) const override {
-    const auto hello = wire::read_marked<wire::Hello>(request.data.bytes());
+    const auto hello = wire::parse_private_data<wire::Hello>(request.data.bytes());
     if (!hello) return control::Claim{.own = control::cost_of({})};
     if (hello->version == wire::version) return control::Claim{.own = HostLink::cost()};
     const control::CloseReason why{control::Reason::protocol_error,
@@ -66,7 +66,7 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] std::unique_ptr<control::Session> make_session(
       const control::SessionOrigin& origin, control::Ticket ticket,
       const cm::Requested& request) const override {
-    if (wire::read_marked<wire::Hello>(request.data.bytes())) {
+    if (wire::parse_private_data<wire::Hello>(request.data.bytes())) {
       return std::make_unique<HostLink>(origin, std::move(ticket), request);
     }
     return std::make_unique<Call>(origin, std::move(ticket), request);

@@ -30,11 +30,6 @@ void LinkedSession::lose_link(const HostLink& link, const control::CloseReason& 
   lose_host(link.host().side, reason);
 }
 
-void LinkedSession::lose_device(const std::string& device) {
-  if (legs_.client.device == device || legs_.server.device == device) {
-    abort(control::device_lost(device));
-  }
-}
 
 void LinkedSession::tell(Side side, const wire::Message& message) const {
   if (links_[side] != nullptr) links_[side]->tell(message);

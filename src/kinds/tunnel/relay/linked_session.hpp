@@ -12,11 +12,16 @@ class LinkedSession : public control::Session {
 
   void lose_link(const HostLink& link, const control::CloseReason& reason);
   void forget(const HostLink& link) { links_[link.host().side] = nullptr; }
-  void lose_device(const std::string& device) override;
 
  protected:
   /// The host on this side has gone, and tell() reaches it no longer.
   virtual void lose_host(worker::Side side, const control::CloseReason& reason) = 0;
+
+  /// Hosts ask for pairs and flows in advance, and often leave or withdraw before those are ready.
+  /// Only a failure is a rejection.
+  [[nodiscard]] bool is_rejection(const control::CloseReason& reason) const override {
+    return !is_orderly(reason.code);
+  }
 
   void hold(HostLink& link);
   void let_go(worker::Side side);

@@ -18,7 +18,7 @@ namespace {
 
 /// A program may leave the moment that it has a message. The relay waits this long for the
 /// acknowledgements on their way, so that the sender's completions are successes.
-constexpr auto departure_patience = std::chrono::seconds(2);
+constexpr auto departure_timeout = std::chrono::seconds(2);
 /// How long a host has to prove its QP while another offer claims the same one, and how long both
 /// hosts have otherwise.
 constexpr auto contested_proof_timeout = std::chrono::seconds(2);
@@ -47,25 +47,20 @@ Pair::Pair(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> lin
   exchange_.calls.add_pair(offers_.client.call);
 }
 
-void Pair::begin() {
-  const auto out_of_resources = [this](const Error& error) {
-    abort({Reason::out_of_resources, error.what()});
+void Pair::start() {
+  const auto on_built = [this] {
+    deadline_ = now() + proof_timeout;
+    challenge(first_);
   };
-  try {
-    auto circuit = std::make_unique<worker::TunnelCircuit>(
-        id_,
-        open_ends({wire::to_init(hosts_.client.path, 0), wire::to_init(hosts_.server.path, 0)}),
-        shape_);
-    tunnel_ = circuit.get();
-    const auto on_built = [this] {
-      state_ = State::proving;
-      deadline_ = now() + proof_timeout;
-      challenge(first_);
-    };
-    circuit_.build(std::move(circuit), on_built, out_of_resources);
-  } catch (const Error& error) {
-    out_of_resources(error);
-  }
+  build_circuit([this] { return make_circuit(); }, on_built);
+}
+
+std::unique_ptr<worker::Circuit> Pair::make_circuit() {
+  auto circuit = std::make_unique<worker::TunnelCircuit>(
+      id_, open_ends({wire::to_init(hosts_.client.path, 0), wire::to_init(hosts_.server.path, 0)}),
+      shape_, [this](const worker::TunnelLane::Stopped& stop) { on_stop(stop); });
+  tunnel_ = circuit.get();
+  return circuit;
 }
 
 wire::Path Pair::path_to(Side side) const {
@@ -108,7 +103,7 @@ void Pair::challenge(Side side) {
 }
 
 bool Pair::accept_proof(Side side, std::uint64_t secret) {
-  if (state_ != State::proving || from_[side].proof == Proof::given) return true;
+  if (!is_proving() || from_[side].proof == Proof::given) return true;
   if (from_[side].proof != Proof::asked || secret != tunnel_->secret(side).value) return false;
   from_[side].proof = Proof::given;
   if (side != first_) {
@@ -151,7 +146,7 @@ void Pair::dismiss_second() {
 void Pair::tell_not_joined(Side side, const wire::Text& reason) {
   // A QP that has been connected to this pair's cannot be offered again.
   if (from_[side].proof == Proof::not_asked)
-    return tell(side, wire::Declined{offers_[side].id, reason});
+    return tell(side, wire::OfferRejected{offers_[side].id, reason});
   tell_end(side, IBV_WC_SUCCESS);
 }
 
@@ -165,38 +160,31 @@ void Pair::join() {
   } catch (const Error& error) {
     return abort({Reason::out_of_resources, error.what()});
   }
-  state_ = State::joined;
+  enter(State::open);
   timer_.cancel();
   deadline_ = os::never;
-  ++ticket_.route->accepted;
-  if (services_.rate_limits.paces(route())) apply_rate_limits();
   trace("QPs joined");
   for (const Side side : worker::both_sides) {
-    tell(side, wire::Joined{offers_[side].id, tunnel_->companion(side)->qp_num, companion_psn_});
+    tell(side,
+         wire::Established{offers_[side].id, tunnel_->companion(side)->qp_num, companion_psn_});
   }
 }
 
-void Pair::apply_rate_limits() {
-  if (state_ != State::joined) return;
-  services_.rate_limits.apply(*tunnel_, route(), client_host());
-  rnr_tuner_.start();
-}
-
-void Pair::on_sending(Side side, const wire::Sending& sending) {
-  if (state_ != State::joined || from_[side].is_open) return;
+void Pair::on_sending(Side side, const wire::ReadyToSend& sending) {
+  if (state() != State::open || from_[side].is_open) return;
   const std::uint32_t call = offers_[side].call;
   // As on a direct connection, the sequence number is a secret of the two programs.
   if (call == 0 && sending.psn != offers_[opposite(side)].receive_psn) {
-    services_.events.warning("a QP's sq_psn is not its peer's rq_psn, so it cannot send",
-                             {{"id", id_}, {"host", hosts_[side].address.host()}});
+    services_.runtime.events.warning("a QP's sq_psn is not its peer's rq_psn, so it cannot send",
+                                     {{"id", id_}, {"host", hosts_[side].address.host()}});
     return tell_end(side, IBV_WC_SUCCESS);
   }
-  wire::Sending corrected = sending;
+  wire::ReadyToSend corrected = sending;
   if (const Call* found = exchange_.calls.find(call)) found->correct(corrected, side);
   open(side, corrected);
 }
 
-void Pair::open(Side from, const wire::Sending& sending) {
+void Pair::open(Side from, const wire::ReadyToSend& sending) {
   const Side to = opposite(from);
   const wire::Retries retries{sending.timeout, sending.retries, sending.rnr_retries};
   const wire::Path& path = hosts_[from].path;
@@ -214,26 +202,11 @@ void Pair::open(Side from, const wire::Sending& sending) {
     return abort({Reason::out_of_resources, error.what()});
   }
   from_[from].is_open = true;
-  circuit_.order(Step::open, from);
+  tunnel_->open(from);
 }
 
-void Pair::on_other(const worker::Event& event) {
-  if (state_ == State::over) return;
-  if (const auto* stop = std::get_if<worker::LaneStopped>(&event)) {
-    on_stop(*stop);
-  } else if (const auto* wish = std::get_if<worker::WantsLoan>(&event)) {
-    if (!loans_[wish->from]) {
-      loans_[wish->from] = std::make_unique<MessageBorrower>(
-          control::Borrower::Setting{services_, ticket_, *tunnel_, wish->from,
-                                     [this](CloseReason why) { abort(std::move(why)); }});
-    }
-    loans_[wish->from]->ask(wish->length);
-  } else if (const auto* returned = std::get_if<worker::LoanReturned>(&event)) {
-    loans_[returned->from]->take_back();
-  }
-}
-
-void Pair::on_stop(const worker::LaneStopped& stop) {
+void Pair::on_stop(const worker::TunnelLane::Stopped& stop) {
+  if (state() == State::closed) return;
   from_[stop.from].has_stopped = true;
   if (stop.status != IBV_WC_SUCCESS) {
     tell_end(stop.from, stop.status);
@@ -243,73 +216,61 @@ void Pair::on_stop(const worker::LaneStopped& stop) {
                     ibv_wc_status_str(stop.status));
     const Reason silence = to == Side::client ? Reason::client_silent : Reason::server_silent;
     // Once a program has left, a request to it is bound to fail.
-    if (state_ == State::joined) {
+    if (state() == State::open) {
       const bool unanswered = stop.at_far_end && stop.status == IBV_WC_RETRY_EXC_ERR;
-      wind_down({unanswered ? silence : control::failure_of(stop.from), detail},
-                departure_patience);
+      drain({unanswered ? silence : control::failure_of(stop.from), detail}, departure_timeout);
     }
   }
-  if (from_.client.has_stopped && from_.server.has_stopped) abort(close_reason());
+  if (from_.client.has_stopped && from_.server.has_stopped) release();
 }
 
 void Pair::on_fault(Side side, CloseReason reason) {
   // Whoever holds the second place can fail its QP, which challenge() resets for the next offer.
-  if (state_ == State::proving && side != first_) return;
-  if (state_ < State::joined) return abort(std::move(reason));
-  if (state_ == State::joined) wind_down(std::move(reason), departure_patience);
-  if (state_ != State::over) on_stop({side, IBV_WC_SUCCESS, /*at_far_end=*/false});
+  if (is_proving() && side != first_) return;
+  if (state() < State::open) return abort(std::move(reason));
+  if (state() == State::open) drain(std::move(reason), departure_timeout);
+  on_stop({side, IBV_WC_SUCCESS, /*at_far_end=*/false});
 }
 
 void Pair::lose_host(Side side, const CloseReason& reason) {
-  if (state_ == State::proving && side != first_ && offers_[side].call == 0)
-    return dismiss_second();
-  wind_down(reason, departure_patience);
+  if (is_proving() && side != first_ && offers_[side].call == 0) return dismiss_second();
+  drain(reason, departure_timeout);
 }
 
-void Pair::end(CloseReason reason) { wind_down(std::move(reason), settings().close_timeout); }
+void Pair::end(CloseReason reason) { drain(std::move(reason), settings().close_timeout); }
 
 /// Finishes the requests that the relay has received, and begins no others.
-void Pair::wind_down(CloseReason reason, os::Duration patience) {
-  if (state_ == State::over) return;
+void Pair::drain(CloseReason reason, os::Duration timeout) {
+  if (state() == State::closed) return;
   if (!from_.client.is_open && !from_.server.is_open) return abort(std::move(reason));
-  if (std::exchange(state_, State::winding_down) == State::joined) {
+  if (state() == State::open) {
+    enter(State::draining);
     note(std::move(reason));
-    circuit_.order(Step::wind_down);
+    circuit_.order(Step::drain);
   }
-  deadline_ = std::min(deadline_, now() + patience);
-  timer_.at(deadline_, [this] { abort(close_reason()); });
+  deadline_ = std::min(deadline_, now() + timeout);
+  timer_.at(deadline_, [this] { release(); });
 }
 
 void Pair::tell_end(Side side, ibv_wc_status status) {
   if (std::exchange(from_[side].sender_was_told, true)) return;
   const auto completed = static_cast<std::uint32_t>(tunnel_->traffic(side).confirmed.get());
-  tell(side, wire::Ended{offers_[side].id, completed, status});
+  tell(side, wire::QpClosed{offers_[side].id, completed, status});
 }
 
-void Pair::abort(CloseReason reason) {
-  const State was = std::exchange(state_, State::over);
-  if (was == State::over) return;
-  note(std::move(reason));
-  const bool was_joined = was >= State::joined;
-  const bool is_to_blame = !is_orderly(close_reason().code);
+void Pair::tear_down() {
+  const bool has_failed = !is_orderly(close_reason().code);
   for (const Side side : worker::both_sides) {
-    if (loans_[side]) loans_[side]->stop();
-    if (was_joined) {
+    if (was_accepted()) {
       tell_end(side, IBV_WC_SUCCESS);
     } else {
-      tell_not_joined(side, is_to_blame ? text_for(close_reason()) : wire::Text());
+      tell_not_joined(side, has_failed ? text_for(close_reason()) : wire::Text());
     }
     if (links_[side] != nullptr) exchange_.pairs.remove(*links_[side], offers_[side].id);
   }
-  if (!was_joined && is_to_blame) count_rejection(legs_.client.peer, close_reason());
   let_go();
   exchange_.calls.remove_pair(offers_.client.call);
-  finish(was_joined);
-}
-
-std::string_view Pair::state_name() const {
-  if (state_ < State::joined) return "connecting";
-  return state_ == State::joined ? "open" : "closing";
+  finish();
 }
 
 }  // namespace ibrelay::kinds::tunnel

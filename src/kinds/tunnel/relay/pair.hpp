@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kinds/tunnel/relay/linked_session.hpp"
-#include "kinds/tunnel/relay/message_borrower.hpp"
+#include "kinds/tunnel/relay/message_lease.hpp"
 #include "kinds/tunnel/task/tunnel_circuit.hpp"
 
 namespace ibrelay::kinds::tunnel {
@@ -20,19 +20,14 @@ class Pair final : public LinkedSession {
   Pair(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> links,
        const Offers& offers, worker::Side first);
 
-  void begin() override;
-  void on(const cm::Event& /*event*/) override {}
   void end(control::CloseReason reason) override;
-  void abort(control::CloseReason reason) override;
-  void apply_rate_limits() override;
 
   /// Returns false if the host has given a wrong secret.
   bool accept_proof(worker::Side side, std::uint64_t secret);
-  void on_sending(worker::Side side, const wire::Sending& sending);
+  void on_sending(worker::Side side, const wire::ReadyToSend& sending);
   void on_withdrawal(worker::Side side) { lose_host(side, {departure_of(side)}); }
 
  private:
-  enum class State : std::uint8_t { building, proving, joined, winding_down, over };
   enum class Proof : std::uint8_t { not_asked, asked, given };
   struct Direction {
     Proof proof = Proof::not_asked;
@@ -43,11 +38,20 @@ class Pair final : public LinkedSession {
     bool sender_was_told = false;
   };
 
-  [[nodiscard]] std::string_view state_name() const override;
+  void start() override;
+  void tear_down() override;
   void lose_host(worker::Side side, const control::CloseReason& reason) override;
   void on_fault(worker::Side side, control::CloseReason reason) override;
-  void on_other(const worker::Event& event) override;
 
+  std::unique_ptr<control::Lease> make_lease(const control::Lease::Owner& owner) override {
+    return std::make_unique<MessageLease>(owner, *tunnel_);
+  }
+
+  std::unique_ptr<worker::Circuit> make_circuit();
+  /// Whether the circuit is built, and a host has yet to prove its QP.
+  [[nodiscard]] bool is_proving() const {
+    return state() == State::connecting && deadline_ != os::never;
+  }
   [[nodiscard]] wire::Path path_to(worker::Side side) const;
   [[nodiscard]] std::uint8_t reads_towards(worker::Side side, std::uint8_t served) const;
   [[nodiscard]] worker::Side next_to_prove() const;
@@ -56,22 +60,20 @@ class Pair final : public LinkedSession {
   /// Lets go of the second host, which has not proved, and leaves its place free.
   void dismiss_second();
   void join();
-  void open(worker::Side from, const wire::Sending& sending);
+  void open(worker::Side from, const wire::ReadyToSend& sending);
   /// Tells a host that its offer has come to nothing.
   void tell_not_joined(worker::Side side, const wire::Text& reason);
-  void on_stop(const worker::LaneStopped& stop);
+  void on_stop(const worker::TunnelLane::Stopped& stop);
   void tell_end(worker::Side side, ibv_wc_status status);
-  void wind_down(control::CloseReason reason, os::Duration patience);
+  void drain(control::CloseReason reason, os::Duration timeout);
 
   Offers offers_;
   worker::TunnelCircuit::Shape shape_;
   worker::Side first_;
-  State state_ = State::building;
   std::uint32_t companion_psn_;
   worker::TunnelCircuit* tunnel_ = nullptr;
   worker::PerSide<Direction> from_;
   os::TimePoint deadline_ = os::never;
-  worker::PerSide<std::unique_ptr<MessageBorrower>> loans_;
 };
 
 }  // namespace ibrelay::kinds::tunnel

@@ -24,7 +24,7 @@ void PairTable::on(HostLink& link, const wire::Offer& offer) {
     return link.refuse("the host made a malformed offer");
   }
   const auto decline = [&](std::string_view why) {
-    link.tell(wire::Declined{offer.id, wire::Text(why)});
+    link.tell(wire::OfferRejected{offer.id, wire::Text(why)});
   };
   if (entries_.of(link).size() == most_entries_per_link) return decline("it has too many QPs");
   if (offer.call == 0 && !link.takes_new_work()) return decline("the relay is stepping aside");
@@ -72,9 +72,9 @@ void PairTable::join(HostLink& link, const wire::Offer& offer, Waiting::iterator
   // The link's settings may be older than the route's, which a session starts with.
   const control::Cost cost = control::cost_of(
       worker::TunnelCircuit::footprint(Pair::shape_for(offers, link.current_settings())));
-  if (const std::optional<control::CloseReason> refusal = link.start(cost, make)) {
+  if (const std::optional<control::CloseReason> refusal = link.start_session(cost, make)) {
     for (const worker::Side side : worker::both_sides) {
-      links[side]->tell(wire::Declined{offers[side].id, text_for(*refusal)});
+      links[side]->tell(wire::OfferRejected{offers[side].id, text_for(*refusal)});
     }
   }
 }
@@ -106,17 +106,17 @@ void PairTable::expire_offers(HostLink& link) {
   for (const auto& [id, entry] : entries_.of(link)) {
     if (entry.pair == nullptr && entry.expiry <= now) expired.push_back(id);
   }
-  for (const std::uint32_t id : expired) on(link, wire::Recall{id});
+  for (const std::uint32_t id : expired) on(link, wire::CancelOffer{id});
 }
 
-void PairTable::on(HostLink& link, const wire::Recall& recall) {
+void PairTable::on(HostLink& link, const wire::CancelOffer& recall) {
   const Entry* entry = entries_.find(link, recall.id);
   if (entry == nullptr || entry->pair != nullptr) return;
   drop(link, recall.id);
-  link.tell(wire::Declined{recall.id});
+  link.tell(wire::OfferRejected{recall.id});
 }
 
-void PairTable::on(HostLink& link, const wire::Ready& ready) {
+void PairTable::on(HostLink& link, const wire::ChallengeResponse& ready) {
   const Entry* entry = entries_.find(link, ready.id);
   if (entry == nullptr || entry->pair == nullptr) return;
   if (!entry->pair->accept_proof(link.host().side, ready.secret)) {
@@ -124,7 +124,7 @@ void PairTable::on(HostLink& link, const wire::Ready& ready) {
   }
 }
 
-void PairTable::on(HostLink& link, const wire::Sending& sending) {
+void PairTable::on(HostLink& link, const wire::ReadyToSend& sending) {
   constexpr std::uint8_t longest_timeout = 31;
   constexpr std::uint8_t most_retries = 7;
   if (sending.timeout > longest_timeout ||
@@ -137,7 +137,7 @@ void PairTable::on(HostLink& link, const wire::Sending& sending) {
   }
 }
 
-void PairTable::on(HostLink& link, const wire::Withdraw& withdrawal) {
+void PairTable::on(HostLink& link, const wire::CloseQp& withdrawal) {
   const Entry* entry = entries_.find(link, withdrawal.id);
   if (entry == nullptr) return;
   if (entry->pair == nullptr) return drop(link, withdrawal.id);
@@ -146,7 +146,7 @@ void PairTable::on(HostLink& link, const wire::Withdraw& withdrawal) {
 
 void PairTable::retire(HostLink& link) {
   for (const auto& [id, entry] : ByLink<Entry>::Entries(entries_.of(link))) {
-    if (entry.offer.call == 0) on(link, wire::Recall{id});
+    if (entry.offer.call == 0) on(link, wire::CancelOffer{id});
   }
 }
 

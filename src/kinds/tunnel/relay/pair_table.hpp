@@ -16,10 +16,10 @@ class PairTable {
   explicit PairTable(CallTable& calls) : calls_(calls) {}
 
   void on(HostLink& link, const wire::Offer& offer);
-  void on(HostLink& link, const wire::Recall& recall);
-  void on(HostLink& link, const wire::Ready& ready);
-  void on(HostLink& link, const wire::Sending& sending);
-  void on(HostLink& link, const wire::Withdraw& withdrawal);
+  void on(HostLink& link, const wire::CancelOffer& recall);
+  void on(HostLink& link, const wire::ChallengeResponse& ready);
+  void on(HostLink& link, const wire::ReadyToSend& sending);
+  void on(HostLink& link, const wire::CloseQp& withdrawal);
   /// Declines the offers that have waited too long. A host that still runs makes them again.
   void expire_offers(HostLink& link);
   void retire(HostLink& link);

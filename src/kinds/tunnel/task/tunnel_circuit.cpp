@@ -37,7 +37,7 @@ void TunnelCircuit::allocate() {
               .slots = descriptor_slots(shape_, from, &rest[staging_pages(shape_)]),
               .staging = rest.first(staging_pages(shape_)),
               .max_message_size = shape_.max_message_size,
-              .loan = &borrowed(from)};
+              .on_stopped = on_stopped_};
     const std::size_t size = wiring.staging.size() + page_bytes(wiring.slots);
     os::prefer_node(rest.first(size), end(from).device->numa_node);
     rest = rest.subspan(size);

@@ -30,14 +30,22 @@ class TunnelCircuit final : public Circuit {
     return {TunnelLane::near_depth(window), window};
   }
 
-  TunnelCircuit(std::uint64_t connection, PerSide<End> ends, const Shape& shape)
-      : Circuit(connection, std::move(ends)), shape_(shape) {}
+  TunnelCircuit(std::uint64_t connection, PerSide<End> ends, const Shape& shape,
+                std::function<void(const TunnelLane::Stopped&)> on_stopped)
+      : Circuit(connection, std::move(ends)), shape_(shape), on_stopped_(std::move(on_stopped)) {}
   /// The companions must go before the memory and the domains that they use.
   ~TunnelCircuit() override { TunnelCircuit::dismantle(); }
 
   void allocate() override;
   void assemble() override;
   void dismantle() override;
+  /// Opens one direction. Each program's QP becomes ready to send in its own time.
+  void open(Side from) const {
+    invoke(from, [lane = lanes_[from]] { lane->on_step(Step::open); });
+  }
+  [[nodiscard]] std::uint64_t lease_uses(Side from) const {
+    return lanes_[from]->lease_uses().get();
+  }
 
   [[nodiscard]] const ExposedSecret& secret(Side side) const { return secrets_[side]; }
   [[nodiscard]] const QueuePair& companion(Side side) const { return companions_[side]; }
@@ -53,10 +61,11 @@ class TunnelCircuit final : public Circuit {
   [[nodiscard]] std::uint32_t window(Side from) const override { return shape_.windows[from]; }
 
  private:
-  [[nodiscard]] Ordering borrowed_ordering() const override { return Ordering::strict; }
+  [[nodiscard]] Ordering lease_ordering() const override { return Ordering::strict; }
   void expose_secret(Side side, std::span<std::byte> bytes);
 
   Shape shape_;
+  std::function<void(const TunnelLane::Stopped&)> on_stopped_;
   PerSide<TunnelLane::Wiring> wirings_{};
   PerSide<ExposedSecret> secrets_;
   PerSide<QueuePair> companions_;

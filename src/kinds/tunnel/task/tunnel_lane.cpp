@@ -50,7 +50,7 @@ class TunnelLane::On final : public TunnelLane {
   void flush() override {
     answer(near_sends_);
     retire();
-    if (halted()) return;
+    if (is_stopped()) return;
     if (open_ && !far_failed_) {
       cut_pieces(near_sends_);
       forward(far_sends_);
@@ -85,11 +85,11 @@ class TunnelLane::Chain : public SendQueue::Chain {
     }
   }
   [[gnu::always_inline]] void finish() {
-    if (this->empty() || lane_.halted()) return this->abandon();
+    if (this->empty() || lane_.is_stopped()) return this->abandon();
     this->signal_last();
     lane_.context().counters.send_posts.add(1);
-    if (const queues::Refusal refusal = this->post()) [[unlikely]] {
-      lane_.halt({side_, Fault::Kind::post, refusal.code});
+    if (const queues::PostError post_error = this->post()) [[unlikely]] {
+      lane_.stop_with({side_, Fault::Kind::post, post_error.code});
     }
   }
 
@@ -107,7 +107,8 @@ TunnelLane::TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
       most_pieces_(far_depth(slots_.count)),
       own_staging_{wiring.staging, wiring.near.lkey, wiring.far.lkey},
       staging_(own_staging_),
-      borrowed_(*wiring.loan) {
+      lease_(*this, wiring.from),
+      on_stopped_(wiring.on_stopped) {
   traffic_.fewest_credits.set(slots_.count);
 }
 
@@ -130,7 +131,7 @@ std::size_t TunnelLane::complete(std::span<const ibv_wc> completions) {
 }
 
 std::size_t TunnelLane::receive(std::span<const ibv_wc> completions) {
-  if (halted()) return 1;
+  if (is_stopped()) return 1;
   const WorkId first(completions.front().wr_id);
   const Slots slots = slots_;
   std::size_t count = 0;
@@ -140,8 +141,9 @@ std::size_t TunnelLane::receive(std::span<const ibv_wc> completions) {
     if (completion.status != IBV_WC_SUCCESS || !first.same_task_and_kind(work)) break;
     const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots.at(work.sequence()));
     // An empty write with immediate data also takes a receive, and fails here for its length.
-    if (const char* objection = wire::objection_to(descriptor, completion.byte_len)) [[unlikely]] {
-      halt({from_, Fault::Kind::protocol, 0, objection});
+    if (const char* fault = wire::validate_descriptor(descriptor, completion.byte_len))
+        [[unlikely]] {
+      stop_with({from_, Fault::Kind::protocol, 0, fault});
       return count + 1;
     }
     bytes += descriptor.length;
@@ -158,8 +160,8 @@ std::uint32_t TunnelLane::after(const ibv_wc& completion) const {
 void TunnelLane::fail(const ibv_wc& completion) {
   const WorkKind kind = WorkId(completion.wr_id).kind();
   if (kind != far_work) {
-    return halt({from_, kind == descriptor_work ? Fault::Kind::receive : Fault::Kind::send,
-                 completion.status});
+    return stop_with({from_, kind == descriptor_work ? Fault::Kind::receive : Fault::Kind::send,
+                      completion.status});
   }
   if (std::exchange(far_failed_, true)) return;
   // The pieces before it were performed, and are still owed their answers.
@@ -167,25 +169,16 @@ void TunnelLane::fail(const ibv_wc& completion) {
   failure_ = completion.status != IBV_WC_WR_FLUSH_ERR ? completion.status : IBV_WC_RETRY_EXC_ERR;
 }
 
-void TunnelLane::halt(Fault fault) {
-  cut();
-  report_fault(fault);
+void TunnelLane::on_step(Step step) {
+  if (step == Step::open) open_ = true;
+  if (step == Step::drain) last_ = traffic_.received.get();
 }
 
-void TunnelLane::take(Step step, Side side) {
-  if (step == Step::wind_down) last_ = traffic_.received.get();
-  if (step == Step::release) cut();
-  if (side != from_) return;
-  if (step == Step::open) open_ = true;
-  if (step == Step::lend) {
-    staging_ =
-        StagingRing({borrowed_.bytes, borrowed_.lkeys[from_], borrowed_.lkeys[opposite(from_)]});
-    loan_ = Loan::in_use;
-  }
-  // A loan goes back when a whole interval between probes has had no need of it.
-  if (step == Step::probe && loan_ == Loan::unused && pieces_.empty()) return_loan();
-  if (step == Step::probe && loan_ == Loan::in_use) loan_ = Loan::unused;
-  if (step == Step::recall && loan_ >= Loan::in_use) loan_ = Loan::recalled;
+void TunnelLane::on_lease(const LeaseCommand& command) {
+  lease_.apply(command);
+  if (command.kind != LeaseCommand::Kind::grant) return;
+  const RegisteredMemory& leased = lease_.memory();
+  staging_ = StagingRing({leased.bytes, leased.lkeys[from_], leased.lkeys[opposite(from_)]});
 }
 
 void TunnelLane::answer(auto& near_sends) {
@@ -237,22 +230,22 @@ void TunnelLane::retire() {
 }
 
 void TunnelLane::cut_pieces(auto& near_sends) {
-  if (loan_ == Loan::recalled) [[unlikely]] {
+  if (lease_.state() == BufferLease::State::recalled) [[unlikely]] {
     if (!pieces_.empty()) return;
-    return_loan();
+    return_lease();
   }
   Chain pulls(*this, near_sends, from_);
   const std::uint64_t end = std::min(traffic_.received.get(), last_);
   while (uncut_ < end && pieces_.size() < most_pieces_ && free_near_requests() != 0) {
     const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots_.at(uncut_slot_));
     if (cut_bytes_ == 0 && !may_begin(descriptor)) break;
-    if (is_paced() && !pay_for_next_piece(descriptor)) break;
+    if (is_paced() && !has_tokens_for_next_piece(descriptor)) break;
     if (descriptor.segment_count == 0) {
-      cut_riding_pieces(is_paced() ? uncut_ + 1 : end);
+      cut_inline_pieces(is_paced() ? uncut_ + 1 : end);
     } else if (!cut_staged_piece(descriptor, pulls)) {
       break;
     }
-    is_next_piece_paid_ = false;
+    has_tokens_ = false;
   }
   pulls.finish();
 }
@@ -263,18 +256,18 @@ inline std::uint32_t TunnelLane::next_piece_length(const Descriptor& descriptor)
   return std::min(rest, static_cast<std::uint32_t>(own_staging_.bytes.size() / pieces_in_staging));
 }
 
-/// Paying piece by piece spreads a long transfer over its time.
-[[gnu::noinline]] bool TunnelLane::pay_for_next_piece(const Descriptor& descriptor) {
-  if (is_next_piece_paid_) return true;
+/// A long transfer is charged piece by piece, so that a rate limit spreads it out evenly.
+[[gnu::noinline]] bool TunnelLane::has_tokens_for_next_piece(const Descriptor& descriptor) {
+  if (has_tokens_) return true;
   Demand demand{.is_continuation = cut_bytes_ != 0};
-  demand.bytes[wire::fetches(descriptor.opcode) ? opposite(from_) : from_] =
+  demand.bytes[wire::returns_data(descriptor.opcode) ? opposite(from_) : from_] =
       next_piece_length(descriptor);
-  is_next_piece_paid_ = allowance(demand) != 0;
-  return is_next_piece_paid_;
+  has_tokens_ = allowance(demand) != 0;
+  return has_tokens_;
 }
 
-/// Takes the next request, whose payload rode with it, and all after it that are as plain.
-void TunnelLane::cut_riding_pieces(std::uint64_t end) {
+/// Batches the next request, which is inline, with the inline ones after it that have no fence.
+void TunnelLane::cut_inline_pieces(std::uint64_t end) {
   const auto most = static_cast<std::uint32_t>(
       std::min<std::uint64_t>({end - uncut_, slots_.count - uncut_slot_,
                                most_pieces_ - pieces_.size(), free_near_requests()}));
@@ -322,9 +315,9 @@ bool TunnelLane::may_begin(const Descriptor& descriptor) {
     failure_ = status != IBV_WC_SUCCESS ? status : IBV_WC_LOC_LEN_ERR;
     return false;
   }
-  if (is_long && loan_ == Loan::unused) loan_ = Loan::in_use;
+  if (is_long) lease_uses_.add(1);
   if (is_long && descriptor.length > staging_.size()) {
-    if (pieces_.empty() && loan_ != Loan::wanted) want_loan(descriptor.length);
+    if (pieces_.empty()) request_lease(descriptor.length);
     return false;
   }
   // A fenced payload may be what an earlier read has yet to bring back.
@@ -336,7 +329,7 @@ bool TunnelLane::cut_staged_piece(const Descriptor& descriptor, auto& pulls) {
       .descriptor = &descriptor, .offset = cut_bytes_, .length = next_piece_length(descriptor)};
   const bool is_last = piece.offset + piece.length == descriptor.length;
   const bool acknowledges = is_last && (descriptor.flags & Descriptor::signalled) != 0;
-  piece.traits = (wire::fetches(descriptor.opcode) ? Piece::pushes : Piece::pulls) |
+  piece.traits = (wire::returns_data(descriptor.opcode) ? Piece::pushes : Piece::pulls) |
                  (acknowledges ? Piece::acknowledges : Piece::Trait());
   std::uint32_t near_requests = acknowledges;
   for_each_part(descriptor, piece.offset, piece.length, [&](auto) { ++near_requests; });
@@ -444,27 +437,30 @@ void TunnelLane::repost(auto& receives) {
     return std::exchange(slot, slot + 1 == slots ? 0 : slot + 1);
   };
   next_posted_slot_ = static_cast<std::uint32_t>((next_posted_slot_ + count) % slots_.count);
-  if (!post_receives(from_, receives, slots_, descriptor_work, count, next_slot)) cut();
+  if (!post_receives(from_, receives, slots_, descriptor_work, count, next_slot)) stop_posting();
 }
 
 void TunnelLane::report_if_stopped() {
   const bool has_more = failure_ == IBV_WC_SUCCESS && open_ && uncut_ < last_;
   const std::uint32_t end = far_failed_ ? performed_ : pieces_.end_position();
-  if (has_more || pieces_.begin_position() != end || std::exchange(stopped_, true)) return;
-  report(LaneStopped{from_, failure_, /*at_far_end=*/far_failed_});
+  if (has_more || pieces_.begin_position() != end || std::exchange(has_reported_stop_, true))
+    return;
+  report([this, event = Stopped{from_, failure_, far_failed_}] { on_stopped_(event); });
 }
 
-void TunnelLane::want_loan(std::uint32_t length) {
-  if (loan_ != Loan::none) return_loan();
-  loan_ = Loan::wanted;
+void TunnelLane::request_lease(std::uint32_t length) {
+  if (lease_.state() == BufferLease::State::requested) return;
+  if (lease_.state() != BufferLease::State::none) return_lease();
   counters_.waits.add(1);
-  report(WantsLoan{from_, length});
+  // Room for several messages keeps both fabrics busy. Very long ones make do with less.
+  constexpr std::uint64_t enough = 32 << 20;
+  const std::uint64_t least = os::round_up(std::uint64_t{length}, os::page_size);
+  lease_.request(least, std::max(least, std::min(pieces_in_staging * least, enough)));
 }
 
-void TunnelLane::return_loan() {
+void TunnelLane::return_lease() {
   staging_ = StagingRing(own_staging_);
-  loan_ = Loan::none;
-  report(LoanReturned{from_});
+  lease_.give_back();
 }
 
 std::unique_ptr<TunnelLane> TunnelLane::make(std::uint64_t connection, Cqs cqs,

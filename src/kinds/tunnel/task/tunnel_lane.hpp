@@ -4,9 +4,8 @@
 
 #include "kinds/tunnel/task/staging_ring.hpp"
 #include "kinds/tunnel/wire/descriptor.hpp"
-#include "worker/common/registered_memory.hpp"
+#include "worker/buffer_lease.hpp"
 #include "worker/common/ring.hpp"
-#include "worker/task.hpp"
 
 namespace ibrelay::worker {
 
@@ -15,13 +14,21 @@ namespace ibrelay::worker {
 /// Descriptors come on the near QP, from the program's companion. Each is cut into pieces, which
 /// pass through these stages in order:
 ///
-///   cut        it has its staging memory, and a payload that did not ride is being pulled
+///   cut        it has its staging memory, and its payload is inline or is being pulled
 ///   forwarded  its request is posted on the far QP
 ///   performed  the far end has it
 ///   answered   what it fetched, and the acknowledgement of a signalled request, are posted
 ///   retired    those have arrived
 class TunnelLane : public Task {
  public:
+  /// The lane has drained; or its next request has failed, and all before it are finished.
+  struct Stopped {
+    Side from;
+    ibv_wc_status status;
+    /// The status came from the peer's fabric, and not from a check of the request.
+    bool at_far_end;
+  };
+
   struct Wiring {
     Side from;
     Leg near;
@@ -29,24 +36,26 @@ class TunnelLane : public Task {
     Slots slots;
     std::span<std::byte> staging;
     std::uint32_t max_message_size;
-    /// Answers WantsLoan. It is valid from Step::lend until the lane reports LoanReturned.
-    const RegisteredMemory* loan;
+    /// It is called on the control thread.
+    std::function<void(const Stopped&)> on_stopped;
   };
 
   static std::uint32_t far_depth(std::uint32_t window) { return window + 16; }
   /// A piece needs a request for each of its segments, and one for its acknowledgement.
   static std::uint32_t near_depth(std::uint32_t window) {
-    return far_depth(window) + 2 * wire::most_segments;
+    return far_depth(window) + 2 * wire::max_segments;
   }
 
   static std::unique_ptr<TunnelLane> make(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
-  void take(Step step, Side side) override;
-  void cut() noexcept override { halted_.store(true, std::memory_order_relaxed); }
+  void on_step(Step step) override;
+  void on_lease(const LeaseCommand& command) override;
 
   [[nodiscard]] const Traffic& traffic() const { return traffic_; }
   [[nodiscard]] const StagingCounters& staging() const { return counters_; }
+  /// It rises whenever the lane meets a message that is too long for its own staging.
+  [[nodiscard]] const Counter& lease_uses() const { return lease_uses_; }
 
  private:
   /// Running totals, so that any number of pieces can be settled at once by a subtraction.
@@ -69,7 +78,6 @@ class TunnelLane : public Task {
     std::uint32_t length;
     StagingRing::Block block;
   };
-  enum class Loan : std::uint8_t { none, wanted, in_use, unused, recalled };
   /// Adds the work queues, and passes them to the members below that post.
   template <typename NearPath, typename FarPath>
   class On;
@@ -80,8 +88,6 @@ class TunnelLane : public Task {
 
   std::size_t receive(std::span<const ibv_wc> completions);
   void fail(const ibv_wc& completion);
-  void halt(Fault fault);
-  [[nodiscard]] bool halted() const { return halted_.load(std::memory_order_relaxed); }
   /// The position after the piece that a completion names.
   [[nodiscard]] std::uint32_t after(const ibv_wc& completion) const;
 
@@ -92,11 +98,11 @@ class TunnelLane : public Task {
   void answer(auto& near_sends);
   void retire();
   void cut_pieces(auto& near_sends);
-  void cut_riding_pieces(std::uint64_t end);
+  void cut_inline_pieces(std::uint64_t end);
   void finish_cutting(std::uint32_t requests);
   bool may_begin(const wire::Descriptor& descriptor);
   [[nodiscard]] std::uint32_t next_piece_length(const wire::Descriptor& descriptor) const;
-  bool pay_for_next_piece(const wire::Descriptor& descriptor);
+  bool has_tokens_for_next_piece(const wire::Descriptor& descriptor);
   bool cut_staged_piece(const wire::Descriptor& descriptor, auto& pulls);
   void add_transfers(auto& chain, const Piece& piece, std::uint64_t wr_id, ibv_wr_opcode opcode);
   void forward(auto& far_sends);
@@ -104,12 +110,11 @@ class TunnelLane : public Task {
   void repost(auto& receives);
   void report_if_stopped();
 
-  void want_loan(std::uint32_t length);
-  void return_loan();
+  void request_lease(std::uint32_t length);
+  void return_lease();
 
   Side from_;
   bool open_ = false;
-  std::atomic<bool> halted_ = false;
   Slots slots_;
   std::uint32_t max_message_size_;
 
@@ -120,8 +125,8 @@ class TunnelLane : public Task {
   std::uint32_t cut_bytes_ = 0;
   std::uint32_t uncut_slot_ = 0;
   std::uint32_t next_posted_slot_ = 0;
-  /// Under a limit: the next piece has had its share, though it may yet wait for staging.
-  bool is_next_piece_paid_ = false;
+  /// Under a rate limit: the next piece has been charged, though it may yet wait for staging.
+  bool has_tokens_ = false;
   /// No request from this one on is begun.
   std::uint64_t last_ = UINT64_MAX;
 
@@ -142,15 +147,16 @@ class TunnelLane : public Task {
   /// Why the request after the last one performed has failed.
   ibv_wc_status failure_ = IBV_WC_SUCCESS;
   bool far_failed_ = false;
-  bool stopped_ = false;
+  bool has_reported_stop_ = false;
 
   StagingArea own_staging_;
   StagingRing staging_;
-  Loan loan_ = Loan::none;
-  const RegisteredMemory& borrowed_;
+  BufferLease lease_;
+  std::function<void(const Stopped&)> on_stopped_;
 
   Traffic traffic_;
   StagingCounters counters_;
+  Counter lease_uses_;
 };
 
 }  // namespace ibrelay::worker

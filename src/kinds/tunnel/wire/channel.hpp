@@ -7,7 +7,6 @@
 #include "ibrelay/cm.hpp"
 #include "ibrelay/verbs.hpp"
 #include "kinds/tunnel/wire/messages.hpp"
-#include "kinds/tunnel/wire/path.hpp"
 
 namespace ibrelay::wire {
 

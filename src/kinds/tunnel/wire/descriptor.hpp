@@ -54,7 +54,7 @@ struct Descriptor {
 };
 static_assert(sizeof(Descriptor) == 40 && sizeof(Segment) == 16);
 
-inline constexpr std::uint32_t most_segments = 32;
+inline constexpr std::uint32_t max_segments = 32;
 /// The limits of Offer::slot_size, which is the size of a host's largest descriptor with its
 /// segments or inline payload.
 inline constexpr std::uint32_t smallest_slot = 512;
@@ -64,7 +64,7 @@ inline constexpr std::uint32_t atomic_size = 8;
 
 constexpr bool is_supported(unsigned opcode) { return opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD; }
 /// Whether the request returns data to the requester, as an RDMA read or an atomic does.
-constexpr bool fetches(unsigned opcode) { return opcode >= IBV_WR_RDMA_READ; }
+constexpr bool returns_data(unsigned opcode) { return opcode >= IBV_WR_RDMA_READ; }
 constexpr bool is_atomic(unsigned opcode) { return opcode >= IBV_WR_ATOMIC_CMP_AND_SWP; }
 /// Whether the relay may split the request into several. Any other request either consumes a
 /// receive at the peer or is an atomic, and so must stay whole.
@@ -73,9 +73,10 @@ constexpr bool is_divisible(unsigned opcode) {
 }
 
 /// Validates a descriptor that arrived in a message of `size` bytes. Returns the error, or null.
-inline const char* objection_to(const Descriptor& descriptor, std::uint32_t size) {
+inline const char* validate_descriptor(const Descriptor& descriptor, std::uint32_t size) {
   const bool is_inline = (descriptor.segment_count | descriptor.status) == 0 &&
-                         !fetches(descriptor.opcode) && descriptor.flags <= Descriptor::all_flags;
+                         !returns_data(descriptor.opcode) &&
+                         descriptor.flags <= Descriptor::all_flags;
   if (is_inline && sizeof(Descriptor) + descriptor.length == size) [[likely]] {
     return nullptr;
   }
@@ -86,13 +87,13 @@ inline const char* objection_to(const Descriptor& descriptor, std::uint32_t size
       descriptor.status > IBV_WC_GENERAL_ERR) {
     return "a descriptor has an unknown opcode, flag or status";
   }
-  if (descriptor.segment_count == 0 && !fetches(descriptor.opcode)) return nullptr;
+  if (descriptor.segment_count == 0 && !returns_data(descriptor.opcode)) return nullptr;
   std::uint64_t total = 0;
   for (const Segment& segment : descriptor.segments()) {
     if (segment.length == 0) return "a descriptor has an empty segment";
     total += segment.length;
   }
-  if (descriptor.segment_count > most_segments || total != descriptor.length ||
+  if (descriptor.segment_count > max_segments || total != descriptor.length ||
       total > longest_transfer || (is_atomic(descriptor.opcode) && total != atomic_size)) {
     return "a descriptor's segments do not suit its length";
   }

@@ -65,7 +65,7 @@ struct Rejection {
 };
 
 template <typename Data>
-std::optional<Data> read_marked(std::span<const std::byte> bytes) {
+std::optional<Data> parse_private_data(std::span<const std::byte> bytes) {
   Data data;
   if (bytes.size() < sizeof(data)) return std::nullopt;
   std::memcpy(&data, bytes.data(), sizeof(data));
@@ -85,7 +85,7 @@ std::string explain_versions(std::uint32_t of_host, std::uint32_t of_relay);
 // never reuses one.
 
 /// A host's first message, which proves that it has the job's key.
-struct Prove {
+struct Authenticate {
   Digest proof{};
 };
 /// Asks the relay to pair an RC QP with `peer` or, if `call` is not zero, with the QP at the other
@@ -109,17 +109,17 @@ struct Offer {
 };
 /// Cancels an offer, so that the host can try another relay. The relay answers with OfferRejected,
 /// unless it has already paired the offer.
-struct Recall {
+struct CancelOffer {
   std::uint32_t id = 0;
 };
 /// Answers Challenge with the secret that the program's QP has read from the relay's.
-struct Ready {
+struct ChallengeResponse {
   std::uint64_t secret = 0;
   std::uint32_t id = 0;
   std::uint32_t unused = 0;
 };
 /// The program's QP has reached RTS. The relay uses these attributes when it sends on its behalf.
-struct Sending {
+struct ReadyToSend {
   std::uint32_t id = 0;
   std::uint32_t psn = 0;
   std::uint8_t timeout = 0;
@@ -128,7 +128,7 @@ struct Sending {
   std::uint8_t unused = 0;
 };
 /// An RC or UD QP has failed, been reset or been destroyed.
-struct Withdraw {
+struct CloseQp {
   std::uint32_t id = 0;
 };
 /// Registers a UD QP that is ready to receive. The relay answers with BindAck.
@@ -138,7 +138,7 @@ struct Bind {
   std::uint32_t qkey = 0;
 };
 /// Asks for a flow from a UD QP to `peer`. The relay answers with FlowOpened or NoFlow.
-struct Seek {
+struct FlowRequest {
   std::uint32_t id = 0;
   QpName peer;
 };
@@ -149,18 +149,18 @@ struct FlowReady {
 };
 /// Gives the true destination of the rdma_cm connect request that the host sends to the relay from
 /// `source_port`.
-struct Dial {
+struct ConnectTarget {
   Ip host{};
   std::uint16_t port = 0;
   std::uint16_t source_port = 0;
 };
 /// Cancels the ConnectTarget for `source_port`, once its request is answered or its id destroyed.
-struct Undial {
+struct CancelConnect {
   std::uint16_t source_port = 0;
 };
 /// Asks for the true source of a connect request that came from the relay. The relay answers with
 /// CallerInfo.
-struct Identify {
+struct CallerQuery {
   std::uint32_t call = 0;
 };
 
@@ -178,7 +178,7 @@ struct FarSubnet {
   std::uint32_t prefix_bits = 0;
 };
 /// Accepts the link. It proves that the relay has the job's key, and describes the host's port.
-struct Welcome {
+struct LinkInfo {
   Digest proof{};
   /// The name by which programs on the other fabric address this host's port.
   PortName name{};
@@ -191,7 +191,7 @@ struct Welcome {
 };
 /// The relay is closing the link, because the host was not authenticated or sent an invalid
 /// message.
-struct Refused {
+struct LinkRefused {
   Text reason;
 };
 /// The link accepts no new QPs or calls, and closes when its last QP has gone.
@@ -216,25 +216,25 @@ struct Challenge {
 };
 /// Both hosts have answered their Challenge. The host must connect its companion to the relay's QP
 /// whose number is `companion`.
-struct Joined {
+struct Established {
   std::uint32_t id = 0;
   std::uint32_t companion = 0;
   std::uint32_t psn = 0;
 };
 /// The relay has dropped an offer. The host may make it again.
-struct Declined {
+struct OfferRejected {
   std::uint32_t id = 0;
   Text reason;
 };
 /// The relay forwards no more requests for this QP. Request number `completed` failed with
 /// `status`. If that is IBV_WC_SUCCESS, the peer has gone, and that request and later ones get no
 /// answer.
-struct Ended {
+struct QpClosed {
   std::uint32_t id = 0;
   std::uint32_t completed = 0;
   std::uint32_t status = 0;
 };
-struct Bound {
+struct BindAck {
   std::uint32_t id = 0;
 };
 /// The host must send datagrams for `peer` to the relay's QP `qp_number`, which is also the source
@@ -252,7 +252,7 @@ struct NoFlow {
   QpName peer;
 };
 /// Answers CallerQuery with the true source of a call.
-struct Caller {
+struct CallerInfo {
   /// `unknown` means that the request came from a route that is not a tunnel. `foreign` means that
   /// the call belongs to another job.
   enum Verdict : std::uint16_t { known, unknown, foreign };
@@ -263,9 +263,10 @@ struct Caller {
 };
 
 using Message =
-    std::variant<Ping, Prove, Offer, Recall, Ready, Sending, Withdraw, Bind, Seek, FlowReady, Dial,
-                 Undial, Identify, FarSubnet, Welcome, Refused, Retiring, Challenge, Joined,
-                 Declined, Ended, Bound, FlowOpened, NoFlow, Caller>;
+    std::variant<Ping, Authenticate, Offer, CancelOffer, ChallengeResponse, ReadyToSend, CloseQp,
+                 Bind, FlowRequest, FlowReady, ConnectTarget, CancelConnect, CallerQuery, FarSubnet,
+                 LinkInfo, LinkRefused, Retiring, Challenge, Established, OfferRejected, QpClosed,
+                 BindAck, FlowOpened, NoFlow, CallerInfo>;
 
 /// A message is encoded as its index in Message, in four bytes, followed by its struct.
 inline constexpr std::size_t largest_message = 192;

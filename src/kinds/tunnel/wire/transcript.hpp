@@ -24,9 +24,9 @@ class Transcript {
 
   // The relay's proof also covers all that it tells the host before the link is up.
   void add(const FarSubnet& subnet) { append(subnet); }
-  void add(Welcome welcome) {
-    welcome.proof = {};
-    append(welcome);
+  void add(LinkInfo link_info) {
+    link_info.proof = {};
+    append(link_info);
   }
 
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }

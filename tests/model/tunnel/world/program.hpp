@@ -39,7 +39,7 @@ class Program final : public random_verbs::Verbs, private os::Loop {
 
   [[nodiscard]] random_verbs::Port port() { return {*this, context}; }
   /// The warnings that the library has printed, one on each line.
-  [[nodiscard]] const std::string& complaints() const { return warnings_; }
+  [[nodiscard]] const std::string& warnings() const { return warnings_; }
 
   ibv_gid gid(ibv_context* device, int index) override;
   ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) override;

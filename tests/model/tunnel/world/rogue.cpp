@@ -40,20 +40,20 @@ wire::Message valid_message(FuzzInput& script, const Rogue& own, const Rogue& ot
   const std::uint32_t id = script.byte() % 3;
   const std::array<wire::Message, 16> messages{own.offer_to(other.name()),
                                                own.offer_to(other.name()),
-                                               wire::Ready{.id = 1},
-                                               wire::Sending{1, 0, 10, 1, 1},
-                                               wire::Recall{id},
-                                               wire::Withdraw{id},
+                                               wire::ChallengeResponse{.id = 1},
+                                               wire::ReadyToSend{1, 0, 10, 1, 1},
+                                               wire::CancelOffer{id},
+                                               wire::CloseQp{id},
                                                wire::Bind{id, own.name().number, 1},
-                                               wire::Seek{id, other.name()},
+                                               wire::FlowRequest{id, other.name()},
                                                wire::FlowReady{id, other.name()},
-                                               wire::Dial{other.name().port, 1, 2},
-                                               wire::Undial{2},
-                                               wire::Identify{wire::first_call},
+                                               wire::ConnectTarget{other.name().port, 1, 2},
+                                               wire::CancelConnect{2},
+                                               wire::CallerQuery{wire::first_call},
                                                wire::Ping(),
                                                wire::Ping(),
-                                               wire::Prove(),
-                                               wire::Joined()};
+                                               wire::Authenticate(),
+                                               wire::Established()};
   return messages.at(script.byte() % messages.size());
 }
 
@@ -61,7 +61,7 @@ void send_random_message(FuzzInput& script, Rogue& own, const Rogue& other) {
   std::array<std::byte, wire::largest_message> bytes{};
   const std::span encoded(bytes.data(), wire::encode(valid_message(script, own, other), bytes));
   script.mutate(encoded);
-  if (const std::optional<wire::Message> message = wire::decode(encoded)) own.say(*message);
+  if (const std::optional<wire::Message> message = wire::decode(encoded)) own.send(*message);
 }
 
 void send_random_descriptor(FuzzInput& script, Rogue& own, const Rogue& other) {
@@ -95,7 +95,7 @@ Rogue::Rogue(TunnelWorld& world, Machine& machine)
   link_.emplace(0, settings_, views_, poller_, world.scheduler.now());
   while (link_->state() < host::RelayLink::State::up) {
     world.run_for(200us);
-    listen();
+    poll();
   }
   if (link_->view() == nullptr) return;
   context_ = ibrelay::Context(machine.port().device->name);
@@ -123,20 +123,20 @@ Rogue::Rogue(TunnelWorld& world, Machine& machine)
   ibv_post_recv(qp_.get(), &request, &bad_wr);
 }
 
-void Rogue::listen() {
+void Rogue::poll() {
   const OnHost on(machine_.host());
   for (const wire::Message& message : link_->serve(world_.scheduler.now())) {
     received_.push_back(message);
     const auto* challenge = std::get_if<wire::Challenge>(&message);
     if (challenge != nullptr && qp_->state == IBV_QPS_INIT) read_secret(*challenge);
-    const auto* joined = std::get_if<wire::Joined>(&message);
+    const auto* joined = std::get_if<wire::Established>(&message);
     if (joined == nullptr || companion_->state != IBV_QPS_INIT) continue;
     wire::apply(companion_.get(),
                 {wire::to_receive(link_->path(), joined->companion, joined->psn, 4, 1),
                  wire::to_send(joined->psn, 0)});
   }
   if (secret_.complement == ~secret_.value && !std::exchange(has_answered_, true)) {
-    say(wire::Ready{.secret = secret_.value, .id = heard<wire::Challenge>()->id});
+    send(wire::ChallengeResponse{.secret = secret_.value, .id = received<wire::Challenge>()->id});
   }
 }
 
@@ -184,14 +184,14 @@ void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> bytes) {
   std::array<Rogue, 2> rogues{Rogue(world, world.clients[0]), Rogue(world, world.servers[1])};
   const auto pause = [&](Duration duration) {
     world.run_for(duration);
-    for (Rogue& rogue : rogues) rogue.listen();
+    for (Rogue& rogue : rogues) rogue.poll();
   };
   if (script.byte() % 4 != 1) {
     for (const std::size_t side : {0U, 1U})
-      rogues.at(side).say(rogues.at(side).offer_to(rogues.at(1 - side).name()));
+      rogues.at(side).send(rogues.at(side).offer_to(rogues.at(1 - side).name()));
     // Each rogue needs two turns to answer its challenge, and a last one to receive Established.
     for (int turn = 0; turn < 6; ++turn) pause(5ms);
-    for (Rogue& rogue : rogues) rogue.say(wire::Sending{1, 0, 10, 1, 1});
+    for (Rogue& rogue : rogues) rogue.send(wire::ReadyToSend{1, 0, 10, 1, 1});
   }
   while (!script.empty()) {
     const std::uint8_t choice = script.byte();

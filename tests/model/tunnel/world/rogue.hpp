@@ -12,27 +12,27 @@ class Rogue {
   Rogue(TunnelWorld& world, Machine& machine);
 
   /// Receives the relay's messages, connects its QPs as told, and answers a challenge if it can.
-  void listen();
-  void say(const wire::Message& message) { link_->send(message); }
+  void poll();
+  void send(const wire::Message& message) { link_->send(message); }
   /// A valid offer to pair its QP with `peer`.
   [[nodiscard]] wire::Offer offer_to(const wire::QpName& peer) const;
   /// Sends bytes on its companion, if that is connected and has room.
   void send_descriptor(std::span<const std::byte> bytes);
 
-  [[nodiscard]] wire::QpName name() const { return {link_->view()->welcome.name, qp_->qp_num}; }
+  [[nodiscard]] wire::QpName name() const { return {link_->view()->link_info.name, qp_->qp_num}; }
   [[nodiscard]] const host::RelayLink& link() const { return *link_; }
   /// Memory that both of its QPs expose.
   [[nodiscard]] wire::Segment exposed() const;
 
   template <typename Message>
-  [[nodiscard]] const Message* heard() const {
+  [[nodiscard]] const Message* received() const {
     for (const wire::Message& message : received_) {
       if (const auto* found = std::get_if<Message>(&message)) return found;
     }
     return nullptr;
   }
 
-  void forget_what_was_heard() { received_.clear(); }
+  void clear_received() { received_.clear(); }
 
  private:
   static constexpr std::uint32_t depth = 64;

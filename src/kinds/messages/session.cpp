@@ -1,4 +1,4 @@
-#include "kinds/messages/connection.hpp"
+#include "kinds/messages/session.hpp"
 
 #include <fmt/core.h>
 
@@ -10,25 +10,27 @@ using control::Counts;
 using control::Reason;
 using control::Totals;
 using worker::Side;
-using worker::Step;
 
-std::unique_ptr<worker::Circuit> MessageConnection::make_circuit(const cm::Resolved& server) {
+std::unique_ptr<worker::Circuit> MessageSession::make_circuit(const cm::Resolved& server) {
   // Two workers take the line of a QP's doorbell records from each other at every post.
   const Lanes lanes = settings_of(settings()).lanes;
   const Spread spread = lanes == Lanes::automatic ? Spread::two_workers_while_quiet
                         : lanes == Lanes::apart   ? Spread::two_workers
                                                   : Spread::one_worker;
-  return std::make_unique<worker::MessageCircuit>(id_, open_ends(server, spread),
-                                                  shape_of(settings()));
+  Observer& observer = *this;
+  auto circuit = std::make_unique<worker::MessageCircuit>(id_, open_ends(server, spread),
+                                                          shape_of(settings()), observer);
+  lanes_ = circuit.get();
+  return circuit;
 }
 
-void MessageConnection::on_established() {
+void MessageSession::on_established() {
   if (!ended_) return RcSession::on_established();
   open(/*server_is_up=*/false);
   close(*ended_);
 }
 
-void MessageConnection::on_leg_failure(Side side, control::CloseReason reason) {
+void MessageSession::on_leg_failure(Side side, control::CloseReason reason) {
   note(std::move(reason));
   if (ended_ == side) return;
   // With both legs gone, there is nobody to deliver to.
@@ -37,7 +39,7 @@ void MessageConnection::on_leg_failure(Side side, control::CloseReason reason) {
   if (side == Side::server) {
     // The server's messages can still be delivered, once the client's leg is up.
     ended_ = side;
-  } else if (client_was_heard() || totals().from.client.received != 0) {
+  } else if (is_client_up() || totals().from.client.received != 0) {
     open(/*server_is_up=*/true);
     close(side);
   } else {
@@ -45,7 +47,7 @@ void MessageConnection::on_leg_failure(Side side, control::CloseReason reason) {
   }
 }
 
-void MessageConnection::await_quiet(std::uint64_t last_activity, os::TimePoint last_progress) {
+void MessageSession::await_quiet(std::uint64_t last_activity, os::TimePoint last_progress) {
   const Totals so_far = totals();
   const std::uint64_t received = so_far.from.client.received + so_far.from.server.received;
   const std::uint64_t confirmed = so_far.from.client.confirmed + so_far.from.server.confirmed;
@@ -64,23 +66,32 @@ void MessageConnection::await_quiet(std::uint64_t last_activity, os::TimePoint l
 }
 
 /// Stops posting to the ended leg, fails its QP, delivers its messages, and ends the other leg.
-void MessageConnection::close(Side ended) {
+void MessageSession::close(Side ended) {
   enter(State::closing);
-  borrowers_.stop();
+  trace("connection closing");
+  stop_leases();
   ended_ = ended;
   await_delivery(UINT64_MAX, now());
-  circuit_.order(Step::leg_ending, ended, [this, ended] {
-    failed_by_relay_[ended] = true;
-    if (!circuit_.running()->qp(ended).fail()) {
-      // A QP that still runs may receive more, and may still read the slots.
-      return abort({control::failure_of(ended), "the device would not stop its QP"});
-    }
-    close_leg(ended);
-    circuit_.order(Step::leg_ended, ended, [this] { release(); });
-  });
+  lanes_->stop_leg(ended);
 }
 
-void MessageConnection::await_delivery(std::uint64_t last_confirmed, os::TimePoint last_progress) {
+void MessageSession::on_leg_stopped() {
+  if (++stopped_lanes_ != 2 || !is_live()) return;
+  const Side ended = ended_.value_or(Side::client);
+  failed_by_relay_[ended] = true;
+  if (!lanes_->qp(ended).fail()) {
+    // A QP that still runs may receive more, and may still read the slots.
+    return abort({control::failure_of(ended), "the device would not stop its QP"});
+  }
+  close_leg(ended);
+  lanes_->drain_leg(ended);
+}
+
+void MessageSession::on_leg_drained() {
+  if (++drained_lanes_ == 2) release();
+}
+
+void MessageSession::await_delivery(std::uint64_t last_confirmed, os::TimePoint last_progress) {
   const Totals so_far = totals();
   const std::uint64_t confirmed = so_far.from.client.confirmed + so_far.from.server.confirmed;
   if (confirmed != last_confirmed) {
@@ -93,7 +104,7 @@ void MessageConnection::await_delivery(std::uint64_t last_confirmed, os::TimePoi
                [this, confirmed, last_progress] { await_delivery(confirmed, last_progress); });
 }
 
-void MessageConnection::time_out() {
+void MessageSession::time_out() {
   const Counts from_client = totals().from.client;
   const Side stalled = ended_                                          ? opposite(*ended_)
                        : from_client.received != from_client.confirmed ? Side::server

@@ -6,16 +6,16 @@
 
 #include "base/os/loop.hpp"
 #include "base/os/mailbox.hpp"
-#include "control/session/services.hpp"
+#include "base/os/watches.hpp"
 
-namespace ibrelay::kinds::sockets {
+namespace ibrelay::worker {
 
 /// The thread that moves the bytes of every TCP and UDP route.
-class Forwarder final : public os::Loop {
+class SocketWorker final : public os::Loop {
  public:
   using Action = std::function<void()>;
 
-  /// Work on some sockets. Only the forwarder's thread calls it.
+  /// Work on some sockets. Only the socket worker's thread calls it.
   class Task {
    public:
     virtual ~Task() = default;
@@ -24,14 +24,14 @@ class Forwarder final : public os::Loop {
     virtual bool serve(int socket, std::uint32_t events) = 0;
   };
 
-  /// The relay's one forwarder, which starts with the first call. Throws Error if it cannot.
-  static Forwarder& of(control::Services& services);
-  Forwarder(os::Watches& watches, const os::Launcher& launch);
+  /// Throws Error if its thread cannot start.
+  SocketWorker(os::Watches& watches, const os::Launcher& launch);
 
-  /// From the control thread: runs `action` on the forwarder's, after all that were posted before.
+  /// From the control thread: runs `action` on the socket worker's, after all that were posted
+  /// before.
   void post(Action action) { orders_.send(std::move(action)); }
 
-  // For the forwarder's thread.
+  // For the socket worker's thread.
   /// Runs `action` on the control thread, after all that were reported before.
   void report(Action action) { reports_.send(std::move(action)); }
   /// Returns an errno value, or zero.
@@ -54,4 +54,4 @@ class Forwarder final : public os::Loop {
   std::unique_ptr<os::Thread> thread_;
 };
 
-}  // namespace ibrelay::kinds::sockets
+}  // namespace ibrelay::worker

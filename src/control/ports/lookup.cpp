@@ -1,4 +1,4 @@
-#include "control/session/lookup.hpp"
+#include "control/ports/lookup.hpp"
 
 #include <utility>
 
@@ -6,21 +6,21 @@ namespace ibrelay::control {
 
 void Lookup::start(cm::Resolve question, OnFound on_found, OnFailure on_failure) {
   cancel();
-  leg_ = question.leg = {++services_.last_own_number, 1};
-  services_.lookups[question.leg] = this;
+  leg_ = question.leg = {cm_.new_number(), 1};
+  cm_.lookups_[question.leg] = this;
   on_found_ = std::move(on_found);
   on_failure_ = std::move(on_failure);
   deadline_.after(question.timeout, [this] {
     on(cm::Failed{.failure = {ETIMEDOUT, cm::FailureText("no answer; check that its host is up")}});
   });
-  services_.cm.send(question);
+  cm_.send(question);
 }
 
 void Lookup::cancel() {
   deadline_.cancel();
   if (const std::optional<cm::LegId> leg = std::exchange(leg_, std::nullopt)) {
-    services_.lookups.erase(*leg);
-    services_.close_leg(*leg);
+    cm_.lookups_.erase(*leg);
+    cm_.close_leg(*leg);
   }
 }
 

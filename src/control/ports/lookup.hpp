@@ -2,7 +2,8 @@
 
 #include <functional>
 
-#include "control/session/services.hpp"
+#include "base/os/timers.hpp"
+#include "control/ports/cm_client.hpp"
 
 namespace ibrelay::control {
 
@@ -13,7 +14,7 @@ class Lookup {
   using OnFound = std::function<void(const cm::Resolved&)>;
   using OnFailure = std::function<void(const cm::Failed&)>;
 
-  explicit Lookup(Services& services) : services_(services), deadline_(services.timers) {}
+  Lookup(CmClient& cm, os::Timers& timers) : cm_(cm), deadline_(timers) {}
   Lookup(const Lookup&) = delete;
   Lookup& operator=(const Lookup&) = delete;
   ~Lookup() { cancel(); }
@@ -25,7 +26,7 @@ class Lookup {
   void on(const cm::Event& event);
 
  private:
-  Services& services_;
+  CmClient& cm_;
   os::Timer deadline_;
   std::optional<cm::LegId> leg_;
   OnFound on_found_;

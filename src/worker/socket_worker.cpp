@@ -1,18 +1,18 @@
-#include "kinds/sockets/forwarder.hpp"
+#include "worker/socket_worker.hpp"
 
 #include <sys/epoll.h>
 
 #include <array>
 
-namespace ibrelay::kinds::sockets {
+namespace ibrelay::worker {
 namespace {
 
 constexpr int most_in_one_turn = 64;
 
 /// Runs one turn's worth of a mailbox.
-void run_some(os::Mailbox<Forwarder::Action>& mailbox) {
+void run_some(os::Mailbox<SocketWorker::Action>& mailbox) {
   for (int count = 0; count < most_in_one_turn; ++count) {
-    const std::optional<Forwarder::Action> action = mailbox.receive();
+    const std::optional<SocketWorker::Action> action = mailbox.receive();
     if (!action) return;
     (*action)();
   }
@@ -20,39 +20,33 @@ void run_some(os::Mailbox<Forwarder::Action>& mailbox) {
 
 }  // namespace
 
-Forwarder& Forwarder::of(control::Services& services) {
-  std::any& state = services.kind_state["sockets"];
-  if (!state.has_value()) state = std::make_shared<Forwarder>(services.watches, services.launch);
-  return *std::any_cast<std::shared_ptr<Forwarder>&>(state);
-}
-
-Forwarder::Forwarder(os::Watches& watches, const os::Launcher& launch) {
+SocketWorker::SocketWorker(os::Watches& watches, const os::Launcher& launch) {
   poller_.add(orders_.fd());
   thread_ = launch(*this, "sockets", std::nullopt);
   watches.add(reports_.fd(), [this] { run_reports(); });
 }
 
-void Forwarder::run_reports() {
+void SocketWorker::run_reports() {
   reports_.clear_wakeup();
   run_some(reports_);
   if (!reports_.empty()) reports_.ring();
 }
 
-int Forwarder::watch(const os::Descriptor& socket, std::uint32_t events,
-                     std::shared_ptr<Task> task) {
+int SocketWorker::watch(const os::Descriptor& socket, std::uint32_t events,
+                        std::shared_ptr<Task> task) {
   epoll_event interest{.events = events | EPOLLET, .data = {.fd = socket.get()}};
   if (epoll_ctl(poller_.fd(), EPOLL_CTL_ADD, socket.get(), &interest) != 0) return errno;
   tasks_[socket.get()] = std::move(task);
   return 0;
 }
 
-void Forwarder::forget(const os::Descriptor& socket) {
+void SocketWorker::forget(const os::Descriptor& socket) {
   poller_.remove(socket.get());
   tasks_.erase(socket.get());
   due_.erase(socket.get());
 }
 
-os::TimePoint Forwarder::turn(const os::Clock& /*clock*/) {
+os::TimePoint SocketWorker::turn(const os::Clock& /*clock*/) {
   orders_.clear_wakeup();
   run_some(orders_);
   collect_events();
@@ -63,7 +57,7 @@ os::TimePoint Forwarder::turn(const os::Clock& /*clock*/) {
   return due_.empty() && orders_.empty() ? os::never : os::at_once;
 }
 
-void Forwarder::collect_events() {
+void SocketWorker::collect_events() {
   std::array<epoll_event, most_in_one_turn> events;
   const int count = epoll_wait(poller_.fd(), events.data(), most_in_one_turn, 0);
   for (const epoll_event& event :
@@ -73,4 +67,4 @@ void Forwarder::collect_events() {
   }
 }
 
-}  // namespace ibrelay::kinds::sockets
+}  // namespace ibrelay::worker

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "control/session/staging_borrower.hpp"
+#include "control/memory/staging_lease.hpp"
 
 namespace ibrelay::control {
 
@@ -18,25 +18,25 @@ class StagingPool {
   StagingPool(os::Timers& timers, const Admission& admission)
       : admission_(admission), timer_(timers) {}
 
-  void join(StagingBorrower& borrower);
-  void leave(StagingBorrower& borrower);
+  void join(StagingLease& lease);
+  void leave(StagingLease& lease);
   /// Grants what there is room for.
   void serve();
 
  private:
   /// The borrowers of one route.
-  struct Line {
+  struct RouteQueue {
     const Route* route;
-    std::vector<StagingBorrower*> waiting;
-    std::vector<StagingBorrower*> holding;
+    std::vector<StagingLease*> waiting;
+    std::vector<StagingLease*> holding;
   };
 
-  [[nodiscard]] StagingBorrower::Outlook outlook_of(const Line& line, const Budget& budget) const;
+  [[nodiscard]] StagingLease::PoolState state_for(const RouteQueue& queue, const Budget& budget) const;
   void review();
 
   const Admission& admission_;
-  std::list<Line> lines_;
-  std::size_t borrowers_ = 0;
+  std::list<RouteQueue> queues_;
+  std::size_t leases_ = 0;
   os::Timer timer_;
 };
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "control/memory/quarantine.hpp"
+#include "control/memory/staging_pool.hpp"
+#include "control/status/runtime.hpp"
+
+namespace ibrelay::control {
+
+/// All that accounts for, maps and lends the sessions' memory.
+struct Memory {
+  Memory(Runtime& runtime, const Routes& routes, Cost limits)
+      : helper("memory", runtime.watches, runtime.launch),
+        admission(routes, limits),
+        staging_pool(runtime.timers, admission),
+        quarantine(runtime.timers) {}
+
+  /// The thread that maps and registers memory, which is too slow for the control thread.
+  os::Helper helper;
+  Admission admission;
+  StagingPool staging_pool;
+  Quarantine quarantine;
+};
+
+}  // namespace ibrelay::control

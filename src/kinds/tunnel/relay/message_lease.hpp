@@ -1,0 +1,28 @@
+#pragma once
+
+#include "control/memory/lease.hpp"
+#include "kinds/tunnel/task/tunnel_circuit.hpp"
+
+namespace ibrelay::kinds::tunnel {
+
+/// Leases staging to a lane for a message that must be sent whole. The pair fails if there is no
+/// room within close_timeout. The lease is recalled after a second without such a message, or once
+/// a memory limit is exceeded.
+class MessageLease final : public control::Lease {
+ public:
+  MessageLease(const Owner& owner, const worker::TunnelCircuit& tunnel)
+      : Lease(owner, owner.ticket.route->memory.lent_staging), tunnel_(tunnel) {}
+
+ private:
+  void on_request(const worker::LeaseRequest& request) override;
+  void on_granted() override { watch(UINT64_MAX); }
+  void on_failure(const Error& error) override;
+  /// Returns whether there was room.
+  bool try_to_grant(const worker::LeaseRequest& request);
+  void retry(const worker::LeaseRequest& request, os::TimePoint deadline);
+  void watch(std::uint64_t uses_before);
+
+  const worker::TunnelCircuit& tunnel_;
+};
+
+}  // namespace ibrelay::kinds::tunnel
