@@ -52,7 +52,7 @@ class Session {
   /// Ends the session by the relay's choice, delivering first what can be delivered.
   virtual void end(CloseReason reason) { abort(std::move(reason)); }
   /// Ends the session now.
-  void abort(CloseReason reason);
+  virtual void abort(CloseReason reason);
   virtual void lose_device(const std::string& device);
   /// A new engine has taken over. This one goes on serving the sessions that it has.
   virtual void hand_over() {}
@@ -96,7 +96,8 @@ class Session {
   /// Records why the session ends, unless a reason already noted says more.
   void note(CloseReason reason);
   [[nodiscard]] CloseReason close_reason() const { return close_reason_.value_or(CloseReason()); }
-  /// Counts and logs the rejection for the reason noted, if there is one and it was not yet counted.
+  /// Counts and logs the rejection for the reason noted, if there is one and it was not yet
+  /// counted.
   void count_rejection();
   /// Enters `closed` for the reason noted, unless the session has already.
   void release();

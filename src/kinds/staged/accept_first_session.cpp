@@ -46,8 +46,10 @@ void AcceptFirstSession::on_built() {
 }
 
 void AcceptFirstSession::on_identity(std::optional<CloseReason> denial) {
-  if (state() != State::connecting || backend_ || !identity_) {
-    return StagedSession::on_identity(std::move(denial));
+  if (state() != State::connecting || !identity_) {
+    // The session ended before the worker's report came, and counts as one rejection at most.
+    if (denial) note(std::move(*denial));
+    return count_rejection();
   }
   if (denial) return reject(std::move(*denial));
   if (ticket_.joined_group) {

@@ -130,6 +130,30 @@ TEST_CASE("a host that names no subsystem loses its connection, and holds nobody
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a host that is closed while its Connect is being denied is rejected only once") {
+  World world(each_seed(), {.servers = 2});
+  add_arrays(world);
+  world.start();
+  Conversation& talk = ask(world, {.subsystem = "nqn.c", .refusal = invalid_host});
+  talk.is_answered_by_relay = true;
+  // The backend is given up at the moment that the host is accepted.
+  const auto backend_is = [&](bool is_chosen) {
+    const std::vector<control::ConnectionStatus> all = world.status().connections;
+    return !all.empty() && all.front().backend.empty() != is_chosen;
+  };
+  REQUIRE(world.run_until([&] { return backend_is(true); }));
+  REQUIRE(world.run_until([&] { return backend_is(false); }));
+  world.scheduler.set_paused("w-", true);
+  world.run_for(100ms);
+  REQUIRE(world.relay().close(world.status().connections.front().id));
+  world.scheduler.set_paused("w-", false);
+  REQUIRE(world.run_until([&] { return talk.client->has_ended(); }));
+  world.run_for(2s);
+  CHECK(rejections(world, control::Reason::closed_by_operator) == 1);
+  CHECK(rejections(world, control::Reason::denied) == 0);
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("a target never sees the Connect of a host or subsystem that is not allowed") {
   World world(each_seed());
   access_of(world.add_route("nvme-of")) = {.hosts = {"nqn.host"}, .subsystems = {"nqn.a"}};

@@ -179,4 +179,18 @@ TEST_CASE("a reload or a drain leaves pairs alone, and new QPs wait for new link
   CHECK(world.logged("connection closed abnormally").empty());
 }
 
+TEST_CASE("a link that is cut short while it closes keeps the reason for which it was closing") {
+  TunnelWorld world(some_seeds());
+  world.config.stop_timeout = 20ms;
+  world.start();
+  const Rogue host(world, world.clients[0]);
+  // The link waits for its last message to be acknowledged.
+  world.fabric.set_cut(world.front, true);
+  world.relay().stop();
+  world.run_for(1s);
+  CHECK(world.logged("connection closed abnormally").empty());
+  REQUIRE(world.logged("connection closed").size() == 1);
+  CHECK(world.logged("connection closed")[0].field("reason") == "stopped");
+}
+
 }  // namespace ibrelay::model

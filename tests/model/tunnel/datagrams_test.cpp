@@ -75,6 +75,34 @@ TEST_CASE("a host that seeks a flow is answered, though its peer has already ope
   }
 }
 
+TEST_CASE("a flow that fails before it opens is a rejection, and one that is withdrawn is not") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  std::array hosts{Rogue(world, world.clients[0]), Rogue(world, world.servers[0])};
+  for (Rogue& each : hosts) each.send(wire::Bind{1, each.name().number, TestQp::qkey});
+  world.run_for(10ms);
+  // The flow cannot open until its memory is mapped.
+  world.scheduler.set_paused("memory", true);
+  hosts[0].send(wire::FlowRequest{1, hosts[1].name()});
+  world.run_for(10ms);
+  REQUIRE(world.sessions() == 3);
+
+  std::map<control::Reason, std::uint64_t> expected;
+  SECTION("a host loses its link for binding a QP twice") {
+    hosts[1].send(wire::Bind{1, hosts[1].name().number, TestQp::qkey});
+    expected[control::Reason::protocol_error] = 1;
+  }
+  SECTION("a host closes its QP") { hosts[1].send(wire::CloseQp{1}); }
+  world.run_for(10ms);
+  world.scheduler.set_paused("memory", false);
+  world.run_for(10ms);
+  const control::RouteStatus route = world.status().routes.front();
+  CHECK(route.rejections == expected);
+  CHECK(route.accepted == 2);
+  hosts[0].poll();
+  CHECK(hosts[0].received<wire::NoFlow>() != nullptr);
+}
+
 TEST_CASE("a datagram arrives though its sender has gone, and a new flow follows one that ends") {
   TunnelWorld world(GENERATE(range<std::uint64_t>(1, 17)));
   world.start();

@@ -161,6 +161,30 @@ TEST_CASE("a TCP client goes on to the next backend, or is reset if there is non
   CHECK(engine.first_route().rejections[Reason::backend_unreachable] == 1);
 }
 
+TEST_CASE("a silent TCP backend is marked down only if it had a fair share of connect_timeout") {
+  // The kernel ignores SYNs for a listener whose queue is full.
+  const Server silent(SOCK_STREAM, host(3));
+  REQUIRE(listen(silent.socket.get(), 0) == 0);
+  const Descriptor queued = dial(silent.address);
+  await_ready(silent.socket, POLLIN);
+
+  // The backends get equal shares, and a tenth of connect_timeout is the least that is fair.
+  const bool is_fair = GENERATE(true, false);
+  const std::vector<Server> others(is_fair ? 7 : 11);
+  std::vector<Address> backends{silent.address};
+  for (const Server& other : others) backends.push_back(other.address);
+  Supervised relay;
+  const Address front = free_address(SOCK_STREAM);
+  Engine& engine = relay.start(route("tcp", front, backends, "connect_timeout: 5s"));
+  const Descriptor client = dial(front);
+  await([&] { return engine.first_route().accepted == 1; });
+
+  const control::BackendStatus first = engine.first_route().backends.at(0);
+  CHECK(first.accepted == 0);
+  CHECK(first.health == (is_fair ? control::Health::down : control::Health::unknown));
+  CHECK(first.failures == (is_fair ? 1 : 0));
+}
+
 TEST_CASE("a drain, a close and a stop end TCP connections in order") {
   TcpRig rig;
   const TcpRig::Pair pair = rig.open();

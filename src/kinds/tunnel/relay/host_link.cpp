@@ -132,9 +132,9 @@ void HostLink::accept() {
 void HostLink::on(const cm::Event& event) {
   if (std::holds_alternative<cm::Disconnected>(event) ||
       std::holds_alternative<cm::Rejected>(event)) {
-    drop({departure_of(host_.side)});
+    abort({departure_of(host_.side)});
   } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
-    drop({control::failure_of(host_.side), failed->failure.text.str()});
+    abort({control::failure_of(host_.side), failed->failure.text.str()});
   }
 }
 
@@ -154,7 +154,7 @@ void HostLink::read_channel() {
   }
   if (!channel_) return;
   if (!channel_->failure().empty()) {
-    drop({control::failure_of(host_.side), "its link failed: " + channel_->failure()});
+    abort({control::failure_of(host_.side), "its link failed: " + channel_->failure()});
   } else if (state() == State::closing && channel_->is_idle()) {
     release();
   }
@@ -263,9 +263,9 @@ void HostLink::leave_exchange(const CloseReason& reason) {
   while (!users_.empty()) users_.extract(users_.begin()).value()->lose_link(*this, reason);
 }
 
-void HostLink::drop(CloseReason reason) {
-  // Whatever befalls a link that is closing is not why it closed.
-  state() == State::closing ? release() : abort(std::move(reason));
+void HostLink::abort(CloseReason reason) {
+  // A link that is closing has its reason already, and only waits for its last messages to arrive.
+  state() == State::closing ? release() : Session::abort(std::move(reason));
 }
 
 void HostLink::tear_down() {

@@ -41,6 +41,7 @@ class HostLink final : public control::Session {
 
   void on(const cm::Event& event) override;
   void end(control::CloseReason reason) override;
+  void abort(control::CloseReason reason) override;
   void hand_over() override;
 
   using Session::now;
@@ -73,8 +74,6 @@ class HostLink final : public control::Session {
   void retire(control::CloseReason reason);
   /// Closes once the host has all that was said to it.
   void close(control::CloseReason reason);
-  /// Closes at once, since the host cannot be reached.
-  void drop(control::CloseReason reason);
   void leave_exchange(const control::CloseReason& reason);
 
   Exchange& exchange_;
