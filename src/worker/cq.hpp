@@ -31,7 +31,8 @@ struct Cq {
   std::uint32_t capacity;
   /// On the direct path, this polls and arms the CQ in place of verbs.
   std::unique_ptr<mlx5::CompletionRing> ring;
-  /// The worker's on this device, if it has one. A CQ outlives its QPs, and so this does too.
+  /// The worker's thread domain on this device, if it has one. It is kept here because it must
+  /// outlive its QPs, as a CQ does.
   std::shared_ptr<ThreadDomain> thread_domain;
 };
 

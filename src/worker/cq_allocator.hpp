@@ -31,8 +31,8 @@ class CqReservation {
   std::unique_ptr<const Cq, Return> cq_;
 };
 
-/// The control thread's account of one worker's CQs. Every completion that a QP
-/// could ever leave waiting is promised room first, so no CQ can overrun.
+/// The control thread's record of one worker's CQs. An entry is reserved in advance for every
+/// completion that a QP could leave waiting, so no CQ can overrun.
 class CqAllocator {
  public:
   CqAllocator(Worker& worker, unsigned cpu) : worker_(worker), cpu_(cpu) {}

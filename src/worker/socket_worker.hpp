@@ -19,16 +19,16 @@ class SocketWorker final : public os::Loop {
   class Task {
    public:
     virtual ~Task() = default;
-    /// Does a bounded amount of work. `events` are epoll's, and each is told only once. Returns
-    /// whether the task needs another turn without a new one.
+    /// Does a bounded amount of work. `events` are epoll's, and are edge-triggered. Returns whether
+    /// the task needs another turn even if no new event comes.
     virtual bool serve(int socket, std::uint32_t events) = 0;
   };
 
   /// Throws Error if its thread cannot start.
   SocketWorker(os::Watches& watches, const os::Launcher& launch);
 
-  /// From the control thread: runs `action` on the socket worker's, after all that were posted
-  /// before.
+  /// Runs `action` on the socket worker's thread. Only the control thread may call it, and the
+  /// action runs after all that were posted before.
   void post(Action action) { orders_.send(std::move(action)); }
 
   // For the socket worker's thread.

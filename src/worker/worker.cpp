@@ -103,7 +103,8 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
   return worked;
 }
 
-/// A CQ that cannot be polled also raises a device event, on which control ends its users.
+/// A CQ that cannot be polled also raises a device event, on which the control thread ends its
+/// connections.
 [[gnu::always_inline]] inline std::size_t Worker::poll(const Polled& polled) {
   const int result = polled.ring != nullptr
                          ? static_cast<int>(polled.ring->poll(completions_))

@@ -74,7 +74,8 @@ class Worker final : public os::Loop {
   std::vector<Polled> cqs_;
   std::size_t active_ = 0;
   std::size_t next_quiet_ = 0;
-  /// An empty poll of these costs a call and a lock, and of the others one load.
+  /// How many CQs are polled through verbs. An empty poll of one costs a call and a lock, where the
+  /// direct path's costs one load.
   std::size_t verbs_cqs_ = 0;
   std::uint32_t turns_ = 0;
 
@@ -84,7 +85,8 @@ class Worker final : public os::Loop {
   std::optional<os::Duration> spin_;
   os::TimePoint idle_since_ = os::never;
   bool asleep_ = false;
-  /// The worker has slept, or has paced tasks. One flag for both spares other turns a test.
+  /// The worker has slept, or has paced tasks. One flag stands for both, so that a normal turn
+  /// makes only one test.
   bool is_unusual_turn_ = false;
 
   std::array<ibv_wc, batch_size> completions_{};

@@ -12,7 +12,8 @@ class WorkerHandle {
   WorkerHandle(std::optional<os::Duration> spin, unsigned cpu)
       : worker_(spin), cq_allocator_(worker_, cpu) {}
 
-  /// The next report about a connection. Answers about CQs are settled on the way.
+  /// The next report about a connection. Responses about CQs are passed to the allocator on the
+  /// way.
   std::optional<Report> next_report() {
     while (std::optional<Response> response = worker_.responses().receive()) {
       if (auto* report = std::get_if<Report>(&*response)) return std::move(*report);

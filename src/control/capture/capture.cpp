@@ -26,7 +26,7 @@ void Capture::add(const worker::Captured& datagram) {
       [file = file_, record = pcap_record(datagram, std::chrono::system_clock::now()),
        cost = worker::DatagramLane::capture_cost(datagram.completion)] {
         file->append(record);
-        file->give_back(cost);
+        file->release_room(cost);
       },
       [] {});
 }
@@ -37,14 +37,14 @@ void Capture::File::open() {
     descriptor = os::Descriptor(
         ::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0600), "open");
   } catch (const Error& error) {
-    return give_up("cannot write capture", error.what());
+    return stop("cannot write capture", error.what());
   }
   const PcapBytes header = pcap_file_header();
   PcapBytes found(header.size());
   if (pread(descriptor.get(), found.data(), found.size(), 0) == 0) {
     append(header);
   } else if (found != header) {
-    give_up("cannot write capture", "the file holds something else; name a new one");
+    stop("cannot write capture", "the file holds something else; name a new one");
   }
 }
 
@@ -52,23 +52,23 @@ void Capture::File::append(const PcapBytes& bytes) {
   if (descriptor.get() < 0) return;
   const off_t end = lseek(descriptor.get(), 0, SEEK_END);
   if (static_cast<std::uint64_t>(end) + bytes.size() > size) {
-    return give_up("capture full", "it has reached capture_size; traffic goes on");
+    return stop("capture full", "it has reached capture_size; traffic goes on");
   }
-  errno = ENOSPC;  // For a short write, which sets none.
+  errno = ENOSPC;  // A short write does not set errno.
   if (write(descriptor.get(), bytes.data(), bytes.size()) == std::ssize(bytes)) return;
   const std::string cause = std::generic_category().message(errno);
   const bool whole = ftruncate(descriptor.get(), end) == 0;
-  give_up("cannot write capture", whole ? cause : cause + "; its last record is cut short");
+  stop("cannot write capture", whole ? cause : cause + "; its last record is cut short");
 }
 
-void Capture::File::give_back(std::int64_t cost) {
+void Capture::File::release_room(std::int64_t cost) {
   if (descriptor.get() < 0) return;
   if (room.fetch_add(cost) > 0 || std::exchange(fell_behind, true)) return;
   log.warning("capture incomplete",
               {{"file", path}, {"detail", "datagrams come faster than they can be written"}});
 }
 
-void Capture::File::give_up(std::string_view message, const std::string& detail) {
+void Capture::File::stop(std::string_view message, const std::string& detail) {
   room = 0;
   descriptor = {};
   log.warning(message, {{"file", path}, {"detail", detail}});

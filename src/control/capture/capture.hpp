@@ -26,8 +26,8 @@ class Capture {
   struct File {
     void open();
     void append(const PcapBytes& bytes);
-    void give_back(std::int64_t cost);
-    void give_up(std::string_view message, const std::string& detail);
+    void release_room(std::int64_t cost);
+    void stop(std::string_view message, const std::string& detail);
 
     std::string path;
     std::uint64_t size;

@@ -21,7 +21,7 @@ void append(PcapBytes& out, std::span<const std::uint8_t> bytes) {
   out.insert(out.end(), bytes.begin(), bytes.end());
 }
 
-/// From the base transport header to the invariant checksum.
+/// Builds the part of a packet from the BTH to the ICRC.
 PcapBytes transport_part(const ibv_wc& completion, std::span<const std::uint8_t> payload) {
   constexpr unsigned send_only = 0x64;
   constexpr unsigned send_only_with_immediate = 0x65;
@@ -41,7 +41,7 @@ PcapBytes transport_part(const ibv_wc& completion, std::span<const std::uint8_t>
   return out;
 }
 
-/// An IP header becomes the GRH that stands for it, which is what a decoder expects here.
+/// Writes a GRH. RoCE v2's IPv4 header is converted to one, since a decoder expects a GRH here.
 void put_grh(PcapBytes& out, ibrelay::Grh grh, std::size_t transport_length) {
   constexpr unsigned next_is_transport = 0x1b;
   const bool ipv4 = ibrelay::holds_ipv4(grh);

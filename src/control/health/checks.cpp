@@ -29,7 +29,8 @@ void HealthChecks::restart() {
       const std::optional<config::Check>& check = backend->settings.check;
       if (route->removed || !check || !check->interval) continue;
       Watch& watch = add_watch(*route, backend, *check->interval);
-      // A few milliseconds apart, so that a thousand backends are not a burst of connects.
+      // The first checks are a few milliseconds apart, so that many backends do not cause a burst
+      // of connects.
       const os::Duration stagger = std::chrono::milliseconds(5) * (watches_.size() - 1);
       watch.next.after(stagger % watch.interval, [this, &watch] { begin(watch); });
     }
@@ -55,7 +56,8 @@ bool HealthChecks::all_tried() const {
 
 void HealthChecks::search_regularly() {
   search(/*is_asked_for=*/false);
-  // On multiples of the interval, so that an idle relay wakes once for this and other rounds.
+  // The timer fires on multiples of the interval, so that an idle relay wakes once for this and its
+  // other periodic work.
   const os::TimePoint now = runtime_.timers.now();
   next_search_.at(now + (search_interval - now.time_since_epoch() % search_interval),
                   [this] { search_regularly(); });
@@ -117,7 +119,7 @@ void HealthChecks::finish(Watch& watch, const Probe::Result& result) {
                           {{"route", route}, {"backend", name}, {"detail", result.failure}});
   }
 
-  // A name's other addresses may yet work, so only a whole round of failures is one.
+  // A backend with several addresses fails the check only once all of them have failed.
   if (!passed && ++watch.address % std::max<std::size_t>(backend.addresses.size(), 1) != 0) return;
   if (!backend.is_checked()) {
     if (passed && backend.note_answer()) events.backend_up(route, name);

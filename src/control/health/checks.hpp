@@ -14,13 +14,18 @@ namespace ibrelay::control {
 class HealthChecks {
  public:
   HealthChecks(Runtime& runtime, CmClient& cm, Devices& devices, const Routes& routes)
-      : runtime_(runtime), cm_(cm), devices_(devices), routes_(routes), next_search_(runtime.timers) {}
+      : runtime_(runtime),
+        cm_(cm),
+        devices_(devices),
+        routes_(routes),
+        next_search_(runtime.timers) {}
 
-  /// Starts afresh with the routes as they are now. A check under way counts for nothing.
+  /// Starts again with the routes as they are now, and discards any check that is under way.
   void restart();
   void stop();
-  /// Someone wants to know whether the relay is ready, so those backends are probed now, even where
-  /// a probe is not safe at any time. Returns whether any such probe is under way.
+  /// Probes the backends of routes that have no usable one, to answer a readiness query. This
+  /// includes routes whose protocol is not safe to probe regularly. Returns whether any such probe
+  /// is under way.
   bool search_now();
   /// Whether every backend with a `check` has had one.
   [[nodiscard]] bool all_tried() const;
@@ -34,7 +39,7 @@ class HealthChecks {
     std::shared_ptr<const config::Route> route;
     std::shared_ptr<Backend> backend;
     os::Duration interval{};
-    /// Which of a name's addresses to try. It moves on after a failure.
+    /// The index of the backend's address to try, which advances after each failure.
     std::size_t address = 0;
     std::uint64_t number = 0;
     std::unique_ptr<Probe> probe;

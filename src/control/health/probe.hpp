@@ -10,13 +10,13 @@
 
 namespace ibrelay::control {
 
-/// One health check of one address, from its making until it reports or is destroyed.
+/// One health check of one address. It starts when it is constructed, and destroying it cancels it.
 class Probe {
  public:
   struct Result {
     /// Empty if the check passed.
     std::string failure;
-    /// The relay itself could not do the check, which so says nothing of the backend.
+    /// The relay itself could not do the check, so the failure says nothing about the backend.
     bool is_own_fault = false;
   };
   /// Called at most once, and never from a constructor. It may destroy the probe.
@@ -27,7 +27,7 @@ class Probe {
     CmClient& cm;
     Devices& devices;
     std::shared_ptr<const config::Route> route;
-    /// The number of its leg, if it has one.
+    /// The connection number for the probe's rdma_cm leg. A socket probe ignores it.
     std::uint64_t number;
     Address source;
     Address server;

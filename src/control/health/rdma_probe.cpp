@@ -8,13 +8,13 @@
 namespace ibrelay::control {
 namespace {
 
-/// It has a small QP of its own, which the control thread polls: a check must not depend on a
-/// worker's load, or on memory that clients have taken.
+/// Checks a backend through rdma_cm. The probe has a small QP of its own, which the control thread
+/// polls, because a check must not depend on a worker's load, or on memory that clients have taken.
 class RdmaProbe final : public Probe {
  public:
   explicit RdmaProbe(Request request)
       : request_(std::move(request)),
-        script_(kind_of(*request_.route).probe(*request_.route)),
+        spec_(kind_of(*request_.route).probe(*request_.route)),
         leg_{request_.number, 1},
         timer_(request_.runtime.timers) {
     request_.cm.send(
@@ -32,7 +32,7 @@ class RdmaProbe final : public Probe {
   void on(const cm::Event& event) override {
     try {
       if (const auto* resolved = std::get_if<cm::Resolved>(&event)) return connect(*resolved);
-      if (const auto* response = std::get_if<cm::Responded>(&event)) return ask(*response);
+      if (const auto* response = std::get_if<cm::Responded>(&event)) return on_response(*response);
     } catch (const Error& error) {
       return finish({error.what(), /*is_own_fault=*/true});
     }
@@ -43,14 +43,14 @@ class RdmaProbe final : public Probe {
     } else if (std::holds_alternative<cm::Located>(event)) {
       finish({});
     } else if (std::holds_alternative<cm::Rejected>(event)) {
-      finish({script_.may_be_rejected ? "" : "it rejected the check's connect"});
+      finish({spec_.may_be_rejected ? "" : "it rejected the check's connect"});
     } else if (std::holds_alternative<cm::Disconnected>(event)) {
       finish({"it disconnected without an answer"});
     }
   }
 
  private:
-  static constexpr std::size_t answer_room = 1024;
+  static constexpr std::size_t max_reply_size = 1024;
 
   void connect(const cm::Resolved& resolved) {
     device_ = request_.devices.open(resolved.port.device.str());
@@ -64,62 +64,63 @@ class RdmaProbe final : public Probe {
     qp_.modify(resolved.init.attributes, resolved.init.mask);
     // Storage servers refuse a client that they could not read from.
     request_.cm.send(
-        cm::Connect{leg_, {qp_->qp_num, {.served = 1}, cm::PrivateData(script_.private_data)}});
+        cm::Connect{leg_, {qp_->qp_num, {.served = 1}, cm::PrivateData(spec_.private_data)}});
   }
 
-  void ask(const cm::Responded& response) {
+  void on_response(const cm::Responded& response) {
     make_ready(qp_, response.transitions, *request_.route, {}, std::nullopt);
     request_.cm.send(cm::Establish{leg_});
-    // The pause lets the server see the connection come up before it ends, or is spoken on.
+    // The pause lets the server see the connection come up before the probe closes it or sends on
+    // it.
     timer_.after(std::chrono::milliseconds(10), [this] {
-      if (script_.request_message.empty()) return finish({});
+      if (spec_.request_message.empty()) return finish({});
       try {
-        post_question();
+        post_request();
       } catch (const Error& error) {
         return finish({error.what(), /*is_own_fault=*/true});
       }
-      await_answer();
+      poll_reply();
     });
   }
 
-  void post_question() {
-    bytes_.resize(answer_room);
-    bytes_.insert(bytes_.end(), script_.request_message.begin(), script_.request_message.end());
+  void post_request() {
+    bytes_.resize(max_reply_size);
+    bytes_.insert(bytes_.end(), spec_.request_message.begin(), spec_.request_message.end());
     region_ = MemoryRegion(domain_, bytes_, IBV_ACCESS_LOCAL_WRITE);
     const auto start = reinterpret_cast<std::uintptr_t>(bytes_.data());
-    ibv_sge answer{start, answer_room, region_->lkey};
-    ibv_sge request_message{start + answer_room,
-                            static_cast<std::uint32_t>(script_.request_message.size()),
+    ibv_sge answer{start, max_reply_size, region_->lkey};
+    ibv_sge request_message{start + max_reply_size,
+                            static_cast<std::uint32_t>(spec_.request_message.size()),
                             region_->lkey};
     ibv_recv_wr receive{.sg_list = &answer, .num_sge = 1};
     ibv_send_wr send{.sg_list = &request_message, .num_sge = 1, .opcode = IBV_WR_SEND};
-    ibv_recv_wr* refused_receive = nullptr;
-    ibv_send_wr* refused_send = nullptr;
-    if (const int code = ibv_post_recv(qp_.get(), &receive, &refused_receive))
+    ibv_recv_wr* bad_receive = nullptr;
+    ibv_send_wr* bad_send = nullptr;
+    if (const int code = ibv_post_recv(qp_.get(), &receive, &bad_receive))
       throw Error("ibv_post_recv", code);
-    if (const int code = ibv_post_send(qp_.get(), &send, &refused_send))
+    if (const int code = ibv_post_send(qp_.get(), &send, &bad_send))
       throw Error("ibv_post_send", code);
   }
 
   /// The send is not signalled, so a completion is the answer or a failure.
-  void await_answer() {
+  void poll_reply() {
     ibv_wc completion{};
     if (ibv_poll_cq(completions_.get(), 1, &completion) != 1) {
-      return timer_.after(std::chrono::milliseconds(10), [this] { await_answer(); });
+      return timer_.after(std::chrono::milliseconds(10), [this] { poll_reply(); });
     }
     const char* fault = completion.status != IBV_WC_SUCCESS
                             ? ibv_wc_status_str(completion.status)
-                            : script_.check_reply(std::span(bytes_).first(completion.byte_len));
+                            : spec_.check_reply(std::span(bytes_).first(completion.byte_len));
     finish({fault != nullptr ? fault : ""});
   }
 
   void finish(Result result) { std::exchange(request_.report, nullptr)(std::move(result)); }
 
   Request request_;
-  protocols::Probe script_;
+  protocols::Probe spec_;
   cm::LegId leg_;
   os::Timer timer_;
-  // In the order of their making, so that they are destroyed in reverse.
+  // These are declared in the order of their creation, so that they are destroyed in reverse.
   std::shared_ptr<worker::Device> device_;
   ProtectionDomain domain_;
   std::vector<std::byte> bytes_;

@@ -7,8 +7,8 @@
 namespace ibrelay::control {
 namespace {
 
-/// Over TCP it connects and leaves. Over UDP it sends an empty datagram, and only a refusal fails
-/// it.
+/// Checks a TCP backend by connecting and closing. It sends a UDP backend an empty datagram, and
+/// that check fails only if the backend's host refuses it.
 class SocketProbe final : public Probe {
  public:
   explicit SocketProbe(Request request)
@@ -28,7 +28,7 @@ class SocketProbe final : public Probe {
     }
     request_.runtime.watches.add_for_writing(socket_.get(), [this] {
       if (os::has_connected(socket_)) return finish(0);
-      // With no error, the event was for an earlier socket of this number.
+      // If there is no error either, the event was for an earlier socket with this descriptor.
       if (const int code = os::take_error(socket_)) finish(code);
     });
     is_watched_ = true;

@@ -33,11 +33,12 @@ class Lease {
 
   void on(const worker::LeaseRequest& request);
   virtual void on_returned();
-  /// The connection is ending, and its circuit will free the memory. The task hears no more.
+  /// Sends the task no more commands. The connection is closing, and its circuit will free the
+  /// memory.
   virtual void stop();
 
   [[nodiscard]] Route& route() const { return *owner_.ticket.route; }
-  /// It is zero while nothing is reserved.
+  /// The size of the lease in bytes, or zero while nothing is reserved.
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
  protected:

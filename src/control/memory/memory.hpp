@@ -6,7 +6,7 @@
 
 namespace ibrelay::control {
 
-/// All that accounts for, maps and lends the sessions' memory.
+/// The parts of the relay that admit, map and lease the sessions' memory.
 struct Memory {
   Memory(Runtime& runtime, const Routes& routes, Cost limits)
       : helper("memory", runtime.watches, runtime.launch),

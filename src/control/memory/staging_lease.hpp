@@ -12,7 +12,7 @@ class StagingLease final : public Lease {
   /// The state of the pool, as it concerns one route's leases.
   struct PoolState {
     std::uint64_t room = 0;
-    /// What each lease would have if all had the same.
+    /// The size that each lease would have if all were equal.
     std::uint64_t share = 0;
     /// A connection of this route waits for a lease.
     bool is_awaited = false;
@@ -34,7 +34,8 @@ class StagingLease final : public Lease {
   void review(const PoolState& pool);
 
  private:
-  /// A requested recall is cancelled if a slow command delays it. A demanded one is not.
+  /// A requested recall, which only resizes the lease, is cancelled if a slow command delays it. A
+  /// demanded one frees memory for a connection that waits, and must finish within close_timeout.
   enum class Recall : std::uint8_t { none, requested, demanded };
   /// The task's counters at one time.
   struct Sample {
@@ -63,7 +64,7 @@ class StagingLease final : public Lease {
   bool is_in_pool_ = false;
   bool is_granted_ = false;
   Recall recall_ = Recall::none;
-  /// When it began to wait, or to hold the lease.
+  /// When the connection began to wait for the lease, or was granted it.
   os::TimePoint since_;
   os::TimePoint no_resize_until_;
   os::TimePoint failing_since_ = os::never;

@@ -6,13 +6,13 @@
 
 namespace ibrelay::control {
 
-/// Shares out the memory that admission has left as staging. Each route's connections are served
-/// in the order of their asking, and take turns while any waits. None waits for ever, because the
-/// Budget keeps room for each route's largest loan, and a loan that is demanded back is returned or
-/// costs its connection.
+/// Shares out the memory that admission has left as staging. Each route's requests are granted in
+/// order, and its connections take turns while any is waiting. None waits for ever, because the
+/// Budget keeps room for each route's largest lease, and a connection that does not return a
+/// recalled lease in time is closed.
 class StagingPool {
  public:
-  /// How long a loan is safe from recall, and how often loans are reviewed.
+  /// How long a new lease is safe from recall, and how often leases are reviewed.
   static constexpr os::Duration turn = std::chrono::milliseconds(50);
 
   StagingPool(os::Timers& timers, const Admission& admission)
@@ -20,18 +20,19 @@ class StagingPool {
 
   void join(StagingLease& lease);
   void leave(StagingLease& lease);
-  /// Grants what there is room for.
+  /// Grants the waiting requests that there is room for.
   void serve();
 
  private:
-  /// The borrowers of one route.
+  /// The leases of one route.
   struct RouteQueue {
     const Route* route;
     std::vector<StagingLease*> waiting;
     std::vector<StagingLease*> holding;
   };
 
-  [[nodiscard]] StagingLease::PoolState state_for(const RouteQueue& queue, const Budget& budget) const;
+  [[nodiscard]] StagingLease::PoolState state_for(const RouteQueue& queue,
+                                                  const Budget& budget) const;
   void review();
 
   const Admission& admission_;

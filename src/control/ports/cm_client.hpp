@@ -18,7 +18,7 @@ class CmClient {
 
   void send(const cm::Command& command) { service_.send(command); }
   cm::SharedSocket socket_at(const cm::ListenPoint& point) { return service_.socket_at(point); }
-  /// A number for a leg or a session that no connect request has brought.
+  /// A connection number for a leg or a session that does not come from a connect request.
   std::uint64_t new_number() { return ++last_number_; }
 
   void close_leg(cm::LegId leg, const cm::PrivateData& rejection = {}) {

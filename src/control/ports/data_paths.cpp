@@ -33,12 +33,12 @@ void DataPaths::on_port_up(const std::string& device) {
 
 void DataPaths::begin_test(const std::string& device) {
   try {
-    const std::string obstacle = mlx5::unsupported_reason(Context(device).get());
-    if (!obstacle.empty()) return conclude(device, obstacle);
+    const std::string unsupported = mlx5::unsupported_reason(Context(device).get());
+    if (!unsupported.empty()) return finish_test(device, unsupported);
     cards_[device] = {.test = std::make_unique<mlx5::SelfTest>(device)};
     timer_.after({}, [this] { advance_tests(); });
   } catch (const Error& error) {
-    conclude(device, std::string("its self-test could not start: ") + error.what());
+    finish_test(device, std::string("its self-test could not start: ") + error.what());
     cards_[device].had_no_port = error.code() == ENETDOWN;
   }
 }
@@ -47,7 +47,7 @@ void DataPaths::advance_tests() {
   for (auto& [device, card] : cards_) {
     if (!card.test) continue;
     if (const std::optional<std::string> failure = card.test->advance(timers_.now())) {
-      conclude(device, failure->empty() ? "" : "its self-test failed " + *failure);
+      finish_test(device, failure->empty() ? "" : "its self-test failed " + *failure);
     } else {
       timer_.after(mlx5::SelfTest::interval, [this] { advance_tests(); });
     }
@@ -55,7 +55,7 @@ void DataPaths::advance_tests() {
   is_starting_ &= timer_.is_set();
 }
 
-void DataPaths::conclude(const std::string& device, const std::string& failure) {
+void DataPaths::finish_test(const std::string& device, const std::string& failure) {
   cards_[device] = {.has_passed = failure.empty()};
   if (failure.empty()) {
     log_.info("using the direct data path", {{"device", device}});

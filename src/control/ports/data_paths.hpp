@@ -19,12 +19,14 @@ class DataPaths {
   /// The path for a new connection. A device that has not been tested yet will be.
   queues::DataPath choose(const std::string& device);
   [[nodiscard]] queues::DataPath in_use(const std::string& device) const;
-  /// Whether the first tests are still under way. A connection made now would keep verbs for life.
+  /// Whether the first tests are still under way. A connection made now would use verbs for as long
+  /// as it lasted.
   [[nodiscard]] bool is_starting() const { return is_starting_; }
 
   /// A test may have failed for want of a port, so one that comes up gives its card another chance.
   void on_port_up(const std::string& device);
-  /// For a device with a port that is known to work. One that is not open announces no port.
+  /// Call this for a device with a port that is known to work. It is needed because a device that
+  /// is not open raises no port events.
   void test_if_untested(const std::string& device);
   void forget(const std::string& device) { cards_.erase(device); }
 
@@ -37,7 +39,7 @@ class DataPaths {
 
   void begin_test(const std::string& device);
   void advance_tests();
-  void conclude(const std::string& device, const std::string& failure);
+  void finish_test(const std::string& device, const std::string& failure);
 
   bool wants_direct_;
   bool is_starting_ = false;

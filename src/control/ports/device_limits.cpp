@@ -51,7 +51,7 @@ std::optional<std::uint32_t> depth_limit_below(const worker::Device& device, ibv
     const std::uint32_t middle = taken + (refused - taken) / 2;
     (takes(middle) ? taken : refused) = middle;
   }
-  // A refusal that does not repeat was a passing shortage.
+  // If the device now takes a depth that it refused, the cause was a temporary shortage.
   return takes(taken + 1) ? std::nullopt : std::optional(taken);
 }
 

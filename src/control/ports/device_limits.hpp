@@ -15,7 +15,7 @@ std::string iwarp_refusal(const std::string& device);
 /// Whether the device cannot send so many bytes inline.
 bool refuses_inline(const worker::Device& device, ibv_qp_type type, std::uint32_t size);
 
-/// Makes a QP with these depths for a moment. If the device refuses it but takes a smaller one,
+/// Creates and destroys a QP with these depths. If the device refuses it but takes a smaller one,
 /// returns the deepest queue that it takes.
 std::optional<std::uint32_t> depth_limit_below(const worker::Device& device, ibv_qp_type type,
                                                worker::Depths depths);

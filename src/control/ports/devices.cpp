@@ -14,7 +14,7 @@ bool Devices::is_active(const PortName& port) {
   const auto [entry, is_new] = active_.try_emplace(port, false);
   if (!is_new) return entry->second;
   try {
-    // A device that only this question opened is closed again, so that it can be removed.
+    // A device that only this query opened is closed again, so that it can be removed.
     const auto number = static_cast<std::uint8_t>(port.number);
     const auto found = open_.find(port.device);
     const ibv_port_attr attributes = found != open_.end()
@@ -42,7 +42,7 @@ std::vector<PortName> Devices::all_ports() {
       const unsigned count = Context(name).query_device().phys_port_cnt;
       for (unsigned number = 1; number <= count; ++number) ports.push_back({name, number});
     } catch (const Error&) {
-      // It may be no route's concern. A connection that needs it will report why it failed.
+      // No route may need this device. A connection that needs it will report why it failed.
     }
   }
   return ports;
@@ -53,7 +53,8 @@ void Devices::read_event(const std::string& name) {
   if (ibv_get_async_event(open_.at(name)->context.get(), &event) == 0) {
     ibv_ack_async_event(&event);
   } else if (errno == EIO) {
-    // The kernel has cut the context loose, and its descriptor will stay readable.
+    // The kernel has disassociated the context from its device, and its descriptor will stay
+    // readable.
     event.event_type = IBV_EVENT_DEVICE_FATAL;
   } else {
     return;

@@ -4,16 +4,16 @@
 
 namespace ibrelay::control {
 
-void Lookup::start(cm::Resolve question, OnFound on_found, OnFailure on_failure) {
+void Lookup::start(cm::Resolve request, OnFound on_found, OnFailure on_failure) {
   cancel();
-  leg_ = question.leg = {cm_.new_number(), 1};
-  cm_.lookups_[question.leg] = this;
+  leg_ = request.leg = {cm_.new_number(), 1};
+  cm_.lookups_[request.leg] = this;
   on_found_ = std::move(on_found);
   on_failure_ = std::move(on_failure);
-  deadline_.after(question.timeout, [this] {
+  deadline_.after(request.timeout, [this] {
     on(cm::Failed{.failure = {ETIMEDOUT, cm::FailureText("no answer; check that its host is up")}});
   });
-  cm_.send(question);
+  cm_.send(request);
 }
 
 void Lookup::cancel() {

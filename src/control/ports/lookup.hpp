@@ -8,7 +8,7 @@
 namespace ibrelay::control {
 
 /// Asks rdma_cm for an address or a path, on a leg that connects to nothing. Destroying it cancels
-/// the question.
+/// the lookup.
 class Lookup {
  public:
   using OnFound = std::function<void(const cm::Resolved&)>;
@@ -19,8 +19,9 @@ class Lookup {
   Lookup& operator=(const Lookup&) = delete;
   ~Lookup() { cancel(); }
 
-  /// Calls one of the two, by the question's timeout. That one may ask again, or destroy this.
-  void start(cm::Resolve question, OnFound on_found, OnFailure on_failure);
+  /// Calls one of the two callbacks within the request's timeout. The callback may start another
+  /// lookup, or destroy this one.
+  void start(cm::Resolve request, OnFound on_found, OnFailure on_failure);
   void cancel();
 
   void on(const cm::Event& event);

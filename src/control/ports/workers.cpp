@@ -18,7 +18,7 @@ double share(std::uint64_t part, std::uint64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
-std::uint64_t leases_of(const Workers::Lease& handle) {
+std::uint64_t legs_of(const Workers::Ref& handle) {
   return static_cast<std::uint64_t>(handle.use_count() - 1);
 }
 
@@ -59,14 +59,15 @@ std::vector<unsigned> Workers::cpus_for(const PortName& port) const {
   for (const config::Workers& entry : configured_) {
     if (covers(entry, port) && !entry.cpus.empty()) return entry.cpus;
   }
-  // A CPU of its own matters most, then one near the device. The low ones take most interrupts.
+  // The best CPU has no other worker, and after that is on the device's NUMA node. Ties go to the
+  // highest number, because the low ones take most interrupts.
   const std::optional<unsigned> node = os::numa_node_of_device(port.device);
-  const auto drawbacks = [&](unsigned cpu) {
+  const auto rank = [&](unsigned cpu) {
     auto users = std::ranges::count(members_, cpu, &Member::cpu);
     for (const config::Workers& entry : configured_) users += std::ranges::count(entry.cpus, cpu);
     return std::tuple(users, node && !os::is_cpu_on_node(cpu, *node), ~cpu);
   };
-  return {std::ranges::min(allowed_cpus_, {}, drawbacks)};
+  return {std::ranges::min(allowed_cpus_, {}, rank)};
 }
 
 void Workers::start(const PortName& port) {
@@ -86,27 +87,27 @@ void Workers::start(const PortName& port) {
 std::uint64_t Workers::legs_on(std::initializer_list<PortName> ports) const {
   std::uint64_t legs = 0;
   for (const Member& member : members_) {
-    if (std::ranges::count(ports, member.port) != 0) legs += leases_of(member.handle);
+    if (std::ranges::count(ports, member.port) != 0) legs += legs_of(member.handle);
   }
   return legs;
 }
 
-Workers::Lease Workers::lease(std::initializer_list<PortName> ports, os::TimePoint now) {
+Workers::Ref Workers::assign(std::initializer_list<PortName> ports, os::TimePoint now) {
   for (const PortName& port : ports) start(port);
   sample(now);
   std::vector<const Member*> choices;
-  std::uint64_t leases = 0;
+  std::uint64_t legs = 0;
   std::uint64_t completions = 0;
   for (const Member& member : members_) {
     if (std::ranges::count(ports, member.port) == 0) continue;
     choices.push_back(&member);
-    leases += leases_of(member.handle);
+    legs += legs_of(member.handle);
     completions += member.recent_completions;
   }
   // Traffic alone would send a whole burst of new legs to one worker, and legs alone would
   // ignore a few busy ones.
   const auto load = [&](const Member* member) {
-    return share(leases_of(member->handle), leases) +
+    return share(legs_of(member->handle), legs) +
            share(member->recent_completions, completions) / 2;
   };
   return std::ranges::min(choices, {}, load)->handle;
@@ -122,7 +123,7 @@ void Workers::sample(os::TimePoint now) {
 }
 
 void Workers::collect() {
-  // By index, because a report may lead to another worker being started.
+  // The loop uses an index, because a report may lead to another worker being started.
   for (std::size_t index = 0; index < members_.size(); ++index) {  // NOLINT(*-loop-convert)
     while (const auto report = members_[index].handle->next_report()) handler_(*report);
   }
@@ -145,7 +146,7 @@ std::vector<WorkerStatus> Workers::status() const {
   for (const Member& member : members_) {
     const worker::WorkerCounters& counters = member.handle->worker().counters();
     const worker::CqAllocator& cq_allocator = member.handle->cq_allocator();
-    all.push_back({member.port.device, member.port.number, member.cpu, leases_of(member.handle),
+    all.push_back({member.port.device, member.port.number, member.cpu, legs_of(member.handle),
                    counters.completions.get(), counters.send_posts.get(),
                    counters.receive_posts.get(), counters.sleeps.get(), cq_allocator.cqs(),
                    cq_allocator.capacity(), cq_allocator.reserved()});

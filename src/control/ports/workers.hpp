@@ -14,8 +14,8 @@ namespace ibrelay::control {
 /// Starts workers, pins them, and chooses one for each leg.
 class Workers {
  public:
-  /// One leg's claim on a worker. A worker's load is the number of leases that are held.
-  using Lease = std::shared_ptr<worker::WorkerHandle>;
+  /// One leg's reference to its worker. The number of references is the worker's number of legs.
+  using Ref = std::shared_ptr<worker::WorkerHandle>;
   using Handler = std::function<void(const worker::Report&)>;
 
   /// Throws std::invalid_argument if the configuration names a CPU or a device that is not there.
@@ -25,13 +25,13 @@ class Workers {
   /// Starts this port's workers, unless they are running.
   void start(const PortName& port);
   /// The least busy worker of these ports.
-  Lease lease(std::initializer_list<PortName> ports, os::TimePoint now);
+  Ref assign(std::initializer_list<PortName> ports, os::TimePoint now);
   /// How many legs the workers of these ports have.
   [[nodiscard]] std::uint64_t legs_on(std::initializer_list<PortName> ports) const;
 
   /// Passes the workers' waiting reports to the handler.
   void collect();
-  /// Leaves the CPUs to a successor: no pinning, no spinning.
+  /// Unpins the workers and stops them spinning, so that a new engine can have their CPUs.
   void hand_over();
   void stop();
 
@@ -41,7 +41,7 @@ class Workers {
   struct Member {
     PortName port;
     unsigned cpu;
-    Lease handle;
+    Ref handle;
     std::unique_ptr<os::Thread> thread;
     std::uint64_t sampled_completions = 0;
     std::uint64_t recent_completions = 0;

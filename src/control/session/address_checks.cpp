@@ -28,7 +28,7 @@ AddressChecks::Verdict denial(std::string why) {
   return {CloseReason{Reason::denied, std::move(why)}};
 }
 
-AddressChecks::Verdict judge_roce(const cm::Requested& request) {
+AddressChecks::Verdict check_on_roce(const cm::Requested& request) {
   // A RoCE GID is an IP address.
   if (is_datagram(request) || gid_of(request.peer.host_bytes()) == bytes_of(request.peer_gid))
     return {};
@@ -36,7 +36,8 @@ AddressChecks::Verdict judge_roce(const cm::Requested& request) {
                             text_of(request.peer_gid)));
 }
 
-AddressChecks::Verdict judge_infiniband(const cm::Requested& request, const cm::Path& to_claimed) {
+AddressChecks::Verdict check_on_infiniband(const cm::Requested& request,
+                                           const cm::Path& to_claimed) {
   if (is_datagram(request)) return {.path = to_claimed};
   if (bytes_of(to_claimed.peer_gid) == bytes_of(request.peer_gid)) return {};
   return denial(fmt::format(
@@ -49,7 +50,7 @@ AddressChecks::Verdict judge_infiniband(const cm::Requested& request, const cm::
 
 void AddressChecks::check(const cm::Requested& request, os::Duration timeout,
                           const OnVerdict& on_verdict) {
-  if (!is_infiniband(request.port)) return on_verdict(judge_roce(request));
+  if (!is_infiniband(request.port)) return on_verdict(check_on_roce(request));
   const auto lookup = lookups_.emplace(lookups_.end(), services_.cm, services_.runtime.timers);
   const auto finish = [this, lookup, on_verdict](const Verdict& verdict) {
     lookups_.erase(lookup);
@@ -61,7 +62,7 @@ void AddressChecks::check(const cm::Requested& request, os::Duration timeout,
        .timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout),
        .address_only = !is_datagram(request)},
       [finish, request](const cm::Resolved& found) {
-        finish(judge_infiniband(request, found.path));
+        finish(check_on_infiniband(request, found.path));
       },
       [finish, claimed = request.peer](const cm::Failed& failed) {
         finish(denial(fmt::format("its request names {}, which cannot be looked up: {}",
@@ -71,8 +72,9 @@ void AddressChecks::check(const cm::Requested& request, os::Duration timeout,
 
 bool AddressChecks::is_infiniband(const cm::Port& port) const {
   try {
-    return services_.ports.devices.open(port.device.str())->context.query_port(port.number).link_layer ==
-           IBV_LINK_LAYER_INFINIBAND;
+    return services_.ports.devices.open(port.device.str())
+               ->context.query_port(port.number)
+               .link_layer == IBV_LINK_LAYER_INFINIBAND;
   } catch (const Error&) {
     // The lookup is right for either kind of port, and fails if the device has gone.
     return true;

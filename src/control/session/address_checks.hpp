@@ -7,9 +7,9 @@
 
 namespace ibrelay::control {
 
-/// Checks the IP address in a connect request, which is only what the client says of itself,
-/// against the GID that the request came from, which its kernel vouches for. A datagram lookup has
-/// no such GID, so its flow is instead tied to the port that has the address.
+/// Checks the IP address in a connect request, which a client can forge, against the GID that the
+/// request came from, which its kernel sets. A datagram lookup has no such GID, so its flow is
+/// instead tied to the port that has the address.
 class AddressChecks {
  public:
   struct Verdict {
@@ -24,7 +24,7 @@ class AddressChecks {
 
   /// On RoCE, the verdict comes at once. On InfiniBand, IPoIB is asked who has the address.
   void check(const cm::Requested& request, os::Duration timeout, const OnVerdict& on_verdict);
-  /// Ends the lookups with no verdict.
+  /// Cancels the lookups that are under way, without calling their callbacks.
   void stop() { lookups_.clear(); }
 
  private:

@@ -23,9 +23,10 @@ class CircuitOwner {
   void build(std::unique_ptr<worker::Circuit> circuit, Then then,
              std::function<void(const Error&)> otherwise);
   void order(worker::Step step) const { circuit_->order(step); }
-  /// From any stage: stops the circuit, settles its counts and frees it.
+  /// Stops the circuit, makes its counts final and frees it. It may be called at any stage.
   void retire(Then then);
-  /// Has retire() free only the tasks and the memory, and pass the circuit with its QPs to `keeper`.
+  /// Has retire() free only the tasks and the memory, and pass the circuit with its QPs to
+  /// `keeper`.
   void pass_qps_to(QpKeeper keeper) { qp_keeper_ = std::move(keeper); }
   /// `reason` is the best explanation so far of why the circuit is being retired, if it is.
   void on(worker::Done done, const std::optional<CloseReason>& reason);

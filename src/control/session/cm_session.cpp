@@ -52,9 +52,9 @@ void CmSession::dial(const Address& target) {
   if (const std::uint8_t own = client_path().grh.traffic_class; !type_of_service && own != 0) {
     type_of_service = own;
   }
-  services_.cm.send(cm::Resolve{leg_id(Side::server), request_.point.transport,
-                                source_.towards(target, backend_->source()), target, type_of_service,
-                                std::chrono::ceil<std::chrono::milliseconds>(share_ends - now())});
+  services_.cm.send(cm::Resolve{
+      leg_id(Side::server), request_.point.transport, source_.towards(target, backend_->source()),
+      target, type_of_service, std::chrono::ceil<std::chrono::milliseconds>(share_ends - now())});
 }
 
 void CmSession::on(const cm::Event& event) {
@@ -115,7 +115,7 @@ void CmSession::on_rejection(const cm::PrivateData& data) {
                                                              : abandon_attempt(why);
 }
 
-/// A server's own rejection tells the client more than the silence of the others.
+/// If any backend sent a rejection, the client gets that, since it says more than a timeout does.
 void CmSession::give_up() {
   reject(server_rejection_ ? CloseReason{Reason::backend_rejected} : plan_.failure());
 }
@@ -146,7 +146,7 @@ void CmSession::offer_ece(Side side) {
 }
 
 void CmSession::ready_qp(Side side, const cm::Transitions& transitions,
-                              std::optional<cm::ReadDepths> depths) {
+                         std::optional<cm::ReadDepths> depths) {
   const QueuePair& qp = circuit_.running()->qp(side);
   const std::optional<ibv_ece>& offer = peer_ece_[side];
   const bool uses_ece = offer && agree_on_ece(qp, *offer);
@@ -182,15 +182,15 @@ void CmSession::commit(State next) {
 void CmSession::close_leg(Side side) {
   if (!std::exchange(leg_exists_[side], false)) return;
   const bool passes_on = side == Side::client && close_reason().code == Reason::backend_rejected;
-  services_.cm.close_leg(leg_id(side), passes_on ? server_rejection_.value_or(refusal_data())
-                                                 : refusal_data());
+  services_.cm.close_leg(leg_id(side),
+                         passes_on ? server_rejection_.value_or(refusal_data()) : refusal_data());
 }
 
 void CmSession::tear_down() {
   if (backend_ && !was_accepted()) backend_->end_attempt();
   leave_setup();
   if (ticket_.led_group) ticket_.led_group->backend = nullptr;
-  // The QPs stop first, so that nothing is acknowledged to a peer that has been told it is over.
+  // The QPs stop first, so that they acknowledge nothing after a peer has been disconnected.
   finish();
   for (const Side side : worker::both_sides) close_leg(side);
 }

@@ -35,7 +35,7 @@ class CmSession : public DialledSession {
   void on_fault(worker::Side side, CloseReason reason) override;
 
   void connect();
-  /// Settles on the current backend, and enters `next`.
+  /// Makes the current backend the session's for good, and enters `next`.
   void commit(State next);
   /// Gives up the session's place among the route's connects in progress.
   void leave_setup();

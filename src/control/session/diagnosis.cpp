@@ -103,7 +103,8 @@ CloseReason Diagnosis::of_one_sided(Side side, bool is_guess) const {
           is_guess};
 }
 
-/// rping has no private data. Its server reads as soon as it has one message of 16 bytes.
+/// rping has no private data by which to recognise it, but its server reads as soon as it has one
+/// message of 16 bytes.
 bool Diagnosis::looks_like_rping() const {
   return totals.from.client.received == 1 && totals.from.client.bytes == 16 &&
          totals.from.server.received == 0;

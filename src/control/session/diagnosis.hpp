@@ -6,7 +6,7 @@
 
 namespace ibrelay::control {
 
-/// Puts faults into words for one connection.
+/// Turns one connection's failed completions and QP events into close reasons.
 struct Diagnosis {
   const config::Route& route;
   /// The connection's traffic so far, which can show what program it carries.

@@ -14,13 +14,13 @@ class DialledSession : public Session {
 
   /// Starts an attempt, which ends in backend_accepted(), attempt_failed() or abandon_attempt().
   virtual void dial(const Address& target) = 0;
-  /// Lets go of the attempt under way, and calls `then` when the next one can start.
+  /// Cancels the attempt that is under way, and calls `then` when the next one can start.
   virtual void cancel_attempt(std::function<void()> then) = 0;
   /// Why the client cannot be taken to this address at all, if it cannot.
   [[nodiscard]] virtual std::optional<CloseReason> check_target(const Address& target) const;
-  /// Turns the client away.
+  /// Rejects the client.
   virtual void reject(CloseReason reason) { abort(std::move(reason)); }
-  /// No backend or no time is left.
+  /// Rejects the client, because no backend or no time is left.
   virtual void give_up() { reject(plan_.failure()); }
 
   /// Tries the backends that list this subsystem, or all of them if it is empty.
@@ -28,7 +28,7 @@ class DialledSession : public Session {
   void dial_next();
   /// Gives the attempt its share of the time that is left, and returns when that ends.
   os::TimePoint limit_attempt(os::Duration resend_interval = {});
-  /// For a wait that is the relay's own: only the whole connect_timeout limits it.
+  /// Limits a wait that is the relay's own, and not a backend's, only by the whole connect_timeout.
   void limit_whole_connect();
 
   void backend_accepted();
@@ -36,7 +36,7 @@ class DialledSession : public Session {
   void attempt_failed(const std::string& why);
   /// Goes on to the next without blaming the backend.
   void abandon_attempt(const std::string& why, os::Duration pause = {});
-  /// The same, but tries this address again.
+  /// Tries this address again, without blaming the backend.
   void retry_attempt(const std::string& why, os::Duration pause = {});
   /// After binding the source failed with this errno value: returns true if a privileged port was
   /// the cause, in which case `source_` now has another port.

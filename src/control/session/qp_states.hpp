@@ -14,9 +14,10 @@ namespace ibrelay::control {
 /// An ACK timeout is 4.096 us times two to the power of its code.
 std::uint8_t ack_timeout_code(const config::Route& route, std::uint8_t of_path = 0,
                               bool on_infiniband = false);
-/// What `rnr_delay: auto` is without a limit.
+/// The delay that `rnr_delay: auto` chooses on a route that has no rate limit.
 inline constexpr config::Duration shortest_auto_rnr_delay = std::chrono::microseconds(60);
-/// The code for the longest RNR pause that is no longer than `wanted`, or than that.
+/// The code for the longest RNR delay that does not exceed `wanted`, which defaults to
+/// shortest_auto_rnr_delay.
 std::uint8_t rnr_timer_code(std::optional<config::Duration> wanted);
 
 /// Sets a path's traffic class and service level to the route's. Where the route has none and a

@@ -14,7 +14,8 @@ namespace {
 
 using worker::RateLimit;
 
-/// A limit allows a burst, to make up for a worker that wakes late. A full port has no room for one.
+/// A limit allows a burst, to make up for a worker that wakes late. A full port has no room for
+/// one.
 constexpr os::Duration burst_under_limit = std::chrono::milliseconds(20);
 constexpr os::Duration burst_when_full = std::chrono::microseconds(200);
 /// Headers take some of a port's rate, and a port must have room to keep its queue short.
@@ -26,7 +27,7 @@ double interval_at(std::optional<std::uint64_t> per_second) {
 
 /// The nanoseconds that a byte takes on this port, or zero if the port does not tell its rate.
 double byte_interval_on(const worker::End& end) {
-  // Both fields have one bit set, which is the place in these tables.
+  // active_width and active_speed each have one bit set, whose position indexes these tables.
   constexpr std::array lanes{1, 4, 8, 12, 2};
   constexpr std::array gigabits{2.0, 4.0, 8.0, 10.0, 13.6, 25.0, 50.0, 100.0};
   ibv_port_attr port{};
@@ -131,8 +132,8 @@ std::shared_ptr<worker::RateClass> RateLimits::class_for(const worker::Circuit& 
   }
 
   const std::string place =
-      fmt::format("class on {} from {} to {}", fmt::ptr(&worker), port_of(circuit.end(Side::client)),
-                  port_of(circuit.end(Side::server)));
+      fmt::format("class on {} from {} to {}", fmt::ptr(&worker),
+                  port_of(circuit.end(Side::client)), port_of(circuit.end(Side::server)));
   return find<worker::RateClass>({&route, client, place}, [&] {
     return std::make_shared<worker::RateClass>(std::move(limits));
   });

@@ -8,7 +8,6 @@ namespace ibrelay::control {
 using worker::Side;
 using worker::Step;
 
-
 cm::ReadDepths RcSession::device_depths() const {
   int served = UINT8_MAX - 1;  // librdmacm gives 255 a meaning of its own.
   int issued = served;
@@ -20,7 +19,7 @@ cm::ReadDepths RcSession::device_depths() const {
   return {static_cast<std::uint8_t>(served), static_cast<std::uint8_t>(issued)};
 }
 
-/// Towards each peer the relay imitates the other, within what its own devices can do.
+/// Each peer is offered the other's read depths, within the limits of the relay's own devices.
 cm::ReadDepths RcSession::depths_for_backend() const {
   const cm::ReadDepths most = device_depths();
   const cm::ReadDepths client = request().depths;
@@ -116,11 +115,11 @@ void RcSession::open(bool server_is_up) {
   schedule_probe();
 }
 
-
 void RcSession::schedule_probe() {
   const std::optional<os::Duration> interval = settings().keepalive;
   if (!interval) return timer_.cancel();
-  // On multiples of the interval, so that an idle worker wakes once for all its connections.
+  // Probes fall on multiples of the interval, so that an idle worker wakes once for all its
+  // connections.
   const os::TimePoint next = now() + (*interval - now().time_since_epoch() % *interval);
   timer_.at(next, [this] {
     circuit_.order(Step::probe);
@@ -137,6 +136,5 @@ void RcSession::drain() {
   circuit_.order(Step::drain);
   finish_work();
 }
-
 
 }  // namespace ibrelay::control

@@ -24,13 +24,14 @@ class RcSession : public CmSession {
   virtual void accept_client(cm::ReadDepths depths, const cm::PrivateData& data);
   /// The client's leg is up.
   virtual void on_established();
-  /// While draining, waits for the work in hand, and then closes.
+  /// While draining, waits for the work in flight, and then closes.
   virtual void finish_work() = 0;
 
   /// Whether the client has been sent an accept.
   [[nodiscard]] virtual bool has_answered_client() const { return is_live(); }
 
-  /// Lets the tasks forward what has waited. A server's leg that has ended is not established.
+  /// Enters `open`, and lets the tasks forward what they have held. It also establishes the
+  /// server's leg, unless that has ended already.
   void open(bool server_is_up);
   /// Whether the client is known to have its leg up, though rdma_cm may not have said so.
   [[nodiscard]] bool is_client_up() const { return is_client_up_; }

@@ -34,13 +34,13 @@ os::Duration rnr_delay_under(const config::RateLimits& limits, std::uint32_t win
 
 void RnrTuner::start() {
   if (ticket_.settings->rnr_delay) return;
-  // In a later turn, since the caller may have yet to make its QPs ready.
+  // Tuning starts in a later turn, since the caller may not have made its QPs ready yet.
   timer_.after({}, [this] { tune(std::chrono::milliseconds(125)); });
 }
 
 void RnrTuner::tune(os::Duration until_next) {
   const worker::Circuit* circuit = owner_.running();
-  // A staged client always finds a receive.
+  // A staged client always finds a receive posted, so it never gets an RNR NAK.
   if (circuit == nullptr || circuit->client_repeats_requests()) return;
   const config::RateLimits& limits = ticket_.route->settings->rate_limits;
   for (const worker::Side from : worker::both_sides) {

@@ -23,7 +23,8 @@ class RnrTuner {
   RnrTuner(os::Timers& timers, const Ticket& ticket, const CircuitOwner& owner)
       : ticket_(ticket), owner_(owner), timer_(timers) {}
 
-  /// The route's limits are new to the connection. Does nothing if the route sets `rnr_delay`.
+  /// Starts tuning, when the connection gets new limits. It does nothing if the route sets
+  /// `rnr_delay`.
   void start();
   void stop() { timer_.cancel(); }
 

@@ -1,9 +1,9 @@
 #include "control/session/session.hpp"
 
+#include "base/os/assert.hpp"
 #include "control/ports/device_limits.hpp"
 #include "control/session/diagnosis.hpp"
 #include "control/session/sessions.hpp"
-#include "base/os/assert.hpp"
 
 namespace ibrelay::control {
 
@@ -154,7 +154,8 @@ worker::PerSide<worker::End> Session::open_ends(const worker::PerSide<cm::Port>&
                                                 Spread spread) {
   worker::PerSide<worker::End> ends;
   for (const Side side : worker::both_sides) {
-    ends[side] = {.device = services_.ports.devices.open(ports[side].device.str()), .init = inits[side]};
+    ends[side] = {.device = services_.ports.devices.open(ports[side].device.str()),
+                  .init = inits[side]};
     const worker::Device& device = *ends[side].device;
     if (device.is_iwarp()) throw Error("open", EOPNOTSUPP, iwarp_refusal(device.name));
     ends[side].path = services_.ports.data_paths.choose(device.name);
@@ -164,13 +165,14 @@ worker::PerSide<worker::End> Session::open_ends(const worker::PerSide<cm::Port>&
   Workers& workers = services_.ports.workers;
   const PortName client = name_of(ports.client);
   const PortName server = name_of(ports.server);
-  // One other connection may be only the side channel of a program that has a single busy one.
+  // The ports still count as quiet with one other connection, which may be only the control channel
+  // of a program that has a single busy one.
   const bool is_quiet = workers.legs_on({client, server}) <= 2;
   if (spread == Spread::two_workers || (spread == Spread::two_workers_while_quiet && is_quiet)) {
-    workers_.client = workers.lease({client}, now());
-    workers_.server = workers.lease({server}, now());
+    workers_.client = workers.assign({client}, now());
+    workers_.server = workers.assign({server}, now());
   } else {
-    workers_.client = workers_.server = workers.lease({client, server}, now());
+    workers_.client = workers_.server = workers.assign({client, server}, now());
   }
   for (const Side side : worker::both_sides) ends[side].handle = workers_[side].get();
   return ends;
@@ -186,7 +188,8 @@ void Session::build_circuit(const std::function<std::unique_ptr<worker::Circuit>
   }
 }
 
-void Session::expire_when_idle(os::Duration timeout, const std::function<std::uint64_t()>& count_traffic,
+void Session::expire_when_idle(os::Duration timeout,
+                               const std::function<std::uint64_t()>& count_traffic,
                                std::uint64_t last_count, os::Duration idle_for) {
   if (idle_for >= timeout) return end({Reason::idle});
   constexpr int checks_per_timeout = 4;
@@ -234,7 +237,8 @@ void Session::use_backend(std::shared_ptr<Backend> backend) {
 }
 
 void Session::backend_answered() {
-  if (backend_->note_answer()) services_.runtime.events.backend_up(route_name(), backend_->settings.name);
+  if (backend_->note_answer())
+    services_.runtime.events.backend_up(route_name(), backend_->settings.name);
 }
 
 void Session::backend_failed(const std::string& why) {

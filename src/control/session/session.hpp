@@ -30,7 +30,7 @@ class Session {
     connecting,  ///< The other end is being found, and the circuit built.
     accepting,   ///< The other end has agreed, and the client has yet to confirm.
     open,
-    draining,  ///< A planned close has begun: work in hand is finished, and no more is taken.
+    draining,  ///< A planned close has begun: work in flight is finished, and no more is taken.
     closing,   ///< One end has gone or been refused, and its last messages are being delivered.
     closed,    ///< Nothing is left to do but to free its resources.
   };
@@ -77,7 +77,7 @@ class Session {
  protected:
   /// The session has entered `connecting`.
   virtual void start() = 0;
-  /// The session has entered `closed`. This lets go of what the subclass holds, and calls finish(),
+  /// The session has entered `closed`. This releases what the subclass holds, and calls finish(),
   /// at once or when nothing refers to the session any more.
   virtual void tear_down() = 0;
   virtual void on_fault(worker::Side /*side*/, CloseReason reason) { abort(std::move(reason)); }
@@ -114,7 +114,7 @@ class Session {
   /// throwing Error, the session aborts.
   void build_circuit(const std::function<std::unique_ptr<worker::Circuit>()>& make,
                      std::function<void()> then);
-  /// After this, the tasks hear nothing more about their leases.
+  /// After this, the tasks get no more lease commands, and their lease requests are ignored.
   void stop_leases();
   /// Ends the session, as idle, once `count_traffic` has returned the same for `timeout`.
   void expire_when_idle(os::Duration timeout, const std::function<std::uint64_t()>& count_traffic,
@@ -145,7 +145,7 @@ class Session {
   std::optional<protocols::Identity> identity_;
   /// The legs whose QP the relay has failed itself. Flushes on those explain nothing.
   worker::PerSide<bool> failed_by_relay_{};
-  worker::PerSide<Workers::Lease> workers_;
+  worker::PerSide<Workers::Ref> workers_;
   CircuitOwner circuit_;
   os::Timer timer_;
 

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "control/session/address_checks.hpp"
-#include "control/session/session.hpp"
 #include "control/session/rate_limits.hpp"
+#include "control/session/session.hpp"
 
 namespace ibrelay::control {
 
@@ -47,7 +47,7 @@ class Sessions {
   void for_each(Visit visit) const {
     for (const auto& [id, session] : sessions_) visit(*session);
   }
-  /// Counts and logs that a client was turned away, and returns why.
+  /// Counts and logs a rejection, and returns its reason.
   CloseReason count_rejection(Route& route, const Address& client, CloseReason reason);
 
  private:

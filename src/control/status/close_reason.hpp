@@ -52,7 +52,7 @@ struct CloseReason {
   Reason code = Reason::stopped;
   /// The cause in words, and the remedy where there is one.
   std::string detail;
-  /// A better explanation may follow, from the other worker or the device.
+  /// The cause is only a guess, and the other worker or the device may yet report a better one.
   bool is_guess = false;
 
   /// A close has several symptoms, in any order. The log keeps the one that says most.

@@ -7,11 +7,11 @@ namespace {
 
 constexpr std::uint32_t closes_per_second = 200;
 constexpr std::uint32_t closes_in_a_burst = 5000;
-constexpr std::uint32_t complaints_per_second = 2;
-constexpr std::uint32_t complaints_in_a_burst = 20;
+constexpr std::uint32_t warnings_per_second = 2;
+constexpr std::uint32_t warnings_in_a_burst = 20;
 constexpr auto summary_interval = std::chrono::seconds(5);
 
-void add_ending(log::Fields& fields, const CloseReason& reason) {
+void add_close_reason(log::Fields& fields, const CloseReason& reason) {
   fields.push_back({"reason", std::string(name_of(reason.code))});
   if (!reason.detail.empty()) fields.push_back({"detail", reason.detail});
 }
@@ -66,7 +66,7 @@ void EventLog::closed(const ConnectionStatus& connection, const CloseReason& rea
                                  {"server_discarded", totals.from.server.discarded}});
   }
   fields.push_back({"seconds", rounded_seconds(connection.age)});
-  add_ending(fields, reason);
+  add_close_reason(fields, reason);
   if (abnormal) {
     log_.write_always(log::Level::warning, "connection closed abnormally", fields);
   } else {
@@ -76,9 +76,9 @@ void EventLog::closed(const ConnectionStatus& connection, const CloseReason& rea
 
 void EventLog::rejected(const std::string& route, const Address& client,
                         const CloseReason& reason) {
-  if (!allows(rejections_, complaints_per_second, complaints_in_a_burst)) return;
+  if (!allows(rejections_, warnings_per_second, warnings_in_a_burst)) return;
   log::Fields fields{{"route", route}, {"client", client.to_string()}};
-  add_ending(fields, reason);
+  add_close_reason(fields, reason);
   log_.warning("connection rejected", fields);
 }
 
@@ -106,7 +106,7 @@ void EventLog::backlog_changed(const ConnectionStatus& connection, bool is_stuck
 }
 
 void EventLog::warning(std::string_view message, const log::Fields& fields) {
-  if (allows(warnings_, complaints_per_second, complaints_in_a_burst)) {
+  if (allows(warnings_, warnings_per_second, warnings_in_a_burst)) {
     log_.warning(message, fields);
   }
 }

@@ -23,11 +23,12 @@ struct Counts {
   std::uint64_t bytes = 0;
   /// Acknowledged by the other side.
   std::uint64_t confirmed = 0;
-  /// Settled at the close: sent on but never acknowledged, and never sent on.
+  /// These two are set at the close. The first counts messages that were forwarded but never
+  /// acknowledged, and the second those that were never forwarded.
   std::uint64_t unconfirmed = 0;
   std::uint64_t discarded = 0;
-  /// Left over at a close that loses nothing: a staged connection's client repeats what it still
-  /// wants, and a tunnel's program is told.
+  /// Messages that were undelivered at the close but are not lost, because a staged connection's
+  /// client repeats its requests, and a tunnel's program gets error completions.
   std::uint64_t abandoned = 0;
   /// How often this side was left without credit.
   std::uint64_t window_full = 0;
@@ -160,7 +161,7 @@ struct DrainedClients {
 
 /// The open connections of one NVMe controller, or of one host on another staged route.
 struct StorageClientStatus {
-  /// That of its first connection.
+  /// The id of its first connection.
   std::uint64_t id = 0;
   std::string route;
   std::string backend;
@@ -240,7 +241,7 @@ struct WorkerStatus {
 };
 
 struct Status {
-  /// A new client would be served: `obstacle` is empty.
+  /// Whether a new client would be served. If not, `not_ready_reason` says why.
   bool ready = false;
   bool draining = false;
   bool stopping = false;
@@ -248,7 +249,7 @@ struct Status {
   /// `locked` is the largest value of its type where memlock does not apply.
   Cost limits;
   Cost used;
-  /// Memory that is kept free, so that open connections can always borrow for their largest
+  /// Memory that is kept free, so that open connections can always lease enough for their largest
   /// request.
   std::uint64_t set_aside = 0;
   std::vector<RouteStatus> routes;

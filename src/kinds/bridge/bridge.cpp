@@ -90,8 +90,8 @@ void Bridge::open() {
   }
 }
 
-/// Nothing fails when an address goes, and it may return at another GID index. The bridge would
-/// then stay open and carry nothing.
+/// Ends the bridge if one of its addresses leaves its GID index. No QP fails when that happens, so
+/// the bridge would otherwise stay open and carry nothing.
 void Bridge::watch_addresses() {
   timer_.after(address_check_interval, [this] {
     for (const Side side : worker::both_sides) {

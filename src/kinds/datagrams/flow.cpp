@@ -1,7 +1,7 @@
 #include "kinds/datagrams/flow.hpp"
 
-#include "control/session/qp_states.hpp"
 #include "control/memory/quarantine.hpp"
+#include "control/session/qp_states.hpp"
 #include "kinds/datagrams/settings.hpp"
 
 namespace ibrelay::kinds::datagrams {
@@ -11,7 +11,7 @@ using control::failure_of;
 using control::Reason;
 using worker::Side;
 
-/// The port from which the client's datagrams must come, so that a stranger cannot claim its flow
+/// The port from which the client's datagrams must come, so that another host cannot claim its flow
 /// by sending first. A lookup by GID does not tell it.
 std::optional<worker::DatagramLane::Port> Flow::client_port(const worker::Device& device) const {
   if (request().peer.family() == AF_IB) return std::nullopt;
@@ -50,7 +50,7 @@ void Flow::on_answer(const cm::Event& event) {
       cm::Accept{leg_id(Side::client),
                  {.qp_number = datagrams_->qp(Side::client)->qp_num, .data = server->data}});
   expire_when_idle(settings_of(settings()).idle_timeout, [this] {
-    // A stranger's datagrams are never confirmed, so they keep no flow alive.
+    // Datagrams from other senders are never confirmed, so they keep no flow alive.
     const control::Totals so_far = totals();
     return so_far.from.client.confirmed + so_far.from.server.confirmed;
   });
@@ -68,7 +68,7 @@ void Flow::set_destination(Side side, cm::DatagramTarget target) {
 void Flow::watch_path(Side side) {
   Peer& peer = peers_[side];
   if (!peer.path || peer.path->peer_lid == 0) return;
-  const auto signs = [this, side]() -> PathWatch::Signs {
+  const auto counts = [this, side]() -> PathWatch::Counts {
     if (!is_live()) return {};
     const std::uint64_t strangers = datagrams_->drops(side)->stranger.get();
     const control::Totals so_far = totals();
@@ -76,8 +76,8 @@ void Flow::watch_path(Side side) {
   };
   peer.watch = std::make_unique<PathWatch>(
       services_,
-      cm::Resolve{.source = legs_[side].local.with_port(0), .destination = legs_[side].peer}, signs,
-      [this, side](const cm::Path& path) { follow(side, path); });
+      cm::Resolve{.source = legs_[side].local.with_port(0), .destination = legs_[side].peer},
+      counts, [this, side](const cm::Path& path) { follow(side, path); });
 }
 
 void Flow::follow(Side side, const cm::Path& path) {
@@ -111,7 +111,7 @@ void Flow::quarantine(std::unique_ptr<worker::Circuit> circuit) {
   ticket_.reservation->reduce_to(control::cost_of(queues));
   constexpr os::Duration shortest = std::chrono::minutes(1);
   services_.memory.quarantine.hold(std::move(circuit), std::move(ticket_.reservation),
-                            std::max(settings_of(settings()).idle_timeout, shortest));
+                                   std::max(settings_of(settings()).idle_timeout, shortest));
 }
 
 void Flow::on_leg_event(Side side, const cm::Event& event) {
@@ -121,7 +121,6 @@ void Flow::on_leg_event(Side side, const cm::Event& event) {
 }
 
 void Flow::on_leg_failure(Side /*side*/, CloseReason reason) { abort(std::move(reason)); }
-
 
 /// A lookup does not say which QP the client will use, but its first datagram does.
 void Flow::on_first_sender(worker::FirstSender sender) {
@@ -142,6 +141,5 @@ void Flow::on_first_sender(worker::FirstSender sender) {
     abort({Reason::client_failed, error.what()});
   }
 }
-
 
 }  // namespace ibrelay::kinds::datagrams

@@ -6,29 +6,30 @@
 namespace ibrelay::kinds::datagrams {
 
 /// Notices that one peer of a flow has a new LID. Nothing announces that, so the path is looked up
-/// again while the peer seems deaf or a stranger is heard, and ever less often.
+/// again, at growing intervals, while the peer does not answer or datagrams come from an unknown
+/// sender.
 class PathWatch {
  public:
   /// Counts of datagrams since the flow began.
-  struct Signs {
-    std::uint64_t heard = 0;
-    /// Those sent to the peer, and those that were not taken to be from it.
-    std::uint64_t in_doubt = 0;
+  struct Counts {
+    std::uint64_t from_peer = 0;
+    /// Datagrams that were sent to the peer, or dropped as coming from an unknown sender.
+    std::uint64_t unanswered = 0;
   };
   using OnPath = std::function<void(const cm::Path&)>;
 
-  PathWatch(control::Services& services, const cm::Resolve& question, std::function<Signs()> signs,
+  PathWatch(control::Services& services, const cm::Resolve& request, std::function<Counts()> counts,
             OnPath on_path);
 
  private:
   void check();
 
-  cm::Resolve question_;
-  std::function<Signs()> signs_;
+  cm::Resolve request_;
+  std::function<Counts()> counts_;
   OnPath on_path_;
-  Signs last_;
-  /// How many checks have found doubt since the peer was last heard.
-  std::uint32_t doubts_ = 0;
+  Counts last_;
+  /// How many checks have found unanswered datagrams since the peer last sent one.
+  std::uint32_t silent_checks_ = 0;
   os::Timer timer_;
   control::Lookup lookup_;
 };

@@ -12,7 +12,8 @@ using control::Totals;
 using worker::Side;
 
 std::unique_ptr<worker::Circuit> MessageSession::make_circuit(const cm::Resolved& server) {
-  // Two workers take the line of a QP's doorbell records from each other at every post.
+  // Two workers contend at every post for the cache line of a QP's doorbell records, so by default
+  // the lanes are apart only while the ports are quiet.
   const Lanes lanes = settings_of(settings()).lanes;
   const Spread spread = lanes == Lanes::automatic ? Spread::two_workers_while_quiet
                         : lanes == Lanes::apart   ? Spread::two_workers
@@ -59,7 +60,7 @@ void MessageSession::await_quiet(std::uint64_t last_activity, os::TimePoint last
   } else if (now() - last_progress >= settings().close_timeout) {
     return time_out();
   }
-  // Longer than a sender with credit left could be held up by our own RNR pause.
+  // The interval is longer than the relay's own RNR delay could hold up a sender that has credit.
   const os::Duration moment = std::chrono::milliseconds(250) +
                               settings().rnr_delay.value_or(control::longest_auto_rnr_delay);
   timer_.after(moment, [this, activity, last_progress] { await_quiet(activity, last_progress); });

@@ -27,7 +27,8 @@ void SocketSession::start() {
     return answer_with(std::move(handler));
   }
   if (client) {
-    // The route's source rules are for the other direction.
+    // This is a server's callback to a client, and the route's source rules apply only towards
+    // servers.
     source_ = control::SourceChoice({.kind = settings().kind}, legs_.client.peer);
     plan_.put_back({client, client->addresses.front()});
     return dial_next();
@@ -51,7 +52,7 @@ void SocketSession::answer_with(RpcHandler handler) {
 }
 
 void SocketSession::dial(const Address& target) {
-  sought_ = settings_of(settings()).program;
+  program_to_look_up_ = settings_of(settings()).program;
   connect_to(target);
 }
 
@@ -79,8 +80,8 @@ int SocketSession::start_connect(const Address& target) {
     mark(attempt_, target.family());
     const bool privileged = source_.is_privileged();
     if (type_ == SOCK_STREAM) {
-      // Either leaves it to connect() to find the port taken, so that closed connections and those
-      // to other servers use up none.
+      // Either option defers the check for a port conflict to connect(), so that closed connections
+      // and those to other servers do not use up source ports.
       os::set_option(attempt_, privileged ? SOL_SOCKET : IPPROTO_IP,
                      privileged ? SO_REUSEADDR : IP_BIND_ADDRESS_NO_PORT, 1);
     }
@@ -106,13 +107,14 @@ void SocketSession::mark(const os::Descriptor& socket, int family) const {
 
 void SocketSession::on_connect_ended() {
   if (!os::has_connected(attempt_)) {
-    // With no error, the event was for an earlier socket of this number.
+    // If there is no error either, the event was for an earlier socket with this descriptor.
     if (const int code = os::take_error(attempt_))
       attempt_failed(std::generic_category().message(code));
     return;
   }
   services_.runtime.watches.remove(attempt_.get());
-  if (sought_ != nullptr) return look_up_port(*std::exchange(sought_, nullptr));
+  if (program_to_look_up_ != nullptr)
+    return look_up_port(*std::exchange(program_to_look_up_, nullptr));
   backend_->end_attempt();
   legs_.server.local = os::local_address(attempt_);
   open(std::move(attempt_));
@@ -161,7 +163,8 @@ void SocketSession::tear_down() {
     return cancel_attempt([this] { finish(); });
   }
   stop_forwarding();
-  // This report is the last, so the session outlasts all that mention it.
+  // This report comes after all of the task's, so the session outlives every report that refers to
+  // it.
   socket_worker_.post([this, &socket_worker = socket_worker_] {
     socket_worker.report([this] {
       on_released();

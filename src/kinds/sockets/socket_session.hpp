@@ -18,15 +18,15 @@ class SocketSession : public control::DialledSession {
   void end(control::CloseReason reason) final;
 
  protected:
-  /// Has the socket worker carry the traffic. Throws Error if there are no means for that.
+  /// Hands the sockets to the socket worker. Throws Error if resources are lacking.
   virtual void start_forwarding(os::Descriptor server) = 0;
-  /// The client will not be served.
+  /// Drops a client that has been rejected.
   virtual void refuse_client() = 0;
   /// Starts a planned close, which ends in release().
   virtual void drain() = 0;
-  /// Posts to the socket worker what makes it let go of this session.
+  /// Asks the socket worker to stop this session's task.
   virtual void stop_forwarding() = 0;
-  /// The socket worker has let go, and the counts are final.
+  /// The socket worker has stopped the task, and the counts are final.
   virtual void on_released() {}
 
   /// Marks what the relay sends with the route's type_of_service.
@@ -52,8 +52,8 @@ class SocketSession : public control::DialledSession {
   int type_;
   /// The socket of the connect that is under way.
   os::Descriptor attempt_;
-  /// That connect is to rpcbind, to ask where this program listens.
-  const RpcProgram* sought_ = nullptr;
+  /// If this is set, that connect is to rpcbind, to ask where this program listens.
+  const RpcProgram* program_to_look_up_ = nullptr;
   std::optional<PortLookup> lookup_;
 };
 

@@ -12,7 +12,7 @@ TcpAcceptor::TcpAcceptor(const control::AcceptorOrigin& origin)
       point_(origin.point),
       socket_(origin.socket),
       resume_(services_.runtime.timers) {
-  // So that a thread that cannot start is found now, and not by a client.
+  // The socket worker starts now, so that a failure to start it does not wait for the first client.
   static_cast<void>(services_.socket_worker());
   watch();
 }
@@ -47,7 +47,8 @@ void TcpAcceptor::accept_some() {
   }
 }
 
-/// The client stays in the kernel's queue, and would wake the loop without end.
+/// Stops accepting for a moment. The client that could not be accepted stays in the kernel's queue,
+/// and would otherwise wake the loop continuously.
 void TcpAcceptor::pause(int error) {
   services_.runtime.events.warning("cannot accept", {{"address", point_.address.to_string()},
                                                      {"detail", Error("accept4", error).what()}});
@@ -56,7 +57,7 @@ void TcpAcceptor::pause(int error) {
 }
 
 void TcpAcceptor::admit(os::Descriptor socket, const Address& peer) {
-  // A client that is turned away must not take that for an empty answer.
+  // A rejected client gets a reset, because it could take a FIN for an empty answer.
   os::reset_on_close(socket, true);
   const control::LegAddresses caller{peer, os::local_address(socket)};
   const std::shared_ptr<control::Route> route =

@@ -27,7 +27,7 @@ Reason disconnection_of(Side side) {
 
 CloseReason explain_break(Side side, int code) {
   switch (code) {
-    // Many programs end their connections in this way.
+    // A reset counts as orderly, because many programs end their connections with one.
     case ECONNRESET:
     case EPIPE: return {disconnection_of(side), "it reset the connection"};
     case ETIMEDOUT:
@@ -92,7 +92,8 @@ void TcpConnection::on_finished(Side first) {
   release_when_delivered();
 }
 
-/// A reset throws away what the kernel has yet to deliver, such as a server's last answer.
+/// Closes once the surviving peer has acknowledged everything. A reset would discard what the
+/// kernel has yet to deliver, such as a server's last answer.
 void TcpConnection::release_when_delivered() {
   for (const Side side : worker::both_sides) {
     if (broken_[opposite(side)] && !broken_[side] &&

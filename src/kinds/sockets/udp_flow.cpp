@@ -42,7 +42,8 @@ void UdpFlow::on_server_error(int code) {
   if (!is_live()) return;
   const std::string why = std::generic_category().message(code);
   backend_failed(why);
-  // Each retry of a client would end a flow, and a line for an abnormal close is never left out.
+  // The close counts as orderly, because abnormal closes are logged without a rate limit, and each
+  // retry by a client would cause one.
   abort({Reason::server_disconnected, why});
 }
 

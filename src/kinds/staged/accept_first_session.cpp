@@ -13,7 +13,7 @@ using worker::Side;
 
 namespace {
 
-/// Null for a member that a reload has given other settings.
+/// Returns null for a member of another class, which a reload can cause.
 AcceptFirstSession* session_of(Group::Member* member) {
   return dynamic_cast<AcceptFirstSession*>(member);
 }
@@ -59,8 +59,8 @@ void AcceptFirstSession::on_identity(std::optional<CloseReason> denial) {
           {Reason::backend_unreachable, "its controller is not open here, or has all its queues"});
     }
   }
-  // A host opens all its queues before it speaks on any, and no backend should be charged that
-  // time.
+  // The timeout starts again, because a host opens all its queues before it sends on any, and that
+  // time is not a backend's.
   deadline_ = now() + settings().connect_timeout;
   dial_backends(identity_->is_discovery ? "" : identity_->subsystem);
 }
@@ -136,7 +136,8 @@ void AcceptFirstSession::on_early_client_event(const cm::Event& event) {
                         std::holds_alternative<cm::Rejected>(event) ||
                         std::holds_alternative<cm::Failed>(event);
   if (!has_left || !is_client_accepted_) return;
-  // A client that the adapter refused may leave before the worker's report, which counts it.
+  // A client that the adapter refused may leave before the worker reports its identity. It is then
+  // counted when that report comes.
   identity_ ? abort({Reason::client_disconnected}) : release();
 }
 

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "config/text.hpp"
+#include "control/session/sessions.hpp"
 #include "kinds/staged/admission.hpp"
 #include "kinds/staged/settings.hpp"
-#include "control/session/sessions.hpp"
 
 namespace ibrelay::kinds::staged {
 
@@ -59,7 +59,7 @@ void StagedSession::watch_backlog() {
   const worker::Backlog backlog = circuit_.running()->backlog(now());
   const bool was_stuck = std::exchange(is_stuck_, backlog.oldest >= stuck_after);
   if (is_stuck_ != was_stuck) services_.runtime.events.backlog_changed(status(), is_stuck_);
-  // On whole seconds, so that the control thread wakes once for many connections.
+  // Checks fall on whole seconds, so that the control thread wakes once for many connections.
   const os::TimePoint next = now() + (is_stuck_ ? os::Duration(1) : stuck_after - backlog.oldest);
   backlog_timer_.at(std::chrono::ceil<std::chrono::seconds>(next), [this] { watch_backlog(); });
 }
@@ -79,15 +79,15 @@ void StagedSession::on_identity(std::optional<control::CloseReason> denial) {
   if (denial) services_.sessions.count_rejection(*ticket_.route, requester(), std::move(*denial));
 }
 
-void StagedSession::on_group_named(std::uint32_t id) {
+void StagedSession::on_group_id(std::uint32_t id) {
   if (ticket_.led_group) ticket_.led_group->name = id;
 }
 
-void StagedSession::on_group_disbanded() {
+void StagedSession::on_followers_released() {
   if (ticket_.led_group) ticket_.led_group->disband();
 }
 
-void StagedSession::on_spare_followers_kept(std::uint32_t count) {
+void StagedSession::on_spare_followers_limited(std::uint32_t count) {
   if (ticket_.led_group) ticket_.led_group->keep_spare_places(count);
 }
 
@@ -101,7 +101,7 @@ void StagedSession::on_leg_failure(worker::Side /*side*/, control::CloseReason r
 
 /// A server may disconnect as soon as it has answered, as an iSCSI target does after a logout.
 void StagedSession::await_last_replies(os::TimePoint deadline) {
-  // Even the first look is after a pause, since the worker may not have polled that answer yet.
+  // Even the first check waits, since the worker may not have polled that answer yet.
   last_replies_timer_.after(std::chrono::milliseconds(10), [this, deadline] {
     if (!is_live()) return;
     const control::Counts replies = totals().from.server;
@@ -115,7 +115,7 @@ void StagedSession::await_last_replies(os::TimePoint deadline) {
 void StagedSession::await_requests(os::TimePoint deadline) {
   const std::vector<Member*> members =
       group() != nullptr ? group()->members : std::vector<Member*>{this};
-  // On every round, since a follower may have joined after the last.
+  // This is repeated in every round, since a follower may have joined after the last one.
   for (Member* member : members) member->end_with_group(close_reason());
   if (std::ranges::none_of(members, &Member::is_busy)) return release();
   if (!requests_finished_ && now() >= deadline) {

@@ -8,7 +8,9 @@ namespace ibrelay::kinds::staged {
 /// A connection whose requests name client memory. A planned close finishes the requests in flight.
 /// When a leg ends by itself, only replies are still delivered: the client will repeat its requests
 /// elsewhere, and a write that was delivered late could overwrite a newer one.
-class StagedSession : public control::RcSession, public control::Group::Member, worker::StagedConnection::Observer {
+class StagedSession : public control::RcSession,
+                      public control::Group::Member,
+                      worker::StagedConnection::Observer {
  public:
   StagedSession(Origin origin, control::Ticket ticket, const cm::Requested& request);
   ~StagedSession() override;
@@ -38,11 +40,13 @@ class StagedSession : public control::RcSession, public control::Group::Member, 
 
   void await_requests(os::TimePoint deadline);
   void await_last_replies(os::TimePoint deadline);
-  void on_group_named(std::uint32_t id) override;
-  void on_group_disbanded() override;
-  void on_spare_followers_kept(std::uint32_t count) override;
+  void on_group_id(std::uint32_t id) override;
+  void on_followers_released() override;
+  void on_spare_followers_limited(std::uint32_t count) override;
   void on_identified(const protocols::Identity& identity, const char* denial) override;
-  void on_warning(const std::string& text, bool once) override { once ? warn_once(text) : warn(text); }
+  void on_warning(const std::string& text, bool once) override {
+    once ? warn_once(text) : warn(text);
+  }
   void on_drained() override { requests_finished_ = now(); }
 
   void watch_backlog();

@@ -36,7 +36,7 @@ class Circuit {
 
   /// Maps and registers the memory.
   virtual void allocate() = 0;
-  /// Reserves completions, and makes the QPs and tasks.
+  /// Reserves CQ entries, and makes the QPs and tasks.
   virtual void assemble() = 0;
   /// Sends a step to every task. Returns the number of tasks.
   std::size_t order(Step step) const;
@@ -49,7 +49,7 @@ class Circuit {
   [[nodiscard]] std::uint64_t throttled(Counter ThrottleCounters::*counter) const;
   /// Stops both legs now, whatever is in flight.
   void fail_qps() const;
-  /// Destroys the tasks and QPs, and returns their completions.
+  /// Destroys the tasks and QPs, and releases their CQ entries.
   virtual void dismantle();
   /// In place of dismantle(), for a circuit whose QPs must outlive its tasks and memory.
   virtual void destroy_tasks() { tasks_ = {}; }
@@ -57,7 +57,7 @@ class Circuit {
   /// Maps and registers fresh pages for a lease. This and its opposite are as slow as allocate().
   void map_lease(Side from, std::size_t size);
   void free_lease(Side from);
-  /// After free_memory(): lets go of all that the circuit holds on this device.
+  /// Destroys all that the circuit holds on this device. It may be called only after free_memory().
   void release_device(const std::string& device);
 
   /// The connection that owns a QP which a device event names.
@@ -99,7 +99,7 @@ class Circuit {
 
   static constexpr unsigned served_access =
       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-  /// How the server's leg may use borrowed memory.
+  /// How the server's leg may use leased memory.
   [[nodiscard]] virtual unsigned server_access() const { return IBV_ACCESS_LOCAL_WRITE; }
   [[nodiscard]] virtual Ordering lease_ordering() const { return Ordering::relaxed; }
   std::span<std::byte> map(std::size_t size);
@@ -111,7 +111,7 @@ class Circuit {
   void register_locally(Side side, std::span<std::byte> bytes,
                         Ordering ordering = Ordering::relaxed);
 
-  /// Reserves completions on one leg's device, in a CQ of the worker of `worker_side`.
+  /// Reserves entries on one leg's device, in a CQ of the worker of `worker_side`.
   const Cq* reserve(Side worker_side, Side device_side, std::uint32_t entries);
   /// Makes a QP on one leg's device, in INIT. make_qp() also keeps it, as that leg's.
   QueuePair create_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,
@@ -150,7 +150,7 @@ class Circuit {
   };
 
   std::uint64_t connection_;
-  // In the order of their making, so that they are destroyed in reverse.
+  // These are declared in the order of their creation, so that they are destroyed in reverse.
   PerSide<End> ends_;
   os::Pages pages_;
   PerSide<ProtectionDomain> domains_;

@@ -11,7 +11,7 @@ class TwoLaneCircuit : public Circuit {
     std::uint32_t window;
     std::uint32_t slot_size;
     std::uint32_t inline_size = 0;
-    /// A lane has only so many slots until it borrows its whole window.
+    /// A lane has only this many slots until it leases its whole window.
     std::uint32_t min_window = UINT32_MAX;
 
     [[nodiscard]] std::uint32_t own_slots() const { return std::min(window, min_window); }
@@ -20,7 +20,7 @@ class TwoLaneCircuit : public Circuit {
   TwoLaneCircuit(std::uint64_t connection, PerSide<End> ends, Shape shape)
       : Circuit(connection, std::move(ends)), shape_(shape) {}
 
-  /// Every slot may be in flight, behind one probe.
+  /// The send queue has room for every slot, and for one probe.
   static Depths depths_for(std::uint32_t window, std::uint32_t inline_size = 0) {
     return {window + 1, window, inline_size};
   }
@@ -32,7 +32,7 @@ class TwoLaneCircuit : public Circuit {
  protected:
   struct Wiring {
     PerSide<Leg> legs;
-    /// By the side that a lane receives from.
+    /// These two are indexed by the side that a lane receives from.
     PerSide<Task::Cqs> cqs;
     PerSide<Slots> slots;
   };

@@ -21,7 +21,7 @@ enum class Delay : std::uint8_t {
   waiting,  ///< For staging, or for a place among the outstanding requests.
 };
 
-/// By Delay and by protocols::Operation. They appear in status and metrics.
+/// These names are indexed by Delay and by protocols::Operation. They appear in status and metrics.
 inline constexpr std::array<std::string_view, 3> delay_names{"server", "moving", "waiting"};
 inline constexpr std::array<std::string_view, 4> operation_names{"other", "read", "write", "flush"};
 

@@ -30,7 +30,8 @@ struct Traffic {
   Counter confirmed;
   /// Receives ever posted. Those not yet used are the sender's credits.
   Counter granted;
-  /// Fewer credits than this are a new low, or none at all.
+  /// count_arrivals() takes its slow path below this many credits, which means a new minimum or
+  /// none.
   std::uint64_t notable_below = UINT64_MAX;
   Counter fewest_credits;
   /// How often the sender was left with no credit.

@@ -10,7 +10,7 @@ struct Drops {
   Counter too_large;
   /// From someone other than the flow's client.
   Counter stranger;
-  /// The relay's own multicast, come back.
+  /// The relay's own multicast datagrams, looped back to it.
   Counter looped;
 
   [[nodiscard]] std::uint64_t total() const {

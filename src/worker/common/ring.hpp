@@ -48,7 +48,7 @@ class Ring {
   }
 
   [[nodiscard]] View view() { return {values_.data(), mask_}; }
-  /// Takes in values that were written past the end through a view.
+  /// Appends the values that were written past the end through a view.
   void grow(std::uint32_t count) {
     IBRELAY_CHECK(size() + count <= mask_ + 1);
     end_ += count;

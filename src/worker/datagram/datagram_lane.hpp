@@ -66,9 +66,9 @@ class DatagramLane final : public Task {
     std::shared_ptr<std::atomic<bool>> client_has_sent;
     /// The relay's own addresses, whose datagrams are never forwarded.
     std::optional<PerSide<Gid>> own_addresses;
-    /// Immediate data that is the sender's QP number becomes ours.
+    /// Immediate data that equals the sender's QP number is replaced with the relay's QP number.
     bool translate_immediate = false;
-    /// Its `room` is null for no capture.
+    /// Its `room` is null if the route has no capture.
     CaptureSink capture;
   };
   struct Destination {
@@ -81,7 +81,7 @@ class DatagramLane final : public Task {
   DatagramLane(std::uint64_t connection, Cqs cqs, Side from, Leg ingress, Leg egress, Slots slots,
                Rules rules);
 
-  /// The memory that a copy takes until it is written, with what carries it there.
+  /// The memory that a copy takes until it is written, including the messages that carry it.
   static std::int64_t capture_cost(const ibv_wc& completion) {
     return std::int64_t{completion.byte_len} + 512;
   }

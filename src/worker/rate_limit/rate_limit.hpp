@@ -37,7 +37,7 @@ struct Demand {
   PerSide<double> bytes{};
   /// When the first of them began to wait, if the task knows.
   os::TimePoint since = os::never;
-  /// A later piece of a request that has been counted already is charged only for its bytes.
+  /// A later chunk of a request that has been counted already is charged only for its bytes.
   bool is_continuation = false;
 };
 

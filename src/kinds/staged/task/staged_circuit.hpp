@@ -8,7 +8,8 @@ namespace ibrelay::worker {
 /// A circuit of one staged connection, on the worker of the client's port.
 class StagedCircuit final : public Circuit {
  public:
-  /// The adapter must outlive the task. What staging it needs beyond `own_staging`, it leases.
+  /// The adapter must outlive the task. The task leases any staging that it needs beyond
+  /// `own_staging`.
   StagedCircuit(std::uint64_t connection, PerSide<End> ends, const protocols::Shape& shape,
                 protocols::Adapter& adapter, StagedConnection::Observer& observer,
                 std::uint64_t own_staging)

@@ -260,15 +260,15 @@ void StagedConnection::on_staged(Transaction& first) {
 
 [[gnu::always_inline]] inline void StagedConnection::forward(Transaction& first) {
   if (reorder_window_) return forward_in_order(first);
-  hand_to_server(first);
+  send_to_server(first);
 }
 
 [[gnu::noinline]] void StagedConnection::forward_in_order(Transaction& ready) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): forward() has checked it
-  reorder_window_->on_ready(ready, [this](Transaction& each) { hand_to_server(each); });
+  reorder_window_->on_ready(ready, [this](Transaction& each) { send_to_server(each); });
 }
 
-[[gnu::always_inline]] inline void StagedConnection::hand_to_server(Transaction& first) {
+[[gnu::always_inline]] inline void StagedConnection::send_to_server(Transaction& first) {
   for (Transaction* each = &first; each != nullptr; each = each->partner) {
     each->advance(Stage::pulling, Stage::at_server);
     each->forwarded = now_;

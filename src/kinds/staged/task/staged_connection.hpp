@@ -20,13 +20,14 @@ namespace ibrelay::worker {
 /// This class handles completions and queues send operations, and StagedPoster posts them.
 class StagedConnection : public Task, private protocols::AdapterEvents {
  public:
-  /// Its functions are called on the control thread. Most pass on those of protocols::Notices.
+  /// Its functions are called on the control thread. Most pass on those of
+  /// protocols::AdapterEvents.
   class Observer {
    public:
     virtual ~Observer() = default;
-    virtual void on_group_named(std::uint32_t /*id*/) {}
-    virtual void on_group_disbanded() {}
-    virtual void on_spare_followers_kept(std::uint32_t /*count*/) {}
+    virtual void on_group_id(std::uint32_t /*id*/) {}
+    virtual void on_followers_released() {}
+    virtual void on_spare_followers_limited(std::uint32_t /*count*/) {}
     virtual void on_identified(const protocols::Identity& /*identity*/, const char* /*denial*/) {}
     virtual void on_warning(const std::string& /*text*/, bool /*once*/) {}
     /// After Step::drain, the client has acknowledged the reply to every request that was taken.
@@ -68,7 +69,8 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
                    const protocols::Shape& shape, protocols::Adapter& adapter);
 
-  /// Moves on the requests that no completion would, before a flush posts.
+  /// Advances the requests that wait for a rate limit or for a lease to be returned, since no
+  /// completion does. It is called before a flush posts.
   [[gnu::always_inline]] void resume_requests() {
     if (staging_.is_recalled() || !throttled_.empty()) [[unlikely]] {
       resume_requests_slowly();
@@ -102,7 +104,7 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   void end_wait(Transaction& first);
   void forward(Transaction& first);
   void forward_in_order(Transaction& ready);
-  void hand_to_server(Transaction& first);
+  void send_to_server(Transaction& first);
 
   // A reply's way to the client.
   void on_reply(std::uint16_t slot, std::uint32_t length);
@@ -129,10 +131,10 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   void notify(auto function, auto... arguments) {
     report([=, this] { (observer_.*function)(arguments...); });
   }
-  void set_group_id(std::uint32_t group) override { notify(&Observer::on_group_named, group); }
-  void release_followers() override { notify(&Observer::on_group_disbanded); }
+  void set_group_id(std::uint32_t group) override { notify(&Observer::on_group_id, group); }
+  void release_followers() override { notify(&Observer::on_followers_released); }
   void limit_spare_followers(std::uint32_t count) override {
-    notify(&Observer::on_spare_followers_kept, count);
+    notify(&Observer::on_spare_followers_limited, count);
   }
   void identify(protocols::Identity identity, const char* denial) override {
     notify(&Observer::on_identified, identity, denial);
@@ -148,7 +150,7 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   bool is_draining_ = false;
   /// The adapter has answered the client itself, which it may do once.
   bool has_answered_ = false;
-  /// The time of the completions in hand, in microseconds.
+  /// The time of the current batch of completions, in microseconds.
   std::uint64_t now_ = 0;
 
   Transactions transactions_;

@@ -50,7 +50,8 @@ struct Transaction {
   bool zero_fill = false;
   bool background = false;
   bool inspect = false;
-  /// For a ReorderWindow: it waits only for earlier requests, and its place among them.
+  /// These are for the ReorderWindow: whether the request waits only for earlier ones, and its
+  /// position in the order of arrival.
   bool is_ready = false;
   std::uint32_t position = 0;
   protocols::IoStats io_stats;
@@ -78,11 +79,11 @@ struct Transaction {
   /// The next transaction in the same hash bucket, or in the free list.
   Transaction* next = nullptr;
 
-  /// Takes in what the adapter has read. Returns what is wrong with it, or null.
+  /// Copies in what the adapter has parsed. Returns what is wrong with it, or null.
   [[gnu::always_inline]] const char* describe(const protocols::Request& request) {
     inspect = request.inspect;
-    // The tally is copied field by field, because one wide load would stall until the adapter's
-    // narrow stores had retired.
+    // The statistics are copied field by field, because one wide load would stall until the
+    // adapter's narrow stores had retired.
     io_stats = {request.io_stats.operation, false, request.io_stats.bytes};
     zero_fill = request.zero_fill;
     background = request.background;

@@ -6,7 +6,7 @@
 
 namespace ibrelay::kinds::tunnel {
 
-/// What each host has told the relay of, under the host's own ids.
+/// A table with an entry for each link and each id that its host has chosen.
 template <typename Value>
 class ByLink {
  public:

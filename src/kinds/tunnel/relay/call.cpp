@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "kinds/tunnel/relay/exchange.hpp"
+#include "kinds/tunnel/relay/tables.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
@@ -16,8 +16,8 @@ namespace {
 constexpr int no_listener = 8;
 /// After an upgrade or a reload, the callee needs a moment to make its new link.
 constexpr auto link_timeout = std::chrono::seconds(2);
-/// Longer than a pair waits for the acknowledgements of a program that has left.
-constexpr auto parting_timeout = std::chrono::seconds(3);
+/// This is longer than a pair waits for the acknowledgements of a program that has left.
+constexpr auto pair_close_timeout = std::chrono::seconds(3);
 
 }  // namespace
 
@@ -26,7 +26,7 @@ Call::Call(Origin origin, control::Ticket ticket, const cm::Requested& request)
       request_(request),
       caller_(side_of(request.point, settings())),
       callee_(opposite(caller_)),
-      number_(exchange_.calls.add(*this)) {
+      number_(tables_.calls.add(*this)) {
   legs_[caller_] = {request.peer, request.local, request.port.device.str()};
   leg_exists_[caller_] = true;
   rnr_retries_[callee_] = request.transitions.ready_to_send.attributes.rnr_retry;
@@ -38,15 +38,15 @@ void Call::start() {
            "this port is a tunnel's; run the client under ibrelay exec, "
            "and give it the server's own address"});
   });
-  exchange_.calls.await_dial(*this, request_.peer);
+  tables_.calls.await_target(*this, request_.peer);
 }
 
-void Call::dial(HostLink& link, const wire::ConnectTarget& dial) {
-  const Address target = wire::address_of(dial.host, dial.port);
+void Call::dial(HostLink& link, const wire::ConnectTarget& message) {
+  const Address target = wire::address_of(message.host, message.port);
   if (link.host().side != caller_ || !is_allowed_on(callee_, target, settings())) {
     return abort({Reason::denied, fmt::format("allow does not admit {}", target.host())});
   }
-  hold(link);
+  attach(link);
   legs_[caller_].peer = request_.peer;
   legs_[callee_].peer = target;
   resolve_when_linked(now() + link_timeout);
@@ -55,7 +55,7 @@ void Call::dial(HostLink& link, const wire::ConnectTarget& dial) {
 /// Only hosts of the caller's job are dialled, so that a tunnel is no way to other servers.
 void Call::resolve_when_linked(os::TimePoint deadline) {
   const Address& target = legs_[callee_].peer;
-  if (!exchange_.calls.has_link(hosts_[caller_].job, target)) {
+  if (!tables_.calls.has_link(hosts_[caller_].job, target)) {
     if (now() < deadline) {
       return timer_.after(std::chrono::milliseconds(20),
                           [=, this] { resolve_when_linked(deadline); });
@@ -78,7 +78,7 @@ void Call::resolve_when_linked(os::TimePoint deadline) {
                   std::chrono::ceil<std::chrono::milliseconds>(settings().connect_timeout)});
 }
 
-cm::ReadDepths Call::imitate(cm::ReadDepths depths, Side towards) const {
+cm::ReadDepths Call::depths_towards(cm::ReadDepths depths, Side towards) const {
   const ibv_device_attr limits = services_.ports.devices.open(legs_[towards].device)->limits;
   // librdmacm gives 255 a meaning of its own.
   const auto within = [](int wanted, int most) {
@@ -107,9 +107,9 @@ void Call::on(const cm::Event& event) {
     if (state() == State::accepting && std::holds_alternative<cm::Disconnected>(event)) {
       services_.cm.send(cm::Establish{leg_id(callee_)});
     }
-    lose_host(side, {departure_of(side)});
+    on_host_lost(side, {disconnect_reason(side)});
   } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
-    lose_host(side, {control::failure_of(side), failed->failure.text.str()});
+    on_host_lost(side, {control::failure_of(side), failed->failure.text.str()});
   }
 }
 
@@ -117,12 +117,12 @@ void Call::on_callee(const cm::Event& event) {
   if (const auto* resolved = std::get_if<cm::Resolved>(&event)) {
     legs_[callee_].local = resolved->local;
     legs_[callee_].device = resolved->port.device.str();
-    services_.cm.send(
-        cm::Connect{leg_id(callee_), {number_, imitate(request_.depths, callee_), request_.data}});
+    services_.cm.send(cm::Connect{
+        leg_id(callee_), {number_, depths_towards(request_.depths, callee_), request_.data}});
   } else if (const auto* response = std::get_if<cm::Responded>(&event)) {
     rnr_retries_[caller_] = response->transitions.ready_to_send.attributes.rnr_retry;
-    services_.cm.send(
-        cm::Accept{leg_id(caller_), {number_, imitate(response->depths, caller_), response->data}});
+    services_.cm.send(cm::Accept{
+        leg_id(caller_), {number_, depths_towards(response->depths, caller_), response->data}});
     enter(State::accepting);
   } else if (const auto* rejected = std::get_if<cm::Rejected>(&event)) {
     reject({Reason::backend_rejected}, rejected->data);
@@ -140,23 +140,23 @@ wire::CallerInfo Call::identify(HostLink& link) {
       host.job != hosts_[caller_].job || host.address.with_port(0) != target.with_port(0)) {
     return {.call = number_, .verdict = wire::CallerInfo::foreign};
   }
-  hold(link);
+  attach(link);
   legs_[callee_].peer = target;
   return {number_, wire::ip_of(request_.peer), request_.peer.port(), wire::CallerInfo::known};
 }
 
-const HostLink* Call::other_than(const HostLink& link) const {
+const HostLink* Call::peer_of(const HostLink& link) const {
   const Side side = link.host().side;
   return links_[side] == &link ? links_[opposite(side)] : nullptr;
 }
 
-void Call::correct(wire::ReadyToSend& sending, Side from) const {
+void Call::restore_retries(wire::ReadyToSend& sending, Side from) const {
   sending.retries = request_.transitions.ready_to_send.attributes.retry_cnt;
   sending.rnr_retries = rnr_retries_[from];
 }
 
-/// The other program hears of it after its last completions, as it would directly.
-void Call::lose_host(Side side, const CloseReason& reason) {
+/// The other program is disconnected only after its last completions, as on a direct connection.
+void Call::on_host_lost(Side side, const CloseReason& reason) {
   if (state() < State::accepting) return abort(reason);
   close_leg(side);
   end(reason);
@@ -164,16 +164,16 @@ void Call::lose_host(Side side, const CloseReason& reason) {
 
 void Call::end(CloseReason reason) {
   if (state() >= State::closing) return;
-  if (state() < State::accepting || !exchange_.calls.has_pair(number_)) {
+  if (state() < State::accepting || !tables_.calls.has_pair(number_)) {
     return abort(std::move(reason));
   }
   enter(State::closing);
   note(std::move(reason));
   const bool is_planned = leg_exists_.client && leg_exists_.server;
-  timer_.after(is_planned ? settings().close_timeout : parting_timeout, [this] { release(); });
+  timer_.after(is_planned ? settings().close_timeout : pair_close_timeout, [this] { release(); });
 }
 
-void Call::on_parted() {
+void Call::on_pairs_closed() {
   if (state() == State::closing) release();
 }
 
@@ -185,8 +185,8 @@ void Call::reject(const CloseReason& reason, const cm::PrivateData& data) {
 void Call::tear_down() {
   close_leg(caller_, rejection_for(close_reason()));
   close_leg(callee_);
-  exchange_.calls.remove(number_, request_.peer);
-  let_go();
+  tables_.calls.remove(number_, request_.peer);
+  detach();
   finish();
 }
 

@@ -13,14 +13,16 @@ class Call final : public LinkedSession {
   void on(const cm::Event& event) override;
   void end(control::CloseReason reason) override;
 
-  void dial(HostLink& link, const wire::ConnectTarget& dial);
-  /// Tells the process that has the request who made it, and takes it for the callee.
+  void dial(HostLink& link, const wire::ConnectTarget& message);
+  /// Returns the caller's address to the process that has received the request, and makes that
+  /// process the callee.
   wire::CallerInfo identify(HostLink& link);
-  /// The other party to the call. Null if `link` is none, or the other is unknown or gone.
-  [[nodiscard]] const HostLink* other_than(const HostLink& link) const;
-  /// Each program sees the relay's retry counts. Puts back those that it would see directly.
-  void correct(wire::ReadyToSend& sending, worker::Side from) const;
-  void on_parted();
+  /// The other party to the call. Null if `link` is not a party, or the other is unknown or gone.
+  [[nodiscard]] const HostLink* peer_of(const HostLink& link) const;
+  /// Replaces the retry counts that a program got from the relay's rdma_cm with those that it would
+  /// have got from its peer on a direct connection.
+  void restore_retries(wire::ReadyToSend& sending, worker::Side from) const;
+  void on_pairs_closed();
 
  private:
   void start() override;
@@ -31,13 +33,13 @@ class Call final : public LinkedSession {
     return true;
   }
   [[nodiscard]] const Address& requester() const override { return request_.peer; }
-  void lose_host(worker::Side side, const control::CloseReason& reason) override;
+  void on_host_lost(worker::Side side, const control::CloseReason& reason) override;
 
   [[nodiscard]] cm::LegId leg_id(worker::Side side) const {
     return {id_, side == caller_ ? 0U : 1U};
   }
-  /// What the other end offered, from the point of view of the relay that stands in for it.
-  [[nodiscard]] cm::ReadDepths imitate(cm::ReadDepths depths, worker::Side towards) const;
+  /// The read depths to offer one side, given those of the other side and the device's limits.
+  [[nodiscard]] cm::ReadDepths depths_towards(cm::ReadDepths depths, worker::Side towards) const;
   void resolve_when_linked(os::TimePoint deadline);
   void on_callee(const cm::Event& event);
   void reject(const control::CloseReason& reason, const cm::PrivateData& data);
@@ -48,7 +50,7 @@ class Call final : public LinkedSession {
   worker::Side callee_;
   std::uint32_t number_;
   worker::PerSide<bool> leg_exists_{};
-  /// For the sends from each side.
+  /// The RNR retry count for the sends from each side.
   worker::PerSide<std::uint8_t> rnr_retries_{};
 };
 

@@ -5,28 +5,30 @@
 
 namespace ibrelay::kinds::tunnel {
 
-// Two engines share one connection manager, whose peers refuse a number that is in use.
+// Numbers start at random, because two engines share one connection manager, and its peers refuse a
+// QP number that is in use.
 CallTable::CallTable()
     : last_number_(wire::first_call +
                    os::random_value<std::uint32_t>() % (wire::last_call - wire::first_call)) {}
 
-void CallTable::on(HostLink& link, const wire::ConnectTarget& dial) {
-  const Address caller = link.host().address.with_port(dial.source_port);
-  if (const auto waiting = undialled_.extract(caller)) return waiting.mapped()->dial(link, dial);
-  // The kernel gives a port to one process, so the first to name it is believed.
-  dials_.try_emplace(caller, &link, dial);
+void CallTable::on(HostLink& link, const wire::ConnectTarget& message) {
+  const Address caller = link.host().address.with_port(message.source_port);
+  if (const auto waiting = awaiting_target_.extract(caller))
+    return waiting.mapped()->dial(link, message);
+  // The kernel gives a port to one process, so the first link to claim a port keeps it.
+  targets_.try_emplace(caller, &link, message);
 }
 
-void CallTable::on(HostLink& link, const wire::CancelConnect& undial) {
-  const auto found = dials_.find(link.host().address.with_port(undial.source_port));
-  if (found != dials_.end() && found->second.first == &link) dials_.erase(found);
+void CallTable::on(HostLink& link, const wire::CancelConnect& cancel) {
+  const auto found = targets_.find(link.host().address.with_port(cancel.source_port));
+  if (found != targets_.end() && found->second.first == &link) targets_.erase(found);
 }
 
-void CallTable::on(HostLink& link, const wire::CallerQuery& question) {
-  Call* call = find(question.call);
-  link.tell(call != nullptr
+void CallTable::on(HostLink& link, const wire::CallerQuery& query) {
+  Call* call = find(query.call);
+  link.send(call != nullptr
                 ? call->identify(link)
-                : wire::CallerInfo{.call = question.call, .verdict = wire::CallerInfo::unknown});
+                : wire::CallerInfo{.call = query.call, .verdict = wire::CallerInfo::unknown});
 }
 
 void CallTable::add(const HostLink& link) {
@@ -42,7 +44,7 @@ void CallTable::retire(const HostLink& link) {
 
 void CallTable::forget(const HostLink& link) {
   retire(link);
-  std::erase_if(dials_, [&](const auto& each) { return each.second.first == &link; });
+  std::erase_if(targets_, [&](const auto& each) { return each.second.first == &link; });
 }
 
 std::uint32_t CallTable::add(Call& call) {
@@ -52,16 +54,17 @@ std::uint32_t CallTable::add(Call& call) {
   return last_number_;
 }
 
-void CallTable::await_dial(Call& call, const Address& caller) {
-  if (const auto known = dials_.extract(caller)) {
+void CallTable::await_target(Call& call, const Address& caller) {
+  if (const auto known = targets_.extract(caller)) {
     return call.dial(*known.mapped().first, known.mapped().second);
   }
-  undialled_[caller] = &call;
+  awaiting_target_[caller] = &call;
 }
 
 void CallTable::remove(std::uint32_t number, const Address& caller) {
-  const auto waiting = undialled_.find(caller);
-  if (waiting != undialled_.end() && waiting->second == find(number)) undialled_.erase(waiting);
+  const auto waiting = awaiting_target_.find(caller);
+  if (waiting != awaiting_target_.end() && waiting->second == find(number))
+    awaiting_target_.erase(waiting);
   calls_.erase(number);
 }
 
@@ -76,7 +79,7 @@ bool CallTable::has_link(const wire::Digest& job, const Address& host) const {
 
 void CallTable::remove_pair(std::uint32_t number) {
   paired_.erase(paired_.find(number));
-  if (Call* call = find(number); call != nullptr && !has_pair(number)) call->on_parted();
+  if (Call* call = find(number); call != nullptr && !has_pair(number)) call->on_pairs_closed();
 }
 
 }  // namespace ibrelay::kinds::tunnel

@@ -8,29 +8,30 @@ namespace ibrelay::kinds::tunnel {
 
 class Call;
 
-/// Matches rdma_cm connect requests with the Dial that says where each is to go. Either of the two
-/// may come first.
+/// Matches rdma_cm connect requests with the ConnectTarget that says where each is to go. Either of
+/// the two may come first.
 class CallTable {
  public:
   CallTable();
 
-  void on(HostLink& link, const wire::ConnectTarget& dial);
-  void on(HostLink& link, const wire::CancelConnect& undial);
-  void on(HostLink& link, const wire::CallerQuery& question);
+  void on(HostLink& link, const wire::ConnectTarget& message);
+  void on(HostLink& link, const wire::CancelConnect& cancel);
+  void on(HostLink& link, const wire::CallerQuery& query);
   void add(const HostLink& link);
   void retire(const HostLink& link);
   void forget(const HostLink& link);
 
   /// Returns the call's number.
   std::uint32_t add(Call& call);
-  /// Passes a call its Dial, now or when that comes.
-  void await_dial(Call& call, const Address& caller);
+  /// Passes a call its ConnectTarget, now or when that comes.
+  void await_target(Call& call, const Address& caller);
   void remove(std::uint32_t number, const Address& caller);
   [[nodiscard]] Call* find(std::uint32_t number) const;
   /// Whether a process of this job on this host could answer a call.
   [[nodiscard]] bool has_link(const wire::Digest& job, const Address& host) const;
 
-  // A call's end is passed on only when its QPs have been parted. Zero is no call.
+  // A call's disconnect is passed on only once its pairs have closed. Pairs without a call use
+  // zero.
   void add_pair(std::uint32_t number) { paired_.insert(number); }
   void remove_pair(std::uint32_t number);
   [[nodiscard]] bool has_pair(std::uint32_t number) const { return paired_.contains(number); }
@@ -39,9 +40,9 @@ class CallTable {
   using Host = std::pair<wire::Digest, Address>;
 
   std::map<Host, std::set<const HostLink*>> hosts_;
-  /// By the caller's address and port.
-  std::map<Address, std::pair<HostLink*, wire::ConnectTarget>> dials_;
-  std::map<Address, Call*> undialled_;
+  /// These two are indexed by the caller's address and port.
+  std::map<Address, std::pair<HostLink*, wire::ConnectTarget>> targets_;
+  std::map<Address, Call*> awaiting_target_;
   std::map<std::uint32_t, Call*> calls_;
   std::multiset<std::uint32_t> paired_;
   std::uint32_t last_number_;

@@ -1,7 +1,7 @@
 #include "kinds/tunnel/relay/flow.hpp"
 
 #include "base/os/random.hpp"
-#include "kinds/tunnel/relay/exchange.hpp"
+#include "kinds/tunnel/relay/tables.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
@@ -20,7 +20,7 @@ Flow::Flow(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> lin
       binds_(binds),
       // A key with its top bit set is privileged.
       qkey_(os::random_value<std::uint32_t>() >> 1) {
-  for (const Side side : worker::both_sides) hold(*links[side]);
+  for (const Side side : worker::both_sides) attach(*links[side]);
 }
 
 void Flow::start() {
@@ -53,18 +53,18 @@ void Flow::announce() {
 }
 
 void Flow::announce_to(Side side) {
-  tell(side, wire::FlowOpened{binds_[side].id, qp_of(opposite(side)), binds_[opposite(side)].qkey,
+  send(side, wire::FlowOpened{binds_[side].id, qp_of(opposite(side)), binds_[opposite(side)].qkey,
                               lanes_->qp(side)->qp_num, qkey_});
 }
 
 /// The host may have had the first announcement just before it asked, and waits for an answer.
-void Flow::on_seek(Side side) {
+void Flow::on_flow_request(Side side) {
   if (state() != State::connecting) announce_to(side);
 }
 
 void Flow::on_ready(Side side) {
   if (!is_live()) return;
-  if (std::exchange(is_aimed_at_[side], true)) return;
+  if (std::exchange(has_destination_[side], true)) return;
   try {
     lanes_->set_destination(side, hosts_[side].path.address, binds_[side].qp_number,
                             binds_[side].qkey);
@@ -74,29 +74,29 @@ void Flow::on_ready(Side side) {
   if (state() == State::closing) leave_table();
 }
 
-/// A datagram's send completes when it leaves, so its program may be gone before it arrives.
-void Flow::lose_host(Side side, const CloseReason& reason) {
+/// The flow lingers for a second. A datagram's send completes when it leaves, so its program may be
+/// gone before it arrives.
+void Flow::on_host_lost(Side side, const CloseReason& reason) {
   if (state() == State::connecting) return abort(reason);
   if (state() != State::open) return;
   enter(State::closing);
   note(reason);
-  if (is_aimed_at_[opposite(side)]) leave_table();
+  if (has_destination_[opposite(side)]) leave_table();
   timer_.after(std::chrono::seconds(1), [this] { release(); });
 }
 
 void Flow::leave_table() {
   for (const Side side : worker::both_sides) {
     if (links_[side] == nullptr) continue;
-    tell(side, wire::NoFlow{binds_[side].id, qp_of(opposite(side))});
-    exchange_.flows.remove(*links_[side], binds_[side].id, qp_of(opposite(side)));
+    send(side, wire::NoFlow{binds_[side].id, qp_of(opposite(side))});
+    tables_.flows.remove(*links_[side], binds_[side].id, qp_of(opposite(side)));
   }
-  let_go();
+  detach();
 }
 
 void Flow::tear_down() {
   leave_table();
   finish();
 }
-
 
 }  // namespace ibrelay::kinds::tunnel

@@ -14,17 +14,16 @@ class Flow final : public LinkedSession {
   Flow(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> links,
        const worker::PerSide<wire::Bind>& binds);
 
-
   /// A host asks for the flow that its peer has already asked for.
-  void on_seek(worker::Side side);
+  void on_flow_request(worker::Side side);
   void on_ready(worker::Side side);
-  void on_withdrawal(worker::Side side) { lose_host(side, {departure_of(side)}); }
+  void on_qp_closed(worker::Side side) { on_host_lost(side, {disconnect_reason(side)}); }
 
  private:
   void start() override;
   void tear_down() override;
 
-  void lose_host(worker::Side side, const control::CloseReason& reason) override;
+  void on_host_lost(worker::Side side, const control::CloseReason& reason) override;
 
   [[nodiscard]] wire::QpName qp_of(worker::Side side) const {
     return {hosts_[side].name, binds_[side].qp_number};
@@ -32,14 +31,14 @@ class Flow final : public LinkedSession {
   std::unique_ptr<worker::Circuit> make_circuit();
   void announce();
   void announce_to(worker::Side side);
-  /// Makes way for a new flow between the same numbers.
+  /// Removes the flow from the table, so that a new one can open between the same QPs.
   void leave_table();
 
   worker::PerSide<wire::Bind> binds_;
-  /// Random, so that a datagram for an earlier owner of a QP's number is not taken.
+  /// The Q_Key is random, so that a datagram for an earlier owner of a QP's number is not taken.
   std::uint32_t qkey_;
   worker::DatagramCircuit* lanes_ = nullptr;
-  worker::PerSide<bool> is_aimed_at_{};
+  worker::PerSide<bool> has_destination_{};
 };
 
 }  // namespace ibrelay::kinds::tunnel

@@ -13,16 +13,16 @@ void FlowTable::on(HostLink& link, const wire::Bind& bind) {
   entries_.of(link)[bind.id] = {
       bind, names_.emplace(std::pair(host.job, wire::QpName{host.name, bind.qp_number}),
                            std::pair(&link, bind.id))};
-  link.tell(wire::BindAck{bind.id});
+  link.send(wire::BindAck{bind.id});
 }
 
-void FlowTable::on(HostLink& link, const wire::FlowRequest& seek) {
-  Entry* entry = entries_.find(link, seek.id);
-  if (entry != nullptr && entry->flows.contains(seek.peer)) {
-    return entry->flows.at(seek.peer)->on_seek(link.host().side);
+void FlowTable::on(HostLink& link, const wire::FlowRequest& request) {
+  Entry* entry = entries_.find(link, request.id);
+  if (entry != nullptr && entry->flows.contains(request.peer)) {
+    return entry->flows.at(request.peer)->on_flow_request(link.host().side);
   }
-  if (entry == nullptr || !open(link, *entry, seek.peer))
-    link.tell(wire::NoFlow{seek.id, seek.peer});
+  if (entry == nullptr || !open(link, *entry, request.peer))
+    link.send(wire::NoFlow{request.id, request.peer});
 }
 
 bool FlowTable::open(HostLink& link, Entry& entry, const wire::QpName& peer) {
@@ -57,14 +57,14 @@ void FlowTable::on(HostLink& link, const wire::FlowReady& ready) {
   entry->flows.at(ready.peer)->on_ready(link.host().side);
 }
 
-void FlowTable::on(HostLink& link, const wire::CloseQp& withdrawal) {
-  Entry* entry = entries_.find(link, withdrawal.id);
+void FlowTable::on(HostLink& link, const wire::CloseQp& closed) {
+  Entry* entry = entries_.find(link, closed.id);
   if (entry == nullptr) return;
   for (const auto& [peer, flow] : std::exchange(entry->flows, {})) {
-    flow->on_withdrawal(link.host().side);
+    flow->on_qp_closed(link.host().side);
   }
   names_.erase(entry->place);
-  entries_.of(link).erase(withdrawal.id);
+  entries_.of(link).erase(closed.id);
 }
 
 void FlowTable::forget(const HostLink& link) {

@@ -10,16 +10,16 @@ class Flow;
 class FlowTable {
  public:
   void on(HostLink& link, const wire::Bind& bind);
-  void on(HostLink& link, const wire::FlowRequest& seek);
+  void on(HostLink& link, const wire::FlowRequest& request);
   void on(HostLink& link, const wire::FlowReady& ready);
-  void on(HostLink& link, const wire::CloseQp& withdrawal);
+  void on(HostLink& link, const wire::CloseQp& closed);
   void forget(const HostLink& link);
 
-  /// A flow is over.
+  /// Removes a flow that has ended.
   void remove(const HostLink& link, std::uint32_t id, const wire::QpName& peer);
 
  private:
-  /// By job and name. Of two claims to one QP, the earlier stands.
+  /// The bound QPs, by job and name. If two hosts claim one QP, the earlier claim is used.
   using Names =
       std::multimap<std::pair<wire::Digest, wire::QpName>, std::pair<HostLink*, std::uint32_t>>;
   struct Entry {

@@ -5,8 +5,8 @@
 #include "base/os/random.hpp"
 #include "control/listeners.hpp"
 #include "control/session/qp_states.hpp"
-#include "kinds/tunnel/relay/exchange.hpp"
 #include "kinds/tunnel/relay/linked_session.hpp"
+#include "kinds/tunnel/relay/tables.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
@@ -22,7 +22,7 @@ constexpr auto last_message_timeout = std::chrono::seconds(2);
 
 }  // namespace
 
-Reason departure_of(Side side) {
+Reason disconnect_reason(Side side) {
   return side == Side::client ? Reason::client_disconnected : Reason::server_disconnected;
 }
 
@@ -44,7 +44,7 @@ control::Cost HostLink::cost() {
 
 HostLink::HostLink(Origin origin, control::Ticket ticket, const cm::Requested& request)
     : Session(origin, std::move(ticket)),
-      exchange_(Exchange::of(*ticket_.route)),
+      tables_(Tables::of(*ticket_.route)),
       request_(request),
       host_{.side = side_of(request.point, settings()),
             .address = request.peer,
@@ -132,7 +132,7 @@ void HostLink::accept() {
 void HostLink::on(const cm::Event& event) {
   if (std::holds_alternative<cm::Disconnected>(event) ||
       std::holds_alternative<cm::Rejected>(event)) {
-    abort({departure_of(host_.side)});
+    abort({disconnect_reason(host_.side)});
   } else if (const auto* failed = std::get_if<cm::Failed>(&event)) {
     abort({control::failure_of(host_.side), failed->failure.text.str()});
   }
@@ -147,9 +147,9 @@ void HostLink::read_channel() {
     } else if (!was_accepted()) {
       refuse("a link must begin with the proof of its key");
     } else if (std::holds_alternative<wire::Ping>(message)) {
-      tell(message);
+      send(message);
     } else {
-      exchange_.on(*this, message);
+      tables_.on(*this, message);
     }
   }
   if (!channel_) return;
@@ -163,46 +163,47 @@ void HostLink::read_channel() {
 void HostLink::on(const wire::Authenticate& proof) {
   for (const KeyFile& file : settings_of(settings()).keys) {
     if (file.key.is_proved_by(proof.proof, wire::Prover::host, transcript_.bytes())) {
-      return welcome(file.key);
+      return on_authenticated(file.key);
     }
   }
   const CloseReason why{Reason::denied,
                         "the host's key is not among the route's key_file, or something stands "
                         "between host and relay"};
-  tell(wire::LinkRefused{text_for(why)});
+  send(wire::LinkRefused{text_for(why)});
   close(why);
 }
 
-void HostLink::welcome(const wire::Key& key) {
+void HostLink::on_authenticated(const wire::Key& key) {
   host_.job = key.job();
   for (const config::Subnet& subnet : settings().allow) {
     if (fabric_of(subnet, settings()) == host_.side) continue;
     const wire::FarSubnet far{wire::ip_of(subnet.address), prefix_bits(subnet)};
     transcript_.add(far);
-    tell(far);
+    send(far);
   }
-  wire::LinkInfo welcome{.name = host_.name,
-                         .max_message_size = settings_of(settings()).max_message_size,
-                         .fabric = fabric_number(host_.side, settings()),
-                         .has_virtual_subnet = has_virtual_subnet_,
-                         .far_mtu = static_cast<std::uint16_t>(far_mtu_)};
-  transcript_.add(welcome);
-  welcome.proof = key.prove(wire::Prover::relay, transcript_.bytes());
-  tell(welcome);
+  wire::LinkInfo info{.name = host_.name,
+                      .max_message_size = settings_of(settings()).max_message_size,
+                      .fabric = fabric_number(host_.side, settings()),
+                      .has_virtual_subnet = has_virtual_subnet_,
+                      .far_mtu = static_cast<std::uint16_t>(far_mtu_)};
+  transcript_.add(info);
+  info.proof = key.prove(wire::Prover::relay, transcript_.bytes());
+  send(info);
   enter(State::open);
   trace("link open");
-  exchange_.calls.add(*this);
+  tables_.calls.add(*this);
   next_ping_ = now() + settings().keepalive.value_or(os::Duration());
   watch();
 }
 
 void HostLink::watch() {
   timer_.after(watch_interval, [this] { watch(); });
-  if (state() < State::closing) exchange_.pairs.expire_offers(*this);
-  // A process that is stopped leaves pings unread, and one that waits is as good a probe as many.
+  if (state() < State::closing) tables_.pairs.expire_offers(*this);
+  // Only one ping is outstanding at a time. A stopped process leaves pings unread, and more would
+  // show nothing new.
   if (const auto interval = settings().keepalive; interval && now() >= next_ping_) {
     next_ping_ = now() + *interval;
-    if (channel_ && channel_->is_idle()) tell(wire::Ping());
+    if (channel_ && channel_->is_idle()) send(wire::Ping());
   }
   if (services_.memory.admission.draining || route().draining) {
     retire({Reason::drained});
@@ -222,8 +223,8 @@ void HostLink::retire(CloseReason reason) {
   if (state() != State::open) return;
   enter(State::draining);
   note(std::move(reason));
-  tell(wire::Retiring());
-  exchange_.retire(*this);
+  send(wire::Retiring());
+  tables_.retire(*this);
   if (users_.empty()) close(close_reason());
 }
 
@@ -237,7 +238,7 @@ void HostLink::end(CloseReason reason) {
 
 void HostLink::remove_user(LinkedSession& user) {
   users_.erase(&user);
-  // In a later turn, since the caller may be going through the exchange's tables.
+  // The link closes in a later turn, since the caller may be iterating over the route's tables.
   if (users_.empty() && state() == State::draining) {
     timer_.at(now(), [this] { users_.empty() ? close(close_reason()) : watch(); });
   }
@@ -245,7 +246,7 @@ void HostLink::remove_user(LinkedSession& user) {
 
 void HostLink::refuse(std::string why) {
   const CloseReason reason{Reason::protocol_error, std::move(why)};
-  tell(wire::LinkRefused{text_for(reason)});
+  send(wire::LinkRefused{text_for(reason)});
   close(reason);
 }
 
@@ -253,14 +254,14 @@ void HostLink::close(CloseReason reason) {
   if (state() >= State::closing) return;
   enter(State::closing);
   note(std::move(reason));
-  leave_exchange(close_reason());
+  leave_tables(close_reason());
   const bool is_done = channel_ && channel_->is_idle();
   timer_.after(is_done ? os::Duration() : last_message_timeout, [this] { release(); });
 }
 
-void HostLink::leave_exchange(const CloseReason& reason) {
-  exchange_.forget(*this);
-  while (!users_.empty()) users_.extract(users_.begin()).value()->lose_link(*this, reason);
+void HostLink::leave_tables(const CloseReason& reason) {
+  tables_.forget(*this);
+  while (!users_.empty()) users_.extract(users_.begin()).value()->on_link_lost(*this, reason);
 }
 
 void HostLink::abort(CloseReason reason) {
@@ -269,7 +270,7 @@ void HostLink::abort(CloseReason reason) {
 }
 
 void HostLink::tear_down() {
-  leave_exchange(close_reason());
+  leave_tables(close_reason());
   if (channel_) services_.runtime.watches.remove(channel_->fd());
   channel_.reset();
   device_.reset();
@@ -277,7 +278,7 @@ void HostLink::tear_down() {
   finish();
 }
 
-void HostLink::tell(const wire::Message& message) {
+void HostLink::send(const wire::Message& message) {
   if (channel_) channel_->send(message);
 }
 

@@ -11,20 +11,20 @@
 
 namespace ibrelay::kinds::tunnel {
 
-struct Exchange;
+struct Tables;
 class LinkedSession;
 
-control::Reason departure_of(worker::Side side);
+control::Reason disconnect_reason(worker::Side side);
 /// A reason in the words that a host shows its user.
 wire::Text text_for(const control::CloseReason& reason);
 /// The private data with which the relay rejects a link or a call.
 cm::PrivateData rejection_for(const control::CloseReason& reason, int status = 0);
 
-/// The connection from one process under `ibrelay exec`. It finds out who that is, and then passes
-/// its messages to the route's Exchange.
+/// The connection from one process under `ibrelay exec`. It authenticates the process, and then
+/// passes its messages to the route's Tables.
 class HostLink final : public control::Session {
  public:
-  /// What is known of the host. None of it is the host's own word.
+  /// What the relay knows of the host. None of it depends on what the host claims in a message.
   struct Identity {
     wire::Digest job{};
     wire::PortName name{};
@@ -47,7 +47,7 @@ class HostLink final : public control::Session {
   using Session::now;
   [[nodiscard]] const Identity& host() const { return host_; }
   [[nodiscard]] bool takes_new_work() const { return state() == State::open; }
-  void tell(const wire::Message& message);
+  void send(const wire::Message& message);
   /// Ends the link for a message that no host of this version sends.
   void refuse(std::string why);
   /// Admits and begins a session that this host has asked for. Returns why not, if it is refused.
@@ -69,14 +69,14 @@ class HostLink final : public control::Session {
   void accept();
   void read_channel();
   void on(const wire::Authenticate& proof);
-  void welcome(const wire::Key& key);
+  void on_authenticated(const wire::Key& key);
   void watch();
   void retire(control::CloseReason reason);
-  /// Closes once the host has all that was said to it.
+  /// Closes once the host has acknowledged every message.
   void close(control::CloseReason reason);
-  void leave_exchange(const control::CloseReason& reason);
+  void leave_tables(const control::CloseReason& reason);
 
-  Exchange& exchange_;
+  Tables& tables_;
   cm::Requested request_;
   bool is_superseded_ = false;
   bool has_virtual_subnet_ = false;

@@ -1,15 +1,15 @@
 #include "kinds/tunnel/relay/linked_session.hpp"
 
-#include "kinds/tunnel/relay/exchange.hpp"
+#include "kinds/tunnel/relay/tables.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
 using worker::Side;
 
 LinkedSession::LinkedSession(Origin origin, control::Ticket ticket)
-    : Session(origin, std::move(ticket)), exchange_(Exchange::of(*ticket_.route)) {}
+    : Session(origin, std::move(ticket)), tables_(Tables::of(*ticket_.route)) {}
 
-void LinkedSession::hold(HostLink& link) {
+void LinkedSession::attach(HostLink& link) {
   const HostLink::Identity& host = link.host();
   links_[host.side] = &link;
   hosts_[host.side] = host;
@@ -17,22 +17,21 @@ void LinkedSession::hold(HostLink& link) {
   link.add_user(*this);
 }
 
-void LinkedSession::let_go(Side side) {
+void LinkedSession::detach(Side side) {
   if (HostLink* link = std::exchange(links_[side], nullptr)) link->remove_user(*this);
 }
 
-void LinkedSession::let_go() {
-  for (const Side side : worker::both_sides) let_go(side);
+void LinkedSession::detach() {
+  for (const Side side : worker::both_sides) detach(side);
 }
 
-void LinkedSession::lose_link(const HostLink& link, const control::CloseReason& reason) {
+void LinkedSession::on_link_lost(const HostLink& link, const control::CloseReason& reason) {
   forget(link);
-  lose_host(link.host().side, reason);
+  on_host_lost(link.host().side, reason);
 }
 
-
-void LinkedSession::tell(Side side, const wire::Message& message) const {
-  if (links_[side] != nullptr) links_[side]->tell(message);
+void LinkedSession::send(Side side, const wire::Message& message) const {
+  if (links_[side] != nullptr) links_[side]->send(message);
 }
 
 worker::PerSide<worker::End> LinkedSession::open_ends(const worker::PerSide<QpTransition>& inits) {

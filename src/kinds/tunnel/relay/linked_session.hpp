@@ -8,14 +8,14 @@ namespace ibrelay::kinds::tunnel {
 class LinkedSession : public control::Session {
  public:
   LinkedSession(Origin origin, control::Ticket ticket);
-  ~LinkedSession() override { let_go(); }
+  ~LinkedSession() override { detach(); }
 
-  void lose_link(const HostLink& link, const control::CloseReason& reason);
+  void on_link_lost(const HostLink& link, const control::CloseReason& reason);
   void forget(const HostLink& link) { links_[link.host().side] = nullptr; }
 
  protected:
-  /// The host on this side has gone, and tell() reaches it no longer.
-  virtual void lose_host(worker::Side side, const control::CloseReason& reason) = 0;
+  /// The host on this side has gone, and send() no longer reaches it.
+  virtual void on_host_lost(worker::Side side, const control::CloseReason& reason) = 0;
 
   /// Hosts ask for pairs and flows in advance, and often leave or withdraw before those are ready.
   /// Only a failure is a rejection.
@@ -23,14 +23,14 @@ class LinkedSession : public control::Session {
     return !is_orderly(reason.code);
   }
 
-  void hold(HostLink& link);
-  void let_go(worker::Side side);
-  void let_go();
-  void tell(worker::Side side, const wire::Message& message) const;
+  void attach(HostLink& link);
+  void detach(worker::Side side);
+  void detach();
+  void send(worker::Side side, const wire::Message& message) const;
   /// The circuit's ends, on the ports of the two links.
   worker::PerSide<worker::End> open_ends(const worker::PerSide<QpTransition>& inits);
 
-  Exchange& exchange_;
+  Tables& tables_;
   worker::PerSide<HostLink*> links_{};
   worker::PerSide<HostLink::Identity> hosts_;
 };

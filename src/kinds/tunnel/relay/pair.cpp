@@ -5,7 +5,7 @@
 #include "base/os/random.hpp"
 #include "control/session/qp_states.hpp"
 #include "kinds/tunnel/relay/call.hpp"
-#include "kinds/tunnel/relay/exchange.hpp"
+#include "kinds/tunnel/relay/tables.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
@@ -18,7 +18,7 @@ namespace {
 
 /// A program may leave the moment that it has a message. The relay waits this long for the
 /// acknowledgements on their way, so that the sender's completions are successes.
-constexpr auto departure_timeout = std::chrono::seconds(2);
+constexpr auto linger_timeout = std::chrono::seconds(2);
 /// How long a host has to prove its QP while another offer claims the same one, and how long both
 /// hosts have otherwise.
 constexpr auto contested_proof_timeout = std::chrono::seconds(2);
@@ -43,8 +43,8 @@ Pair::Pair(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> lin
       shape_(shape_for(offers, settings())),
       first_(first),
       companion_psn_(random_psn()) {
-  for (const Side side : worker::both_sides) hold(*links[side]);
-  exchange_.calls.add_pair(offers_.client.call);
+  for (const Side side : worker::both_sides) attach(*links[side]);
+  tables_.calls.add_pair(offers_.client.call);
 }
 
 void Pair::start() {
@@ -71,7 +71,8 @@ wire::Path Pair::path_to(Side side) const {
   return path;
 }
 
-/// At least one, so that a QP which serves no reads refuses them itself.
+/// The read depth towards one side. It is at least one, so that a QP which serves no reads refuses
+/// them itself.
 std::uint8_t Pair::reads_towards(Side side, std::uint8_t served) const {
   const int most = tunnel_->end(side).device->limits.max_qp_init_rd_atom;
   return static_cast<std::uint8_t>(std::max(1, std::min<int>(served, most)));
@@ -86,7 +87,7 @@ void Pair::challenge(Side side) {
   ibv_qp* const qp = tunnel_->qp(side).get();
   const std::uint32_t psn = from_[side].psn = random_psn();
   try {
-    // A host that was dismissed knows the QP's old PSN, and may have used it to fail the QP.
+    // A host that was evicted knows the QP's old PSN, and may have used it to fail the QP.
     if (qp->state != IBV_QPS_INIT) {
       wire::apply(
           qp, {{{.qp_state = IBV_QPS_RESET}, IBV_QP_STATE}, wire::to_init(hosts_[side].path, 0)});
@@ -98,7 +99,7 @@ void Pair::challenge(Side side) {
   }
   from_[side].proof = Proof::asked;
   const worker::TunnelCircuit::ExposedSecret& secret = tunnel_->secret(side);
-  tell(side, wire::Challenge{secret.address, secret.key, offer.id, qp->qp_num, psn});
+  send(side, wire::Challenge{secret.address, secret.key, offer.id, qp->qp_num, psn});
   timer_.after(contested_proof_timeout, [this] { review_proof(); });
 }
 
@@ -118,15 +119,15 @@ bool Pair::accept_proof(Side side, std::uint64_t secret) {
 
 void Pair::review_proof() {
   const Side side = next_to_prove();
-  const std::optional<PairTable::Candidate> rival = exchange_.pairs.rival_of(
+  const std::optional<PairTable::Candidate> competitor = tables_.pairs.find_competitor(
       hosts_[side], offers_[side], side == first_ ? wire::largest_slot : shape_.slot_sizes[side]);
-  if (rival && side != first_) {
-    dismiss_second();
-    hold(*rival->first);
-    offers_[side] = rival->second;
-    exchange_.pairs.assign(*rival->first, offers_[side].id, *this);
+  if (competitor && side != first_) {
+    evict_second();
+    attach(*competitor->first);
+    offers_[side] = competitor->second;
+    tables_.pairs.assign(*competitor->first, offers_[side].id, *this);
     challenge(side);
-  } else if (rival || now() >= deadline_) {
+  } else if (competitor || now() >= deadline_) {
     abort({Reason::connect_timeout,
            fmt::format("{} did not prove that it controls QP {}", hosts_[side].address.host(),
                        offers_[side].qp_number)});
@@ -135,19 +136,19 @@ void Pair::review_proof() {
   }
 }
 
-void Pair::dismiss_second() {
+void Pair::evict_second() {
   const Side side = opposite(first_);
-  tell_not_joined(side, {});
-  if (links_[side] != nullptr) exchange_.pairs.remove(*links_[side], offers_[side].id);
-  let_go(side);
+  send_not_joined(side, {});
+  if (links_[side] != nullptr) tables_.pairs.remove(*links_[side], offers_[side].id);
+  detach(side);
   from_[side] = {};
 }
 
-void Pair::tell_not_joined(Side side, const wire::Text& reason) {
+void Pair::send_not_joined(Side side, const wire::Text& reason) {
   // A QP that has been connected to this pair's cannot be offered again.
   if (from_[side].proof == Proof::not_asked)
-    return tell(side, wire::OfferRejected{offers_[side].id, reason});
-  tell_end(side, IBV_WC_SUCCESS);
+    return send(side, wire::OfferRejected{offers_[side].id, reason});
+  send_qp_closed(side, IBV_WC_SUCCESS);
 }
 
 void Pair::join() {
@@ -165,7 +166,7 @@ void Pair::join() {
   deadline_ = os::never;
   trace("QPs joined");
   for (const Side side : worker::both_sides) {
-    tell(side,
+    send(side,
          wire::Established{offers_[side].id, tunnel_->companion(side)->qp_num, companion_psn_});
   }
 }
@@ -177,10 +178,10 @@ void Pair::on_sending(Side side, const wire::ReadyToSend& sending) {
   if (call == 0 && sending.psn != offers_[opposite(side)].receive_psn) {
     services_.runtime.events.warning("a QP's sq_psn is not its peer's rq_psn, so it cannot send",
                                      {{"id", id_}, {"host", hosts_[side].address.host()}});
-    return tell_end(side, IBV_WC_SUCCESS);
+    return send_qp_closed(side, IBV_WC_SUCCESS);
   }
   wire::ReadyToSend corrected = sending;
-  if (const Call* found = exchange_.calls.find(call)) found->correct(corrected, side);
+  if (const Call* found = tables_.calls.find(call)) found->restore_retries(corrected, side);
   open(side, corrected);
 }
 
@@ -209,7 +210,7 @@ void Pair::on_stop(const worker::TunnelLane::Stopped& stop) {
   if (state() == State::closed) return;
   from_[stop.from].has_stopped = true;
   if (stop.status != IBV_WC_SUCCESS) {
-    tell_end(stop.from, stop.status);
+    send_qp_closed(stop.from, stop.status);
     const Side to = opposite(stop.from);
     const std::string detail =
         fmt::format("a request from {} failed: {}", hosts_[stop.from].address.host(),
@@ -218,7 +219,7 @@ void Pair::on_stop(const worker::TunnelLane::Stopped& stop) {
     // Once a program has left, a request to it is bound to fail.
     if (state() == State::open) {
       const bool unanswered = stop.at_far_end && stop.status == IBV_WC_RETRY_EXC_ERR;
-      drain({unanswered ? silence : control::failure_of(stop.from), detail}, departure_timeout);
+      drain({unanswered ? silence : control::failure_of(stop.from), detail}, linger_timeout);
     }
   }
   if (from_.client.has_stopped && from_.server.has_stopped) release();
@@ -228,13 +229,13 @@ void Pair::on_fault(Side side, CloseReason reason) {
   // Whoever holds the second place can fail its QP, which challenge() resets for the next offer.
   if (is_proving() && side != first_) return;
   if (state() < State::open) return abort(std::move(reason));
-  if (state() == State::open) drain(std::move(reason), departure_timeout);
+  if (state() == State::open) drain(std::move(reason), linger_timeout);
   on_stop({side, IBV_WC_SUCCESS, /*at_far_end=*/false});
 }
 
-void Pair::lose_host(Side side, const CloseReason& reason) {
-  if (is_proving() && side != first_ && offers_[side].call == 0) return dismiss_second();
-  drain(reason, departure_timeout);
+void Pair::on_host_lost(Side side, const CloseReason& reason) {
+  if (is_proving() && side != first_ && offers_[side].call == 0) return evict_second();
+  drain(reason, linger_timeout);
 }
 
 void Pair::end(CloseReason reason) { drain(std::move(reason), settings().close_timeout); }
@@ -252,24 +253,24 @@ void Pair::drain(CloseReason reason, os::Duration timeout) {
   timer_.at(deadline_, [this] { release(); });
 }
 
-void Pair::tell_end(Side side, ibv_wc_status status) {
-  if (std::exchange(from_[side].sender_was_told, true)) return;
+void Pair::send_qp_closed(Side side, ibv_wc_status status) {
+  if (std::exchange(from_[side].has_sent_qp_closed, true)) return;
   const auto completed = static_cast<std::uint32_t>(tunnel_->traffic(side).confirmed.get());
-  tell(side, wire::QpClosed{offers_[side].id, completed, status});
+  send(side, wire::QpClosed{offers_[side].id, completed, status});
 }
 
 void Pair::tear_down() {
   const bool has_failed = !is_orderly(close_reason().code);
   for (const Side side : worker::both_sides) {
     if (was_accepted()) {
-      tell_end(side, IBV_WC_SUCCESS);
+      send_qp_closed(side, IBV_WC_SUCCESS);
     } else {
-      tell_not_joined(side, has_failed ? text_for(close_reason()) : wire::Text());
+      send_not_joined(side, has_failed ? text_for(close_reason()) : wire::Text());
     }
-    if (links_[side] != nullptr) exchange_.pairs.remove(*links_[side], offers_[side].id);
+    if (links_[side] != nullptr) tables_.pairs.remove(*links_[side], offers_[side].id);
   }
-  let_go();
-  exchange_.calls.remove_pair(offers_.client.call);
+  detach();
+  tables_.calls.remove_pair(offers_.client.call);
   finish();
 }
 

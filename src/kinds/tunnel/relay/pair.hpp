@@ -10,7 +10,8 @@ namespace ibrelay::kinds::tunnel {
 ///
 /// Nothing crosses until each host has proved that it controls the QP that it offered. That
 /// connects the QP for good, so the hosts prove in turn. If the first fails, the second has lost
-/// nothing. If the second fails, the first keeps its place, and a rival offer takes the second's.
+/// nothing. If the second fails, the first keeps its place, and a competing offer takes the
+/// second's.
 class Pair final : public LinkedSession {
  public:
   using Offers = worker::PerSide<wire::Offer>;
@@ -25,22 +26,22 @@ class Pair final : public LinkedSession {
   /// Returns false if the host has given a wrong secret.
   bool accept_proof(worker::Side side, std::uint64_t secret);
   void on_sending(worker::Side side, const wire::ReadyToSend& sending);
-  void on_withdrawal(worker::Side side) { lose_host(side, {departure_of(side)}); }
+  void on_qp_closed(worker::Side side) { on_host_lost(side, {disconnect_reason(side)}); }
 
  private:
   enum class Proof : std::uint8_t { not_asked, asked, given };
   struct Direction {
     Proof proof = Proof::not_asked;
-    /// Of the relay's QP that faces the sender's own.
+    /// The first PSN of the relay's QP that faces the sender's own QP.
     std::uint32_t psn = 0;
     bool is_open = false;
     bool has_stopped = false;
-    bool sender_was_told = false;
+    bool has_sent_qp_closed = false;
   };
 
   void start() override;
   void tear_down() override;
-  void lose_host(worker::Side side, const control::CloseReason& reason) override;
+  void on_host_lost(worker::Side side, const control::CloseReason& reason) override;
   void on_fault(worker::Side side, control::CloseReason reason) override;
 
   std::unique_ptr<control::Lease> make_lease(const control::Lease::Owner& owner) override {
@@ -57,14 +58,15 @@ class Pair final : public LinkedSession {
   [[nodiscard]] worker::Side next_to_prove() const;
   void challenge(worker::Side side);
   void review_proof();
-  /// Lets go of the second host, which has not proved, and leaves its place free.
-  void dismiss_second();
+  /// Detaches the second host, which has not proved its QP, so that another offer can take its
+  /// place.
+  void evict_second();
   void join();
   void open(worker::Side from, const wire::ReadyToSend& sending);
-  /// Tells a host that its offer has come to nothing.
-  void tell_not_joined(worker::Side side, const wire::Text& reason);
+  /// Tells a host that its QP will not be joined.
+  void send_not_joined(worker::Side side, const wire::Text& reason);
   void on_stop(const worker::TunnelLane::Stopped& stop);
-  void tell_end(worker::Side side, ibv_wc_status status);
+  void send_qp_closed(worker::Side side, ibv_wc_status status);
   void drain(control::CloseReason reason, os::Duration timeout);
 
   Offers offers_;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr auto offer_lifetime = std::chrono::seconds(10);
 
-bool is_sound(const wire::Offer& offer) {
+bool is_valid_offer(const wire::Offer& offer) {
   constexpr std::uint8_t highest_service_level = 15;
   return std::max({offer.qp_number, offer.companion, offer.receive_psn}) <= wire::number_mask &&
          offer.flow_label <= wire::flow_label_mask && offer.depth != 0 &&
@@ -20,35 +20,34 @@ bool is_sound(const wire::Offer& offer) {
 }  // namespace
 
 void PairTable::on(HostLink& link, const wire::Offer& offer) {
-  if (!is_sound(offer) || entries_.find(link, offer.id) != nullptr) {
+  if (!is_valid_offer(offer) || entries_.find(link, offer.id) != nullptr) {
     return link.refuse("the host made a malformed offer");
   }
   const auto decline = [&](std::string_view why) {
-    link.tell(wire::OfferRejected{offer.id, wire::Text(why)});
+    link.send(wire::OfferRejected{offer.id, wire::Text(why)});
   };
   if (entries_.of(link).size() == most_entries_per_link) return decline("it has too many QPs");
   if (offer.call == 0 && !link.takes_new_work()) return decline("the relay is stepping aside");
-  const std::optional<Meeting> meeting = meeting_for(link, offer);
-  if (!meeting) return decline("its rdma_cm connection is over");
+  const std::optional<MatchKey> key = key_for(link, offer);
+  if (!key) return decline("its rdma_cm connection is over");
 
-  const Meeting mirror{meeting->job, meeting->is_call, meeting->peer, meeting->own};
+  const MatchKey mirror{key->job, key->is_call, key->peer, key->own};
   const auto [first, last] = waiting_.equal_range(mirror);
   if (first != last && first->second.first->host().side != link.host().side) {
     return join(link, offer, first);
   }
-  entries_.of(link)[offer.id] = {offer, nullptr,
-                                 waiting_.emplace(*meeting, std::pair(&link, offer.id)),
+  entries_.of(link)[offer.id] = {offer, nullptr, waiting_.emplace(*key, std::pair(&link, offer.id)),
                                  link.now() + offer_lifetime};
 }
 
-std::optional<PairTable::Meeting> PairTable::meeting_for(const HostLink& link,
-                                                         const wire::Offer& offer) const {
+std::optional<PairTable::MatchKey> PairTable::key_for(const HostLink& link,
+                                                      const wire::Offer& offer) const {
   const HostLink::Identity& host = link.host();
-  if (offer.call == 0) return Meeting{host.job, false, {host.name, offer.qp_number}, offer.peer};
+  if (offer.call == 0) return MatchKey{host.job, false, {host.name, offer.qp_number}, offer.peer};
   const Call* call = calls_.find(offer.call);
-  const HostLink* other = call != nullptr ? call->other_than(link) : nullptr;
+  const HostLink* other = call != nullptr ? call->peer_of(link) : nullptr;
   if (other == nullptr) return std::nullopt;
-  return Meeting{host.job, true, {host.name, offer.call}, {other->host().name, offer.call}};
+  return MatchKey{host.job, true, {host.name, offer.call}, {other->host().name, offer.call}};
 }
 
 void PairTable::join(HostLink& link, const wire::Offer& offer, Waiting::iterator other) {
@@ -74,22 +73,22 @@ void PairTable::join(HostLink& link, const wire::Offer& offer, Waiting::iterator
       worker::TunnelCircuit::footprint(Pair::shape_for(offers, link.current_settings())));
   if (const std::optional<control::CloseReason> refusal = link.start_session(cost, make)) {
     for (const worker::Side side : worker::both_sides) {
-      links[side]->tell(wire::OfferRejected{offers[side].id, text_for(*refusal)});
+      links[side]->send(wire::OfferRejected{offers[side].id, text_for(*refusal)});
     }
   }
 }
 
-std::optional<PairTable::Candidate> PairTable::rival_of(const HostLink::Identity& host,
-                                                        const wire::Offer& offer,
-                                                        std::uint32_t slot_size) {
+std::optional<PairTable::Candidate> PairTable::find_competitor(const HostLink::Identity& host,
+                                                               const wire::Offer& offer,
+                                                               std::uint32_t slot_size) {
   if (offer.call != 0) return std::nullopt;
   const auto [first, last] =
       waiting_.equal_range({host.job, false, {host.name, offer.qp_number}, offer.peer});
   for (auto each = first; each != last; ++each) {
     const auto [link, id] = each->second;
-    const wire::Offer& rival = entries_.find(*link, id)->offer;
-    if (link->host().side == host.side && rival.slot_size <= slot_size)
-      return Candidate(link, rival);
+    const wire::Offer& competitor = entries_.find(*link, id)->offer;
+    if (link->host().side == host.side && competitor.slot_size <= slot_size)
+      return Candidate(link, competitor);
   }
   return std::nullopt;
 }
@@ -109,11 +108,11 @@ void PairTable::expire_offers(HostLink& link) {
   for (const std::uint32_t id : expired) on(link, wire::CancelOffer{id});
 }
 
-void PairTable::on(HostLink& link, const wire::CancelOffer& recall) {
-  const Entry* entry = entries_.find(link, recall.id);
+void PairTable::on(HostLink& link, const wire::CancelOffer& cancel) {
+  const Entry* entry = entries_.find(link, cancel.id);
   if (entry == nullptr || entry->pair != nullptr) return;
-  drop(link, recall.id);
-  link.tell(wire::OfferRejected{recall.id});
+  drop(link, cancel.id);
+  link.send(wire::OfferRejected{cancel.id});
 }
 
 void PairTable::on(HostLink& link, const wire::ChallengeResponse& ready) {
@@ -137,11 +136,11 @@ void PairTable::on(HostLink& link, const wire::ReadyToSend& sending) {
   }
 }
 
-void PairTable::on(HostLink& link, const wire::CloseQp& withdrawal) {
-  const Entry* entry = entries_.find(link, withdrawal.id);
+void PairTable::on(HostLink& link, const wire::CloseQp& closed) {
+  const Entry* entry = entries_.find(link, closed.id);
   if (entry == nullptr) return;
-  if (entry->pair == nullptr) return drop(link, withdrawal.id);
-  entry->pair->on_withdrawal(link.host().side);
+  if (entry->pair == nullptr) return drop(link, closed.id);
+  entry->pair->on_qp_closed(link.host().side);
 }
 
 void PairTable::retire(HostLink& link) {

@@ -16,10 +16,10 @@ class PairTable {
   explicit PairTable(CallTable& calls) : calls_(calls) {}
 
   void on(HostLink& link, const wire::Offer& offer);
-  void on(HostLink& link, const wire::CancelOffer& recall);
+  void on(HostLink& link, const wire::CancelOffer& cancel);
   void on(HostLink& link, const wire::ChallengeResponse& ready);
   void on(HostLink& link, const wire::ReadyToSend& sending);
-  void on(HostLink& link, const wire::CloseQp& withdrawal);
+  void on(HostLink& link, const wire::CloseQp& closed);
   /// Declines the offers that have waited too long. A host that still runs makes them again.
   void expire_offers(HostLink& link);
   void retire(HostLink& link);
@@ -27,36 +27,37 @@ class PairTable {
 
   /// The earliest waiting offer of the same QP to the same peer as `offer`, among those whose
   /// descriptors fit in `slot_size`.
-  [[nodiscard]] std::optional<Candidate> rival_of(const HostLink::Identity& host,
-                                                  const wire::Offer& offer,
-                                                  std::uint32_t slot_size);
-  /// Takes a waiting offer for a pair.
+  [[nodiscard]] std::optional<Candidate> find_competitor(const HostLink::Identity& host,
+                                                         const wire::Offer& offer,
+                                                         std::uint32_t slot_size);
+  /// Gives a waiting offer to a pair.
   void assign(const HostLink& link, std::uint32_t id, Pair& pair);
-  /// A pair has no more use for this offer.
+  /// Removes an offer that its pair no longer needs.
   void remove(const HostLink& link, std::uint32_t id) { entries_.of(link).erase(id); }
 
  private:
   /// A QP and the one that it wants. For a call, both numbers are the call's.
-  struct Meeting {
+  struct MatchKey {
     wire::Digest job;
     bool is_call;
     wire::QpName own;
     wire::QpName peer;
 
-    auto operator<=>(const Meeting&) const = default;  // NOLINT(modernize-use-nullptr): false alarm
+    auto operator<=>(const MatchKey&) const =
+        default;  // NOLINT(modernize-use-nullptr): false alarm
   };
   /// Of two offers for one QP, the earlier is the first to be challenged.
-  using Waiting = std::multimap<Meeting, std::pair<HostLink*, std::uint32_t>>;
+  using Waiting = std::multimap<MatchKey, std::pair<HostLink*, std::uint32_t>>;
   struct Entry {
     wire::Offer offer;
-    /// Null while the offer is at `place`.
+    /// This is null while the offer waits, at `place`.
     Pair* pair = nullptr;
     Waiting::iterator place;
     os::TimePoint expiry;
   };
 
-  [[nodiscard]] std::optional<Meeting> meeting_for(const HostLink& link,
-                                                   const wire::Offer& offer) const;
+  [[nodiscard]] std::optional<MatchKey> key_for(const HostLink& link,
+                                                const wire::Offer& offer) const;
   void join(HostLink& link, const wire::Offer& offer, Waiting::iterator other);
   void drop(const HostLink& link, std::uint32_t id);
 

@@ -14,7 +14,7 @@ class TunnelCircuit final : public Circuit {
     /// Descriptors that the relay holds for each side, and the size of the largest.
     PerSide<std::uint32_t> windows;
     PerSide<std::uint32_t> slot_sizes;
-    /// For each direction.
+    /// The size of each direction's staging.
     std::uint32_t staging_size;
     std::uint32_t max_message_size;
   };

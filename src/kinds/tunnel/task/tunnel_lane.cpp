@@ -7,14 +7,15 @@ namespace {
 
 using wire::Descriptor;
 
-// What a wr_id's kind means here. Its sequence is a slot for the first, and else a piece.
+// What a wr_id's kind means here. Its sequence number is a slot for a descriptor, and otherwise the
+// position of a chunk.
 constexpr WorkKind descriptor_work = WorkKind::receive;
 constexpr WorkKind pull_work = WorkKind::server_receive;
 constexpr WorkKind far_work = WorkKind::server_send;
 constexpr WorkKind answer_work = WorkKind::send;
 
-/// Staging holds this many pieces of a long transfer, so that both fabrics work at once.
-constexpr std::uint32_t pieces_in_staging = 4;
+/// Staging holds this many chunks of a long transfer, so that both fabrics work at once.
+constexpr std::uint32_t chunks_in_staging = 4;
 
 bool has_reached(std::uint32_t position, std::uint32_t goal) {
   return static_cast<std::int32_t>(position - goal) >= 0;
@@ -52,7 +53,7 @@ class TunnelLane::On final : public TunnelLane {
     retire();
     if (is_stopped()) return;
     if (open_ && !far_failed_) {
-      cut_pieces(near_sends_);
+      queue_chunks(near_sends_);
       forward(far_sends_);
     }
     repost(descriptors_);
@@ -71,7 +72,7 @@ class TunnelLane::On final : public TunnelLane {
   typename FarPath::SendQueue far_sends_;
 };
 
-/// Requests for one QP. The last of each post is signalled.
+/// Builds the work requests for one QP, and signals the last of each post.
 template <typename SendQueue>
 class TunnelLane::Chain : public SendQueue::Chain {
  public:
@@ -103,8 +104,8 @@ TunnelLane::TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
       from_(wiring.from),
       slots_(wiring.slots),
       max_message_size_(wiring.max_message_size),
-      pieces_(far_depth(slots_.count)),
-      most_pieces_(far_depth(slots_.count)),
+      chunks_(far_depth(slots_.count)),
+      most_chunks_(far_depth(slots_.count)),
       own_staging_{wiring.staging, wiring.near.lkey, wiring.far.lkey},
       staging_(own_staging_),
       lease_(*this, wiring.from),
@@ -121,7 +122,7 @@ std::size_t TunnelLane::complete(std::span<const ibv_wc> completions) {
   } else if (work.kind() == descriptor_work) {
     return receive(completions);
   } else if (work.kind() == far_work) {
-    performed_ = after(first);
+    completed_ = after(first);
   } else if (work.kind() == answer_work) {
     arrived_ = after(first);
   } else {
@@ -154,7 +155,7 @@ std::size_t TunnelLane::receive(std::span<const ibv_wc> completions) {
 }
 
 std::uint32_t TunnelLane::after(const ibv_wc& completion) const {
-  return pieces_.begin_position() + pieces_.count_through(WorkId(completion.wr_id).sequence());
+  return chunks_.begin_position() + chunks_.count_through(WorkId(completion.wr_id).sequence());
 }
 
 void TunnelLane::fail(const ibv_wc& completion) {
@@ -164,8 +165,8 @@ void TunnelLane::fail(const ibv_wc& completion) {
                       completion.status});
   }
   if (std::exchange(far_failed_, true)) return;
-  // The pieces before it were performed, and are still owed their answers.
-  performed_ = after(completion) - 1;
+  // The chunks before the failed one have completed, and must still be answered.
+  completed_ = after(completion) - 1;
   failure_ = completion.status != IBV_WC_WR_FLUSH_ERR ? completion.status : IBV_WC_RETRY_EXC_ERR;
 }
 
@@ -182,67 +183,67 @@ void TunnelLane::on_lease(const LeaseCommand& command) {
 }
 
 void TunnelLane::answer(auto& near_sends) {
-  const std::uint32_t end = performed_;
+  const std::uint32_t end = completed_;
   if (answered_ == end) return;
   Chain chain(*this, near_sends, from_);
   const ibv_sge nothing{slots_.address(0), 0, near_sends.lkey()};
   const std::uint64_t first_id = id().with(answer_work, 0);
-  const Ring<Piece>::View pieces = pieces_.view();
+  const Ring<Chunk>::View chunks = chunks_.view();
   std::uint32_t awaited = awaited_;
   for (std::uint32_t position = answered_; position != end; ++position) {
-    const Piece& piece = pieces[position];
-    if (!piece.has_answer()) continue;
+    const Chunk& chunk = chunks[position];
+    if (!chunk.has_answer()) continue;
     awaited = position + 1;
     const std::uint64_t wr_id = first_id | static_cast<std::uint16_t>(position);
-    if ((piece.traits & Piece::pushes) == 0) {
+    if ((chunk.flags & Chunk::pushes) == 0) {
       chain.make_room(1);
       chain.send(wr_id, nothing, 0);
       continue;
     }
-    chain.make_room(piece.descriptor->segment_count + 1U);
-    add_transfers(chain, piece, wr_id, IBV_WR_RDMA_WRITE);
-    if ((piece.traits & Piece::acknowledges) != 0) chain.send(wr_id, nothing, 0);
+    chain.make_room(chunk.descriptor->segment_count + 1U);
+    add_transfers(chain, chunk, wr_id, IBV_WR_RDMA_WRITE);
+    if ((chunk.flags & Chunk::acknowledges) != 0) chain.send(wr_id, nothing, 0);
     chain.signal_last();
-    counters_.pushed_bytes.add(piece.length);
+    counters_.pushed_bytes.add(chunk.length);
   }
   chain.finish();
   awaited_ = awaited;
   answered_ = end;
-  released_ += pieces[end - 1].through.requests - static_cast<std::uint32_t>(released_);
+  released_ += chunks[end - 1].through.requests - static_cast<std::uint32_t>(released_);
 }
 
 void TunnelLane::retire() {
   const std::uint32_t end = arrived_ == awaited_ ? answered_ : arrived_;
-  const std::uint32_t begin = pieces_.begin_position();
+  const std::uint32_t begin = chunks_.begin_position();
   if (has_reached(begin, end)) return;
-  const Totals through = pieces_.at(end - 1).through;
+  const Totals through = chunks_.at(end - 1).through;
   traffic_.confirmed.add(through.requests - std::exchange(retired_, through).requests);
   if (staging_.used() != 0) {
     for (std::uint32_t position = begin; position != end; ++position) {
-      if (pieces_.at(position).is_staged()) staging_.give_back(pieces_.at(position).block);
+      if (chunks_.at(position).is_staged()) staging_.give_back(chunks_.at(position).block);
     }
     counters_.bytes_in_use.set(staging_.used());
   }
-  pieces_.drop(end - begin);
+  chunks_.drop(end - begin);
   // A position that lagged by half the range of its type would seem to lead.
   if (arrived_ == awaited_) arrived_ = awaited_ = end;
   if (has_reached(forwarded_, pulled_)) pulled_ = forwarded_;
 }
 
-void TunnelLane::cut_pieces(auto& near_sends) {
+void TunnelLane::queue_chunks(auto& near_sends) {
   if (lease_.state() == BufferLease::State::recalled) [[unlikely]] {
-    if (!pieces_.empty()) return;
+    if (!chunks_.empty()) return;
     return_lease();
   }
   Chain pulls(*this, near_sends, from_);
   const std::uint64_t end = std::min(traffic_.received.get(), last_);
-  while (uncut_ < end && pieces_.size() < most_pieces_ && free_near_requests() != 0) {
-    const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots_.at(uncut_slot_));
-    if (cut_bytes_ == 0 && !may_begin(descriptor)) break;
-    if (is_paced() && !has_tokens_for_next_piece(descriptor)) break;
+  while (next_request_ < end && chunks_.size() < most_chunks_ && free_near_requests() != 0) {
+    const auto& descriptor = *reinterpret_cast<const Descriptor*>(slots_.at(next_request_slot_));
+    if (split_bytes_ == 0 && !may_begin(descriptor)) break;
+    if (is_paced() && !has_tokens_for_next_chunk(descriptor)) break;
     if (descriptor.segment_count == 0) {
-      cut_inline_pieces(is_paced() ? uncut_ + 1 : end);
-    } else if (!cut_staged_piece(descriptor, pulls)) {
+      queue_inline_chunks(is_paced() ? next_request_ + 1 : end);
+    } else if (!queue_staged_chunk(descriptor, pulls)) {
       break;
     }
     has_tokens_ = false;
@@ -250,56 +251,56 @@ void TunnelLane::cut_pieces(auto& near_sends) {
   pulls.finish();
 }
 
-inline std::uint32_t TunnelLane::next_piece_length(const Descriptor& descriptor) const {
-  const std::uint32_t rest = descriptor.length - cut_bytes_;
+inline std::uint32_t TunnelLane::next_chunk_length(const Descriptor& descriptor) const {
+  const std::uint32_t rest = descriptor.length - split_bytes_;
   if (descriptor.segment_count == 0 || !wire::is_divisible(descriptor.opcode)) return rest;
-  return std::min(rest, static_cast<std::uint32_t>(own_staging_.bytes.size() / pieces_in_staging));
+  return std::min(rest, static_cast<std::uint32_t>(own_staging_.bytes.size() / chunks_in_staging));
 }
 
-/// A long transfer is charged piece by piece, so that a rate limit spreads it out evenly.
-[[gnu::noinline]] bool TunnelLane::has_tokens_for_next_piece(const Descriptor& descriptor) {
+/// A long transfer is charged chunk by chunk, so that a rate limit spreads it out evenly.
+[[gnu::noinline]] bool TunnelLane::has_tokens_for_next_chunk(const Descriptor& descriptor) {
   if (has_tokens_) return true;
-  Demand demand{.is_continuation = cut_bytes_ != 0};
+  Demand demand{.is_continuation = split_bytes_ != 0};
   demand.bytes[wire::returns_data(descriptor.opcode) ? opposite(from_) : from_] =
-      next_piece_length(descriptor);
+      next_chunk_length(descriptor);
   has_tokens_ = allowance(demand) != 0;
   return has_tokens_;
 }
 
 /// Batches the next request, which is inline, with the inline ones after it that have no fence.
-void TunnelLane::cut_inline_pieces(std::uint64_t end) {
+void TunnelLane::queue_inline_chunks(std::uint64_t end) {
   const auto most = static_cast<std::uint32_t>(
-      std::min<std::uint64_t>({end - uncut_, slots_.count - uncut_slot_,
-                               most_pieces_ - pieces_.size(), free_near_requests()}));
-  const std::byte* slot = slots_.at(uncut_slot_);
+      std::min<std::uint64_t>({end - next_request_, slots_.count - next_request_slot_,
+                               most_chunks_ - chunks_.size(), free_near_requests()}));
+  const std::byte* slot = slots_.at(next_request_slot_);
   const std::uint32_t stride = slots_.stride;
-  const std::uint32_t first = pieces_.end_position();
-  const Ring<Piece>::View pieces = pieces_.view();
-  Totals totals = cut_;
+  const std::uint32_t first = chunks_.end_position();
+  const Ring<Chunk>::View chunks = chunks_.view();
+  Totals totals = queued_;
   std::uint32_t count = 0;
   for (;;) {
     const auto* descriptor = reinterpret_cast<const Descriptor*>(slot);
     const bool is_signalled = (descriptor->flags & Descriptor::signalled) != 0;
     totals = {totals.requests + 1, totals.near_requests + is_signalled};
-    Piece& piece = pieces[first + count];
-    piece.descriptor = descriptor;
-    piece.through = totals;
-    piece.traits = is_signalled ? Piece::acknowledges : Piece::Trait();
+    Chunk& chunk = chunks[first + count];
+    chunk.descriptor = descriptor;
+    chunk.through = totals;
+    chunk.flags = is_signalled ? Chunk::acknowledges : Chunk::Flag();
     if (++count == most) break;
     slot += stride;
     const auto& next = *reinterpret_cast<const Descriptor*>(slot);
     if ((next.segment_count | next.status | (next.flags & Descriptor::fenced)) != 0) break;
   }
-  pieces_.grow(count);
-  cut_ = totals;
-  finish_cutting(count);
+  chunks_.grow(count);
+  queued_ = totals;
+  advance_requests(count);
 }
 
-void TunnelLane::finish_cutting(std::uint32_t requests) {
-  cut_bytes_ = 0;
-  uncut_ += requests;
-  uncut_slot_ += requests;
-  if (uncut_slot_ == slots_.count) uncut_slot_ = 0;
+void TunnelLane::advance_requests(std::uint32_t requests) {
+  split_bytes_ = 0;
+  next_request_ += requests;
+  next_request_slot_ += requests;
+  if (next_request_slot_ == slots_.count) next_request_slot_ = 0;
 }
 
 bool TunnelLane::may_begin(const Descriptor& descriptor) {
@@ -317,48 +318,48 @@ bool TunnelLane::may_begin(const Descriptor& descriptor) {
   }
   if (is_long) lease_uses_.add(1);
   if (is_long && descriptor.length > staging_.size()) {
-    if (pieces_.empty()) request_lease(descriptor.length);
+    if (chunks_.empty()) request_lease(descriptor.length);
     return false;
   }
   // A fenced payload may be what an earlier read has yet to bring back.
-  return !is_fenced || pieces_.empty();
+  return !is_fenced || chunks_.empty();
 }
 
-bool TunnelLane::cut_staged_piece(const Descriptor& descriptor, auto& pulls) {
-  Piece piece{
-      .descriptor = &descriptor, .offset = cut_bytes_, .length = next_piece_length(descriptor)};
-  const bool is_last = piece.offset + piece.length == descriptor.length;
+bool TunnelLane::queue_staged_chunk(const Descriptor& descriptor, auto& pulls) {
+  Chunk chunk{
+      .descriptor = &descriptor, .offset = split_bytes_, .length = next_chunk_length(descriptor)};
+  const bool is_last = chunk.offset + chunk.length == descriptor.length;
   const bool acknowledges = is_last && (descriptor.flags & Descriptor::signalled) != 0;
-  piece.traits = (wire::returns_data(descriptor.opcode) ? Piece::pushes : Piece::pulls) |
-                 (acknowledges ? Piece::acknowledges : Piece::Trait());
+  chunk.flags = (wire::returns_data(descriptor.opcode) ? Chunk::pushes : Chunk::pulls) |
+                (acknowledges ? Chunk::acknowledges : Chunk::Flag());
   std::uint32_t near_requests = acknowledges;
-  for_each_part(descriptor, piece.offset, piece.length, [&](auto) { ++near_requests; });
+  for_each_part(descriptor, chunk.offset, chunk.length, [&](auto) { ++near_requests; });
   if (near_requests > free_near_requests()) return false;
-  const std::optional<StagingRing::Block> block = staging_.take(piece.length);
+  const std::optional<StagingRing::Block> block = staging_.take(chunk.length);
   if (!block) return false;
 
-  piece.block = *block;
-  piece.through = cut_ = {cut_.requests + is_last, cut_.near_requests + near_requests};
-  if ((piece.traits & Piece::pulls) != 0) {
+  chunk.block = *block;
+  chunk.through = queued_ = {queued_.requests + is_last, queued_.near_requests + near_requests};
+  if ((chunk.flags & Chunk::pulls) != 0) {
     pulls.make_room(near_requests);
-    const auto sequence = static_cast<std::uint16_t>(pieces_.end_position());
-    add_transfers(pulls, piece, id().with(pull_work, sequence), IBV_WR_RDMA_READ);
+    const auto sequence = static_cast<std::uint16_t>(chunks_.end_position());
+    add_transfers(pulls, chunk, id().with(pull_work, sequence), IBV_WR_RDMA_READ);
     pulls.signal_last();
-    counters_.pulled_bytes.add(piece.length);
+    counters_.pulled_bytes.add(chunk.length);
   }
-  pieces_.push(piece);
+  chunks_.push(chunk);
   counters_.bytes_in_use.set(staging_.used());
-  cut_bytes_ += piece.length;
-  if (is_last) finish_cutting(1);
+  split_bytes_ += chunk.length;
+  if (is_last) advance_requests(1);
   return true;
 }
 
-/// Moves a piece between staging and the program's memory.
-[[gnu::always_inline]] inline void TunnelLane::add_transfers(auto& chain, const Piece& piece,
+/// Moves a chunk between staging and the program's memory.
+[[gnu::always_inline]] inline void TunnelLane::add_transfers(auto& chain, const Chunk& chunk,
                                                              std::uint64_t wr_id,
                                                              ibv_wr_opcode opcode) {
-  std::uint64_t address = staging_.address(piece.block);
-  for_each_part(*piece.descriptor, piece.offset, piece.length, [&](wire::Segment part) {
+  std::uint64_t address = staging_.address(chunk.block);
+  for_each_part(*chunk.descriptor, chunk.offset, chunk.length, [&](wire::Segment part) {
     chain.add({.id = wr_id,
                .opcode = opcode,
                .buffer = {address, part.length, staging_.area().near_key},
@@ -372,32 +373,32 @@ void TunnelLane::forward(auto& far_sends) {
   Chain chain(*this, far_sends, opposite(from_));
   const std::uint64_t first_id = id().with(far_work, 0);
   const std::uint32_t key = far_sends.lkey();
-  const Ring<Piece>::View pieces = pieces_.view();
+  const Ring<Chunk>::View chunks = chunks_.view();
   bool is_awaited = false;
   std::uint32_t position = forwarded_;
-  for (const std::uint32_t end = pieces_.end_position(); position != end; ++position) {
-    const Piece& piece = pieces[position];
-    const Descriptor& descriptor = *piece.descriptor;
+  for (const std::uint32_t end = chunks_.end_position(); position != end; ++position) {
+    const Chunk& chunk = chunks[position];
+    const Descriptor& descriptor = *chunk.descriptor;
     const std::uint64_t wr_id = first_id | static_cast<std::uint16_t>(position);
     const ibv_sge payload{reinterpret_cast<std::uintptr_t>(&descriptor + 1), descriptor.length,
                           key};
-    // Small writes are what programs send fastest.
-    if (!piece.is_staged() && descriptor.opcode == IBV_WR_RDMA_WRITE) [[likely]] {
+    // Small writes have a case of their own, because programs send them at the highest rates.
+    if (!chunk.is_staged() && descriptor.opcode == IBV_WR_RDMA_WRITE) [[likely]] {
       is_awaited = true;
       chain.make_room(1);
       chain.add({wr_id, IBV_WR_RDMA_WRITE, payload, 0, 0, descriptor.remote_address,
                  descriptor.remote_key});
       continue;
     }
-    if ((piece.traits & Piece::pulls) != 0 && has_reached(position, pulled_)) break;
+    if ((chunk.flags & Chunk::pulls) != 0 && has_reached(position, pulled_)) break;
     const auto opcode = static_cast<ibv_wr_opcode>(descriptor.opcode);
-    // This one may wait for a receive for ever, which must not delay the news of those before it.
+    // This request may wait for ever for a receive, so the one before it gets its own completion.
     if (!wire::is_divisible(opcode) && is_awaited) chain.signal_last();
-    is_awaited = wire::is_divisible(opcode) || piece.has_answer();
+    is_awaited = wire::is_divisible(opcode) || chunk.has_answer();
 
     chain.make_room(1);
-    if (piece.is_staged()) {
-      forward_staged(chain, piece, wr_id);
+    if (chunk.is_staged()) {
+      forward_staged(chain, chunk, wr_id);
       continue;
     }
     chain.add({wr_id, opcode, payload, unsigned{descriptor.flags} & Descriptor::solicited,
@@ -405,22 +406,22 @@ void TunnelLane::forward(auto& far_sends) {
   }
   if (position == forwarded_) return;
   forwarded_ = position;
-  const std::uint32_t requests = pieces[position - 1].through.requests;
+  const std::uint32_t requests = chunks[position - 1].through.requests;
   traffic_.sent.add(requests - std::exchange(forwarded_requests_, requests));
   chain.finish();
 }
 
-[[gnu::always_inline]] inline void TunnelLane::forward_staged(auto& chain, const Piece& piece,
+[[gnu::always_inline]] inline void TunnelLane::forward_staged(auto& chain, const Chunk& chunk,
                                                               std::uint64_t wr_id) {
-  const Descriptor& descriptor = *piece.descriptor;
+  const Descriptor& descriptor = *chunk.descriptor;
   const queues::SendRequest request{
       .id = wr_id,
       .opcode = static_cast<ibv_wr_opcode>(descriptor.opcode),
-      .buffer = {staging_.address(piece.block), piece.length, staging_.area().far_key},
-      // Signalling each lets its memory go on to the next at once.
+      .buffer = {staging_.address(chunk.block), chunk.length, staging_.area().far_key},
+      // Every staged chunk is signalled, so that its memory can be reused at once.
       .flags = (unsigned{descriptor.flags} & Descriptor::solicited) | IBV_SEND_SIGNALED,
       .immediate = descriptor.immediate,
-      .remote_address = descriptor.remote_address + piece.offset,
+      .remote_address = descriptor.remote_address + chunk.offset,
       .remote_key = descriptor.remote_key};
   if (wire::is_atomic(descriptor.opcode)) {
     chain.add_atomic(request, descriptor.compare_add, descriptor.swap);
@@ -441,9 +442,9 @@ void TunnelLane::repost(auto& receives) {
 }
 
 void TunnelLane::report_if_stopped() {
-  const bool has_more = failure_ == IBV_WC_SUCCESS && open_ && uncut_ < last_;
-  const std::uint32_t end = far_failed_ ? performed_ : pieces_.end_position();
-  if (has_more || pieces_.begin_position() != end || std::exchange(has_reported_stop_, true))
+  const bool has_more = failure_ == IBV_WC_SUCCESS && open_ && next_request_ < last_;
+  const std::uint32_t end = far_failed_ ? completed_ : chunks_.end_position();
+  if (has_more || chunks_.begin_position() != end || std::exchange(has_reported_stop_, true))
     return;
   report([this, event = Stopped{from_, failure_, far_failed_}] { on_stopped_(event); });
 }
@@ -455,7 +456,7 @@ void TunnelLane::request_lease(std::uint32_t length) {
   // Room for several messages keeps both fabrics busy. Very long ones make do with less.
   constexpr std::uint64_t enough = 32 << 20;
   const std::uint64_t least = os::round_up(std::uint64_t{length}, os::page_size);
-  lease_.request(least, std::max(least, std::min(pieces_in_staging * least, enough)));
+  lease_.request(least, std::max(least, std::min(chunks_in_staging * least, enough)));
 }
 
 void TunnelLane::return_lease() {

@@ -1,14 +1,14 @@
-#include "kinds/tunnel/relay/exchange.hpp"
+#include "kinds/tunnel/relay/tables.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
-Exchange& Exchange::of(control::Route& route) {
-  using Pointer = std::shared_ptr<Exchange>;
-  if (route.kind_state.type() != typeid(Pointer)) route.kind_state = std::make_shared<Exchange>();
+Tables& Tables::of(control::Route& route) {
+  using Pointer = std::shared_ptr<Tables>;
+  if (route.kind_state.type() != typeid(Pointer)) route.kind_state = std::make_shared<Tables>();
   return *std::any_cast<Pointer&>(route.kind_state);
 }
 
-void Exchange::on(HostLink& link, const wire::Message& message) {
+void Tables::on(HostLink& link, const wire::Message& message) {
   std::visit(
       [&](const auto& each) {
         const auto offer_to = [&](auto& table) {
@@ -25,12 +25,12 @@ void Exchange::on(HostLink& link, const wire::Message& message) {
       message);
 }
 
-void Exchange::retire(HostLink& link) {
+void Tables::retire(HostLink& link) {
   pairs.retire(link);
   calls.retire(link);
 }
 
-void Exchange::forget(const HostLink& link) {
+void Tables::forget(const HostLink& link) {
   pairs.forget(link);
   flows.forget(link);
   calls.forget(link);

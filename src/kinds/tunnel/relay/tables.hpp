@@ -6,13 +6,13 @@
 
 namespace ibrelay::kinds::tunnel {
 
-/// Where the hosts of one route find each other. It outlasts reloads.
-struct Exchange {
-  static Exchange& of(control::Route& route);
+/// The tables through which the hosts of one route find each other. They survive reloads.
+struct Tables {
+  static Tables& of(control::Route& route);
 
-  /// Acts on a message from a host that has been welcomed.
+  /// Acts on a message from a host that has authenticated.
   void on(HostLink& link, const wire::Message& message);
-  /// The link takes nothing new.
+  /// Stops matching new pairs and calls with this link.
   void retire(HostLink& link);
   void forget(const HostLink& link);
 
