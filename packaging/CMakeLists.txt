@@ -1,5 +1,7 @@
 add_executable(describe_commands describe_commands.cpp)
 target_link_libraries(describe_commands PRIVATE ibrelay_cli)
+add_executable(describe_keys describe_keys.cpp)
+target_link_libraries(describe_keys PRIVATE ibrelay_kinds)
 
 foreach(file IN ITEMS ibrelay.1 ibrelay.bash)
   add_custom_command(OUTPUT ${file}

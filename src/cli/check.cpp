@@ -43,7 +43,7 @@ void print_fit(const config::Route& route, Cost limits) {
              room.connections, control::kind_of(route).wording().sessions,
              each.connections > 1 ? fmt::format(" ({} clients)", room.clients) : "",
              room.limited_by, cost);
-  if (const std::uint64_t more = control::kind_of(route).borrowing(route).per_connection) {
+  if (const std::uint64_t more = control::kind_of(route).lease_sizes(route).per_connection) {
     fmt::print("#   a busy connection borrows up to {} more, as far as there is room\n",
                rough_size(more));
   }

@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <array>
 
-#include "config/problems.hpp"
 #include "config/text.hpp"
 #include "config/units.hpp"
+#include "ibrelay/error.hpp"
 
 namespace ibrelay::config {
 namespace {
@@ -23,8 +23,8 @@ bool made_of(std::string_view text, std::string_view letters) {
   return !text.empty() && text.find_first_not_of(letters) == std::string_view::npos;
 }
 
-[[noreturn]] void reject_text(std::string_view text, std::string_view complaint) {
-  throw BadValue(fmt::format("{} {}", quote(text), complaint));
+[[noreturn]] void reject_text(std::string_view text, std::string_view problem) {
+  throw BadValue(fmt::format("{} {}", quote(text), problem));
 }
 
 bool is_gid_text(std::string_view host) { return lower_case(host).starts_with(gid_mark); }
@@ -101,7 +101,7 @@ Endpoint make_endpoint(std::string_view written, std::uint16_t port) {
   } else {
     check_ipv4_or_name(host);
   }
-  // An interface that this machine lacks leaves the address absent, like a name.
+  // If the address names an interface that this machine lacks, it stays unresolved, as a name does.
   return {.host = host, .port = port, .address = Address::from_numeric(host, port)};
 }
 
@@ -111,7 +111,7 @@ std::uint16_t parse_port(std::string_view text) {
   return static_cast<std::uint16_t>(*port);
 }
 
-/// `address` with every bit past the prefix cleared, as text.
+/// Formats `address` with every bit after the prefix cleared.
 std::string network_of(const Address& address, unsigned prefix_length) {
   std::array<std::uint8_t, sizeof(in6_addr)> bytes{};
   std::ranges::copy(address.host_bytes(), bytes.begin());
@@ -229,6 +229,23 @@ bool same_host(const Endpoint& one, const Endpoint& other) {
   return std::ranges::equal(one.host, other.host, [](unsigned char left, unsigned char right) {
     return std::tolower(left) == std::tolower(right);
   });
+}
+
+int family_of(const Endpoint& endpoint) { return endpoint.address.value_or(Address()).family(); }
+
+void look_up_name(Endpoint& endpoint, int family, Problems& problems) {
+  if (endpoint.address) return;
+  try {
+    const auto answers = Address::resolve(endpoint.host, endpoint.port);
+    const auto match = std::ranges::find(answers, family, &Address::family);
+    endpoint.address = match != answers.end() ? *match : answers.front();
+  } catch (const Error&) {
+    const bool scoped = endpoint.host.find('%') != std::string::npos;
+    problems.add(
+        endpoint.origin,
+        endpoint.host + (scoped ? " names no interface of this machine; see ip link"
+                                : " cannot be resolved; check the name, or give an address"));
+  }
 }
 
 }  // namespace ibrelay::config

@@ -13,7 +13,7 @@ namespace {
 
 struct FixedSetting {
   std::string_view key;
-  /// Returns whether it differed.
+  /// Copies the current value into `next`, and returns whether the two differed.
   bool (*keep)(Config& next, const Config& current);
 };
 
@@ -42,7 +42,7 @@ std::string on_one_line(const Node* node) {
 
 class Comparison {
  public:
-  /// `place` is empty, or says whose keys these are.
+  /// `place` is put before each key in the output, to name the route or backend that has it.
   void compare_maps(const Node& old, const Node& next, const std::string& place) {
     std::set<std::string_view> seen;
     for (const Node* map : {&next, &old}) {
@@ -82,9 +82,10 @@ class Comparison {
     return found != list.children.end() ? &*found : nullptr;
   }
 
-  /// As a reload finds it: by its name, or for a route, by its listener.
+  /// Finds the entry of `other_list` that a reload would treat as the same. That is the one with
+  /// the same name, or for a renamed route, the one with the same listener.
   static const Node* counterpart(const Node& entry, const Node& own_list, const Node& other_list) {
-    if (const Node* namesake = named(other_list, value_of(entry, "name"))) return namesake;
+    if (const Node* same_name = named(other_list, value_of(entry, "name"))) return same_name;
     const auto renamed = std::ranges::find_if(other_list.children, [&](const Node& other) {
       return entry.find("listen") != nullptr &&
              value_of(other, "listen") == value_of(entry, "listen") &&

@@ -12,7 +12,7 @@ namespace ibrelay::config {
 /// Puts back the settings that only a restart can change, and names those that differed.
 std::vector<std::string> keep_fixed_settings(Config& next, const Config& current);
 
-/// A line for each difference between what to_yaml() wrote of a running relay, and `next`.
+/// Returns a line for each difference between a running relay's to_yaml() output and `next`.
 std::vector<std::string> describe_changes(std::string_view running_yaml, const Config& next);
 
 }  // namespace ibrelay::config

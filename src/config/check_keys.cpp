@@ -35,22 +35,26 @@ Check read_check(const Node& node, Problems& problems) {
 const Keys<Check>& check_keys() {
   static const Keys<Check> keys{
       field<Check>("interval", &Check::interval, interval_syntax(),
-                   "The time between checks, and the longest that one may take"),
+                   "The time between checks. A check that takes this long has failed"),
       field<Check>("rise", &Check::rise, number_between(1, 100),
-                   "Passes in a row that bring it up"),
+                   "How many checks in a row must pass to bring a backend up"),
       field<Check>("fall", &Check::fall, number_between(1, 100),
-                   "Failures in a row that take it down"),
+                   "How many checks in a row must fail to take a backend down"),
   };
   return keys;
 }
 
-std::string objection_to_checks(const Route& route) {
+std::string why_not_checkable(const Route& route) {
   if (route.kind == nullptr || route.kind->has_health_check(route)) return {};
   return fmt::format("protocol {} has no health check; remove check", route.protocol);
 }
 
 Key<Backend> backend_check_key() {
-  return {{.name = "check", .expected = std::string(check_form)},
+  return {{.name = "check",
+           .help = "How the relay checks the health of this backend",
+           .expected = std::string(check_form),
+           .map_keys = describe_map(check_keys()),
+           .default_text = "the route's"},
           [](const Node& node, Backend& backend, Problems& problems) {
             backend.check = read_check(node, problems);
           },
@@ -65,17 +69,19 @@ Key<Backend> backend_check_key() {
 
 Key<Route> route_check_key() {
   return {{.name = "check",
-           .help = "Check each backend's health this often",
+           .help = "How often the relay checks the health of each backend. `true` uses the default "
+                   "interval",
            .placeholder = "INTERVAL",
            .expected = std::string(check_form),
-           .may_be_map = true},
+           .map_keys = describe_map(check_keys()),
+           .default_text = "`true` for `nvme-of` and `nfs`, and otherwise `off`"},
           [](const Node& node, Route& route, Problems& problems) {
             const Check check = read_check(node, problems);
             for (Backend& backend : route.backends) backend.check = backend.check.value_or(check);
           },
-          // Each backend shows it.
+          // The value is copied to each backend, and printed there.
           [](const Route& /*route*/) { return Node(); },
-          objection_to_checks};
+          why_not_checkable};
 }
 
 }  // namespace ibrelay::config

@@ -2,13 +2,13 @@
 
 #include "config/key.hpp"
 
-// The key `check`, of a backend or for all of a route's.
+// The key `check`, which may be given for one backend or for all the backends of a route.
 namespace ibrelay::config {
 
 Key<Backend> backend_check_key();
-/// It must be read after `to`.
+/// This key must be read after `to`, because it sets the default for each backend.
 Key<Route> route_check_key();
 /// Why the route's backends cannot be checked; empty if they can.
-std::string objection_to_checks(const Route& route);
+std::string why_not_checkable(const Route& route);
 
 }  // namespace ibrelay::config

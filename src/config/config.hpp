@@ -23,7 +23,7 @@ struct Origin {
   /// The file's path. Empty for a flag.
   std::string file;
   int line = 0;
-  /// The key or flag.
+  /// The name of the key or flag.
   std::string key;
 
   bool operator==(const Origin& /*other*/) const { return true; }
@@ -57,9 +57,9 @@ struct Endpoint {
 
 /// How a backend's health is checked.
 struct Check {
-  /// If absent, it is not checked. A check that takes this long has failed.
+  /// If absent, the backend is not checked. A check that takes this long has failed.
   std::optional<Duration> interval = std::chrono::seconds(2);
-  /// How many checks in a row bring it up, and take it down.
+  /// How many checks in a row must pass to bring the backend up, or fail to take it down.
   std::uint32_t rise = 2;
   std::uint32_t fall = 3;
 
@@ -80,22 +80,26 @@ struct Backend {
   std::optional<Endpoint> source;
   bool backup = false;
   std::uint32_t weight = 1;
-  /// Its own, or else the route's.
+  /// The backend's own health check, or else the route's.
   std::optional<Check> check;
-  /// If the backends of a route list these, a client goes to one that lists what it asks for.
+  /// The NQNs that the backend serves. If backends list them, a client goes to one that lists the
+  /// subsystem that it asks for.
   std::vector<std::string> subsystems;
-  /// If the backends of a route list these, a client goes only to the one with its narrowest match.
+  /// The clients that the backend serves. If backends list them, a client goes only to the backend
+  /// with the narrowest subnet that contains it.
   std::optional<std::vector<Subnet>> clients;
-  /// On a route with `same_backend_as`, the name of the other route's backend on this host.
+  /// On a route with `same_backend_as`, the name of the other route's backend on the same host. It
+  /// is hashed in place of `name`, so that both routes choose the same host for a client.
   std::string ranked_as;
 
   bool operator==(const Backend&) const = default;
 };
 
-/// Which of the relay's addresses stands for some clients.
+/// Says from which source address the relay dials on behalf of some clients.
 struct SourceRule {
   Subnet clients;
-  /// One address for them all, or a range of the same size with one for each.
+  /// Either one address for all those clients, or a range of the same size that maps them one to
+  /// one.
   Subnet addresses;
   Origin origin;
 
@@ -110,16 +114,25 @@ struct RateLimits {
   std::optional<std::uint64_t> max_rate;
   std::optional<std::uint64_t> max_bandwidth_per_client;
   std::optional<std::uint64_t> max_rate_per_client;
-  /// Unless some route has one, a full worker or port serves whatever comes first.
+  /// The route's share of a full port. If no route has a weight, ports are not shared out.
   std::optional<std::uint64_t> weight;
 
   bool operator==(const RateLimits&) const = default;
 };
 
+/// The keys `capture` and `capture_size`, for the Settings of each kind that carries datagrams.
+struct CaptureFile {
+  /// The path of the pcap file. It is empty if nothing is captured.
+  std::string path;
+  std::uint64_t size = std::uint64_t{64} << 20;
+
+  bool operator==(const CaptureFile&) const = default;
+};
+
 class RouteKind;
 
-/// One route. A setting that only one kind of route has is in `kind_settings`; those that several
-/// kinds share are here, and each kind says which of them it takes. See route_of().
+/// One route. The settings that belong to one kind of route are in `kind_settings`. Those here are
+/// read by code that all kinds share, and each kind says which of them it takes. See route_of().
 struct Route {
   std::string name;
   const RouteKind* kind = nullptr;
@@ -128,38 +141,34 @@ struct Route {
   KindSettings kind_settings;
 
   Endpoint listen;
-  /// For a kind that has clients on both fabrics, and so no backends.
-  std::optional<Endpoint> second_listen;
   std::vector<Backend> backends;
-  /// A client that none of these is for has its backend's source.
+  /// A client that matches no rule gets its backend's `source`.
   std::vector<SourceRule> source_rules;
   Balance balance = Balance::round_robin;
-  /// The name of another route, or empty.
+  /// The name of the route that this one is tied to, or empty.
   std::string same_backend_as;
   Origin tie_origin;
-  /// The route names another in `same_backend_as`, or is named. A client then has one backend.
+  /// The route is at either end of a `same_backend_as`, so each client is pinned to one backend.
   bool is_tied = false;
-  /// The backends are one server, so a client that keeps state there may still fail over.
+  /// The backends are nodes of one server, so a client that keeps state there may still fail over.
+  /// Only `nfs` and `iser` have the key, but tied routes and child routes of any kind inherit it.
   bool clustered = false;
-  /// The relay adds a route for each of NFSv3's side channels, with this one as its `parent`.
-  bool nfs3 = false;
-  /// The name of the route that this one was made for. Empty for a route that the user wrote.
+  /// For a child route, such as an NFSv3 side channel, the name of the route that it was made for.
+  /// It is empty for a route that the user wrote.
   std::string parent;
-  /// The address from which a server's calls are passed on to clients.
-  std::optional<Endpoint> callbacks_from;
   std::uint32_t window = 64;
   Duration connect_timeout = std::chrono::seconds(15);
-  /// If absent, the backend's leg inherits the client's.
+  /// If absent, the leg to the backend uses the client's value.
   std::optional<std::uint8_t> type_of_service;
   std::optional<std::uint8_t> service_level;
 
-  // For reliable connections.
-  /// If absent, the delay follows the route's limits.
+  // The next four are the timers of reliable connections.
+  /// If absent, the delay is derived from the route's rate limits.
   std::optional<Duration> rnr_delay;
   Duration close_timeout = std::chrono::seconds(30);
   /// If absent, peers are not probed.
   std::optional<Duration> keepalive = std::chrono::seconds(10);
-  /// If absent, the timeout follows the path.
+  /// If absent, the timeout is derived from the path.
   std::optional<Duration> ack_timeout;
 
   /// If absent, only the relay's own memory_limit applies.
@@ -176,14 +185,9 @@ struct Route {
   std::vector<Subnet> deny;
   RateLimits rate_limits;
 
-  /// The path of a pcap file. Empty for no capture.
-  std::string capture;
-  std::uint64_t capture_size = std::uint64_t{64} << 20;
-
   [[nodiscard]] std::string_view protocol_name() const { return protocol; }
-  [[nodiscard]] std::vector<Endpoint> listen_endpoints() const {
-    return second_listen ? std::vector{listen, *second_listen} : std::vector{listen};
-  }
+  /// Returns `listen`, and the second listen address if the kind has one.
+  [[nodiscard]] std::vector<Endpoint> listen_endpoints() const;
   bool operator==(const Route&) const = default;
 };
 
@@ -209,7 +213,7 @@ struct Config {
   /// The socket's path. Empty for this user's default.
   std::string admin_socket;
   std::optional<Endpoint> http;
-  /// The host names by which HTTP may be called, beside those that it always takes.
+  /// The names that the HTTP server accepts in a Host header, besides those that it always accepts.
   std::vector<std::string> http_names;
   std::optional<std::uint32_t> client_metrics;
   std::vector<Workers> workers;

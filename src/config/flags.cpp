@@ -11,16 +11,17 @@ namespace {
 template <typename Target>
 void add_flags(const Keys<Target>& keys, const std::string& section, std::vector<FlagInfo>& flags) {
   const Target defaults;
-  for (const auto& [info, read, show, objection] : keys) {
+  for (const auto& [info, read, show, not_applicable_reason] : keys) {
     if (info.placeholder.empty()) continue;
     const std::string key(info.name);
     std::string name = (section == "log" ? "--log-" : "--") + key;
     std::ranges::replace(name, '_', '-');
-    std::string help(info.help);
+    std::string help = info.plain_help();
+    help = help.substr(0, help.find(". "));
     if (!info.choices.empty()) help += ": " + info.expected;
     const std::string usual = info.required ? "" : show(defaults).text;
     flags.push_back({name, info.placeholder, help, usual, info.list, section, key, info.choices,
-                     info.may_be_map});
+                     !info.map_keys.empty()});
   }
 }
 
@@ -30,7 +31,7 @@ Node& child_of(Node& map, const std::string& key) {
   return found != map.children.end() ? *found : map.children.emplace_back(Node{.key = key});
 }
 
-/// A flag's value may be a YAML map, or for a list several plain values between commas.
+/// A flag's value may be a YAML map. For a list, it may also be several values separated by commas.
 std::vector<Node> values_of(const Flag& flag, const FlagInfo& info, Problems& problems) {
   const Origin origin{.key = flag.name};
   if ((info.repeatable || info.may_be_map) && flag.value.starts_with('{')) {

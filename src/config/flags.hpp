@@ -25,8 +25,8 @@ struct FlagInfo {
 
 const std::vector<FlagInfo>& all_flags();
 
-/// Writes the flags into `root`, over the keys that it has. Without a file, a route's flags make
-/// the one route; beside a file they are a problem.
+/// Writes the flags into `root`, replacing the keys that it has. Without a file, the route flags
+/// define a single route. With a file, they are reported as a problem.
 void apply_flags(const std::vector<Flag>& flags, Node& root, Problems& problems);
 
 }  // namespace ibrelay::config

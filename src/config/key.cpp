@@ -10,10 +10,10 @@
 namespace ibrelay::config {
 namespace {
 
-/// Where a key that is unknown here would be at home.
-std::optional<std::string_view> home_of(std::string_view key) {
-  using Home = std::pair<std::vector<std::string_view>, std::string_view>;
-  static const std::array<Home, 6> homes{{
+/// If some other map has this key, says where the key belongs.
+std::optional<std::string_view> proper_place_of(std::string_view key) {
+  using Place = std::pair<std::vector<std::string_view>, std::string_view>;
+  static const std::array<Place, 6> places{{
       {names_of(top_level_keys()), "at the top level, with no indentation"},
       {names_of(route_keys()), "in an entry of routes"},
       {names_of(log_keys()), "under log"},
@@ -21,14 +21,15 @@ std::optional<std::string_view> home_of(std::string_view key) {
       {names_of(backend_keys()), "in an entry of to"},
       {names_of(check_keys()), "under check"},
   }};
-  for (const auto& [names, place] : homes) {
+  for (const auto& [names, place] : places) {
     if (std::ranges::find(names, key) != names.end()) return place;
   }
   return std::nullopt;
 }
 
 std::string advice_for(std::string_view key, std::span<const std::string_view> names) {
-  if (const auto home = home_of(key)) return fmt::format("misplaced key; it belongs {}", *home);
+  if (const auto proper_place = proper_place_of(key))
+    return fmt::format("misplaced key; it belongs {}", *proper_place);
   if (const auto guess = nearest(key, names)) {
     return fmt::format("unknown key; did you mean {}?", *guess);
   }
@@ -40,6 +41,12 @@ std::string advice_for(std::string_view key, std::span<const std::string_view> n
 
 }  // namespace
 
+std::string KeyInfo::plain_help() const {
+  std::string text(help);
+  std::erase(text, '`');
+  return text;
+}
+
 void check_key_names(const Node& node, std::span<const std::string_view> names,
                      Problems& problems) {
   if (node.kind == Node::Kind::scalar || node.kind == Node::Kind::list) {
@@ -49,7 +56,7 @@ void check_key_names(const Node& node, std::span<const std::string_view> names,
   }
   for (const Node& child : node.children) {
     if (std::ranges::find(names, child.key) != names.end()) continue;
-    // Past the limit a problem is only counted, so do not spend time on advice.
+    // Problems far past the limit are counted but not listed, so advice for them would be wasted.
     const bool listed = problems.count() < 10 * Problems::max_listed;
     const std::string subject = child.origin.file.empty() ? quote(child.key) + ": " : "";
     problems.add(child.origin, subject + (listed ? advice_for(child.key, names) : "unknown key"));
@@ -72,7 +79,7 @@ std::string line_to_add(const Node& route, std::string_view key, std::string_vie
 
 void report_missing(const Node& map, const KeyInfo& key, Problems& problems) {
   const auto misspells = [&](const Node& child) {
-    return !home_of(child.key) && nearest(child.key, {&key.name, 1});
+    return !proper_place_of(child.key) && nearest(child.key, {&key.name, 1});
   };
   if (std::ranges::any_of(map.children, misspells)) return;
   problems.add({map.origin.file, map.origin.line, key_or_flag(map, key.name)},

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <system_error>
 
+#include "config/addresses.hpp"
 #include "config/flags.hpp"
 #include "config/placement.hpp"
 #include "config/route_kind.hpp"
@@ -16,7 +17,6 @@
 #include "config/text.hpp"
 #include "config/ties.hpp"
 #include "config/topology.hpp"
-#include "ibrelay/error.hpp"
 
 namespace ibrelay::config {
 namespace {
@@ -53,9 +53,10 @@ std::vector<File> files_in(const std::string& folder) {
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::filesystem::path& path = entry->path();
-    // Editors and package managers leave hidden files and other endings behind.
-    const std::string reason = lower_case(path.extension().string());
-    if ((reason == ".yaml" || reason == ".yml") && !path.filename().string().starts_with('.')) {
+    // Skip hidden files and other extensions, which editors and package managers leave behind.
+    const std::string extension = lower_case(path.extension().string());
+    if ((extension == ".yaml" || extension == ".yml") &&
+        !path.filename().string().starts_with('.')) {
       files.push_back({path.string()});
     }
   }
@@ -78,7 +79,7 @@ std::vector<File> files_in(const std::string& folder) {
 /// Adds a later file's keys. Lists grow, maps are joined key by key, and other values are replaced.
 void overlay(Node& whole, Node part) {
   for (Node& child : part.children) {
-    // One route or worker may stand for a list of one.
+    // A single route or worker counts as a list of one, so that a later file can add to it.
     if (child.kind == Node::Kind::map && (child.key == "routes" || child.key == "workers")) {
       child = {Node::Kind::list, "", {child}, child.key, child.origin};
     }
@@ -119,7 +120,7 @@ Node parse_folder(const Source& source, Problems& problems) {
   return whole;
 }
 
-/// Returns whether there are any.
+/// Appends the child routes that the user's routes need, and returns whether there are any.
 bool add_child_routes(std::vector<Route>& routes) {
   const std::size_t written = routes.size();
   for (std::size_t index = 0; index < written; ++index) {
@@ -137,7 +138,7 @@ Config interpret(Node root, const std::vector<Flag>& flags, Problems& problems) 
   problems.attempt(root.origin, [&] { read_map(root, top_level_keys(), config, problems); });
   check_topology(config, {}, problems);
   problems.throw_if_any();
-  // A route or a backend that could not be read would seem to be missing from a tie.
+  // Ties are checked only now, because an unreadable route or backend would seem to be missing.
   tie_routes(config.routes, problems);
   problems.throw_if_any();
   check_placement(config.routes, problems);
@@ -145,24 +146,6 @@ Config interpret(Node root, const std::vector<Flag>& flags, Problems& problems) 
   if (add_child_routes(config.routes)) check_topology(config, {}, problems);
   problems.throw_if_any();
   return config;
-}
-
-int family_of(const Endpoint& endpoint) { return endpoint.address.value_or(Address()).family(); }
-
-/// Looks up a name. Of several addresses, the first of `family` is preferred.
-void look_up_name(Endpoint& endpoint, int family, Problems& problems) {
-  if (endpoint.address) return;
-  try {
-    const auto answers = Address::resolve(endpoint.host, endpoint.port);
-    const auto match = std::ranges::find(answers, family, &Address::family);
-    endpoint.address = match != answers.end() ? *match : answers.front();
-  } catch (const Error&) {
-    const bool scoped = endpoint.host.find('%') != std::string::npos;
-    problems.add(
-        endpoint.origin,
-        endpoint.host + (scoped ? " names no interface of this machine; see ip link"
-                                : " cannot be resolved; check the name, or give an address"));
-  }
 }
 
 }  // namespace
@@ -202,10 +185,7 @@ void resolve_local_names(Config& config) {
   if (config.http) look_up_name(*config.http, AF_INET, problems);
   for (Route& route : config.routes) {
     look_up_name(route.listen, AF_UNSPEC, problems);
-    if (route.second_listen) look_up_name(*route.second_listen, AF_UNSPEC, problems);
-    for (Endpoint* name : route.kind->local_names(route)) {
-      look_up_name(*name, family_of(route.listen), problems);
-    }
+    route.kind->look_up_names(route, problems);
     for (Backend& backend : route.backends) {
       if (backend.source) look_up_name(*backend.source, family_of(backend.endpoint), problems);
     }

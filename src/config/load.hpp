@@ -7,7 +7,8 @@
 #include "config/config.hpp"
 #include "config/problems.hpp"
 
-// Files and flags to one validated Config. Bad input throws Invalid, which lists every problem.
+// Turns files and flags into a validated Config. Bad input throws Invalid, which lists every
+// problem.
 namespace ibrelay::config {
 
 /// Reads YAML that came from `file`. Flags replace its top-level keys.
@@ -18,13 +19,13 @@ struct File {
   std::string text;
 };
 
-/// Settings as they were given.
+/// The configuration's files and flags, before they are parsed.
 struct Source {
   /// The path of the file or folder. Empty if the flags make the one route.
   std::string path;
   std::string text;
   std::vector<Flag> flags;
-  /// For a folder, in place of `text`: its files, in order.
+  /// If `path` is a folder, these are its files in order, and `text` is empty.
   std::vector<File> files;
 };
 
@@ -39,7 +40,7 @@ std::vector<Address> interface_addresses();
 /// addresses or this machine's. It may block.
 void resolve_local_names(Config& config);
 
-/// read(), then resolve_local_names().
+/// Calls read(), and then resolve_local_names().
 Config load(const Source& source);
 
 /// Every setting in effect, as YAML that reads back to the same Config.

@@ -9,7 +9,7 @@
 
 #include "config/problems.hpp"
 
-// The tree that files and flags both become before any key is understood.
+// The tree into which both files and flags are parsed, before any key is interpreted.
 namespace ibrelay::config {
 
 /// The largest file, and the most text once aliases are expanded. This limit and max_nodes have
@@ -18,7 +18,8 @@ constexpr std::size_t max_file_size = std::size_t{16} << 20;
 constexpr std::size_t max_depth = 16;
 /// The most keys and values, once aliases are expanded.
 constexpr std::size_t max_nodes = 1'000'000;
-/// The most nodes that aliases may add. A short file must not take seconds to refuse.
+/// The most nodes that aliases may add. Without this limit, a short file could take seconds to
+/// reject.
 constexpr std::size_t max_copied_nodes = 150'000;
 
 struct Node {

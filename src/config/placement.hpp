@@ -2,15 +2,15 @@
 
 #include "config/key.hpp"
 
-// A backend's `clients`. They make a client's server follow from the configuration alone, so that
-// every relay with that configuration chooses alike.
+// A backend's `clients`. With these lists, the configuration alone decides each client's server, so
+// every relay with the same configuration chooses the same one.
 namespace ibrelay::config {
 
-/// As many as a `client-servers` file can hold.
+/// This is as many clients as release 0.1's `client-servers` file can hold.
 inline constexpr std::size_t max_placed_clients = 200'000;
 
 Key<Backend> clients_key();
-/// Checks each route's lists, and that a route which needs them has them. Routes are tied by now.
+/// Checks each route's lists, and that a route which needs lists has them. Call tie_routes() first.
 void check_placement(const std::vector<Route>& routes, Problems& problems);
 
 /// Whether the route's backends list their clients.

@@ -52,14 +52,15 @@ std::vector<std::string_view> protocols_with(std::string_view key = {}) {
   return names;
 }
 
-std::string objection_to(std::string_view key, const Route& route) {
+std::string why_not_applicable(std::string_view key, const Route& route) {
   if (route.kind == nullptr || key_of(route, key) != nullptr) return {};
   const std::vector<std::string_view> users = protocols_with(key);
   if (std::ranges::count(users, route.protocol) == 0) {
     return fmt::format("means nothing for protocol {}; remove it, or use protocol {}",
                        route.protocol, one_of(users));
   }
-  // Without a readable listen address, the kind is only a guess.
+  // The key belongs to another kind with this protocol. The listen address chooses between the two,
+  // so if it could not be read, the key may be no mistake.
   return route.listen.host.empty() ? "" : std::string(route.kind->why_no_sibling_key());
 }
 
@@ -88,7 +89,7 @@ Key<Route> key_for_all_presets(const KeyInfo& info) {
             const Key<Route>* key = key_of(route, name);
             return key != nullptr ? key->show(route) : usual_value(name);
           },
-          [name](const Route& route) { return objection_to(name, route); }};
+          [name](const Route& route) { return why_not_applicable(name, route); }};
 }
 
 void apply_preset(Route& route, std::string_view protocol) {
@@ -111,13 +112,18 @@ Route route_of(std::string_view protocol, const Endpoint& listen) {
   return route;
 }
 
+std::vector<Endpoint> Route::listen_endpoints() const {
+  const Endpoint* second = kind->second_listen(*this);
+  return second != nullptr ? std::vector{listen, *second} : std::vector{listen};
+}
+
 Route default_route() { return all_presets().front().route; }
 
 Key<Route> protocol_key() {
   const std::vector<std::string_view> names = protocols_with();
   const auto syntax = word_among(names);
   return {
-      describe_key("protocol", syntax, "What the route carries"),
+      describe_key("protocol", syntax, "The protocol that the route carries"),
       [syntax, names](const Node& node, Route& route, Problems& /*problems*/) {
         route.kind = nullptr;
         apply_preset(route, names[read_value(node, syntax)]);
@@ -127,7 +133,7 @@ Key<Route> protocol_key() {
       }};
 }
 
-void settle_kind(Route& route) {
+void choose_kind_by_listen(Route& route) {
   if (route.kind != nullptr) apply_preset(route, route.protocol);
 }
 

@@ -5,13 +5,16 @@
 // Joins the presets of every kind of route into one table of keys.
 namespace ibrelay::config {
 
-/// Gives the route its kind and defaults, so it comes first in the table. An unknown protocol
-/// leaves it with no kind: its other keys are then skipped, so that one mistake makes one message.
+/// This key gives the route its kind and its defaults, so it must be read before the keys that
+/// depend on them. An unknown protocol leaves the route with no kind. Its other keys are then
+/// skipped, so that one mistake causes only one message.
 Key<Route> protocol_key();
-/// Moves a route to the kind that claims its listen address, if there is one.
-void settle_kind(Route& route);
+/// Changes the route's kind if another kind claims its listen address, as a bridge claims a
+/// multicast group.
+void choose_kind_by_listen(Route& route);
 
-/// One key for each name that any preset has. It is refused for a route whose preset lacks it.
+/// Returns one key for each name that any preset has. Each is rejected on a route whose preset
+/// lacks it.
 Keys<Route> preset_keys();
 
 }  // namespace ibrelay::config

@@ -18,7 +18,7 @@ class Invalid : public std::runtime_error {
   explicit Invalid(const std::string& lines) : std::runtime_error(lines) {}
 };
 
-/// What is wrong with one value. Whoever catches it knows where the value was written.
+/// What is wrong with one value. The code that catches it adds the file and the line.
 class BadValue : public std::runtime_error {
  public:
   explicit BadValue(const std::string& text) : std::runtime_error(text) {}
@@ -45,7 +45,7 @@ class Problems {
 
   /// How often add() has been called.
   [[nodiscard]] std::size_t count() const { return count_; }
-  /// Throws Invalid, in the order of the file, if there is any problem.
+  /// If there is any problem, throws Invalid with all of them, in the order of the file.
   void throw_if_any() const;
 
  private:
@@ -56,7 +56,8 @@ class Problems {
   };
 
   std::vector<Entry> entries_;
-  /// An anchor's mistake is met once for each alias, and listed once.
+  /// The lines listed so far. A mistake in an anchor is found again for each alias, but is listed
+  /// once.
   std::set<std::string> seen_;
   std::size_t count_ = 0;
   bool overflowed_ = false;

@@ -4,7 +4,6 @@
 
 #include "config/addresses.hpp"
 #include "config/check_keys.hpp"
-#include "config/name_lists.hpp"
 #include "config/placement.hpp"
 #include "config/presets.hpp"
 #include "config/shared_keys.hpp"
@@ -28,23 +27,23 @@ Endpoint read_endpoint(const Node& node, std::uint16_t default_port) {
 }
 
 std::uint16_t default_port_of(const Route& route) {
-  // With an unknown protocol, a missing port may be no mistake.
+  // An unknown protocol might have a default port, so a missing port is not reported.
   return route.kind != nullptr ? route.kind->default_port(route) : 1;
 }
 
-std::string objection_to_address(const Route& route) {
+std::string why_no_address_keys(const Route& route) {
   return std::string(route.kind != nullptr ? route.kind->why_no_address_keys() : "");
 }
 
 Key<Route> listen_key() {
-  return {{"listen", "The address that clients dial; 0.0.0.0 is every RDMA port", "ADDRESS:PORT",
-           std::string(endpoint_form), true},
+  return {{"listen", "The address that clients dial. `0.0.0.0` and `[::]` mean every RDMA port",
+           "ADDRESS:PORT", std::string(endpoint_form), true},
           [](const Node& node, Route& route, Problems& /*problems*/) {
             route.listen = read_endpoint(node, default_port_of(route));
-            settle_kind(route);
+            choose_kind_by_listen(route);
           },
           [](const Route& route) { return Node::scalar(route.listen.to_string()); },
-          objection_to_address};
+          why_no_address_keys};
 }
 
 void read_backend(const Node& node, Route& route, Problems& problems) {
@@ -55,7 +54,7 @@ void read_backend(const Node& node, Route& route, Problems& problems) {
     backend.endpoint = read_endpoint(node, backend.endpoint.port);
   }
   if (backend.endpoint.host.empty()) return;
-  if (const std::string why = objection_to_checks(route); backend.check && !why.empty()) {
+  if (const std::string why = why_not_checkable(route); backend.check && !why.empty()) {
     throw BadValue(why);
   }
   if (backend.name.empty()) backend.name = backend.endpoint.to_string();
@@ -70,8 +69,7 @@ void read_backend(const Node& node, Route& route, Problems& problems) {
 void check_subsystems(const Route& route) {
   const auto lists_none = [](const Backend& backend) { return backend.subsystems.empty(); };
   if (route.kind == nullptr || std::ranges::all_of(route.backends, lists_none)) return;
-  const protocols::Protocol* adapter = protocols::find(route.protocol);
-  if (adapter == nullptr || !adapter->identifies_clients) {
+  if (!route.kind->has_subsystems(route)) {
     throw BadValue(
         fmt::format("subsystems means nothing for protocol {}; remove it, or use protocol nvme-of",
                     route.protocol));
@@ -105,81 +103,119 @@ Syntax<std::optional<std::uint64_t>> memory_size() {
   return or_word("off", size_between(4096, 1ULL << 46));
 }
 
-/// For a key that means something only beside other routes, since flags make just one.
+/// Removes the flag of a key that matters only among several routes, since flags define just one.
 Key<Route> without_flag(Key<Route> key) {
   key.info.placeholder = {};
   return key;
 }
 
-/// The keys of every kind of route.
-Keys<Route> common_keys() {
-  return {
-      field<Route>("name", &Route::name, text_up_to(max_name, "TEXT"),
-                   "The route's name in logs and status; its listen address unless given"),
-      protocol_key(),
-      listen_key(),
-      {{"to", "A backend, or one as '{address: ..., name: ..., source: ..., backup: true}'",
-        "ADDRESS:PORT", std::string(endpoint_form), true, true},
-       read_backends,
-       show_backends,
-       objection_to_address},
-      {{.name = "source",
-        .help = "The address from which to reach backends, or for some clients '{clients: SUBNET, "
-                "address: ADDRESS}'",
-        .placeholder = "ADDRESS",
-        .expected = std::string(source_form),
-        .list = true},
-       read_sources,
-       show_source_rules,
-       objection_to_address},
-      route_check_key(),
-      field<Route>("type_of_service", &Route::type_of_service,
-                   or_word("auto", number_between(0, UINT8_MAX)),
-                   "The byte that selects a lossless class on RoCE; auto is the client's"),
+Key<Route> service_level_key() {
+  Key<Route> key =
       field<Route>("service_level", &Route::service_level, or_word("auto", number_between(0, 15)),
-                   "The InfiniBand service level; auto is the path's"),
-      field<Route>("connect_timeout", &Route::connect_timeout, duration_between(1ms, 60s),
-                   "How long a client waits, over all the backends tried"),
-      without_flag(field<Route>("memory_limit", &Route::memory_limit, memory_size(),
-                                "Memory for this route's connections")),
-      without_flag(field<Route>("memory_reserve", &Route::memory_reserve, memory_size(),
-                                "Memory that no other route may take")),
-  };
+                   "The InfiniBand service level at which the relay sends. `auto` is the path's");
+  key.info.rdma_only = true;
+  return key;
 }
 
-}  // namespace
-
-const Keys<Backend>& backend_keys() {
-  static const Keys<Backend> keys{
-      {{.name = "address", .expected = std::string(endpoint_form), .required = true},
-       // The endpoint arrives holding the protocol's default port.
+/// The keys of a backend on every kind of route.
+Keys<Backend> common_backend_keys() {
+  return {
+      {{.name = "address",
+        .help = "The server's address or host name, and its port",
+        .expected = std::string(endpoint_form),
+        .required = true},
+       // The caller has put the protocol's default port in the endpoint.
        [](const Node& node, Backend& backend, Problems& /*problems*/) {
          backend.endpoint = read_endpoint(node, backend.endpoint.port);
        },
        [](const Backend& backend) { return Node::scalar(backend.endpoint.to_string()); }},
-      field<Backend>("name", &Backend::name, text_up_to(max_name, "TEXT"), {}),
-      {{.name = "source"},
+      with_default_text("its address",
+                        field<Backend>("name", &Backend::name, text_up_to(max_name, "TEXT"),
+                                       "The backend's name in logs, status and commands")),
+      {{.name = "source",
+        .help = "The address from which the relay dials this backend",
+        .expected = std::string(source_form),
+        .default_text = "the route's"},
        [](const Node& node, Backend& backend, Problems& /*problems*/) {
          backend.source = read_source_address(node);
        },
        [](const Backend& backend) {
          return Node::scalar(backend.source ? backend.source->host : "auto");
        }},
-      field<Backend>("backup", &Backend::backup, true_or_false(), {}),
-      field<Backend>("weight", &Backend::weight, number_between(1, 256), {}),
+      field<Backend>(
+          "backup", &Backend::backup, true_or_false(),
+          "Whether the backend is used only while every other backend is down or drained"),
+      field<Backend>("weight", &Backend::weight, number_between(1, 256),
+                     "The backend's share of new clients, relative to the other backends"),
       backend_check_key(),
       clients_key(),
-      {{.name = "subsystems", .list = true},
-       [](const Node& node, Backend& backend, Problems& problems) {
-         backend.subsystems = read_names(node, problems);
-       },
-       [](const Backend& backend) { return show_names(backend.subsystems); }},
+  };
+}
+
+}  // namespace
+
+const Keys<Backend>& backend_keys() {
+  static const Keys<Backend> keys = [] {
+    Keys<Backend> all = common_backend_keys();
+    for (const RouteKind* kind : route_kinds()) {
+      std::ranges::move(kind->backend_keys(), std::back_inserter(all));
+    }
+    return all;
+  }();
+  return keys;
+}
+
+const Keys<Route>& common_route_keys() {
+  static const Keys<Route> keys{
+      with_default_text("the `listen` address",
+                        field<Route>("name", &Route::name, text_up_to(max_name, "TEXT"),
+                                     "The route's name in logs, status and commands")),
+      protocol_key(),
+      listen_key(),
+      {{.name = "to",
+        .help = "A backend, as an address or as a map such as `{address: ..., backup: true}`. A "
+                "route may list up to 64",
+        .placeholder = "ADDRESS:PORT",
+        .expected = std::string(endpoint_form),
+        .required = true,
+        .list = true,
+        .map_keys = describe_map(backend_keys())},
+       read_backends,
+       show_backends,
+       why_no_address_keys},
+      {{.name = "source",
+        .help = "The address from which the relay dials backends, or a rule such as `{clients: "
+                "SUBNET, address: ADDRESS}`. `auto` asks the routing table. An `nfs` route and a "
+                "bridge do not allow `auto`",
+        .placeholder = "ADDRESS",
+        .expected = std::string(source_form),
+        .list = true,
+        .map_keys = describe_map(source_rule_keys()),
+        .default_text = "`auto`"},
+       read_sources,
+       show_source_rules,
+       why_no_address_keys},
+      route_check_key(),
+      field<Route>("type_of_service", &Route::type_of_service,
+                   or_word("auto", number_between(0, UINT8_MAX)),
+                   "The type of service, which selects the lossless class on RoCE. It is the DSCP "
+                   "times 4, plus the ECN bits. `auto` copies the client's"),
+      service_level_key(),
+      field<Route>(
+          "connect_timeout", &Route::connect_timeout, duration_between(1ms, 60s),
+          "How long a client may wait for its connection, over all the backends that are tried"),
+      without_flag(
+          field<Route>("memory_limit", &Route::memory_limit, memory_size(),
+                       "The most memory that this route's connections may use. It has no flag")),
+      without_flag(field<Route>(
+          "memory_reserve", &Route::memory_reserve, memory_size(),
+          "Memory that is kept for this route, and that no other route may take. It has no flag")),
   };
   return keys;
 }
 
 const Keys<Route>& route_keys() {
-  static const Keys<Route> keys = joined({common_keys(), preset_keys()});
+  static const Keys<Route> keys = joined({common_route_keys(), preset_keys()});
   return keys;
 }
 
@@ -197,7 +233,8 @@ std::optional<Route> read_route(const Node& node, Problems& problems) {
   }
   if (route.listen.host.empty()) return std::nullopt;
   if (route.name.empty()) {
-    // A reliable route may have the same address.
+    // The other port spaces get a suffix, since a reliable route may have the same address and
+    // port.
     route.name = route.listen.to_string();
     if (route.kind->port_space() > PortSpace::reliable)
       route.name.append("/").append(route.protocol);

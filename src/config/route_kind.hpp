@@ -11,11 +11,18 @@ namespace ibrelay::config {
 /// Where a route listens: rdma_cm's two port spaces, and IP's. Each has port numbers of its own.
 enum class PortSpace : std::uint8_t { reliable, datagram, tcp, udp };
 
-/// One value of the key `protocol`: a route with its defaults, and the keys that it takes beside
-/// those of every route.
+/// One value of the key `protocol`. It has a route with that protocol's defaults, and the keys that
+/// the protocol takes in addition to common_route_keys().
 struct Preset {
   Route route;
   Keys<Route> keys;
+};
+
+/// A route's request for NFSv3's side channels. The staged kind makes the request, and the `tcp`
+/// and `udp` kinds, which cannot see its Settings, answer it in children_of().
+struct SideChannels {
+  /// The address from which the relay calls clients back. If absent, it is the listen address.
+  std::optional<Endpoint> callbacks_from;
 };
 
 /// What the configuration needs of a kind of route. control::RouteKind adds the rest, and each
@@ -28,27 +35,38 @@ class RouteKind {
   virtual ~RouteKind() = default;
 
   [[nodiscard]] virtual std::vector<Preset> presets() const = 0;
+  /// The keys that this kind adds to the map of a backend.
+  [[nodiscard]] virtual Keys<Backend> backend_keys() const { return {}; }
   /// The port space of the kind's listeners. Absent if the kind has no listener, and so no clients.
   [[nodiscard]] virtual std::optional<PortSpace> port_space() const = 0;
   /// The port of an address that is written without one. Zero if one must be written.
   [[nodiscard]] virtual std::uint16_t default_port(const Route& /*route*/) const { return 0; }
+  /// The second listen address of a route that has clients on both fabrics, or else null.
+  [[nodiscard]] virtual const Endpoint* second_listen(const Route& /*route*/) const {
+    return nullptr;
+  }
+  [[nodiscard]] virtual CaptureFile capture(const Route& /*route*/) const { return {}; }
 
-  /// Why the keys `listen`, `to` and `source` are refused, for a kind that has its own for that.
+  /// The error for the keys `listen`, `to` and `source`, if the kind has other keys in their place.
   [[nodiscard]] virtual std::string_view why_no_address_keys() const { return {}; }
 
-  /// Whether a route with this listen address is of this kind, and not of an earlier kind that has
-  /// the same protocol.
+  /// When two kinds share a protocol, the later one gets the routes whose listen address it claims.
   [[nodiscard]] virtual bool claims(const Endpoint& /*listen*/) const { return false; }
-  /// Why a key of another kind with the same protocol is refused here.
+  /// The error for a key that belongs only to the other kind with the same protocol.
   [[nodiscard]] virtual std::string_view why_no_sibling_key() const { return {}; }
 
   /// Whether the route's backends can have a `check`.
   [[nodiscard]] virtual bool has_health_check(const Route& /*route*/) const { return false; }
 
   [[nodiscard]] virtual bool is_checked_by_default(const Route& /*route*/) const { return false; }
-  /// Whether a client has data or state on one server, which no other may take the place of.
-  [[nodiscard]] virtual bool needs_placement(const Route& /*route*/) const { return false; }
-  /// The routes of this kind that another route brings with it.
+  /// Whether clients name a subsystem, so that the route's backends may list `subsystems`.
+  [[nodiscard]] virtual bool has_subsystems(const Route& /*route*/) const { return false; }
+
+  /// Absent unless the route asks for side channels.
+  [[nodiscard]] virtual std::optional<SideChannels> side_channels(const Route& /*route*/) const {
+    return std::nullopt;
+  }
+  /// Returns the routes of this kind that the relay must add to serve `parent`.
   [[nodiscard]] virtual std::vector<Route> children_of(const Route& /*parent*/) const { return {}; }
 
   /// Checks a route's keys against each other. `node` is the map that it was read from.
@@ -56,8 +74,11 @@ class RouteKind {
   /// Checks the addresses of all routes of this kind, before and after names are looked up.
   virtual void check_addresses(std::span<const Route* const> /*routes*/,
                                Problems& /*problems*/) const {}
-  /// The names of this machine among the kind's own settings, to be looked up with `listen`.
-  virtual std::vector<Endpoint*> local_names(Route& /*route*/) const { return {}; }
+  /// Is called for a route whose backends list no `clients`, and throws BadValue if they must. The
+  /// lists would belong on `leader`, which is the route itself or the one that it is tied to.
+  virtual void check_without_placement(const Route& /*route*/, const Route& /*leader*/) const {}
+  /// Calls look_up_name() for each address of this machine in the kind's own settings.
+  virtual void look_up_names(Route& /*route*/, Problems& /*problems*/) const {}
 };
 
 /// Every kind, the default first. It is defined in kinds/registry.cpp.
@@ -80,6 +101,19 @@ Key<Route> kind_field(std::string_view name, Member Settings::*member, const Syn
     return route.kind_settings.template as<Settings>().*member;
   };
   return field<Route>(name, place, syntax, help);
+}
+
+/// A key for a host address in a kind's own settings. It is not printed while it is absent.
+template <typename Settings, typename Read>
+Key<Route> kind_host_field(KeyInfo info, std::optional<Endpoint> Settings::*member, Read read) {
+  return {std::move(info),
+          [member, read](const Node& node, Route& route, Problems& /*problems*/) {
+            route.kind_settings.as<Settings>().*member = read(node);
+          },
+          [member](const Route& route) {
+            const std::optional<Endpoint>& host = route.kind_settings.as<Settings>().*member;
+            return host ? Node::scalar(host->host) : Node();
+          }};
 }
 
 }  // namespace ibrelay::config

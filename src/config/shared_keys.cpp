@@ -1,6 +1,6 @@
 #include "config/shared_keys.hpp"
 
-#include <climits>
+#include <fmt/core.h>
 
 #include "config/addresses.hpp"
 #include "config/subnets.hpp"
@@ -16,7 +16,11 @@ constexpr std::uint64_t max_count = 1'000'000;
 
 Key<Route> subnets_key(std::string_view name, std::vector<Subnet> Route::*member,
                        std::string_view help) {
-  return {{.name = name, .help = help, .placeholder = "SUBNET", .list = true},
+  return {{.name = name,
+           .help = help,
+           .placeholder = "SUBNET",
+           .expected = fmt::format("a list of up to {} subnets or addresses", max_subnets),
+           .list = true},
           [member](const Node& node, Route& route, Problems& problems) {
             route.*member = read_subnets(node, max_subnets, problems);
             if (member == &Route::allow && items_of(node, max_subnets).empty()) {
@@ -29,8 +33,9 @@ Key<Route> subnets_key(std::string_view name, std::vector<Subnet> Route::*member
 }  // namespace
 
 Key<Route> window_key() {
-  return field<Route>("window", &Route::window, number_between(1, 16384),
-                      "Messages that the relay holds, each way");
+  return field<Route>(
+      "window", &Route::window, number_between(1, 16384),
+      "How many messages or requests the relay can hold in each direction of a connection");
 }
 
 Keys<Route> client_keys() {
@@ -38,29 +43,39 @@ Keys<Route> client_keys() {
   return {
       field<Route>("balance", &Route::balance,
                    word_among({"round-robin", "least-connections", "client-address"}),
-                   "How a backend is chosen"),
+                   "How the relay chooses a backend for a new connection"),
       tie_key(),
       field<Route>("max_connections", &Route::max_connections, or_word("auto", count),
-                   "Connections at once; auto is what memory allows"),
+                   "The most connections that the route may have at once. `auto` is as many as "
+                   "memory allows"),
       field<Route>("max_connections_per_client", &Route::max_connections_per_client,
-                   or_word("off", count), "Connections at once from one address"),
+                   or_word("off", count),
+                   "The most connections that one client address may have at once"),
       field<Route>("max_connect_rate", &Route::max_connect_rate, or_word("off", count),
-                   "New connections a second, from all clients together"),
-      subnets_key("allow", &Route::allow, "Admit only clients in these subnets"),
-      subnets_key("deny", &Route::deny, "Reject clients in these subnets, even if allowed"),
+                   "The most new connections in a second, from all clients together"),
+      with_default_text(
+          "everyone, but `nvme-of`, `nfs`, `iser`, `tunnel`, `tcp` and `udp` require it",
+          subnets_key("allow", &Route::allow, "The only clients that may connect")),
+      subnets_key("deny", &Route::deny,
+                  "The clients that are rejected, even if `allow` covers them"),
   };
 }
 
 Keys<Route> reliable_keys() {
   return {
       field<Route>("rnr_delay", &Route::rnr_delay, or_word("auto", duration_between(10us, 655ms)),
-                   "A sender's pause when the window is full; auto follows the limits"),
+                   "How long a sender pauses after it has found the window full (the RNR timer). "
+                   "`auto` is 60 µs, or longer under a rate limit"),
       field<Route>("ack_timeout", &Route::ack_timeout, or_word("auto", duration_between(1ms, 60s)),
-                   "How long the relay waits for an acknowledgement before it sends again"),
-      field<Route>("close_timeout", &Route::close_timeout, duration_between(1ms, 24h),
-                   "How long a closing connection may make no progress"),
+                   "How long the relay waits for an acknowledgement before each of its seven "
+                   "retransmissions. `auto` is 1.07 s, or an InfiniBand path's own timeout if that "
+                   "is longer, up to 17 s"),
+      field<Route>(
+          "close_timeout", &Route::close_timeout, duration_between(1ms, 24h),
+          "How long a closing connection may deliver nothing, or wait for staged requests"),
       field<Route>("keepalive", &Route::keepalive, or_word("off", duration_between(1ms, 24h)),
-                   "How often an idle connection's peers are probed"),
+                   "How often the relay probes the peers of an idle connection. On RDMA the probe "
+                   "is an empty write, so use `off` if a peer's QP forbids those"),
   };
 }
 
@@ -74,24 +89,18 @@ Keys<Route> share_keys() {
   const auto rate = number_between(1, 1'000'000'000);
   return {
       key("max_bandwidth", &RateLimits::max_bandwidth, bandwidth,
-          "Bytes a second, both ways and for all clients together"),
+          "The most bytes in a second, for both directions and all clients together. A storage "
+          "command is charged the full length of its buffers"),
       key("max_rate", &RateLimits::max_rate, rate,
-          "Messages or commands a second, counted likewise"),
+          "The most messages in a second, for both directions and all clients together. A staged "
+          "route counts commands, and a tunnel counts requests"),
       key("max_bandwidth_per_client", &RateLimits::max_bandwidth_per_client, bandwidth,
-          "Bytes a second for one address"),
+          "The most bytes in a second for one client address"),
       key("max_rate_per_client", &RateLimits::max_rate_per_client, rate,
-          "Messages or commands a second for one address"),
+          "The most messages or commands in a second for one client address"),
       key("weight", &RateLimits::weight, number_between(1, 100),
-          "The route's part of a worker or port that is full"),
-  };
-}
-
-Keys<Route> capture_keys() {
-  return {
-      field<Route>("capture", &Route::capture, path_or("off", PATH_MAX - 1),
-                   "A pcap file to which every datagram is written"),
-      field<Route>("capture_size", &Route::capture_size, size_between(8192, 1ULL << 40),
-                   "The most that the capture file may hold"),
+          "The route's share of a full port. Once any route has a weight, the routes without one "
+          "count as 1"),
   };
 }
 
@@ -107,6 +116,15 @@ std::optional<Endpoint> read_source_address(const Node& node) {
   Endpoint source = parse_host(text);
   source.origin = node.origin;
   return source;
+}
+
+Endpoint read_callbacks_from(const Node& node) {
+  Endpoint own = parse_host(text_of(node, callbacks_form));
+  if (!own.address || is_wildcard(own)) {
+    throw BadValue("is not one numeric address; give the one that clients dial");
+  }
+  own.origin = node.origin;
+  return own;
 }
 
 }  // namespace ibrelay::config

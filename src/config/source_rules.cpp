@@ -7,6 +7,7 @@
 
 #include "config/addresses.hpp"
 #include "config/shared_keys.hpp"
+#include "config/subnets.hpp"
 
 namespace ibrelay::config {
 namespace {
@@ -25,16 +26,16 @@ std::uint32_t last_16_bits_of(const Address& address) {
 
 Address member_of(const Subnet& range, std::uint32_t index) {
   Address address = range.address;
-  // These bytes are the copy's own.
+  // The cast is safe, because `address` is a copy that is not const.
   auto* const last = const_cast<std::uint8_t*>(&address.host_bytes().back());
   last[0] |= static_cast<std::uint8_t>(index);
   last[-1] |= static_cast<std::uint8_t>(index >> 8);
   return address;
 }
 
-Key<SourceRule> subnet_key(std::string_view name, Subnet SourceRule::*member,
-                           std::string_view form) {
-  return {{.name = name, .expected = std::string(form), .required = true},
+Key<SourceRule> subnet_key(std::string_view name, Subnet SourceRule::*member, std::string_view form,
+                           std::string_view help) {
+  return {{.name = name, .help = help, .expected = std::string(form), .required = true},
           [=](const Node& node, SourceRule& rule, Problems& /*problems*/) {
             rule.*member = parse_subnet(text_of(node, form));
           },
@@ -71,9 +72,13 @@ void read_source_rule(const Node& node, Route& route, Problems& problems) {
 
 const Keys<SourceRule>& source_rule_keys() {
   static const Keys<SourceRule> keys{
-      subnet_key("clients", &SourceRule::clients, "a subnet such as 192.0.2.0/28"),
+      subnet_key("clients", &SourceRule::clients, "a subnet such as 192.0.2.0/28",
+                 "The clients that the rule is for, as a subnet or one address. If several rules "
+                 "match a client, the narrowest applies"),
       subnet_key("address", &SourceRule::addresses,
-                 "an address of this machine, or a range such as 198.51.100.16/28")};
+                 "an address of this machine, or a range such as 198.51.100.16/28",
+                 "The source address of those clients. A range must be the same size as `clients`, "
+                 "with at most 65,536 addresses, and maps them one to one")};
   return keys;
 }
 
@@ -129,7 +134,7 @@ std::optional<Address> client_behind(const Route& route, const Address& source) 
 }
 
 std::vector<Address> missing_addresses(const SourceRule& rule, std::span<const Address> own) {
-  // A port's GID is no interface's address.
+  // A GID belongs to a port, so it is never among the addresses of the interfaces.
   if (rule.addresses.address.family() == AF_IB) return {};
   const std::set<Address> held(own.begin(), own.end());
   std::vector<Address> missing;
@@ -149,6 +154,18 @@ std::string list_briefly(std::span<const Address> addresses) {
   return addresses.size() > most_named
              ? fmt::format("{} and {} more", text, addresses.size() - most_named)
              : text;
+}
+
+bool has_rule_for_every_client(const Route& route) {
+  std::vector<Subnet> parts = route.deny;
+  for (const SourceRule& rule : route.source_rules) parts.push_back(rule.clients);
+  return !route.allow.empty() &&
+         std::ranges::all_of(route.allow, [&](const Subnet& each) { return covers(parts, each); });
+}
+
+bool has_own_source(const Route& route, const Address& client) {
+  const std::optional<Address> source = mapped_source(route, client);
+  return source && client_behind(route, *source).has_value();
 }
 
 }  // namespace ibrelay::config

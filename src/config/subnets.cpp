@@ -11,7 +11,7 @@ namespace ibrelay::config {
 namespace {
 
 Address with_bit(Address address, unsigned bit, bool value) {
-  // These bytes are the copy's own.
+  // The cast is safe, because `address` is a copy that is not const.
   auto& byte = const_cast<std::uint8_t&>(address.host_bytes()[bit / 8]);
   const unsigned mask = 0x80U >> (bit % 8);
   byte = static_cast<std::uint8_t>(value ? byte | mask : byte & ~mask);
@@ -71,6 +71,13 @@ std::vector<Subnet> interface_subnets() {
   }
   freeifaddrs(list);
   return subnets;
+}
+
+std::optional<Subnet> interface_towards(const Endpoint& host) {
+  for (const Subnet& own : host.address ? interface_subnets() : std::vector<Subnet>()) {
+    if (is_within(*host.address, own)) return own;
+  }
+  return std::nullopt;
 }
 
 }  // namespace ibrelay::config

@@ -16,10 +16,13 @@ inline bool overlap(const Subnet& one, const Subnet& other) {
 }
 /// Whether each address of `subnet` is in one of `parts`.
 bool covers(std::span<const Subnet> parts, const Subnet& subnet);
-/// The subnet of this length that has the address.
+/// Returns the subnet with this prefix length that contains the address.
 Subnet subnet_around(const Address& address, unsigned prefix_length);
 
 /// Each address of this machine's interfaces, with the prefix length that it was given.
 std::vector<Subnet> interface_subnets();
+
+/// Returns the first of interface_subnets() that contains `host`.
+std::optional<Subnet> interface_towards(const Endpoint& host);
 
 }  // namespace ibrelay::config

@@ -63,8 +63,9 @@ void tie_to_leader(Route& route, std::vector<Route>& routes) {
 
 Key<Route> tie_key() {
   return {{.name = "same_backend_as",
-           .help = "Another route, on which each client reaches the same backend host",
-           .placeholder = "ROUTE"},
+           .help = "Ties this route to another, so that each client reaches the same host on both",
+           .placeholder = "ROUTE",
+           .expected = "the name of another route"},
           [](const Node& node, Route& route, Problems& /*problems*/) {
             route.same_backend_as = text_of(node, "the name of another route");
             route.tie_origin = node.origin;

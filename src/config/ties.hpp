@@ -2,12 +2,14 @@
 
 #include "config/key.hpp"
 
-// `same_backend_as`: routes on which a client must reach one and the same host.
+// The key `same_backend_as`, which ties routes together so that a client reaches the same host on
+// all of them.
 namespace ibrelay::config {
 
 Key<Route> tie_key();
 
-/// Checks each tie, marks the routes at both of its ends, and has their backends ranked alike.
+/// Checks each tie, and marks the routes at both of its ends. It copies what decides the choice of
+/// a backend from the named route, so that both routes choose alike.
 void tie_routes(std::vector<Route>& routes, Problems& problems);
 
 }  // namespace ibrelay::config

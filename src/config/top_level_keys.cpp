@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "config/addresses.hpp"
-#include "config/key.hpp"
+#include "config/route_kind.hpp"
 #include "config/text.hpp"
 #include "config/units.hpp"
 
@@ -104,11 +104,12 @@ void add_route(const Node& node, Config& config, Problems& problems) {
   std::optional<Route> read = read_route(node, problems);
   if (!read) return;
   const Route& route = config.routes.emplace_back(std::move(*read));
-  if (route.capture.empty()) return;
-  const auto file = std::filesystem::path(route.capture).lexically_normal();
-  const auto writes_there = [&](const Route& any) {
-    return std::filesystem::path(any.capture).lexically_normal() == file;
+  const auto file_of = [](const Route& any) {
+    return std::filesystem::path(any.kind->capture(any).path).lexically_normal();
   };
+  const std::filesystem::path file = file_of(route);
+  if (file.empty()) return;
+  const auto writes_there = [&](const Route& any) { return file_of(any) == file; };
   if (std::ranges::count_if(config.routes, writes_there) > 1) {
     problems.add(node.find("capture")->origin, "another route writes this file; give each its own");
   }
@@ -124,8 +125,9 @@ Node show_written_routes(const Config& config) {
 
 Key<Config> http_names_key() {
   return {{.name = "http_names",
-           .help = "A further host name by which browsers and scrapers reach http",
+           .help = "A further host name by which browsers and scrapers may reach `http`",
            .placeholder = "NAME",
+           .expected = "a list of up to 64 host names",
            .list = true},
           [](const Node& node, Config& config, Problems& problems) {
             constexpr std::size_t max_names = 64;
@@ -148,20 +150,21 @@ void read_routes(const Node& node, Config& config, Problems& problems) {
 
 Key<Config> http_key() {
   static constexpr std::string_view form = "ADDRESS:PORT, or off";
-  return {{"http", "Where to serve metrics, health checks and the status page", "ADDRESS:PORT",
-           std::string(form)},
-          [](const Node& node, Config& config, Problems& /*problems*/) {
-            const std::string_view text = text_of(node, form);
-            if (is_word(text, "off")) return;
-            config.http = parse_endpoint(text, 0);
-            config.http->origin = node.origin;
-            if (is_gid(*config.http) || is_multicast(*config.http)) {
-              reject_value(text, "an IP address of this machine");
-            }
-          },
-          [](const Config& config) {
-            return Node::scalar(config.http ? config.http->to_string() : "off");
-          }};
+  return {
+      {"http", "The address on which the relay serves metrics, health checks and the status page",
+       "ADDRESS:PORT", std::string(form)},
+      [](const Node& node, Config& config, Problems& /*problems*/) {
+        const std::string_view text = text_of(node, form);
+        if (is_word(text, "off")) return;
+        config.http = parse_endpoint(text, 0);
+        config.http->origin = node.origin;
+        if (is_gid(*config.http) || is_multicast(*config.http)) {
+          reject_value(text, "an IP address of this machine");
+        }
+      },
+      [](const Config& config) {
+        return Node::scalar(config.http ? config.http->to_string() : "off");
+      }};
 }
 
 }  // namespace
@@ -169,22 +172,30 @@ Key<Config> http_key() {
 const Keys<log::Settings>& log_keys() {
   using log::Settings;
   static const Keys<Settings> keys{
-      field<Settings>("prefix", &Settings::prefix, text_up_to(64, "TEXT"),
-                      "What tells this relay's log lines from another's"),
+      field<Settings>(
+          "prefix", &Settings::prefix, text_up_to(64, "TEXT"),
+          "Text that is put on every log line, to tell this relay's lines from another's"),
       field<Settings>("level", &Settings::level, word_among({"debug", "info", "warning", "error"}),
-                      "The least important lines to write"),
+                      "The lowest severity that is logged"),
       field<Settings>("format", &Settings::format, word_among({"text", "json"}),
-                      "The form of log lines"),
+                      "The format of log lines"),
   };
   return keys;
 }
 
 const Keys<Workers>& worker_keys() {
   static const Keys<Workers> keys{
-      {{.name = "device", .expected = std::string(device_form), .required = true},
+      {{.name = "device",
+        .help = "The RDMA device, port or network interface that these workers serve",
+        .expected = std::string(device_form),
+        .required = true},
        read_device,
        show_device},
-      {{.name = "cpus", .expected = std::string(cpus_form), .required = true, .list = true},
+      {{.name = "cpus",
+        .help = "The CPUs of the workers. One worker is pinned to each",
+        .expected = std::string(cpus_form),
+        .required = true,
+        .list = true},
        read_cpus,
        show_cpus},
   };
@@ -193,38 +204,52 @@ const Keys<Workers>& worker_keys() {
 
 const Keys<Config>& top_level_keys() {
   static const Keys<Config> keys{
-      {{.name = "log"},
+      {{.name = "log",
+        .help = "The settings of the log",
+        .expected = "a map of prefix, level and format",
+        .map_keys = describe_map(log_keys()),
+        .map_only = true,
+        .default_text = "the defaults of its keys"},
        [](const Node& node, Config& config, Problems& problems) {
          read_map(node, log_keys(), config.log, problems);
        },
        [](const Config& config) { return show_map(log_keys(), config.log); }},
       field<Config>("memory_limit", &Config::memory_limit,
                     or_word("auto", size_between(4096, 1ULL << 46)),
-                    "Memory for all connections; auto is half of the machine's or cgroup's"),
+                    "The most buffer memory for all connections together. `auto` is half of the "
+                    "memory of the machine or its cgroup"),
       field<Config>("spin", &Config::spin, or_word("forever", duration_between(0s, 1h)),
                     "How long an idle worker polls before it sleeps"),
       field<Config>("data_path", &Config::data_path, word_among({"verbs", "mlx5"}),
-                    "How workers reach a card; mlx5 uses a ConnectX's rings directly"),
+                    "How workers post to a card and poll it. `mlx5` bypasses libibverbs and uses a "
+                    "ConnectX's rings directly"),
       field<Config>("stop_timeout", &Config::stop_timeout, duration_between(0s, 24h),
-                    "How long a stop may take to close connections in order"),
+                    "How long the relay may take to close its connections in order after SIGTERM"),
       field<Config>("admin_socket", &Config::admin_socket,
                     path_or("auto", sizeof(sockaddr_un::sun_path) - 1),
-                    "The socket for status, reload and drain"),
+                    "The Unix socket for commands such as `status`, `reload` and `drain`. `auto` "
+                    "is `/run/ibrelay/admin.sock` for root and for the service"),
       http_key(),
       http_names_key(),
       field<Config>("client_metrics", &Config::client_metrics,
                     or_word("off", number_between(1, 1000)),
                     "How many of the busiest clients have metrics of their own"),
       {{.name = "workers",
-        .help = "The CPUs that serve a device, as '{device: mlx5_0, cpus: [2, 3]}'",
+        .help = "The CPUs that serve a device, such as `{device: mlx5_0, cpus: [2, 3]}`. `auto` "
+                "gives each port in use one worker, on a nearby CPU",
         .placeholder = "ENTRY",
-        .list = true},
+        .expected = "a list of maps with device and cpus, or auto",
+        .list = true,
+        .map_keys = describe_map(worker_keys())},
        read_workers,
        show_workers},
       {{.name = "routes",
+        .help = "The routes that the relay serves. There may be up to 1,024",
         .expected = "a list of routes, each with listen and to",
         .required = true,
-        .list = true},
+        .list = true,
+        .map_keys = describe_map(route_keys()),
+        .map_only = true},
        read_routes,
        show_written_routes},
   };

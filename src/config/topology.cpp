@@ -102,17 +102,18 @@ Listeners check_clashes(const std::vector<Route>& routes, Problems& problems) {
     };
     if (!std::ranges::all_of(routes[index].listen_endpoints(), is_free)) continue;
     const Endpoint& listen = routes[index].listen;
-    if (const auto [namesake, fresh] = names.emplace(routes[index].name, &listen); !fresh) {
+    if (const auto [same_name, fresh] = names.emplace(routes[index].name, &listen); !fresh) {
       problems.add(
           {listen.origin.file, listen.origin.line, "name"},
           fmt::format("{} also names the route for {}; give each its own name",
-                      quote(routes[index].name), place_of(*namesake->second, listen.origin)));
+                      quote(routes[index].name), place_of(*same_name->second, listen.origin)));
     }
   }
   return listeners;
 }
 
-/// Follows backends that are the relay's own listeners. A chain is fine, but not a circle.
+/// Finds routes that lead back to themselves. A backend may be another of the relay's listeners, so
+/// this searches depth first for a cycle.
 class LoopFinder {
  public:
   LoopFinder(const std::vector<Route>& routes, Listeners listeners,

@@ -15,7 +15,8 @@ void check_topology(const Config& config, std::span<const Address> own_addresses
 
 /// Reports a `source` that is no RDMA port's address, or that cannot reach `target`.
 void check_source(const Endpoint& source, const Endpoint& target, Problems& problems);
-/// Such as "192.0.2.1:7471 on line 3", and the file if that is another.
+/// Returns text such as "192.0.2.1:7471 on line 3". It adds the file if that is not the file of
+/// `seen_from`.
 std::string place_of(const Endpoint& endpoint, const Origin& seen_from);
 
 }  // namespace ibrelay::config

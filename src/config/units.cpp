@@ -58,7 +58,7 @@ std::optional<std::uint64_t> parse_scaled(std::string_view number, std::uint64_t
 
   const std::string_view decimals = number.substr(point + 1);
   const auto fraction = parse_digits(decimals, 10);
-  // "1.000" is a thousand in much of the world.
+  // Reject a fraction of the smallest unit, since "1.000" means a thousand in much of the world.
   if (!fraction || (scale == 1 && decimals != "0")) return std::nullopt;
   const long double part = static_cast<long double>(*fraction) / std::pow(10.0L, decimals.size());
   return *whole * scale + static_cast<std::uint64_t>(std::llround(part * scale));

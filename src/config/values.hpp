@@ -37,7 +37,7 @@ Syntax<std::string> text_up_to(std::size_t bytes, std::string placeholder);
 /// Reads a path. `word`, such as "off", is read as the empty string.
 Syntax<std::string> path_or(std::string_view word, std::size_t bytes);
 
-/// Whether `text` is `word`. The usual synonyms stand for "off".
+/// Whether `text` is `word`. For "off", it also accepts "false", "no" and "none".
 bool is_word(std::string_view text, std::string_view word);
 
 /// The text of a node that must hold one value.

@@ -17,7 +17,7 @@
 namespace ibrelay::config {
 namespace {
 
-/// Stray "---" lines make empty documents, and yaml-cpp makes no end of them from a stray comma.
+/// Stray "---" lines make empty documents, and a stray comma makes yaml-cpp produce them endlessly.
 constexpr int max_documents = 4;
 
 /// Builds the tree from the parser's events. YAML::Load would hide duplicate keys, ignore merge

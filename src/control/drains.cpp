@@ -30,7 +30,7 @@ void require_existing(const DrainTarget& target, const Routes& routes) {
   require("backend", target.backend, backend_names);
 }
 
-auto turn_of(const Session& session) {
+auto batch_of(const Session& session) {
   return std::tuple(session.client_host(), session.route_name(), session.group_id());
 }
 
@@ -58,52 +58,53 @@ void Drains::close_within(const DrainTarget& target, os::Duration deadline,
   schedule->target = target;
   schedule->deadline = timers_.now() + deadline;
   schedule->reason = reason;
-  schedule->turns = plan_turns(target);
-  await_next_turn(schedule);
+  schedule->batches = plan_batches(target);
+  await_next_batch(schedule);
 }
 
-std::deque<Drains::Turn> Drains::plan_turns(const DrainTarget& target) const {
-  std::map<Address, std::set<Turn>> by_host;
+std::deque<Drains::Batch> Drains::plan_batches(const DrainTarget& target) const {
+  std::map<Address, std::set<Batch>> by_host;
   sessions_.for_each([&](const Session& session) {
     if (!target.covers(session)) return;
-    by_host[session.client_host()].insert(turn_of(session));
+    by_host[session.client_host()].insert(batch_of(session));
   });
-  // Each host's turns are spaced evenly from 0 to 1, at an offset of its own.
-  std::multimap<double, Turn> by_place;
-  for (double rank = 0; const auto& [host, turns] : by_host) {
+  // Space each host's batches evenly from 0 to 1, with a different offset for each host.
+  std::multimap<double, Batch> by_place;
+  for (double rank = 0; const auto& [host, batches] : by_host) {
     double place = rank++ / static_cast<double>(by_host.size());
-    for (const Turn& turn : turns) {
-      by_place.emplace(place++ / static_cast<double>(turns.size()), turn);
+    for (const Batch& batch : batches) {
+      by_place.emplace(place++ / static_cast<double>(batches.size()), batch);
     }
   }
-  std::deque<Turn> ordered;
-  for (const auto& [place, turn] : by_place) ordered.push_back(turn);
+  std::deque<Batch> ordered;
+  for (const auto& [place, batch] : by_place) ordered.push_back(batch);
   return ordered;
 }
 
-void Drains::await_next_turn(std::list<Schedule>::iterator schedule) {
-  const auto turns = static_cast<std::int64_t>(std::max<std::size_t>(schedule->turns.size(), 1));
-  schedule->timer.after((schedule->deadline - timers_.now()) / turns, [this, schedule] {
-    // The last turn also takes any that were still choosing a backend when the turns were planned.
-    const bool last = schedule->turns.size() <= 1;
+void Drains::await_next_batch(std::list<Schedule>::iterator schedule) {
+  const auto batches =
+      static_cast<std::int64_t>(std::max<std::size_t>(schedule->batches.size(), 1));
+  schedule->timer.after((schedule->deadline - timers_.now()) / batches, [this, schedule] {
+    // The last batch also takes the sessions that had no backend yet when the batches were planned.
+    const bool last = schedule->batches.size() <= 1;
     sessions_.for_each([&](Session& session) {
       if (schedule->target.covers(session) &&
-          (last || turn_of(session) == schedule->turns.front())) {
+          (last || batch_of(session) == schedule->batches.front())) {
         session.end(schedule->reason);
       }
     });
     if (last) {
       schedules_.erase(schedule);
     } else {
-      schedule->turns.pop_front();
-      await_next_turn(schedule);
+      schedule->batches.pop_front();
+      await_next_batch(schedule);
     }
   });
 }
 
 void Drains::resume(const DrainTarget& target) {
   mark(target, false);
-  // An upgrade's deadline is no drain, and stands.
+  // An upgrade's deadline is not a drain, so its schedule is kept.
   schedules_.remove_if([&](const Schedule& each) {
     return each.reason.code == Reason::drained && each.target.is_within(target);
   });

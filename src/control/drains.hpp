@@ -10,7 +10,8 @@
 
 namespace ibrelay::control {
 
-/// A route; a backend or some clients, in one route or in all; or with none of these, everything.
+/// What a drain applies to. An empty member matches everything, so a backend or some clients can be
+/// drained on one route or on all, and a target with no members is the whole relay.
 struct DrainTarget {
   std::string route;
   std::string backend;
@@ -33,35 +34,36 @@ class Drains {
   /// With a deadline, also calls close_within(). Throws std::invalid_argument, naming the choices,
   /// if there is no such route or backend, as resume() does.
   void drain(const DrainTarget& target, std::optional<os::Duration> deadline);
-  /// Closes the target's sessions in turns, evenly until the deadline. A turn takes one NVMe
-  /// controller, or what one client has on one route, and a host's turns are far apart, so that a
-  /// multipath host keeps a path.
+  /// Closes the target's sessions in batches, spread evenly until the deadline. A batch is one NVMe
+  /// controller, or all that one client has on one route. A host's batches are far apart, so that a
+  /// multipath host always keeps a path.
   void close_within(const DrainTarget& target, os::Duration deadline, const CloseReason& reason);
   /// Also undoes every narrower drain within the target.
   void resume(const DrainTarget& target);
   [[nodiscard]] std::uint64_t remaining(const DrainTarget& target) const;
-  /// Closes the target's sessions now, in order, and drains nothing. Returns how many there are.
+  /// Starts an orderly close of the target's sessions, but goes on admitting new ones. Returns how
+  /// many sessions there are.
   std::uint64_t close(const DrainTarget& target);
   [[nodiscard]] std::vector<DrainedClients> drained_clients() const;
   [[nodiscard]] bool has_wider_client_drain(const DrainTarget& target) const;
 
  private:
   /// The client's address, the route and the group of the sessions that close together.
-  using Turn = std::tuple<Address, std::string, std::uint64_t>;
+  using Batch = std::tuple<Address, std::string, std::uint64_t>;
   struct Schedule {
     explicit Schedule(os::Timers& timers) : timer(timers) {}
 
     DrainTarget target;
     os::TimePoint deadline;
     CloseReason reason;
-    std::deque<Turn> turns;
+    std::deque<Batch> batches;
     os::Timer timer;
   };
 
   void mark_clients(const DrainTarget& target, bool draining);
   void mark(const DrainTarget& target, bool draining);
-  [[nodiscard]] std::deque<Turn> plan_turns(const DrainTarget& target) const;
-  void await_next_turn(std::list<Schedule>::iterator schedule);
+  [[nodiscard]] std::deque<Batch> plan_batches(const DrainTarget& target) const;
+  void await_next_batch(std::list<Schedule>::iterator schedule);
 
   os::Timers& timers_;
   const Routes& routes_;

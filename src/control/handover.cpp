@@ -10,7 +10,7 @@ namespace ibrelay::control {
 namespace {
 
 std::string listeners_of(const config::Route& route) {
-  // A child shares its listeners, so only its name tells it from another.
+  // Child routes share their listeners, so only their names tell them apart.
   std::string text = route.parent.empty() ? std::string(route.protocol) : route.name;
   for (const config::Endpoint& each : route.listen_endpoints()) text += ' ' + each.to_string();
   return text;
@@ -30,13 +30,14 @@ const config::Route* successor_of(const Handover::RouteState& old, const Handove
   return renamed;
 }
 
-/// Each listen address, and each source address with a port of zero, and whether it works.
+/// Maps each listen address and each source address to whether it works. Sources have a port of
+/// zero.
 std::map<Address, bool> addresses_of(const config::Config& config, const Listeners& listeners,
                                      std::span<const Address> own) {
   std::map<Address, bool> addresses;
   const std::set<Address> held(own.begin(), own.end());
   const auto add_source = [&](const std::optional<Address>& source) {
-    // A port's GID is no interface's address.
+    // A GID belongs to a port, so it is never among the addresses of the interfaces.
     if (source && source->family() != AF_IB) addresses[*source] = held.contains(*source);
   };
   for (const config::Route& route : config.routes) {
@@ -55,9 +56,10 @@ std::map<Address, bool> addresses_of(const config::Config& config, const Listene
   return addresses;
 }
 
-/// An address that is missing may be on its way, as a floating one is. But one that takes the
-/// place of a working address is more likely a typing mistake, which would take a route down.
-std::string objection_to_swap(const Handover& before, const std::map<Address, bool>& next) {
+/// Rejects a change that replaces a working address with one that this machine lacks. A missing
+/// address is otherwise allowed, since a floating one may arrive later. Here it is more likely a
+/// typing mistake, which would take a route down.
+std::string check_replaced_addresses(const Handover& before, const std::map<Address, bool>& next) {
   for (const auto& [added, works] : next) {
     if (works || before.missing_addresses.contains(added)) continue;
     for (const Address& dropped : before.working_addresses) {
@@ -73,9 +75,11 @@ std::string objection_to_swap(const Handover& before, const std::map<Address, bo
   return {};
 }
 
-/// Other connections can live above a lowered limit without borrowing. These could only hang.
-std::string objection_to_limits(const Handover& before, const config::Config& next, Cost limits) {
-  const auto complaint = [](const std::string& whose, std::uint64_t need, std::uint64_t limit) {
+/// Rejects a memory limit that is too low for the open storage connections. They need leases to
+/// finish their requests, and would hang. Other connections can carry on without a lease.
+std::string check_lowered_limits(const Handover& before, const config::Config& next, Cost limits) {
+  const auto describe_shortage = [](const std::string& whose, std::uint64_t need,
+                                    std::uint64_t limit) {
     return fmt::format(
         "open storage connections need {} bytes, and {} would be {}; give at least that, or close "
         "some first with ibrelay drain --deadline",
@@ -84,15 +88,16 @@ std::string objection_to_limits(const Handover& before, const config::Config& ne
   std::uint64_t total = 0;
   for (const Handover::RouteState& old : before.routes) {
     total += old.promised_memory;
-    const config::Route* route = old.must_borrow ? successor_of(old, before, next) : nullptr;
+    const config::Route* route = old.needs_leases ? successor_of(old, before, next) : nullptr;
     if (route != nullptr && route->memory_limit && old.promised_memory > *route->memory_limit) {
-      return complaint("the memory_limit of route " + route->name, old.promised_memory,
-                       *route->memory_limit);
+      return describe_shortage("the memory_limit of route " + route->name, old.promised_memory,
+                               *route->memory_limit);
     }
   }
-  const bool must_borrow = std::ranges::any_of(before.routes, &Handover::RouteState::must_borrow);
-  return must_borrow && total > limits.memory ? complaint("memory_limit", total, limits.memory)
-                                              : "";
+  const bool needs_leases = std::ranges::any_of(before.routes, &Handover::RouteState::needs_leases);
+  return needs_leases && total > limits.memory
+             ? describe_shortage("memory_limit", total, limits.memory)
+             : "";
 }
 
 Handover::BackendState state_of(const Backend& backend) {
@@ -158,8 +163,8 @@ void inherit(const Handover& before, const config::Config& config, const Routes&
 
 std::string check_change(const Handover& before, const config::Config& next,
                          const Listeners& listeners, std::span<const Address> own, Cost limits) {
-  const std::string swap = objection_to_swap(before, addresses_of(next, listeners, own));
-  return !swap.empty() ? swap : objection_to_limits(before, next, limits);
+  const std::string error = check_replaced_addresses(before, addresses_of(next, listeners, own));
+  return !error.empty() ? error : check_lowered_limits(before, next, limits);
 }
 
 }  // namespace ibrelay::control

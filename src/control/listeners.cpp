@@ -55,7 +55,7 @@ void Listeners::on(const cm::SocketOffered& event) {
   close_acceptor(found->second);
   for (const config::RouteKind* kind : config::route_kinds()) {
     if (transport_of(*kind) != event.point.transport) continue;
-    found->second.acceptor = whole_kind(*kind).make_acceptor({services_, event.point, socket});
+    found->second.acceptor = as_control_kind(*kind).make_acceptor({services_, event.point, socket});
   }
 }
 

@@ -18,12 +18,12 @@ class Listeners {
     /// The connection manager has answered at least once.
     bool answered = false;
     bool up = false;
-    /// The manager's first answer was a failure that waiting will not mend.
+    /// The first attempt failed for a reason that waiting will not fix.
     bool is_fatal = false;
     std::string failure;
     cm::Port port;
     os::Timer retry;
-    /// For a socket, once it has been offered.
+    /// The acceptor of a TCP or UDP listener, once the connection manager has passed it the socket.
     std::unique_ptr<Acceptor> acceptor;
   };
 
@@ -55,7 +55,8 @@ class Listeners {
 
   Services& services_;
   std::map<cm::ListenPoint, Listener> listeners_;
-  /// A socket that this process has yet to let go of may hold the port of a new one, which waits.
+  /// A socket that is still closing may hold the port that a new one needs, so new sockets wait
+  /// until this count is zero.
   std::size_t closing_sockets_ = 0;
   std::set<cm::ListenPoint> waiting_sockets_;
 };

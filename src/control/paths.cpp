@@ -10,7 +10,7 @@ namespace {
 
 constexpr auto path_timeout = std::chrono::milliseconds(1500);
 constexpr auto round_interval = std::chrono::seconds(2);
-constexpr std::size_t most_asked_at_once = 64;
+constexpr std::size_t max_pending_lookups = 64;
 
 bool is_untried(const Path& path) { return !path.port && path.failure.empty(); }
 
@@ -27,38 +27,38 @@ void for_each_backend(const Routes& routes, Visit visit) {
 
 void Paths::check() {
   next_round_.after(round_interval, [this] { check(); });
-  // A RoCE port can change state with no event.
+  // Query the ports afresh, because a RoCE port can change state without an event.
   ports_.devices.forget_port_states();
   for_each_backend(routes_, [this](const auto& backend) {
     Path& path = backend->path;
     if (path.port && !ports_.devices.is_active(*path.port)) path.is_doubtful = true;
   });
-  ask_about([](const Path& path) { return path.is_doubtful; });
+  resolve_where([](const Path& path) { return path.is_doubtful; });
 }
 
-void Paths::check_untried() { ask_about(is_untried); }
+void Paths::check_untried() { resolve_where(is_untried); }
 
-void Paths::ask_about(bool (*is_wanted)(const Path&)) {
+void Paths::resolve_where(bool (*is_wanted)(const Path&)) {
   std::set<const Backend*> under_way;
   for (const auto& backend : waiting_) under_way.insert(backend.get());
-  for (const auto& [backend, question] : asked_) under_way.insert(backend);
+  for (const auto& [backend, pending] : pending_) under_way.insert(backend);
   for_each_backend(routes_, [&](const std::shared_ptr<Backend>& backend) {
     if (is_wanted(backend->path) && !backend->addresses.empty() &&
         !under_way.contains(backend.get())) {
       waiting_.push_back(backend);
     }
   });
-  ask_waiting();
+  resolve_waiting();
 }
 
-void Paths::doubt_all() {
+void Paths::mark_all_stale() {
   for_each_backend(routes_, [](const auto& backend) { backend->path.is_doubtful = true; });
 }
 
 void Paths::stop() {
   next_round_.cancel();
   waiting_.clear();
-  asked_.clear();
+  pending_.clear();
 }
 
 bool Paths::all_tried() const {
@@ -69,40 +69,41 @@ bool Paths::all_tried() const {
   return tried;
 }
 
-void Paths::ask_waiting() {
-  for (; !waiting_.empty() && asked_.size() < most_asked_at_once; waiting_.pop_front()) {
+void Paths::resolve_waiting() {
+  for (; !waiting_.empty() && pending_.size() < max_pending_lookups; waiting_.pop_front()) {
     // A reload may have replaced the backend's address with a name meanwhile.
     const std::shared_ptr<Backend>& backend = waiting_.front();
     if (backend->addresses.empty()) continue;
-    Question& question = asked_.try_emplace(backend.get(), cm_, runtime_.timers).first->second;
+    PendingLookup& pending =
+        pending_.try_emplace(backend.get(), cm_, runtime_.timers).first->second;
     for (const Address& destination : backend->addresses) {
       for (const Address& source : backend->settings.source ? std::vector{backend->source()}
                                                             : cm::sources_towards(destination)) {
-        question.candidates.push_back({source, destination});
+        pending.candidates.push_back({source, destination});
       }
     }
-    ask(backend);
+    resolve(backend);
   }
 }
 
-void Paths::ask(const std::shared_ptr<Backend>& backend) {
-  Question& question = asked_.at(backend.get());
-  const Candidate& next = question.candidates.front();
-  question.lookup.start(
+void Paths::resolve(const std::shared_ptr<Backend>& backend) {
+  PendingLookup& pending = pending_.at(backend.get());
+  const Candidate& next = pending.candidates.front();
+  pending.lookup.start(
       {.source = next.source, .destination = next.destination, .timeout = path_timeout},
       [this, backend](const cm::Resolved& found) {
         on_found(backend, found);
-        ask_waiting();
+        resolve_waiting();
       },
       [this, backend](const cm::Failed& failed) {
         on_failure(backend, failed);
-        ask_waiting();
+        resolve_waiting();
       });
 }
 
 void Paths::on_found(const std::shared_ptr<Backend>& backend, const cm::Resolved& found) {
-  const Candidate used = asked_.at(backend.get()).candidates.front();
-  asked_.erase(backend.get());
+  const Candidate used = pending_.at(backend.get()).candidates.front();
+  pending_.erase(backend.get());
   // A reload may have changed the backend meanwhile.
   if (std::ranges::count(backend->addresses, used.destination) == 0) return;
   backend->note_path(name_of(found.port));
@@ -112,10 +113,10 @@ void Paths::on_found(const std::shared_ptr<Backend>& backend, const cm::Resolved
 }
 
 void Paths::on_failure(const std::shared_ptr<Backend>& backend, const cm::Failed& failed) {
-  std::deque<Candidate>& candidates = asked_.at(backend.get()).candidates;
+  std::deque<Candidate>& candidates = pending_.at(backend.get()).candidates;
   candidates.pop_front();
-  if (!candidates.empty()) return ask(backend);
-  asked_.erase(backend.get());
+  if (!candidates.empty()) return resolve(backend);
+  pending_.erase(backend.get());
 
   const std::string text = failed.failure.text.str();
   if (backend->settings.source && failed.at_source && failed.failure.code == ENODEV) {

@@ -12,18 +12,18 @@ std::string Readiness::of(const Routes& routes) const {
   });
   for (const auto& route : routes.all()) {
     if (route->removed) continue;
-    const Obstacle obstacle = of(*route);
-    // A side channel is of no use by itself.
-    any_serves |= obstacle.text.empty() && !(carries_rdma && uses_sockets(*route->settings));
-    if (obstacle.text.empty()) continue;
-    std::string text = fmt::format("route {}: {}", route->settings->name, obstacle.text);
-    if (!obstacle.is_drain) return text;
+    const NotReady reason = of(*route);
+    // A TCP or UDP route does not make a relay ready if all of its RDMA routes are drained.
+    any_serves |= reason.text.empty() && !(carries_rdma && uses_sockets(*route->settings));
+    if (reason.text.empty()) continue;
+    std::string text = fmt::format("route {}: {}", route->settings->name, reason.text);
+    if (!reason.is_drain) return text;
     if (first_drain.empty()) first_drain = std::move(text);
   }
   return any_serves ? "" : first_drain;
 }
 
-Readiness::Obstacle Readiness::of(const Route& route) const {
+Readiness::NotReady Readiness::of(const Route& route) const {
   if (route.removed) return {"a reload has removed it"};
   if (route.draining) return {"it is drained", /*is_drain=*/true};
   if (!has_listener(*route.settings)) {
@@ -32,23 +32,23 @@ Readiness::Obstacle Readiness::of(const Route& route) const {
     return {route.standing.failure.empty() ? "it is starting" : route.standing.failure};
   }
   for (const cm::ListenPoint& point : listen_points(*route.settings)) {
-    if (Obstacle obstacle = of_listener(point); !obstacle.text.empty()) return obstacle;
+    if (NotReady reason = of_listener(point); !reason.text.empty()) return reason;
   }
-  // A child has its parent's servers, and those need not offer every side channel.
+  // A child route's backends are not judged, since its parent's servers need not offer every side
+  // channel.
   if (!route.settings->parent.empty()) return {};
-  Obstacle worst;
+  NotReady worst;
   for (const auto& backend : route.backends) {
-    const Obstacle obstacle = of(*backend);
-    if (obstacle.text.empty()) return {};
-    if (worst.text.empty() || (worst.is_drain && !obstacle.is_drain)) {
-      worst = {fmt::format("backend {} {}", backend->settings.name, obstacle.text),
-               obstacle.is_drain};
+    const NotReady reason = of(*backend);
+    if (reason.text.empty()) return {};
+    if (worst.text.empty() || (worst.is_drain && !reason.is_drain)) {
+      worst = {fmt::format("backend {} {}", backend->settings.name, reason.text), reason.is_drain};
     }
   }
   return worst;
 }
 
-Readiness::Obstacle Readiness::of_listener(const cm::ListenPoint& point) const {
+Readiness::NotReady Readiness::of_listener(const cm::ListenPoint& point) const {
   const auto found = listeners.all().find(point);
   if (found == listeners.all().end() || !found->second.answered) return {"not listening"};
   const Listeners::Listener& listener = found->second;
@@ -59,7 +59,7 @@ Readiness::Obstacle Readiness::of_listener(const cm::ListenPoint& point) const {
   return {fmt::format("port {} is down", port.to_string())};
 }
 
-Readiness::Obstacle Readiness::of(const Backend& backend) const {
+Readiness::NotReady Readiness::of(const Backend& backend) const {
   const Path& path = backend.path;
   if (backend.draining) return {"is drained", /*is_drain=*/true};
   if (backend.addresses.empty()) return {"has a name that has not been resolved"};

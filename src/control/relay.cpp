@@ -43,8 +43,8 @@ Relay::Relay(config::Config config, Environment environment)
           {config_, environment_.host.cpus, runtime_.watches, environment_.launch,
            [this](const worker::Report& report) { on(report); }}},
       file_helper_("files", runtime_.watches, environment_.launch),
-      names_(runtime_.timers, runtime_.watches, runtime_.events, environment_.launch),
-      routes_(names_, file_helper_, environment_.log),
+      resolver_(runtime_.timers, runtime_.watches, runtime_.events, environment_.launch),
+      routes_(resolver_, file_helper_, environment_.log),
       memory_(runtime_, routes_, limits_of(config_, environment_.host)),
       services_{runtime_, cm_, ports_, memory_, sessions_, listeners_},
       sessions_(services_, routes_),
@@ -72,7 +72,7 @@ Relay::~Relay() {
   ports_.workers.stop();
   memory_.helper.stop();
   file_helper_.stop();
-  names_.stop();
+  resolver_.stop();
 }
 
 os::TimePoint Relay::turn(const os::Clock& /*clock*/) {
@@ -99,7 +99,7 @@ void Relay::run_posted() {
   const std::vector<std::function<void()>> actions = std::exchange(posted_, {});
   lock.unlock();
   for (const auto& action : actions) {
-    // So that no action sees a session which is already counted as closed.
+    // Remove finished sessions first, so that no action sees one that is already counted as closed.
     sessions_.tidy();
     action();
   }
@@ -118,7 +118,8 @@ bool Relay::read_cm_events() {
 void Relay::on(const cm::Event& event) {
   if (const auto* request = std::get_if<cm::Requested>(&event)) {
     if (phase_ >= Phase::stopping) return cm_.close_leg(request->leg);
-    // What an adapter has learnt may decide which group this one joins.
+    // Read the workers' reports first. One may carry the name of the group that this connection
+    // joins.
     ports_.workers.collect();
     sessions_.on(*request);
   } else if (cm_.on(event)) {
@@ -155,12 +156,13 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
         session->on(event);
       }
       break;
-    // Retries carry a connection over a short outage, and probes end it after a long one.
+    // Connections are left alone. Retries carry them over a short outage, and keepalive probes end
+    // them after a long one.
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:
       runtime_.events.warning(event.event_type == IBV_EVENT_PORT_ERR ? "port down" : "port up",
                               {{"port", port()}});
-      paths_.doubt_all();
+      paths_.mark_all_stale();
       if (event.event_type == IBV_EVENT_PORT_ACTIVE) ports_.data_paths.on_port_up(device);
       break;
     case IBV_EVENT_CQ_ERR:
@@ -176,11 +178,11 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
 void Relay::lose_device(const std::string& device) {
   sessions_.for_each([&](Session& session) { session.lose_device(device); });
   memory_.quarantine.release_device(device);
-  // A check under way may hold the device open.
+  // Restart the health checks, because one that is under way may hold the device open.
   if (phase_ < Phase::retiring) checks_.restart();
   ports_.devices.forget(device);
   ports_.data_paths.forget(device);
-  paths_.doubt_all();
+  paths_.mark_all_stale();
 }
 
 bool Relay::all_routes_up() const {
@@ -201,8 +203,8 @@ Handover Relay::handover() const {
 }
 
 void Relay::advance_start() {
-  if (const auto why = listeners_.fatal_error(); why && !reload_) return fail(*why);
-  if (const auto& why = paths_.fatal_error()) return fail(*why);
+  if (const auto failure = listeners_.fatal_error(); failure && !reload_) return fail(*failure);
+  if (const auto& failure = paths_.fatal_error()) return fail(*failure);
   if (!has_started_) {
     // A name may have been resolved since the last turn.
     paths_.check_untried();
@@ -239,7 +241,9 @@ void Relay::announce() {
     for (const config::Backend& backend : route.backends) {
       backends.push_back(backend.endpoint.to_string());
     }
-    if (route.second_listen) backends.push_back(route.second_listen->to_string());
+    if (const config::Endpoint* second = route.kind->second_listen(route)) {
+      backends.push_back(second->to_string());
+    }
     const Fit room = fit(route, left_for(route, config_, memory_.admission.limits()));
     const std::string listen = route.listen.to_string();
     routes.push_back(fmt::format("{}{} -> {} ({}, {} connections fit, limited by {})",
@@ -335,7 +339,7 @@ void Relay::stop() {
       session.abort({Reason::stop_timeout, "it was still busy when stop_timeout ran out"});
     });
   });
-  // The caller may not be a turn, and the next one must not wait.
+  // Wake the loop, because the caller may be outside turn() and the stop must advance at once.
   posted_wakeup_.ring();
 }
 
@@ -348,8 +352,8 @@ void Relay::advance_stop() {
   if (!failure_ && !superseded_) environment_.log.info("stopped");
 }
 
-void Relay::fail(std::string why) {
-  if (!failure_) failure_ = std::move(why);
+void Relay::fail(std::string failure) {
+  if (!failure_) failure_ = std::move(failure);
   stop();
 }
 
@@ -358,9 +362,8 @@ std::string Relay::not_ready_reason() const {
   if (phase_ == Phase::retiring) return "a new engine has taken over";
   if (memory_.admission.draining) return "it is drained";
   if (!has_started_) return "it is starting";
-  std::string not_ready_reason = Readiness{listeners_, ports_.devices}.of(routes_);
-  return not_ready_reason.empty() && phase_ == Phase::starting ? "it is starting"
-                                                               : not_ready_reason;
+  std::string reason = Readiness{listeners_, ports_.devices}.of(routes_);
+  return reason.empty() && phase_ == Phase::starting ? "it is starting" : reason;
 }
 
 Status Relay::status(bool with_connections) const {

@@ -13,16 +13,17 @@
 
 namespace ibrelay::control {
 
-/// What a relay is given of the world. All of it must outlive the relay.
+/// The relay's dependencies, which tests replace. All of them must outlive the relay.
 struct Environment {
   log::Log& log;
   const os::Clock& clock;
   cm::Service& cm;
   os::Host host;
   os::Launcher launch = os::launch_thread;
-  /// Engines that share a connection manager need numbers far apart.
+  /// The first id for connections that the relay starts itself. Engines that share a connection
+  /// manager need ids that are far apart.
   std::uint64_t first_own_number = cm::unrequested;
-  /// From the engine that this one is to replace.
+  /// The state of the engine that this one replaces.
   Handover inherited;
   std::function<std::vector<Address>()> own_addresses = config::interface_addresses;
 };
@@ -37,7 +38,8 @@ struct ReloadResult {
 /// The control loop. Only post() may be called from another thread.
 class Relay final : public os::Loop {
  public:
-  /// Only an engine under a supervisor ever retires: it serves the connections that it has.
+  /// An engine is retiring after an upgrade has replaced it. It then serves only the connections
+  /// that it already has. This happens only under a supervisor.
   enum class Phase : std::uint8_t { starting, running, retiring, stopping, stopped };
 
   /// Throws if it could serve no one: std::invalid_argument where the configuration is at fault.
@@ -49,7 +51,7 @@ class Relay final : public os::Loop {
 
   /// Runs `action` on the control thread, in a later turn.
   void post(std::function<void()> action);
-  /// For descriptors of the caller's own, such as signals.
+  /// Lets the caller watch descriptors of its own, such as a signalfd.
   os::Watches& watches() { return runtime_.watches; }
 
   /// Changes routes without touching established connections, or changes nothing. Listeners and
@@ -60,15 +62,15 @@ class Relay final : public os::Loop {
   bool close(std::uint64_t id);
   /// Stops listening, and closes every connection in order within stop_timeout.
   void stop();
-  /// Closes every connection in turns until the deadline, and then stops. Of two deadlines, the
-  /// earlier stands.
+  /// Closes every connection in batches until the deadline, and then stops. If it is called twice,
+  /// the earlier deadline applies.
   void close_within(os::Duration deadline);
   /// Says how much of memory_limit other engines hold.
   void share_memory(std::uint64_t held_elsewhere) {
     memory_.admission.memory_held_elsewhere = held_elsewhere;
   }
 
-  /// For callers who ask about readiness. See HealthChecks::search_now().
+  /// Is called when someone asks about readiness. See HealthChecks::search_now().
   bool search_for_backends() { return checks_.search_now(); }
 
   [[nodiscard]] Handover handover() const;
@@ -87,7 +89,7 @@ class Relay final : public os::Loop {
   struct Reload {
     config::Config config;
     std::function<void(ReloadResult)> done;
-    /// From before any listener was changed.
+    /// The relay's state before the reload changed any listener.
     Handover before;
   };
 
@@ -105,7 +107,7 @@ class Relay final : public os::Loop {
   void advance_reload();
   void retire(const cm::Superseded& superseded);
   void advance_stop();
-  void fail(std::string why);
+  void fail(std::string failure);
 
   config::Config config_;
   Environment environment_;
@@ -120,7 +122,7 @@ class Relay final : public os::Loop {
   /// It is mutable because the devices cache their ports' states.
   mutable Ports ports_;
   os::Helper file_helper_;
-  Names names_;
+  Resolver resolver_;
   Routes routes_;
   Memory memory_;
   Services services_;

@@ -65,7 +65,7 @@ std::string check_devices(const std::vector<config::Route>& routes, const Routes
         const std::string error = checks.unsupported_reason(*devices.open(name), route);
         if (!error.empty()) return fmt::format("route {}: {}", route.name, error);
       } catch (const Error&) {
-        // The device has gone, and readiness says so.
+        // The device has been removed, which the readiness check reports.
       }
     }
   }

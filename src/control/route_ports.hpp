@@ -12,8 +12,8 @@ namespace ibrelay::control {
 /// The ports that a wildcard listener serves: those that are up, and not iWARP.
 std::vector<PortName> usable_ports(Devices& devices);
 
-/// Why a device that one of these routes is known to use cannot carry it. Empty if all can.
-/// `running` gives the ports of the backends that have been looked for.
+/// Returns why a device cannot carry a route that is known to use it, or an empty string if all
+/// can. `running` supplies the ports of the backends whose paths have been resolved.
 std::string check_devices(const std::vector<config::Route>& routes, const Routes& running,
                           const Listeners& listeners, Devices& devices);
 

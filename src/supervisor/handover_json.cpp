@@ -43,7 +43,7 @@ Json to_json(const Handover& handover) {
                       {"listeners", route.listeners},
                       {"turn", route.turn},
                       {"promised_memory", route.promised_memory},
-                      {"must_borrow", route.must_borrow},
+                      {"must_borrow", route.needs_leases},
                       {"backends", backends}});
   }
   return {{"route_states", routes},

@@ -1,5 +1,6 @@
 # Tests of the program, its package and the developers' scripts. None needs an RDMA device.
-foreach(name IN ITEMS commands schema old_files exec exports install package layers compile_commands)
+foreach(name IN ITEMS commands schema key_tables old_files exec exports install package layers
+                      compile_commands)
   add_test(NAME cli.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh ${PROJECT_BINARY_DIR})
   set_tests_properties(cli.${name} PROPERTIES LABELS cli)
 endforeach()

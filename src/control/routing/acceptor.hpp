@@ -20,10 +20,10 @@ class Acceptor {
  public:
   virtual ~Acceptor() = default;
 
-  /// The socket is no longer wanted. Calls `then` once this process has let go of it. The acceptor
-  /// may be destroyed before that.
+  /// Stops accepting, and calls `then` once this process has closed the socket. The acceptor may be
+  /// destroyed before that.
   virtual void close(std::function<void()> then) = 0;
-  /// In place of close(), when a new engine takes the socket's clients.
+  /// Is called in place of close() when a new engine takes over the socket.
   virtual void hand_over() = 0;
 };
 

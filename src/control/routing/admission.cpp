@@ -89,7 +89,8 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   Ticket ticket{.route = route, .settings = route->settings, .private_data = request.data};
   const std::variant<Claim, Refusal> verdict = kind.examine(request, routes_, ticket);
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) return *refusal;
-  // A follower's place was reserved with its leader, and refusing it would fail them all.
+  // A follower's place was reserved when its leader was admitted. Rejecting it would fail the whole
+  // group.
   if (ticket.joined_group) return ticket;
 
   const auto [own, followers] = std::get<Claim>(verdict);
@@ -99,7 +100,7 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
 
   ticket.reservation = std::make_unique<Reservation>(used_, route, client, own);
   route->memory.largest_loan =
-      std::max(route->memory.largest_loan, kind.borrowing(settings).set_aside);
+      std::max(route->memory.largest_loan, kind.lease_sizes(settings).set_aside);
   if (followers.connections != 0) {
     ticket.led_group = std::make_shared<Group>(route, client);
     ticket.led_group->leader = request.leg.connection;
@@ -170,7 +171,8 @@ std::optional<CloseReason> Admission::check_room(const Route& route, const Addre
 }
 
 std::optional<CloseReason> Admission::check_memory(const Route& route, Cost cost) const {
-  const std::uint64_t largest_loan = kind_of(*route.settings).borrowing(*route.settings).set_aside;
+  const std::uint64_t largest_loan =
+      kind_of(*route.settings).lease_sizes(*route.settings).set_aside;
   const Budget left = budget();
   if (auto refusal = left.check_room(route, cost, largest_loan)) return refusal;
   if (cost.open_files > left.open_files_for(route)) {

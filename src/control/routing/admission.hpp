@@ -3,14 +3,15 @@
 #include <memory>
 #include <variant>
 
-#include "config/identity.hpp"
+#include "config/allow.hpp"
 #include "control/routing/budget.hpp"
 #include "control/routing/capacity.hpp"
 #include "control/routing/routes.hpp"
 
 namespace ibrelay::control {
 
-/// Memory and places promised to one client, until this is destroyed.
+/// Counts memory and connections against the limits, on behalf of one client, until it is
+/// destroyed.
 class Reservation {
  public:
   Reservation(Cost& used, std::shared_ptr<Route> route, const Address& client, Cost cost);
@@ -18,7 +19,7 @@ class Reservation {
   Reservation& operator=(const Reservation&) = delete;
   ~Reservation();
 
-  /// Gives back the places, and all memory but `kept`.
+  /// Releases the reserved connections, and all of the memory except `kept`.
   void reduce_to(Cost kept);
 
  private:
@@ -28,7 +29,8 @@ class Reservation {
   Cost cost_;
 };
 
-/// Room for the connections that will follow a first one, as I/O queues follow an admin queue.
+/// A first connection, the leader, and the room that is reserved for its followers, such as an NVMe
+/// admin queue and its I/O queues. A place is the room for one follower.
 struct Group : std::enable_shared_from_this<Group> {
   /// One of the group's connections, as the others see it.
   class Member {
@@ -45,9 +47,9 @@ struct Group : std::enable_shared_from_this<Group> {
   Group& operator=(const Group&) = delete;
   ~Group();
 
-  /// Gives back the room, unless it is in use.
+  /// Releases all the places, unless a follower still has one.
   void disband();
-  /// Gives back the spare places beyond `count`, unless they are in use.
+  /// Releases the spare places beyond the first `count`, unless they are in use.
   void keep_spare_places(std::uint32_t count);
 
   /// The id of the first connection.
@@ -55,7 +57,7 @@ struct Group : std::enable_shared_from_this<Group> {
   std::shared_ptr<const config::Route> settings;
   std::unique_ptr<Reservation> reservation;
   std::vector<std::unique_ptr<Reservation>> spare_places;
-  /// These include the spare ones.
+  /// How many followers fit, including those in spare places.
   std::uint32_t places = 0;
   std::uint32_t places_taken = 0;
   std::optional<std::uint32_t> name;
@@ -71,7 +73,7 @@ struct Group : std::enable_shared_from_this<Group> {
   std::multimap<Address, Group*>::iterator listing_;
 };
 
-/// An admitted connection's claims.
+/// What admission gives to a connection, which keeps it until it ends.
 struct Ticket {
   std::shared_ptr<Route> route;
   std::shared_ptr<const config::Route> settings;
@@ -97,19 +99,21 @@ class Admission {
   std::variant<Ticket, Refusal> admit(const std::shared_ptr<Route>& route,
                                       const cm::Requested& request, os::TimePoint now);
 
-  /// A standing session has no client, so only a lack of room refuses it.
+  /// Admits the one session of a route without a listener. It has no client, so only a lack of room
+  /// can reject it.
   std::variant<Ticket, Refusal> admit_standing(const std::shared_ptr<Route>& route);
 
-  /// For a session that an admitted client asks for by other means than a connect request.
+  /// Admits a session that does not come from an rdma_cm connect request.
   std::variant<Ticket, Refusal> admit_unrequested(const std::shared_ptr<Route>& route,
                                                   const Address& client, Cost cost,
                                                   os::TimePoint now);
 
-  /// Up to `most` further places for a client, as far as they keep no other client out.
+  /// Reserves up to `most` spare places for a client, as far as Budget::spare() allows, so that
+  /// they keep no other client out.
   std::vector<std::unique_ptr<Reservation>> reserve_spare(const std::shared_ptr<Route>& route,
                                                           const Address& client, Cost each,
                                                           std::uint64_t most);
-  /// Counts a loan for which budget() has room.
+  /// Reserves the memory of a lease. The caller must have checked that budget() has room.
   std::unique_ptr<Reservation> reserve_loan(const std::shared_ptr<Route>& route,
                                             std::uint64_t bytes);
   [[nodiscard]] Budget budget() const {

@@ -29,7 +29,8 @@ std::uint64_t rank_for(const Address& client, const Backend& backend) {
   return hash;
 }
 
-/// Whose turn it is. In each round, every backend that has weight left takes one.
+/// Returns the index of the backend for this turn of a weighted round robin. In each round, every
+/// backend that has weight left gets one turn.
 std::size_t place_in_rotation(std::span<const std::shared_ptr<Backend>> tier, std::uint64_t turn) {
   std::uint64_t total = 0;
   for (const auto& backend : tier) total += backend->settings.weight;
@@ -97,7 +98,7 @@ bool Backend::note_failure(std::string why, os::TimePoint now) {
   last_failure_ = std::move(why);
   path.is_doubtful = true;
   const bool was_up = std::exchange(health_, Health::down) != Health::down;
-  // Many connects that fail together are one failure.
+  // Connects that fail together count as one failure, and double the back-off only once.
   if (was_up || now >= failed_at_ + back_off_) {
     back_off_ = std::clamp(2 * back_off_, shortest_back_off, longest_back_off);
     failed_at_ = now;
@@ -114,7 +115,7 @@ bool Backend::note_check(const std::string& failure, os::TimePoint now) {
     return false;
   }
   const config::Check check = settings.check.value_or(config::Check());
-  // The first check decides alone.
+  // While the health is unknown, a single check decides it.
   if (health_ != Health::unknown && ++streak_ < (passed ? check.rise : check.fall)) return false;
   return passed ? come_up() : note_failure(failure, now);
 }
@@ -159,7 +160,7 @@ protocols::Affinity affinity_of(const config::Route& route) {
 }
 
 Backends choose_backends(const Backends& all, const config::Route& route, const Address& client,
-                         const Backend* familiar, std::uint64_t turn, os::TimePoint now) {
+                         const Backend* sticky, std::uint64_t turn, os::TimePoint now) {
   using protocols::Affinity;
   const Affinity affinity = affinity_of(route);
   const config::Balance balance =
@@ -168,9 +169,8 @@ Backends choose_backends(const Backends& all, const config::Route& route, const 
   // Strict affinity ignores health: the client's state is on one server, up or down.
   const auto tier_of = [&](const std::shared_ptr<Backend>& backend) {
     const bool any_will_do = affinity != Affinity::strict;
-    return std::tuple(any_will_do && backend->draining,
-                      any_will_do && !backend->is_worth_trying(now), backend.get() != familiar,
-                      backend->settings.backup);
+    return std::tuple(any_will_do && backend->draining, any_will_do && !backend->is_available(now),
+                      backend.get() != sticky, backend->settings.backup);
   };
   Backends chosen = all;
   if (has_placement(route)) {

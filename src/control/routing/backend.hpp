@@ -11,13 +11,13 @@
 
 namespace ibrelay::control {
 
-/// What rdma_cm last said of the way to a backend.
+/// The result of the last rdma_cm lookup of the path to a backend.
 struct Path {
   /// The relay's port that leads there, if one does.
   std::optional<PortName> port;
   /// Why there is no path. Empty if there is one, or if it has not been looked for.
   std::string failure;
-  /// Whether Paths should look again.
+  /// Whether Paths should resolve the path again.
   bool is_doubtful = true;
 };
 
@@ -31,7 +31,7 @@ class Backend {
   bool configure(const config::Backend& new_settings);
 
   /// Whether the backend is not known to be down, or is unchecked and due for another try.
-  [[nodiscard]] bool is_worth_trying(os::TimePoint now) const {
+  [[nodiscard]] bool is_available(os::TimePoint now) const {
     return is_checked() ? health_ != Health::down : now >= std::max(retry_at_, trial_ends_);
   }
   [[nodiscard]] bool is_checked() const { return settings.check && settings.check->interval; }
@@ -39,9 +39,10 @@ class Backend {
   /// Records a health check, which passed if `failure` is empty. Returns whether the backend has
   /// gone down, or come back up.
   bool note_check(const std::string& failure, os::TimePoint now);
-  /// Keeps other clients from a backend that is down while one finds out whether it is back.
+  /// Records that a client is trying a backend which was down. Other clients avoid the backend
+  /// until that attempt ends, or until `deadline`.
   void note_attempt(os::TimePoint deadline);
-  /// Lets another client try, when an attempt has ended in any way but an answer.
+  /// Lets another client try the backend, after an attempt has ended without an answer.
   void end_attempt() { trial_ends_ = os::at_once; }
   /// Records a failed connect. Returns whether the backend was not yet known to be down.
   bool note_failure(std::string why, os::TimePoint now);
@@ -62,12 +63,13 @@ class Backend {
   /// The address that last took a connection, which is tried first.
   Address last_good_address;
   Path path;
-  /// For a GID with no `source`: the GID of the port that last had a path to it.
+  /// If the backend is a GID with no `source`, this is the GID of the port that last had a path to
+  /// it.
   Address found_source;
-  /// Changes whenever the lookups of its name must stop or start again.
+  /// Is incremented to cancel the periodic lookups of the backend's name.
   std::uint64_t lookup_generation = 0;
   bool removed = false;
-  /// The first lookup has finished, well or badly.
+  /// The first lookup of the name has finished, whether or not it succeeded.
   bool looked_up = false;
   bool draining = false;
   std::uint64_t connections = 0;
@@ -76,7 +78,7 @@ class Backend {
     std::uint64_t connections = 0;
     os::TimePoint last_connect;
   };
-  /// The clients that have those connections.
+  /// The clients that have open connections to this backend.
   std::map<Address, Client> clients;
   /// The clients that had connections in the engine before this one.
   std::set<Address> inherited_clients;
@@ -100,9 +102,9 @@ using Backends = std::vector<std::shared_ptr<Backend>>;
 
 protocols::Affinity affinity_of(const config::Route& route);
 
-/// The backends to try for a new client, best first. `turn` counts that route's clients, and
-/// `familiar` is the backend that this client already uses, if that should be kept.
+/// Returns the backends to try for a new client, best first. `turn` is the route's round-robin
+/// counter. `sticky` is the backend that the client already uses, if it should stay there.
 Backends choose_backends(const Backends& all, const config::Route& route, const Address& client,
-                         const Backend* familiar, std::uint64_t turn, os::TimePoint now);
+                         const Backend* sticky, std::uint64_t turn, os::TimePoint now);
 
 }  // namespace ibrelay::control

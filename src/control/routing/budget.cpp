@@ -12,7 +12,7 @@ std::uint64_t left_of(std::uint64_t limit, std::uint64_t taken) {
 }
 
 std::uint64_t own_limit_of(const Route& route) {
-  // Far above any machine's memory, and far from overflowing a sum.
+  // The default is far above any machine's memory, but small enough that sums do not overflow.
   return route.settings->memory_limit.value_or(std::uint64_t{1} << 60);
 }
 
@@ -20,12 +20,14 @@ std::uint64_t reserve_of(const Route& route) {
   return route.removed ? 0 : route.settings->memory_reserve.value_or(0);
 }
 
-std::uint64_t unlent(const Route::Memory& memory) {
+std::uint64_t unleased_set_aside(const Route::Memory& memory) {
   return left_of(memory.largest_loan, memory.lent_staging);
 }
 
-/// What a route uses, and the room for its largest loan.
-Cost need_of(const Route::Memory& memory) { return memory.used + cost_of_loan(unlent(memory)); }
+/// What a route uses, plus the room that is set aside for its largest lease.
+Cost need_of(const Route::Memory& memory) {
+  return memory.used + cost_of_loan(unleased_set_aside(memory));
+}
 
 Cost claim_of(const Route& route, const Route::Memory& memory) {
   Cost claim = need_of(memory);
@@ -37,8 +39,8 @@ bool keeps_open_files(const Route& route) {
   return !route.removed && uses_open_files(*route.settings);
 }
 
-std::uint64_t unused_open_files_of(const Route& route, std::uint64_t sure_of) {
-  return keeps_open_files(route) ? left_of(sure_of, route.memory.used.open_files) : 0;
+std::uint64_t unused_open_files_of(const Route& route, std::uint64_t guaranteed) {
+  return keeps_open_files(route) ? left_of(guaranteed, route.memory.used.open_files) : 0;
 }
 
 std::uint64_t unused_reserve_of(const Route& route) {
@@ -49,15 +51,15 @@ std::uint64_t unused_reserve_of(const Route& route) {
 
 Budget::Budget(const std::vector<std::shared_ptr<Route>>& routes, Cost limits, Cost used)
     : limits_(limits), claimed_(used) {
-  sure_open_files_ = sure_open_files(limits, std::ranges::count_if(routes, [](const auto& each) {
-                                       return keeps_open_files(*each);
-                                     }));
+  guaranteed_open_files_ = guaranteed_open_files(
+      limits,
+      std::ranges::count_if(routes, [](const auto& each) { return keeps_open_files(*each); }));
   for (const std::shared_ptr<Route>& route : routes) {
-    claimed_.open_files += unused_open_files_of(*route, sure_open_files_);
+    claimed_.open_files += unused_open_files_of(*route, guaranteed_open_files_);
     needed_ += need_of(route->memory).memory;
     claimed_ = claimed_ + claim_of(*route, route->memory) - route->memory.used;
-    lent_staging_ += route->memory.lent_staging;
-    lent_windows_ += route->memory.lent_windows;
+    leased_staging_ += route->memory.lent_staging;
+    leased_windows_ += route->memory.lent_windows;
   }
 }
 
@@ -101,7 +103,7 @@ std::uint64_t Budget::spare(const Route& route, Cost each) const {
 }
 
 std::uint64_t Budget::open_files_for(const Route& route) const {
-  return left_of(limits_.open_files + unused_open_files_of(route, sure_open_files_),
+  return left_of(limits_.open_files + unused_open_files_of(route, guaranteed_open_files_),
                  claimed_.open_files);
 }
 
@@ -115,36 +117,38 @@ bool Budget::is_exceeded(const Route& route) const {
 }
 
 Budget::Staging Budget::staging_for(const Route& route) const {
-  // Loans leave an eighth of the pool to new clients, and shrink when half of that is gone.
-  const auto lendable = [](std::uint64_t free, std::uint64_t lent) {
-    return left_of(free, (free + lent) / 8);
+  // Leases leave an eighth of the pool free for new clients. Once half of that eighth is gone, they
+  // must shrink.
+  const auto leasable = [](std::uint64_t free, std::uint64_t leased) {
+    return left_of(free, (free + leased) / 8);
   };
   const Route::Memory& memory = route.memory;
   const std::uint64_t shared_free =
       std::min(left_of(limits_.memory, claimed_.memory) + unused_reserve_of(route),
                left_of(limits_.locked, claimed_.locked) / cost_of_loan(1).locked);
   const std::uint64_t own_free = left_of(own_limit_of(route), need_of(memory).memory);
-  const std::uint64_t shared = lendable(shared_free, lent_staging_);
-  const std::uint64_t own = lendable(own_free, memory.lent_staging);
-  const bool is_short = shared_free < lent_staging_ / 16 || own_free < memory.lent_staging / 16;
-  return {.room = unlent(memory) + std::min(shared, own),
+  const std::uint64_t shared = leasable(shared_free, leased_staging_);
+  const std::uint64_t own = leasable(own_free, memory.lent_staging);
+  const bool is_short = shared_free < leased_staging_ / 16 || own_free < memory.lent_staging / 16;
+  return {.room = unleased_set_aside(memory) + std::min(shared, own),
           .is_own_limit = own <= shared,
           .crowds_out_clients = is_short && memory.lent_staging > memory.largest_loan};
 }
 
 bool Budget::has_window_for(const Route& route, std::uint64_t bytes) const {
   if (check_room(route, cost_of_loan(bytes), 0)) return false;
-  // Windows leave room for as many clients as would fit if each had its whole window.
+  // A leased window may never come back. So these leases take only a part of each limit, which
+  // leaves room for as many clients as would fit if each had its whole window.
   const double own_part =
       static_cast<double>(cost_per_client(*route.settings).memory) / static_cast<double>(2 * bytes);
-  const auto fits = [&, part = std::clamp(1 - own_part, 0.125, 0.75)](std::uint64_t lent,
+  const auto fits = [&, part = std::clamp(1 - own_part, 0.125, 0.75)](std::uint64_t leased,
                                                                       std::uint64_t limit) {
-    return static_cast<double>(lent + bytes) <= part * static_cast<double>(limit);
+    return static_cast<double>(leased + bytes) <= part * static_cast<double>(limit);
   };
   const std::uint64_t own = route.memory.lent_windows;
   return fits(own, own_limit_of(route)) &&
-         fits(lent_windows_, limits_.locked / cost_of_loan(1).locked) &&
-         (fits(lent_windows_, limits_.memory) || fits(own, reserve_of(route)));
+         fits(leased_windows_, limits_.locked / cost_of_loan(1).locked) &&
+         (fits(leased_windows_, limits_.memory) || fits(own, reserve_of(route)));
 }
 
 }  // namespace ibrelay::control

@@ -4,50 +4,55 @@
 
 namespace ibrelay::control {
 
-/// What is left of the limits on memory at one moment, once every route has what is set aside for
-/// it: its memory_reserve, and room for its largest loan.
+/// A snapshot of what is left of the memory limits, after setting aside each route's memory_reserve
+/// and the room for its largest lease.
 class Budget {
  public:
   /// `used` includes what other engines hold.
   Budget(const std::vector<std::shared_ptr<Route>>& routes, Cost limits, Cost used);
 
-  /// What a route's connections may borrow as staging, beyond what they have.
+  /// How much more staging a route's connections may lease.
   struct Staging {
     std::uint64_t room;
-    /// The route's own limit decides that, so other routes are not in its way.
+    /// `room` is bounded by the route's own memory_limit, and not by what other routes use.
     bool is_own_limit;
-    /// Its loans have left too little for new clients.
+    /// The route's leases have left too little memory for new clients.
     bool crowds_out_clients;
   };
 
-  /// Why the route cannot have this much more for good, if it cannot.
+  /// Returns why the route cannot keep `cost` more for the life of a connection, or nothing if it
+  /// can.
   [[nodiscard]] std::optional<CloseReason> check_room(const Route& route, Cost cost,
                                                       std::uint64_t largest_loan) const;
-  /// How often `each` fits in the first half of every limit. The rest is left for new clients.
+  /// How many times `each` fits in the first half of every limit. The other half is left for new
+  /// clients.
   [[nodiscard]] std::uint64_t spare(const Route& route, Cost each) const;
   /// Whether a limit that covers the route is exceeded, as it can be once a reload has lowered it.
   [[nodiscard]] bool is_exceeded(const Route& route) const;
   [[nodiscard]] Staging staging_for(const Route& route) const;
-  /// Whether a lane may borrow a window, which it may never be able to give back.
+  /// Whether a lane may lease a window. The rule is stricter than for staging, because posted
+  /// receives cannot be withdrawn, so the lane may never return it.
   [[nodiscard]] bool has_window_for(const Route& route, std::uint64_t bytes) const;
-  /// The open files that the route may still take. Those that other routes are sure of are not.
+  /// How many more files the route may open, without taking those that are guaranteed to other
+  /// routes.
   [[nodiscard]] std::uint64_t open_files_for(const Route& route) const;
-  /// The memory that is used, or set aside for the largest loans.
+  /// The memory that is in use, or set aside for each route's largest lease.
   [[nodiscard]] std::uint64_t needed() const { return needed_; }
-  [[nodiscard]] std::uint64_t lent_staging() const { return lent_staging_; }
+  [[nodiscard]] std::uint64_t lent_staging() const { return leased_staging_; }
 
  private:
   Cost limits_;
   /// What is used or set aside.
   Cost claimed_;
   std::uint64_t needed_ = 0;
-  /// The open files that each route which uses any is sure of.
-  std::uint64_t sure_open_files_ = 0;
-  std::uint64_t lent_staging_ = 0;
-  std::uint64_t lent_windows_ = 0;
+  /// How many open files are guaranteed to each route that uses any.
+  std::uint64_t guaranteed_open_files_ = 0;
+  std::uint64_t leased_staging_ = 0;
+  std::uint64_t leased_windows_ = 0;
 };
 
-/// The memory that a route's open connections cannot do without: their own, and the largest loan.
+/// The memory that a route's open connections cannot do without, which is their own plus the
+/// largest lease.
 std::uint64_t promised_memory(const Route& route);
 
 }  // namespace ibrelay::control

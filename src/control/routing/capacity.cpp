@@ -9,7 +9,7 @@
 namespace ibrelay::control {
 
 Cost cost_of(worker::Footprint footprint) {
-  // Work and completion queues differ by device, and are rounded up to powers of two.
+  // These are estimates, since queues differ between devices and are rounded up to powers of two.
   constexpr std::uint64_t bytes_per_work_request = 384;
   constexpr std::uint64_t bytes_per_connection = std::uint64_t{32} << 10;
   const std::uint64_t queues =
@@ -21,20 +21,18 @@ Cost cost_of(worker::Footprint footprint) {
 Cost cost_per_client(const config::Route& route) { return kind_of(route).cost_per_client(route); }
 
 Cost set_aside_for(const config::Route& route) {
-  return cost_of_loan(kind_of(route).borrowing(route).set_aside);
+  return cost_of_loan(kind_of(route).lease_sizes(route).set_aside);
 }
 
-bool uses_open_files(const config::Route& route) {
-  return uses_sockets(route) || route.second_listen.has_value();
-}
+bool uses_open_files(const config::Route& route) { return kind_of(route).uses_open_files(); }
 
-std::uint64_t sure_open_files(Cost limits, std::ptrdiff_t routes) {
+std::uint64_t guaranteed_open_files(Cost limits, std::ptrdiff_t routes) {
   return limits.open_files / 2 / static_cast<std::uint64_t>(std::max<std::ptrdiff_t>(routes, 1));
 }
 
 Cost left_for(const config::Route& route, const config::Config& config, Cost limits) {
   const std::uint64_t open_files =
-      sure_open_files(limits, std::ranges::count_if(config.routes, uses_open_files));
+      guaranteed_open_files(limits, std::ranges::count_if(config.routes, uses_open_files));
   for (const config::Route& other : config.routes) {
     if (other.name == route.name) continue;
     limits.memory -= std::min(limits.memory, other.memory_reserve.value_or(0));
@@ -47,7 +45,7 @@ Cost limits_of(const config::Config& config, const os::Host& host) {
   constexpr std::uint64_t mappings_per_connection = 8;
   constexpr std::uint64_t mappings_of_the_program = 2000;
   const std::uint64_t mappings = host.mappings - std::min(host.mappings, mappings_of_the_program);
-  // Kept for devices, workers, listeners and the admin socket's callers.
+  // These files are kept for devices, workers, listeners and the admin socket's clients.
   const std::uint64_t files_of_the_program = 512 + config.routes.size();
   return {.memory = config.memory_limit.value_or(host.memory / 2),
           .locked = host.memlock.value_or(std::numeric_limits<std::uint64_t>::max()),

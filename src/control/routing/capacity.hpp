@@ -9,21 +9,23 @@
 #include "control/status/cost.hpp"
 #include "worker/common/footprint.hpp"
 
-// The arithmetic of admission. It needs no device.
+// Works out what connections cost and how many fit. It needs no device, so `check` can use it too.
 namespace ibrelay::control {
 
 /// What one circuit takes.
 Cost cost_of(worker::Footprint footprint);
-/// What one client is sure of: one connection, or for NVMe a whole controller.
+/// What is reserved for one client, which is one connection, or for NVMe a whole controller.
 Cost cost_per_client(const config::Route& route);
-/// What borrowed memory takes. It is registered for both legs.
+/// What a lease costs. Its memory counts twice against memlock, since it is registered for both
+/// legs.
 constexpr Cost cost_of_loan(std::uint64_t bytes) { return {.memory = bytes, .locked = 2 * bytes}; }
-/// What a route with any client sets aside for its largest loan.
+/// What a route sets aside for its largest lease while it has any client.
 Cost set_aside_for(const config::Route& route);
 /// Whether each of the route's clients has sockets, or a completion channel.
 bool uses_open_files(const config::Route& route);
-/// The open files that each of so many such routes is sure of: together, half of the limit.
-std::uint64_t sure_open_files(Cost limits, std::ptrdiff_t routes);
+/// How many open files are guaranteed to each of the routes that use any. They share half of the
+/// limit equally.
+std::uint64_t guaranteed_open_files(Cost limits, std::ptrdiff_t routes);
 /// The part of `limits` that the reserves of the other routes leave to this one.
 Cost left_for(const config::Route& route, const config::Config& config, Cost limits);
 /// What the whole relay may take.
@@ -31,7 +33,8 @@ Cost limits_of(const config::Config& config, const os::Host& host);
 
 /// How many connections fit if this route is the only one in use.
 Fit fit(const config::Route& route, Cost limits);
-/// If some route has no room for even one client: what it needs, the limit and how to raise it.
+/// If some route has no room for even one client, returns what it needs, the limit, and how to
+/// raise that. Otherwise it returns an empty string.
 std::string explain_shortage(const config::Config& config, const os::Host& host);
 
 }  // namespace ibrelay::control

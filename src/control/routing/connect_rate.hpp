@@ -7,8 +7,8 @@
 
 namespace ibrelay::control {
 
-/// Enforces max_connect_rate. One client may use all of it, until another is refused for that.
-/// From then on, and for as long as several clients connect, each is held to half of it.
+/// Enforces max_connect_rate. One client may use the whole rate until another is refused. From then
+/// on, and for as long as several clients connect, each is held to half of it.
 class ConnectRate {
  public:
   bool take(const Address& client, std::uint32_t per_second, os::TimePoint now);

@@ -16,7 +16,7 @@ std::string DeviceChecks::unsupported_reason(const worker::Device& device,
                        depths.inline_size);
   }
   const auto [entry, is_new] = depth_limits_.try_emplace(
-      Question(device.name, type, depths.send, depths.receive, depths.inline_size));
+      QpSize(device.name, type, depths.send, depths.receive, depths.inline_size));
   std::optional<std::uint32_t>& limit = entry->second;
   if (is_new) limit = depth_limit_below(device, type, depths);
   if (!limit) return {};

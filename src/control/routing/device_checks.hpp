@@ -16,10 +16,9 @@ class DeviceChecks {
   std::string unsupported_reason(const worker::Device& device, const config::Route& route);
 
  private:
-  using Question =
-      std::tuple<std::string, ibv_qp_type, std::uint32_t, std::uint32_t, std::uint32_t>;
+  using QpSize = std::tuple<std::string, ibv_qp_type, std::uint32_t, std::uint32_t, std::uint32_t>;
 
-  std::map<Question, std::optional<std::uint32_t>> depth_limits_;
+  std::map<QpSize, std::optional<std::uint32_t>> depth_limits_;
 };
 
 }  // namespace ibrelay::control

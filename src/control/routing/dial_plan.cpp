@@ -6,20 +6,20 @@ namespace ibrelay::control {
 namespace {
 
 /// The backend of the client's newest open connection, on a route that prefers to keep it there.
-const Backend* familiar_backend(const Route& route, const Address& client) {
+const Backend* sticky_backend(const Route& route, const Address& client) {
   if (affinity_of(*route.settings) != protocols::Affinity::preferred) return nullptr;
-  const Backend* familiar = nullptr;
+  const Backend* sticky = nullptr;
   os::TimePoint newest = os::at_once;
   for (const std::shared_ptr<Backend>& backend : route.backends) {
     const auto listed = backend->clients.find(client);
     if (listed != backend->clients.end() && listed->second.last_connect >= newest) {
       newest = listed->second.last_connect;
-      familiar = backend.get();
-    } else if (familiar == nullptr && backend->inherited_clients.contains(client)) {
-      familiar = backend.get();
+      sticky = backend.get();
+    } else if (sticky == nullptr && backend->inherited_clients.contains(client)) {
+      sticky = backend.get();
     }
   }
-  return familiar;
+  return sticky;
 }
 
 Backends those_offering(std::string_view subsystem, Backends backends) {
@@ -40,9 +40,10 @@ DialPlan::DialPlan(const Ticket& ticket, const Address& client, const SourceChoi
   }
   Route& route = *ticket.route;
   Backends backends = choose_backends(those_offering(subsystem, route.backends), *route.settings,
-                                      client, familiar_backend(route, client), route.turn++, now);
+                                      client, sticky_backend(route, client), route.turn++, now);
   all_draining = backends.empty();
-  // A follower with no group here has its leader in an older engine, and only one server knows it.
+  // A follower without a group has its leader in an older engine. Only the leader's server knows
+  // it, so there is no failover.
   if (ticket.opening.follower && !backends.empty()) backends.resize(1);
 
   for (const std::shared_ptr<Backend>& backend : backends) {

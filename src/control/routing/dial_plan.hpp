@@ -16,15 +16,16 @@ class DialPlan {
   };
 
   DialPlan() = default;
-  /// A `subsystem` leaves out the backends that list only others.
+  /// If `subsystem` is given, the backends that list only other subsystems are left out.
   DialPlan(const Ticket& ticket, const Address& client, const SourceChoice& source,
            os::TimePoint now, std::string_view subsystem = {});
 
   [[nodiscard]] bool empty() const { return targets_.empty(); }
   Target take();
   void put_back(Target target) { targets_.push_front(std::move(target)); }
-  /// When the target just taken has had its share of the time that is left. If the others can spare
-  /// the time, a share outlasts `resend_interval`, so that one lost packet does not fail a backend.
+  /// Returns the deadline for the target that was just taken, which gets an equal share of the time
+  /// that is left. If the other targets can spare the time, the share is longer than
+  /// `resend_interval`, so that one lost packet does not fail a backend.
   [[nodiscard]] os::TimePoint share_ends(os::TimePoint now, os::TimePoint deadline,
                                          os::Duration resend_interval = {}) const;
   [[nodiscard]] bool has_more_of(const Backend& backend) const {
@@ -36,7 +37,7 @@ class DialPlan {
   /// Why the client is turned away, once no target or no time is left.
   [[nodiscard]] CloseReason failure() const;
 
-  /// Some backend's name has not had its first answer yet.
+  /// The first lookup of some backend's name has not finished yet.
   bool awaits_names = false;
   /// Every backend that this client could use is being drained.
   bool all_draining = false;
@@ -46,7 +47,8 @@ class DialPlan {
   std::optional<CloseReason> last_failure_;
 };
 
-/// For a client whose time ran out in a wait that is no backend's fault.
+/// The reason for rejecting a client whose time ran out while it waited for the relay, and not for
+/// a backend.
 CloseReason relay_was_busy();
 
 }  // namespace ibrelay::control

@@ -18,7 +18,8 @@ namespace ibrelay::control {
 
 struct Group;
 
-/// What the relay knows of one route. A reload keeps it by its name, or else by its listener.
+/// The running state of one route. It survives a reload if the route keeps its name or its
+/// listener.
 struct Route {
   /// The backends that an operator can see and drain: those configured, and those still in use.
   [[nodiscard]] Backends visible_backends() const {
@@ -51,19 +52,19 @@ struct Route {
     os::TimePoint next_attempt = os::at_once;
   } standing;
 
-  /// `used` includes what is lent.
+  /// The route's memory. `used` includes its leases.
   struct Memory {
     Cost used;
     std::uint64_t lent_staging = 0;
     std::uint64_t lent_windows = 0;
-    /// The largest Borrowing::set_aside of any connection since the route was last empty.
+    /// The largest LeaseSizes::set_aside of any connection since the route was last empty.
     std::uint64_t largest_loan = 0;
     std::uint64_t loans = 0;
-    /// Wishes for a loan that found no room.
+    /// How many requests for a lease found no room.
     std::uint64_t shortages = 0;
   } memory;
 
-  // Admission. These count reserved connections too.
+  // The counts for admission, which include the places that are reserved for followers.
   std::uint64_t admitted = 0;
   std::map<Address, std::uint64_t> admitted_by_client;
   ConnectRate connect_rate;
@@ -82,7 +83,8 @@ struct Route {
   std::map<Reason, std::uint64_t> closes;
   std::map<Reason, std::uint64_t> rejections;
   Totals closed_totals;
-  /// By client and backend. Clients that have left are forgotten once there are many.
+  /// The traffic of closed connections, by client and backend. Clients that have left are forgotten
+  /// once there are many.
   std::map<std::pair<Address, std::string>, ClientTraffic> closed_by_client;
 };
 
@@ -99,12 +101,12 @@ inline cm::ListenPoint listen_point(const config::Route& route) {
   return {route.listen.address.value_or(Address()), transport_of(*route.kind)};
 }
 
-/// None for a route without a listener, and two for a tunnel.
+/// Returns no points for a route without a listener, and two for a tunnel.
 inline std::vector<cm::ListenPoint> listen_points(const config::Route& route) {
   if (!has_listener(route)) return {};
   std::vector points{listen_point(route)};
-  if (route.second_listen) {
-    points.push_back({route.second_listen->address.value_or(Address()), points.front().transport});
+  if (const config::Endpoint* second = route.kind->second_listen(route)) {
+    points.push_back({second->address.value_or(Address()), points.front().transport});
   }
   return points;
 }

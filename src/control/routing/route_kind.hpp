@@ -19,7 +19,7 @@ class Session;
 struct SessionOrigin;
 struct Ticket;
 
-/// A client that is turned away, and the private data that it is given.
+/// Why a client is rejected, and the private data of the reject.
 struct Refusal {
   CloseReason reason;
   cm::PrivateData private_data;
@@ -28,11 +28,12 @@ struct Refusal {
 /// The room that one connect request needs.
 struct Claim {
   Cost own;
-  /// For the connections that will follow this one, as I/O queues follow an admin queue.
+  /// The room for the connections that will follow this one, as I/O queues follow an admin queue.
   Cost followers;
 };
 
-/// The descriptor of a kind of route: all that differs between kinds. Its keys are in the base.
+/// The table of operations for one kind of route. The base class has those that the configuration
+/// needs.
 class RouteKind : public config::RouteKind {
  public:
   /// How status, `check` and error messages speak of the kind.
@@ -50,10 +51,10 @@ class RouteKind : public config::RouteKind {
     worker::Depths depths;
   };
 
-  /// Memory beyond cost_per_client(), which a connection has only while it is busy.
-  struct Borrowing {
+  /// The memory beyond cost_per_client() that a connection leases while it is busy.
+  struct LeaseSizes {
     std::uint64_t per_connection = 0;
-    /// What a route in use must always be able to lend, lest a request wait for ever.
+    /// What a route in use must always be able to lease out, or else a request could wait for ever.
     std::uint64_t set_aside = 0;
   };
 
@@ -62,9 +63,11 @@ class RouteKind : public config::RouteKind {
   /// Completes "a message larger than ", with the remedy if there is one.
   [[nodiscard]] virtual std::string describe_size_limit(const config::Route& route) const = 0;
 
-  /// What one client is sure of: one connection, or for NVMe a whole controller.
+  /// What is reserved for one client, which is one connection, or for NVMe a whole controller.
   [[nodiscard]] virtual Cost cost_per_client(const config::Route& route) const = 0;
-  [[nodiscard]] virtual Borrowing borrowing(const config::Route& /*route*/) const { return {}; }
+  [[nodiscard]] virtual LeaseSizes lease_sizes(const config::Route& /*route*/) const { return {}; }
+  /// Whether each client takes open files, so that the route needs a share of the limit on those.
+  [[nodiscard]] virtual bool uses_open_files() const { return false; }
   /// The deepest work queues that a session asks of a device.
   [[nodiscard]] virtual QpDemand largest_qp(const config::Route& route) const = 0;
   /// The addresses of this machine that the route binds.
@@ -76,11 +79,12 @@ class RouteKind : public config::RouteKind {
   /// Reads a connect request, and completes the ticket with what it learns.
   virtual std::variant<Claim, Refusal> examine(const cm::Requested& request, const Routes& routes,
                                                Ticket& ticket) const;
-  /// The private data with which the relay turns a client away for reasons of its own.
+  /// The private data of a reject that the relay sends for its own reasons.
   [[nodiscard]] virtual cm::PrivateData refusal_data(const config::Route& /*route*/) const {
     return {};
   }
-  /// The same from admission, for a kind whose clients can be told the reason.
+  /// The private data of a reject by admission. A kind overrides it if its clients can be told the
+  /// reason.
   [[nodiscard]] virtual cm::PrivateData explain_refusal(const config::Route& route,
                                                         const CloseReason& /*why*/) const {
     return refusal_data(route);
@@ -92,8 +96,8 @@ class RouteKind : public config::RouteKind {
   [[nodiscard]] virtual protocols::Probe probe(const config::Route& /*route*/) const {
     return {.may_be_rejected = true};
   }
-  /// Whether a probe may be sent at any time. A program that serves one client and exits would take
-  /// it for that client.
+  /// Whether a probe is harmless on a route that has no `check`. It is not if the server may serve
+  /// one client and exit, since the probe would be that client.
   [[nodiscard]] virtual bool is_safe_to_probe(const config::Route& /*route*/) const {
     return false;
   }
@@ -109,18 +113,18 @@ class RouteKind : public config::RouteKind {
   /// A kind without a listener has one standing session, whose `request` is empty.
   [[nodiscard]] virtual std::unique_ptr<Session> make_session(
       const SessionOrigin& origin, Ticket ticket, const cm::Requested& request) const = 0;
-  /// For a kind that listens on a socket. Its sessions come from the acceptor instead.
+  /// A kind that listens on a socket overrides this, and its acceptor makes the sessions.
   [[nodiscard]] virtual std::unique_ptr<Acceptor> make_acceptor(
       const AcceptorOrigin& /*origin*/) const {
     return nullptr;
   }
 };
 
-inline const RouteKind& whole_kind(const config::RouteKind& kind) {
-  // The registry holds nothing else.
+inline const RouteKind& as_control_kind(const config::RouteKind& kind) {
+  // Every kind in the registry is a control::RouteKind.
   return static_cast<const RouteKind&>(kind);  // NOLINT(*-static-cast-downcast)
 }
 
-inline const RouteKind& kind_of(const config::Route& route) { return whole_kind(*route.kind); }
+inline const RouteKind& kind_of(const config::Route& route) { return as_control_kind(*route.kind); }
 
 }  // namespace ibrelay::control

@@ -8,7 +8,8 @@ namespace ibrelay::control {
 
 namespace {
 
-// Counts are kept for a name that a reload removes, so that they do not fall if it comes back.
+// A route or backend that a reload removes keeps its counters, so that they do not fall if it comes
+// back. These limit how many are kept.
 constexpr std::size_t most_former_routes = 4096;
 constexpr std::size_t most_removed_backends = 256;
 
@@ -27,7 +28,7 @@ typename Pointers::value_type extract(Pointers& pointers, Predicate matches) {
 void Routes::configure(const std::vector<config::Route>& configured) {
   std::vector<std::shared_ptr<Route>> previous = std::exchange(routes_, {});
   for (const config::Route& settings : configured) {
-    const auto is_namesake = [&](const auto& each) {
+    const auto has_same_name = [&](const auto& each) {
       return each->settings->name == settings.name;
     };
     const auto is_renamed = [&](const auto& each) {
@@ -36,19 +37,18 @@ void Routes::configure(const std::vector<config::Route>& configured) {
              old.protocol == settings.protocol && listen_points(old) == listen_points(settings) &&
              std::ranges::count(configured, old.name, &config::Route::name) == 0;
     };
-    std::shared_ptr<Route> kept = extract(previous, is_namesake);
+    std::shared_ptr<Route> kept = extract(previous, has_same_name);
     if (!kept) kept = extract(previous, is_renamed);
-    if (const std::shared_ptr<Route> former = extract(former_routes_, is_namesake); !kept) {
+    if (const std::shared_ptr<Route> former = extract(former_routes_, has_same_name); !kept) {
       kept = former;
     }
     Route& route = *routes_.emplace_back(kept ? kept : std::make_shared<Route>());
     route.removed = false;
     route.settings = std::make_shared<const config::Route>(settings);
     configure_backends(route);
-    route.capture = settings.capture.empty()
-                        ? nullptr
-                        : std::make_shared<Capture>(settings.capture, settings.capture_size,
-                                                    file_helper_, log_);
+    const auto [path, size] = settings.kind->capture(settings);
+    route.capture =
+        path.empty() ? nullptr : std::make_shared<Capture>(path, size, file_helper_, log_);
   }
   for (const std::shared_ptr<Route>& route : previous) {
     route->removed = true;
@@ -60,15 +60,17 @@ void Routes::configure(const std::vector<config::Route>& configured) {
 void Routes::configure_backends(Route& route) {
   Backends previous = std::exchange(route.backends, {});
   for (const config::Backend& settings : route.settings->backends) {
-    const auto is_namesake = [&](const auto& each) { return each->settings.name == settings.name; };
-    std::shared_ptr<Backend> backend = extract(previous, is_namesake);
+    const auto has_same_name = [&](const auto& each) {
+      return each->settings.name == settings.name;
+    };
+    std::shared_ptr<Backend> backend = extract(previous, has_same_name);
     const bool is_new = !backend;
-    if (is_new) backend = extract(route.removed_backends, is_namesake);
+    if (is_new) backend = extract(route.removed_backends, has_same_name);
     if (!backend) backend = std::make_shared<Backend>(settings);
-    // A drain ends when its backend is gone from status.
+    // A backend that had disappeared from status comes back without its drain.
     if (is_new && backend->connections == 0) backend->draining = false;
     backend->removed = false;
-    if (backend->configure(settings) || is_new) names_.follow(backend);
+    if (backend->configure(settings) || is_new) resolver_.follow(backend);
     route.backends.push_back(std::move(backend));
   }
   remove_backends(route, previous);

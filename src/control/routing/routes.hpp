@@ -1,6 +1,6 @@
 #pragma once
 
-#include "control/routing/names.hpp"
+#include "control/routing/resolver.hpp"
 #include "control/routing/route.hpp"
 
 namespace ibrelay::control {
@@ -8,8 +8,8 @@ namespace ibrelay::control {
 /// The table of routes, in the order of the configuration.
 class Routes {
  public:
-  Routes(Names& names, os::Helper& file_helper, log::Log& log)
-      : names_(names), file_helper_(file_helper), log_(log) {}
+  Routes(Resolver& resolver, os::Helper& file_helper, log::Log& log)
+      : resolver_(resolver), file_helper_(file_helper), log_(log) {}
 
   /// Routes and backends that keep their names keep their counts, health and drains.
   void configure(const std::vector<config::Route>& configured);
@@ -17,17 +17,19 @@ class Routes {
   void prune();
 
   [[nodiscard]] const std::vector<std::shared_ptr<Route>>& all() const { return routes_; }
-  /// Child routes share their listen points, and `is_wanted` chooses among them.
+  /// Returns the route that listens at `point`, or null. Child routes share their listen points, so
+  /// `is_wanted` chooses among them.
   [[nodiscard]] std::shared_ptr<Route> listening_at(
       const cm::ListenPoint& point, const std::function<bool(const Route&)>& is_wanted = {}) const;
-  /// How clients of this route's protocol reach each backend, through this route by preference.
+  /// Returns the listen address that leads to each backend of this route's protocol. This route's
+  /// own backends come first.
   [[nodiscard]] std::vector<protocols::Mapping> mappings_for(const Route& route) const;
 
  private:
   void configure_backends(Route& route);
   static void remove_backends(Route& route, const Backends& backends);
 
-  Names& names_;
+  Resolver& resolver_;
   os::Helper& file_helper_;
   log::Log& log_;
   std::vector<std::shared_ptr<Route>> routes_;

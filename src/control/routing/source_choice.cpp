@@ -10,7 +10,8 @@
 namespace ibrelay::control {
 namespace {
 
-/// Those that Linux's RPC client takes by default. Lower ones belong to well-known services.
+/// These are the source ports that Linux's RPC client uses by default. Lower ones belong to
+/// well-known services.
 constexpr unsigned first_rpc_port = 665;
 constexpr unsigned rpc_ports = IPPORT_RESERVED - first_rpc_port;
 
@@ -18,10 +19,10 @@ constexpr unsigned rpc_ports = IPPORT_RESERVED - first_rpc_port;
 
 SourceChoice::SourceChoice(const config::Route& route, const Address& client)
     : mapped_(config::mapped_source(route, client)) {
-  // A native address has no port, and shows zero.
+  // A native InfiniBand address has no source port, and reports zero.
   if (kind_of(route).servers_trust_low_ports(route) && client.port() != 0 &&
       client.port() < IPPORT_RESERVED) {
-    // Hosts tend to choose alike, so their addresses spread them.
+    // Clients pick the same source ports, so offset each by its address.
     port_ = static_cast<std::uint16_t>(
         first_rpc_port + (client.port() + 7U * client.host_bytes().back()) % rpc_ports);
   }

@@ -11,13 +11,16 @@ class SourceChoice {
  public:
   SourceChoice(const config::Route& route, const Address& client);
 
-  /// The address that a rule gives this client. It never gets another, whose rights may be more.
+  /// The source address that a rule gives this client. The relay never falls back to another
+  /// address, which might have more rights on the server.
   [[nodiscard]] const std::optional<Address>& mapped() const { return mapped_; }
   [[nodiscard]] bool is_privileged() const { return port_ != 0; }
-  /// `usual` is the backend's source, which may be no address.
+  /// Returns the source from which to dial `target`. `usual` is the backend's source, and may be
+  /// empty.
   [[nodiscard]] Address towards(const Address& target, const Address& usual) const;
 
-  /// After a privileged port could not be bound: takes another, or in the end an ordinary one.
+  /// Moves on after a privileged port could not be bound. It chooses the next privileged port, or
+  /// an ordinary one if none is left or none is permitted.
   void pass_over_port(int error);
 
  private:

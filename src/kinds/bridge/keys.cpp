@@ -20,18 +20,17 @@ using config::Route;
 config::Keys<Route> keys() {
   const config::Keys<Route> own{
       config::window_key(),
-      {{"listen_source", "The address from which to join the multicast group of listen", "ADDRESS",
-        std::string(config::source_form)},
-       [](const Node& node, Route& route, Problems& /*problems*/) {
-         route.kind_settings.as<Settings>().listen_source = config::read_source_address(node);
-       },
-       [](const Route& route) {
-         const std::optional<Endpoint>& source = settings_of(route).listen_source;
-         return source ? Node::scalar(source->host) : Node();
-       }},
-      config::kind_field("both_ways", &Settings::both_ways, config::true_or_false(),
-                         "Also bridge the multicast group back")};
-  return config::joined({own, config::capture_keys()});
+      config::kind_host_field({.name = "listen_source",
+                               .help = "The address from which a bridge joins the multicast group "
+                                       "of `listen`. It joins the group of `to` from `source`",
+                               .placeholder = "ADDRESS",
+                               .expected = "an address of this machine with no port",
+                               .default_text = "required"},
+                              &Settings::listen_source, config::read_source_address),
+      config::kind_field(
+          "both_ways", &Settings::both_ways, config::true_or_false(),
+          "Whether a bridge also repeats the group of `to` on the group of `listen`")};
+  return config::joined({own, config::capture_keys<Settings>()});
 }
 
 void require_sources(const Node& node, const Route& route, Problems& problems) {
@@ -40,7 +39,7 @@ void require_sources(const Node& node, const Route& route, Problems& problems) {
     problems.add({node.origin.file, node.origin.line, key_or_flag(node, key)},
                  fmt::format("missing; give this machine's address on the fabric of {}", side));
   };
-  // A value that could not be read has been reported.
+  // A value that could not be read has been reported already, so it does not count as missing.
   const auto unreadable = [&](const char* key) {
     const Node* value = node.find(key);
     return value != nullptr && !config::is_word(config::trim(value->text), "auto");
@@ -69,14 +68,14 @@ void check_groups(std::span<const Route* const> routes, Problems& problems) {
     }
     for (const auto& side :
          {std::pair{&route->listen, &*listen_source}, std::pair{&far.endpoint, &*far.source}}) {
-      const auto rival = std::ranges::find_if(joined, [&](const auto& other) {
+      const auto clash = std::ranges::find_if(joined, [&](const auto& other) {
         return same_host(*side.first, *other.first) && same_host(*side.second, *other.second);
       });
-      if (rival != joined.end()) {
+      if (clash != joined.end()) {
         problems.add(side.first->origin,
                      fmt::format("clashes with {}, which is also joined from {}; keep one bridge, "
                                  "with both_ways if needed",
-                                 place_of(*rival->first, side.first->origin), side.second->host));
+                                 place_of(*clash->first, side.first->origin), side.second->host));
       }
       joined.push_back(side);
     }

@@ -31,12 +31,15 @@ class Kind final : public control::RouteKind {
                        config::Problems& problems) const override {
     check_groups(routes, problems);
   }
-  std::vector<config::Endpoint*> local_names(Route& route) const override {
+  void look_up_names(Route& route, config::Problems& problems) const override {
     std::optional<config::Endpoint>& source = route.kind_settings.as<Settings>().listen_source;
-    return source ? std::vector{&*source} : std::vector<config::Endpoint*>();
+    if (source) look_up_name(*source, family_of(route.listen), problems);
   }
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
     return std::nullopt;
+  }
+  [[nodiscard]] config::CaptureFile capture(const Route& route) const override {
+    return settings_of(route).capture;
   }
   [[nodiscard]] Wording wording() const override { return {"bridge", "window", "window"}; }
   [[nodiscard]] OneSided one_sided() const override { return OneSided::impossible; }

@@ -8,6 +8,7 @@ struct Settings {
   /// The relay's address on the fabric of `listen`. Absent only in an invalid configuration.
   std::optional<config::Endpoint> listen_source;
   bool both_ways = false;
+  config::CaptureFile capture;
 
   bool operator==(const Settings&) const = default;
 };

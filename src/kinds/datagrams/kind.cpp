@@ -16,20 +16,24 @@ class Kind final : public control::RouteKind {
         config::window_key(),
         config::kind_field("idle_timeout", &Settings::idle_timeout,
                            config::duration_between(1s, 24h),
-                           "How long a datagram flow may be silent before it expires"),
+                           "How long a flow may be silent before it expires"),
         config::kind_field("translate_immediate", &Settings::translate_immediate,
                            config::true_or_false(),
-                           "Translate a QP number in a datagram's immediate data")};
+                           "Whether immediate data that equals the sender's QP number is replaced "
+                           "by the relay's QP number. `udaddy` needs this")};
     return {{{.protocol = "datagrams",
               .kind_settings = config::KindSettings::of(Settings()),
               .window = worker::DatagramCircuit::default_window},
-             config::joined({own, config::client_keys(), config::capture_keys()})}};
+             config::joined({own, config::client_keys(), config::capture_keys<Settings>()})}};
   }
   [[nodiscard]] std::string_view why_no_sibling_key() const override {
     return "is only for a bridge, whose listen and to are multicast groups; remove it";
   }
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
     return config::PortSpace::datagram;
+  }
+  [[nodiscard]] config::CaptureFile capture(const Route& route) const override {
+    return settings_of(route).capture;
   }
   [[nodiscard]] Wording wording() const override { return {"flows", "window", "window"}; }
   [[nodiscard]] OneSided one_sided() const override { return OneSided::impossible; }

@@ -7,6 +7,7 @@ namespace ibrelay::kinds::datagrams {
 struct Settings {
   config::Duration idle_timeout = std::chrono::seconds(60);
   bool translate_immediate = false;
+  config::CaptureFile capture;
 
   bool operator==(const Settings&) const = default;
 };

@@ -1,4 +1,4 @@
-// Reliable connections whose sends cross as they are.
+// Reliable connections whose sends are forwarded unchanged.
 
 #include <fmt/core.h>
 
@@ -16,12 +16,12 @@ using control::Reason;
 
 /// Why this kind cannot carry the client that sent this private data, if the data shows that.
 std::optional<CloseReason> needs_one_sided(std::span<const std::byte> private_data) {
-  constexpr std::string_view refusal = "protocol: messages carries no one-sided traffic";
+  constexpr std::string_view limitation = "protocol: messages carries no one-sided traffic";
   for (const protocols::Protocol* protocol : protocols::all()) {
     if (protocol->recognises == nullptr || !protocol->recognises(private_data)) continue;
-    return CloseReason{
-        Reason::one_sided,
-        fmt::format("the client speaks {0}, and {1}; set protocol: {0}", protocol->name, refusal)};
+    return CloseReason{Reason::one_sided,
+                       fmt::format("the client speaks {0}, and {1}; set protocol: {0}",
+                                   protocol->name, limitation)};
   }
   if (!protocols::is_rsockets(private_data)) return std::nullopt;
   return CloseReason{
@@ -29,24 +29,30 @@ std::optional<CloseReason> needs_one_sided(std::span<const std::byte> private_da
       fmt::format("the client uses rsockets, which writes into its peer's memory; {}, "
                   "and no adapter carries rsockets; run both ends under ibrelay exec, "
                   "with protocol: tunnel",
-                  refusal)};
+                  limitation)};
 }
 
 class Kind final : public control::RouteKind {
   [[nodiscard]] std::vector<config::Preset> presets() const override {
     const config::Keys<Route> buffers{
         config::kind_field("max_message_size", &Settings::max_message_size,
-                           config::size_between(1, 1U << 30), "The largest message"),
+                           config::size_between(1, 1U << 30),
+                           "The largest message, which is also the size of each receive buffer. A "
+                           "larger message ends its connection"),
         config::window_key(),
         config::kind_field("min_window", &Settings::min_window,
                            config::or_word("auto", config::number_between(1, 16384)),
-                           "The window of a connection until it is busy"),
+                           "The window that a connection has until its sender is busy. `auto` is "
+                           "as many buffers as fill 256 KiB, and at least 4"),
         config::kind_field("max_inline_size", &Settings::max_inline_size,
                            config::or_word("off", config::size_between(1, 256)),
-                           "The largest message that the CPU copies into its send request"),
+                           "The largest message that is sent inline. That saves some latency, but "
+                           "the CPU then copies the payload, so each core carries less"),
         config::kind_field("lanes", &Settings::lanes,
                            config::word_among({"auto", "together", "apart"}),
-                           "Whether the two directions of a connection share a worker")};
+                           "Whether the two directions of a connection share a worker. `together` "
+                           "costs the least CPU, and `apart` uses two workers. `auto` is `apart` "
+                           "while those workers have at most one other connection")};
     return {{{.protocol = "messages", .kind_settings = config::KindSettings::of(Settings())},
              config::joined(
                  {buffers, config::reliable_keys(), config::client_keys(), config::share_keys()})}};
@@ -67,7 +73,7 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
     return control::cost_of(worker::MessageCircuit::footprint(shape_of(route)));
   }
-  [[nodiscard]] Borrowing borrowing(const Route& route) const override {
+  [[nodiscard]] LeaseSizes lease_sizes(const Route& route) const override {
     return {.per_connection = 2 * worker::MessageCircuit::largest_loan(shape_of(route))};
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
@@ -78,7 +84,8 @@ class Kind final : public control::RouteKind {
   std::variant<control::Claim, control::Refusal> examine(const cm::Requested& request,
                                                          const control::Routes& routes,
                                                          control::Ticket& ticket) const override {
-    // Once connected, such a client would wait a minute or for ever for a transfer that failed.
+    // Reject a one-sided client now. Once connected, it would wait a minute, or for ever, for a
+    // transfer that had failed.
     if (const auto refusal = needs_one_sided(request.data.bytes())) {
       return control::Refusal{*refusal};
     }

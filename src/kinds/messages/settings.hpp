@@ -13,7 +13,7 @@ struct Settings {
   /// If absent, no message is sent inline.
   std::optional<std::uint32_t> max_inline_size;
   Lanes lanes = Lanes::automatic;
-  /// If absent, it follows from max_message_size.
+  /// If absent, it is derived from max_message_size.
   std::optional<std::uint32_t> min_window;
 
   bool operator==(const Settings&) const = default;
@@ -25,7 +25,7 @@ inline const Settings& settings_of(const config::Route& route) {
 
 inline worker::MessageCircuit::Shape shape_of(const config::Route& route) {
   const Settings& own = settings_of(route);
-  // Small slots cost less than their queues, so there is nothing to gain by borrowing them.
+  // Small slots cost less than their queues, so nothing is gained by leasing them.
   const std::uint32_t usual = std::max(4U, 256 * 1024 / own.max_message_size);
   return {route.window, own.max_message_size, own.max_inline_size.value_or(0),
           own.min_window.value_or(usual)};

@@ -18,7 +18,7 @@ bool is_server_of(const control::Route& route, const Address& peer) {
 }  // namespace
 
 void check_callbacks(const config::Route& route, config::Problems& problems) {
-  const std::optional<config::Endpoint>& own = route.callbacks_from;
+  const std::optional<config::Endpoint>& own = settings_of(route).callbacks_from;
   if (!own) return;
   const auto can_be_called = [&](const config::SourceRule& rule) {
     const int family = rule.clients.address.family();
@@ -37,7 +37,7 @@ void check_callbacks(const config::Route& route, config::Problems& problems) {
 
 std::shared_ptr<control::Backend> client_to_call(const control::Route& route,
                                                  const control::LegAddresses& caller) {
-  const std::optional<config::Endpoint>& own = route.settings->callbacks_from;
+  const std::optional<config::Endpoint>& own = settings_of(*route.settings).callbacks_from;
   if (!own || !is_server_of(route, caller.peer)) return nullptr;
   const std::optional<Address> client = client_behind(*route.settings, caller.local.with_port(0));
   if (!client || !control::is_allowed(*client, *route.settings)) return nullptr;
@@ -49,7 +49,8 @@ std::shared_ptr<control::Backend> client_to_call(const control::Route& route,
 
 bool start_session(control::Services& services, const std::shared_ptr<control::Route>& route,
                    const control::LegAddresses& caller, const control::Sessions::Maker& make) {
-  // `allow` is about the client that is called, and not about its server.
+  // A callback skips `allow`, which lists clients and not servers. client_to_call() has checked the
+  // client that is called.
   if (client_to_call(*route, caller)) {
     return !services.sessions.start(route, caller.peer, control::cost_per_client(*route->settings),
                                     make);

@@ -8,8 +8,8 @@ namespace ibrelay::kinds::sockets {
 
 void check_callbacks(const config::Route& route, config::Problems& problems);
 
-/// If `caller` is one of the route's servers and has dialled a client's own source address: that
-/// client, as a backend that is in no route. Otherwise null.
+/// If `caller` is one of the route's servers and has dialled a client's own source address, returns
+/// that client as a temporary backend. Otherwise it returns null.
 std::shared_ptr<control::Backend> client_to_call(const control::Route& route,
                                                  const control::LegAddresses& caller);
 

@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include "config/addresses.hpp"
-#include "config/identity.hpp"
-#include "config/nfs3.hpp"
+#include "config/allow.hpp"
 #include "config/shared_keys.hpp"
+#include "config/source_rules.hpp"
+#include "config/subnets.hpp"
 #include "control/session/session.hpp"
 #include "kinds/sockets/callbacks.hpp"
 #include "kinds/sockets/nfs3.hpp"
@@ -18,17 +19,42 @@ namespace {
 
 using config::Route;
 
-/// So that a side channel cannot use up what the RDMA routes need.
+/// This limit keeps a side channel from using up what the RDMA routes need.
 constexpr std::uint32_t default_max_connections = 4096;
 
 config::Preset preset_with(std::string_view protocol, const config::Keys<Route>& own) {
-  const config::Keys<Route> rpcbind{
+  const config::Keys<Route> rpc{
       config::kind_field("rewrite_rpcbind", &Settings::rewrite_rpcbind, config::true_or_false(),
-                         "Put the relay's address in rpcbind's answers, in place of the server's")};
+                         "Whether rpcbind's replies give the address that the client dialled, in "
+                         "place of the server's. It is for port 111, and every allowed client must "
+                         "have a source address of its own"),
+      config::kind_host_field({.name = "callbacks_from",
+                               .help = "The address from which the relay passes a server's "
+                                       "callbacks on to clients. It needs a wildcard `listen`",
+                               .placeholder = "ADDRESS",
+                               .expected = std::string(config::callbacks_form)},
+                              &Settings::callbacks_from, config::read_callbacks_from)};
   return {{.protocol = protocol,
            .kind_settings = config::KindSettings::of(Settings()),
            .max_connections = default_max_connections},
-          config::joined({own, rpcbind, {config::callbacks_key()}, config::client_keys()})};
+          config::joined({own, rpc, config::client_keys()})};
+}
+
+/// Whether every allowed client has a source address that no other client has.
+bool maps_clients_one_to_one(const Route& route) {
+  std::vector<config::Subnet> ranges;
+  for (const config::SourceRule& rule : route.source_rules) {
+    const auto has_its_clients = [&](const config::Subnet& each) {
+      return overlap(each, rule.clients);
+    };
+    const auto shares_its_range = [&](const config::Subnet& each) {
+      return overlap(each, rule.addresses);
+    };
+    if (std::ranges::none_of(route.allow, has_its_clients)) continue;
+    if (!is_one_to_one(rule) || std::ranges::any_of(ranges, shares_its_range)) return false;
+    ranges.push_back(rule.addresses);
+  }
+  return has_rule_for_every_client(route);
 }
 
 void check_is_ip_host(const config::Endpoint& endpoint, const Route& route,
@@ -41,7 +67,8 @@ void check_is_ip_host(const config::Endpoint& endpoint, const Route& route,
 }
 
 control::Cost cost_with(std::uint64_t memory, std::uint64_t open_files, const Route& route) {
-  // Where the relay answers a client itself, it has the server's socket too.
+  // If the relay may answer a client's calls itself, it also holds the server's end of the
+  // connection.
   const bool may_answer = settings_of(route).program != nullptr;
   return {.memory = memory,
           .connections = 1,
@@ -75,11 +102,13 @@ class SocketKind : public control::RouteKind {
       }
     }
   }
-  std::vector<config::Endpoint*> local_names(Route& route) const final {
-    std::optional<config::Endpoint>& dialled = route.kind_settings.as<Settings>().dialled;
-    if (!dialled || !route.callbacks_from) return {};
-    return {&*dialled, &*route.callbacks_from};
+  void look_up_names(Route& route, config::Problems& problems) const final {
+    Settings& settings = route.kind_settings.as<Settings>();
+    if (!settings.dialled || !settings.callbacks_from) return;
+    look_up_name(*settings.dialled, family_of(route.listen), problems);
+    look_up_name(*settings.callbacks_from, family_of(route.listen), problems);
   }
+  [[nodiscard]] bool uses_open_files() const final { return true; }
   [[nodiscard]] bool is_safe_to_probe(const Route& /*route*/) const final { return true; }
   [[nodiscard]] bool servers_trust_low_ports(const Route& /*route*/) const final { return true; }
 
@@ -110,7 +139,7 @@ class TcpKind final : public SocketKind {
   }
   [[nodiscard]] bool has_health_check(const Route& /*route*/) const override { return true; }
   [[nodiscard]] Wording wording() const override { return {"connections"}; }
-  /// Two sockets and two pipes. The memory is the kernel's, and an estimate.
+  /// A connection has two sockets and two pipes. Its memory is an estimate of the kernel's buffers.
   [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
     return cost_with(128U << 10, 6, route);
   }

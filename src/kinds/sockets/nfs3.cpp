@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "config/addresses.hpp"
-#include "config/identity.hpp"
 #include "config/source_rules.hpp"
 #include "kinds/sockets/callbacks.hpp"
 #include "kinds/sockets/rpc_answers.hpp"
@@ -28,8 +27,8 @@ bool has_clients_of(int family, const Route& route) {
   });
 }
 
-Route child_of(const Route& parent, std::string_view protocol, int family,
-               const RpcProgram& program) {
+Route child_of(const Route& parent, const config::SideChannels& wanted, std::string_view protocol,
+               int family, const RpcProgram& program) {
   // A server calls clients at their source addresses, which only a wildcard covers.
   const std::string wildcard = family == AF_INET ? "0.0.0.0" : "::";
   Route child = config::route_of(
@@ -44,7 +43,6 @@ Route child_of(const Route& parent, std::string_view protocol, int family,
   child.clustered = parent.clustered;
   child.is_tied = true;
   child.connect_timeout = parent.connect_timeout;
-  child.callbacks_from = parent.callbacks_from.value_or(on_port(parent.listen, 0));
   for (config::Backend backend : parent.backends) {
     backend.endpoint = on_port(backend.endpoint, rpcbind_program.port);
     backend.check.reset();
@@ -53,7 +51,8 @@ Route child_of(const Route& parent, std::string_view protocol, int family,
   Settings& settings = child.kind_settings.as<Settings>();
   settings.program = &program;
   settings.dialled = on_port(parent.listen, 0);
-  // Each question comes from a new port, and has its answer at once.
+  settings.callbacks_from = wanted.callbacks_from ? wanted.callbacks_from : settings.dialled;
+  // Each rpcbind call comes from a new port and is answered at once, so its flow can expire early.
   if (&program == &rpcbind_program) settings.idle_timeout = std::chrono::seconds(4);
   return child;
 }
@@ -61,12 +60,14 @@ Route child_of(const Route& parent, std::string_view protocol, int family,
 }  // namespace
 
 std::vector<Route> nfs3_children_of(const Route& parent, std::string_view protocol) {
+  const std::optional<config::SideChannels> wanted = parent.kind->side_channels(parent);
+  if (!wanted) return {};
   std::vector<Route> children;
   for (const int family : {AF_INET, AF_INET6}) {
-    if (!parent.nfs3 || !has_clients_of(family, parent)) continue;
+    if (!has_clients_of(family, parent)) continue;
     for (const RpcProgram* program :
          {&rpcbind_program, &mountd_program, &lockd_program, &statd_program}) {
-      children.push_back(child_of(parent, protocol, family, *program));
+      children.push_back(child_of(parent, *wanted, protocol, family, *program));
     }
   }
   return children;

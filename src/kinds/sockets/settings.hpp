@@ -6,10 +6,13 @@
 namespace ibrelay::kinds::sockets {
 
 struct Settings {
-  /// For UDP.
+  /// Only `udp` has this key.
   config::Duration idle_timeout = std::chrono::seconds(60);
   bool rewrite_rpcbind = false;
-  /// On a child of an `nfs` route: what it carries, and the address that its clients dial.
+  /// The address from which a server's callbacks are passed on to clients.
+  std::optional<config::Endpoint> callbacks_from;
+  /// These two are set on a child of an `nfs` route. They are the RPC program that it carries, and
+  /// the address that its clients dial.
   const RpcProgram* program = nullptr;
   std::optional<config::Endpoint> dialled;
 

@@ -15,7 +15,7 @@ control::Cost cost_of_shape(const protocols::Shape& shape, const Settings& setti
   return control::cost_of(worker::StagedCircuit::footprint(shape, settings.min_staging_size));
 }
 
-/// What the backends list between them, each once and in order.
+/// Returns all the subsystems that the route's backends list, sorted and without repeats.
 std::vector<std::string> subsystems_of(const config::Route& route) {
   std::set<std::string> all;
   for (const config::Backend& backend : route.backends) {
@@ -54,7 +54,8 @@ void join_group(const cm::Requested& request, const control::Routes& routes, Tic
   Group* group = find_group(*ticket.route, request.peer.with_port(0), ticket.opening.group);
   if (group == nullptr) return;
   if (group->settings != ticket.settings) {
-    // A reload has come since the leader connected, and the client acts on what it was told then.
+    // A reload has changed the settings since the leader connected. The client still acts on the
+    // limits that it was told then, so its followers use the old settings.
     ticket.settings = group->settings;
     open_adapter(request, routes, ticket);
   }
@@ -84,7 +85,8 @@ std::uint64_t largest_loan(const config::Route& route) {
 
 void add_spare_places(control::Admission& admission, const Address& client, Ticket& ticket) {
   const config::Route& route = *ticket.settings;
-  // A limit on connections was chosen for controllers of a known size.
+  // A route with a limit on connections gets no spare places, since the operator chose that limit
+  // for controllers of a known size.
   if (!ticket.led_group || route.max_connections || route.max_connections_per_client) return;
   const Settings& settings = settings_of(route);
   const protocols::Demand demand = settings.adapter->demand(settings.limits);

@@ -7,14 +7,16 @@ namespace ibrelay::kinds::staged {
 /// The room that one connection needs, and that its followers will.
 control::Claim largest_claim(const config::Route& route);
 
-/// The most staging that one connection borrows. Zero if each has all of its own.
+/// The most staging that one connection leases. It is zero if min_staging_size covers all that it
+/// needs.
 std::uint64_t largest_loan(const config::Route& route);
 
-/// Reserves room for more followers than a leader is sure of, and tells its adapter how many.
+/// Reserves spare places for followers beyond the guaranteed ones, and tells the leader's adapter
+/// how many it got.
 void add_spare_places(control::Admission& admission, const Address& client,
                       control::Ticket& ticket);
 
-/// The place is given back when the result is destroyed.
+/// Takes a place in the group, which is released when the result is destroyed.
 std::shared_ptr<control::Group> take_place_in(control::Group& group);
 
 /// Has the adapter read a connect request, and gives a follower its place in its leader's group.

@@ -6,7 +6,8 @@ namespace ibrelay::kinds::staged {
 
 /// The defaults and keys of one adapter.
 config::Preset preset_of(const protocols::Protocol& adapter);
-/// Asks the adapter about its limits, and blames the key that its answer names first.
+config::Key<config::Backend> subsystems_key();
+/// Has the adapter check its limits, and reports an error at the first key that the error names.
 void check_limits(const config::Node& node, const config::Route& route, config::Problems& problems);
 
 }  // namespace ibrelay::kinds::staged

@@ -3,11 +3,13 @@
 
 #include <fmt/core.h>
 
-#include "config/identity.hpp"
-#include "config/nfs3.hpp"
+#include "config/allow.hpp"
 #include "kinds/staged/accept_first_session.hpp"
 #include "kinds/staged/admission.hpp"
+#include "kinds/staged/client_servers.hpp"
+#include "kinds/staged/identity.hpp"
 #include "kinds/staged/keys.hpp"
+#include "kinds/staged/nfs3.hpp"
 #include "kinds/staged/settings.hpp"
 #include "kinds/staged/task/staged_circuit.hpp"
 
@@ -24,6 +26,9 @@ class Kind final : public control::RouteKind {
     for (const protocols::Protocol* adapter : protocols::all()) all.push_back(preset_of(*adapter));
     return all;
   }
+  [[nodiscard]] config::Keys<config::Backend> backend_keys() const override {
+    return {subsystems_key()};
+  }
   [[nodiscard]] std::uint16_t default_port(const Route& route) const override {
     return adapter_of(route).default_port;
   }
@@ -31,8 +36,8 @@ class Kind final : public control::RouteKind {
              config::Problems& problems) const override {
     check_limits(node, route, problems);
     if (adapter_of(route).serves_storage) config::check_has_allow(node, route, problems);
-    if (adapter_of(route).servers_trust_addresses) config::check_has_source(node, route, problems);
-    config::check_nfs3(node, route, problems);
+    if (adapter_of(route).servers_trust_addresses) check_has_source(node, route, problems);
+    check_nfs3(node, route, problems);
   }
   void check_addresses(std::span<const Route* const> routes,
                        config::Problems& problems) const override {
@@ -40,11 +45,20 @@ class Kind final : public control::RouteKind {
     std::ranges::copy_if(routes, std::back_inserter(trusting), [](const Route* route) {
       return adapter_of(*route).servers_trust_addresses;
     });
-    config::check_one_identity_each(trusting, problems);
-    config::check_nfs3_listeners(routes, problems);
+    check_one_identity_each(trusting, problems);
+    check_nfs3_listeners(routes, problems);
   }
-  [[nodiscard]] bool needs_placement(const Route& route) const override {
-    return adapter_of(route).affinity == protocols::Affinity::strict;
+  void check_without_placement(const Route& route, const Route& leader) const override {
+    if (adapter_of(route).affinity != protocols::Affinity::strict) return;
+    throw config::BadValue(explain_missing_lists(route, leader));
+  }
+  [[nodiscard]] std::optional<config::SideChannels> side_channels(
+      const Route& route) const override {
+    if (!settings_of(route).nfs3) return std::nullopt;
+    return config::SideChannels{settings_of(route).callbacks_from};
+  }
+  [[nodiscard]] bool has_subsystems(const Route& route) const override {
+    return adapter_of(route).identifies_clients;
   }
   [[nodiscard]] bool is_checked_by_default(const Route& route) const override {
     return adapter_of(route).is_checked_by_default;
@@ -64,7 +78,7 @@ class Kind final : public control::RouteKind {
     const control::Claim claim = largest_claim(route);
     return claim.own + claim.followers;
   }
-  [[nodiscard]] Borrowing borrowing(const Route& route) const override {
+  [[nodiscard]] LeaseSizes lease_sizes(const Route& route) const override {
     return {.per_connection = largest_loan(route), .set_aside = largest_loan(route)};
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {

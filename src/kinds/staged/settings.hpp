@@ -10,6 +10,9 @@ struct Settings {
   protocols::Settings limits;
   protocols::Access access;
   std::uint64_t min_staging_size = std::uint64_t{128} * 1024;
+  /// The relay adds a child route for each of NFSv3's side channels.
+  bool nfs3 = false;
+  std::optional<config::Endpoint> callbacks_from;
 
   bool operator==(const Settings&) const = default;
 };

@@ -231,8 +231,8 @@ TEST_CASE("datagram routes have their own keys and their own ports") {
   CHECK(flows.window == 256);
   CHECK(kinds::datagrams::settings_of(flows).idle_timeout == 5s);
   CHECK(kinds::datagrams::settings_of(flows).translate_immediate);
-  CHECK(flows.capture == "a.pcap");
-  CHECK(flows.capture_size == 1U << 20);
+  CHECK(kinds::datagrams::settings_of(flows).capture.path == "a.pcap");
+  CHECK(kinds::datagrams::settings_of(flows).capture.size == 1U << 20);
   const Route& bridge = config.routes.at(2);
   CHECK_FALSE(has_listener(bridge));
   CHECK(kinds::bridge::settings_of(bridge).both_ways);

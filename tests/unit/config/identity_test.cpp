@@ -1,11 +1,11 @@
 // The keys that say who a server takes each client for, and which server that is.
 
-#include "config/identity.hpp"
 #include <fmt/core.h>
 #include <fmt/format.h>
 #include <bitset>
 #include <random>
 #include "config/addresses.hpp"
+#include "config/allow.hpp"
 #include "config/subnets.hpp"
 #include "support.hpp"
 #include "support/catch.hpp"

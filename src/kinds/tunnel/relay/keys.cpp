@@ -36,7 +36,7 @@ void read_between(const Node& node, Route& route, Problems& /*problems*/) {
     throw BadValue(fmt::format("needs two different addresses; give {}", between_form));
   }
   route.listen = ends.front();
-  route.second_listen = ends.back();
+  route.kind_settings.as<Settings>().second_listen = ends.back();
 }
 
 Node show_between(const Route& route) {
@@ -76,24 +76,33 @@ config::Keys<Route> keys() {
   using config::kind_field;
   const config::Keys<Route> own{
       {{.name = "between",
-        .help = "A tunnel's two addresses: this machine's on each fabric",
+        .help = "A tunnel's two listen addresses, one on each fabric. The port is 7470 unless "
+                "another is given",
         .placeholder = "ADDRESS",
-        .list = true},
+        .expected = std::string(between_form),
+        .list = true,
+        .default_text = "required"},
        read_between,
        show_between},
       {{.name = "key_file",
-        .help = "A key that a tunnel's hosts must prove; each file is a job of its own",
+        .help = "A file with the key of one job, as `ibrelay keygen FILE` makes it. The job's "
+                "hosts must prove that they have the same key. The relay's user must be able to "
+                "read the file",
         .placeholder = "FILE",
-        .list = true},
+        .expected = fmt::format("a list of up to {} paths", most_key_files),
+        .list = true,
+        .default_text = "required"},
        read_key_files,
        show_key_files},
       config::window_key(),
       kind_field("staging_size", &Settings::staging_size, config::size_between(16U << 10, 1U << 30),
-                 "Memory for each direction's reads and writes"),
+                 "The memory for reads and writes in each direction of a pair of QPs"),
       kind_field("max_message_size", &Settings::max_message_size,
-                 config::size_between(16U << 10, 1U << 30), "The largest message"),
+                 config::size_between(16U << 10, 1U << 30),
+                 "The longest send, or write with immediate data"),
       kind_field("datagram_window", &Settings::datagram_window, config::number_between(1, 16384),
-                 "Datagrams that a tunnel holds between two QPs, each way")};
+                 "How many datagrams a tunnel holds in each direction between two QPs. Any more "
+                 "are dropped")};
   return config::joined({own, config::reliable_keys(), config::share_keys(),
                          without("same_backend_as", without("balance", config::client_keys()))});
 }
@@ -118,7 +127,7 @@ void check_required_keys(const Node& node, const Route& /*route*/, Problems& pro
 }
 
 void check_fabrics(const Route& route, Problems& problems) {
-  const bool resolved = route.listen.address && route.second_listen && route.second_listen->address;
+  const bool resolved = route.listen.address && settings_of(route).second_listen.address;
   if (!resolved || route.allow.empty()) return;
   const config::Origin origin{route.listen.origin.file, route.listen.origin.line,
                               route.listen.origin.file.empty() ? "--allow" : "allow"};

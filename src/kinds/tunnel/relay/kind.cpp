@@ -1,7 +1,8 @@
-// Verbs themselves, carried between programs that run under `ibrelay exec`.
+// A tunnel, which carries the verbs of programs that run under `ibrelay exec`.
 
 #include <fmt/core.h>
 
+#include "config/addresses.hpp"
 #include "kinds/tunnel/relay/call.hpp"
 #include "kinds/tunnel/relay/keys.hpp"
 #include "kinds/tunnel/relay/pair.hpp"
@@ -32,6 +33,14 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] std::optional<config::PortSpace> port_space() const override {
     return config::PortSpace::reliable;
   }
+  [[nodiscard]] const config::Endpoint* second_listen(const Route& route) const override {
+    return &settings_of(route).second_listen;
+  }
+  void look_up_names(Route& route, config::Problems& problems) const override {
+    look_up_name(route.kind_settings.as<Settings>().second_listen, AF_UNSPEC, problems);
+  }
+  /// Each host's link has a completion channel.
+  [[nodiscard]] bool uses_open_files() const override { return true; }
   [[nodiscard]] Wording wording() const override {
     return {"pairs of QPs", "staging_size or window", "window"};
   }

@@ -7,8 +7,8 @@ namespace ibrelay::kinds::tunnel {
 using worker::Side;
 
 Address address_on(Side side, const config::Route& route) {
-  const config::Endpoint own =
-      side == Side::client ? route.listen : route.second_listen.value_or(route.listen);
+  const config::Endpoint& own =
+      side == Side::client ? route.listen : settings_of(route).second_listen;
   return own.address.value_or(Address());
 }
 

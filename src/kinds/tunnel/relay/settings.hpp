@@ -17,7 +17,9 @@ struct KeyFile {
 };
 
 struct Settings {
-  /// One for each job.
+  /// The second address of `between`. The first is the route's `listen`.
+  config::Endpoint second_listen;
+  /// There is one key for each job.
   std::vector<KeyFile> keys;
   std::uint32_t staging_size = 512U << 10;
   std::uint32_t max_message_size = 64U << 20;
@@ -33,7 +35,8 @@ inline const Settings& settings_of(const config::Route& route) {
 /// The relay's own address on one fabric.
 Address address_on(worker::Side side, const config::Route& route);
 worker::Side side_of(const cm::ListenPoint& point, const config::Route& route);
-/// 0 for the fabric of the lower address, so that relays agree however `between` is written.
+/// Returns 0 for the fabric with the lower address and 1 for the other, so that two relays agree
+/// whatever the order of `between`.
 std::uint8_t fabric_number(worker::Side side, const config::Route& route);
 /// The length of a subnet's prefix once its address is a wire::Ip.
 unsigned prefix_bits(const config::Subnet& subnet);

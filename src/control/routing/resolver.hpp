@@ -9,11 +9,11 @@
 
 namespace ibrelay::control {
 
-/// Keeps the addresses of named backends fresh, on a thread of its own. A connect never waits for
-/// a name server once there has been an answer.
-class Names {
+/// Looks up the host names of backends periodically, on a thread of its own. Once a name has an
+/// answer, a connect never waits for a name server.
+class Resolver {
  public:
-  Names(os::Timers& timers, os::Watches& watches, EventLog& events, const os::Launcher& launch)
+  Resolver(os::Timers& timers, os::Watches& watches, EventLog& events, const os::Launcher& launch)
       : timers_(timers), events_(events), helper_("names", watches, launch) {}
 
   /// Looks up the backend's name, if it has one, until its lookup_generation changes.

@@ -1,16 +1,16 @@
-#include "control/routing/names.hpp"
+#include "control/routing/resolver.hpp"
 
 #include "ibrelay/error.hpp"
 
 namespace ibrelay::control {
 
-void Names::follow(const std::shared_ptr<Backend>& backend) {
+void Resolver::follow(const std::shared_ptr<Backend>& backend) {
   ++backend->lookup_generation;
   if (backend->settings.endpoint.address) return;
   look_up(entries_.emplace(entries_.end(), backend, timers_));
 }
 
-void Names::look_up(Position entry) {
+void Resolver::look_up(Position entry) {
   const auto ask = [entry] {
     try {
       entry->answer = Address::resolve(entry->endpoint.host, entry->endpoint.port);
@@ -22,7 +22,7 @@ void Names::look_up(Position entry) {
   helper_.run(ask, [this, entry] { apply(entry); });
 }
 
-void Names::apply(Position entry) {
+void Resolver::apply(Position entry) {
   const std::shared_ptr<Backend> backend = entry->backend.lock();
   if (!backend || backend->lookup_generation != entry->generation) {
     entries_.erase(entry);
@@ -31,7 +31,7 @@ void Names::apply(Position entry) {
   if (!entry->answer.empty()) {
     backend->path.is_doubtful |= std::exchange(backend->addresses, entry->answer) != entry->answer;
   } else if (!backend->looked_up || !backend->addresses.empty()) {
-    // The last answer, if there was one, is better than none.
+    // The backend keeps the addresses from the last lookup that succeeded, if there was one.
     events_.warning("cannot look up backend",
                     {{"backend", backend->settings.name}, {"detail", entry->failure}});
   }
