@@ -17,7 +17,7 @@ TunnelWorld::TunnelWorld(std::uint64_t seed, LinkLayers layers) : World(seed, {.
   if (layers.back_is_infiniband) make_subnet(2, {&back, &servers[0].port(), &servers[1].port()});
   route() = config::route_of("tunnel", endpoint_of(front_address, wire::default_port));
   route().name = "tunnel";
-  route().second_listen = endpoint_of(back_address, wire::default_port);
+  tunnel().second_listen = endpoint_of(back_address, wire::default_port);
   route().allow = {config::parse_subnet("198.18.0.0/16"), config::parse_subnet("198.19.0.0/16")};
   route().window = 8;
   route().close_timeout = 5s;
