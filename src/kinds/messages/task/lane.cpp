@@ -28,11 +28,9 @@ class Lane::On final : public Lane {
     if (first.status == IBV_WC_SUCCESS && mode_ == Mode::forwarding) [[likely]] {
       if (work.kind() == WorkKind::receive) {
         if (inlines || (first.wc_flags & IBV_WC_WITH_IMM) != 0) return forward_run(completions);
-        if (completions.size() == 1) {
-          return held_sends_ == 0 ? forward_alone<false>(first) : forward_alone<true>(first);
-        }
+        if (completions.size() == 1) return forward_alone(first, held_sends_ != 0);
         return work.same_task_and_kind(WorkId(completions[1].wr_id)) ? forward_run(completions)
-                                                                     : forward_alone<true>(first);
+                                                                     : forward_alone(first, true);
       }
       if (work.kind() == WorkKind::send && reposting_ && !is_paced()) [[likely]] {
         return work.sequence() == last_confirmed_ ? recycle_one() : recycle(work.sequence());
@@ -57,9 +55,11 @@ class Lane::On final : public Lane {
   }
 
  private:
-  // Each case is a function of its own. One that has no loop has far fewer registers to save.
+  // Forwarding and recycling each have a function for a run of messages and one for a single
+  // message. A function without a loop has far fewer registers to save, which the rates for single
+  // messages and for many connections depend on.
 
-  [[gnu::noinline]] std::size_t forward_run(std::span<const ibv_wc> completions) {
+  [[gnu::noinline, gnu::flatten]] std::size_t forward_run(std::span<const ibv_wc> completions) {
     return forward<inlines>(sends_, completions);
   }
   [[gnu::noinline]] std::size_t complete_otherwise(std::span<const ibv_wc> completions) {
@@ -70,11 +70,11 @@ class Lane::On final : public Lane {
     flush_later();
     return forward_run(completions);
   }
-  template <bool holds>
-  [[gnu::noinline]] std::size_t forward_alone(const ibv_wc& arrival) {
+  [[gnu::noinline]] std::size_t forward_alone(const ibv_wc& arrival, bool holds) {
     forward_one(sends_, arrival, holds);
     return 1;
   }
+
   /// Reposts the slots of one acknowledged chain of sends, as one chain of receives.
   [[gnu::noinline]] std::size_t recycle(std::uint32_t last_slot) {
     repost(receives_, confirm(last_slot));
