@@ -45,12 +45,7 @@ std::string unsupported_reason(ibv_context* context) {
 }
 
 ibv_qp* create_qp(ibv_context* context, ibv_qp_init_attr_ex& attributes) {
-  // Without send_ops_flags, libmlx5 would size each WQE for binding a memory window, and the ring
-  // would take four times the cache.
-  attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-  attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
-                              IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_WRITE |
-                              IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ;
+  request_small_wqes(attributes);
   mlx5dv_qp_init_attr own{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
                           .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
   return library().create_qp(context, &attributes, &own);

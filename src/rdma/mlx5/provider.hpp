@@ -36,5 +36,14 @@ struct CqRing {
 // These two throw Error. After them, libmlx5 must neither post to the QP nor poll or arm the CQ.
 QpRings rings_of(ibv_qp* qp);
 CqRing ring_of(ibv_cq* cq);
+/// Names the operations that the relay posts on a reliable QP. Otherwise libmlx5 would size each
+/// WQE for binding a memory window, and the ring would take four times the cache. An atomic fits in
+/// the smallest WQE, and is left out because naming it fails on a device without atomics.
+inline void request_small_wqes(ibv_qp_init_attr_ex& attributes) {
+  attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
+                              IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_WRITE |
+                              IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ;
+}
 
 }  // namespace ibrelay::mlx5
