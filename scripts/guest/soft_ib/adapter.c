@@ -68,8 +68,8 @@ static int query_port(struct ib_device* device, u32 number, struct ib_port_attr*
       .sm_sl = port->info.neighbormtu_mastersmsl & 0xf,
       .subnet_timeout = port->info.clientrereg_resv_subnetto & 0x1f,
       .max_vl_num = 1,
-      .active_width = IB_WIDTH_4X,
-      .active_speed = IB_SPEED_QDR,
+      .active_width = port->is_degraded ? IB_WIDTH_1X : IB_WIDTH_4X,
+      .active_speed = port->is_degraded ? IB_SPEED_SDR : IB_SPEED_QDR,
   };
   return 0;
 }

@@ -30,6 +30,12 @@ static ssize_t max_mtu_store(struct device* device, struct device_attribute* att
   return length;
 }
 
+// Writing 1 to degraded makes the adapter report the slowest link that InfiniBand has.
+static ssize_t degraded_store(struct device* device, struct device_attribute* attribute,
+                              const char* text, size_t length) {
+  return kstrtobool(text, &adapter_of_sysfs(device)->port.is_degraded) ? -EINVAL : length;
+}
+
 // drop_mads takes "CLASS ATTRIBUTE COUNT", and shows how many are still to be dropped.
 static ssize_t drop_mads_store(struct device* device, struct device_attribute* attribute,
                                const char* text, size_t length) {
@@ -61,9 +67,11 @@ bool faults_drop_packet(struct adapter* adapter, const struct packet* packet) {
 
 static DEVICE_ATTR_WO(cable_plugged);
 static DEVICE_ATTR_WO(max_mtu);
+static DEVICE_ATTR_WO(degraded);
 static DEVICE_ATTR_RW(drop_mads);
 static struct attribute* fault_attributes[] = {&dev_attr_cable_plugged.attr, &dev_attr_max_mtu.attr,
-                                               &dev_attr_drop_mads.attr, NULL};
+                                               &dev_attr_degraded.attr, &dev_attr_drop_mads.attr,
+                                               NULL};
 static const struct attribute_group fault_group = {.attrs = fault_attributes};
 
 const struct ib_device_ops fault_ops = {.device_group = &fault_group};

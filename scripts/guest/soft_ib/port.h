@@ -21,6 +21,8 @@ struct port {
   enum ib_port_state state;
   u32 capabilities;
   enum ib_mtu max_mtu;
+  // The link reports one lane at SDR, as over a bad cable. Packets are no slower for that.
+  bool is_degraded;
   // What the subnet manager has set. port_get_info adds the fields that it cannot set.
   struct ib_port_info info;
   struct sk_buff_head arrivals;

@@ -11,6 +11,9 @@ adapter_file() { echo "/sys/class/infiniband/rxe_${1#port_}/$2"; }
 pull_cable() { echo 0 >"$(adapter_file "$1" cable_plugged)"; }
 plug_cable() { echo 1 >"$(adapter_file "$1" cable_plugged)"; }
 
+# degrade_link PORT: the adapter reports 2 Gb/s from now on.
+degrade_link() { echo 1 >"$(adapter_file "$1" degraded)"; }
+
 await_port() { await port_is_up "$1"; }
 
 # port_state_of PORT: prints DOWN, INIT, ARMED or ACTIVE.
