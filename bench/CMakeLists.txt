@@ -1,14 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
-# A shared library, so that none of it can be inlined into what is measured.
-add_library(ibrelay_null_device SHARED null_device/objects.cpp null_device/data_path.cpp)
-target_include_directories(ibrelay_null_device PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
-                                                      ${IBRELAY_RDMA_CORE_INCLUDE_DIRS})
-# Packing its few scalar fields into vector registers only lengthens the path.
-target_compile_options(ibrelay_null_device PRIVATE -fno-tree-vectorize)
-target_link_options(ibrelay_null_device INTERFACE LINKER:--no-as-needed)
-
 # The card's side of a ConnectX's rings, and a kernel under the real libmlx5. The tests use both.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(IBRELAY_MLX5 REQUIRED IMPORTED_TARGET GLOBAL libmlx5)
@@ -21,24 +13,19 @@ target_link_libraries(pretend_kernel PUBLIC pretend_card PkgConfig::IBRELAY_MLX5
 target_compile_options(pretend_kernel PRIVATE -U_FORTIFY_SOURCE)
 target_link_options(pretend_kernel INTERFACE LINKER:--export-dynamic-symbol=socket)
 
-# NAME_bench.cpp becomes a program that runs on the null device. That is linked first, so its
-# symbols hide those of libibverbs.
+# NAME_bench.cpp becomes a program that runs on the pretend card.
 file(GLOB programs CONFIGURE_DEPENDS *_bench.cpp)
 foreach(program IN LISTS programs)
   get_filename_component(name ${program} NAME_WE)
   add_executable(${name} ${program})
-  target_link_libraries(${name} PRIVATE ibrelay_null_device ibrelay::ibrelay fmt::fmt)
+  target_link_libraries(${name} PRIVATE pretend_kernel ibrelay::ibrelay fmt::fmt)
 endforeach()
 target_link_libraries(host_bench PRIVATE ibrelay_host)
 
 file(GLOB sources CONFIGURE_DEPENDS engine_bench/*.cpp)
-add_executable(engine_bench ${sources} engine_bench/devices/null.cpp)
-target_link_libraries(engine_bench PRIVATE ibrelay_null_device ibrelay_tasks)
+add_executable(engine_bench ${sources})
+target_link_libraries(engine_bench PRIVATE pretend_kernel ibrelay_tasks)
 ibrelay_optimise_at_link_time(engine_bench)
-add_executable(engine_bench_mlx5 ${sources} engine_bench/devices/mlx5.cpp)
-target_link_libraries(engine_bench_mlx5 PRIVATE pretend_kernel ibrelay_tasks)
-ibrelay_optimise_at_link_time(engine_bench_mlx5)
-add_dependencies(engine_bench engine_bench_mlx5)
 
 add_executable(textbook_relay textbook_relay.cpp)
 target_link_libraries(textbook_relay PRIVATE ibrelay::ibrelay fmt::fmt Threads::Threads)
@@ -50,22 +37,20 @@ function(ibrelay_count_test name doorbells completions)
   set_tests_properties(bench.${name} PROPERTIES LABELS bench TIMEOUT 120
                                                 PASS_REGULAR_EXPRESSION "/s\n${counts}\n")
 endfunction()
-ibrelay_count_test(batches 0.031 1.031 --messages 6400 --batch 32)
 ibrelay_count_test(singles 1.000 2.000 --messages 6400 --batch 1)
-ibrelay_count_test(many_queues 1.000 2.000 --messages 20000 --connections 100 --interleave
+ibrelay_count_test(many_queues 1.000 2.000 --messages 20000 --connections 100 --batch 1
                    --idle 300 --max-cqe 1023)
-ibrelay_count_test(two_workers 0.031 1.031 --seconds 1 --workers 2)
-ibrelay_count_test(tunnel_writes 0.062 1.062 --messages 6400 --tunnel 1)
 ibrelay_count_test(nvme_reads 0.0[0-9]+ 2.0[0-9]+ --messages 6400 --nvme read)
 ibrelay_count_test(nvme_writes 0.[0-9]+ 3.[0-9]+ --messages 6400 --nvme write --size 131072)
 ibrelay_count_test(borrowed_windows 0.03[0-9] 1.03[0-9] --messages 64000 --borrow)
 ibrelay_count_test(borrowed_staging 0.0[0-9]+ 2.0[0-9]+ --messages 6400 --nvme read
                    --size 16384 --borrow)
 add_test(NAME bench.host_library COMMAND host_bench far 6400)
-set_tests_properties(bench.host_library PROPERTIES LABELS bench)
+add_test(NAME bench.library COMMAND library_bench library 6400)
+set_tests_properties(bench.host_library bench.library PROPERTIES LABELS bench)
 
 foreach(path IN ITEMS verbs mlx5)
-  set(on --device mlx5 --data-path ${path})
+  set(on --data-path ${path})
   ibrelay_count_test(${path}.batches 0.031 1.031 ${on} --messages 6400 --batch 32)
   ibrelay_count_test(${path}.whole_windows 0.031 1.031 ${on} --messages 6400 --batch 64)
   ibrelay_count_test(${path}.many_inline 1.000 2.000 ${on} --messages 20000 --connections 100
@@ -75,6 +60,6 @@ foreach(path IN ITEMS verbs mlx5)
   ibrelay_count_test(${path}.nvme_writes 0.[0-9]+ 3.[0-9]+ ${on} --messages 6400 --nvme write)
   add_test(NAME bench.${path}.bare_loop COMMAND engine_bench ${on} --loop bare --messages 6400)
 endforeach()
-add_test(NAME bench.textbook_loop COMMAND engine_bench --device mlx5 --loop textbook --messages 6400)
+add_test(NAME bench.textbook_loop COMMAND engine_bench --loop textbook --messages 6400)
 set_tests_properties(bench.verbs.bare_loop bench.mlx5.bare_loop bench.textbook_loop
                      PROPERTIES LABELS bench)

@@ -2,19 +2,15 @@
 # shellcheck disable=SC2154 # bench/run sets the variables
 # The sections of bench/run that need no guest. Rates are in millions for each second of CPU time.
 
-# Each is a name and the options of engine_bench.
+# Each is a name and the options of engine_bench. These run on the verbs path.
 engine_cases=(
+  'batch_32 --batch 32'
   'large_messages --size 1048576'
   'idle --idle 10000'
-  'batch_32 --batch 32'
   'idle_small_queues --idle 10000 --max-cqe 32767'
   'busy --connections 1024'
-  'busy_interleaved --connections 1024 --interleave'
-  'batch_1 --batch 1'
-  'nvme_read --nvme read'
-  'nvme_write --nvme write'
 )
-# These run on libmlx5, once for each data path.
+# These run once for each data path.
 mlx5_cases=(
   'bare_32 --loop bare'
   'batch_32'
@@ -52,25 +48,31 @@ sample() {
   echo "$1 $value"
 }
 
-# instructions_in FUNCTION COMMAND...: prints callgrind's count, and keeps the command's output.
-instructions_in() {
-  valgrind --quiet --tool=callgrind --trace-children=yes --callgrind-out-file="$scratch/callgrind" \
-    --toggle-collect="$1" "${@:2}" >"$scratch/output"
-  sed -n 's/^summary: \([1-9][0-9]*\)$/\1/p' "$scratch/callgrind" | grep . ||
-    die "callgrind counted nothing in $1"
+# sample_instructions NAME FUNCTION COMMAND...: samples what callgrind counts in that function for
+# each message, with and without the pretend card's own work. The command is given the number of
+# messages last, and may print the number that it really carried.
+sample_instructions() {
+  local messages=320000 carried
+  valgrind --quiet --tool=callgrind --callgrind-out-file="$scratch/callgrind" \
+    --compress-strings=no --toggle-collect="$2" "${@:3}" $messages >"$scratch/output"
+  carried=$(sed -n 's/^messages=\([0-9]*\).*/\1/p' "$scratch/output")
+  # A call's cost is on the second line after the one that names its target.
+  awk -v name="$1" -v messages="${carried:-$messages}" '
+    /^summary: / { total = $2 }
+    /^cfn=.*(device|Sink)::work\(/ { cost_line = NR + 2 }
+    NR == cost_line { card += $2 }
+    END {
+      print "instructions." name, total, messages
+      print "own_instructions." name, total - card, messages
+      exit !(card > 0 && total > card)
+    }' "$scratch/callgrind" || die "callgrind counted nothing in $2"
 }
 
-engine_instructions() {
-  local total
-  total=$(instructions_in '*::run_until*' "$build_dir/bench/engine_bench" --counts \
-    --messages 300000 "$@")
-  echo "$total $(sed -n 's/^messages=\([0-9]*\).*/\1/p' "$scratch/output")"
-}
+# sample_engine_rate and sample_engine_instructions take a name, then options of engine_bench.
+sample_engine_rate() { sample "rate.$1" engine_rate "${@:2}"; }
 
-library_instructions() {
-  local sends=320000 total
-  total=$(instructions_in '*::send_*' "$build_dir/bench/library_bench" "$1" $sends)
-  echo "$total $sends"
+sample_engine_instructions() {
+  sample_instructions "$1" '*::run_until*' "$build_dir/bench/engine_bench" "${@:2}" --counts --messages
 }
 
 # Sets `cpus` to those that this process may use.
@@ -83,11 +85,11 @@ find_cpus() {
 # sample_mlx5_cases rate|instructions
 sample_mlx5_cases() {
   local each words path
-  sample "$1.textbook.verbs" "engine_$1" --device mlx5 --loop textbook
+  "sample_engine_$1" textbook.verbs --loop textbook
   for each in "${mlx5_cases[@]}"; do
     read -ra words <<<"$each"
     for path in verbs mlx5; do
-      sample "$1.${words[0]}.$path" "engine_$1" --device mlx5 --data-path $path "${words[@]:1}"
+      "sample_engine_$1" "${words[0]}.$path" --data-path $path "${words[@]:1}"
     done
   done
 }
@@ -98,7 +100,7 @@ measure_mlx5() {
   for ((run = 0; run < runs; run++)); do
     sample_mlx5_cases rate
     for path in verbs mlx5; do
-      on=(--device mlx5 --data-path "$path")
+      on=(--data-path "$path")
       sample "rate.lanes_apart.$path" engine_rate "${on[@]}" --workers 2
       sample "rate.two_workers.$path" engine_rate "${on[@]}" --workers 2 --connections 2 \
         --lanes together
@@ -114,20 +116,20 @@ measure_engine() {
   for ((run = 0; run < runs; run++)); do
     for each in "${engine_cases[@]}"; do
       read -ra words <<<"$each"
-      sample "rate.${words[0]}" engine_rate "${words[@]:1}"
+      sample_engine_rate "${words[@]}"
     done
     for contender in raw library; do
       sample "rate.send_$contender" rate_of taskset -c "${cpus[-1]}" \
-        "$build_dir/bench/library_bench" $contender $((milliseconds * 100000))
+        "$build_dir/bench/library_bench" $contender $((milliseconds * 20000))
     done
   done
 
   for each in "${engine_cases[@]}"; do
     read -ra words <<<"$each"
-    sample "instructions.${words[0]}" engine_instructions "${words[@]:1}"
+    sample_engine_instructions "${words[@]}"
   done
   for contender in raw library; do
-    sample "instructions.send_$contender" library_instructions $contender
+    sample_instructions "send_$contender" '*::send_*' "$build_dir/bench/library_bench" $contender
   done
 }
 
@@ -146,23 +148,21 @@ measure_memory() {
       sample "rate.${words[0]}.whole" engine_rate "${words[@]:1}"
       sample "rate.${words[0]}.borrowing" engine_rate "${words[@]:1}" --borrow
     done
-    sample "instructions.${words[0]}.whole" engine_instructions "${words[@]:1}"
-    sample "instructions.${words[0]}.borrowing" engine_instructions "${words[@]:1}" --borrow
+    sample_engine_instructions "${words[0]}.whole" "${words[@]:1}"
+    sample_engine_instructions "${words[0]}.borrowing" "${words[@]:1}" --borrow
   done
 }
 
-host_instructions() {
-  local writes=320000
-  echo "$(instructions_in '*::send_writes*' "$build_dir/bench/host_bench" "$1" $writes) $writes"
-}
 
-measure_tunnel_on_null_device() {
+measure_tunnel_on_pretend_card() {
   local run each
   for ((run = 0; run < runs; run++)); do
     sample rate.messages engine_rate
     for each in 1 32; do sample rate.writes_$each engine_rate --tunnel $each; done
   done
-  sample instructions.messages engine_instructions
-  for each in 1 32; do sample instructions.writes_$each engine_instructions --tunnel $each; done
-  for each in plain near far; do sample instructions.$each host_instructions $each; done
+  sample_engine_instructions messages
+  for each in 1 32; do sample_engine_instructions writes_$each --tunnel $each; done
+  for each in plain near far; do
+    sample_instructions $each '*::send_writes*' "$build_dir/bench/host_bench" $each
+  done
 }

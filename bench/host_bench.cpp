@@ -1,12 +1,12 @@
-// What the tunnel's library adds to a signalled write of 64 bytes and its completion, on the null
-// device. `plain` has no library. `far` has its peer on the other fabric. `near` has it on its own,
-// in a program that has far peers too.
+// What the tunnel's library adds to a signalled write of 64 bytes and its completion, on libmlx5
+// over the pretend card. `plain` has no library. `far` has its peer on the other fabric. `near` has
+// it on its own, in a program that has far peers too.
 #include <fmt/core.h>
 
 #include <chrono>
 
 #include "kinds/tunnel/library/send_queue.hpp"
-#include "null_device/null_device.hpp"
+#include "pretend_card/sink.hpp"
 
 namespace {
 
@@ -15,7 +15,8 @@ using namespace ibrelay;
 constexpr std::uint32_t batch = 32;
 constexpr std::uint32_t size = 64;
 
-[[gnu::noinline]] void send_writes(ibv_qp* qp, ibv_sge entry, std::uint64_t rounds) {
+[[gnu::noinline]] void send_writes(ibv_qp* qp, ibv_sge entry, pretend_card::Sink& card,
+                                   std::uint64_t rounds) {
   std::array<ibv_wc, batch> completions;
   ibv_send_wr request{.sg_list = &entry,
                       .num_sge = 1,
@@ -27,6 +28,7 @@ constexpr std::uint32_t size = 64;
       ++request.wr_id;
       if (ibv_post_send(qp, &request, &refused) != 0) throw std::runtime_error("a post failed");
     }
+    card.work();
     if (ibv_poll_cq(qp->send_cq, batch, completions.data()) != batch)
       throw std::runtime_error("a poll fell short");
     for (const ibv_wc& completion : completions) {
@@ -38,8 +40,8 @@ constexpr std::uint32_t size = 64;
 }
 
 void measure(const std::string& contender, std::uint64_t rounds) {
-  null_device::configure({.batch = batch});
-  const Context context(null_device::first_name);
+  pretend_card::install_devices();
+  const Context context(pretend_card::first_name);
   const ProtectionDomain domain(context.get());
   std::array<std::byte, size> memory{};
   const MemoryRegion region(domain, memory, 0);
@@ -47,7 +49,8 @@ void measure(const std::string& contender, std::uint64_t rounds) {
   const ibv_qp_cap capacity{128, 1, 1, 1};
   const std::array cqs{CompletionQueue(context.get(), 128), CompletionQueue(context.get(), 128)};
   const auto qp_on = [&](const CompletionQueue& cq) {
-    return QueuePair(domain, {.send_cq = cq.get(), .recv_cq = cq.get(), .cap = capacity});
+    return QueuePair(
+        domain, {.send_cq = cq.get(), .recv_cq = cq.get(), .cap = capacity, .qp_type = IBV_QPT_RC});
   };
   const std::array qps{qp_on(cqs[0]), qp_on(cqs[1])};
 
@@ -61,15 +64,15 @@ void measure(const std::string& contender, std::uint64_t rounds) {
     far.emplace(host::Qp{qps[1].get(), device, capacity}, far_cq, wire::Path());
     far->allow_posts();
     far->open();
-    null_device::feed(far->companion().get(), 0);
   }
 
+  const bool is_far = far && contender == "far";
+  pretend_card::Sink card(is_far ? far->companion().get() : qps[0].get(), is_far);
+
   const os::TimePoint start = clock.now();
-  send_writes(qps.at(contender == "far").get(), {address, size, region->lkey}, rounds);
+  send_writes(qps.at(is_far).get(), {address, size, region->lkey}, card, rounds);
   const double seconds = os::in_seconds(clock.now() - start);
-  const ibv_qp* sender = far && contender == "far" ? far->companion().get() : qps[0].get();
-  if (null_device::sent_on(sender).requests != rounds * batch)
-    throw std::runtime_error("the device did not see every write");
+  if (card.requests != rounds * batch) throw std::runtime_error("the card did not see every write");
   fmt::print("{:.1f} Mmsg/s\n", static_cast<double>(rounds * batch) / seconds / 1e6);
 }
 

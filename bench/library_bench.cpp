@@ -1,5 +1,5 @@
-// What a send costs through the library, against the same send in raw verbs, on the null device.
-// A send is posted, signalled, polled and checked, in batches.
+// What a send costs through the library, against the same send in raw verbs, on libmlx5 over the
+// pretend card. A send is posted, signalled, polled and checked, in batches.
 #include <fmt/format.h>
 
 #include <array>
@@ -7,11 +7,12 @@
 #include <ibrelay/endpoint.hpp>
 #include <string>
 
-#include "null_device/null_device.hpp"
+#include "pretend_card/sink.hpp"
 
 namespace {
 
 using ibrelay::RegisteredSpan;
+using ibrelay::pretend_card::Sink;
 
 constexpr std::size_t most_in_batch = 32;
 constexpr std::size_t message_size = 64;
@@ -20,7 +21,7 @@ constexpr std::size_t message_size = 64;
 using Batch = std::span<const RegisteredSpan>;
 
 /// Fills in only what the device reads, as rdma_post_send does, and keeps no count of its own.
-[[gnu::noinline]] void send_raw(ibv_qp* pair, Batch batch, std::uint64_t rounds) {
+[[gnu::noinline]] void send_raw(ibv_qp* pair, Batch batch, Sink& card, std::uint64_t rounds) {
   std::array<ibv_wc, most_in_batch> completions;
   for (std::uint64_t round = 0; round < rounds; ++round) {
     for (const RegisteredSpan& message : batch) {
@@ -37,6 +38,7 @@ using Batch = std::span<const RegisteredSpan>;
       ibv_send_wr* failed;
       if (ibv_post_send(pair, &request, &failed) != 0) throw std::runtime_error("a post failed");
     }
+    card.work();
     const int count = ibv_poll_cq(pair->send_cq, most_in_batch, completions.data());
     if (count < 0) throw std::runtime_error("a poll failed");
     for (const ibv_wc& completion :
@@ -46,11 +48,12 @@ using Batch = std::span<const RegisteredSpan>;
   }
 }
 
-[[gnu::noinline]] void send_by_library(ibrelay::Endpoint& endpoint, Batch batch,
+[[gnu::noinline]] void send_by_library(ibrelay::Endpoint& endpoint, Batch batch, Sink& card,
                                        std::uint64_t rounds) {
   std::array<ibv_wc, most_in_batch> completions;
   for (std::uint64_t round = 0; round < rounds; ++round) {
     for (const RegisteredSpan& message : batch) endpoint.post_send(message, round);
+    card.work();
     for (const ibv_wc& completion : endpoint.poll_sends(completions)) {
       ibrelay::check_completion(completion);
     }
@@ -69,7 +72,8 @@ int main(int argc, char** argv) try {
     return 2;
   }
 
-  const ibrelay::Context context(ibrelay::null_device::first_name);
+  ibrelay::pretend_card::install_devices();
+  const ibrelay::Context context(ibrelay::pretend_card::first_name);
   ibrelay::Endpoint endpoint(context.get(), {.send = most_in_batch});
   const RegisteredSpan memory = endpoint.allocate(batch_size * message_size);
   std::vector<RegisteredSpan> batch(batch_size);
@@ -77,21 +81,21 @@ int main(int argc, char** argv) try {
     batch[index] = memory.subspan(index * message_size, message_size);
   }
 
+  Sink card(endpoint.queue_pair().get());
   const std::uint64_t rounds = sends / batch_size;
   const auto start = std::chrono::steady_clock::now();
   if (contender == "raw") {
-    send_raw(endpoint.queue_pair().get(), batch, rounds);
+    send_raw(endpoint.queue_pair().get(), batch, card, rounds);
   } else {
-    send_by_library(endpoint, batch, rounds);
+    send_by_library(endpoint, batch, card, rounds);
   }
   const std::chrono::duration<double, std::micro> elapsed =
       std::chrono::steady_clock::now() - start;
 
-  const auto seen = ibrelay::null_device::sent_on(endpoint.queue_pair().get());
-  if (seen.requests != rounds * batch_size || seen.bytes != seen.requests * message_size) {
+  if (card.requests != rounds * batch_size || card.bytes != card.requests * message_size) {
     throw std::runtime_error("the device did not see every send");
   }
-  fmt::print("{:.1f} Mmsg/s\n", static_cast<double>(seen.requests) / elapsed.count());
+  fmt::print("{:.1f} Mmsg/s\n", static_cast<double>(card.requests) / elapsed.count());
 } catch (const std::exception& error) {
   fmt::print(stderr, "library_bench: {}\n", error.what());
   return 1;

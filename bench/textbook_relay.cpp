@@ -33,19 +33,17 @@ class Direction {
   Direction(Connection& from, Connection& to, bool copies, Counts& counts)
       : from_(from),
         to_(to),
-        // A relay that copies has the same memory, and so half of it for receiving.
-        slots_(copies ? window / 2 : window),
-        inbox_(from.allocate(slots_ * slot_size)),
+        inbox_(from.allocate(window * slot_size)),
         outbox_(copies ? to.allocate(inbox_.size()) : to.register_memory(inbox_)),
         copies_(copies),
         counts_(counts) {
-    for (std::uint64_t slot = 0; slot < slots_; ++slot) post_receive(slot);
+    for (std::uint64_t slot = 0; slot < window; ++slot) post_receive(slot);
   }
 
   /// Returns whether there was work. A failed leg is left for its disconnect to end.
   bool turn() {
     const std::uint64_t before = counts_.completions;
-    const std::span room = std::span(completions_).first(to_.send_room() - (window - slots_));
+    const std::span room = std::span(completions_).first(to_.send_room());
     for (const ibv_wc& arrival : from_.poll_receives(room)) {
       if (arrival.status == IBV_WC_SUCCESS) forward(arrival);
     }
@@ -74,7 +72,6 @@ class Direction {
 
   Connection& from_;
   Connection& to_;
-  std::uint32_t slots_;
   RegisteredSpan inbox_;
   RegisteredSpan outbox_;
   bool copies_;

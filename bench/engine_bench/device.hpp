@@ -3,18 +3,33 @@
 #include <string>
 #include <vector>
 
+#include <infiniband/verbs.h>
 #include "engine_bench/options.hpp"
-#include "null_device/null_device.hpp"
 #include "worker/common/side.hpp"
 
-// What the benchmark runs on. The null device replaces libibverbs, so each device has a program of
-// its own, which links one file of devices/.
+// The traffic that the pretend card gives the benchmark.
 namespace ibrelay::bench::device {
 
-using null_device::Peer;
-using null_device::Tally;
+/// The far end of a QP, for protocols whose messages must have content.
+class Peer {
+ public:
+  /// Writes its next message there, if it has one.
+  virtual bool speak(std::byte* message) = 0;
+  virtual void hear(const ibv_send_wr& request) = 0;
 
-extern const DeviceKind kind;
+ protected:
+  ~Peer() = default;
+};
+
+/// What has passed through one work queue.
+struct Tally {
+  std::uint64_t requests = 0;
+  std::uint64_t bytes = 0;
+  /// It is equal on two queues if the same buffers passed through both.
+  std::uint64_t address_sum = 0;
+
+  bool operator==(const Tally&) const = default;
+};
 
 /// Returns the names of the two devices.
 worker::PerSide<std::string> prepare(const Options& options);
@@ -32,8 +47,9 @@ struct Feed {
 void feed(const Feed& feed);
 void stop_feeding(ibv_qp* qp);
 
-/// Does the card's work for one poller, on its thread. Call it before each turn.
-void work(const void* poller);
+/// Does the card's work for one poller, on its thread. Call it before each turn. It is out of
+/// line, so that callgrind can tell its instructions from the relay's.
+[[gnu::noinline]] void work(const void* poller);
 
 /// The buffers of a QP's posted receives, in order.
 std::vector<std::byte*> posted_on(ibv_qp* qp);

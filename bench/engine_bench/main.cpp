@@ -1,8 +1,6 @@
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <ctime>
-#include <filesystem>
 #include <stdexcept>
 
 #include "engine_bench/device.hpp"
@@ -46,7 +44,7 @@ void measure_relay(const Ends& devices, const Options& options) {
 }
 
 void measure_yardstick(Ends ends, const Options& options) {
-  // This worker never runs. Its ledger makes the CQs.
+  // This worker never runs. Its allocator makes the CQs.
   worker::WorkerHandle handle(std::nullopt, 0);
   ends.client.handle = ends.server.handle = &handle;
   const std::unique_ptr<Yardstick> loop = make_yardstick(ends, options);
@@ -71,21 +69,12 @@ void measure(const Options& options) {
   options.loop == LoopKind::relay ? measure_relay(ends, options) : measure_yardstick(ends, options);
 }
 
-[[noreturn]] void become_program_for(DeviceKind kind, char** arguments) {
-  const std::filesystem::path program =
-      std::filesystem::read_symlink("/proc/self/exe")
-          .replace_filename(kind == DeviceKind::mlx5 ? "engine_bench_mlx5" : "engine_bench");
-  execv(program.c_str(), arguments);
-  throw std::runtime_error(fmt::format("cannot run {}; build it", program.string()));
-}
-
 }  // namespace
 }  // namespace ibrelay::bench
 
 int main(int count, char** arguments) try {
   using namespace ibrelay::bench;
   const Options options = parse_options(count, arguments);
-  if (options.device != device::kind) become_program_for(options.device, arguments);
   measure(options);
   return 0;
 } catch (const std::exception& error) {

@@ -14,11 +14,11 @@ namespace {
 
 constexpr std::string_view help = R"(Usage: engine_bench [OPTION]...
 
-Runs the relay's workers with traffic both ways, and prints their rate for each second of CPU time.
-That is software overhead, the device's included, and no wire rate. A receive and its send count as
-one message. It fails unless the relay's counts and the device's agree.
+Runs the relay's workers on the real libmlx5 over a pretend card, with traffic both ways, and prints
+their rate for each second of CPU time. That is software overhead, the card's included, and no wire
+rate. A receive and its send count as one message. It fails unless the relay's counts and the
+card's agree.
 
-  --device NAME      null, or mlx5 for the real libmlx5 over a pretend card (null)
   --data-path NAME   verbs, or mlx5 to use the card's rings directly (verbs)
   --loop NAME        relay, or a yardstick for one connection: textbook or bare (relay)
   --batch N          messages that arrive together (32)
@@ -28,7 +28,7 @@ one message. It fails unless the relay's counts and the device's agree.
   --size BYTES       of each message (64), or of each NVMe transfer (4096)
   --slot-size BYTES  of each buffer, if that is more than --size
   --inline BYTES     send messages of up to this size inline (0)
-  --max-cqe N        the null device's limit on a completion queue (4194303)
+  --max-cqe N        the card's limit on a completion queue (4194303)
   --workers 1|2      one for both ports, or one for each (1)
   --lanes WHERE      apart, on a worker each, or together on one (apart)
   --nvme read|write  NVMe commands, staged by the nvme-of adapter, instead of messages
@@ -81,7 +81,6 @@ void apply_flag(std::string_view flag, Options& options) {
   if (flag == "counts") options.counts = true;
   if (flag == "slot-size") options.slot_size = number_for(flag, 1U, 1U << 24);
   if (flag == "inline") options.inline_size = number_for(flag, 0U, 256U);
-  if (flag == "device") options.device = choice_for<DeviceKind>(flag, {"null", "mlx5"});
   if (flag == "data-path") options.path = choice_for<queues::DataPath>(flag, {"verbs", "mlx5"});
   if (flag == "loop") options.loop = choice_for<LoopKind>(flag, {"relay", "textbook", "bare"});
   if (flag == "lanes") options.lanes_together = choice_for<bool>(flag, {"apart", "together"});
@@ -98,8 +97,7 @@ void apply_flag(std::string_view flag, Options& options) {
 }  // namespace
 
 Options parse_options(int count, char** arguments) {
-  constexpr std::array<option, 22> flags{{{"device", required_argument},
-                                          {"data-path", required_argument},
+  constexpr std::array<option, 21> flags{{{"data-path", required_argument},
                                           {"loop", required_argument},
                                           {"lanes", required_argument},
                                           {"slot-size", required_argument},
@@ -133,10 +131,6 @@ Options parse_options(int count, char** arguments) {
     refuse("--nvme needs a connection for each worker");
   }
   const bool is_direct = options.path == queues::DataPath::mlx5;
-  if (is_direct && options.device != DeviceKind::mlx5)
-    refuse("--data-path mlx5 needs --device mlx5");
-  if (options.max_cqe && options.device != DeviceKind::null)
-    refuse("--max-cqe needs --device null");
   if (options.loop == LoopKind::textbook && is_direct) refuse("--loop textbook uses verbs");
   if (options.loop != LoopKind::relay &&
       (options.nvme || options.tunnel ||

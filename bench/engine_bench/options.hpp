@@ -9,12 +9,10 @@ namespace ibrelay::bench {
 
 enum class NvmeCommand : std::uint8_t { write = 1, read = 2 };
 
-enum class DeviceKind : std::uint8_t { null, mlx5 };
 enum class LoopKind : std::uint8_t { relay, textbook, bare };
 enum class Footprinted : std::uint8_t { messages, nfs };
 
 struct Options {
-  DeviceKind device = DeviceKind::null;
   queues::DataPath path = queues::DataPath::verbs;
   LoopKind loop = LoopKind::relay;
   std::uint32_t batch = 32;

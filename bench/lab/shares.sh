@@ -9,24 +9,15 @@ source "$SOURCE_DIR/bench/lab/common.sh"
 modest=$near greedy=192.0.2.11 server=$far:7700
 seconds=5
 declare -A keys_of=(
-  [max_rate]='max_rate: 1000' [max_bandwidth]='max_bandwidth: 2MiB' [none]='' [weight]='weight: 1'
-  [none_last]='' [weight_last]='weight: 1'
+  [max_rate]='max_rate: 1000' [max_bandwidth]='max_bandwidth: 2MiB' [none]=''
   [capped]='max_bandwidth: 1MiB'
 )
-
-# The relay then runs only when nothing else wants the CPU, so completions queue for its worker.
-put_relay_last() {
-  local supervisor pid
-  supervisor=$(pid_of relay)
-  for pid in "$supervisor" $(pgrep -P "$supervisor"); do chrt --all-tasks --idle --pid 0 "$pid"; done
-}
 
 # start_sharing SETTING
 start_sharing() {
   echo "routes: [{listen: '0.0.0.0:7701', to: '$server', max_message_size: 4KiB, ${keys_of[$1]}}]" \
     >relay.yaml
   start_sleeping_relay relay --config relay.yaml
-  [[ $1 != *_last ]] || put_relay_last
 }
 
 ask_status() { ibrelay status --json --admin-socket "$CASE_DIR/relay.sock"; }
@@ -83,7 +74,7 @@ case_measure() {
   # In the port's own subnet it would be a secondary address, which is never a source.
   ip address add $greedy/32 dev port_a
   for ((run = 0; run < RUNS; run++)); do
-    for setting in none weight capped none_last weight_last; do
+    for setting in none capped; do
       start server ibrelay bench serve --listen $server --sleep
       await_ready server
       if [[ $setting == none ]]; then

@@ -19,6 +19,7 @@ constexpr std::uint32_t scatter_bit = 1U << 31;
 constexpr std::uint32_t doorbell_registers = 16;
 
 std::map<std::uint32_t, std::uint32_t> events_by_cq;
+std::uint32_t max_cqe = (1 << 22) - 1;
 std::uint32_t last_handle = 0;
 std::uint32_t last_qp_number = 0x100;
 
@@ -102,7 +103,7 @@ void query_device(const Command& command) {
   limits.phys_port_cnt = 1;
   limits.max_qp_wr = 1 << 15;
   limits.max_sge = 30;
-  limits.max_cqe = (1 << 22) - 1;
+  limits.max_cqe = max_cqe;
   limits.atomic_cap = IBV_ATOMIC_HCA;
 }
 
@@ -165,6 +166,8 @@ bool answer_command(std::span<const std::byte> bytes) {
     default: return false;
   }
 }
+
+void limit_cq_size(int entries) { max_cqe = static_cast<std::uint32_t>(entries); }
 
 void give_event(ibv_cq* cq) {
   ++events_by_cq[cq->handle];

@@ -12,6 +12,8 @@ inline constexpr const char* second_name = "mlx5_1";
 
 /// Call this before any verb. It returns at once the second time.
 void install_devices();
+/// Sets the max_cqe that the devices report from now on.
+void limit_cq_size(int entries);
 
 mlx5dv_qp rings_of(ibv_qp* qp);
 mlx5dv_cq ring_of(ibv_cq* cq);

@@ -1,4 +1,5 @@
-# The generated parts of performance.md. Every verdict follows from the samples.
+# The generated parts of performance.md, and the verdicts that bench/run prints. A section yields
+# its parts of the page as strings, and its targets as objects.
 include "figures";
 
 def grouped: if length > 3 then (.[:-3] | grouped) + "," + .[-3:] else . end;
@@ -37,12 +38,12 @@ def at_most($what; $value; $limit; $unit):
   [$what, "at most \($limit)\($unit)", "\($value * 100 | ceil / 100 | fixed(2))\($unit)",
    verdict($value <= $limit)];
 
-def targets(rows): table(["target", "limit", "result", "verdict"]; rows);
+def targets(rows): {targets: table(["target", "limit", "result", "verdict"]; rows)};
 
 # `rows` is run once for each clock, and finds the prefix of that one's samples in `.clock`.
 def targets_on_both_clocks(rows):
-  table(["target", "limit", "instruction clock", "verdict", "wall clock", "verdict"];
-    [[{clock: ""} + . | rows], [{clock: "wall."} + . | rows]] | transpose[] | .[0] + .[1][2:]);
+  {targets: table(["target", "limit", "instruction clock", "verdict", "wall clock", "verdict"];
+    [[{clock: ""} + . | rows], [{clock: "wall."} + . | rows]] | transpose[] | .[0] + .[1][2:])};
 
 def caption($section):
   .machine as $machine
@@ -64,7 +65,7 @@ def mlx5:
   def figure($name):
     if .samples["rate.\($name)"] == null then ""
     else spread("rate.\($name)"; 1)
-      + if .samples["instructions.\($name)"] then "; \(spread("instructions.\($name)"; 0))" else "" end
+      + if .samples["instructions.\($name)"] then "; \(spread("own_instructions.\($name)"; 0))" else "" end
     end;
   def target($what; $name; $other; $limit):
     at_least($what; ratio("rate.\($name)"; "rate.\($other)"); $limit; " ×");
@@ -105,18 +106,14 @@ def mlx5:
 def engine:
   table(["case", "command", "millions a second", "instructions each"];
     (["batch_32", "batches of 32", "engine_bench --batch 32"],
-     ["batch_1", "single messages", "engine_bench --batch 1"],
      ["large_messages", "messages of 1 MiB", "engine_bench --size 1048576"],
      ["busy", "1,024 busy connections", "engine_bench --connections 1024"],
-     ["busy_interleaved", "the same, one message each", "engine_bench --connections 1024 --interleave"],
      ["idle", "10,000 idle connections", "engine_bench --idle 10000"],
      ["idle_small_queues", "the same, Soft-RoCE's CQ limit", "engine_bench --idle 10000 --max-cqe 32767"],
-     ["nvme_read", "NVMe reads", "engine_bench --nvme read"],
-     ["nvme_write", "NVMe writes", "engine_bench --nvme write"],
      ["send_raw", "a send in raw verbs", "library_bench raw"],
      ["send_library", "a send through the [library](library.md)", "library_bench library"])
       as [$name, $heading, $command]
-    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread("instructions.\($name)"; 0)]);
+    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread("own_instructions.\($name)"; 0)]);
 
 def messages:
   # Older results have no samples of ib_send_bw.
@@ -144,21 +141,23 @@ def scale:
     at_most("set-up time each, at 1,000 against 100"; ratio("set_up_ms.1000"; "set_up_ms.100");
       1.5; " ×"),
     at_most("memory each, at 1,000 against 100"; ratio("own_kib.1000"; "own_kib.100"); 1.5; " ×"),
-    ["own memory each, at 1,000", "at most 64 KiB", "above", verdict(median("own_kib.1000") <= 64)],
-    ["longest round trip beside new connections", "at most 100 ms", "above",
+    ["own memory each, at 1,000", "at most 64 KiB", spread("own_kib.1000"; 1), verdict(median("own_kib.1000") <= 64)],
+    ["longest round trip beside new connections", "at most 100,000 µs",
+     spread("round_trip_us.relayed.max"; 0),
      verdict(median("round_trip_us.relayed.max") <= 100000)],
-    ["an idle relay", "under 1% of a CPU", "above", verdict(median("idle_percent") < 1)]);
+    ["an idle relay", "under 1% of a CPU", spread("idle_percent"; 2), verdict(median("idle_percent") < 1)]);
 
 def shares:
   def error_of($name; $limit): 100 * (median($name) / $limit - 1 | fabs);
-  [["none", "no keys"], ["weight", "`weight: 1`"], ["capped", "`max_bandwidth: 1MiB`"],
-   ["none_last", "no keys, idle priority"], ["weight_last", "`weight: 1`, idle priority"]]
-  as $settings
+  [["none", "no limit"], ["capped", "`max_bandwidth: 1MiB`"]] as $settings
   | table(["the route has", "messages a second: 1 connection", "64 connections",
            "p99, µs: alone", "beside the 64"];
       $settings[] as [$name, $heading]
       | [$heading, (("modest", "greedy") as $client | spread("rate.\($name).\($client)"; 0)),
          (("alone", "beside") as $crowd | spread("p99_us.\($name).\($crowd)"; 0))]),
+    "`max_rate: 1000` let \(spread("limited.max_rate"; 0)) messages a second through. "
+    + "`max_bandwidth: 2MiB`, which is 512 messages of 4 KiB, let "
+    + "\(spread("limited.max_bandwidth"; 0)) through.",
     targets(
       at_most("`max_rate`'s error"; error_of("limited.max_rate"; 1000); 5; "%"),
       at_most("`max_bandwidth`'s error"; error_of("limited.max_bandwidth"; 512); 5; "%"),
@@ -178,18 +177,18 @@ def nvme:
         ratio("\($name).ibrelay"; "\($name).gateway"); 1; " ×"));
 
 def tunnel:
-  def added($name): median("instructions.\($name)") - median("instructions.plain");
+  def added($name): median("own_instructions.\($name)") - median("own_instructions.plain");
   def paths: [["direct", "direct"], ["tunnel", "tunnel"]];
-  table(["the relay, on a null device", "command", "millions a second", "instructions each"];
+  table(["the relay", "command", "millions a second", "instructions each"];
     (["messages", "a `messages` route", "engine_bench"],
      ["writes_1", "writes, each signalled", "engine_bench --tunnel 1"],
      ["writes_32", "writes, one in 32 signalled", "engine_bench --tunnel 32"]) as [$name, $heading, $command]
-    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread("instructions.\($name)"; 0)]),
-  table(["the library, on a null device", "command", "instructions for a post and its completion"];
+    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread("own_instructions.\($name)"; 0)]),
+  table(["the library", "command", "instructions for a post and its completion"];
     (["plain", "no library, or no peer on the other fabric"],
      ["near", "a peer on the same fabric, beside others"],
      ["far", "a peer on the other fabric"]) as [$name, $heading]
-    | [$heading, "`host_bench \($name)`", spread("instructions.\($name)"; 0)]),
+    | [$heading, "`host_bench \($name)`", spread("own_instructions.\($name)"; 0)]),
   grid("MiB a second at 1 MiB, emulated"; "mib_per_second";
     [["write", "`ib_write_bw`"], ["read", "`ib_read_bw`"]]; paths; 1),
   "`ib_send_bw` through a `messages` route got \(spread("mib_per_second.send.messages"; 1)).",
@@ -205,11 +204,14 @@ def tunnel:
 
 def memory:
   def share($name): 100 * ratio("mib.\($name).borrowing"; "mib.\($name).whole");
-  def kept($name): ratio("instructions.\($name).whole"; "instructions.\($name).borrowing");
+  def kept($name): ratio("own_instructions.\($name).whole"; "own_instructions.\($name).borrowing");
   grid("MiB mapped"; "mib";
     [["idle_messages", "10,000 idle `messages`"], ["idle_nfs", "10,000 idle NFS"],
      ["busy_nfs", "2,000 NFS, 100 busy"]];
     [["whole", "all from the start"], ["borrowing", "borrowing"]]; 0),
+  table(["instructions each", "all from the start", "borrowing"];
+    (["messages", "messages"], ["nvme_read", "16 KiB NVMe reads"]) as [$name, $heading]
+    | [$heading, (("whole", "borrowing") as $how | spread("own_instructions.\($name).\($how)"; 0))]),
   targets(
     at_most("idle `messages`"; share("idle_messages"); 12.5; "%"),
     at_most("idle NFS"; share("idle_nfs"); 12.5; "%"),
@@ -227,18 +229,21 @@ def sizing:
     | [$heading, ((100, 200, 400) * 1e9 / 8 / $size
        | "\(. / 1e6 | fixed(1)) M/s, window \([(. * 10e-6 | power_of_two), 4] | max | fixed(0))")]);
 
+def parts($name):
+  .sections[$name]
+  | if $name == "mlx5" then mlx5
+    elif $name == "engine" then engine
+    elif $name == "messages" then messages
+    elif $name == "memory" then memory
+    elif $name == "scale" then scale
+    elif $name == "shares" then shares
+    elif $name == "tunnel" then tunnel
+    else nvme end;
+
 def block($name):
   if $name == "sizing" then sizing
   elif .sections[$name] == null then "Not measured yet: run `bench/run \($name)`."
-  else .sections[$name]
-    | [caption($name),
-       if $name == "mlx5" then mlx5
-       elif $name == "engine" then engine
-       elif $name == "messages" then messages
-       elif $name == "memory" then memory
-       elif $name == "scale" then scale
-       elif $name == "shares" then shares
-       elif $name == "tunnel" then tunnel
-       else nvme end]
-    | join("\n\n")
+  else [(.sections[$name] | caption($name)), (parts($name) | strings)] | join("\n\n")
   end;
+
+def verdicts: (.sections | keys[]) as $name | "\n\($name):", (parts($name) | objects.targets);

@@ -1,6 +1,4 @@
-// Traffic on the pretend card, which takes its turns as the null device does. It reads every entry
-// and writes every completion, but moves no payload.
-
+// The card reads every work request and writes every completion, but moves no payload.
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -32,12 +30,12 @@ struct Receives {
 
 /// What two threads write is kept apart.
 template <typename Value>
-struct alignas(64) Apart {
+struct alignas(64) CacheAligned {
   Value value;
 };
 
 /// The QPs of one device that one poller serves. They take turns.
-struct Rota {
+struct RoundRobin {
   const ibv_context* device = nullptr;
   std::vector<Receives*> members;
   /// Those that had the last turn, and whose requests come next.
@@ -48,19 +46,19 @@ struct Rota {
   bool is_due = false;
 };
 
-struct alignas(64) Share {
+struct alignas(64) PollerQps {
   const void* poller = nullptr;
-  std::vector<Rota> rotas;
+  std::vector<RoundRobin> groups;
 };
 
 struct Card {
   std::uint32_t batch = 1;
   bool interleave = false;
   bool has_peers = false;
-  std::array<Share, 2> shares;
-  std::map<ibv_cq*, Apart<pretend_card::CompletionRing>> cqs;
-  std::deque<Apart<Sends>> all_sends;
-  std::deque<Apart<Receives>> all_receives;
+  std::array<PollerQps, 2> pollers;
+  std::map<ibv_cq*, CacheAligned<pretend_card::CompletionRing>> cqs;
+  std::deque<CacheAligned<Sends>> all_sends;
+  std::deque<CacheAligned<Receives>> all_receives;
   std::map<ibv_qp*, std::pair<Sends*, Receives*>> qps;
 } card;
 
@@ -142,37 +140,37 @@ template <bool has_peers>
 }
 
 template <bool has_peers>
-void work_on(Share& share) {
+void work_on(PollerQps& own) {
   // A batch must be taken before the next one comes, or the two would be polled as one.
-  for (Rota& rota : share.rotas) rota.is_due = rota.served_cq->unconsumed() == 0;
-  for (const Rota& rota : share.rotas) {
-    for (auto member = rota.served_from; member != rota.served_to; ++member) {
+  for (RoundRobin& group : own.groups) group.is_due = group.served_cq->unconsumed() == 0;
+  for (const RoundRobin& group : own.groups) {
+    for (auto member = group.served_from; member != group.served_to; ++member) {
       perform_requests<has_peers>(**member);
     }
   }
-  for (Rota& rota : share.rotas) {
-    if (!rota.is_due) continue;
-    rota.served_from = rota.served_to == rota.members.end() ? rota.members.begin() : rota.served_to;
-    rota.served_cq = &(*rota.served_from)->ring.completions();
+  for (RoundRobin& group : own.groups) {
+    if (!group.is_due) continue;
+    group.served_from =
+        group.served_to == group.members.end() ? group.members.begin() : group.served_to;
+    group.served_cq = &(*group.served_from)->ring.completions();
     if (!card.interleave) {
-      rota.served_to = rota.served_from + 1;
-      card.batch == 1 ? deliver_one<has_peers>(**rota.served_from)
-                      : deliver_batch<has_peers>(**rota.served_from);
+      group.served_to = group.served_from + 1;
+      card.batch == 1 ? deliver_one<has_peers>(**group.served_from)
+                      : deliver_batch<has_peers>(**group.served_from);
       continue;
     }
-    rota.served_to = rota.served_from +
-                     std::min<std::ptrdiff_t>(card.batch, rota.members.end() - rota.served_from);
-    for (auto member = rota.served_from; member != rota.served_to; ++member)
+    group.served_to = group.served_from +
+                      std::min<std::ptrdiff_t>(card.batch, group.members.end() - group.served_from);
+    for (auto member = group.served_from; member != group.served_to; ++member)
       deliver_one<has_peers>(**member);
   }
 }
 
 }  // namespace
 
-const DeviceKind kind = DeviceKind::mlx5;
-
 worker::PerSide<std::string> prepare(const Options& options) {
   pretend_card::install_devices();
+  if (options.max_cqe) pretend_card::limit_cq_size(*options.max_cqe);
   card.batch = options.batch;
   card.interleave = options.interleave;
   return {pretend_card::first_name, pretend_card::second_name};
@@ -186,22 +184,22 @@ void feed(const Feed& feed) {
   std::ranges::transform(feed.causes, receives->causes.begin(),
                          [](ibv_qp* qp) { return queues_of(qp).first; });
 
-  const void* const first_poller = card.rate_limits[0].poller;
-  Share& share = card.rate_limits[first_poller != nullptr && first_poller != feed.poller];
-  share.poller = feed.poller;
-  auto rota = std::ranges::find(share.rotas, feed.qp->context, &Rota::device);
-  if (rota == share.rotas.end()) rota = share.rotas.insert(rota, {.device = feed.qp->context});
-  rota->members.push_back(receives);
-  rota->served_from = rota->served_to = rota->members.begin();
-  rota->served_cq = &receives->ring.completions();
+  const void* const first_poller = card.pollers[0].poller;
+  PollerQps& own = card.pollers[first_poller != nullptr && first_poller != feed.poller];
+  own.poller = feed.poller;
+  auto group = std::ranges::find(own.groups, feed.qp->context, &RoundRobin::device);
+  if (group == own.groups.end()) group = own.groups.insert(group, {.device = feed.qp->context});
+  group->members.push_back(receives);
+  group->served_from = group->served_to = group->members.begin();
+  group->served_cq = &receives->ring.completions();
   card.has_peers = feed.peer != nullptr;
 }
 
 void stop_feeding(ibv_qp* qp) { queues_of(qp).second->messages_a_turn = 0; }
 
 void work(const void* poller) {
-  Share& share = card.rate_limits[card.rate_limits[0].poller != poller];
-  card.has_peers ? work_on<true>(share) : work_on<false>(share);
+  PollerQps& own = card.pollers[card.pollers[0].poller != poller];
+  card.has_peers ? work_on<true>(own) : work_on<false>(own);
 }
 
 std::vector<std::byte*> posted_on(ibv_qp* qp) {
