@@ -47,7 +47,7 @@ std::uint64_t measure_footprint(Ends ends, const Options& options) {
     circuit.assemble();
     if (id < options.idle || !options.borrow) continue;
     // A busy one has all that it may borrow.
-    const std::uint64_t window = worker::MessageCircuit::largest_loan(shape);
+    const std::uint64_t window = worker::MessageCircuit::largest_lease(shape);
     circuit.map_lease(Side::client, is_nfs ? nfs.defaults.staging_size : window);
     if (!is_nfs) circuit.map_lease(Side::server, window);
   }

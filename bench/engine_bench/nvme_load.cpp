@@ -103,10 +103,11 @@ protocols::OpenResult open_io_queue() {
   constexpr LittleEndian<std::uint16_t> queue{2};
   constexpr LittleEndian<std::uint16_t> depth_less_one{6};
   const protocols::Protocol& protocol = *protocols::find("nvme-of");
-  std::array<std::byte, 32> greeting{};
-  queue.set(greeting, 1);
-  depth_less_one.set(greeting, static_cast<std::uint16_t>(protocol.defaults.max_queue_depth - 1));
-  protocols::OpenResult opening = protocol.open({.settings = protocol.defaults}, greeting);
+  std::array<std::byte, 32> private_data{};
+  queue.set(private_data, 1);
+  depth_less_one.set(private_data,
+                     static_cast<std::uint16_t>(protocol.defaults.max_queue_depth - 1));
+  protocols::OpenResult opening = protocol.open({.settings = protocol.defaults}, private_data);
   if (!opening.adapter) throw std::runtime_error(opening.fault);
   return opening;
 }

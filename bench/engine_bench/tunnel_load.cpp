@@ -9,7 +9,7 @@ namespace {
 
 using worker::Side;
 
-/// Writes that ride with their descriptors. The device moves no bytes, so each slot is filled once.
+/// Writes whose payload is inline. The card moves no bytes, so each slot is filled once.
 class TunnelLoad final : public Load {
  public:
   TunnelLoad(std::uint64_t id, const Ends& ends, std::uint32_t size, std::uint32_t signal_interval)

@@ -128,7 +128,7 @@ Handover handover_of(const config::Config& config, const Routes& routes, const L
   for (const auto& route : routes.all()) {
     Handover::RouteState& state = handover.routes.emplace_back(
         Handover::RouteState{route->settings->name, listeners_of(*route->settings), route->turn,
-                             promised_memory(*route), route->memory.largest_loan != 0});
+                             promised_memory(*route), route->memory.largest_lease != 0});
     for (const auto& backend : route->backends) state.backends.push_back(state_of(*backend));
   }
   for (const auto& [address, works] : addresses_of(config, listeners, own)) {

@@ -31,9 +31,9 @@ void Paths::check() {
   ports_.devices.forget_port_states();
   for_each_backend(routes_, [this](const auto& backend) {
     Path& path = backend->path;
-    if (path.port && !ports_.devices.is_active(*path.port)) path.is_doubtful = true;
+    if (path.port && !ports_.devices.is_active(*path.port)) path.is_stale = true;
   });
-  resolve_where([](const Path& path) { return path.is_doubtful; });
+  resolve_where([](const Path& path) { return path.is_stale; });
 }
 
 void Paths::check_untried() { resolve_where(is_untried); }
@@ -52,7 +52,7 @@ void Paths::resolve_where(bool (*is_wanted)(const Path&)) {
 }
 
 void Paths::mark_all_stale() {
-  for_each_backend(routes_, [](const auto& backend) { backend->path.is_doubtful = true; });
+  for_each_backend(routes_, [](const auto& backend) { backend->path.is_stale = true; });
 }
 
 void Paths::stop() {

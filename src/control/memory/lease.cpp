@@ -15,7 +15,7 @@ void Lease::on(const worker::LeaseRequest& request) {
 
 void Lease::grant(std::uint64_t size) {
   IBRELAY_ASSERT(size_ == 0 && !is_stopped_);
-  reservation_ = owner_.admission.reserve_loan(owner_.ticket.route, size);
+  reservation_ = owner_.admission.reserve_lease(owner_.ticket.route, size);
   size_ = size;
   total_ += size;
   const auto map = [this, size] {

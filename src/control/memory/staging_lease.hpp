@@ -21,7 +21,7 @@ class StagingLease final : public Lease {
   };
 
   StagingLease(const Owner& owner, StagingPool& pool)
-      : Lease(owner, owner.ticket.route->memory.lent_staging), pool_(pool) {}
+      : Lease(owner, owner.ticket.route->memory.leased_staging), pool_(pool) {}
   ~StagingLease() override { leave_pool(); }
 
   void on_returned() override;

@@ -17,16 +17,17 @@ void StagingPool::leave(StagingLease& lease) {
   if (queue->waiting.empty() && queue->holding.empty()) queues_.erase(queue);
 }
 
-StagingLease::PoolState StagingPool::state_for(const RouteQueue& queue, const Budget& budget) const {
+StagingLease::PoolState StagingPool::state_for(const RouteQueue& queue,
+                                               const Budget& budget) const {
   const Budget::Staging staging = budget.staging_for(*queue.route);
-  std::uint64_t share = (staging.room + queue.route->memory.lent_staging) /
+  std::uint64_t share = (staging.room + queue.route->memory.leased_staging) /
                         (queue.waiting.size() + queue.holding.size());
   if (!staging.is_own_limit) {
-    const std::uint64_t among_all = (staging.room + budget.lent_staging()) / leases_;
+    const std::uint64_t among_all = (staging.room + budget.leased_staging()) / leases_;
     // What a route has reserved is not for the others to share.
     share = queue.route->settings->memory_reserve ? std::max(share, among_all) : among_all;
   }
-  return {staging.room, share, !queue.waiting.empty(), staging.crowds_out_clients};
+  return {staging.room, share, !queue.waiting.empty(), staging.starves_new_clients};
 }
 
 void StagingPool::serve() {
@@ -58,8 +59,8 @@ void StagingPool::review() {
     StagingLease::PoolState pool = state_for(queue, budget);
     const Route::Memory& memory = queue.route->memory;
     // What is set aside for one route would be of no use to another.
-    pool.is_scarce |= some_route_waits && memory.lent_staging > memory.largest_loan &&
-                         memory.used.memory > queue.route->settings->memory_reserve.value_or(0);
+    pool.is_scarce |= some_route_waits && memory.leased_staging > memory.largest_lease &&
+                      memory.used.memory > queue.route->settings->memory_reserve.value_or(0);
     for (StagingLease* lease : queue.holding) lease->review(pool);
   }
   if (!queues_.empty()) timer_.after(turn, [this] { review(); });

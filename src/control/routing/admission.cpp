@@ -44,7 +44,7 @@ void Reservation::reduce_to(Cost kept) {
   const Cost returned = std::exchange(cost_, kept) - kept;
   used_ = used_ - returned;
   route_->memory.used = route_->memory.used - returned;
-  if (route_->memory.used.memory == 0) route_->memory.largest_loan = 0;
+  if (route_->memory.used.memory == 0) route_->memory.largest_lease = 0;
   if (returned.connections == 0) return;
   route_->admitted -= returned.connections;
   const auto count = route_->admitted_by_client.find(client_);
@@ -59,7 +59,7 @@ Group::Group(std::shared_ptr<Route> route, const Address& client)
 
 Group::~Group() { route_->groups.erase(listing_); }
 
-void Group::disband() {
+void Group::release_if_unused() {
   if (places_taken != 0) return;
   places = 0;
   reservation.reset();
@@ -99,8 +99,8 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   }
 
   ticket.reservation = std::make_unique<Reservation>(used_, route, client, own);
-  route->memory.largest_loan =
-      std::max(route->memory.largest_loan, kind.lease_sizes(settings).set_aside);
+  route->memory.largest_lease =
+      std::max(route->memory.largest_lease, kind.lease_sizes(settings).set_aside);
   if (followers.connections != 0) {
     ticket.led_group = std::make_shared<Group>(route, client);
     ticket.led_group->leader = request.leg.connection;
@@ -133,9 +133,9 @@ std::vector<std::unique_ptr<Reservation>> Admission::reserve_spare(
   return places;
 }
 
-std::unique_ptr<Reservation> Admission::reserve_loan(const std::shared_ptr<Route>& route,
-                                                     std::uint64_t bytes) {
-  return std::make_unique<Reservation>(used_, route, Address(), cost_of_loan(bytes));
+std::unique_ptr<Reservation> Admission::reserve_lease(const std::shared_ptr<Route>& route,
+                                                      std::uint64_t bytes) {
+  return std::make_unique<Reservation>(used_, route, Address(), cost_of_lease(bytes));
 }
 
 std::optional<CloseReason> Admission::check_all(Route& route, const Address& client, Cost cost,
@@ -171,10 +171,10 @@ std::optional<CloseReason> Admission::check_room(const Route& route, const Addre
 }
 
 std::optional<CloseReason> Admission::check_memory(const Route& route, Cost cost) const {
-  const std::uint64_t largest_loan =
+  const std::uint64_t largest_lease =
       kind_of(*route.settings).lease_sizes(*route.settings).set_aside;
   const Budget left = budget();
-  if (auto refusal = left.check_room(route, cost, largest_loan)) return refusal;
+  if (auto refusal = left.check_room(route, cost, largest_lease)) return refusal;
   if (cost.open_files > left.open_files_for(route)) {
     return CloseReason{Reason::out_of_resources,
                        "no room for its sockets; raise the limit on open files (ulimit -n, or "

@@ -48,7 +48,7 @@ struct Group : std::enable_shared_from_this<Group> {
   ~Group();
 
   /// Releases all the places, unless a follower still has one.
-  void disband();
+  void release_if_unused();
   /// Releases the spare places beyond the first `count`, unless they are in use.
   void keep_spare_places(std::uint32_t count);
 
@@ -114,8 +114,8 @@ class Admission {
                                                           const Address& client, Cost each,
                                                           std::uint64_t most);
   /// Reserves the memory of a lease. The caller must have checked that budget() has room.
-  std::unique_ptr<Reservation> reserve_loan(const std::shared_ptr<Route>& route,
-                                            std::uint64_t bytes);
+  std::unique_ptr<Reservation> reserve_lease(const std::shared_ptr<Route>& route,
+                                             std::uint64_t bytes);
   [[nodiscard]] Budget budget() const {
     return {routes_.all(), limits_, used_ + Cost{.memory = memory_held_elsewhere}};
   }

@@ -85,7 +85,7 @@ bool Backend::configure(const config::Backend& new_settings) {
 
 void Backend::note_path(const PortName& port) {
   if (!path.failure.empty()) retry_at_ = os::at_once;
-  path = {.port = port, .is_doubtful = false};
+  path = {.port = port, .is_stale = false};
 }
 
 void Backend::note_attempt(os::TimePoint deadline) {
@@ -96,7 +96,7 @@ bool Backend::note_failure(std::string why, os::TimePoint now) {
   ++failures_;
   streak_ = 0;
   last_failure_ = std::move(why);
-  path.is_doubtful = true;
+  path.is_stale = true;
   const bool was_up = std::exchange(health_, Health::down) != Health::down;
   // Connects that fail together count as one failure, and double the back-off only once.
   if (was_up || now >= failed_at_ + back_off_) {

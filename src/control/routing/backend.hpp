@@ -18,7 +18,7 @@ struct Path {
   /// Why there is no path. Empty if there is one, or if it has not been looked for.
   std::string failure;
   /// Whether Paths should resolve the path again.
-  bool is_doubtful = true;
+  bool is_stale = true;
 };
 
 /// One backend of one route: where it is, and how it has fared.

@@ -21,12 +21,12 @@ std::uint64_t reserve_of(const Route& route) {
 }
 
 std::uint64_t unleased_set_aside(const Route::Memory& memory) {
-  return left_of(memory.largest_loan, memory.lent_staging);
+  return left_of(memory.largest_lease, memory.leased_staging);
 }
 
 /// What a route uses, plus the room that is set aside for its largest lease.
 Cost need_of(const Route::Memory& memory) {
-  return memory.used + cost_of_loan(unleased_set_aside(memory));
+  return memory.used + cost_of_lease(unleased_set_aside(memory));
 }
 
 Cost claim_of(const Route& route, const Route::Memory& memory) {
@@ -58,16 +58,16 @@ Budget::Budget(const std::vector<std::shared_ptr<Route>>& routes, Cost limits, C
     claimed_.open_files += unused_open_files_of(*route, guaranteed_open_files_);
     needed_ += need_of(route->memory).memory;
     claimed_ = claimed_ + claim_of(*route, route->memory) - route->memory.used;
-    leased_staging_ += route->memory.lent_staging;
-    leased_windows_ += route->memory.lent_windows;
+    leased_staging_ += route->memory.leased_staging;
+    leased_windows_ += route->memory.leased_windows;
   }
 }
 
 std::optional<CloseReason> Budget::check_room(const Route& route, Cost cost,
-                                              std::uint64_t largest_loan) const {
+                                              std::uint64_t largest_lease) const {
   Route::Memory after = route.memory;
   after.used = after.used + cost;
-  after.largest_loan = std::max(after.largest_loan, largest_loan);
+  after.largest_lease = std::max(after.largest_lease, largest_lease);
   const Cost more = need_of(after) - need_of(route.memory);
   if (need_of(after).memory > own_limit_of(route)) {
     return CloseReason{
@@ -109,7 +109,7 @@ std::uint64_t Budget::open_files_for(const Route& route) const {
 
 std::uint64_t promised_memory(const Route& route) {
   const Route::Memory& memory = route.memory;
-  return memory.used.memory - memory.lent_windows - memory.lent_staging + memory.largest_loan;
+  return memory.used.memory - memory.leased_windows - memory.leased_staging + memory.largest_lease;
 }
 
 bool Budget::is_exceeded(const Route& route) const {
@@ -125,18 +125,18 @@ Budget::Staging Budget::staging_for(const Route& route) const {
   const Route::Memory& memory = route.memory;
   const std::uint64_t shared_free =
       std::min(left_of(limits_.memory, claimed_.memory) + unused_reserve_of(route),
-               left_of(limits_.locked, claimed_.locked) / cost_of_loan(1).locked);
+               left_of(limits_.locked, claimed_.locked) / cost_of_lease(1).locked);
   const std::uint64_t own_free = left_of(own_limit_of(route), need_of(memory).memory);
   const std::uint64_t shared = leasable(shared_free, leased_staging_);
-  const std::uint64_t own = leasable(own_free, memory.lent_staging);
-  const bool is_short = shared_free < leased_staging_ / 16 || own_free < memory.lent_staging / 16;
+  const std::uint64_t own = leasable(own_free, memory.leased_staging);
+  const bool is_short = shared_free < leased_staging_ / 16 || own_free < memory.leased_staging / 16;
   return {.room = unleased_set_aside(memory) + std::min(shared, own),
           .is_own_limit = own <= shared,
-          .crowds_out_clients = is_short && memory.lent_staging > memory.largest_loan};
+          .starves_new_clients = is_short && memory.leased_staging > memory.largest_lease};
 }
 
 bool Budget::has_window_for(const Route& route, std::uint64_t bytes) const {
-  if (check_room(route, cost_of_loan(bytes), 0)) return false;
+  if (check_room(route, cost_of_lease(bytes), 0)) return false;
   // A leased window may never come back. So these leases take only a part of each limit, which
   // leaves room for as many clients as would fit if each had its whole window.
   const double own_part =
@@ -145,9 +145,9 @@ bool Budget::has_window_for(const Route& route, std::uint64_t bytes) const {
                                                                       std::uint64_t limit) {
     return static_cast<double>(leased + bytes) <= part * static_cast<double>(limit);
   };
-  const std::uint64_t own = route.memory.lent_windows;
+  const std::uint64_t own = route.memory.leased_windows;
   return fits(own, own_limit_of(route)) &&
-         fits(leased_windows_, limits_.locked / cost_of_loan(1).locked) &&
+         fits(leased_windows_, limits_.locked / cost_of_lease(1).locked) &&
          (fits(leased_windows_, limits_.memory) || fits(own, reserve_of(route)));
 }
 

@@ -17,13 +17,13 @@ class Budget {
     /// `room` is bounded by the route's own memory_limit, and not by what other routes use.
     bool is_own_limit;
     /// The route's leases have left too little memory for new clients.
-    bool crowds_out_clients;
+    bool starves_new_clients;
   };
 
   /// Returns why the route cannot keep `cost` more for the life of a connection, or nothing if it
   /// can.
   [[nodiscard]] std::optional<CloseReason> check_room(const Route& route, Cost cost,
-                                                      std::uint64_t largest_loan) const;
+                                                      std::uint64_t largest_lease) const;
   /// How many times `each` fits in the first half of every limit. The other half is left for new
   /// clients.
   [[nodiscard]] std::uint64_t spare(const Route& route, Cost each) const;
@@ -38,7 +38,7 @@ class Budget {
   [[nodiscard]] std::uint64_t open_files_for(const Route& route) const;
   /// The memory that is in use, or set aside for each route's largest lease.
   [[nodiscard]] std::uint64_t needed() const { return needed_; }
-  [[nodiscard]] std::uint64_t lent_staging() const { return leased_staging_; }
+  [[nodiscard]] std::uint64_t leased_staging() const { return leased_staging_; }
 
  private:
   Cost limits_;

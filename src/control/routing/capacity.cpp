@@ -21,7 +21,7 @@ Cost cost_of(worker::Footprint footprint) {
 Cost cost_per_client(const config::Route& route) { return kind_of(route).cost_per_client(route); }
 
 Cost set_aside_for(const config::Route& route) {
-  return cost_of_loan(kind_of(route).lease_sizes(route).set_aside);
+  return cost_of_lease(kind_of(route).lease_sizes(route).set_aside);
 }
 
 bool uses_open_files(const config::Route& route) { return kind_of(route).uses_open_files(); }

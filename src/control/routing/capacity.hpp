@@ -18,7 +18,7 @@ Cost cost_of(worker::Footprint footprint);
 Cost cost_per_client(const config::Route& route);
 /// What a lease costs. Its memory counts twice against memlock, since it is registered for both
 /// legs.
-constexpr Cost cost_of_loan(std::uint64_t bytes) { return {.memory = bytes, .locked = 2 * bytes}; }
+constexpr Cost cost_of_lease(std::uint64_t bytes) { return {.memory = bytes, .locked = 2 * bytes}; }
 /// What a route sets aside for its largest lease while it has any client.
 Cost set_aside_for(const config::Route& route);
 /// Whether each of the route's clients has sockets, or a completion channel.

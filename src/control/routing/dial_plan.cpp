@@ -68,8 +68,8 @@ void DialPlan::note_unreachable(const Address& address, std::string_view why) {
   note_failure({Reason::backend_unreachable, fmt::format("{}: {}", address.to_string(), why)});
 }
 
-os::TimePoint DialPlan::share_ends(os::TimePoint now, os::TimePoint deadline,
-                                   os::Duration resend_interval) const {
+os::TimePoint DialPlan::attempt_deadline(os::TimePoint now, os::TimePoint deadline,
+                                         os::Duration resend_interval) const {
   constexpr auto time_to_answer = std::chrono::milliseconds(500);
   const auto others = static_cast<std::int64_t>(targets_.size());
   const os::TimePoint equal_share = now + (deadline - now) / (others + 1);

@@ -26,8 +26,8 @@ class DialPlan {
   /// Returns the deadline for the target that was just taken, which gets an equal share of the time
   /// that is left. If the other targets can spare the time, the share is longer than
   /// `resend_interval`, so that one lost packet does not fail a backend.
-  [[nodiscard]] os::TimePoint share_ends(os::TimePoint now, os::TimePoint deadline,
-                                         os::Duration resend_interval = {}) const;
+  [[nodiscard]] os::TimePoint attempt_deadline(os::TimePoint now, os::TimePoint deadline,
+                                               os::Duration resend_interval = {}) const;
   [[nodiscard]] bool has_more_of(const Backend& backend) const {
     return !targets_.empty() && targets_.front().backend.get() == &backend;
   }

@@ -55,10 +55,10 @@ struct Route {
   /// The route's memory. `used` includes its leases.
   struct Memory {
     Cost used;
-    std::uint64_t lent_staging = 0;
-    std::uint64_t lent_windows = 0;
+    std::uint64_t leased_staging = 0;
+    std::uint64_t leased_windows = 0;
     /// The largest LeaseSizes::set_aside of any connection since the route was last empty.
-    std::uint64_t largest_loan = 0;
+    std::uint64_t largest_lease = 0;
     std::uint64_t loans = 0;
     /// How many requests for a lease found no room.
     std::uint64_t shortages = 0;

@@ -142,7 +142,7 @@ RouteStatus status_of(const Route& route, Cost limits) {
                      .accepted = route.accepted,
                      .fit = fit(settings, limits),
                      .memory_used = route.memory.used.memory,
-                     .memory_borrowed = route.memory.lent_staging + route.memory.lent_windows,
+                     .memory_borrowed = route.memory.leased_staging + route.memory.leased_windows,
                      .loans = route.memory.loans,
                      .shortages = route.memory.shortages,
                      .totals = route.closed_totals,

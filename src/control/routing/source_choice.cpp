@@ -36,7 +36,7 @@ Address SourceChoice::towards(const Address& target, const Address& usual) const
       .value_or(source);
 }
 
-void SourceChoice::pass_over_port(int error) {
+void SourceChoice::try_next_port(int error) {
   const bool has_others = error == EADDRINUSE && ++ports_tried_ < rpc_ports;
   port_ = static_cast<std::uint16_t>(
       has_others ? first_rpc_port + (port_ + 1U - first_rpc_port) % rpc_ports : 0);

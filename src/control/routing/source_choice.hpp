@@ -21,7 +21,7 @@ class SourceChoice {
 
   /// Moves on after a privileged port could not be bound. It chooses the next privileged port, or
   /// an ordinary one if none is left or none is permitted.
-  void pass_over_port(int error);
+  void try_next_port(int error);
 
  private:
   std::optional<Address> mapped_;

@@ -45,16 +45,17 @@ void CmSession::dial(const Address& target) {
   trace("resolving backend");
   leg_exists_.server = true;
   peer_ece_.server.reset();
-  const os::TimePoint share_ends = limit_attempt();
+  const os::TimePoint attempt_deadline = limit_attempt();
 
   // On the cm id, the type of service also goes in the request, and so into the server's QP.
   std::optional<std::uint8_t> type_of_service = settings().type_of_service;
   if (const std::uint8_t own = client_path().grh.traffic_class; !type_of_service && own != 0) {
     type_of_service = own;
   }
-  services_.cm.send(cm::Resolve{
-      leg_id(Side::server), request_.point.transport, source_.towards(target, backend_->source()),
-      target, type_of_service, std::chrono::ceil<std::chrono::milliseconds>(share_ends - now())});
+  services_.cm.send(
+      cm::Resolve{leg_id(Side::server), request_.point.transport,
+                  source_.towards(target, backend_->source()), target, type_of_service,
+                  std::chrono::ceil<std::chrono::milliseconds>(attempt_deadline - now())});
 }
 
 void CmSession::on(const cm::Event& event) {
@@ -89,7 +90,7 @@ void CmSession::on_failure(const cm::Failed& failed) {
   if (failed.at_source && try_other_port(code)) return retry_attempt(why);
   if (failed.at_source && source_.mapped()) return source_failed(why);
   if (code == ENETDOWN) {
-    backend_->path.is_doubtful = true;
+    backend_->path.is_stale = true;
     return abandon_attempt(why);
   }
   if (code != ESTALE) return attempt_failed(why);

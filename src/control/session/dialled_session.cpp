@@ -43,16 +43,18 @@ std::optional<CloseReason> DialledSession::check_target(const Address& target) c
 }
 
 os::TimePoint DialledSession::limit_attempt(os::Duration resend_interval) {
-  const os::TimePoint share_ends = plan_.share_ends(now(), deadline_, resend_interval);
-  backend_->note_attempt(share_ends);
-  // If the client spent most of its time waiting for the relay, a timeout is not the backend's fault.
-  const bool is_fair = share_ends - now() >= std::min<os::Duration>(std::chrono::seconds(1),
-                                                                    settings().connect_timeout / 10);
-  timer_.at(share_ends, [this, is_fair] {
+  const os::TimePoint attempt_deadline = plan_.attempt_deadline(now(), deadline_, resend_interval);
+  backend_->note_attempt(attempt_deadline);
+  // If the client spent most of its time waiting for the relay, a timeout is not the backend's
+  // fault.
+  const bool is_fair =
+      attempt_deadline - now() >=
+      std::min<os::Duration>(std::chrono::seconds(1), settings().connect_timeout / 10);
+  timer_.at(attempt_deadline, [this, is_fair] {
     const std::string why = "no answer within its share of connect_timeout";
     is_fair ? attempt_failed(why) : abandon_attempt(why);
   });
-  return share_ends;
+  return attempt_deadline;
 }
 
 void DialledSession::limit_whole_connect() {
@@ -89,7 +91,7 @@ void DialledSession::retry_attempt(const std::string& why, os::Duration pause) {
 
 bool DialledSession::try_other_port(int error) {
   if (!source_.is_privileged() || (error != EADDRINUSE && error != EACCES)) return false;
-  source_.pass_over_port(error);
+  source_.try_next_port(error);
   if (!source_.is_privileged()) warn_once(explain_ordinary_port(error));
   return true;
 }

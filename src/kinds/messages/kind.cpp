@@ -74,7 +74,7 @@ class Kind final : public control::RouteKind {
     return control::cost_of(worker::MessageCircuit::footprint(shape_of(route)));
   }
   [[nodiscard]] LeaseSizes lease_sizes(const Route& route) const override {
-    return {.per_connection = 2 * worker::MessageCircuit::largest_loan(shape_of(route))};
+    return {.per_connection = 2 * worker::MessageCircuit::largest_lease(shape_of(route))};
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
     return {IBV_QPT_RC,

@@ -8,7 +8,8 @@ namespace ibrelay::kinds::messages {
 /// is denied, and the lane asks again later.
 class WindowLease final : public control::Lease {
  public:
-  explicit WindowLease(const Owner& owner) : Lease(owner, owner.ticket.route->memory.lent_windows) {}
+  explicit WindowLease(const Owner& owner)
+      : Lease(owner, owner.ticket.route->memory.leased_windows) {}
 
  private:
   void on_request(const worker::LeaseRequest& request) override;
@@ -16,7 +17,9 @@ class WindowLease final : public control::Lease {
   void on_failure(const Error& /*error*/) override { deny(); }
   void deny();
   void watch(std::uint64_t messages_before, int seconds_left = 10);
-  [[nodiscard]] const worker::Traffic& traffic() const { return owner_.circuit.traffic(owner_.from); }
+  [[nodiscard]] const worker::Traffic& traffic() const {
+    return owner_.circuit.traffic(owner_.from);
+  }
 };
 
 }  // namespace ibrelay::kinds::messages

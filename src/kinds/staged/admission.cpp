@@ -76,7 +76,7 @@ control::Claim largest_claim(const config::Route& route) {
           cost_of_shape(demand.follower, settings) * demand.followers};
 }
 
-std::uint64_t largest_loan(const config::Route& route) {
+std::uint64_t largest_lease(const config::Route& route) {
   const Settings& settings = settings_of(route);
   const protocols::Demand demand = settings.adapter->demand(settings.limits);
   const std::uint64_t most = std::max(demand.first.staging_size, demand.follower.staging_size);

@@ -9,7 +9,7 @@ control::Claim largest_claim(const config::Route& route);
 
 /// The most staging that one connection leases. It is zero if min_staging_size covers all that it
 /// needs.
-std::uint64_t largest_loan(const config::Route& route);
+std::uint64_t largest_lease(const config::Route& route);
 
 /// Reserves spare places for followers beyond the guaranteed ones, and tells the leader's adapter
 /// how many it got.

@@ -79,7 +79,7 @@ class Kind final : public control::RouteKind {
     return claim.own + claim.followers;
   }
   [[nodiscard]] LeaseSizes lease_sizes(const Route& route) const override {
-    return {.per_connection = largest_loan(route), .set_aside = largest_loan(route)};
+    return {.per_connection = largest_lease(route), .set_aside = largest_lease(route)};
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
     const protocols::Demand demand = adapter_of(route).demand(settings_of(route).limits);

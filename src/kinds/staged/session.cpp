@@ -84,7 +84,7 @@ void StagedSession::on_group_id(std::uint32_t id) {
 }
 
 void StagedSession::on_followers_released() {
-  if (ticket_.led_group) ticket_.led_group->disband();
+  if (ticket_.led_group) ticket_.led_group->release_if_unused();
 }
 
 void StagedSession::on_spare_followers_limited(std::uint32_t count) {

@@ -40,7 +40,7 @@ void Circuit::dismantle() {
   tasks_ = {};
   qps_ = {};
   parent_domains_.clear();
-  credits_.clear();
+  cq_reservations_.clear();
 }
 
 void Circuit::free_memory() {
@@ -75,7 +75,7 @@ void Circuit::release_device(const std::string& device) {
   for (const Side side : both_sides) {
     if (is_on_it(side)) qps_[side] = {};
   }
-  credits_.remove_if(
+  cq_reservations_.remove_if(
       [&](const CqReservation& credit) { return credit.cq()->device->name == device; });
   for (const Side side : both_sides) {
     if (!is_on_it(side)) continue;
@@ -113,7 +113,7 @@ void Circuit::register_locally(Side side, std::span<std::byte> bytes, Ordering o
 const Cq* Circuit::reserve(Side worker_side, Side device_side, std::uint32_t entries) {
   CqAllocator& cq_allocator = ends_[worker_side].handle->cq_allocator();
   const End& end = ends_[device_side];
-  return credits_.emplace_back(cq_allocator.reserve(end.device, end.path, entries)).cq();
+  return cq_reservations_.emplace_back(cq_allocator.reserve(end.device, end.path, entries)).cq();
 }
 
 QueuePair Circuit::create_qp(Side side, ibv_qp_type type, const Cq& sends, const Cq& receives,

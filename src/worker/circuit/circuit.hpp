@@ -157,7 +157,7 @@ class Circuit {
   std::list<MemoryRegion> regions_;
   PerSide<std::uint32_t> lkeys_{};
   PerSide<Leased> leased_;
-  std::list<CqReservation> credits_;
+  std::list<CqReservation> cq_reservations_;
   std::vector<ThreadDomain::Parent> parent_domains_;
   PerSide<QueuePair> qps_;
   PerSide<std::unique_ptr<Task>> tasks_;

@@ -2,7 +2,7 @@
 
 namespace ibrelay::worker {
 
-std::uint64_t MessageCircuit::largest_loan(Shape shape) {
+std::uint64_t MessageCircuit::largest_lease(Shape shape) {
   if (shape.own_slots() == shape.window) return 0;
   return page_bytes(lay_out_slots(nullptr, shape.window, shape.slot_size));
 }

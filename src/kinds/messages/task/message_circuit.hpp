@@ -12,7 +12,7 @@ class MessageCircuit final : public TwoLaneCircuit {
       : TwoLaneCircuit(connection, std::move(ends), shape), observer_(observer) {}
 
   /// What each lane leases when it is busy. Zero if it has its whole window from the start.
-  static std::uint64_t largest_loan(Shape shape);
+  static std::uint64_t largest_lease(Shape shape);
 
   void assemble() override;
   // These call the functions of the same names on both lanes, and each lane answers.

@@ -12,7 +12,7 @@ void MessageLease::on_request(const worker::LeaseRequest& request) {
 
 bool MessageLease::try_to_grant(const worker::LeaseRequest& request) {
   const auto fits = [this, left = budget()](std::uint64_t bytes) {
-    return !left.check_room(route(), control::cost_of_loan(bytes), 0);
+    return !left.check_room(route(), control::cost_of_lease(bytes), 0);
   };
   if (!fits(request.least)) return false;
   grant(fits(request.most) ? request.most : request.least);

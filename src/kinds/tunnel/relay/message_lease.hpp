@@ -11,7 +11,7 @@ namespace ibrelay::kinds::tunnel {
 class MessageLease final : public control::Lease {
  public:
   MessageLease(const Owner& owner, const worker::TunnelCircuit& tunnel)
-      : Lease(owner, owner.ticket.route->memory.lent_staging), tunnel_(tunnel) {}
+      : Lease(owner, owner.ticket.route->memory.leased_staging), tunnel_(tunnel) {}
 
  private:
   void on_request(const worker::LeaseRequest& request) override;
