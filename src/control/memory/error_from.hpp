@@ -8,8 +8,8 @@
 
 namespace ibrelay::control {
 
-/// Runs `allocate`, and returns why it failed if it did. A lack of memory or of a device's resources
-/// must cost one connection, and not the relay.
+/// Runs `allocate`, and returns why it failed if it did. A lack of memory or of a device's
+/// resources must cost one connection, and not the relay.
 std::optional<Error> error_from(auto allocate) {
   try {
     allocate();

@@ -108,8 +108,8 @@ void StagingLease::recall(Recall how) {
   }
   timer_.after(owner_.ticket.settings->close_timeout, [this] {
     owner_.fail({Reason::memory_limit,
-                   "its unfinished requests held staging for the whole of close_timeout while "
-                   "other connections waited for it; raise memory_limit"});
+                 "its unfinished requests held staging for the whole of close_timeout while "
+                 "other connections waited for it; raise memory_limit"});
   });
 }
 

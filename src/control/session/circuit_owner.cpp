@@ -14,7 +14,9 @@ void CircuitOwner::build(std::unique_ptr<worker::Circuit> circuit, Then then,
   enter(Stage::allocating);
   retiring_ = false;
   then_ = std::move(then);
-  const auto allocate = [this] { allocation_error_ = error_from([this] { circuit_->allocate(); }); };
+  const auto allocate = [this] {
+    allocation_error_ = error_from([this] { circuit_->allocate(); });
+  };
   helper_.run(allocate, [this, otherwise = std::move(otherwise)] { assemble(otherwise); });
 }
 
@@ -26,7 +28,6 @@ void CircuitOwner::assemble(const std::function<void(const Error&)>& otherwise) 
   enter(Stage::running);
   await(Step::start);
 }
-
 
 void CircuitOwner::await(Step step) {
   awaited_step_ = step;

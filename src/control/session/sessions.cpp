@@ -14,7 +14,8 @@ void Sessions::on(const cm::Requested& request) {
   if (!route) return services_.cm.close_leg(request.leg);
 
   reap();
-  std::variant<Ticket, Refusal> verdict = admission_.admit(route, request, services_.runtime.timers.now());
+  std::variant<Ticket, Refusal> verdict =
+      admission_.admit(route, request, services_.runtime.timers.now());
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
     count_rejection(*route, request.peer, refusal->reason);
     return services_.cm.close_leg(request.leg, refusal->private_data);
@@ -35,8 +36,8 @@ void Sessions::on(const cm::Requested& request) {
 
 std::optional<CloseReason> Sessions::start(const std::shared_ptr<Route>& route,
                                            const Address& client, Cost cost, const Maker& make) {
-  std::variant<Ticket, Refusal> verdict =
-      admission_.admit_unrequested(route, client.with_port(0), cost, services_.runtime.timers.now());
+  std::variant<Ticket, Refusal> verdict = admission_.admit_unrequested(
+      route, client.with_port(0), cost, services_.runtime.timers.now());
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
     return count_rejection(*route, client, refusal->reason);
   }
@@ -102,7 +103,8 @@ void Sessions::start_standing_session(const std::shared_ptr<Route>& route) {
   route->standing.next_attempt = services_.runtime.timers.now() + std::chrono::seconds(1);
   std::variant<Ticket, Refusal> verdict = admission_.admit_standing(route);
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
-    return note_standing_failure(*route, std::string(name_of(refusal->reason.code)), services_.runtime.log);
+    return note_standing_failure(*route, std::string(name_of(refusal->reason.code)),
+                                 services_.runtime.log);
   }
   const Session::Origin origin{services_.cm.new_number(), services_, finished_};
   sessions_[origin.id] =

@@ -17,7 +17,9 @@ class Bridge final : public control::Session {
   void start() override;
   void tear_down() override;
   /// A bridge has no client to reject. Its route shows why it could not start.
-  [[nodiscard]] bool is_rejection(const control::CloseReason& /*reason*/) const override { return false; }
+  [[nodiscard]] bool is_rejection(const control::CloseReason& /*reason*/) const override {
+    return false;
+  }
 
   [[nodiscard]] cm::LegId leg_id(worker::Side side) const {
     return {id_, side == worker::Side::client ? 0U : 1U};

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "control/session/rc_session.hpp"
-#include "kinds/messages/window_lease.hpp"
 #include "kinds/messages/task/message_circuit.hpp"
+#include "kinds/messages/window_lease.hpp"
 
 namespace ibrelay::kinds::messages {
 

@@ -21,7 +21,8 @@ void WindowLease::watch(std::uint64_t messages_before, int seconds_left) {
     if (seconds_left > 1) return watch(messages_before, seconds_left - 1);
     const std::uint64_t messages = traffic().received.get();
     const std::uint32_t window = owner_.ticket.settings->window;
-    const bool is_busy = messages - messages_before > window || traffic().confirmed.get() < messages;
+    const bool is_busy =
+        messages - messages_before > window || traffic().confirmed.get() < messages;
     if (is_busy && owner_.circuit.window(owner_.from) == window) return watch(messages);
     order(worker::LeaseCommand::Kind::recall);
   });

@@ -24,7 +24,6 @@ class UdpFlow final : public SocketSession, UdpTask::Observer {
   void on_server_error(int code) override;
   void on_listener_closed() override { end({control::Reason::stopped, "its listener has closed"}); }
 
-
   std::shared_ptr<UdpListener> listener_;
   std::shared_ptr<UdpTask> task_;
   os::Timer last_replies_;

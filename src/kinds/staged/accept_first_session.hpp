@@ -7,8 +7,8 @@ namespace ibrelay::kinds::staged {
 /// An NVMe queue on a route whose backends list `subsystems`. A host names its subsystem only in
 /// its first command, so the relay accepts the host first and chooses the backend afterwards.
 ///
-/// Until then, any backend serves to find the port on which to build the circuit. The client's QP is
-/// part of that circuit, so every later attempt must keep it.
+/// Until then, any backend serves to find the port on which to build the circuit. The client's QP
+/// is part of that circuit, so every later attempt must keep it.
 class AcceptFirstSession final : public StagedSession {
  public:
   using StagedSession::StagedSession;
