@@ -156,20 +156,29 @@ churn_until_killed() {
 }
 
 long_case_killed_peers_leave_nothing_behind() {
-  local connected=0 wanted before memory growth
+  local connected=0 wanted before memory growth heap_before heap_after
   wanted=$(short_or_long 200 2000)
-  start_route --window 8 --max-message-size 4KiB
+  mkfifo heap
+  start relay env LD_PRELOAD="$BUILD_DIR/tests/lab/bin/report_heap.so" REPORT_HEAP="$PWD/heap" \
+    ibrelay run --listen $front --to $back --window 8 --max-message-size 4KiB
+  await_ready relay
   # The first connections open devices and grow the heap.
   start_server server $back --connections 32
   lab_peer connect $front --connections 32 --messages 5 >/dev/null
   finish server
   before=$(idle_resources)
+  read -r heap_before <heap
   memory=$(status_of relay RssAnon)
   while ((connected < wanted)); do churn_until_killed; done
   await relay_resources_are "$before"
   growth=$(status_of relay RssAnon)
   growth=$((growth - memory))
-  echo "$connected connections; $before; heap grew by $growth KiB"
-  ((growth <= 256)) || fail "the relay's memory grew by $growth KiB"
+  read -r heap_after <heap
+  echo "$connected connections; $before; $((heap_after - heap_before)) KiB more allocated," \
+    "and $growth KiB more resident"
+  ((heap_after - heap_before <= 256)) || fail "the relay's heap has grown"
+  # libmlx5 takes its rings from the heap, aligned to pages. That fragments the heap, and more of its
+  # free space stays resident.
+  [[ $(card_of port_a) == connectx ]] || ((growth <= 256)) || fail "the relay's memory has grown"
   stop relay
 }
