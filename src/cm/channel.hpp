@@ -16,7 +16,7 @@ class Channel {
  public:
   explicit Channel(os::Descriptor socket) : socket_(std::move(socket)) {}
 
-  void send(const Sent& message, SharedSocket attachment = nullptr) {
+  void send(const Sent& message, os::SharedSocket attachment = nullptr) {
     unsent_.push_back({message, std::move(attachment)});
     flush();
   }
@@ -32,7 +32,7 @@ class Channel {
   }
 
   /// Returns the socket that came with the last message, or null.
-  SharedSocket take_attachment() {
+  os::SharedSocket take_attachment() {
     return attachment_ ? std::make_shared<const os::Descriptor>(std::move(attachment_)) : nullptr;
   }
 
@@ -49,7 +49,7 @@ class Channel {
  private:
   struct Packet {
     Sent message;
-    SharedSocket attachment;
+    os::SharedSocket attachment;
   };
 
   void flush() {

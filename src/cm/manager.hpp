@@ -24,7 +24,7 @@ class Manager final : public Service {
 
   void send(const Command& command) override;
   std::optional<Event> receive() override;
-  SharedSocket socket_at(const ListenPoint& point) override { return sockets_.at(point); }
+  os::SharedSocket socket_at(const ListenPoint& point) override { return sockets_.at(point); }
   [[nodiscard]] int fd() const override { return watches_.fd(); }
   [[nodiscard]] os::TimePoint due() const override;
 

@@ -142,7 +142,7 @@ void Multiplexer::offer_sockets() {
   if (!current_) return;
   Engine& engine = engines_.at(*current_);
   std::erase_if(engine.unsent_sockets, [&](const ListenPoint& point) {
-    const SharedSocket socket = manager_.socket_at(point);
+    const os::SharedSocket socket = manager_.socket_at(point);
     if (socket) engine.channel.send(SocketOffered{point}, socket);
     return socket != nullptr;
   });

@@ -21,7 +21,7 @@ class RemoteManager final : public Service {
     }
     return event;
   }
-  SharedSocket socket_at(const ListenPoint& /*point*/) override {
+  os::SharedSocket socket_at(const ListenPoint& /*point*/) override {
     return channel_.take_attachment();
   }
   [[nodiscard]] int fd() const override { return channel_.fd(); }

@@ -9,8 +9,6 @@
 
 namespace ibrelay::cm {
 
-using SharedSocket = std::shared_ptr<const os::Descriptor>;
-
 /// The interface to a connection manager, in this process or another. No call blocks.
 class Service {
  public:
@@ -20,7 +18,7 @@ class Service {
   virtual std::optional<Event> receive() = 0;
   /// Returns the socket of a SocketOffered event, or null if it is unavailable. Call it before the
   /// next receive().
-  virtual SharedSocket socket_at(const ListenPoint& /*point*/) { return nullptr; }
+  virtual os::SharedSocket socket_at(const ListenPoint& /*point*/) { return nullptr; }
 
   /// Call receive() when the descriptor is readable, or at this time, whichever is first.
   [[nodiscard]] virtual int fd() const = 0;

@@ -19,7 +19,7 @@ void SocketListeners::open(const ListenPoint& point) {
   }
 }
 
-SharedSocket SocketListeners::at(const ListenPoint& point) const {
+os::SharedSocket SocketListeners::at(const ListenPoint& point) const {
   const auto found = sockets_.find(point);
   return found != sockets_.end() ? found->second : nullptr;
 }

@@ -16,11 +16,11 @@ class SocketListeners {
   void open(const ListenPoint& point);
   void close(const ListenPoint& point) { sockets_.erase(point); }
   /// Null unless the socket is open.
-  [[nodiscard]] SharedSocket at(const ListenPoint& point) const;
+  [[nodiscard]] os::SharedSocket at(const ListenPoint& point) const;
 
  private:
   std::deque<Event>& events_;
-  std::map<ListenPoint, SharedSocket> sockets_;
+  std::map<ListenPoint, os::SharedSocket> sockets_;
 };
 
 }  // namespace ibrelay::cm

@@ -49,7 +49,7 @@ void Listeners::hand_over() {
 }
 
 void Listeners::on(const cm::SocketOffered& event) {
-  const cm::SharedSocket socket = services_.cm.socket_at(event.point);
+  const os::SharedSocket socket = services_.cm.socket_at(event.point);
   const auto found = listeners_.find(event.point);
   if (found == listeners_.end() || !socket) return;
   close_acceptor(found->second);

@@ -12,7 +12,7 @@ class ThreadDomain {
  public:
   using Parent = Owner<ibv_pd, ibv_dealloc_pd>;
 
-  /// Null if the device gains nothing from one, or has none left.
+  /// Returns null if the device gains nothing from a thread domain, or has none left.
   static std::shared_ptr<ThreadDomain> make(std::shared_ptr<Device> device) {
     ibv_td_init_attr attributes{};
     ibv_td* const made =
@@ -23,7 +23,7 @@ class ThreadDomain {
   ThreadDomain(std::shared_ptr<Device> device, ibv_td* made)
       : device_(std::move(device)), handle_(made, "ibv_alloc_td") {}
 
-  /// A stand-in for `domain`, whose QPs are in this thread domain.
+  /// Makes a parent domain, which puts the QPs of `domain` in this thread domain.
   [[nodiscard]] Parent parent_of(const ProtectionDomain& domain) const {
     ibv_parent_domain_init_attr attributes{.pd = domain.get(), .td = handle_.get()};
     return {ibv_alloc_parent_domain(device_->context.get(), &attributes),

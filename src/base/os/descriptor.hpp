@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include <memory>
 #include "ibrelay/descriptor.hpp"
 
 namespace ibrelay::os {
@@ -49,5 +50,8 @@ class Poller {
   std::array<int, max_ready> ready_{};
   std::size_t ready_count_ = 0;
 };
+
+/// A socket that several threads use, and that closes when the last has let go of it.
+using SharedSocket = std::shared_ptr<const Descriptor>;
 
 }  // namespace ibrelay::os

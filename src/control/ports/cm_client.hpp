@@ -17,7 +17,7 @@ class CmClient {
       : service_(service), last_number_(first_number) {}
 
   void send(const cm::Command& command) { service_.send(command); }
-  cm::SharedSocket socket_at(const cm::ListenPoint& point) { return service_.socket_at(point); }
+  os::SharedSocket socket_at(const cm::ListenPoint& point) { return service_.socket_at(point); }
   /// A connection number for a leg or a session that does not come from a connect request.
   std::uint64_t new_number() { return ++last_number_; }
 

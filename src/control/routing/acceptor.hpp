@@ -12,7 +12,7 @@ struct Services;
 struct AcceptorOrigin {
   Services& services;
   cm::ListenPoint point;
-  cm::SharedSocket socket;
+  os::SharedSocket socket;
 };
 
 /// Takes clients from one listening socket, and starts their sessions.

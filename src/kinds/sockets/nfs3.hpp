@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/routing/routes.hpp"
-#include "kinds/sockets/rpc_server.hpp"
+#include "kinds/sockets/task/rpc_server.hpp"
 
 // NFSv3's side channels, as the children of an `nfs` route. The relay answers for rpcbind itself,
 // with fixed ports of its own, and looks up the real port whenever it passes a connection on.

@@ -4,7 +4,7 @@
 
 #include "base/os/random.hpp"
 #include "base/os/socket.hpp"
-#include "kinds/sockets/rpcbind.hpp"
+#include "kinds/sockets/task/rpcbind.hpp"
 
 namespace ibrelay::kinds::sockets {
 

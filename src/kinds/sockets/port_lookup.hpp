@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/session/services.hpp"
-#include "kinds/sockets/rpc.hpp"
+#include "kinds/sockets/task/rpc.hpp"
 
 namespace ibrelay::kinds::sockets {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kinds/sockets/rpc.hpp"
+#include "kinds/sockets/task/rpc.hpp"
 
 // The local replies that the relay sends on NFSv3's side channels. Each function returns nothing if
 // the message is not an RPC call.

@@ -98,6 +98,15 @@ int SocketSession::start_connect(const Address& target) {
   }
 }
 
+control::Counts SocketSession::read_counts(const Counters& counters) {
+  // The socket worker moves on between these reads, and no more may seem confirmed than received.
+  const std::uint64_t confirmed = counters.forwarded.get();
+  return {.received = std::max(counters.received.get(), confirmed),
+          .bytes = counters.bytes.get(),
+          .confirmed = confirmed,
+          .window_full = counters.blocked.get()};
+}
+
 void SocketSession::mark(const os::Descriptor& socket, int family) const {
   if (const std::optional<std::uint8_t> type = settings().type_of_service) {
     os::set_option(socket, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,

@@ -2,7 +2,8 @@
 
 #include "control/session/dialled_session.hpp"
 #include "kinds/sockets/port_lookup.hpp"
-#include "kinds/sockets/rpc_server.hpp"
+#include "kinds/sockets/task/counters.hpp"
+#include "kinds/sockets/task/rpc_server.hpp"
 #include "worker/socket_worker.hpp"
 
 namespace ibrelay::kinds::sockets {
@@ -29,6 +30,7 @@ class SocketSession : public control::DialledSession {
   /// The socket worker has stopped the task, and the counts are final.
   virtual void on_released() {}
 
+  static control::Counts read_counts(const Counters& counters);
   /// Marks what the relay sends with the route's type_of_service.
   void mark(const os::Descriptor& socket, int family) const;
 

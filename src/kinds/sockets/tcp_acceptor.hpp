@@ -24,7 +24,7 @@ class TcpAcceptor final : public control::Acceptor {
 
   control::Services& services_;
   cm::ListenPoint point_;
-  cm::SharedSocket socket_;
+  os::SharedSocket socket_;
   os::Timer resume_;
 };
 

@@ -46,7 +46,7 @@ bool has_unacknowledged_bytes(const os::Descriptor& socket) {
 }  // namespace
 
 TcpConnection::TcpConnection(const Origin& origin, control::Ticket ticket,
-                             const control::LegAddresses& addresses, cm::SharedSocket client)
+                             const control::LegAddresses& addresses, os::SharedSocket client)
     : SocketSession(origin, std::move(ticket), addresses, SOCK_STREAM),
       client_(std::move(client)),
       close_deadline_(services_.runtime.timers) {}
@@ -71,7 +71,7 @@ void TcpConnection::start_forwarding(os::Descriptor server) {
   configure(server);
   std::optional<RpcbindRecords> rpcbind;
   if (settings_of(settings()).rewrite_rpcbind) rpcbind.emplace(legs_.client.local);
-  worker::PerSide<cm::SharedSocket> sockets{
+  worker::PerSide<os::SharedSocket> sockets{
       std::move(client_), std::make_shared<const os::Descriptor>(std::move(server))};
   Observer& observer = *this;
   task_ =
@@ -143,7 +143,7 @@ control::Totals TcpConnection::totals() const {
   control::Totals totals;
   if (!task_) return totals;
   for (const Side side : worker::both_sides) {
-    control::Counts& counts = totals.from[side] = task_->counters(side).read();
+    control::Counts& counts = totals.from[side] = read_counts(task_->counters(side));
     if (released_) counts.discarded = counts.received - counts.confirmed;
   }
   return totals;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kinds/sockets/socket_session.hpp"
-#include "kinds/sockets/tcp_task.hpp"
+#include "kinds/sockets/task/tcp_task.hpp"
 
 namespace ibrelay::kinds::sockets {
 
@@ -10,7 +10,7 @@ namespace ibrelay::kinds::sockets {
 class TcpConnection final : public SocketSession, TcpTask::Observer {
  public:
   TcpConnection(const Origin& origin, control::Ticket ticket,
-                const control::LegAddresses& addresses, cm::SharedSocket client);
+                const control::LegAddresses& addresses, os::SharedSocket client);
 
   [[nodiscard]] control::Totals totals() const override;
   [[nodiscard]] control::Usage usage() const override;
@@ -29,7 +29,7 @@ class TcpConnection final : public SocketSession, TcpTask::Observer {
   void release_when_quiet();
   void release_when_delivered();
 
-  cm::SharedSocket client_;
+  os::SharedSocket client_;
   std::shared_ptr<TcpTask> task_;
   worker::PerSide<bool> broken_{};
   bool ends_in_order_ = false;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/routing/acceptor.hpp"
-#include "kinds/sockets/udp_listener.hpp"
+#include "kinds/sockets/task/udp_listener.hpp"
 
 namespace ibrelay::kinds::sockets {
 

@@ -27,6 +27,12 @@ void UdpFlow::start_forwarding(os::Descriptor server) {
   });
 }
 
+control::Totals UdpFlow::totals() const {
+  return {.from = {read_counts(task_->counters(worker::Side::client)),
+                   read_counts(task_->counters(worker::Side::server))},
+          .drops = {{"too_large", task_->too_large()}, {"not_sent", task_->not_sent()}}};
+}
+
 void UdpFlow::stop_forwarding() {
   socket_worker_.post([listener = listener_, task = task_] { listener->remove(*task); });
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kinds/sockets/socket_session.hpp"
-#include "kinds/sockets/udp_listener.hpp"
+#include "kinds/sockets/task/udp_listener.hpp"
 
 namespace ibrelay::kinds::sockets {
 
@@ -13,7 +13,7 @@ class UdpFlow final : public SocketSession, UdpTask::Observer {
           std::shared_ptr<UdpTask> task);
 
   void hand_over() override;
-  [[nodiscard]] control::Totals totals() const override { return task_->totals(); }
+  [[nodiscard]] control::Totals totals() const override;
 
  private:
   void start_forwarding(os::Descriptor server) override;

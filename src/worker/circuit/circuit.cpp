@@ -127,7 +127,7 @@ QueuePair Circuit::create_qp(Side side, ibv_qp_type type, const Cq& sends, const
         "ibv_alloc_td", ENOMEM,
         "the direct path needs a doorbell register for each worker; set data_path to verbs");
   }
-  // A QP's worker polls both its CQs, unless its two queues have a worker each.
+  // On the verbs path, a QP may join a thread domain only if one worker uses both of its queues.
   const bool has_one_worker = sends.thread_domain == receives.thread_domain && type == IBV_QPT_RC;
   if (sends.thread_domain && (is_direct || has_one_worker)) {
     pd = parent_domains_.emplace_back(sends.thread_domain->parent_of(domain(side))).get();

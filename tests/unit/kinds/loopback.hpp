@@ -150,7 +150,7 @@ class SocketManager final : public cm::Service {
     events_.pop_front();
     return event;
   }
-  cm::SharedSocket socket_at(const cm::ListenPoint& point) override { return sockets_.at(point); }
+  os::SharedSocket socket_at(const cm::ListenPoint& point) override { return sockets_.at(point); }
   [[nodiscard]] int fd() const override { return silent_.fd(); }
   [[nodiscard]] os::TimePoint due() const override {
     return events_.empty() ? os::never : os::at_once;

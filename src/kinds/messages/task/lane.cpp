@@ -6,7 +6,8 @@
 namespace ibrelay::worker {
 namespace {
 
-/// A completion does not show whether the sender solicited, and the receiver may depend on it.
+/// Every send is solicited, because a completion does not show whether the original was, and the
+/// receiver may be waiting for a solicited event.
 constexpr unsigned forwarding_flags = IBV_SEND_SOLICITED;
 
 std::uint64_t send_id_for(const ibv_wc& arrival) {
@@ -115,7 +116,7 @@ template <bool inlines>
   if ((arrival.wc_flags & IBV_WC_WITH_IMM) != 0) [[unlikely]] {
     request.opcode = IBV_WR_SEND_WITH_IMM;
     request.immediate = arrival.imm_data;
-    // No key of ours allows a write, so one that got here was empty.
+    // The relay gives out no key that allows a write, so a write that succeeded had no bytes.
     if (arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
       request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
       request.buffer.length = 0;
@@ -146,7 +147,7 @@ template <bool inlines>
   const ibv_wc* arrival = completions.data();
   const std::size_t most = std::min<std::size_t>(completions.size(), longest_chain_ - held_sends_);
   const ibv_wc* const end = arrival + most;
-  // Slots fill in order, so a run is of neighbours. It ends where the ring wraps.
+  // Slots fill in order, so a run of completions names adjacent slots until the ring wraps.
   const std::uint64_t first_id = arrival->wr_id;
   std::uint64_t work_id = first_id;
   std::uint64_t address = slots_.address(WorkId(work_id).sequence());
@@ -160,7 +161,7 @@ template <bool inlines>
   } while (++arrival != end && arrival->wr_id == work_id && arrival->status == IBV_WC_SUCCESS);
   const auto count = static_cast<std::uint32_t>(work_id - first_id);
   traffic_.count_arrivals(count, bytes);
-  // Only a later completion of this batch could lengthen the chain.
+  // The chain is held back only if a later completion of this batch could lengthen it.
   count == most&& held_sends_ == 0 ? post(chain, count) : hold(sends, chain, count);
   return count;
 }
@@ -281,7 +282,7 @@ void Lane::start_ring(const Slots& slots) {
   };
   const bool is_used_up = traffic_.credits() == 0;
   if (lease_.state() == State::recalled) {
-    // The lease ends only when no work request names it, and a probe does too.
+    // The lease ends only when no work request names its memory. A probe names the first slot.
     if (free_ != slots_.count || probing_) {
       in_use_.set(slots_.count - free_);
       return false;
@@ -392,7 +393,8 @@ void Lane::open(auto& sends) {
   }
 }
 
-/// An empty write needs no key and consumes no receive, but a dead peer fails to acknowledge it.
+/// A probe is a write of no bytes. It needs no key and consumes no receive, but a dead peer fails
+/// to acknowledge it.
 void Lane::probe(auto& sends) {
   const bool sending = traffic_.sent.get() != traffic_.confirmed.get();
   if (!is_forwarding() || probing_ || sending) return;

@@ -1,4 +1,4 @@
-#include "kinds/sockets/tcp_task.hpp"
+#include "kinds/sockets/task/tcp_task.hpp"
 
 #include <fcntl.h>
 #include <sys/epoll.h>
@@ -27,7 +27,7 @@ TcpTask::Direction::Direction() {
 }
 
 TcpTask::TcpTask(worker::SocketWorker& socket_worker, Observer& observer,
-                 worker::PerSide<cm::SharedSocket> sockets, std::optional<RpcbindRecords> rpcbind)
+                 worker::PerSide<os::SharedSocket> sockets, std::optional<RpcbindRecords> rpcbind)
     : socket_worker_(socket_worker),
       observer_(observer),
       sockets_(std::move(sockets)),

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "kinds/sockets/counters.hpp"
-#include "kinds/sockets/rpcbind.hpp"
-#include "kinds/sockets/udp_socket.hpp"
+#include "kinds/sockets/task/counters.hpp"
+#include "kinds/sockets/task/rpcbind.hpp"
+#include "kinds/sockets/task/udp_socket.hpp"
 #include "worker/socket_worker.hpp"
 
 namespace ibrelay::kinds::sockets {
@@ -24,10 +24,10 @@ class UdpTask final : public worker::SocketWorker::Task,
     virtual void on_listener_closed() = 0;
   };
 
-  UdpTask(worker::SocketWorker& socket_worker, cm::SharedSocket listener, const FlowKey& key)
+  UdpTask(worker::SocketWorker& socket_worker, os::SharedSocket listener, const FlowKey& key)
       : socket_worker_(socket_worker), listener_(std::move(listener)), key_(key) {}
 
-  void start(Observer& observer, cm::SharedSocket server, bool rewrite_rpcbind);
+  void start(Observer& observer, os::SharedSocket server, bool rewrite_rpcbind);
   void stop();
   void take_from_client(std::string_view datagram);
   void on_listener_closed();
@@ -35,7 +35,9 @@ class UdpTask final : public worker::SocketWorker::Task,
 
   // Any thread may call these.
   [[nodiscard]] const FlowKey& key() const { return key_; }
-  [[nodiscard]] control::Totals totals() const;
+  [[nodiscard]] const Counters& counters(worker::Side from) const { return counters_[from]; }
+  [[nodiscard]] std::uint64_t too_large() const { return too_large_.get(); }
+  [[nodiscard]] std::uint64_t not_sent() const { return not_sent_.get(); }
 
  private:
   void send_to_server(std::string_view datagram);
@@ -44,10 +46,10 @@ class UdpTask final : public worker::SocketWorker::Task,
   void notify(std::function<void(Observer&)> call);
 
   worker::SocketWorker& socket_worker_;
-  cm::SharedSocket listener_;
+  os::SharedSocket listener_;
   FlowKey key_;
   Observer* observer_ = nullptr;
-  cm::SharedSocket server_;
+  os::SharedSocket server_;
   std::optional<RpcbindRewriter> rpcbind_;
   std::vector<std::string> waiting_;
   std::size_t waiting_bytes_ = 0;

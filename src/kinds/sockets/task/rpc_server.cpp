@@ -1,10 +1,10 @@
-#include "kinds/sockets/rpc_server.hpp"
+#include "kinds/sockets/task/rpc_server.hpp"
 
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include "base/os/child.hpp"
-#include "kinds/sockets/rpc.hpp"
+#include "kinds/sockets/task/rpc.hpp"
 
 namespace ibrelay::kinds::sockets {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kinds/sockets/udp_task.hpp"
+#include "kinds/sockets/task/udp_task.hpp"
 
 namespace ibrelay::kinds::sockets {
 
@@ -15,7 +15,7 @@ class UdpListener final : public worker::SocketWorker::Task,
   using Admit = std::function<void(const std::shared_ptr<UdpListener>& listener,
                                    const std::shared_ptr<UdpTask>& task, std::uint64_t missed)>;
 
-  UdpListener(worker::SocketWorker& socket_worker, cm::SharedSocket socket, std::uint16_t port,
+  UdpListener(worker::SocketWorker& socket_worker, os::SharedSocket socket, std::uint16_t port,
               Admit admit)
       : socket_worker_(socket_worker),
         socket_(std::move(socket)),
@@ -38,7 +38,7 @@ class UdpListener final : public worker::SocketWorker::Task,
   void take(const ClientDatagram& datagram);
 
   worker::SocketWorker& socket_worker_;
-  cm::SharedSocket socket_;
+  os::SharedSocket socket_;
   std::uint16_t port_;
   Admit admit_;
   std::map<FlowKey, std::shared_ptr<UdpTask>> flows_;

@@ -1,4 +1,4 @@
-#include "kinds/sockets/rpc.hpp"
+#include "kinds/sockets/task/rpc.hpp"
 
 #include <fmt/format.h>
 

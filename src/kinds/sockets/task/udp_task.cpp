@@ -1,4 +1,4 @@
-#include "kinds/sockets/udp_task.hpp"
+#include "kinds/sockets/task/udp_task.hpp"
 
 #include <sys/epoll.h>
 
@@ -6,7 +6,7 @@ namespace ibrelay::kinds::sockets {
 
 using worker::Side;
 
-void UdpTask::start(Observer& observer, cm::SharedSocket server, bool rewrite_rpcbind) {
+void UdpTask::start(Observer& observer, os::SharedSocket server, bool rewrite_rpcbind) {
   observer_ = &observer;
   server_ = std::move(server);
   if (rewrite_rpcbind) rpcbind_.emplace(key_.local);
@@ -83,11 +83,6 @@ void UdpTask::take_from_server(std::string_view datagram) {
 void UdpTask::count_send(Side from, int code) {
   if (code == 0) return counters_[from].forwarded.add(1);
   (code == EMSGSIZE ? too_large_ : not_sent_).add(1);
-}
-
-control::Totals UdpTask::totals() const {
-  return {.from = {counters_.client.read(), counters_.server.read()},
-          .drops = {{"too_large", too_large_.get()}, {"not_sent", not_sent_.get()}}};
 }
 
 }  // namespace ibrelay::kinds::sockets

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "control/status/status.hpp"
 #include "worker/common/counters.hpp"
+#include "worker/common/side.hpp"
 
 namespace ibrelay::kinds::sockets {
 
@@ -18,13 +18,6 @@ struct Counters {
   void count_arrival(std::size_t size) {
     received.add(1);
     bytes.add(size);
-  }
-  [[nodiscard]] control::Counts read() const {
-    const std::uint64_t confirmed = forwarded.get();
-    return {.received = std::max(received.get(), confirmed),
-            .bytes = bytes.get(),
-            .confirmed = confirmed,
-            .window_full = blocked.get()};
   }
 };
 

@@ -1,4 +1,4 @@
-#include "kinds/sockets/udp_listener.hpp"
+#include "kinds/sockets/task/udp_listener.hpp"
 
 #include <sys/epoll.h>
 

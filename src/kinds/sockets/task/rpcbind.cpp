@@ -1,4 +1,4 @@
-#include "kinds/sockets/rpcbind.hpp"
+#include "kinds/sockets/task/rpcbind.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kinds/sockets/rpc.hpp"
+#include "kinds/sockets/task/rpc.hpp"
 
 // rpcbind tells a client the address of a service (RFC 1833). It gives the server's own address,
 // which the client cannot reach, so the relay substitutes the address that the client dialled.

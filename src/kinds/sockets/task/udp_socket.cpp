@@ -1,4 +1,4 @@
-#include "kinds/sockets/udp_socket.hpp"
+#include "kinds/sockets/task/udp_socket.hpp"
 
 #include <cstring>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kinds/sockets/counters.hpp"
-#include "kinds/sockets/rpcbind.hpp"
+#include "kinds/sockets/task/counters.hpp"
+#include "kinds/sockets/task/rpcbind.hpp"
 #include "worker/socket_worker.hpp"
 
 namespace ibrelay::kinds::sockets {
@@ -26,7 +26,7 @@ class TcpTask final : public worker::SocketWorker::Task,
 
   /// Throws Error if the pipes cannot be created.
   TcpTask(worker::SocketWorker& socket_worker, Observer& observer,
-          worker::PerSide<cm::SharedSocket> sockets, std::optional<RpcbindRecords> rpcbind);
+          worker::PerSide<os::SharedSocket> sockets, std::optional<RpcbindRecords> rpcbind);
 
   void start();
   void stop();
@@ -61,7 +61,7 @@ class TcpTask final : public worker::SocketWorker::Task,
 
   worker::SocketWorker& socket_worker_;
   Observer& observer_;
-  worker::PerSide<cm::SharedSocket> sockets_;
+  worker::PerSide<os::SharedSocket> sockets_;
   std::optional<RpcbindRecords> rpcbind_;
   worker::PerSide<Direction> directions_;
   worker::PerSide<bool> failed_{};
