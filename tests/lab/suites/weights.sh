@@ -44,7 +44,10 @@ long_case_routes_share_a_full_port_by_weight() {
   start server ibrelay bench serve --listen $back:7481 --sleep
   await_ready server
   weigh off
-  start_relay --config relay.yaml
+  # A worker normally has a core of its own. Here it would wait milliseconds for the senders' resends,
+  # and a full port has no room to make up for a turn that was missed.
+  start relay chrt --fifo 1 ibrelay run --config relay.yaml
+  await_ready relay
   flood one 7471 1
   flood four 7472 4
   await status_is 'all(.routes[]; .from_client.messages > 20)'
