@@ -17,6 +17,10 @@ def spread($name; $places):
     + if $all[0] == $all[-1] then ""
       else " (\($all[0] | fixed($places))–\($all[-1] | fixed($places)))" end;
 
+# Older results counted the device's work along with the relay's, and their caption says so.
+def has_own_counts: any(.samples | keys[]; startswith("own_instructions."));
+def counted($name): (if has_own_counts then "own_" else "" end) + "instructions.\($name)";
+
 def row: "| " + join(" | ") + " |";
 
 def table($heads; rows): [($heads | row), "|" + "---|" * ($heads | length), (rows | row)] | join("\n");
@@ -56,6 +60,8 @@ def caption($section):
     + (if $machine.hypervisor == "" then "" else ", in a virtual machine" end)
     + "; \($machine.compiler)."
     + (if $machine.guest == "" then "" else " Guest: \($machine.guest)." end)
+    + (if any(.samples | keys[]; startswith("instructions.")) and (has_own_counts | not)
+       then " These counts of instructions include the device's own work." else "" end)
     + (if .busy_percent_before <= 10 then ""
        else " **Other work kept the CPUs \(.busy_percent_before)% busy, so the times mean little.**"
        end);
@@ -65,7 +71,7 @@ def mlx5:
   def figure($name):
     if .samples["rate.\($name)"] == null then ""
     else spread("rate.\($name)"; 1)
-      + if .samples["instructions.\($name)"] then "; \(spread("own_instructions.\($name)"; 0))" else "" end
+      + if .samples["instructions.\($name)"] then "; \(spread(counted("\($name)"); 0))" else "" end
     end;
   def target($what; $name; $other; $limit):
     at_least($what; ratio("rate.\($name)"; "rate.\($other)"); $limit; " ×");
@@ -113,7 +119,7 @@ def engine:
      ["send_raw", "a send in raw verbs", "library_bench raw"],
      ["send_library", "a send through the [library](library.md)", "library_bench library"])
       as [$name, $heading, $command]
-    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread("own_instructions.\($name)"; 0)]);
+    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread(counted("\($name)"); 0)]);
 
 def messages:
   # Older results have no samples of ib_send_bw.
@@ -177,18 +183,18 @@ def nvme:
         ratio("\($name).ibrelay"; "\($name).gateway"); 1; " ×"));
 
 def tunnel:
-  def added($name): median("own_instructions.\($name)") - median("own_instructions.plain");
+  def added($name): median(counted("\($name)")) - median(counted("plain"));
   def paths: [["direct", "direct"], ["tunnel", "tunnel"]];
   table(["the relay", "command", "millions a second", "instructions each"];
     (["messages", "a `messages` route", "engine_bench"],
      ["writes_1", "writes, each signalled", "engine_bench --tunnel 1"],
      ["writes_32", "writes, one in 32 signalled", "engine_bench --tunnel 32"]) as [$name, $heading, $command]
-    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread("own_instructions.\($name)"; 0)]),
+    | [$heading, "`\($command)`", spread("rate.\($name)"; 1), spread(counted("\($name)"); 0)]),
   table(["the library", "command", "instructions for a post and its completion"];
     (["plain", "no library, or no peer on the other fabric"],
      ["near", "a peer on the same fabric, beside others"],
      ["far", "a peer on the other fabric"]) as [$name, $heading]
-    | [$heading, "`host_bench \($name)`", spread("own_instructions.\($name)"; 0)]),
+    | [$heading, "`host_bench \($name)`", spread(counted("\($name)"); 0)]),
   grid("MiB a second at 1 MiB, emulated"; "mib_per_second";
     [["write", "`ib_write_bw`"], ["read", "`ib_read_bw`"]]; paths; 1),
   "`ib_send_bw` through a `messages` route got \(spread("mib_per_second.send.messages"; 1)).",
@@ -204,14 +210,14 @@ def tunnel:
 
 def memory:
   def share($name): 100 * ratio("mib.\($name).borrowing"; "mib.\($name).whole");
-  def kept($name): ratio("own_instructions.\($name).whole"; "own_instructions.\($name).borrowing");
+  def kept($name): ratio(counted("\($name).whole"); counted("\($name).borrowing"));
   grid("MiB mapped"; "mib";
     [["idle_messages", "10,000 idle `messages`"], ["idle_nfs", "10,000 idle NFS"],
      ["busy_nfs", "2,000 NFS, 100 busy"]];
     [["whole", "all from the start"], ["borrowing", "borrowing"]]; 0),
   table(["instructions each", "all from the start", "borrowing"];
     (["messages", "messages"], ["nvme_read", "16 KiB NVMe reads"]) as [$name, $heading]
-    | [$heading, (("whole", "borrowing") as $how | spread("own_instructions.\($name).\($how)"; 0))]),
+    | [$heading, (("whole", "borrowing") as $how | spread(counted("\($name).\($how)"); 0))]),
   targets(
     at_most("idle `messages`"; share("idle_messages"); 12.5; "%"),
     at_most("idle NFS"; share("idle_nfs"); 12.5; "%"),
@@ -246,4 +252,4 @@ def block($name):
   else [(.sections[$name] | caption($name)), (parts($name) | strings)] | join("\n\n")
   end;
 
-def verdicts: (.sections | keys[]) as $name | "\n\($name):", (parts($name) | objects.targets);
+def verdicts: (.sections | keys[]) as $name | parts($name) | objects | "\n\($name):\n\(.targets)";
