@@ -14,9 +14,16 @@ constexpr std::uint64_t most_turns_without_progress = 1'000'000;
 
 Scheduler::Scheduler(Fabric& fabric) : fabric_(fabric) {
   fabric_.on_call([this](std::string_view call) {
-    // The call that posts stands for the doorbell itself, after which no check could help.
-    if (call != "ibv_post_send") freeze_if_due();
+    if (call != "ibv_post_send") {
+      freeze_if_due();
+      preempt();
+      return;
+    }
+    // The call that posts stands for the doorbell itself, after which no check could help. A freeze
+    // stops every thread, so it must not begin in one that runs while this call is preempted.
+    std::optional<Freeze> postponed = std::exchange(freeze_, std::nullopt);
     preempt();
+    if (!freeze_) freeze_ = std::move(postponed);
   });
   // The call itself returns at once, but its loop gets no other turn until the time has passed.
   fabric_.on_block([this](Duration time) {
