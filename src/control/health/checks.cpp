@@ -8,7 +8,8 @@ constexpr os::Duration search_interval = std::chrono::seconds(2);
 
 bool lacks_usable_backend(const Route& route) {
   const auto is_usable = [](const auto& backend) {
-    return !backend->draining && backend->health() != Health::down;
+    return !backend->draining && backend->health() != Health::down && !backend->addresses.empty() &&
+           backend->path.failure.empty();
   };
   return !route.removed && route.settings->parent.empty() &&
          std::ranges::none_of(route.backends, is_usable);
@@ -79,7 +80,7 @@ void HealthChecks::search(bool is_asked_for) {
     if (!lacks_usable_backend(*route)) continue;
     if (!is_asked_for && !kind_of(*route->settings).is_safe_to_probe(*route->settings)) continue;
     for (const std::shared_ptr<Backend>& backend : route->backends) {
-      if (backend->is_checked() || backend->draining) continue;
+      if (backend->is_checked() || backend->draining || backend->health() != Health::down) continue;
       if (Watch& watch = add_watch(*route, backend, search_interval); !watch.probe) begin(watch);
     }
   }

@@ -66,6 +66,25 @@ TEST_CASE("one route whose only backend is down keeps the relay unready until a 
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a backend that is down is probed while the only other one has no path") {
+  World world(each_seed(), {.servers = 2});
+  world.fabric.quirks().remembers_neighbours = false;
+  world.fabric.set_cut(world.servers.back().port(), true);
+  world.route().backends = {backend_of(0)};
+  world.start();
+  world.servers.front().stop_listening();
+  try_connecting(world);
+  world.route().backends.push_back(backend_of(1));
+  REQUIRE(world.reload().error.empty());
+  world.run_for(1min);
+  await_obstacle(world, "backend server0 is down", 0s);
+  world.run_for(1s);
+
+  world.start_listening(0);
+  await_readiness(world);
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("a storage route without checks finds its backend again unasked") {
   World world(each_seed());
   world.first_tag = 1;
