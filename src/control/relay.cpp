@@ -152,6 +152,8 @@ void Relay::on(const std::string& device, const ibv_async_event& event) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
+      // The QPs of health checks and self-tests belong to no connection.
+      if (event.element.qp->qp_context == nullptr) break;
       if (Session* session = sessions_.find(worker::Circuit::connection_of(event.element.qp))) {
         session->on(event);
       }
