@@ -45,6 +45,16 @@ ibrelay_count_test(nvme_writes 0.[0-9]+ 3.[0-9]+ --messages 6400 --nvme write --
 ibrelay_count_test(borrowed_windows 0.03[0-9] 1.03[0-9] --messages 64000 --borrow)
 ibrelay_count_test(borrowed_staging 0.0[0-9]+ 2.0[0-9]+ --messages 6400 --nvme read
                    --size 16384 --borrow)
+
+function(ibrelay_charges_test name expected)
+  add_test(NAME bench.charges.${name} COMMAND engine_bench --batch 1 --charges 2000 ${ARGN})
+  set_tests_properties(bench.charges.${name} PROPERTIES LABELS bench
+                                                        PASS_REGULAR_EXPRESSION "^${expected}\n")
+endfunction()
+ibrelay_charges_test(message "doorbells=1.00 work_requests=2.00 completions=2.00 trips=2.00")
+ibrelay_charges_test(nvme_read "doorbells=2.00 work_requests=5.00 completions=4.00 trips=4.00"
+                     --nvme read)
+
 add_test(NAME bench.host_library COMMAND host_bench far 6400)
 add_test(NAME bench.library COMMAND library_bench library 6400)
 set_tests_properties(bench.host_library bench.library PROPERTIES LABELS bench)
@@ -59,6 +69,9 @@ foreach(path IN ITEMS verbs mlx5)
   ibrelay_count_test(${path}.tunnel_writes 0.0[0-9]+ 1.0[0-9]+ ${on} --messages 6400 --tunnel 1)
   ibrelay_count_test(${path}.nvme_writes 0.[0-9]+ 3.[0-9]+ ${on} --messages 6400 --nvme write)
   add_test(NAME bench.${path}.bare_loop COMMAND engine_bench ${on} --loop bare --messages 6400)
+  add_test(NAME bench.${path}.bare_loop_of_many COMMAND engine_bench ${on} --loop bare
+           --connections 100 --interleave --messages 6400)
+  set_tests_properties(bench.${path}.bare_loop_of_many PROPERTIES LABELS bench)
 endforeach()
 add_test(NAME bench.textbook_loop COMMAND engine_bench --loop textbook --messages 6400)
 set_tests_properties(bench.verbs.bare_loop bench.mlx5.bare_loop bench.textbook_loop

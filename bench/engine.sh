@@ -17,10 +17,31 @@ mlx5_cases=(
   'bare_1 --loop bare --batch 1'
   'batch_1 --batch 1'
   'interleaved_64 --connections 64 --interleave'
+  'bare_1024 --loop bare --connections 1024 --interleave'
   'interleaved_1024 --connections 1024 --interleave'
   'nvme_read --nvme read'
   'nvme_write --nvme write'
+  'nvme_256 --nvme read --connections 256 --interleave'
   'tunnel --tunnel 1'
+)
+# So do these, under cachegrind.
+counted_cases=(
+  'bare_32 --loop bare --batch 32'
+  'batch_32 --batch 32'
+  'bare_1 --loop bare --batch 1'
+  'batch_1 --batch 1'
+  'bare_1024 --loop bare --connections 1024 --interleave'
+  'interleaved_1024 --connections 1024 --interleave'
+  'tunnel_1 --tunnel 1 --batch 1'
+  'tunnel_256 --tunnel 1 --connections 256 --interleave'
+  'nvme_256 --nvme read --connections 256 --interleave'
+)
+charged_cases=(
+  'message --batch 1'
+  'batch_32 --batch 32'
+  'nvme_read --batch 1 --nvme read'
+  'nvme_write --batch 1 --nvme write'
+  'tunnel --batch 1 --tunnel 1'
 )
 
 # rate_of COMMAND...: the number that it prints first.
@@ -73,6 +94,54 @@ sample_engine_rate() { sample "rate.$1" engine_rate "${@:2}"; }
 
 sample_engine_instructions() {
   sample_instructions "$1" '*::run_until*' "$build_dir/bench/engine_bench" "${@:2}" --counts --messages
+}
+
+# count_events MESSAGES OPTION...: prints the messages that engine_bench carried, its instructions
+# and its data misses in a last-level cache of 1 MiB, and then the pretend card's part of those two.
+# The card's part includes the peers that it plays.
+count_events() {
+  valgrind --quiet --tool=cachegrind --cache-sim=yes --trace-children=yes --D1=32768,8,64 \
+    --LL=1048576,16,64 --cachegrind-out-file="$scratch/cachegrind" --log-file="$scratch/valgrind" \
+    "$build_dir/bench/engine_bench" "${@:2}" --counts --messages "$1" >"$scratch/output"
+  awk -v messages="$(sed -n 's/^messages=\([0-9]*\).*/\1/p' "$scratch/output")" '
+    /^events: / { for (field = 2; field <= NF; field++) column[$field] = field }
+    /^fn=/ { is_card = /^fn=[^(]*(pretend_card|bench::device)::|::(speak|hear)\(/ }
+    /^[0-9]/ {
+      instructions[is_card] += $column["Ir"]
+      misses[is_card] += $column["DLmr"] + $column["DLmw"]
+    }
+    END {
+      printf "%.0f %.0f %.0f %.0f %.0f\n", messages, instructions[0] + instructions[1],
+        misses[0] + misses[1], instructions[1], misses[1]
+      exit !(instructions[0] && instructions[1])
+    }' "$scratch/cachegrind" || die "cachegrind cannot tell the relay from the card"
+}
+
+# sample_events NAME OPTION...: the difference between two runs leaves out their start and end.
+sample_events() {
+  local short long messages instructions misses card_instructions card_misses
+  short=$(count_events 150000 "${@:2}")
+  long=$(count_events 300000 "${@:2}")
+  read -r messages instructions misses card_instructions card_misses < <(
+    awk '{ for (field = 1; field <= 5; field++) printf "%.0f ", $(field + 5) - $field; print "" }' \
+      <<<"$short $long")
+  echo "instructions.$1 $instructions $messages"
+  echo "own_instructions.$1 $((instructions - card_instructions)) $messages"
+  echo "misses.$1 $misses $messages"
+  echo "own_misses.$1 $((misses - card_misses)) $messages"
+}
+
+measure_counts() {
+  local each words path
+  for each in "${counted_cases[@]}"; do
+    read -ra words <<<"$each"
+    for path in verbs mlx5; do sample_events "${words[0]}.$path" --data-path $path "${words[@]:1}"; done
+  done
+  for each in "${charged_cases[@]}"; do
+    read -ra words <<<"$each"
+    "$build_dir/bench/engine_bench" --charges 20000 "${words[@]:1}" | tr ' ' '\n' |
+      sed "s/=/.${words[0]} /"
+  done
 }
 
 # Sets `cpus` to those that this process may use.
@@ -152,7 +221,6 @@ measure_memory() {
     sample_engine_instructions "${words[0]}.borrowing" "${words[@]:1}" --borrow
   done
 }
-
 
 measure_tunnel_on_pretend_card() {
   local run each

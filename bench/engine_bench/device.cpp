@@ -60,6 +60,9 @@ struct Card {
   std::deque<CacheAligned<Sends>> all_sends;
   std::deque<CacheAligned<Receives>> all_receives;
   std::map<ibv_qp*, std::pair<Sends*, Receives*>> qps;
+  Charges for_sends;
+  /// How many of each send queue's requests `for_sends` includes.
+  std::map<const Sends*, std::uint64_t> charged;
 } card;
 
 pretend_card::CompletionRing& completions_of(ibv_cq* cq) {
@@ -166,7 +169,32 @@ void work_on(PollerQps& own) {
   }
 }
 
+void charge_for_new_requests(const Sends& sends) {
+  Charges& charges = card.for_sends;
+  std::uint64_t& charged = card.charged[&sends];
+  std::uint64_t seen = sends.tally.requests;
+  bool follows_write = false;
+  pretend_card::SendRing(sends.ring).read_recorded([&](const pretend_card::SendEntry& entry) {
+    if (++seen <= charged) return;
+    const bool is_send = entry.remote == nullptr;
+    const bool has_response = entry.opcode == MLX5_OPCODE_RDMA_READ || entry.atomic != nullptr;
+    ++charges.work_requests;
+    charges.completions += entry.is_signalled();
+    if (!is_send || !follows_write) charges.trips += has_response ? 2 : 1;
+    follows_write = !is_send && !has_response;
+  });
+  charges.doorbells += std::exchange(charged, seen) != seen;
+}
+
 }  // namespace
+
+Charges count_charges() {
+  for (const auto& sends : card.all_sends) charge_for_new_requests(sends.value);
+  std::uint64_t arrivals = 0;
+  for (const auto& receives : card.all_receives) arrivals += receives.value.tally.requests;
+  const auto [doorbells, requests, completions, trips] = card.for_sends;
+  return {doorbells, requests + arrivals, completions + arrivals, trips + arrivals};
+}
 
 worker::PerSide<std::string> prepare(const Options& options) {
   pretend_card::install_devices();

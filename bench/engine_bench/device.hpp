@@ -51,6 +51,21 @@ void stop_feeding(ibv_qp* qp);
 /// line, so that callgrind can tell its instructions from the relay's.
 [[gnu::noinline]] void work(const void* poller);
 
+/// What a real card would spend its time on.
+struct Charges {
+  /// Times that a send queue had new entries. Two posts between turns of the card count as one.
+  std::uint64_t doorbells = 0;
+  /// Sends of every kind, and the receives that messages have used.
+  std::uint64_t work_requests = 0;
+  std::uint64_t completions = 0;
+  /// A message is one trip, and a read two. A write is one, unless a send follows it at once and so
+  /// travels with it. Acknowledgements are left out.
+  std::uint64_t trips = 0;
+};
+/// The charges so far. It sees only the requests that are waiting, so call it before each work().
+/// It is apart from work(), so that other measurements do not pay for it.
+Charges count_charges();
+
 /// The buffers of a QP's posted receives, in order.
 std::vector<std::byte*> posted_on(ibv_qp* qp);
 Tally received_on(ibv_qp* qp);

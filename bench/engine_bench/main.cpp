@@ -14,8 +14,12 @@ namespace {
 /// The CPU time of all threads. Unlike the wall's, it leaves out what other programs take.
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
-void print_rate(const Options& options, std::uint64_t finished, double seconds, bool adds_up) {
+void require_agreement(bool adds_up) {
   if (!adds_up) throw std::runtime_error("the relay's counts and the device's differ");
+}
+
+void print_rate(const Options& options, std::uint64_t finished, double seconds, bool adds_up) {
+  require_agreement(adds_up);
   fmt::print("{:.1f} {}\n", static_cast<double>(finished) / seconds / 1e6,
              options.nvme ? "Mcmd/s" : "Mmsg/s");
 }
@@ -37,6 +41,18 @@ void measure_relay(const Ends& devices, const Options& options) {
   };
   fmt::print("messages={} doorbells_each={:.3f} completions_each={:.3f}\n", rig.finished(),
              each(&worker::WorkerCounters::send_posts), each(&worker::WorkerCounters::completions));
+}
+
+void measure_charges(const Ends& devices, const Options& options, std::uint64_t messages) {
+  Rig rig(devices, options);
+  const device::Charges charges = rig.run_charged(messages);
+  require_agreement(rig.drain());
+  const auto each = [&rig](std::uint64_t count) {
+    return static_cast<double>(count) / static_cast<double>(rig.finished());
+  };
+  fmt::print("doorbells={:.2f} work_requests={:.2f} completions={:.2f} trips={:.2f}\n",
+             each(charges.doorbells), each(charges.work_requests), each(charges.completions),
+             each(charges.trips));
 }
 
 [[gnu::noinline]] void run_until(Yardstick& loop, std::uint64_t messages) {
@@ -66,6 +82,7 @@ void measure(const Options& options) {
                   .path = options.path};
   }
   if (options.footprint) return fmt::print("{} MiB\n", measure_footprint(ends, options) >> 20);
+  if (options.charges) return measure_charges(ends, options, *options.charges);
   options.loop == LoopKind::relay ? measure_relay(ends, options) : measure_yardstick(ends, options);
 }
 

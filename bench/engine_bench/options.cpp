@@ -20,7 +20,7 @@ rate. A receive and its send count as one message. It fails unless the relay's c
 card's agree.
 
   --data-path NAME   verbs, or mlx5 to use the card's rings directly (verbs)
-  --loop NAME        relay, or a yardstick for one connection: textbook or bare (relay)
+  --loop NAME        relay, or a yardstick: textbook or bare (relay)
   --batch N          messages that arrive together (32)
   --connections N    busy connections, which take turns to bring a batch (1)
   --interleave       make each batch of one message from each of several connections
@@ -38,6 +38,8 @@ card's agree.
   --seconds S        how long to run (1)
   --messages N       instead, stop soon after N, using no threads; for callgrind
   --counts           also print the messages, doorbells and completions
+  --charges N        instead of a rate, print what the card counts for each of N operations:
+                     doorbells, work requests, completions and one-way trips on the wire
 )";
 
 [[noreturn]] void refuse(std::string_view mistake) {
@@ -79,6 +81,7 @@ void apply_flag(std::string_view flag, Options& options) {
   if (flag == "borrow") options.borrow = true;
   if (flag == "footprint") options.footprint = choice_for<Footprinted>(flag, {"messages", "nfs"});
   if (flag == "counts") options.counts = true;
+  if (flag == "charges") options.charges = number_for<std::uint64_t>(flag, 1, 1'000'000);
   if (flag == "slot-size") options.slot_size = number_for(flag, 1U, 1U << 24);
   if (flag == "inline") options.inline_size = number_for(flag, 0U, 256U);
   if (flag == "data-path") options.path = choice_for<queues::DataPath>(flag, {"verbs", "mlx5"});
@@ -97,7 +100,7 @@ void apply_flag(std::string_view flag, Options& options) {
 }  // namespace
 
 Options parse_options(int count, char** arguments) {
-  constexpr std::array<option, 21> flags{{{"data-path", required_argument},
+  constexpr std::array<option, 22> flags{{{"data-path", required_argument},
                                           {"loop", required_argument},
                                           {"lanes", required_argument},
                                           {"slot-size", required_argument},
@@ -116,6 +119,7 @@ Options parse_options(int count, char** arguments) {
                                           {"borrow", no_argument},
                                           {"footprint", required_argument},
                                           {"counts", no_argument},
+                                          {"charges", required_argument},
                                           {"help", no_argument},
                                           {}}};
   Options options;
@@ -133,9 +137,15 @@ Options parse_options(int count, char** arguments) {
   const bool is_direct = options.path == queues::DataPath::mlx5;
   if (options.loop == LoopKind::textbook && is_direct) refuse("--loop textbook uses verbs");
   if (options.loop != LoopKind::relay &&
-      (options.nvme || options.tunnel ||
-       options.connections + options.idle + options.workers != 2)) {
-    refuse("a yardstick carries messages, on one connection and one worker");
+      (options.nvme || options.tunnel || options.idle != 0 || options.workers != 1)) {
+    refuse("a yardstick carries messages, on busy connections and one worker");
+  }
+  if (options.loop != LoopKind::relay && options.connections > 1 &&
+      (options.loop != LoopKind::bare || !options.interleave)) {
+    refuse("the yardstick for many connections is --loop bare --interleave");
+  }
+  if (options.charges && (options.loop != LoopKind::relay || options.workers != 1)) {
+    refuse("--charges is for the relay, on one worker");
   }
   if (options.tunnel && options.size > 256) refuse("--tunnel takes a --size of up to 256");
   if (options.tunnel && 128 % *options.tunnel != 0) refuse("--tunnel takes a power of two");

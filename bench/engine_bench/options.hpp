@@ -31,6 +31,8 @@ struct Options {
   double seconds = 1;
   std::optional<std::uint64_t> messages;
   bool counts = false;
+  /// The operations over which the card counts its charges.
+  std::optional<std::uint64_t> charges;
   /// Connections start with the default minimum of memory, and the busy ones borrow the rest.
   bool borrow = false;
   std::optional<Footprinted> footprint;

@@ -103,6 +103,18 @@ void Rig::run_until(std::uint64_t messages) {
   }
 }
 
+device::Charges Rig::run_charged(std::uint64_t messages) {
+  const auto turn_charged = [this] {
+    device::count_charges();
+    turn(1);
+    answer_reports();
+  };
+  while (finished() < messages) turn_charged();
+  for (const auto& load : busy_) load->stop();
+  for (std::size_t turns = 1000 + 10 * busy_.size(); turns != 0; --turns) turn_charged();
+  return device::count_charges();
+}
+
 bool Rig::drain() {
   for (const auto& load : busy_) load->stop();
   settle();

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "engine_bench/device.hpp"
 #include "engine_bench/load.hpp"
 
 namespace ibrelay::bench {
@@ -15,6 +16,8 @@ class Rig {
   void run_for(std::chrono::duration<double> duration);
   /// Uses no threads. It is out of line, so that callgrind can count this alone.
   [[gnu::noinline]] void run_until(std::uint64_t messages);
+  /// The same, but the card counts its charges. It ends the traffic, so that they are whole.
+  device::Charges run_charged(std::uint64_t messages);
   /// Ends the traffic. Returns whether the relay's counts and the device's agree.
   bool drain();
 

@@ -4,8 +4,8 @@
 
 namespace ibrelay::bench {
 
-/// A loop that relays one connection both ways, with none of the relay's logic. It knows no other
-/// connection, no immediate data and no error.
+/// A loop that relays messages both ways, with none of the relay's logic. It knows no immediate
+/// data and no error.
 class Yardstick {
  public:
   virtual ~Yardstick() = default;

@@ -66,6 +66,43 @@ def caption($section):
        else " **Other work kept the CPUs \(.busy_percent_before)% busy, so the times mean little.**"
        end);
 
+def counts:
+  # Each has a name, a heading and options. The relay's also have their targets, which include the
+  # pretend card: instructions, and misses.
+  def cases:
+    ["bare_32", "a bare loop, batches of 32", "--loop bare"],
+    ["batch_32", "**batches of 32**", "--batch 32", 177, 0],
+    ["bare_1", "a bare loop, single messages", "--loop bare --batch 1"],
+    ["batch_1", "**single messages**", "--batch 1", 500, 0],
+    ["bare_1024", "a bare loop, 1,024 connections", "--loop bare --connections 1024 --interleave"],
+    ["interleaved_1024", "**1,024 connections**", "--connections 1024 --interleave", 480, 10],
+    ["tunnel_1", "**a tunnel's single writes**", "--tunnel 1 --batch 1", 1000, 0],
+    ["tunnel_256", "**256 tunnelled pairs**", "--tunnel 1 --connections 256 --interleave", 1100, 12],
+    ["nvme_256", "**256 NVMe queues, reading**", "--nvme read --connections 256 --interleave", 1700, 35];
+  def both($name; $places):
+    "\(median("own_\($name)") | fixed($places)) (\(median($name) | fixed($places)))";
+  table(["the relay's share (with the card)", "options", "direct: instructions", "misses",
+         "verbs: instructions", "misses"];
+    cases as [$name, $heading, $options]
+    | [$heading, "`\($options)`",
+       (("mlx5", "verbs") as $path
+        | both("instructions.\($name).\($path)"; 0), both("misses.\($name).\($path)"; 1))]),
+  table(["counted (least possible)", "doorbells", "work requests", "completions", "one-way trips"];
+    (["message", "a single message", [1, 2, 2, 2]],
+     ["batch_32", "a message in a batch of 32", [1 / 32, 2, 33 / 32, 2]],
+     ["nvme_read", "an NVMe read", [2, 5, 3, 4]],
+     ["nvme_write", "an NVMe write, not in its capsule", [3, 5, 4, 6]],
+     ["tunnel", "a tunnel's signalled write", [2, 3, 2, 3]]) as [$name, $heading, $least]
+    | [$heading,
+       (([["doorbells", "work_requests", "completions", "trips"], $least] | transpose[]) as [$what, $floor]
+       | "\(median("\($what).\($name)") | fixed(2)) (\($floor * 100 | round / 100))")]),
+  targets(
+    cases as [$name, $heading, $options, $instructions, $misses]
+    | select($instructions)
+    | at_most("`\($options)`, direct, instructions"; median("instructions.\($name).mlx5"); $instructions; ""),
+      # A few misses in 150,000 messages are the difference between two starts.
+      at_most("`\($options)`, direct, misses"; median("misses.\($name).mlx5") * 100 | round / 100; $misses; ""));
+
 def mlx5:
   def paths: "verbs", "mlx5";
   def figure($name):
@@ -83,9 +120,11 @@ def mlx5:
      ["bare_1", "a bare loop, single messages", "--loop bare --batch 1"],
      ["batch_1", "**ibrelay, single messages**", "--batch 1"],
      ["interleaved_64", "64 connections, one message each", "--connections 64 --interleave"],
+     ["bare_1024", "a bare loop, 1,024 connections", "--loop bare --connections 1024 --interleave"],
      ["interleaved_1024", "1,024 connections, one message each", "--connections 1024 --interleave"],
      ["nvme_read", "NVMe reads", "--nvme read"],
      ["nvme_write", "NVMe writes", "--nvme write"],
+     ["nvme_256", "NVMe reads on 256 queues", "--nvme read --connections 256 --interleave"],
      ["tunnel", "a tunnel's writes, each signalled", "--tunnel 1"],
      ["lanes_apart", "two workers share one connection", "--workers 2"],
      ["two_workers", "two workers, a connection each", "--workers 2 --connections 2 --lanes together"],
@@ -237,7 +276,8 @@ def sizing:
 
 def parts($name):
   .sections[$name]
-  | if $name == "mlx5" then mlx5
+  | if $name == "counts" then counts
+    elif $name == "mlx5" then mlx5
     elif $name == "engine" then engine
     elif $name == "messages" then messages
     elif $name == "memory" then memory
