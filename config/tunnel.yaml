@@ -1,8 +1,9 @@
 # Any RDMA program, in both directions, if both its ends run under `ibrelay exec`:
 #
-#   relay$  ibrelay keygen /etc/ibrelay/tunnel.key      # and copy it to each host
-#   server$ ibrelay exec --relay 198.51.100.1 --key-file tunnel.key -- ib_write_bw
-#   client$ ibrelay exec --relay 192.0.2.1 --key-file tunnel.key -- ib_write_bw SERVER
+#   relay$  ibrelay keygen /etc/ibrelay/tunnel.key
+#   relay$  ibrelay hosts --config tunnel.yaml > hosts.yaml   # copy both to each host's /etc/ibrelay
+#   server$ ibrelay exec -- ib_write_bw
+#   client$ ibrelay exec -- ib_write_bw SERVER
 routes:
   - protocol: tunnel
     between: [192.0.2.1, 198.51.100.1]   # port 7470, unless another is given

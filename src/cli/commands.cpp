@@ -5,6 +5,7 @@ namespace ibrelay::cli {
 // Each subcommand is defined in the file of its name.
 Command run_command();
 Command exec_command();
+Command hosts_command();
 Command keygen_command();
 Command check_command();
 Command doctor_command();
@@ -21,9 +22,10 @@ Command engine_command();
 
 std::vector<Command> all_commands() {
   return {
-      run_command(),    exec_command(),  keygen_command(),  check_command(),  doctor_command(),
-      status_command(), top_command(),   ready_command(),   reload_command(), drain_command(),
-      resume_command(), close_command(), upgrade_command(), bench_command(),  engine_command(),
+      run_command(),   exec_command(),    hosts_command(),  keygen_command(),
+      check_command(), doctor_command(),  status_command(), top_command(),
+      ready_command(), reload_command(),  drain_command(),  resume_command(),
+      close_command(), upgrade_command(), bench_command(),  engine_command(),
   };
 }
 

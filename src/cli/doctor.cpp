@@ -10,12 +10,15 @@ namespace ibrelay::cli {
 namespace {
 
 int run_doctor(const Arguments& arguments) {
-  // With --relay, --key-file names this host's key, so it does not mean that a route was given.
-  const bool is_host = arguments.has("--relay");
+  // On a host, --key-file names the host's key, so it does not mean that a route was given.
+  const bool gives_route =
+      arguments.has("--config") || arguments.has("--listen") || arguments.has("--between");
+  const bool is_host = arguments.has("--relay") || arguments.has("--hosts") ||
+                       (!gives_route && has_hosts_file(arguments));
   const bool has_routes = is_host ? arguments.has("--config") : has_settings(arguments);
   const config::Config config =
       has_routes ? config::load(read_source(arguments)) : config::Config();
-  const auto tunnel = is_host ? std::optional(read_host_settings(arguments)) : std::nullopt;
+  const auto tunnel = is_host ? std::optional(HostVariables::find(arguments).read()) : std::nullopt;
 
   const auto machine = doctor::Machine::probe();
   doctor::Report report;
@@ -36,6 +39,7 @@ Command doctor_command() {
   std::vector<Option> options = settings_options();
   options.front().help = "Also try this file's listen addresses and backends";
   options.push_back(relay_option("Also ask whether this tunnel relay would serve this host"));
+  options.push_back(hosts_option());
   return {.name = "doctor",
           .summary = "Examine this machine's RDMA set-up, and say how to fix what is wrong",
           .examples = {"ibrelay doctor", "ibrelay doctor --config relay.yaml",

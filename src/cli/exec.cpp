@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include <fmt/core.h>
 #include "cli/host_settings.hpp"
 #include "config/text.hpp"
 
@@ -31,19 +32,43 @@ std::string find_library() {
   throw std::runtime_error(fmt::format("{} is missing; install ibrelay again", installed.string()));
 }
 
+void set_or_unset(const char* name, const std::string& value) {
+  value.empty() ? unsetenv(name) : setenv(name, value.c_str(), 1);
+}
+
+void preload_library() {
+  const std::string library = find_library();
+  const char* preloaded = std::getenv("LD_PRELOAD");
+  const std::string others = preloaded != nullptr ? preloaded : "";
+  // A launcher may have passed on the environment of an earlier `ibrelay exec`.
+  if (others.ends_with(library)) return;
+  set_or_unset("LD_PRELOAD", others.empty() ? library : others + ':' + library);
+}
+
+/// On RoCE, UCX would use TCP for any peer to which the kernel has no route. Versions that predate
+/// that check warn of the variable, and the warning is turned off unless it could concern one of
+/// the user's own.
+void configure_ucx() {
+  bool has_own_variable = false;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    has_own_variable |= std::string_view(*entry).starts_with("UCX_");
+  }
+  if (!has_own_variable) setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 1);
+  setenv("UCX_IB_ROCE_REACHABILITY_MODE", "all", /*replace=*/0);
+}
+
 int run_exec(const Arguments& arguments) {
   if (!arguments.has("COMMAND")) throw UsageError("give the program to run, after --");
-  read_host_settings(arguments);
-  const std::string key_file = flag_or_variable(arguments, "--key-file", host::key_file_variable);
-  const char* preloaded = std::getenv("LD_PRELOAD");
-  const std::string libraries =
-      (preloaded != nullptr && *preloaded != '\0' ? std::string(preloaded) + ':' : "") +
-      find_library();
-  setenv("LD_PRELOAD", libraries.c_str(), 1);
-  setenv(host::relay_variable, flag_or_variable(arguments, "--relay", host::relay_variable).c_str(),
-         1);
+  const HostVariables variables = HostVariables::find(arguments);
+  std::ignore = variables.read();
+  preload_library();
+  set_or_unset(host::relay_variable, variables.relays);
+  set_or_unset(host::tunnels_variable, variables.tunnels);
   // The path is made absolute, because the program may change directory before it opens a device.
-  setenv(host::key_file_variable, fs::absolute(key_file).c_str(), 1);
+  set_or_unset(host::key_file_variable, fs::absolute(variables.key_file));
+  if (arguments.has("--all-ports")) set_or_unset(host::all_ports_variable, "1");
+  if (arguments.has("--verbose")) set_or_unset(host::verbose_variable, std::to_string(getpid()));
+  configure_ucx();
 
   // The program replaces this process, so signals and the exit status need no forwarding.
   std::vector<std::string> words = arguments.all("COMMAND");
@@ -59,19 +84,26 @@ int run_exec(const Arguments& arguments) {
 }  // namespace
 
 Command exec_command() {
-  return {.name = "exec",
-          .summary = "Run a program whose RDMA peers may be on the other side of a tunnel",
-          .examples = {"ibrelay exec --relay 192.0.2.1 --key-file job.key -- ib_write_bw SERVER",
-                       "ibrelay exec --relay 192.0.2.1,192.0.2.3 --key-file job.key -- ./solver"},
-          .options = {relay_option("A relay's address on this host's fabric; else IBRELAY_RELAY"),
-                      {.name = "--key-file",
-                       .placeholder = "FILE",
-                       .help = "A copy of one of the relay's key files; else IBRELAY_KEY_FILE"},
-                      {.name = "COMMAND",
-                       .help = "The program and its arguments, after --",
-                       .repeatable = true,
-                       .follows_dashes = true}},
-          .run = run_exec};
+  return {
+      .name = "exec",
+      .summary = "Run a program whose RDMA peers may be on the other side of a tunnel",
+      .examples = {"ibrelay exec -- ib_write_bw SERVER", "srun ibrelay exec --verbose -- ./solver",
+                   "ibrelay exec --relay 192.0.2.1,192.0.2.3 --key-file job.key -- ./solver"},
+      .options = {hosts_option(),
+                  relay_option(
+                      "A relay's address on this host's fabric; else IBRELAY_RELAY, or hosts.yaml"),
+                  {.name = "--key-file",
+                   .placeholder = "FILE",
+                   .help = "The job's key; else IBRELAY_KEY_FILE, or hosts.yaml"},
+                  {.name = "--all-ports",
+                   .help = "Do not show RoCE ports that have no relay as down"},
+                  {.name = "--verbose",
+                   .help = "As each process exits, say what went through the tunnel"},
+                  {.name = "COMMAND",
+                   .help = "The program and its arguments, after --",
+                   .repeatable = true,
+                   .follows_dashes = true}},
+      .run = run_exec};
 }
 
 }  // namespace ibrelay::cli

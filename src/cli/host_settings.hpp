@@ -1,34 +1,28 @@
 #pragma once
 
-#include <fmt/format.h>
-
-#include <cstdlib>
-
 #include "cli/command.hpp"
 #include "kinds/tunnel/library/settings.hpp"
 
-// Reads a tunnel host's settings for `exec` and `doctor`: from flags, or else from the environment
-// variables that the preload library reads.
 namespace ibrelay::cli {
 
-inline Option relay_option(std::string help) {
-  return {.name = "--relay", .placeholder = "ADDRESS", .help = std::move(help), .repeatable = true};
-}
+Option relay_option(std::string help);
+Option hosts_option();
 
-inline std::string flag_or_variable(const Arguments& arguments, const std::string& flag,
-                                    const char* variable) {
-  if (arguments.has(flag)) return fmt::format("{}", fmt::join(arguments.all(flag), ","));
-  const char* value = std::getenv(variable);
-  return value != nullptr ? value : "";
-}
+/// Whether --hosts or its variable names a hosts.yaml, or else the default one exists.
+bool has_hosts_file(const Arguments& arguments);
 
-inline host::Settings read_host_settings(const Arguments& arguments) {
-  try {
-    return host::Settings::read(flag_or_variable(arguments, "--relay", host::relay_variable),
-                                flag_or_variable(arguments, "--key-file", host::key_file_variable));
-  } catch (const std::runtime_error& error) {
-    throw UsageError(error.what());
-  }
-}
+/// A tunnel host's settings, in the form of the variables that the preload library reads. Each
+/// comes from a flag, or else from its variable, or else from hosts.yaml.
+struct HostVariables {
+  static HostVariables find(const Arguments& arguments);
+  /// The key file alone, for which `flag` stands in for --key-file.
+  static std::string find_key_file(const Arguments& arguments, const std::string& flag);
+  /// Throws UsageError.
+  [[nodiscard]] host::Settings read() const;
+
+  std::string relays;
+  std::string tunnels;
+  std::string key_file;
+};
 
 }  // namespace ibrelay::cli

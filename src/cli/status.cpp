@@ -53,7 +53,7 @@ Command status_command() {
        .help = "Show only the storage clients: who is busy, and where the time goes"},
       {.name = "--by",
        .placeholder = "WHAT",
-       .help = "Show only the traffic of each client, route or backend",
+       .help = "Show only the traffic of each client, route, backend or job",
        .choices = {subjects.begin(), subjects.end()}}};
   for (const Option& option : ranking_options()) options.push_back(option);
   return remote_command(

@@ -70,7 +70,7 @@ std::vector<Option> ranking_options() {
       {.name = "--filter",
        .placeholder = "TEXT",
        .help =
-           "Count only this address or subnet, or where a client, route or backend contains TEXT"}};
+           "Count only this address or subnet, or the entries with TEXT in one of their names"}};
 }
 
 admin::Ranking read_ranking(const Arguments& arguments) {

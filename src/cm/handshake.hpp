@@ -8,8 +8,8 @@
 // compatible. Its own layout must never change.
 namespace ibrelay::cm {
 
-/// Raise this when a message of messages.hpp, or a field of EngineStartup, changes.
-inline constexpr std::uint32_t link_version = 2;
+/// Raise this when a message of messages.hpp changes, or what an engine starts with.
+inline constexpr std::uint32_t link_version = 3;
 
 /// Sends the handshake. Throws if `socket` is not a socket.
 void send_handshake(int socket);

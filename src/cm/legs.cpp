@@ -45,10 +45,12 @@ Error error_from_status(std::string_view call, int status) {
 }  // namespace
 
 Legs::Legs(const os::Clock& clock, std::shared_ptr<const EventChannel> channel,
-           KnownDevices& devices, Events& events, os::Watches& watches, const os::Launcher& launch)
+           KnownDevices& devices, SessionIds& session_ids, Events& events, os::Watches& watches,
+           const os::Launcher& launch)
     : clock_(clock),
       channel_(std::move(channel)),
       devices_(devices),
+      session_ids_(session_ids),
       events_(events),
       route_lookups_(channel_, watches, launch, [this](LegId leg, const Error& error) {
         events_.emplace_back(Failed{leg, failure_of(error)});
@@ -163,7 +165,7 @@ void Legs::with_leg(LegId name, const std::function<void(Leg&)>& action) {
 void Legs::on_request(CmId id, const Listeners::Match& listener, const KernelEvent& event) {
   try {
     Requested request{
-        {++last_connection_, 0},  listener.point, id.local_address(), id.peer_address(),
+        {session_ids_.next(), 0}, listener.point, id.local_address(), id.peer_address(),
         devices_.use_port_of(id), event.depths,   event.data,         detail::transitions_of(id)};
     // On RoCE, the kernel makes up the id's own GIDs from the addresses that the client gave.
     const ibv_sa_path_rec* path = id->route.path_rec;

@@ -9,6 +9,7 @@
 #include "cm/known_devices.hpp"
 #include "cm/listeners.hpp"
 #include "cm/route_lookups.hpp"
+#include "cm/session_ids.hpp"
 #include "rdma/address_lookup.hpp"
 
 namespace ibrelay::cm {
@@ -19,7 +20,7 @@ namespace ibrelay::cm {
 class Legs {
  public:
   Legs(const os::Clock& clock, std::shared_ptr<const EventChannel> channel, KnownDevices& devices,
-       Events& events, os::Watches& watches, const os::Launcher& launch);
+       SessionIds& session_ids, Events& events, os::Watches& watches, const os::Launcher& launch);
 
   void execute(const Resolve& command);
   void execute(const Join& command);
@@ -78,12 +79,12 @@ class Legs {
   const os::Clock& clock_;
   std::shared_ptr<const EventChannel> channel_;
   KnownDevices& devices_;
+  SessionIds& session_ids_;
   Events& events_;
   std::map<LegId, Leg> legs_;
   std::unordered_map<const rdma_cm_id*, LegId> names_;
   /// Legs whose disconnect is unanswered, by their deadlines.
   std::multimap<os::TimePoint, LegId> closing_;
-  std::uint64_t last_connection_ = 0;
   RouteLookups route_lookups_;
 };
 

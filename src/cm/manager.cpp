@@ -15,7 +15,7 @@ Manager::Manager(const os::Clock& clock, const os::Launcher& launch, os::Address
       next_device_check_(clock.now() + device_check_interval),
       addresses_(std::move(addresses)),
       listeners_(*channel_, devices_, events_),
-      legs_(clock, channel_, devices_, events_, watches_, launch) {
+      legs_(clock, channel_, devices_, session_ids, events_, watches_, launch) {
   // receive() reads the channel in any case, so its descriptor need only wake the caller.
   watches_.add(channel_->get()->fd, [] {});
   watches_.add(addresses_.fd(), [this] { listeners_.lose_addresses(addresses_.read()); });

@@ -60,8 +60,8 @@ struct LegId {
   auto operator<=>(const LegId&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
-/// This bit is set in the connection numbers that `control` assigns to legs that no client
-/// requested, so that they cannot collide with the manager's numbers.
+/// This bit is set in the connection numbers that `control` assigns to legs that belong to
+/// no session, so that they cannot collide with the ids of sessions.
 inline constexpr std::uint64_t unrequested = std::uint64_t{1} << 52;
 
 enum class Transport : std::uint8_t { reliable, datagram, tcp, udp };

@@ -21,6 +21,7 @@ class Multiplexer final : public os::Loop {
 
   explicit Multiplexer(Service& manager);
 
+  [[nodiscard]] const SessionIds& session_ids() const { return manager_.session_ids; }
   /// Adds an engine. When its socket ends, its peers are disconnected, but the listeners stay.
   void connect(EngineId engine, os::Descriptor socket);
   /// Makes this engine the current one, and sends `superseded` to the previous one. Returns false

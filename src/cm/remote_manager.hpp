@@ -8,8 +8,8 @@ namespace ibrelay::cm {
 /// An engine's link to the connection manager in its supervisor.
 class RemoteManager final : public Service {
  public:
-  RemoteManager(os::Descriptor socket, const os::Clock& clock)
-      : channel_(std::move(socket)), clock_(clock) {}
+  RemoteManager(os::Descriptor socket, const os::Clock& clock, SessionIds ids = {})
+      : Service(std::move(ids)), channel_(std::move(socket)), clock_(clock) {}
 
   void send(const Command& command) override { channel_.send(command); }
   /// Returns the next event. Throws once the supervisor has exited, because the kernel has then

@@ -6,12 +6,14 @@
 #include "base/os/clock.hpp"
 #include "base/os/descriptor.hpp"
 #include "cm/messages.hpp"
+#include "cm/session_ids.hpp"
 
 namespace ibrelay::cm {
 
 /// The interface to a connection manager, in this process or another. No call blocks.
 class Service {
  public:
+  explicit Service(SessionIds ids = {}) : session_ids(std::move(ids)) {}
   virtual ~Service() = default;
 
   virtual void send(const Command& command) = 0;
@@ -23,6 +25,8 @@ class Service {
   /// Call receive() when the descriptor is readable, or at this time, whichever is first.
   [[nodiscard]] virtual int fd() const = 0;
   [[nodiscard]] virtual os::TimePoint due() const = 0;
+
+  SessionIds session_ids;
 };
 
 }  // namespace ibrelay::cm

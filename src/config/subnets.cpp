@@ -1,10 +1,8 @@
 #include "config/subnets.hpp"
 
-#include <ifaddrs.h>
-
 #include <algorithm>
-#include <bit>
 
+#include "base/os/interfaces.hpp"
 #include "config/addresses.hpp"
 
 namespace ibrelay::config {
@@ -59,17 +57,9 @@ Subnet subnet_around(const Address& address, unsigned prefix_length) {
 
 std::vector<Subnet> interface_subnets() {
   std::vector<Subnet> subnets;
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return subnets;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || entry->ifa_netmask == nullptr) continue;
-    Subnet& subnet = subnets.emplace_back(Subnet{Address(entry->ifa_addr)});
-    const Address mask(entry->ifa_netmask);
-    for (const std::uint8_t byte : mask.host_bytes()) {
-      subnet.prefix_length += static_cast<unsigned>(std::popcount(byte));
-    }
+  for (const auto& [address, prefix_length] : os::interface_addresses()) {
+    subnets.push_back({address, prefix_length});
   }
-  freeifaddrs(list);
   return subnets;
 }
 

@@ -60,16 +60,13 @@ Readiness::NotReady Readiness::of_listener(const cm::ListenPoint& point) const {
 }
 
 Readiness::NotReady Readiness::of(const Backend& backend) const {
-  const Path& path = backend.path;
-  if (backend.draining) return {"is drained", /*is_drain=*/true};
-  if (backend.addresses.empty()) return {"has a name that has not been resolved"};
-  if (path.port && !devices.is_active(*path.port)) {
-    return {fmt::format("is behind port {}, which is down", path.port->to_string())};
+  const std::optional<PortName>& port = backend.path.port;
+  if (!backend.draining && port && !devices.is_active(*port)) {
+    return {fmt::format("is behind port {}, which is down", port->to_string())};
   }
-  if (!path.failure.empty()) return {"cannot be reached: " + path.failure};
-  if (backend.is_checked() && backend.health() == Health::unknown) return {"has yet to be checked"};
-  if (backend.health() == Health::down) return {"is down: " + backend.last_failure()};
-  return {};
+  NotReady reason{backend.unusable_reason(), /*is_drain=*/backend.draining};
+  const bool awaits_check = backend.is_checked() && backend.health() == Health::unknown;
+  return reason.text.empty() && awaits_check ? NotReady{"has yet to be checked"} : reason;
 }
 
 }  // namespace ibrelay::control

@@ -37,11 +37,10 @@ Relay::Relay(config::Config config, Environment environment)
       started_(environment_.clock.now()),
       runtime_(environment_.clock, environment_.log, environment_.launch),
       cm_(environment_.cm, environment_.first_own_number),
-      ports_{
-          {runtime_.watches, [this](const auto& device, const auto& event) { on(device, event); }},
-          {config_.data_path, runtime_.timers, environment_.log},
-          {config_, environment_.host.cpus, runtime_.watches, environment_.launch,
-           [this](const worker::Report& report) { on(report); }}},
+      ports_{{runtime_.watches, [this](const auto&... event) { on(event...); }},
+             {config_.data_path, runtime_.timers, environment_.log},
+             {config_, environment_.host.cpus, runtime_.watches, environment_.launch,
+              [this](const worker::Report& report) { on(report); }}},
       file_helper_("files", runtime_.watches, environment_.launch),
       resolver_(runtime_.timers, runtime_.watches, runtime_.events, environment_.launch),
       routes_(resolver_, file_helper_, environment_.log),
@@ -146,17 +145,13 @@ void Relay::on(const worker::Report& report) {
   if (Session* session = sessions_.find(report.connection)) session->on(report.event);
 }
 
-void Relay::on(const std::string& device, const ibv_async_event& event) {
+void Relay::on(const std::string& device, const ibv_async_event& event, std::uint64_t connection) {
   const auto port = [&] { return fmt::format("{}:{}", device, event.element.port_num); };
   switch (event.event_type) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-      // The QPs of health checks and self-tests belong to no connection.
-      if (event.element.qp->qp_context == nullptr) break;
-      if (Session* session = sessions_.find(worker::Circuit::connection_of(event.element.qp))) {
-        session->on(event);
-      }
+      if (Session* session = sessions_.find(connection)) session->on(event);
       break;
     // Connections are left alone. Retries carry them over a short outage, and keepalive probes end
     // them after a long one.
@@ -392,6 +387,7 @@ Status Relay::status(bool with_connections) const {
     open_totals[&session.route()] += connection.totals;
     usage[&session.route()] += connection.usage;
     storage_clients.add(connection);
+    if (auto process = session.process_status()) status.processes.push_back(std::move(*process));
     ClientTraffic& traffic =
         by_client[&session.route()][{session.client_host(), connection.backend}];
     ++traffic.connections;

@@ -20,7 +20,7 @@ struct Environment {
   cm::Service& cm;
   os::Host host;
   os::Launcher launch = os::launch_thread;
-  /// The first id for connections that the relay starts itself. Engines that share a connection
+  /// The first number for legs that belong to no session. Engines that share a connection
   /// manager need ids that are far apart.
   std::uint64_t first_own_number = cm::unrequested;
   /// The state of the engine that this one replaces.
@@ -96,7 +96,7 @@ class Relay final : public os::Loop {
   bool read_cm_events();
   void on(const cm::Event& event);
   void on(const worker::Report& report);
-  void on(const std::string& device, const ibv_async_event& event);
+  void on(const std::string& device, const ibv_async_event& event, std::uint64_t connection);
   void lose_device(const std::string& device);
   void run_posted();
 

@@ -16,8 +16,7 @@
 namespace ibrelay::supervisor {
 namespace {
 
-/// Gives each engine its own range of ids for the legs that no client asked for. The ids stay below
-/// 2^53, which JSON readers keep exact.
+/// Gives each engine its own range of ids for the legs that belong to no session.
 std::uint64_t first_own_number(std::uint64_t generation) {
   return cm::unrequested + (generation << 32) % cm::unrequested;
 }
@@ -52,7 +51,8 @@ int serve(const EngineStartup& startup) {
   const config::Config config = config::load(startup.source);
   const os::SteadyClock clock;
   log::Log log(config.log);
-  cm::RemoteManager manager(os::Descriptor(link_descriptor, "link"), clock);
+  cm::RemoteManager manager(os::Descriptor(link_descriptor, "link"), clock,
+                            cm::SessionIds({session_ids_descriptor, "session ids"}));
   control::Relay relay(config, {.log = log,
                                 .clock = clock,
                                 .cm = manager,

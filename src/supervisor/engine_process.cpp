@@ -41,9 +41,10 @@ EngineProcess::EngineProcess(std::shared_ptr<const Program> program, const Engin
   auto [link, its_link] = os::socket_pair(SOCK_SEQPACKET);
   auto [quick, its_quick] = os::socket_pair(SOCK_STREAM);
   auto [slow, its_slow] = os::socket_pair(SOCK_STREAM);
-  child_.emplace(program_->file, std::vector<std::string>{program_->path, "engine"},
-                 std::initializer_list<int>{its_link.get(), its_quick.get(), state_file_.get(),
-                                            its_slow.get()});
+  child_.emplace(
+      program_->file, std::vector<std::string>{program_->path, "engine"},
+      std::initializer_list<int>{its_link.get(), its_quick.get(), state_file_.get(), its_slow.get(),
+                                 dependencies_.multiplexer.session_ids().fd()});
   // Our copies of the engine's ends must close, or its exit would go unseen.
   for (os::Descriptor* end : {&its_link, &its_quick, &its_slow}) *end = {};
   await_handshake(link.get());

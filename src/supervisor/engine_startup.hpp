@@ -25,6 +25,8 @@ enum Inherited : int {
   state_descriptor,
   /// Like requests_descriptor, for the requests that may take long.
   slow_requests_descriptor,
+  /// The file of the cm::SessionIds that all engines share.
+  session_ids_descriptor,
 };
 
 struct EngineStartup {

@@ -22,8 +22,8 @@ expect_silence comm -12 <(names <own) passed_through
 # The library exports only what the real libraries do, under the same versions, or newer symbols.
 cut -s -d@ -f3 real | sort -u | sed 's/.*/@@&$/' >versions
 expect_silence comm -23 <(grep -f versions own) real
-expect 0 '^dlvsym write$' xargs < <(grep -v '@@\(IBVERBS\|RDMACM\|MLX5\)_' own)
+expect 0 '^dlsym dlvsym write$' xargs < <(grep -v '@@\(IBVERBS\|RDMACM\|MLX5\)_' own)
 
-# The library loads no C++ library into the program.
+# The library loads nothing that a program may bring in another version, or a container may lack.
 readelf --dynamic "$library" >needs
-expect 1 '^0$' grep -cE 'libstdc|libfmt' needs
+expect 1 '^0$' grep -cE 'libstdc|libfmt|libibverbs|librdmacm|libnettle' needs

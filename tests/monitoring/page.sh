@@ -17,6 +17,8 @@ expect 0 '<h2>&lt;img src=x' cat page.html
 expect 0 '>&lt;img src=x[^<]* → nqn.2014-08.org.example:disk<' cat page.html
 expect 0 '>400 KiB</td>.*>3 ms</td>.* s, server<' cat page.html
 expect 0 '>192.0.2.2</td>.*>192.0.2.20</td>.*>2 kb/s<' cat page.html
+expect 0 '<b>4711</b></td><td>3</td><td>6</td><td>24 kb/s<.*>node1<.*>solver\[10\]<.*>draining<' cat page.html
+expect 0 'process">&lt;img src=x' cat page.html
 # Chromium logs a CONSOLE line for a script error, and for any attempt to load from another site.
 expect 1 '^0$' grep -c CONSOLE browser.log
 

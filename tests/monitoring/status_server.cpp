@@ -23,7 +23,7 @@ class Playback final : public Service {
       return Json::parse(line);
     }
     control::Status status =
-        samples::with_storage(samples::status_after(++seconds_, samples::odd_name));
+        samples::with_jobs(samples::with_storage(samples::status_after(++seconds_, samples::odd_name)));
     // Only the storage client keeps its stalled command, so that the route's slow side comes from
     // its lack of credit.
     status.routes[0].usage.backlog = {};

@@ -185,6 +185,7 @@ void write_connection(FieldWriter out, const control::ConnectionStatus& connecti
   out.object("server", [&](FieldWriter leg) { write_leg(leg, connection.legs.server); });
   write_traffic(out, connection.totals, connection.usage, /*with_histograms=*/false);
   write_identity(out, connection.identity);
+  if (out.includes(!connection.job.empty())) out.attribute("job", connection.job);
   if (!out.includes(connection.group != 0)) return;
   out.attribute("group", connection.group);
   if (out.includes(connection.identity.has_value())) {
@@ -215,6 +216,24 @@ void write_client(FieldWriter out, const control::ClientStatus& client) {
   out.counter("messages_out", client.traffic.messages.server);
   out.counter("bytes_in", client.traffic.bytes.client);
   out.counter("bytes_out", client.traffic.bytes.server);
+}
+
+void write_process(FieldWriter out, const control::ProcessStatus& process) {
+  out.attribute("id", process.id);
+  out.attribute("engine", engine_pid());
+  out.attribute("route", process.route);
+  out.attribute("job", process.job);
+  out.attribute("host", process.host);
+  out.attribute("address", process.address);
+  out.attribute("pid", process.pid);
+  out.attribute("program", process.program);
+  out.attribute("state", process.state);
+  out.gauge("pairs", process.traffic.pairs);
+  out.gauge("flows", process.traffic.flows);
+  out.counter("messages_in", process.traffic.messages_in);
+  out.counter("messages_out", process.traffic.messages_out);
+  out.counter("bytes_in", process.traffic.bytes_in);
+  out.counter("bytes_out", process.traffic.bytes_out);
 }
 
 void write_drained_clients(FieldWriter out, const control::DrainedClients& drained) {
@@ -294,6 +313,7 @@ void write_status(FieldWriter out, const control::Status& status, bool list_conn
   out.list("routes", FieldType::named_list, status.routes, write_route);
   out.list("clients", FieldType::engine_list, status.clients, write_client);
   out.list("storage_clients", FieldType::engine_list, status.storage_clients, write_storage_client);
+  out.list("processes", FieldType::engine_list, status.processes, write_process);
   out.list("drained_clients", FieldType::attribute, status.drained_clients, write_drained_clients);
   std::size_t next_id = 0;
   out.list("workers", FieldType::engine_list, status.workers,

@@ -9,6 +9,7 @@
 
 #include "admin/views/cells.hpp"
 #include "admin/views/delta.hpp"
+#include "admin/views/jobs_text.hpp"
 #include "admin/views/table.hpp"
 #include "config/addresses.hpp"
 #include "config/problems.hpp"
@@ -16,40 +17,10 @@
 namespace ibrelay::admin {
 namespace {
 
-struct RankingRow {
+struct RankingRow : Load {
   std::string name;
   /// A client's routes, or the clients of a route or backend.
   std::set<std::string> others;
-  double connections = 0;
-  double messages = 0;
-  double bytes_in = 0;
-  double bytes_out = 0;
-};
-
-class Filter {
- public:
-  explicit Filter(const std::string& text) : text_(text) {
-    try {
-      subnet_ = config::parse_subnet(text);
-    } catch (const config::BadValue&) {
-      subnet_.reset();
-    }
-  }
-
-  [[nodiscard]] bool passes(const Json& entry) const {
-    if (subnet_) {
-      return config::is_within(Address::from_numeric(cell(entry, "address"), 0).value_or(Address()),
-                               *subnet_);
-    }
-    return text_.empty() ||
-           std::ranges::any_of(std::array{"address", "route", "backend"}, [&](const char* key) {
-             return cell(entry, key).find(text_) != std::string::npos;
-           });
-  }
-
- private:
-  std::string text_;
-  std::optional<config::Subnet> subnet_;
 };
 
 std::string subject_of(const Json& entry, Ranking::Subject subject) {
@@ -59,13 +30,14 @@ std::string subject_of(const Json& entry, Ranking::Subject subject) {
 }
 
 std::vector<RankingRow> rows_of(const std::vector<Delta>& clients, const Ranking& ranking) {
-  const Filter filter(ranking.filter);
+  const RankingFilter filter(ranking.filter);
   std::unordered_map<std::string, RankingRow> by_name;
   for (const Delta& delta : clients) {
     const Json& entry = *delta.now;
     const double messages = delta.rate("/messages_in") + delta.rate("/messages_out");
     const std::string name = subject_of(entry, ranking.subject);
-    if (name.empty() || (entry.at("connections") == 0 && messages == 0) || !filter.passes(entry))
+    if (name.empty() || (entry.at("connections") == 0 && messages == 0) ||
+        !filter.passes(entry, {"address", "route", "backend"}))
       continue;
     RankingRow& row = by_name[name];
     row.name = name;
@@ -82,16 +54,10 @@ std::vector<RankingRow> rows_of(const std::vector<Delta>& clients, const Ranking
   return rows;
 }
 
-double score_of(const RankingRow& row, Ranking::Order order) {
-  if (order == Ranking::Order::bytes) return row.bytes_in + row.bytes_out;
-  if (order == Ranking::Order::messages) return row.messages;
-  return order == Ranking::Order::connections ? row.connections : 0;
-}
-
 std::string table_of(const std::vector<Delta>& clients, const Ranking& ranking) {
   std::vector<RankingRow> rows = rows_of(clients, ranking);
   std::ranges::sort(rows, {}, [&](const RankingRow& each) {
-    return std::pair(-score_of(each, ranking.order), std::string_view(each.name));
+    return std::pair(-each.score(ranking.order), std::string_view(each.name));
   });
   const std::size_t hidden = rows.size() - std::min(rows.size(), ranking.max_rows);
   rows.resize(rows.size() - hidden);
@@ -111,6 +77,30 @@ std::string table_of(const std::vector<Delta>& clients, const Ranking& ranking) 
 
 }  // namespace
 
+RankingFilter::RankingFilter(const std::string& text) : text_(text) {
+  try {
+    subnet_ = config::parse_subnet(text);
+  } catch (const config::BadValue&) {
+    subnet_.reset();
+  }
+}
+
+bool RankingFilter::passes(const Json& entry, std::initializer_list<const char*> names) const {
+  if (subnet_) {
+    return config::is_within(Address::from_numeric(cell(entry, "address"), 0).value_or(Address()),
+                             *subnet_);
+  }
+  return text_.empty() || std::ranges::any_of(names, [&](const char* key) {
+           return cell(entry, key).find(text_) != std::string::npos;
+         });
+}
+
+double Load::score(Ranking::Order order) const {
+  if (order == Ranking::Order::bytes) return bytes_in + bytes_out;
+  if (order == Ranking::Order::messages) return messages;
+  return order == Ranking::Order::connections ? connections : 0;
+}
+
 std::string ranking_text(const Json& now, const Json& before, std::span<const Ranking> rankings) {
   if (!now.contains("clients") || !before.contains("clients")) {
     throw std::runtime_error(
@@ -119,7 +109,10 @@ std::string ranking_text(const Json& now, const Json& before, std::span<const Ra
   }
   const std::vector<Delta> clients = deltas_in("clients", now, before);
   std::string text;
-  for (const Ranking& ranking : rankings) text += table_of(clients, ranking);
+  for (const Ranking& ranking : rankings) {
+    text += ranking.subject == Ranking::Subject::job ? jobs_text(now, before, ranking)
+                                                     : table_of(clients, ranking);
+  }
   return text;
 }
 

@@ -6,8 +6,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include <limits>
 #include "admin/views/cells.hpp"
 #include "admin/views/delta.hpp"
+#include "admin/views/jobs_text.hpp"
 #include "admin/views/storage_text.hpp"
 #include "admin/views/table.hpp"
 
@@ -102,6 +104,14 @@ std::string drained_clients_text(const Json& status) {
   return table.text();
 }
 
+std::string drain_text(const Json& status) {
+  const Json processes = status.value("processes", Json::array());
+  const bool is_waiting = std::any_of(processes.begin(), processes.end(), [](const Json& each) {
+    return each.at("state") == "draining";
+  });
+  return is_waiting ? "the drain is waiting for the processes that are marked draining\n" : "";
+}
+
 std::string backends_text(const Json& status) {
   Table table(
       {"ROUTE", "BACKEND", "ADDRESS", "STATE", ">OPEN", ">ACCEPTED", ">FAILURES", "LAST FAILURE"});
@@ -149,7 +159,13 @@ std::string engines_and_ports_text(const std::vector<Delta>& worker_deltas, cons
   return engines.text() + workers.text() + ports.text();
 }
 
-std::string connections_text(const std::vector<Delta>& connections, std::size_t most) {
+std::string connections_text(std::vector<Delta> connections, std::size_t most) {
+  // The table of jobs stands for a tunnel's connections, except for the slow ones.
+  if (most != std::numeric_limits<std::size_t>::max()) {
+    std::erase_if(connections, [](const Delta& each) {
+      return each.now->contains("job") && slow_side_cell(*each.now) == "-";
+    });
+  }
   std::multimap<std::pair<bool, double>, const Delta*, std::greater<>> by_priority;
   for (const Delta& each : connections) {
     const double bytes = each.byte_rate("client") + each.byte_rate("server");
@@ -209,6 +225,7 @@ std::string to_status_text(const Json& now, const Json& before, std::size_t max_
          drained_clients_text(now) +
          engines_and_ports_text(deltas_in("workers", now, before), now) +
          storage_text(now, before, max_connections) +
+         jobs_text(now, before, {.max_rows = max_connections}) + drain_text(now) +
          connections_text(deltas_in("connections", now, before), max_connections);
 }
 

@@ -83,8 +83,10 @@ AddressWatch::Changes AddressWatch::read() const {
     const ssize_t size = recv(fd(), packet.data(), packet.size(), MSG_DONTWAIT);
     if (size <= 0) {
       changes.incomplete = size < 0 && errno == ENOBUFS;
+      changes.any |= changes.incomplete;
       break;
     }
+    changes.any = true;
     for_each_record(NetlinkBytes(packet).first(static_cast<std::size_t>(size)),
                     &nlmsghdr::nlmsg_len, [&](const nlmsghdr& message, NetlinkBytes body) {
                       if (message.nlmsg_type == RTM_DELADDR && body.size() >= sizeof(ifaddrmsg)) {

@@ -25,6 +25,8 @@ class AddressWatch {
     std::vector<Removal> removals;
     /// The socket's buffer overflowed, so some removals may be missing.
     bool incomplete = false;
+    /// Some address was added or removed.
+    bool any = false;
   };
 
   AddressWatch();

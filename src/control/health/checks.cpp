@@ -7,10 +7,7 @@ namespace {
 constexpr os::Duration search_interval = std::chrono::seconds(2);
 
 bool lacks_usable_backend(const Route& route) {
-  const auto is_usable = [](const auto& backend) {
-    return !backend->draining && backend->health() != Health::down && !backend->addresses.empty() &&
-           backend->path.failure.empty();
-  };
+  const auto is_usable = [](const auto& backend) { return backend->unusable_reason().empty(); };
   return !route.removed && route.settings->parent.empty() &&
          std::ranges::none_of(route.backends, is_usable);
 }

@@ -18,7 +18,9 @@ class CmClient {
 
   void send(const cm::Command& command) { service_.send(command); }
   os::SharedSocket socket_at(const cm::ListenPoint& point) { return service_.socket_at(point); }
-  /// A connection number for a leg or a session that does not come from a connect request.
+  /// The id of a session that does not come from a connect request.
+  std::uint64_t new_session_id() { return service_.session_ids.next(); }
+  /// A connection number for a leg that belongs to no session, and that users never see.
   std::uint64_t new_number() { return ++last_number_; }
 
   void close_leg(cm::LegId leg, const cm::PrivateData& rejection = {}) {

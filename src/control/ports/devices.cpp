@@ -1,6 +1,18 @@
 #include "control/ports/devices.hpp"
+#include "worker/circuit/circuit.hpp"
 
 namespace ibrelay::control {
+namespace {
+
+std::uint64_t connection_that_failed(const ibv_async_event& event) {
+  const ibv_event_type type = event.event_type;
+  const bool is_qp_failure =
+      type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR || type == IBV_EVENT_QP_ACCESS_ERR;
+  if (!is_qp_failure || event.element.qp->qp_context == nullptr) return 0;
+  return worker::Circuit::connection_of(event.element.qp);
+}
+
+}  // namespace
 
 std::shared_ptr<worker::Device> Devices::open(const std::string& name) {
   if (const auto found = open_.find(name); found != open_.end()) return found->second;
@@ -50,7 +62,10 @@ std::vector<PortName> Devices::all_ports() {
 
 void Devices::read_event(const std::string& name) {
   ibv_async_event event{};
+  std::uint64_t connection = 0;
   if (ibv_get_async_event(open_.at(name)->context.get(), &event) == 0) {
+    // Once the event is acknowledged, a helper thread may destroy its QP.
+    connection = connection_that_failed(event);
     ibv_ack_async_event(&event);
   } else if (errno == EIO) {
     // The kernel has disassociated the context from its device, and its descriptor will stay
@@ -60,7 +75,7 @@ void Devices::read_event(const std::string& name) {
     return;
   }
   forget_port_states();
-  handler_(name, event);
+  handler_(name, event, connection);
 }
 
 }  // namespace ibrelay::control

@@ -24,7 +24,10 @@ struct PortName {
 class Devices {
  public:
   /// The handler is called after the event is acknowledged, so it may destroy what the event names.
-  using Handler = std::function<void(const std::string& device, const ibv_async_event& event)>;
+  /// `connection` is the session whose QP has failed, and zero for any other event. The QPs of
+  /// health checks and self-tests belong to no session.
+  using Handler = std::function<void(const std::string& device, const ibv_async_event& event,
+                                     std::uint64_t connection)>;
 
   Devices(os::Watches& watches, Handler handler)
       : watches_(watches), handler_(std::move(handler)) {}

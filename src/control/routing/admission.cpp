@@ -76,7 +76,7 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   const Address client = request.peer.with_port(0);
   const RouteKind& kind = kind_of(settings);
   const auto refuse = [&](CloseReason why) {
-    const cm::PrivateData data = kind.explain_refusal(settings, why);
+    const cm::PrivateData data = kind.explain_refusal(settings, request, why);
     return Refusal{std::move(why), data};
   };
   if (request.is_misdirected) {
@@ -93,19 +93,18 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   // group.
   if (ticket.joined_group) return ticket;
 
-  const auto [own, followers] = std::get<Claim>(verdict);
-  if (const auto refusal = check_all(*route, client, own + followers, now)) {
-    return refuse(*refusal);
-  }
+  const auto& claim = std::get<Claim>(verdict);
+  if (const auto refusal = check_all(*route, client, claim, now)) return refuse(*refusal);
 
-  ticket.reservation = std::make_unique<Reservation>(used_, route, client, own);
+  ticket.reservation = std::make_unique<Reservation>(used_, route, client, claim.own);
   route->memory.largest_lease =
       std::max(route->memory.largest_lease, kind.lease_sizes(settings).set_aside);
-  if (followers.connections != 0) {
+  if (claim.followers.connections != 0) {
     ticket.led_group = std::make_shared<Group>(route, client);
     ticket.led_group->leader = request.leg.connection;
-    ticket.led_group->places = static_cast<std::uint32_t>(followers.connections);
-    ticket.led_group->reservation = std::make_unique<Reservation>(used_, route, client, followers);
+    ticket.led_group->places = static_cast<std::uint32_t>(claim.followers.connections);
+    ticket.led_group->reservation =
+        std::make_unique<Reservation>(used_, route, client, claim.followers);
   }
   return ticket;
 }
@@ -120,10 +119,11 @@ std::variant<Ticket, Refusal> Admission::admit_standing(const std::shared_ptr<Ro
 }
 
 std::variant<Ticket, Refusal> Admission::admit_unrequested(const std::shared_ptr<Route>& route,
-                                                           const Address& client, Cost cost,
-                                                           os::TimePoint now) {
-  if (const auto refusal = check_all(*route, client, cost, now)) return Refusal{*refusal};
-  return Ticket{route, route->settings, std::make_unique<Reservation>(used_, route, client, cost)};
+                                                           const Address& client,
+                                                           const Claim& claim, os::TimePoint now) {
+  if (const auto refusal = check_all(*route, client, claim, now)) return Refusal{*refusal};
+  return Ticket{route, route->settings,
+                std::make_unique<Reservation>(used_, route, client, claim.own)};
 }
 
 std::vector<std::unique_ptr<Reservation>> Admission::reserve_spare(
@@ -138,15 +138,20 @@ std::unique_ptr<Reservation> Admission::reserve_lease(const std::shared_ptr<Rout
   return std::make_unique<Reservation>(used_, route, Address(), cost_of_lease(bytes));
 }
 
-std::optional<CloseReason> Admission::check_all(Route& route, const Address& client, Cost cost,
-                                                os::TimePoint now) const {
+bool Admission::is_drained(const Route& route, const Address& client) const {
   const auto has_client = [&](const config::Subnet& each) { return is_within(client, each); };
-  if (draining || route.draining || std::ranges::any_of(drained_clients, has_client) ||
-      std::ranges::any_of(route.drained_clients, has_client)) {
+  return draining || route.draining || std::ranges::any_of(drained_clients, has_client) ||
+         std::ranges::any_of(route.drained_clients, has_client);
+}
+
+std::optional<CloseReason> Admission::check_all(Route& route, const Address& client,
+                                                const Claim& claim, os::TimePoint now) const {
+  if (claim.during_drain == DuringDrain::refused && is_drained(route, client)) {
     return CloseReason{Reason::draining};
   }
   if (route.waiting.size() >= most_waiting_per_route) return CloseReason{Reason::too_many_pending};
-  if (std::optional<CloseReason> refusal = check_room(route, client, cost)) return refusal;
+  if (std::optional<CloseReason> refusal = check_room(route, client, claim.own + claim.followers))
+    return refusal;
   // The rate comes last, so that a client refused for another reason uses up none of it.
   const std::optional<std::uint32_t> rate = route.settings->max_connect_rate;
   if (rate && !route.connect_rate.take(client, *rate, now))

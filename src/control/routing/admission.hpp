@@ -105,8 +105,10 @@ class Admission {
 
   /// Admits a session that does not come from an rdma_cm connect request.
   std::variant<Ticket, Refusal> admit_unrequested(const std::shared_ptr<Route>& route,
-                                                  const Address& client, Cost cost,
+                                                  const Address& client, const Claim& claim,
                                                   os::TimePoint now);
+  /// Whether a drain turns this client away from the route.
+  [[nodiscard]] bool is_drained(const Route& route, const Address& client) const;
 
   /// Reserves up to `most` spare places for a client, as far as Budget::spare() allows, so that
   /// they keep no other client out.
@@ -133,8 +135,8 @@ class Admission {
   std::uint64_t memory_held_elsewhere = 0;
 
  private:
-  [[nodiscard]] std::optional<CloseReason> check_all(Route& route, const Address& client, Cost cost,
-                                                     os::TimePoint now) const;
+  [[nodiscard]] std::optional<CloseReason> check_all(Route& route, const Address& client,
+                                                     const Claim& claim, os::TimePoint now) const;
   [[nodiscard]] std::optional<CloseReason> check_memory(const Route& route, Cost cost) const;
   [[nodiscard]] std::optional<CloseReason> check_room(const Route& route, const Address& client,
                                                       Cost cost) const;

@@ -142,6 +142,13 @@ bool Backend::come_up() {
   return std::exchange(health_, Health::up) == Health::down;
 }
 
+std::string Backend::unusable_reason() const {
+  if (draining) return "is drained";
+  if (addresses.empty()) return "has a name that has not been resolved";
+  if (!path.failure.empty()) return "cannot be reached: " + path.failure;
+  return health_ == Health::down ? "is down: " + last_failure_ : "";
+}
+
 Address Backend::source() const {
   return settings.source ? settings.source->address.value_or(Address()) : found_source;
 }

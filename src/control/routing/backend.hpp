@@ -37,6 +37,8 @@ class Backend {
     return is_checked() ? health_ != Health::down : now >= std::max(retry_at_, trial_ends_);
   }
   [[nodiscard]] bool is_checked() const { return settings.check && settings.check->interval; }
+  /// What is known to keep a client from the backend, as in "is down: ...". Empty if nothing is.
+  [[nodiscard]] std::string unusable_reason() const;
   [[nodiscard]] Health health() const { return health_; }
   /// Records a health check, which passed if `failure` is empty. Returns whether the backend has
   /// gone down, or come back up.

@@ -25,11 +25,15 @@ struct Refusal {
   cm::PrivateData private_data;
 };
 
+/// A drain turns away new clients, but a tunnel must go on serving the processes that it has.
+enum class DuringDrain : std::uint8_t { refused, admitted };
+
 /// The room that one connect request needs.
 struct Claim {
   Cost own;
   /// The room for the connections that will follow this one, as I/O queues follow an admin queue.
   Cost followers;
+  DuringDrain during_drain = DuringDrain::refused;
 };
 
 /// The table of operations for one kind of route. The base class has those that the configuration
@@ -86,6 +90,7 @@ class RouteKind : public config::RouteKind {
   /// The private data of a reject by admission. A kind overrides it if its clients can be told the
   /// reason.
   [[nodiscard]] virtual cm::PrivateData explain_refusal(const config::Route& route,
+                                                        const cm::Requested& /*request*/,
                                                         const CloseReason& /*why*/) const {
     return refusal_data(route);
   }

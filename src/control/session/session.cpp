@@ -146,7 +146,8 @@ ConnectionStatus Session::status() const {
           .totals = totals(),
           .usage = usage(),
           .group = group_id(),
-          .identity = identity_};
+          .identity = identity_,
+          .job = job_};
 }
 
 worker::PerSide<worker::End> Session::open_ends(const worker::PerSide<cm::Port>& ports,

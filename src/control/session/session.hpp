@@ -73,6 +73,8 @@ class Session {
   [[nodiscard]] virtual Totals totals() const { return circuit_.totals(); }
   [[nodiscard]] virtual Usage usage() const;
   [[nodiscard]] ConnectionStatus status() const;
+  /// Only the link of a tunnel has one.
+  [[nodiscard]] virtual std::optional<ProcessStatus> process_status() const { return std::nullopt; }
 
  protected:
   /// The session has entered `connecting`.
@@ -143,6 +145,8 @@ class Session {
   worker::PerSide<LegAddresses> legs_;
   /// Who the client has said that it is, in a protocol that tells.
   std::optional<protocols::Identity> identity_;
+  /// The name of a tunnel's job.
+  std::string job_;
   /// The legs whose QP the relay has failed itself. Flushes on those explain nothing.
   worker::PerSide<bool> failed_by_relay_{};
   worker::PerSide<Workers::Ref> workers_;

@@ -35,13 +35,14 @@ void Sessions::on(const cm::Requested& request) {
 }
 
 std::optional<CloseReason> Sessions::start(const std::shared_ptr<Route>& route,
-                                           const Address& client, Cost cost, const Maker& make) {
+                                           const Address& client, Cost cost, const Maker& make,
+                                           DuringDrain during_drain) {
   std::variant<Ticket, Refusal> verdict = admission_.admit_unrequested(
-      route, client.with_port(0), cost, services_.runtime.timers.now());
+      route, client.with_port(0), {cost, {}, during_drain}, services_.runtime.timers.now());
   if (const auto* refusal = std::get_if<Refusal>(&verdict)) {
     return count_rejection(*route, client, refusal->reason);
   }
-  const Session::Origin origin{services_.cm.new_number(), services_, finished_};
+  const Session::Origin origin{services_.cm.new_session_id(), services_, finished_};
   sessions_[origin.id] = make(origin, std::get<Ticket>(std::move(verdict)));
   sessions_[origin.id]->begin();
   return std::nullopt;
@@ -106,7 +107,7 @@ void Sessions::start_standing_session(const std::shared_ptr<Route>& route) {
     return note_standing_failure(*route, std::string(name_of(refusal->reason.code)),
                                  services_.runtime.log);
   }
-  const Session::Origin origin{services_.cm.new_number(), services_, finished_};
+  const Session::Origin origin{services_.cm.new_session_id(), services_, finished_};
   sessions_[origin.id] =
       kind_of(*route->settings).make_session(origin, std::get<Ticket>(std::move(verdict)), {});
   standing_.insert(origin.id);

@@ -28,7 +28,8 @@ class Sessions {
   /// Returns why not, if it is refused.
   using Maker = std::function<std::unique_ptr<Session>(const Session::Origin&, Ticket)>;
   std::optional<CloseReason> start(const std::shared_ptr<Route>& route, const Address& client,
-                                   Cost cost, const Maker& make);
+                                   Cost cost, const Maker& make,
+                                   DuringDrain during_drain = DuringDrain::refused);
   /// The same for a client that has come through a socket, and so has yet to pass `allow`.
   std::optional<CloseReason> start_client(const std::shared_ptr<Route>& route,
                                           const Address& client, const Maker& make);

@@ -130,6 +130,44 @@ struct ConnectionStatus {
   /// The id of the connection that leads its group, or zero.
   std::uint64_t group = 0;
   std::optional<protocols::Identity> identity;
+  /// Empty except in a tunnel.
+  std::string job;
+};
+
+/// What a tunnel has carried for one process. `in` is from the process, and `out` to it.
+struct ProcessTraffic {
+  std::uint64_t pairs = 0;
+  std::uint64_t flows = 0;
+  std::uint64_t messages_in = 0;
+  std::uint64_t messages_out = 0;
+  std::uint64_t bytes_in = 0;
+  std::uint64_t bytes_out = 0;
+
+  ProcessTraffic& operator+=(const ProcessTraffic& other) {
+    pairs += other.pairs;
+    flows += other.flows;
+    messages_in += other.messages_in;
+    messages_out += other.messages_out;
+    bytes_in += other.bytes_in;
+    bytes_out += other.bytes_out;
+    return *this;
+  }
+};
+
+/// A process that has a link to a tunnel.
+struct ProcessStatus {
+  /// The id of its link.
+  std::uint64_t id = 0;
+  std::string route;
+  std::string job;
+  std::string host;
+  std::string address;
+  std::uint32_t pid = 0;
+  std::string program;
+  /// "linked", "draining" or "retiring".
+  std::string_view state;
+  /// The pairs and flows are those that are open now.
+  ProcessTraffic traffic;
 };
 
 /// What one address has sent and been sent. The bytes include those that were staged.
@@ -263,6 +301,7 @@ struct Status {
   std::vector<DrainedClients> drained_clients;
   /// How many clients have metrics of their own.
   std::uint32_t client_metrics = 0;
+  std::vector<ProcessStatus> processes;
 };
 
 }  // namespace ibrelay::control

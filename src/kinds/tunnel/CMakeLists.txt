@@ -1,8 +1,11 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(IBRELAY_NETTLE REQUIRED IMPORTED_TARGET GLOBAL nettle)
+pkg_check_modules(IBRELAY_NETTLE REQUIRED nettle)
+# Nettle's archive is preferred, so that the preload library works in a container without Nettle.
+find_library(IBRELAY_NETTLE_ARCHIVE NAMES libnettle.a nettle HINTS ${IBRELAY_NETTLE_LIBDIR} REQUIRED)
 
 ibrelay_part(wire FOLDERS wire LINKS ibrelay_os)
-target_link_libraries(ibrelay_wire PRIVATE PkgConfig::IBRELAY_NETTLE)
+target_link_libraries(ibrelay_wire PRIVATE ${IBRELAY_NETTLE_ARCHIVE})
+target_include_directories(ibrelay_wire SYSTEM PRIVATE ${IBRELAY_NETTLE_INCLUDE_DIRS})
 
 ibrelay_part(host FOLDERS library LINKS ibrelay_wire)
 # Packing a descriptor's few fields into vector registers only lengthens the path.
@@ -11,6 +14,8 @@ target_compile_options(ibrelay_host PRIVATE -fno-tree-vectorize)
 file(GLOB sources CONFIGURE_DEPENDS preload/*.cpp)
 add_library(ibrelay_preload SHARED ${sources})
 target_link_libraries(ibrelay_preload PRIVATE ibrelay_host ${CMAKE_DL_LIBS})
+# lookup.cpp needs tail calls in every type of build.
+target_compile_options(ibrelay_preload PRIVATE -O2)
 set_target_properties(ibrelay_preload PROPERTIES OUTPUT_NAME ibrelay-preload
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)

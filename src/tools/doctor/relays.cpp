@@ -17,19 +17,18 @@ void check_relays(const host::Settings& settings, Report& report) {
     const host::PortView& view = *link->view();
     const std::string name =
         view.is_virtual()
-            ? fmt::format("LID {} of one virtual InfiniBand subnet",
-                          wire::lid_in(view.link_info.name))
-            : fmt::format("{}, GID index {}", wire::address_of(view.link_info.name, 0).host(),
+            ? fmt::format("LID {} of one virtual InfiniBand subnet", view.virtual_lid())
+            : fmt::format("{}, GID index {}", view.ip_address.host(),
                           view.path.address.grh.sgid_index);
     report.ok("relay " + link->address().to_string(),
-              fmt::format("answers through {}:{}; programs there are {}", view.device,
-                          view.path.address.port_num, name));
+              fmt::format("answers through {}; programs there are {}", view.name(), name));
   }
-  for (std::size_t index = 0; index < settings.relays.size(); ++index) {
-    const std::string failure = process.links.failure_of(index);
-    if (failure.empty()) continue;
-    report.problem("relay " + settings.relays[index].to_string(), failure,
+  for (const auto& [relay, reason] : process.links.failures(nullptr)) {
+    report.problem("relay " + relay.to_string(), reason,
                    "ibrelay status  # on the relay; its log names each host that it refuses");
+  }
+  if (const std::string why = process.links.explain_no_targets(); !why.empty()) {
+    report.problem("relays", why, "ibrelay hosts --config FILE  # on the relay");
   }
 }
 

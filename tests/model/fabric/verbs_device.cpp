@@ -170,6 +170,23 @@ int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_
   return 0;
 }
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier): likewise
+ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t max_entries,
+                             std::uint32_t, std::size_t) {
+  const Call call("ibv_query_gid_table");
+  if (const int code = call.refusal(Context::of(context))) return -code;
+  std::size_t count = 0;
+  for (std::uint32_t number = 1; const Port* port = port_of(context, number); ++number) {
+    for (std::uint32_t index = 0; index < port->gids.size(); ++index) {
+      const std::optional<Gid>& gid = port->gids[index];
+      if (!gid) continue;
+      if (count == max_entries) return -EINVAL;
+      entries[count++] = {to_ibv_gid(*gid), index, number, IBV_GID_TYPE_ROCE_V2, 0};
+    }
+  }
+  return static_cast<ssize_t>(count);
+}
+
 int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gid* gid) {
   ibv_gid_entry entry{};
   const int code =

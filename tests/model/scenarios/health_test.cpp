@@ -37,6 +37,18 @@ std::vector<std::size_t> servers_of_mounts(World& world, std::size_t clients) {
 
 }  // namespace
 
+TEST_CASE("a fatal event on a check's QP costs nothing but that check") {
+  World world(each_seed());
+  check_every_backend(world, world.route());
+  world.start();
+  world.run_for(500ms);
+  REQUIRE(world.run_until([&] { return !world.fabric.queue_pairs(world.host).empty(); }));
+  world.fabric.break_queue_pair(world.fabric.queue_pairs(world.host).front());
+  world.run_for(5s);
+  CHECK(health_of(world, 0) == Health::up);
+  CHECK(world.finish() == "");
+}
+
 TEST_CASE("checks take a backend down and bring it back, and no client finds out for them") {
   World world(each_seed(), {.servers = 2});
   check_every_backend(world, world.route());

@@ -12,7 +12,7 @@ TEST_CASE("a host is refused, and told why") {
   std::string reason;
   SECTION("outside allow") {
     world.route().deny = {config::parse_subnet(client_address(0))};
-    reason = "denied";
+    reason = client_address(0) + " is denied; on the relay, add it to allow";
   }
   SECTION("with another key") {
     key = key_of('b');
@@ -96,6 +96,24 @@ TEST_CASE("QPs are joined only within a job, and only if each names the other an
   CHECK(server.memory[0] == (flaw == Flaw::none ? 42 : 0));
 }
 
+TEST_CASE("the relay accepts any key that is derived from its own, and keeps those jobs apart") {
+  TunnelWorld world;
+  world.start();
+  const std::string far_job = GENERATE("17", "18", "");
+  Program near(world, world.clients[0], key_of('a').for_job("17"));
+  Program far(world, world.servers[0],
+              far_job.empty() ? key_of('a') : key_of('a').for_job(far_job));
+  TestQp client(near);
+  TestQp server(far);
+  CHECK(connect_and_write(client, server) ==
+        (far_job == "17" ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR));
+  CHECK(world.status().processes.at(0).job == "17");
+  CHECK(world.status().processes.at(1).job == (far_job.empty() ? "a" : far_job));
+  const Program stranger(world, world.clients[0], key_of('b').for_job("17"));
+  CHECK_THAT(stranger.warnings(), ContainsSubstring("not among the route's key_file"));
+  CHECK(stranger.context == nullptr);
+}
+
 TEST_CASE("a malformed offer costs its host the link") {
   TunnelWorld world;
   world.start();
@@ -143,40 +161,6 @@ TEST_CASE("QPs over a limit wait for room, and say why if none comes") {
     CHECK(second.outcome() == Outcome(1, IBV_WC_RETRY_EXC_ERR));
     CHECK_THAT(couple.near.warnings(), ContainsSubstring("max_connections"));
   }
-}
-
-TEST_CASE("a reload or a drain leaves pairs alone, and new QPs wait for new links") {
-  TunnelWorld world(some_seeds());
-  world.start();
-  {
-    Couple couple(world);
-    couple.open();
-    const bool drains = GENERATE(true, false);
-    if (drains) {
-      world.relay().drains().drain({}, std::nullopt);
-    } else {
-      world.tunnel().staging_size *= 2;
-      REQUIRE(world.reload().error == "");
-    }
-    world.run_for(3s);
-    TestQp second(couple.near);
-    TestQp seconds_peer(couple.far);
-    second.connect_to(seconds_peer);
-    seconds_peer.connect_to(second);
-    REQUIRE(second.post(IBV_WR_RDMA_WRITE, 8, seconds_peer) == 0);
-    REQUIRE(couple.client.post(IBV_WR_RDMA_WRITE, 8, couple.server) == 0);
-    CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
-
-    REQUIRE(couple.client.enter(IBV_QPS_RESET) == 0);
-    if (drains) {
-      CHECK(world.eventually([&] { return world.sessions() == 0; }, 3s));
-      world.relay().drains().resume({});
-    }
-    CHECK(second.outcome() == Outcome(1, IBV_WC_SUCCESS));
-    CHECK(world.eventually([&] { return world.sessions() == 3; }, 3s));
-  }
-  CHECK(world.finish() == "");
-  CHECK(world.logged("connection closed abnormally").empty());
 }
 
 TEST_CASE("a link that is cut short while it closes keeps the reason for which it was closing") {

@@ -27,23 +27,27 @@ class CmProgram {
     listener_.listen(0);
   }
   void dial(Address server, std::uint8_t rnr_retries = 7) {
-    REQUIRE(calls().redirect(handle, server, nullptr) == 0);
-    REQUIRE(rdma_resolve_addr(id.get(), nullptr, server.get(), 1000) == 0);
+    REQUIRE(calls().redirect(handle, source, server) == 0);
+    REQUIRE(rdma_resolve_addr(id.get(), source.get(), server.get(), 1000) == 0);
     REQUIRE(next().event == RDMA_CM_EVENT_ADDR_RESOLVED);
     REQUIRE(rdma_resolve_route(id.get(), 1000) == 0);
     REQUIRE(next().event == RDMA_CM_EVENT_ROUTE_RESOLVED);
-    calls().announce_connect(handle, id.local_address().port());
+    calls().announce_connect(handle, id.local_address());
     id.connect(parameters("hello", rnr_retries));
   }
   [[nodiscard]] rdma_conn_param parameters(const char* text, std::uint8_t rnr_retries = 7) const {
     return {text,         static_cast<std::uint8_t>(std::strlen(text)), 2, 2, 0, 6, rnr_retries, 0,
             qp.qp->qp_num};
   }
+  QpTransition transition_to(ibv_qp_state state) {
+    QpTransition change = id.transition_to(state);
+    calls().translate_qp_attributes(handle, program_.library.views.find(id->verbs, id->port_num),
+                                    change.attributes, change.mask);
+    return change;
+  }
   void ready_qp() {
     for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) {
-      QpTransition change = id.transition_to(state);
-      calls().translate_qp_attributes(handle, program_.library.views.find(id->verbs, id->port_num),
-                                      change.attributes, change.mask);
+      const QpTransition change = transition_to(state);
       REQUIRE(qp.enter(state, change.attributes, change.mask) == 0);
     }
   }
@@ -87,11 +91,14 @@ class CmProgram {
   TestQp qp;
   CmId id;
   std::string data;
+  /// The address to dial from, if the program chooses one.
+  Address source;
 };
 
-void establish(CmProgram& client, CmProgram& server, std::uint8_t servers_rnr_retries = 7) {
+void establish(CmProgram& client, CmProgram& server, std::uint8_t servers_rnr_retries = 7,
+               const std::string& dialled = server_address(0)) {
   server.listen();
-  client.dial(address_of(server_address(0), service));
+  client.dial(address_of(dialled, service));
   REQUIRE(server.next().event == RDMA_CM_EVENT_CONNECT_REQUEST);
   CHECK(server.data == "hello");
   server.ready_qp();
@@ -130,6 +137,59 @@ TEST_CASE("both ends of a call know each other's address, and its end follows it
     CHECK(client.qp.outcome() == Outcome(1, IBV_WC_SUCCESS));
   }
   CHECK(world.finish() == "");
+}
+
+TEST_CASE("another QP can be connected along the path that rdma_cm gives, as UCX does") {
+  TunnelWorld world(some_seeds(), each_pair_of_link_layers());
+  world.start();
+  Program near(world, world.clients[0]);
+  Program far(world, world.servers[0]);
+  CmProgram client(near);
+  CmProgram server(far);
+  establish(client, server);
+  TestQp one(near);
+  TestQp other(far);
+  for (auto [cm, qp, peer] :
+       {std::tuple(&client, &one, &other), std::tuple(&server, &other, &one)}) {
+    const ibv_ah_attr path = cm->transition_to(IBV_QPS_RTR).attributes.ah_attr;
+    for (const QpTransition& step :
+         {wire::to_receive({path}, peer->qp->qp_num, 0, 4, 1), wire::to_send(0, 4)}) {
+      REQUIRE(qp->enter(step.attributes.qp_state, step.attributes, step.mask) == 0);
+    }
+  }
+  REQUIRE(one.post(IBV_WR_RDMA_WRITE, 8, other) == 0);
+  CHECK(one.outcome() == Outcome(1, IBV_WC_SUCCESS));
+}
+
+TEST_CASE("a call may use a second address at either end, even one that is added later") {
+  TunnelWorld world(some_seeds(), each_pair_of_link_layers());
+  world.start();
+  world.fabric.add_address(world.clients[0].port(), "198.18.2.7");
+  Program near(world, world.clients[0]);
+  Program far(world, world.servers[0]);
+  world.fabric.add_address(world.servers[0].port(), "198.19.2.7");
+  far.announce_address_change();
+  CmProgram client(near);
+  CmProgram server(far);
+  client.source = address_of("198.18.2.7");
+  establish(client, server, 7, "198.19.2.7");
+  CHECK(server.peer_address().host() == "198.18.2.7");
+  REQUIRE(client.qp.post(IBV_WR_RDMA_WRITE, 8, server.qp) == 0);
+  CHECK(client.qp.outcome() == Outcome(1, IBV_WC_SUCCESS));
+}
+
+TEST_CASE("processes that were linked before a drain can still call each other") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  Program near(world, world.clients[0]);
+  Program far(world, world.servers[0]);
+  world.relay().drains().drain({}, std::nullopt);
+  world.run_for(5s);
+  CmProgram client(near);
+  CmProgram server(far);
+  establish(client, server);
+  REQUIRE(client.qp.post(IBV_WR_RDMA_WRITE, 8, server.qp) == 0);
+  CHECK(client.qp.outcome() == Outcome(1, IBV_WC_SUCCESS));
 }
 
 TEST_CASE("the RNR count that a server accepts with governs its client's sends") {

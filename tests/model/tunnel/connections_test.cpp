@@ -92,6 +92,26 @@ TEST_CASE("a send that waits for a receive delays neither what is before it nor 
   CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
 }
 
+TEST_CASE("a send completes before the reply to it arrives") {
+  TunnelWorld world(GENERATE(range<std::uint64_t>(1, 9)));
+  // A card acknowledges a message before its program can answer it.
+  world.fabric.timing().acknowledgement = 0us;
+  world.fabric.timing().wire = 20us;
+  world.start();
+  Couple couple(world);
+  couple.open();
+  for (int round = 0; round < 50; ++round) {
+    couple.server.post_receive(0, 8);
+    couple.client.post_receive(0, 8);
+    REQUIRE(couple.client.post(IBV_WR_SEND, 8, couple.server) == 0);
+    REQUIRE(couple.server.next().opcode == IBV_WC_RECV);
+    REQUIRE(couple.server.post(IBV_WR_SEND, 8, couple.client) == 0);
+    REQUIRE(couple.client.next().opcode == IBV_WC_SEND);
+    REQUIRE(couple.client.next().opcode == IBV_WC_RECV);
+    REQUIRE(couple.server.next().opcode == IBV_WC_SEND);
+  }
+}
+
 static void cross_in_pieces(std::uint64_t seed, std::uint32_t size) {
   TunnelWorld world(seed);
   world.start();

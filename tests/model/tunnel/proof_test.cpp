@@ -9,7 +9,7 @@ namespace {
 /// A rogue's offer of the server's QP to the client's, with the PSN that both use.
 wire::Offer claim_on(const Couple& couple, const Rogue& rogue) {
   wire::Offer claim = rogue.offer_to(
-      {couple.near.library.links.open().front()->view()->link_info.name, couple.client.qp->qp_num});
+      {couple.near.library.links.open().front()->info().name, couple.client.qp->qp_num});
   claim.qp_number = couple.server.qp->qp_num;
   return claim;
 }

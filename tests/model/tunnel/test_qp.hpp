@@ -74,7 +74,7 @@ class TestQp {
     ibv_port_attr port{};
     ibv_query_port(program_.context, 1, &port);
     if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) return {.dlid = port.lid, .port_num = 1};
-    return {.grh = {.dgid = program_.gid(program_.context, 1), .sgid_index = 1},
+    return {.grh = {.dgid = program_.gid(program_.context, gid_index), .sgid_index = gid_index},
             .is_global = 1,
             .port_num = 1};
   }
@@ -135,6 +135,8 @@ class TestQp {
   ibv_mr* region;
   ibv_cq* cq;
   ibv_qp* qp;
+  /// On RoCE, the GID that the program gives to its peers.
+  std::uint8_t gid_index = 1;
 
  private:
   static constexpr unsigned remote_access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
@@ -150,6 +152,24 @@ class TestQp {
 
 using Outcome = std::pair<std::uint64_t, ibv_wc_status>;
 
+/// Connects two QPs, and returns the status of a write from the first.
+inline ibv_wc_status connect_and_write(TestQp& from, TestQp& to) {
+  from.connect_to(to);
+  to.connect_to(from);
+  REQUIRE(from.post(IBV_WR_RDMA_WRITE, 8, to) == 0);
+  return from.next().status;
+}
+
+/// Sends a datagram, and returns whether it arrived.
+inline bool delivers_datagram(TestQp& from, TestQp& to) {
+  to.post_receive(0, 1000);
+  ibv_ah* const address = from.address(to.path());
+  REQUIRE(address != nullptr);
+  REQUIRE(from.post({.opcode = IBV_WR_SEND, .wr = {.ud = {address, to.qp->qp_num, TestQp::qkey}}},
+                    8) == 0);
+  return to.completion_within(1s).has_value();
+}
+
 /// A program on each fabric, each with one QP.
 struct Couple {
   explicit Couple(TunnelWorld& world, ibv_qp_type type = IBV_QPT_RC, std::size_t size = 65536)
@@ -157,6 +177,12 @@ struct Couple {
         far(world, world.servers[0]),
         client(near, type, size),
         server(far, type, size) {}
+
+  Couple(TunnelWorld& world, const host::Settings& settings, ibv_qp_type type = IBV_QPT_RC)
+      : near(world, world.clients[0], settings),
+        far(world, world.servers[0], settings),
+        client(near, type),
+        server(far, type) {}
 
   void connect() {
     client.connect_to(server);

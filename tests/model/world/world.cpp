@@ -82,7 +82,8 @@ cm::Service& World::start_supervisor() {
   multiplexer_->connect(engine, std::move(supervisors_end));
   multiplexer_->promote(engine, {});
   scheduler.add(*multiplexer_, "supervisor");
-  return remote_manager_.emplace(std::move(engines_end), scheduler);
+  return remote_manager_.emplace(std::move(engines_end), scheduler,
+                                 cm::SessionIds({dup(manager_->session_ids.fd()), "dup"}));
 }
 
 void World::start() {

@@ -66,6 +66,20 @@ inline control::Status with_storage(control::Status status) {
   return status;
 }
 
+/// Adds a tunnel's job of three processes on two hosts, each of which sends 1,000 bytes a second.
+/// The last has a link to a second route, which is draining. An idle job has one process.
+inline control::Status with_jobs(control::Status status) {
+  const auto seconds = static_cast<std::uint64_t>(status.uptime / std::chrono::seconds(1));
+  const control::ProcessTraffic traffic{.pairs = 2, .bytes_in = 1000 * seconds};
+  status.processes = {
+      {20, "tunnel", "idle", "", "192.0.2.9", 5, odd_name, "linked"},
+      {21, "tunnel", "4711", "node1", "192.0.2.2", 10, "solver", "linked", traffic},
+      {22, "tunnel", "4711", "node1", "192.0.2.2", 11, "solver", "linked", traffic},
+      {23, "tunnel", "4711", "node2", "198.51.100.2", 10, "solver", "linked", traffic},
+      {24, "second", "4711", "node2", "198.51.100.2", 10, "solver", "draining"}};
+  return status;
+}
+
 /// Adds the slow sides to a status, as the server would if it had served `before` just earlier.
 inline Json as_served(Json status, Json before = {}) {
   SlowSideDetector detector;

@@ -1,3 +1,4 @@
+#include <set>
 #include "kinds/tunnel/wire/descriptor.hpp"
 #include "kinds/tunnel/wire/transcript.hpp"
 #include "support/catch.hpp"
@@ -19,7 +20,7 @@ TEST_CASE("a peer's text stays text") { CHECK(Text("a\n\x1b[2J\xff").str() == "a
 
 TEST_CASE("a proof serves for one key, one role, one connection and one welcome") {
   std::array<Transcript::End, 2> ends{{{{1}, {2}, 3}, {{4}, {5}, 6}}};
-  std::vector<FarSubnet> subnets{{{7}, 120}};
+  std::vector<FarSubnet> subnets{{{{7}, 120}}};
   LinkInfo link_info{.name = {8}};
   Key key("0123456789abcdef");
   Prover prover = Prover::relay;
@@ -38,11 +39,37 @@ TEST_CASE("a proof serves for one key, one role, one connection and one welcome"
   SECTION("another nonce") { ++end.nonce.back(); }
   SECTION("another GID") { ++end.gid.back(); }
   SECTION("another QP") { ++end.qp_number; }
-  SECTION("another far subnet") { --subnets[0].prefix_bits; }
+  SECTION("another far subnet") { --subnets[0].subnet.prefix_bits; }
   SECTION("no far subnet") { subnets.clear(); }
   SECTION("another name") { ++link_info.name.back(); }
-  SECTION("the other fabric") { link_info.fabric = 1; }
+  SECTION("the other fabric") { link_info.tunnel.fabric = 1; }
   CHECK_FALSE(key.is_proved_by(link_info.proof, prover, transcript().bytes()));
+}
+
+TEST_CASE("a job's key depends on its name and on the relay's key, and derives no other") {
+  const Key relays("0123456789abcdef");
+  const Key job = relays.for_job("17");
+  CHECK(job == relays.for_job("17"));
+  for (const Key& other : {relays, relays.for_job("18"), Key("0123456789abcdeg").for_job("17")}) {
+    CHECK(job.job() != other.job());
+  }
+  CHECK_THROWS_WITH(job.for_job("18"), ContainsSubstring("the key of job 17"));
+  for (const std::string& name : {std::string(), std::string("two words"), std::string(65, 'x')}) {
+    CHECK_THROWS_WITH(relays.for_job(name), ContainsSubstring("a job's name"));
+  }
+}
+
+TEST_CASE("every real LID of either fabric has a virtual one of its own") {
+  std::set<std::uint16_t> seen;
+  std::size_t wrong = 0;
+  for (const unsigned fabric : {0U, 1U}) {
+    for (std::uint16_t lid = 1; lid < lids_per_fabric; ++lid) {
+      const std::uint16_t shown = virtual_lid(fabric, lid);
+      wrong += !seen.insert(shown).second || fabric_of(shown) != fabric || real_lid(shown) != lid ||
+               (lid <= 0x4000 && may_be_real(shown));
+    }
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("a descriptor must account for every byte that it moves") {

@@ -5,18 +5,12 @@
 #include <cstring>
 
 namespace ibrelay::host {
-namespace {
 
-/// How long a new connection waits for a usable link, since a relay has none for a moment while it
-/// is upgraded or reloaded.
-constexpr std::chrono::seconds relink_timeout{2};
-
-}  // namespace
-
-Calls::Calls(Runtime& runtime, Links& links, const PortViews& views)
+Calls::Calls(Runtime& runtime, Links& links, const PortViews& views, const LocalPorts& ports)
     : runtime_(runtime),
       links_(links),
       views_(views),
+      ports_(ports),
       next_relay_(static_cast<std::size_t>(getpid())) {
   links.add(*this);
 }
@@ -36,27 +30,40 @@ Calls::Call* Calls::call_of(Id id) {
   return call ? &*call : nullptr;
 }
 
-int Calls::redirect(Id id, Address& destination, const PortView* bound) {
+int Calls::redirect(Id id, Address& source, Address& destination) {
   Runtime::Guard guard = runtime_.lock();
   entries_[id].call.reset();
-  if (!views_.is_far(wire::ip_of(destination))) return 0;
+  const LocalPort* bound = ports_.find(source);
+  const PortView* view = bound != nullptr ? views_.find(*bound) : nullptr;
+  const wire::Ip peer = wire::ip_of(destination);
+  if (!views_.is_far(peer) && (view == nullptr || !views_.is_far(peer, view))) return 0;
   if (entries_[id].port_space != RDMA_PS_TCP) {
     return runtime_.fail_unsupported("an rdma_cm port space other than RDMA_PS_TCP");
   }
-  const std::optional<std::size_t> relay = choose_relay(bound, guard);
-  if (!relay) return EHOSTUNREACH;
-  entries_[id].call = Call{*relay, std::exchange(destination, links_.relays()[*relay])};
+  links_.await_usable(view, guard);
+  std::vector<LinkPointer> links = links_.usable(view);
+  std::erase_if(links, [&](const LinkPointer& link) {
+    return !link->leads_to(peer) || (bound != nullptr && link->view() != view);
+  });
+  links = Links::preferred(std::move(links));
+  if (links.empty()) {
+    runtime_.warn(
+        fmt::format("cannot reach {}: no relay leads there from {}.{}", destination.to_string(),
+                    bound != nullptr ? bound->name() : "this host", links_.explain_failures(view)));
+    return EHOSTUNREACH;
+  }
+  const RelayLink& link = *links[next_relay_++ % links.size()];
+  if (source.family() == AF_UNSPEC && link.target.port) source = link.target.port->ip_address;
+  entries_[id].call = Call{link.address(), std::exchange(destination, link.address())};
   return 0;
 }
 
-std::optional<std::size_t> Calls::choose_relay(const PortView* view, Runtime::Guard& guard) {
-  const os::TimePoint deadline = runtime_.now() + relink_timeout;
-  runtime_.wait_until(guard,
-                      [&] { return !links_.usable(view).empty() || runtime_.now() >= deadline; });
-  const std::vector<LinkPointer> usable = links_.usable(view);
-  if (!usable.empty()) return usable[next_relay_++ % usable.size()]->relay;
-  runtime_.warn("no relay can take a new connection. " + links_.failures());
-  return std::nullopt;
+std::optional<Address> Calls::relay_of(const Address& destination) {
+  const Runtime::Guard guard = runtime_.lock();
+  const auto found = std::ranges::find_if(
+      links_.open(), [&](const auto& link) { return link->leads_to(wire::ip_of(destination)); });
+  const bool is_far = found != links_.open().end() && views_.is_far(wire::ip_of(destination));
+  return is_far ? std::optional((*found)->address()) : std::nullopt;
 }
 
 std::optional<Address> Calls::peer_of(Id id) {
@@ -75,11 +82,11 @@ bool Calls::is_for_datagrams(Id id) {
   return entries_.contains(id) && entries_.at(id).port_space == RDMA_PS_UDP;
 }
 
-void Calls::announce_connect(Id id, std::uint16_t source_port) {
+void Calls::announce_connect(Id id, const Address& source) {
   const Runtime::Guard guard = runtime_.lock();
   Call* call = call_of(id);
   if (call == nullptr) return;
-  const wire::ConnectTarget target{wire::ip_of(call->peer), call->peer.port(), source_port};
+  const wire::ConnectTarget target{wire::Endpoint::of(call->peer), wire::Endpoint::of(source)};
   call->target = target;
   tell_relay(call->relay, target);
 }
@@ -89,36 +96,44 @@ void Calls::translate_event(Id id, rdma_cm_event& event) {
   Call* call = call_of(id);
   if (call == nullptr) return;
   cancel_connect(*call);
-  if (event.event == RDMA_CM_EVENT_REJECTED) translate_rejection(event);
+  if (event.event == RDMA_CM_EVENT_REJECTED) translate_rejection(*call, event);
 }
 
 void Calls::identify(Id id, std::uint32_t qp_number, const Address& source) {
   Runtime::Guard guard = runtime_.lock();
   remove(id);
   if (qp_number < wire::first_call) return;
-  // During an upgrade, either of a relay's links may be the one whose engine has the call.
+  const auto [caller, relay] = ask_relay(source, qp_number, guard);
+  if (caller.verdict == wire::PeerInfo::known) {
+    entries_[id].call = Call{relay, caller.address.address(), caller.port};
+  } else if (caller.verdict == wire::PeerInfo::foreign) {
+    entries_[id].is_foreign = true;
+  }
+}
+
+std::pair<wire::PeerInfo, Address> Calls::ask_relay(const Address& relay, std::uint32_t call,
+                                                    Runtime::Guard& guard) {
+  std::pair answer(wire::PeerInfo{.verdict = wire::PeerInfo::unknown}, Address());
+  // The process may have several links to the relay: from several ports, and during an upgrade to
+  // both engines. Only one of them is a party to the call.
   for (const LinkPointer& link : std::vector(links_.open())) {
-    if (link->address().with_port(0) != source.with_port(0) ||
+    if (link->address().with_port(0) != relay.with_port(0) ||
         link->state() == RelayLink::State::down)
       continue;
-    const std::pair<const RelayLink*, std::uint32_t> query(link.get(), qp_number);
+    const std::pair<const RelayLink*, std::uint32_t> query(link.get(), call);
     queries_[query].reset();
-    link->send(wire::CallerQuery{qp_number});
+    link->send(wire::PeerQuery{call});
     runtime_.wait_until(guard, [&] { return queries_.at(query).has_value(); });
-    const wire::CallerInfo caller = queries_.extract(query).mapped().value_or(wire::CallerInfo());
-    if (caller.verdict == wire::CallerInfo::unknown) continue;
-    if (caller.verdict == wire::CallerInfo::known) {
-      entries_[id].call = Call{link->relay, wire::address_of(caller.host, caller.port)};
-    } else {
-      entries_[id].is_foreign = true;
-    }
-    return;
+    const wire::PeerInfo info = queries_.extract(query).mapped().value_or(wire::PeerInfo());
+    if (info.verdict != wire::PeerInfo::unknown) answer = {info, link->address()};
+    if (info.verdict == wire::PeerInfo::known) break;
   }
+  return answer;
 }
 
 /// A relay's rejection always has the status of a consumer reject, so its private data carries the
 /// status that a direct connect would have had.
-void Calls::translate_rejection(rdma_cm_event& event) {
+void Calls::translate_rejection(const Call& call, rdma_cm_event& event) {
   rdma_conn_param& parameters = event.param.conn;
   if (parameters.private_data == nullptr) return;
   const std::span data(static_cast<const std::byte*>(parameters.private_data),
@@ -129,7 +144,7 @@ void Calls::translate_rejection(rdma_cm_event& event) {
   std::memset(const_cast<std::byte*>(data.data()), 0, data.size());
   if (rejection->status != 0) event.status = rejection->status;
   if (rejection->status < 0) event.event = RDMA_CM_EVENT_UNREACHABLE;
-  runtime_.warn("a connection through the tunnel failed: " + rejection->reason.str());
+  runtime_.warn(fmt::format("cannot reach {}: {}", call.peer.to_string(), rejection->reason.str()));
 }
 
 Calls::Destination Calls::destination_in(const ibv_qp_attr& attributes) {
@@ -143,20 +158,25 @@ void Calls::translate_qp_attributes(Id id, const PortView* view, ibv_qp_attr& at
     attributes.pkey_index = view->shown_partition_index(attributes.pkey_index);
   }
   if ((mask & IBV_QP_AV) == 0) return;
-  const Runtime::Guard guard = runtime_.lock();
-  const Call* call = call_of(id);
-  if (call == nullptr && view != nullptr) return view->make_virtual(attributes.ah_attr);
+  Runtime::Guard guard = runtime_.lock();
+  std::optional<Peer> peer;
+  if (const Call* known = call_of(id); known != nullptr && view != nullptr) {
+    Call call = *known;
+    if (!view->is_virtual()) call.port = wire::ip_of(call.peer);
+    if (!call.port) call.port = ask_relay(call.relay, attributes.dest_qp_num, guard).first.port;
+    view->point_at_far(*call.port, attributes.ah_attr);
+    peer = {{*call.port, attributes.dest_qp_num}, attributes.dest_qp_num, call.relay};
+    entries_[id].call = call;
+  } else if (view != nullptr) {
+    view->make_virtual(attributes.ah_attr);
+  }
   entries_[id].destination = destination_in(attributes);
-  destinations_[destination_in(attributes)] =
-      call != nullptr ? std::optional(call->relay) : std::nullopt;
+  destinations_[destination_in(attributes)] = peer;
 }
 
 std::optional<Peer> Calls::peer_in(const ibv_qp_attr& attributes) const {
   const auto found = destinations_.find(destination_in(attributes));
-  const std::optional<std::size_t> relay =
-      found != destinations_.end() ? found->second : std::nullopt;
-  if (!relay) return std::nullopt;
-  return Peer{.call = attributes.dest_qp_num, .relay = *relay};
+  return found != destinations_.end() ? found->second : std::nullopt;
 }
 
 void Calls::forget(Id id) {
@@ -173,13 +193,13 @@ void Calls::remove(Id id) {
 
 void Calls::cancel_connect(Call& call) {
   if (const auto target = std::exchange(call.target, std::nullopt)) {
-    tell_relay(call.relay, wire::CancelConnect{target->source_port});
+    tell_relay(call.relay, wire::CancelConnect{target->source});
   }
 }
 
-void Calls::tell_relay(std::size_t relay, const wire::Message& message) const {
+void Calls::tell_relay(const Address& relay, const wire::Message& message) const {
   for (const LinkPointer& link : links_.open()) {
-    if (link->relay == relay) link->send(message);
+    if (link->address() == relay) link->send(message);
   }
 }
 
@@ -188,20 +208,20 @@ void Calls::tell_relay(std::size_t relay, const wire::Message& message) const {
 void Calls::on_up(const LinkPointer& link) {
   for (const auto& [id, entry] : entries_) {
     const std::optional<Call>& call = entry.call;
-    if (call && call->target && call->relay == link->relay) link->send(*call->target);
+    if (call && call->target && call->relay == link->address()) link->send(*call->target);
   }
 }
 
 void Calls::on_message(const LinkPointer& link, const wire::Message& message) {
-  const auto* caller = std::get_if<wire::CallerInfo>(&message);
-  if (caller == nullptr) return;
-  const auto query = queries_.find({link.get(), caller->call});
-  if (query != queries_.end()) query->second = *caller;
+  const auto* peer = std::get_if<wire::PeerInfo>(&message);
+  if (peer == nullptr) return;
+  const auto query = queries_.find({link.get(), peer->call});
+  if (query != queries_.end()) query->second = *peer;
 }
 
 void Calls::on_down(const LinkPointer& link) {
   for (auto& [query, answer] : queries_) {
-    if (query.first == link.get() && !answer) answer = {.verdict = wire::CallerInfo::unknown};
+    if (query.first == link.get() && !answer) answer = {.verdict = wire::PeerInfo::unknown};
   }
 }
 

@@ -17,18 +17,20 @@ class Calls final : private LinkObserver {
  public:
   using Id = std::uint32_t;
 
-  Calls(Runtime& runtime, Links& links, const PortViews& views);
+  Calls(Runtime& runtime, Links& links, const PortViews& views, const LocalPorts& ports);
 
   /// Records an id that the program has created.
   void add(Id id, int port_space);
   /// Call this before an address is resolved. If `destination` is on the other fabric, it is
-  /// replaced with a relay's address. `bound` is the id's port, if it has one. Returns an errno
-  /// value.
-  int redirect(Id id, Address& destination, const PortView* bound);
+  /// replaced with a relay's address, and a `source` that is empty with that of the link to the
+  /// relay. Returns an errno value.
+  int redirect(Id id, Address& source, Address& destination);
+  /// The address of a relay that leads to `destination`, if that is on the other fabric.
+  [[nodiscard]] std::optional<Address> relay_of(const Address& destination);
   /// The address of an id's true peer, if that is on the other fabric.
   [[nodiscard]] std::optional<Address> peer_of(Id id);
   /// Tells the relay the true destination of a connect request. Call this before sending it.
-  void announce_connect(Id id, std::uint16_t source_port);
+  void announce_connect(Id id, const Address& source);
   /// If a relay sent the connect request with this QP number and source, asks it for the true
   /// source, and waits for the answer.
   void identify(Id id, std::uint32_t qp_number, const Address& source);
@@ -38,7 +40,8 @@ class Calls final : private LinkObserver {
   /// Translates any event but a connect request into what a direct connection would have given.
   void translate_event(Id id, rdma_cm_event& event);
   /// Translates the result of rdma_init_qp_attr for an id on the port `view`, and records the
-  /// destination in it, so that the QP's move to RTR can be matched with its id.
+  /// destination in it, so that the QP's move to RTR can be matched with its id. The path leads to
+  /// the true peer, because UCX connects other QPs along it.
   void translate_qp_attributes(Id id, const PortView* view, ibv_qp_attr& attributes, int mask);
   void forget(Id id);
 
@@ -53,8 +56,10 @@ class Calls final : private LinkObserver {
   /// A QP's or a call's number, and the LID and GID of its port.
   using Destination = std::tuple<std::uint32_t, std::uint16_t, wire::Ip>;
   struct Call {
-    std::size_t relay;
+    Address relay;
     Address peer;
+    /// The peer's port, once a relay has said which that is.
+    std::optional<wire::PortName> port;
     /// Set from the connect request until its answer, so that it can be sent again on a new link.
     std::optional<wire::ConnectTarget> target;
   };
@@ -70,22 +75,25 @@ class Calls final : private LinkObserver {
   void on_message(const LinkPointer& link, const wire::Message& message) override;
   void on_down(const LinkPointer& link) override;
 
-  std::optional<std::size_t> choose_relay(const PortView* view, Runtime::Guard& guard);
+  /// Asks the relay at this address, whatever its port, who is at the other end of a call.
+  std::pair<wire::PeerInfo, Address> ask_relay(const Address& relay, std::uint32_t call,
+                                               Runtime::Guard& guard);
   [[nodiscard]] Call* call_of(Id id);
   void remove(Id id);
-  void translate_rejection(rdma_cm_event& event);
+  void translate_rejection(const Call& call, rdma_cm_event& event);
   void cancel_connect(Call& call);
-  void tell_relay(std::size_t relay, const wire::Message& message) const;
+  void tell_relay(const Address& relay, const wire::Message& message) const;
 
   Runtime& runtime_;
   Links& links_;
   const PortViews& views_;
+  const LocalPorts& ports_;
   std::size_t next_relay_;
   std::map<Id, Entry> entries_;
-  /// The destinations that rdma_cm has given to the program. Those of calls map to their relay.
-  std::map<Destination, std::optional<std::size_t>> destinations_;
-  /// The CallerQuery messages that have been sent, with their answers once they arrive.
-  std::map<std::pair<const RelayLink*, std::uint32_t>, std::optional<wire::CallerInfo>> queries_;
+  /// The destinations that rdma_cm has given to the program. Those of calls map to their peer.
+  std::map<Destination, std::optional<Peer>> destinations_;
+  /// The PeerQuery messages that have been sent, with their answers once they arrive.
+  std::map<std::pair<const RelayLink*, std::uint32_t>, std::optional<wire::PeerInfo>> queries_;
 };
 
 }  // namespace ibrelay::host

@@ -6,10 +6,11 @@
 
 namespace ibrelay::host {
 
-DatagramQp::DatagramQp(Runtime& runtime, Links& links, const Qp& qp, Cq& receive_cq)
+DatagramQp::DatagramQp(Runtime& runtime, Links& links, Peers& peers, const Qp& qp, Cq& receive_cq)
     : id(runtime.new_id()),
       runtime_(runtime),
       links_(links),
+      peers_(peers),
       qp_(qp),
       view_(*qp.view),
       cq_(receive_cq) {
@@ -72,16 +73,28 @@ std::optional<DatagramQp::Flow> DatagramQp::flow_to(const wire::QpName& peer) {
 /// Asks each relay in turn for a flow to `peer`. This blocks the first send to that peer.
 DatagramQp::Flow DatagramQp::request_flow(const wire::QpName& peer) {
   Runtime::Guard guard = runtime_.lock();
-  const std::vector<LinkPointer> usable = links_.usable(&view_);
-  for (std::size_t turn = 0; turn < usable.size(); ++turn) {
-    const LinkPointer& link = usable[(turn + number_ + peer.number) % usable.size()];
+  if (links_.is_relinking(&view_)) links_.await_usable(&view_, guard);
+  std::vector<LinkPointer> usable = links_.usable(&view_);
+  if (!usable.empty()) {
+    const auto first = static_cast<std::ptrdiff_t>((number_ + peer.number) % usable.size());
+    std::rotate(usable.begin(), usable.begin() + first, usable.end());
+  }
+  std::ranges::stable_sort(usable, {}, &RelayLink::is_draining);
+  for (const LinkPointer& link : usable) {
     if (!link->takes_new_work()) continue;
     if (requested_flows_.emplace(link.get(), peer).second) link->send(wire::FlowRequest{id, peer});
     runtime_.wait_until(guard, [&] { return !requested_flows_.contains({link.get(), peer}); });
     if (const std::optional<Flow> flow = flow_to(peer)) return *flow;
   }
-  // No relay knows the peer. As on a real fabric, the send must succeed and the datagram be lost,
-  // so it goes to a QP that does not exist.
+  // A peer that was known and has left is no cause for a warning.
+  if (const auto known = known_ports_.find(peer.port);
+      known == known_ports_.end() || usable.empty()) {
+    peers_.warn(peer.port, view_, peers_.explain_absence(view_));
+  } else if (!known->second.empty()) {
+    peers_.warn(peer.port, view_, "a relay refused its datagrams: " + known->second);
+  }
+  // As on a real fabric, the send must succeed and the datagram be lost, so it goes to a QP that
+  // does not exist.
   constexpr std::uint32_t no_qp = wire::number_mask - 1;
   return {.address = address_for(view_.path), .opened = {.qp_number = no_qp}};
 }
@@ -164,6 +177,7 @@ void DatagramQp::on(const LinkPointer& link, const wire::BindAck& /*bound*/) {
 
 void DatagramQp::on(const LinkPointer& link, const wire::FlowOpened& flow) {
   requested_flows_.erase({link.get(), flow.peer});
+  known_ports_[flow.peer.port].clear();
   const ibv_ah_attr& relay = link->path().address;
   try {
     const Flow opened{link.get(), address_for(link->path()), flow, qkey_.value_or(0)};
@@ -178,6 +192,7 @@ void DatagramQp::on(const LinkPointer& link, const wire::FlowOpened& flow) {
 
 void DatagramQp::on(const LinkPointer& link, const wire::NoFlow& none) {
   requested_flows_.erase({link.get(), none.peer});
+  if (none.is_peer_unknown == 0) known_ports_[none.peer.port] = none.refusal.str();
   const std::scoped_lock lock(lock_);
   const auto found = flows_.find(none.peer);
   if (found != flows_.end() && found->second.link == link.get()) flows_.erase(found);

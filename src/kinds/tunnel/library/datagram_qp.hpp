@@ -4,7 +4,7 @@
 #include <map>
 
 #include "kinds/tunnel/library/extended_qp.hpp"
-#include "kinds/tunnel/library/links.hpp"
+#include "kinds/tunnel/library/peers.hpp"
 #include "kinds/tunnel/library/qp.hpp"
 
 namespace ibrelay::host {
@@ -30,7 +30,7 @@ class DatagramQp final : public QpOps {
   using Source = std::tuple<std::uint16_t, wire::Ip, std::uint32_t>;
   using Addresses = std::map<Source, Owner<ibv_ah, ibv_destroy_ah>>;
 
-  DatagramQp(Runtime& runtime, Links& links, const Qp& qp, Cq& receive_cq);
+  DatagramQp(Runtime& runtime, Links& links, Peers& peers, const Qp& qp, Cq& receive_cq);
   DatagramQp(const DatagramQp&) = delete;
   DatagramQp& operator=(const DatagramQp&) = delete;
   ~DatagramQp() override;
@@ -72,16 +72,20 @@ class DatagramQp final : public QpOps {
 
   Runtime& runtime_;
   Links& links_;
+  Peers& peers_;
   const Qp& qp_;
   std::uint32_t number_ = qp_.handle->qp_num;
   const PortView& view_;
   Cq& cq_;
   std::optional<ExtendedQp> extended_;
 
-  // The runtime's lock guards these four.
+  // The runtime's lock guards these five.
   std::optional<std::uint32_t> qkey_;
   std::set<const RelayLink*> unconfirmed_;
   std::set<std::pair<const RelayLink*, wire::QpName>> requested_flows_;
+  /// The far ports that a relay has known, each with the reason why its last flow was refused, if
+  /// it was.
+  std::map<wire::PortName, std::string> known_ports_;
   Addresses addresses_;
 
   SpinLock lock_;

@@ -1,6 +1,7 @@
 #include "kinds/tunnel/library/port_view.hpp"
 
 #include <endian.h>
+#include <stdexcept>
 
 namespace ibrelay::host {
 namespace {
@@ -13,10 +14,10 @@ constexpr std::uint16_t unlisted_partition = 0x8000;
 }  // namespace
 
 void PortView::rewrite_port_attributes(ibv_port_attr& attributes) const {
-  attributes.active_mtu = std::min(attributes.active_mtu, static_cast<ibv_mtu>(link_info.far_mtu));
+  attributes.active_mtu = std::min(attributes.active_mtu, static_cast<ibv_mtu>(tunnel.far_mtu));
   if (!is_virtual()) return;
   attributes.link_layer = IBV_LINK_LAYER_INFINIBAND;
-  attributes.lid = wire::lid_in(link_info.name);
+  attributes.lid = virtual_lid();
   attributes.lmc = 0;
   attributes.gid_tbl_len = 1;
   attributes.pkey_tbl_len = 1;
@@ -25,17 +26,31 @@ void PortView::rewrite_port_attributes(ibv_port_attr& attributes) const {
   attributes.flags = 0;
 }
 
-ibv_gid PortView::virtual_gid() const {
-  return {.global = {htobe64(default_prefix), gid.global.interface_id}};
+__be64 PortView::virtual_prefix() const { return htobe64(default_prefix + rail); }
+
+std::string PortView::describe_far(const wire::PortName& port) const {
+  if (!is_virtual()) return wire::address_of(port, 0).host();
+  const std::uint16_t lid = wire::real_lid(wire::lid_in(port));
+  return tunnel.far_is_infiniband != 0
+             ? "LID " + std::to_string(lid) + " of the other fabric"
+             : wire::address_of(wire::address_for(lid, tunnel.far_relay), 0).host();
+}
+
+void PortView::point_at_far(const wire::PortName& port, ibv_ah_attr& address) const {
+  std::ranges::copy(port, address.grh.dgid.raw);
+  if (!is_virtual()) return;
+  address.dlid = wire::lid_in(port);
+  address.grh.dgid.global.subnet_prefix = virtual_prefix();
+  address.grh.sgid_index = 0;
 }
 
 std::uint16_t PortView::lid_of_neighbour(std::uint16_t lid, const wire::Ip& source) const {
-  return wire::virtual_lid(link_info.fabric, is_infiniband ? lid : wire::lid_for(source));
+  return wire::virtual_lid(tunnel.fabric, is_infiniband ? lid : wire::lid_for(source));
 }
 
 void PortView::make_real(ibv_ah_attr& address) const {
-  if (!is_virtual() || wire::fabric_of(address.dlid) != link_info.fabric) return;
-  const auto lid = static_cast<std::uint16_t>(address.dlid % wire::lids_per_fabric);
+  if (!is_virtual() || wire::fabric_of(address.dlid) != tunnel.fabric) return;
+  const std::uint16_t lid = wire::real_lid(address.dlid);
   if (is_infiniband) {
     address.dlid = lid;
     address.grh.dgid.global.subnet_prefix = gid.global.subnet_prefix;
@@ -51,11 +66,11 @@ void PortView::make_real(ibv_ah_attr& address) const {
 void PortView::make_virtual(ibv_ah_attr& address) const {
   const wire::Ip peer = std::to_array(address.grh.dgid.raw);
   const bool has_lid =
-      is_infiniband ? wire::fabric_of(address.dlid) == 0
+      is_infiniband ? address.dlid != 0 && address.dlid < wire::lids_per_fabric
                     : wire::share_prefix(peer, std::to_array(gid.raw), wire::lid_prefix_bits);
   if (!is_virtual() || !has_lid) return;
   address.dlid = lid_of_neighbour(address.dlid, peer);
-  address.grh.dgid.global.subnet_prefix = htobe64(default_prefix);
+  address.grh.dgid.global.subnet_prefix = virtual_prefix();
   address.grh.sgid_index = 0;
 }
 
@@ -69,71 +84,66 @@ std::uint16_t PortView::shown_partition_index(std::uint16_t real) const {
   return real == path.partition_index ? 0 : real | unlisted_partition;
 }
 
-const PortView& PortViews::add(ibv_context* context, const wire::Path& path,
-                               const wire::LinkInfo& link_info,
-                               const std::vector<wire::FarSubnet>& subnets) {
-  const std::uint8_t port = path.address.port_num;
-  ibv_device_attr device{};
-  if (const int code = ibv_query_device(context, &device)) throw Error("ibv_query_device", code);
-  PortView view{.device = context->device->name,
-                .node_guid = device.node_guid,
-                .device_index = ibv_get_device_index(context->device),
-                .path = path,
-                .link_info = link_info};
-  ibv_port_attr attributes{};
-  if (const int code = ibv_query_port(context, port, &attributes))
-    throw Error("ibv_query_port", code);
-  if (ibv_query_gid(context, port, path.address.grh.sgid_index, &view.gid) != 0) {
-    throw Error("ibv_query_gid", errno);
-  }
-  view.is_infiniband = attributes.link_layer == IBV_LINK_LAYER_INFINIBAND;
+bool PortViews::Entry::leads_to(const wire::Ip& address) const {
+  return std::ranges::any_of(far_subnets, [&](const auto& each) { return each.contains(address); });
+}
 
-  const PortView* known = find(context, port);
-  if (known != nullptr &&
-      (known->link_info.name != link_info.name || known->link_info.fabric != link_info.fabric)) {
-    throw Error("link", EPROTO,
-                "the relays disagree on this port's name; they must join the same "
-                "two fabrics, and be reached from one address");
-  }
+const PortView& PortViews::add(const PortView& view, const std::vector<wire::Subnet>& far_subnets) {
   const std::scoped_lock lock(mutex_);
-  for (const wire::FarSubnet& subnet : subnets) {
-    subnets_[{subnet.address, subnet.prefix_bits}] = 1U - link_info.fabric;
+  auto entry =
+      std::ranges::find_if(entries_, [&](auto& each) { return each.view.is_same_port(view); });
+  if (entry == entries_.end()) entry = entries_.insert(entry, {view});
+  const PortView& shown = entry->view;
+  if (shown.is_virtual() != view.is_virtual() ||
+      (shown.is_virtual() && shown.virtual_lid() != view.virtual_lid())) {
+    throw std::runtime_error(
+        "it gives " + view.name() +
+        " another LID than the program was shown; start the program again, with a hosts.yaml that "
+        "is up to date");
   }
-  return known != nullptr ? *known : views_.emplace_back(std::move(view));
+  for (const wire::Subnet& subnet : far_subnets) {
+    if (std::ranges::count(entry->far_subnets, subnet) == 0) entry->far_subnets.push_back(subnet);
+  }
+  return shown;
+}
+
+const PortView* PortViews::find_if(auto matches) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(entries_, matches, &Entry::view);
+  return found != entries_.end() ? &found->view : nullptr;
+}
+
+const PortView* PortViews::find(const LocalPort& port) const {
+  return find_if([&](const PortView& view) { return view.is_same_port(port); });
 }
 
 const PortView* PortViews::find(const ibv_context* context, unsigned port) const {
-  const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(views_, [&](const PortView& view) {
+  return find_if([&](const PortView& view) {
     return view.path.address.port_num == port && view.device == context->device->name;
   });
-  return found != views_.end() ? &*found : nullptr;
 }
 
 const PortView* PortViews::find(__be64 node_guid, int device_index, unsigned port) const {
-  const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(views_, [&](const PortView& view) {
+  return find_if([&](const PortView& view) {
     // Virtual functions can share a GUID.
     return view.path.address.port_num == port && view.node_guid == node_guid &&
            (device_index < 0 || view.device_index < 0 || view.device_index == device_index);
   });
-  return found != views_.end() ? &*found : nullptr;
 }
 
-bool PortViews::has_virtual_subnet() const {
-  const std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(views_, &PortView::is_virtual);
-}
+bool PortViews::has_virtual_subnet() const { return find_if(&PortView::is_virtual) != nullptr; }
 
 void PortViews::rewrite_port_attributes(const ibv_context* context, unsigned port,
                                         ibv_port_attr& attributes) const {
   if (const PortView* view = find(context, port)) return view->rewrite_port_attributes(attributes);
-  if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET || !has_virtual_subnet()) return;
+  const bool is_forbidden =
+      attributes.link_layer != IBV_LINK_LAYER_ETHERNET && has_virtual_subnet();
+  if (shows_all_ports_ && !is_forbidden) return;
   attributes.state = IBV_PORT_DOWN;
-  attributes.lid = 0;
+  if (is_forbidden) attributes.lid = 0;
 }
 
-bool PortViews::hides(ibv_context* context, std::uint8_t port) const {
+bool PortViews::forbids(ibv_context* context, std::uint8_t port) const {
   ibv_port_attr attributes{};
   return find(context, port) == nullptr && has_virtual_subnet() &&
          ibv_query_port(context, port, &attributes) == 0 &&
@@ -142,24 +152,13 @@ bool PortViews::hides(ibv_context* context, std::uint8_t port) const {
 
 bool PortViews::is_far(const wire::Ip& address, const PortView* from) const {
   const std::scoped_lock lock(mutex_);
-  const auto subnet = std::ranges::find_if(subnets_, [&](const auto& each) {
-    return wire::share_prefix(address, each.first.first, each.first.second);
+  return std::ranges::any_of(entries_, [&](const Entry& entry) {
+    if (!entry.leads_to(address)) return false;
+    if (from != nullptr) return &entry.view == from;
+    return std::ranges::none_of(entries_, [&](const Entry& other) {
+      return entry.leads_to(wire::ip_of(other.view.ip_address));
+    });
   });
-  if (subnet == subnets_.end()) return false;
-  const auto is_on_it = [&](const PortView& view) {
-    return view.link_info.fabric == subnet->second;
-  };
-  return from != nullptr ? !is_on_it(*from) : std::ranges::none_of(views_, is_on_it);
-}
-
-std::optional<wire::PortName> PortViews::far_end_of(const ibv_ah_attr& address,
-                                                    const PortView* view) const {
-  if (view != nullptr && view->is_virtual()) {
-    if (wire::fabric_of(address.dlid) != 1U - view->link_info.fabric) return std::nullopt;
-    return wire::name_for(address.dlid);
-  }
-  const wire::Ip gid = std::to_array(address.grh.dgid.raw);
-  return address.is_global != 0 && is_far(gid, view) ? std::optional(gid) : std::nullopt;
 }
 
 }  // namespace ibrelay::host

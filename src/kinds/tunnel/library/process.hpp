@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/os/address_watch.hpp"
 #include "base/os/loop.hpp"
 #include "kinds/tunnel/library/devices.hpp"
 
@@ -9,28 +10,30 @@ namespace ibrelay::host {
 /// program's own threads, through `calls`, `qps` and `devices`.
 class Process final : public os::Loop {
  public:
-  Process(Settings settings, Environment environment)
-      : runtime(std::move(environment)), links(runtime, std::move(settings), views, poller_) {
-    poller_.add(runtime.wakeup.fd());
-  }
+  Process(Settings settings, Environment environment, os::AddressWatch addresses = {});
 
-  os::TimePoint turn(const os::Clock& /*clock*/) override {
-    const Runtime::Guard guard = runtime.lock();
-    runtime.wakeup.clear();
-    const os::TimePoint due = links.serve();
-    return std::min(due, qps.run_timers());
-  }
+  os::TimePoint turn(const os::Clock& clock) override;
   [[nodiscard]] int wake_fd() const override { return poller_.fd(); }
+  /// Prints what the user has yet to be told. Call it as the program exits.
+  void report_at_exit();
 
  private:
+  void scan_ports();
+
+  Settings settings_;
   os::Poller poller_;
+  os::AddressWatch addresses_;
+  bool has_scanned_ = false;
+  os::TimePoint next_scan_ = os::at_once;
 
  public:
   Runtime runtime;
-  PortViews views;
-  Links links;
-  Calls calls{runtime, links, views};
-  QueuePairs qps{runtime, links, views, calls};
+  LocalPorts ports;
+  PortViews views{settings_.shows_all_ports};
+  Links links{runtime, {settings_, ports, views, poller_}};
+  Peers peers{runtime, links, views, ports};
+  Calls calls{runtime, links, views, ports};
+  QueuePairs qps{runtime, links, views, peers, calls};
   Devices devices{runtime, views, qps};
 };
 

@@ -26,8 +26,9 @@ void dispatch(const std::map<std::uint32_t, Target*>& targets, const LinkPointer
 
 }  // namespace
 
-QueuePairs::QueuePairs(Runtime& runtime, Links& links, const PortViews& views, const Calls& calls)
-    : runtime_(runtime), links_(links), views_(views), calls_(calls) {
+QueuePairs::QueuePairs(Runtime& runtime, Links& links, const PortViews& views, Peers& peers,
+                       const Calls& calls)
+    : runtime_(runtime), links_(links), views_(views), peers_(peers), calls_(calls) {
   links.add(*this);
 }
 
@@ -52,9 +53,18 @@ int QueuePairs::modify(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   }
   if (entry.connection) return entry.connection->modify(*attributes, mask, guard);
   if (goes_to(IBV_QPS_RTR) && (mask & IBV_QP_AV) != 0) {
-    if (const std::optional<Peer> peer = far_peer_in(entry, *attributes)) {
-      return connect(entry, *peer, *attributes, mask);
+    const ibv_ah_attr& path = attributes->ah_attr;
+    // The port may have gained its relay since the QP entered INIT.
+    const PortView*& view = entry.qp.view;
+    if (view == nullptr) view = views_.find(qp->context, path.port_num);
+    std::optional<Peer> peer = calls_.peer_in(*attributes);
+    if (!calls_.came_from_cm(*attributes)) {
+      if (const int code = peers_.check(qp->context, path, view, guard)) return code;
+      if (const std::optional<wire::PortName> port = peers_.far_end_of(path, view, guard)) {
+        peer = {.name = {*port, attributes->dest_qp_num & wire::number_mask}};
+      }
     }
+    if (peer) return connect(entry, *peer, *attributes, mask);
   }
   return modify_directly(entry, *attributes, mask, guard);
 }
@@ -62,12 +72,8 @@ int QueuePairs::modify(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
 int QueuePairs::modify_directly(Entry& entry, ibv_qp_attr attributes, int mask,
                                 Runtime::Guard& guard) {
   Qp& qp = entry.qp;
-  const bool has_path = (mask & IBV_QP_AV) != 0 && qp.view != nullptr;
-  if (has_path) qp.view->make_real(attributes.ah_attr);
-  if ((mask & IBV_QP_AV) != 0 && !calls_.came_from_cm(attributes) &&
-      views_.hides(qp.handle->context, attributes.ah_attr.port_num)) {
-    return check_source(qp.handle->context, nullptr, attributes.ah_attr);
-  }
+  const bool has_path = (mask & IBV_QP_AV) != 0;
+  if (has_path && qp.view != nullptr) qp.view->make_real(attributes.ah_attr);
   const PortView* view =
       (mask & IBV_QP_PORT) != 0 ? views_.find(qp.handle->context, attributes.port_num) : qp.view;
   const std::uint16_t shown_partition = attributes.pkey_index;
@@ -77,19 +83,22 @@ int QueuePairs::modify_directly(Entry& entry, ibv_qp_attr attributes, int mask,
   const int code = entry.datagrams ? entry.datagrams->modify(attributes, mask)
                                    : ibv_modify_qp(qp.handle, &attributes, mask);
   guard.lock.lock();
-  if (code != 0) {
-    if (has_path) check_source(qp.handle->context, qp.view, attributes.ah_attr);
-    return code;
-  }
+  if (has_path) peers_.note_direct_result(attributes.ah_attr, qp.view, code);
+  if (code != 0) return code;
 
   qp.view = view;
   if ((mask & IBV_QP_PKEY_INDEX) != 0) qp.partition_index = shown_partition;
   if ((mask & IBV_QP_ACCESS_FLAGS) != 0) qp.access = attributes.qp_access_flags;
   if ((mask & IBV_QP_QKEY) != 0) entry.qkey = attributes.qkey;
-  if (qp.handle->qp_type != IBV_QPT_UD || qp.view == nullptr) return 0;
+  if (qp.handle->qp_type != IBV_QPT_UD) return 0;
+  if (qp.view == nullptr) {
+    if ((mask & IBV_QP_PORT) != 0)
+      ports_with_plain_datagrams_.emplace(qp.handle->context, attributes.port_num);
+    return 0;
+  }
   if (!entry.datagrams) {
-    entry.datagrams =
-        std::make_unique<DatagramQp>(runtime_, links_, qp, cq_for(qp.device, qp.handle->recv_cq));
+    entry.datagrams = std::make_unique<DatagramQp>(runtime_, links_, peers_, qp,
+                                                   cq_for(qp.device, qp.handle->recv_cq));
     datagram_qps_[entry.datagrams->id] = entry.datagrams.get();
   }
   if (qp.handle->state == IBV_QPS_RTR || qp.handle->state == IBV_QPS_RTS) {
@@ -98,28 +107,20 @@ int QueuePairs::modify_directly(Entry& entry, ibv_qp_attr attributes, int mask,
   return 0;
 }
 
-std::optional<Peer> QueuePairs::far_peer_in(const Entry& entry,
-                                            const ibv_qp_attr& attributes) const {
-  if (std::optional<Peer> peer = calls_.peer_in(attributes)) return peer;
-  const std::optional<wire::PortName> port = views_.far_end_of(attributes.ah_attr, entry.qp.view);
-  if (!port) return std::nullopt;
-  return Peer{.name = {*port, attributes.dest_qp_num & wire::number_mask}};
-}
-
 int QueuePairs::connect(Entry& entry, const Peer& peer, const ibv_qp_attr& attributes, int mask) {
   const Qp& qp = entry.qp;
   if (qp.handle->qp_type != IBV_QPT_RC)
     return runtime_.fail_unsupported("a connected QP other than RC");
   if ((mask & IBV_QP_ALT_PATH) != 0) return runtime_.fail_unsupported("an alternate path");
-  if (qp.handle->state != IBV_QPS_INIT ||
+  if (qp.view == nullptr || qp.handle->state != IBV_QPS_INIT ||
       (mask & detail::required_to_receive) != detail::required_to_receive ||
       attributes.max_dest_rd_atomic > qp.device.limits.max_qp_rd_atom) {
     return EINVAL;
   }
-  if (const int code = check_source(qp.handle->context, qp.view, attributes.ah_attr)) return code;
   try {
-    entry.connection = std::make_unique<RcQp>(
-        runtime_, links_, qp, cq_for(qp.device, qp.handle->send_cq), peer, attributes, mask);
+    entry.connection =
+        std::make_unique<RcQp>(runtime_, links_, peers_, qp, cq_for(qp.device, qp.handle->send_cq),
+                               peer, attributes, mask);
   } catch (const Error& error) {
     runtime_.warn(fmt::format("a QP could not be given its companion: {}", error.what()));
     return error.code();
@@ -127,26 +128,6 @@ int QueuePairs::connect(Entry& entry, const Peer& peer, const ibv_qp_attr& attri
   connections_[entry.connection->id] = entry.connection.get();
   run_timers_soon();
   return 0;
-}
-
-int QueuePairs::check_source(ibv_context* context, const PortView* view, const ibv_ah_attr& path) {
-  if (view == nullptr) {
-    runtime_.warn(
-        fmt::format("no relay is reached through {}:{}; choose the port that reaches "
-                    "one, or name a relay on this one",
-                    context->device->name, path.port_num));
-    return ENETUNREACH;
-  }
-  ibv_gid source{};
-  if (view->is_virtual() ||
-      (ibv_query_gid(context, path.port_num, path.grh.sgid_index, &source) == 0 &&
-       std::to_array(source.raw) == view->link_info.name)) {
-    return 0;
-  }
-  runtime_.warn(fmt::format("the other fabric knows this host as {}; use GID index {}, not {}",
-                            wire::address_of(view->link_info.name, 0).host(),
-                            view->path.address.grh.sgid_index, path.grh.sgid_index));
-  return EADDRNOTAVAIL;
 }
 
 int QueuePairs::query(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial) {
@@ -218,20 +199,32 @@ int QueuePairs::destroy(ibv_cq* cq) {
 }
 
 ibv_ah* QueuePairs::create_address(ibv_pd* pd, ibv_ah_attr* attributes) {
-  const InternalCall internal;
+  Runtime::Guard guard = runtime_.lock();
   const PortView* view = views_.find(pd->context, attributes->port_num);
-  if (const std::optional<wire::PortName> port = views_.far_end_of(*attributes, view)) {
-    errno = check_source(pd->context, view, *attributes);
-    return errno == 0 ? new FarAddress{{pd->context, pd, FarAddress::marker}, *port} : nullptr;
-  }
-  const bool is_multicast = attributes->dlid >= 2 * wire::lids_per_fabric;
-  if (!is_multicast && views_.hides(pd->context, attributes->port_num)) {
-    errno = check_source(pd->context, nullptr, *attributes);
+  if (const int code = peers_.check(pd->context, *attributes, view, guard)) {
+    errno = code;
     return nullptr;
+  }
+  if (const std::optional<wire::PortName> port = peers_.far_end_of(*attributes, view, guard)) {
+    if (ports_with_plain_datagrams_.contains({pd->context, attributes->port_num})) {
+      peers_.warn(*port, *view,
+                  "this port had no relay when its UD QP was made; start the program again");
+      errno = ENETUNREACH;
+      return nullptr;
+    }
+    return new FarAddress{{pd->context, pd, FarAddress::marker},
+                          peers_.primary_name(*port, *view, guard)};
   }
   ibv_ah_attr real = *attributes;
   if (view != nullptr) view->make_real(real);
-  return ibv_create_ah(pd, &real);
+  // ibv_create_ah can take seconds to resolve a path, and the links must be served meanwhile.
+  guard.lock.unlock();
+  ibv_ah* const address = ibv_create_ah(pd, &real);
+  const int code = address != nullptr ? 0 : errno;
+  guard.lock.lock();
+  peers_.note_direct_result(real, view, code);
+  if (code != 0) errno = code;
+  return address;
 }
 
 int QueuePairs::destroy(ibv_ah* address) {
@@ -249,6 +242,8 @@ void QueuePairs::forget(const Device& device) {
     if (is_on_it(each)) detach(each.second);
   }
   std::erase_if(entries_, is_on_it);
+  std::erase_if(ports_with_plain_datagrams_,
+                [&](const auto& each) { return each.first == device.context; });
   std::erase_if(cqs_, is_on_it);
   std::erase_if(extended_cqs_, is_on_it);
 }
@@ -275,6 +270,10 @@ os::TimePoint QueuePairs::run_timers() {
   }
   next_timers_ = runtime_.now() + (all_steady ? long_timer_interval : short_timer_interval);
   return std::min(next_timers_, next_answer);
+}
+
+void QueuePairs::warn_of_absent_peers() {
+  for (const auto& [id, connection] : connections_) connection->warn_if_peer_is_absent();
 }
 
 void QueuePairs::run_timers_soon() {

@@ -10,7 +10,8 @@ namespace ibrelay::host {
 /// decides which peers are on the other fabric. Functions that return an int return an errno value.
 class QueuePairs final : private LinkObserver {
  public:
-  QueuePairs(Runtime& runtime, Links& links, const PortViews& views, const Calls& calls);
+  QueuePairs(Runtime& runtime, Links& links, const PortViews& views, Peers& peers,
+             const Calls& calls);
 
   void add(Device& device, ibv_qp* qp, const ibv_qp_cap& capacity, bool signals_all,
            bool is_extended);
@@ -29,6 +30,8 @@ class QueuePairs final : private LinkObserver {
   /// Runs the connections' timers, on the library's thread and under the runtime's lock. Returns
   /// when it must next be called.
   os::TimePoint run_timers();
+  /// The caller holds the runtime's lock.
+  void warn_of_absent_peers();
 
  private:
   struct Entry {
@@ -43,12 +46,7 @@ class QueuePairs final : private LinkObserver {
   void on_down(const LinkPointer& link) override;
 
   int modify_directly(Entry& entry, ibv_qp_attr attributes, int mask, Runtime::Guard& guard);
-  [[nodiscard]] std::optional<Peer> far_peer_in(const Entry& entry,
-                                                const ibv_qp_attr& attributes) const;
   int connect(Entry& entry, const Peer& peer, const ibv_qp_attr& attributes, int mask);
-  /// Checks that the other fabric knows this host by the path's source port and GID. If not, it
-  /// warns and returns an errno value.
-  int check_source(ibv_context* context, const PortView* view, const ibv_ah_attr& path);
   /// Stops tunnelling the QP, so that its provider serves it again.
   void detach(Entry& entry);
   os::TimePoint answer_challenges();
@@ -58,6 +56,7 @@ class QueuePairs final : private LinkObserver {
   Runtime& runtime_;
   Links& links_;
   const PortViews& views_;
+  Peers& peers_;
   const Calls& calls_;
   std::map<const ibv_cq*, Cq> cqs_;
   std::map<const ibv_cq*, ExtendedCq> extended_cqs_;
@@ -65,6 +64,9 @@ class QueuePairs final : private LinkObserver {
   /// These two are keyed by the id that the QP has in messages to the relays.
   std::map<std::uint32_t, RcQp*> connections_;
   std::map<std::uint32_t, DatagramQp*> datagram_qps_;
+  /// The ports on which a UD QP was made before they had a relay. Such a QP's posts go straight to
+  /// its provider, which must never be given a FarAddress.
+  std::set<std::pair<const ibv_context*, std::uint8_t>> ports_with_plain_datagrams_;
   /// The connections whose proofs may be under way.
   std::set<std::uint32_t> challenged_;
   os::TimePoint next_timers_ = os::never;

@@ -10,6 +10,11 @@ using namespace std::chrono_literals;
 /// How long an offer stays with one of several relays before the next is tried, since the peer may
 /// be unable to reach that one.
 constexpr auto offer_interval = 2s;
+/// A relay that is draining gets an offer only after this long, unless no other knows the peer.
+constexpr auto draining_relay_delay = 10s;
+/// A peer is reported as absent only after this long, since after a relay's restart the peer may
+/// need 2 s to link again.
+constexpr auto absence_timeout = 3s;
 /// Requests wait at least the first of these for the peer's offer, and at most the second for
 /// anything.
 constexpr auto pairing_timeout = 20s;
@@ -28,21 +33,28 @@ bool has_failed(ibv_qp* qp) {
 
 }  // namespace
 
-RcQp::RcQp(Runtime& runtime, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
-           const ibv_qp_attr& attributes, int mask)
+RcQp::RcQp(Runtime& runtime, Links& links, Peers& peers, const Qp& qp, Cq& send_cq,
+           const Peer& peer, const ibv_qp_attr& attributes, int mask)
     : id(runtime.new_id()),
       runtime_(runtime),
       links_(links),
+      peers_(peers),
       qp_(qp),
       send_cq_(send_cq),
       peer_(peer),
       visible_{.qp_access_flags = qp.access, .pkey_index = qp.partition_index},
       queue_(qp, send_cq, qp.view->path),
       // Start at a relay that depends on the QP, the host and the process, to spread the load.
-      next_relay_(id + qp.view->link_info.name.back() + static_cast<std::size_t>(getpid())) {
+      next_relay_(id + qp.view->gid.raw[15] + static_cast<std::size_t>(getpid())),
+      first_offered_(runtime.now()) {
   if (qp.is_extended) extended_.emplace(qp.handle);
   record_attributes(attributes, mask);
   offer();
+}
+
+RcQp::~RcQp() {
+  warn_if_peer_is_absent();
+  close_at_relays();
 }
 
 void RcQp::record_attributes(const ibv_qp_attr& attributes, int mask) {
@@ -115,20 +127,33 @@ void RcQp::enter_error(Runtime::Guard& guard) {
   qp_.handle->state = visible_.qp_state = IBV_QPS_ERR;
 }
 
+std::vector<LinkPointer> RcQp::candidates() const {
+  std::vector<LinkPointer> links = links_.usable(qp_.view);
+  const auto lacks_peer = [this](const LinkPointer& link) {
+    return relays_without_peer_.contains(link->address());
+  };
+  if (runtime_.now() >= first_offered_ + draining_relay_delay) return links;
+  if (!std::ranges::all_of(links, lacks_peer)) std::erase_if(links, lacks_peer);
+  return Links::preferred(std::move(links));
+}
+
 void RcQp::offer() {
   if (state_ != State::offered || runtime_.now() < next_offer_) return;
-  const std::vector<LinkPointer> usable = links_.usable(qp_.view);
   if (peer_.call != 0) {
     // The call may be with an engine that is retiring.
     for (const LinkPointer& link : links_.open()) {
-      if (link->relay == peer_.relay && link->view() == qp_.view) offer_to(link);
+      if (link->address() == peer_.relay && link->view() == qp_.view) offer_to(link);
     }
-  } else if (qp_.view->link_info.fabric == 1) {
-    for (const LinkPointer& link : usable) offer_to(link);
-  } else if (offer_links_.empty() && !usable.empty()) {
-    offer_to(usable[next_relay_++ % usable.size()]);
+    return;
+  }
+  const std::vector<LinkPointer> links = candidates();
+  if (links.empty()) absent_since_ = std::min(absent_since_, runtime_.now());
+  if (!chooses_relay(links)) {
+    for (const LinkPointer& link : links) offer_to(link);
+  } else if (offer_links_.empty()) {
+    offer_to(links[next_relay_++ % links.size()]);
     next_offer_ = runtime_.now() + offer_interval;
-  } else if (!offer_links_.empty() && usable.size() > 1) {
+  } else if (links != offer_links_) {
     offer_links_.front()->send(wire::CancelOffer{id});
     next_offer_ = runtime_.now() + offer_interval;
   }
@@ -137,6 +162,8 @@ void RcQp::offer() {
 void RcQp::offer_to(const LinkPointer& link) {
   if (std::ranges::count(offer_links_, link) != 0) return;
   offer_links_.push_back(link);
+  // An absence for want of a relay ends here, and one that the relays have reported does not.
+  if (relays_without_peer_.erase(link->address()) == 0) absent_since_ = os::never;
   const wire::ServiceClass wanted = service_class();
   link->send(wire::Offer{.id = id,
                          .qp_number = qp_.handle->qp_num,
@@ -165,15 +192,27 @@ std::uint8_t RcQp::companion_reads() const {
   return static_cast<std::uint8_t>(std::clamp(qp_.device.limits.max_qp_rd_atom, 1, 16));
 }
 
+void RcQp::on(const LinkPointer& link, const wire::PeerUnknown& /*unknown*/) {
+  if (state_ != State::offered) return;
+  relays_without_peer_.insert(link->address());
+  if (std::ranges::all_of(links_.usable(qp_.view), [this](const LinkPointer& each) {
+        return relays_without_peer_.contains(each->address());
+      })) {
+    absent_since_ = std::min(absent_since_, runtime_.now());
+    return;
+  }
+  next_offer_ = os::at_once;
+  offer();
+}
+
 void RcQp::on(const LinkPointer& link, const wire::OfferRejected& declined) {
   if (state_ != State::offered || std::erase(offer_links_, link) == 0) return;
   const std::string reason = declined.reason.str();
   if (!reason.empty()) last_error_ = fmt::format("relay {}: {}", link->address().host(), reason);
   // A relay that gave a reason will probably refuse again, so wait before the next offer, unless
   // there is another relay left to try.
-  const bool has_others =
-      next_relay_ % std::max<std::size_t>(links_.usable(qp_.view).size(), 1) != 0 &&
-      qp_.view->link_info.fabric == 0 && peer_.call == 0;
+  const std::vector<LinkPointer> links = candidates();
+  const bool has_others = chooses_relay(links) && next_relay_ % links.size() != 0;
   next_offer_ = reason.empty() || has_others ? os::at_once : runtime_.now() + 500ms;
   offer();
 }
@@ -185,6 +224,7 @@ void RcQp::on(const LinkPointer& link, const wire::Challenge& challenge) {
   state_ = State::proving;
   challenged_at_ = runtime_.now();
   last_error_.clear();
+  absent_since_ = os::never;
   try {
     connect(challenge);
   } catch (const Error& error) {
@@ -208,7 +248,7 @@ void RcQp::connect(const wire::Challenge& challenge) {
 }
 
 void RcQp::fail_to_connect(const Error& error) {
-  runtime_.warn(fmt::format("a QP could not be connected to its relay: {}", error.what()));
+  warn(fmt::format("a QP could not be connected to its relay: {}", error.what()));
   fail(IBV_WC_GENERAL_ERR);
 }
 
@@ -269,7 +309,7 @@ void RcQp::on(const LinkPointer& link, const wire::QpClosed& ended) {
     runtime_.warn(
         fmt::format("a request had a length that cannot be carried; a message may have "
                     "{} bytes, by the relay's max_message_size",
-                    link->max_message_size()));
+                    link->info().max_message_size));
   }
   fail(static_cast<ibv_wc_status>(std::min<std::uint32_t>(ended.status, IBV_WC_GENERAL_ERR)));
 }
@@ -287,15 +327,21 @@ void RcQp::run_timers() {
   if (state_ == State::failed) return;
   const SendQueue::Progress progress = queue_.progress();
   if (progress.has_failed) {
-    if (!completed_) runtime_.warn("a QP has failed, since its relay has stopped acknowledging");
+    if (!completed_)
+      warn(
+          "a QP has failed, since its relay has stopped acknowledging; check the relay and its "
+          "port");
     return fail(IBV_WC_RETRY_EXC_ERR);
   }
   if (proof_ && has_failed(qp_.handle)) {
     if (!completed_)
-      runtime_.warn("a QP has failed, since its relay did not answer its first read");
+      warn(
+          "a QP has failed, since its relay did not answer its first read; check the relay and its "
+          "port");
     return fail(IBV_WC_RETRY_EXC_ERR);
   }
   offer();
+  if (runtime_.now() - absence_timeout >= absent_since_) warn_if_peer_is_absent();
   // As on a direct connection, a QP learns that its peer has gone only by sending.
   if (state_ == State::established || progress.posted == progress.retired ||
       progress.posted == completed_) {
@@ -304,7 +350,7 @@ void RcQp::run_timers() {
   if (has_failed(qp_.handle)) return fail(IBV_WC_WR_FLUSH_ERR);
   deadline_ = std::min(deadline_, runtime_.now() + retry_timeout());
   if (runtime_.now() < deadline_) return;
-  if (!completed_) runtime_.warn(explain_timeout());
+  if (!completed_) warn(explain_timeout());
   fail(IBV_WC_RETRY_EXC_ERR);
 }
 
@@ -316,12 +362,24 @@ os::Duration RcQp::retry_timeout() const {
 
 std::string RcQp::explain_timeout() const {
   if (!last_error_.empty()) return "a QP has failed because of " + last_error_;
-  return "a QP has failed, since its peer was never offered to its relay. The peer must run under "
-         "ibrelay exec, with the same key and a relay that both reach. " +
-         links_.failures();
+  return fmt::format(
+      "QP {} there was never connected to this one through a relay; check that its program runs "
+      "under ibrelay exec with the same key, and has not ended.{}",
+      peer_.name.number, links_.explain_failures(qp_.view));
+}
+
+void RcQp::warn_if_peer_is_absent() {
+  if (state_ == State::offered && absent_since_ != os::never && !has_warned_) {
+    warn(peers_.explain_absence(*qp_.view));
+  }
+}
+
+void RcQp::warn(const std::string& why) {
+  if (!std::exchange(has_warned_, true)) peers_.warn(peer_.name.port, *qp_.view, why);
 }
 
 void RcQp::fail(ibv_wc_status status) {
+  warn_if_peer_is_absent();
   queue_.fail(completed_.value_or(queue_.progress().retired), status);
   state_ = State::failed;
   close_at_relays();

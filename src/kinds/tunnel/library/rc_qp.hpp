@@ -2,18 +2,18 @@
 
 #include "base/os/random.hpp"
 #include "kinds/tunnel/library/extended_qp.hpp"
-#include "kinds/tunnel/library/links.hpp"
+#include "kinds/tunnel/library/peers.hpp"
 #include "kinds/tunnel/library/qp_proof.hpp"
 #include "kinds/tunnel/library/send_queue.hpp"
 
 namespace ibrelay::host {
 
-/// Where a reliable QP's peer is: named by the program, or at the other end of an rdma_cm call.
+/// A reliable QP's peer: named by the program, or at the other end of an rdma_cm call.
 struct Peer {
   wire::QpName name;
   std::uint32_t call = 0;
   /// The relay that has the call.
-  std::size_t relay = 0;
+  Address relay;
 };
 
 /// A reliable QP whose peer is on the other fabric, from RTR until it is reset or destroyed.
@@ -24,11 +24,11 @@ struct Peer {
 class RcQp {
  public:
   /// Throws Error.
-  RcQp(Runtime& runtime, Links& links, const Qp& qp, Cq& send_cq, const Peer& peer,
+  RcQp(Runtime& runtime, Links& links, Peers& peers, const Qp& qp, Cq& send_cq, const Peer& peer,
        const ibv_qp_attr& attributes, int mask);
   RcQp(const RcQp&) = delete;
   RcQp& operator=(const RcQp&) = delete;
-  ~RcQp() { close_at_relays(); }
+  ~RcQp();
 
   /// Handles any ibv_modify_qp but a reset. Returns an errno value.
   int modify(const ibv_qp_attr& attributes, int mask, Runtime::Guard& guard);
@@ -37,6 +37,7 @@ class RcQp {
 
   void on(const LinkPointer& link, const wire::Challenge& challenge);
   void on(const LinkPointer& link, const wire::Established& established);
+  void on(const LinkPointer& link, const wire::PeerUnknown& unknown);
   void on(const LinkPointer& link, const wire::OfferRejected& declined);
   void on(const LinkPointer& link, const wire::QpClosed& ended);
   void on_down(const LinkPointer& link);
@@ -46,6 +47,8 @@ class RcQp {
   /// Makes any offer that is due. While there is no relay, it fails the QP once its requests have
   /// waited for retry_timeout().
   void run_timers();
+  /// Tells the user if no relay can be used, or none knows the peer's port.
+  void warn_if_peer_is_absent();
   /// Whether run_timers() is needed only at long intervals.
   [[nodiscard]] bool is_steady() const {
     return (state_ == State::established && !queue_.may_defer_requests()) ||
@@ -59,6 +62,12 @@ class RcQp {
   enum class State : std::uint8_t { offered, proving, proved, established, disconnected, failed };
 
   void record_attributes(const ibv_qp_attr& attributes, int mask);
+  /// The links on which to offer the QP now.
+  [[nodiscard]] std::vector<LinkPointer> candidates() const;
+  /// Whether the QP is offered to one relay at a time, while its peer is offered to all.
+  [[nodiscard]] bool chooses_relay(const std::vector<LinkPointer>& links) const {
+    return peer_.call == 0 && !links.empty() && links.front()->info().tunnel.fabric == 0;
+  }
   void offer();
   void offer_to(const LinkPointer& link);
   /// Whether a relay has paired the QP with its peer, and still has it.
@@ -80,9 +89,12 @@ class RcQp {
   }
   [[nodiscard]] os::Duration retry_timeout() const;
   [[nodiscard]] std::string explain_timeout() const;
+  /// Says why the peer cannot be reached, unless this QP has already given a reason.
+  void warn(const std::string& why);
 
   Runtime& runtime_;
   Links& links_;
+  Peers& peers_;
   const Qp& qp_;
   Cq& send_cq_;
   Peer peer_;
@@ -102,6 +114,12 @@ class RcQp {
   std::vector<LinkPointer> offer_links_;
   os::TimePoint next_offer_ = os::at_once;
   std::size_t next_relay_;
+  os::TimePoint first_offered_;
+  /// The relays whose last word was that they do not know the peer's port.
+  std::set<Address> relays_without_peer_;
+  /// Since when no relay has been usable, or none has known the peer's port.
+  os::TimePoint absent_since_ = os::never;
+  bool has_warned_ = false;
   /// The last reason that a relay gave for refusing or losing the QP, for the user.
   std::string last_error_;
   /// How many requests the relay finished, if it has said.

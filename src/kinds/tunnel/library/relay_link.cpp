@@ -16,28 +16,16 @@ constexpr std::chrono::seconds ping_interval{2};
 /// How long a relay may leave pings unanswered while its device still acknowledges them.
 constexpr std::chrono::seconds answer_timeout{20};
 
-std::string explain_rejection(const CmEvent& event) {
-  if (const auto rejection = wire::parse_private_data<wire::Rejection>(event.private_data())) {
-    return rejection->version == wire::version
-               ? "it refused this host: " + rejection->reason.str()
-               : wire::explain_versions(wire::version, rejection->version);
-  }
-  return "no tunnel listens there; start ibrelay run --protocol tunnel on it";
-}
-
 }  // namespace
 
-RelayLink::RelayLink(std::size_t relay_index, const Settings& settings, PortViews& views,
-                     const os::Poller& poller, os::TimePoint now)
-    : relay(relay_index),
-      settings_(settings),
-      views_(views),
-      poller_(poller),
-      due_(now + link_timeout) {
+RelayLink::RelayLink(const Target& its_target, const Shared& shared, bool replaces_link,
+                     os::TimePoint now)
+    : target(its_target), shared_(shared), replaces_link_(replaces_link), due_(now + link_timeout) {
   try {
     EventChannel& events = events_.emplace();
-    poller_.add(events->fd);
+    shared_.poller.add(events->fd);
     id_ = CmId(events, RDMA_PS_TCP);
+    if (target.port) id_.bind(target.port->ip_address);
     lookup_ = {id_, address(), lookup_timeout};
   } catch (const Error& error) {
     close(error.what());
@@ -47,13 +35,14 @@ RelayLink::RelayLink(std::size_t relay_index, const Settings& settings, PortView
 std::vector<wire::Message> RelayLink::serve(os::TimePoint now) {
   std::vector<wire::Message> messages;
   try {
-    // Messages are read before CM events, so that those just before a disconnect are not lost.
+    while (const std::optional<CmEvent> event = events_ ? events_->poll() : std::nullopt)
+      on(*event);
     if (channel_) messages = channel_->receive();
     std::erase_if(messages,
                   [&](const wire::Message& message) { return handle_link_message(message, now); });
     if (channel_ && !channel_->failure().empty()) throw std::runtime_error(channel_->failure());
-    while (const std::optional<CmEvent> event = events_ ? events_->poll() : std::nullopt)
-      on(*event);
+    // A disconnect takes effect only now, so that the messages just before it are not lost.
+    if (is_disconnected_) throw std::runtime_error("it has closed its link");
     if (now >= due_) on_timer(now);
   } catch (const std::runtime_error& error) {
     if (view_ == nullptr) messages.clear();
@@ -67,34 +56,70 @@ void RelayLink::on(const CmEvent& event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED: return id_.resolve_route(lookup_timeout);
     case RDMA_CM_EVENT_ROUTE_RESOLVED: return connect();
     case RDMA_CM_EVENT_CONNECT_RESPONSE: return prove(event);
-    case RDMA_CM_EVENT_REJECTED: throw std::runtime_error(explain_rejection(event));
-    case RDMA_CM_EVENT_DISCONNECTED: throw std::runtime_error("it has closed its link");
+    case RDMA_CM_EVENT_REJECTED: on_rejected(event);
+    case RDMA_CM_EVENT_DISCONNECTED: is_disconnected_ = true; return;
     case RDMA_CM_EVENT_ADDR_CHANGE:
     case RDMA_CM_EVENT_TIMEWAIT_EXIT: return;
     case RDMA_CM_EVENT_ADDR_ERROR:
       if (lookup_.try_again(id_, std::abs(event->status))) return;
       [[fallthrough]];
-    default:
-      throw std::runtime_error(fmt::format(
-          "it cannot be reached ({}, {}); give its address on this host's fabric",
-          rdma_event_str(event->event), std::generic_category().message(std::abs(event->status))));
+    default: on_unreachable(event);
   }
 }
 
+void RelayLink::fail_for_good(const std::string& why) {
+  is_misconfigured_ = true;
+  throw std::runtime_error(why);
+}
+
+void RelayLink::on_rejected(const CmEvent& event) {
+  const auto rejection = wire::parse_private_data<wire::Rejection>(event.private_data());
+  if (!rejection && !target.port) {
+    throw std::runtime_error(
+        fmt::format("no tunnel listens there, or that is its address on the other fabric; here, {}",
+                    shared_.ports.describe()));
+  }
+  if (!rejection) {
+    throw std::runtime_error("no tunnel listens there; start ibrelay run --protocol tunnel on it");
+  }
+  if (rejection->version != wire::version) {
+    fail_for_good(wire::explain_versions(wire::version, rejection->version));
+  }
+  is_misconfigured_ = rejection->status == EACCES;
+  throw std::runtime_error("it refused this host: " + rejection->reason.str());
+}
+
+void RelayLink::on_unreachable(const CmEvent& event) {
+  const int code = std::abs(event->status);
+  const std::string cause =
+      fmt::format("{}, {}", rdma_event_str(event->event), std::generic_category().message(code));
+  if (target.port) {
+    throw std::runtime_error(
+        fmt::format("it cannot be reached from {} ({}); check that its machine and its port are up",
+                    target.port->name(), cause));
+  }
+  is_misconfigured_ = event->event == RDMA_CM_EVENT_ADDR_ERROR && code != ETIMEDOUT;
+  throw std::runtime_error(
+      fmt::format("it cannot be reached ({}), and is in no subnet of this host's RDMA ports; give "
+                  "the relay's address on this host's fabric, where {}",
+                  cause, shared_.ports.describe()));
+}
+
 void RelayLink::connect() {
+  port_ = LocalPort::of(id_);
   wire::Channel& channel =
       channel_.emplace(id_->verbs, id_.transition_to(IBV_QPS_INIT), internal_qp_context());
-  poller_.add(channel.fd());
+  shared_.poller.add(channel.fd());
   nonce_ = os::random_value<wire::Nonce>();
-  const wire::Hello hello{.nonce = nonce_};
+  const wire::Hello hello{.nonce = nonce_, .replaces_link = replaces_link_};
   id_.connect(detail::parameters_for(channel.qp()->qp_num, {}, wire::bytes_of(hello)));
 }
 
 void RelayLink::prove(const CmEvent& response) {
   const auto hello = wire::parse_private_data<wire::Hello>(response.private_data());
-  if (!hello || !channel_) throw std::runtime_error("what listens there is no tunnel");
+  if (!hello || !channel_) fail_for_good("what listens there is no tunnel");
   if (hello->version != wire::version) {
-    throw std::runtime_error(wire::explain_versions(wire::version, hello->version));
+    fail_for_good(wire::explain_versions(wire::version, hello->version));
   }
   const detail::Transitions transitions = detail::transitions_of(id_);
   path_ = wire::Path::of(transitions);
@@ -107,37 +132,91 @@ void RelayLink::prove(const CmEvent& response) {
   transcript_ = {{nonce_, std::to_array(route.sgid.raw), channel_->qp()->qp_num},
                  {hello->nonce, std::to_array(route.dgid.raw),
                   transitions.ready_to_receive.attributes.dest_qp_num}};
-  send(wire::Authenticate{settings_.key.prove(wire::Prover::host, transcript_.bytes())});
+  const wire::Key& key = shared_.settings.key;
+  const ProcessName& name = shared_.settings.name;
+  const bool has_job_key = !key.job_name().empty();
+  send(wire::Authenticate{
+      .proof = key.prove(wire::Prover::host, transcript_.bytes()),
+      .pid = name.pid,
+      .has_job_key = has_job_key,
+      .job = decltype(wire::Authenticate::job)(has_job_key ? key.job_name() : name.job),
+      .host = decltype(wire::Authenticate::host)(name.host),
+      .program = decltype(wire::Authenticate::program)(name.program)});
+  // The relay must know these before the program can give one to a peer.
+  announce_addresses();
+}
+
+void RelayLink::announce_addresses() {
+  if (state_ < State::proving || !port_) return;
+  std::set<wire::Ip> names = shared_.ports.names_of(*port_);
+  names.erase(wire::ip_of(port_->ip_address));
+  for (const wire::Ip& name : announced_) {
+    if (!names.contains(name)) send(wire::PortAddress{name, 0});
+  }
+  for (const wire::Ip& name : names) {
+    if (!announced_.contains(name)) send(wire::PortAddress{name, 1});
+  }
+  announced_ = std::move(names);
+}
+
+void RelayLink::announce_standby(bool has_other_relay) {
+  if (!is_draining_ || std::exchange(has_other_relay_, has_other_relay) == has_other_relay) return;
+  send(wire::Standby{has_other_relay});
+}
+
+void RelayLink::ask_for_totals() {
+  awaits_totals_ = true;
+  send(wire::TotalsQuery());
+}
+
+bool RelayLink::leads_to(const wire::Ip& address) const {
+  return std::ranges::any_of(far_subnets_,
+                             [&](const auto& each) { return each.contains(address); });
 }
 
 bool RelayLink::handle_link_message(const wire::Message& message, os::TimePoint now) {
   unanswered_pings_ = 0;
   if (const auto* refusal = std::get_if<wire::LinkRefused>(&message)) {
-    throw std::runtime_error("it refused this host: " + refusal->reason.str());
+    fail_for_good("it refused this host: " + refusal->reason.str());
   }
   if (state_ == State::proving) {
-    if (const auto* subnet = std::get_if<wire::FarSubnet>(&message)) {
-      far_subnets_.push_back(*subnet);
-      transcript_.add(*subnet);
+    if (const auto* far = std::get_if<wire::FarSubnet>(&message)) {
+      far_subnets_.push_back(far->subnet);
+      transcript_.add(*far);
     }
     if (const auto* link_info = std::get_if<wire::LinkInfo>(&message))
       on_link_info(*link_info, now);
-    return true;
+  } else if (const auto* retiring = std::get_if<wire::Retiring>(&message)) {
+    state_ = State::retiring;
+    expects_new_link_ = retiring->expects_new_link != 0;
+    return false;
+  } else if (const auto* draining = std::get_if<wire::Draining>(&message)) {
+    is_draining_ = draining->is_draining != 0;
+  } else if (const auto* totals = std::get_if<wire::Totals>(&message)) {
+    totals_ = *totals;
+    awaits_totals_ = false;
+  } else {
+    return std::holds_alternative<wire::Ping>(message);
   }
-  if (std::holds_alternative<wire::Retiring>(message)) state_ = State::retiring;
-  return std::holds_alternative<wire::Ping>(message);
+  return true;
 }
 
 void RelayLink::on_link_info(const wire::LinkInfo& link_info, os::TimePoint now) {
   transcript_.add(link_info);
-  if (!settings_.key.is_proved_by(link_info.proof, wire::Prover::relay, transcript_.bytes())) {
-    throw std::runtime_error("it did not prove that it has this host's key");
+  if (!shared_.settings.key.is_proved_by(link_info.proof, wire::Prover::relay,
+                                         transcript_.bytes())) {
+    fail_for_good("it did not prove that it has this host's key");
   }
-  if (link_info.fabric > 1 || link_info.far_mtu < IBV_MTU_256 || link_info.far_mtu > IBV_MTU_4096) {
-    throw std::runtime_error("its description of the link was malformed");
+  const wire::TunnelInfo& tunnel = link_info.tunnel;
+  if (!port_ || tunnel.fabric > 1 || tunnel.far_mtu < IBV_MTU_256 ||
+      tunnel.far_mtu > IBV_MTU_4096) {
+    fail_for_good("its description of the link was malformed");
   }
-  view_ = &views_.add(id_->verbs, path_, link_info, far_subnets_);
-  max_message_size_ = link_info.max_message_size;
+  PortView view{*port_, tunnel, target.rail};
+  // With an LMC, the relay may see another of the port's LIDs than its first.
+  if (view.is_infiniband) view.path.address.dlid = wire::real_lid(wire::lid_in(link_info.name));
+  view_ = &shared_.views.add(view, far_subnets_);
+  info_ = link_info;
   state_ = State::up;
   due_ = now + ping_interval;
 }
@@ -155,7 +234,7 @@ void RelayLink::on_timer(os::TimePoint now) {
     if (!channel_ || !channel_->is_idle()) throw std::runtime_error("it has stopped acknowledging");
     if (silence >= answer_timeout) throw std::runtime_error("it has stopped answering");
   }
-  send(wire::Ping());
+  send(shared_.settings.is_verbose ? wire::Message(wire::TotalsQuery()) : wire::Ping());
   due_ = now + ping_interval;
 }
 
@@ -164,11 +243,12 @@ void RelayLink::send(const wire::Message& message) {
 }
 
 void RelayLink::close(std::string why) {
-  if (std::exchange(state_, State::down) == State::down) return;
+  if (state_ == State::down) return;
+  was_lost_ = std::exchange(state_, State::down) == State::up;
   failure_ = std::move(why);
   due_ = os::never;
-  if (channel_) poller_.remove(channel_->fd());
-  if (events_) poller_.remove((*events_)->fd);
+  if (channel_) shared_.poller.remove(channel_->fd());
+  if (events_) shared_.poller.remove((*events_)->fd);
   if (id_) id_.disconnect();
   channel_.reset();
   id_ = {};

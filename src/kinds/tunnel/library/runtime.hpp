@@ -6,8 +6,10 @@
 #include <string>
 #include <utility>
 
+#include <optional>
 #include "base/os/clock.hpp"
 #include "base/os/descriptor.hpp"
+#include "base/os/interfaces.hpp"
 
 namespace ibrelay::host {
 
@@ -33,13 +35,14 @@ inline void* internal_qp_context() {
   return &marker;
 }
 
-/// The library's clock, sleep and output, which tests replace.
+/// The library's clock, sleep, output and network interfaces, which tests replace.
 struct Environment {
   const os::Clock& clock;
   /// Sleeps briefly, while a call waits for the library's thread.
   std::function<void()> pause;
   /// Tells the user of a failure, in one line.
   std::function<void(const std::string&)> warn;
+  std::function<std::vector<os::InterfaceAddress>()> interface_addresses = os::interface_addresses;
 };
 
 /// The state that all parts of the library share. Its lock guards everything but posting and
@@ -48,13 +51,20 @@ struct Environment {
 class Runtime {
  public:
   struct Guard {
+    explicit Guard(std::unique_lock<std::mutex> held) : lock(std::move(held)) {}
+
     InternalCall internal;
     std::unique_lock<std::mutex> lock;
   };
 
   explicit Runtime(Environment environment) : environment_(std::move(environment)) {}
 
-  Guard lock() { return {{}, std::unique_lock(mutex_)}; }
+  Guard lock() { return Guard(std::unique_lock(mutex_)); }
+  /// Fills in `guard` if the lock is free, and returns whether it was.
+  bool try_lock(std::optional<Guard>& guard) {
+    if (std::unique_lock held(mutex_, std::try_to_lock); held) guard.emplace(std::move(held));
+    return guard.has_value();
+  }
   /// Waits until `done()`, and releases the lock between tries. A wait for a relay's answer needs
   /// no timeout, since a link that goes silent is closed.
   template <typename Done>
@@ -67,17 +77,17 @@ class Runtime {
   }
   void pause() const { environment_.pause(); }
   [[nodiscard]] os::TimePoint now() const { return environment_.clock.now(); }
+  [[nodiscard]] auto interface_addresses() const { return environment_.interface_addresses(); }
   /// A new id for a QP in messages to the relays.
   std::uint32_t new_id() { return ++last_id_; }
 
+  void print(const std::string& text) const { environment_.warn(text); }
   /// Prints each distinct warning once, and at most 64 in all, since a program may retry for ever.
   /// The caller need not hold the lock.
   void warn(const std::string& text) {
     constexpr std::size_t max_warnings = 64;
     const std::scoped_lock lock(warnings_mutex_);
-    if (warnings_.size() < max_warnings && warnings_.insert(text).second) {
-      environment_.warn(text);
-    }
+    if (warnings_.size() < max_warnings && warnings_.insert(text).second) print(text);
   }
   /// Warns that the tunnel does not support `what`. Sets errno to EOPNOTSUPP, and returns that.
   int fail_unsupported(const std::string& what) {

@@ -46,13 +46,14 @@ int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd,
 int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
   sockaddr_storage& destination = id->route.addr.dst_storage;
   const sockaddr_storage peer = destination;
-  const bool is_far =
-      tunnel() != nullptr && (peer.ss_family == AF_INET || peer.ss_family == AF_INET6) &&
-      tunnel()->views.is_far(ibrelay::wire::ip_of(ibrelay::Address(&id->route.addr.dst_addr)));
-  if (is_far)
-    std::memcpy(&destination, tunnel()->links.relays().front().get(), sizeof(destination));
+  const bool is_ip = peer.ss_family == AF_INET || peer.ss_family == AF_INET6;
+  const std::optional<ibrelay::Address> relay =
+      tunnel() != nullptr && is_ip
+          ? tunnel()->calls.relay_of(ibrelay::Address(&id->route.addr.dst_addr))
+          : std::nullopt;
+  if (relay) std::memcpy(&destination, relay->get(), sizeof(destination));
   const int result = IBRELAY_REAL(rdma_resolve_route)(id, timeout_ms);
-  if (is_far) destination = peer;
+  if (relay) destination = peer;
   return result;
 }
 

@@ -151,10 +151,16 @@ class CmCommand {
   int resolve(Resolve& command) {
     std::optional<Address> destination = ip_address_in(command.dst_addr);
     if (!destination) return pass_on();
-    if (const int code = calls_.redirect(command.id, *destination, view_of(command.id)))
-      return code;
+    const std::optional<Address> bound = ip_address_in(addresses_of(command.id).src_addr);
+    const std::optional<Address> given = bound ? bound : ip_address_in(command.src_addr);
+    Address source = given.value_or(Address());
+    if (const int code = calls_.redirect(command.id, source, *destination)) return code;
     [[maybe_unused]] const std::uint16_t size = store(*destination, command.dst_addr);
     if constexpr (requires { command.dst_size; }) command.dst_size = size;
+    if (!given && source.family() != AF_UNSPEC) {
+      store(source, command.src_addr);
+      if constexpr (requires { command.src_size; }) command.src_size = size;
+    }
     return pass_on();
   }
 
@@ -189,7 +195,7 @@ class CmCommand {
 
   int connect(const kernel::rdma_ucm_connect& command) {
     if (const std::optional<Address> source = ip_address_in(addresses_of(command.id).src_addr)) {
-      calls_.announce_connect(command.id, source->port());
+      calls_.announce_connect(command.id, *source);
     }
     return pass_on();
   }

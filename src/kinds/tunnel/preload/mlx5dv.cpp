@@ -2,8 +2,6 @@
 // devices are reported not to support them. A program that calls them anyway gets an ordinary QP or
 // CQ, or an error. mlx5dv.h need not be installed, so the few definitions needed are repeated here.
 
-#include <dlfcn.h>
-
 #include "kinds/tunnel/preload/process.hpp"
 
 namespace {
@@ -27,11 +25,11 @@ struct VendorQpAttributes {
 /// libibverbs loads libmlx5 privately, where RTLD_NEXT would not find it. Null if it is not loaded.
 template <typename Function>
 Function* find_in_libmlx5(const char* name) {
-  void* const library = dlopen("libmlx5.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return nullptr;
-  void* const found = dlsym(library, name);
-  dlclose(library);
-  return reinterpret_cast<Function*>(found);
+  for (void* const library : ibrelay::preload::loaded_copies_of("libmlx5")) {
+    if (void* const found = ibrelay::preload::symbol_in(library, name))
+      return reinterpret_cast<Function*>(found);
+  }
+  return nullptr;
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "kinds/tunnel/preload/process.hpp"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <csignal>
@@ -17,12 +16,22 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+host::Settings read_settings() {
+  RdmaCore::of_program().require();
+  host::Settings settings =
+      host::Settings::read(variable(host::relay_variable), variable(host::tunnels_variable),
+                           variable(host::key_file_variable));
+  settings.shows_all_ports = variable(host::all_ports_variable) == "1";
+  settings.is_verbose = !variable(host::verbose_variable).empty();
+  return settings;
+}
+
 /// The process's one instance is never destroyed, since the program's threads may use verbs while
 /// it exits.
 struct Tunnel {
   os::SteadyClock clock;
   host::Process process{
-      host::Settings::read(variable(host::relay_variable), variable(host::key_file_variable)),
+      read_settings(),
       {clock, [] { std::this_thread::sleep_for(std::chrono::microseconds(200)); }, warn}};
   std::optional<os::Thread> thread;
 };
@@ -61,9 +70,16 @@ void make_instance() {
   }
 }
 
-}  // namespace
+/// Of the processes that open no device, only the one that `ibrelay exec` became says so.
+[[gnu::destructor]] void report_at_exit() {
+  if (host::Process* process = running()) {
+    process->report_at_exit();
+  } else if (variable(host::verbose_variable) == std::to_string(getpid())) {
+    warn("nothing went through the tunnel from this process, which opened no RDMA device");
+  }
+}
 
-void* next(const char* name) { return dlsym(RTLD_NEXT, name); }
+}  // namespace
 
 bool start() {
   if (host::InternalCall::is_active()) return true;

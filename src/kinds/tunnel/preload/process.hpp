@@ -1,22 +1,15 @@
 #pragma once
 
 #include "kinds/tunnel/library/process.hpp"
+#include "kinds/tunnel/preload/rdma_core.hpp"
+#include "kinds/tunnel/preload/symbols.hpp"
 
 // What the interposed functions share.
 
-/// The definition that `name` would have without this library.
-#define IBRELAY_REAL(name)                                                                        \
-  ([] {                                                                                           \
-    static const auto found = reinterpret_cast<decltype(&(name))>(ibrelay::preload::next(#name)); \
-    return found;                                                                                 \
-  }())
-
 namespace ibrelay::preload {
 
-void* next(const char* name);
-
-/// Starts the tunnel if necessary, and waits until a relay has accepted this process. If none does,
-/// it prints why, sets errno and returns false.
+/// Starts the tunnel if necessary, and waits for the relays' first answers. If the program may not
+/// use its devices, it prints why, sets errno and returns false.
 bool start();
 /// The tunnel, even for a call of the library's own. Null before start().
 host::Process* running();

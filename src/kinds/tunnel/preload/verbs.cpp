@@ -26,8 +26,30 @@ bool is_virtual(const ibv_context* context, uint8_t port) {
 
 extern "C" {
 
+/// libibverbs refuses this once memory has been registered, as it has for the links. That does not
+/// matter on a kernel that keeps registered memory right across a fork.
+int ibv_fork_init() {
+  using ibrelay::preload::symbol_in;
+  int code = 0;
+  for (void* const copy : ibrelay::preload::loaded_copies_of("libibverbs")) {
+    auto* const init = reinterpret_cast<int (*)()>(symbol_in(copy, "ibv_fork_init"));
+    auto* const status = reinterpret_cast<int (*)()>(symbol_in(copy, "ibv_is_fork_initialized"));
+    const int result = init != nullptr ? init() : 0;
+    if (result != 0 && (status == nullptr || status() != IBV_FORK_UNNEEDED)) code = result;
+  }
+  return code;
+}
+
 ibv_context* ibv_open_device(ibv_device* device) {
+  const bool is_foreign = ibrelay::preload::RdmaCore::of_program(device).is_foreign(device);
   if (!ibrelay::preload::start()) return nullptr;
+  if (is_foreign) {
+    running()->runtime.warn(
+        "this program uses two copies of libibverbs, and a tunnel serves only one; make it use the "
+        "newer copy first");
+    errno = ENODEV;
+    return nullptr;
+  }
   const InternalCall internal;
   // Contexts that the library opens are adopted too, since librdmacm opens each device only once,
   // and shares it between the library and the program.

@@ -22,7 +22,7 @@ constexpr auto pair_close_timeout = std::chrono::seconds(3);
 }  // namespace
 
 Call::Call(Origin origin, control::Ticket ticket, const cm::Requested& request)
-    : LinkedSession(origin, std::move(ticket)),
+    : LinkedSession(origin, std::move(ticket), Kind::call),
       request_(request),
       caller_(side_of(request.point, settings())),
       callee_(opposite(caller_)),
@@ -42,9 +42,10 @@ void Call::start() {
 }
 
 void Call::dial(HostLink& link, const wire::ConnectTarget& message) {
-  const Address target = wire::address_of(message.host, message.port);
+  const Address target = message.destination.address();
   if (link.host().side != caller_ || !is_allowed_on(callee_, target, settings())) {
-    return abort({Reason::denied, fmt::format("allow does not admit {}", target.host())});
+    return abort({Reason::denied,
+                  fmt::format("allow does not admit {}; add it on the relay", target.host())});
   }
   attach(link);
   legs_[caller_].peer = request_.peer;
@@ -55,14 +56,14 @@ void Call::dial(HostLink& link, const wire::ConnectTarget& message) {
 /// Only hosts of the caller's job are dialled, so that a tunnel is no way to other servers.
 void Call::resolve_when_linked(os::TimePoint deadline) {
   const Address& target = legs_[callee_].peer;
-  if (!tables_.calls.has_link(hosts_[caller_].job, target)) {
+  if (!tables_.hosts.port_with(hosts_[caller_].job, callee_, wire::ip_of(target))) {
     if (now() < deadline) {
       return timer_.after(std::chrono::milliseconds(20),
                           [=, this] { resolve_when_linked(deadline); });
     }
     const CloseReason why{
         Reason::backend_unreachable,
-        fmt::format("no program on {} runs under ibrelay exec with this relay and key",
+        fmt::format("no program on {} runs under ibrelay exec with this relay and key; start it so",
                     target.host())};
     return reject(why, rejection_for(why, no_listener));
   }
@@ -120,6 +121,12 @@ void Call::on_callee(const cm::Event& event) {
     services_.cm.send(cm::Connect{
         leg_id(callee_), {number_, depths_towards(request_.depths, callee_), request_.data}});
   } else if (const auto* response = std::get_if<cm::Responded>(&event)) {
+    if (links_[callee_] == nullptr) {
+      const CloseReason why{
+          Reason::backend_rejected,
+          "the server does not run under ibrelay exec with this relay; start it so"};
+      return reject(why, rejection_for(why));
+    }
     rnr_retries_[caller_] = response->transitions.ready_to_send.attributes.rnr_retry;
     services_.cm.send(cm::Accept{
         leg_id(caller_), {number_, depths_towards(response->depths, caller_), response->data}});
@@ -133,16 +140,18 @@ void Call::on_callee(const cm::Event& event) {
   }
 }
 
-wire::CallerInfo Call::identify(HostLink& link) {
+wire::PeerInfo Call::identify(HostLink& link) {
   const HostLink::Identity& host = link.host();
   const Address target = legs_[callee_].peer;
-  if (state() != State::connecting || links_[callee_] != nullptr || host.side != callee_ ||
-      host.job != hosts_[caller_].job || host.address.with_port(0) != target.with_port(0)) {
-    return {.call = number_, .verdict = wire::CallerInfo::foreign};
+  if (state() == State::connecting && links_[callee_] == nullptr && host.side == callee_ &&
+      host.job == hosts_[caller_].job && tables_.hosts.is_own_address(link, wire::ip_of(target))) {
+    attach(link);
+    legs_[callee_].peer = target;
   }
-  attach(link);
-  legs_[callee_].peer = target;
-  return {number_, wire::ip_of(request_.peer), request_.peer.port(), wire::CallerInfo::known};
+  if (links_[host.side] != &link) return {.call = number_, .verdict = wire::PeerInfo::foreign};
+  const Side other = opposite(host.side);
+  return {number_, wire::Endpoint::of(legs_[other].peer), wire::PeerInfo::known,
+          hosts_[other].name};
 }
 
 const HostLink* Call::peer_of(const HostLink& link) const {

@@ -14,9 +14,9 @@ class Call final : public LinkedSession {
   void end(control::CloseReason reason) override;
 
   void dial(HostLink& link, const wire::ConnectTarget& message);
-  /// Returns the caller's address to the process that has received the request, and makes that
-  /// process the callee.
-  wire::CallerInfo identify(HostLink& link);
+  /// Tells a party to the call who the other is. The first process to ask that may have received
+  /// the request becomes the callee.
+  wire::PeerInfo identify(HostLink& link);
   /// The other party to the call. Null if `link` is not a party, or the other is unknown or gone.
   [[nodiscard]] const HostLink* peer_of(const HostLink& link) const;
   /// Replaces the retry counts that a program got from the relay's rdma_cm with those that it would

@@ -2,17 +2,21 @@
 
 #include "base/os/random.hpp"
 #include "kinds/tunnel/relay/call.hpp"
+#include "kinds/tunnel/relay/host_table.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
 // Numbers start at random, because two engines share one connection manager, and its peers refuse a
 // QP number that is in use.
-CallTable::CallTable()
-    : last_number_(wire::first_call +
+CallTable::CallTable(const HostTable& hosts)
+    : hosts_(hosts),
+      last_number_(wire::first_call +
                    os::random_value<std::uint32_t>() % (wire::last_call - wire::first_call)) {}
 
 void CallTable::on(HostLink& link, const wire::ConnectTarget& message) {
-  const Address caller = link.host().address.with_port(message.source_port);
+  // A process tells all its links to this relay, and only those of the request's port count.
+  if (!hosts_.is_own_address(link, message.source.host)) return;
+  const Address caller = message.source.address();
   if (const auto waiting = awaiting_target_.extract(caller))
     return waiting.mapped()->dial(link, message);
   // The kernel gives a port to one process, so the first link to claim a port keeps it.
@@ -20,30 +24,18 @@ void CallTable::on(HostLink& link, const wire::ConnectTarget& message) {
 }
 
 void CallTable::on(HostLink& link, const wire::CancelConnect& cancel) {
-  const auto found = targets_.find(link.host().address.with_port(cancel.source_port));
+  const auto found = targets_.find(cancel.source.address());
   if (found != targets_.end() && found->second.first == &link) targets_.erase(found);
 }
 
-void CallTable::on(HostLink& link, const wire::CallerQuery& query) {
+void CallTable::on(HostLink& link, const wire::PeerQuery& query) {
   Call* call = find(query.call);
   link.send(call != nullptr
                 ? call->identify(link)
-                : wire::CallerInfo{.call = query.call, .verdict = wire::CallerInfo::unknown});
-}
-
-void CallTable::add(const HostLink& link) {
-  hosts_[{link.host().job, link.host().address.with_port(0)}].insert(&link);
-}
-
-void CallTable::retire(const HostLink& link) {
-  const auto found = hosts_.find({link.host().job, link.host().address.with_port(0)});
-  if (found == hosts_.end()) return;
-  found->second.erase(&link);
-  if (found->second.empty()) hosts_.erase(found);
+                : wire::PeerInfo{.call = query.call, .verdict = wire::PeerInfo::unknown});
 }
 
 void CallTable::forget(const HostLink& link) {
-  retire(link);
   std::erase_if(targets_, [&](const auto& each) { return each.second.first == &link; });
 }
 
@@ -71,10 +63,6 @@ void CallTable::remove(std::uint32_t number, const Address& caller) {
 Call* CallTable::find(std::uint32_t number) const {
   const auto found = calls_.find(number);
   return found != calls_.end() ? found->second : nullptr;
-}
-
-bool CallTable::has_link(const wire::Digest& job, const Address& host) const {
-  return hosts_.contains({job, host.with_port(0)});
 }
 
 void CallTable::remove_pair(std::uint32_t number) {

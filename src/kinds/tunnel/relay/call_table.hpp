@@ -7,18 +7,17 @@
 namespace ibrelay::kinds::tunnel {
 
 class Call;
+class HostTable;
 
 /// Matches rdma_cm connect requests with the ConnectTarget that says where each is to go. Either of
 /// the two may come first.
 class CallTable {
  public:
-  CallTable();
+  explicit CallTable(const HostTable& hosts);
 
   void on(HostLink& link, const wire::ConnectTarget& message);
   void on(HostLink& link, const wire::CancelConnect& cancel);
-  void on(HostLink& link, const wire::CallerQuery& query);
-  void add(const HostLink& link);
-  void retire(const HostLink& link);
+  void on(HostLink& link, const wire::PeerQuery& query);
   void forget(const HostLink& link);
 
   /// Returns the call's number.
@@ -27,8 +26,6 @@ class CallTable {
   void await_target(Call& call, const Address& caller);
   void remove(std::uint32_t number, const Address& caller);
   [[nodiscard]] Call* find(std::uint32_t number) const;
-  /// Whether a process of this job on this host could answer a call.
-  [[nodiscard]] bool has_link(const wire::Digest& job, const Address& host) const;
 
   // A call's disconnect is passed on only once its pairs have closed. Pairs without a call use
   // zero.
@@ -37,9 +34,7 @@ class CallTable {
   [[nodiscard]] bool has_pair(std::uint32_t number) const { return paired_.contains(number); }
 
  private:
-  using Host = std::pair<wire::Digest, Address>;
-
-  std::map<Host, std::set<const HostLink*>> hosts_;
+  const HostTable& hosts_;
   /// These two are indexed by the caller's address and port.
   std::map<Address, std::pair<HostLink*, wire::ConnectTarget>> targets_;
   std::map<Address, Call*> awaiting_target_;

@@ -16,7 +16,7 @@ control::Cost Flow::cost(const config::Route& route) {
 
 Flow::Flow(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> links,
            const worker::PerSide<wire::Bind>& binds)
-    : LinkedSession(origin, std::move(ticket)),
+    : LinkedSession(origin, std::move(ticket), Kind::flow),
       binds_(binds),
       // A key with its top bit set is privileged.
       qkey_(os::random_value<std::uint32_t>() >> 1) {

@@ -1,6 +1,7 @@
 #include "kinds/tunnel/relay/flow_table.hpp"
 
 #include "kinds/tunnel/relay/flow.hpp"
+#include "kinds/tunnel/relay/host_table.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
@@ -21,21 +22,23 @@ void FlowTable::on(HostLink& link, const wire::FlowRequest& request) {
   if (entry != nullptr && entry->flows.contains(request.peer)) {
     return entry->flows.at(request.peer)->on_flow_request(link.host().side);
   }
-  if (entry == nullptr || !open(link, *entry, request.peer))
-    link.send(wire::NoFlow{request.id, request.peer});
+  const auto refusal = entry != nullptr ? open(link, *entry, request.peer) : wire::Text();
+  if (!refusal) return;
+  link.send(wire::NoFlow{request.id, request.peer, !hosts_.far_port_with(link, request.peer.port),
+                         *refusal});
 }
 
-bool FlowTable::open(HostLink& link, Entry& entry, const wire::QpName& peer) {
+std::optional<wire::Text> FlowTable::open(HostLink& link, Entry& entry, const wire::QpName& peer) {
   const auto [first, last] = names_.equal_range({link.host().job, peer});
   const auto found = std::find_if(first, last, [&](const Names::value_type& each) {
     return each.second.first->takes_new_work() &&
            each.second.first->host().side != link.host().side;
   });
-  if (found == last || !link.takes_new_work()) return false;
+  if (found == last || !link.takes_new_work()) return wire::Text();
   HostLink& other_link = *found->second.first;
   Entry& other = *entries_.find(other_link, found->second.second);
   const wire::QpName own{link.host().name, entry.bind.qp_number};
-  if (other.flows.contains(own)) return false;
+  if (other.flows.contains(own)) return wire::Text();
 
   const auto make = [&](const control::SessionOrigin& origin, control::Ticket ticket) {
     worker::PerSide<HostLink*> links{};
@@ -48,7 +51,8 @@ bool FlowTable::open(HostLink& link, Entry& entry, const wire::QpName& peer) {
     entry.flows[peer] = other.flows[own] = flow.get();
     return flow;
   };
-  return !link.start_session(Flow::cost(link.current_settings()), make);
+  const auto refusal = link.start_session(Flow::cost(link.current_settings()), make);
+  return refusal ? std::optional(text_for(*refusal)) : std::nullopt;
 }
 
 void FlowTable::on(HostLink& link, const wire::FlowReady& ready) {

@@ -5,10 +5,13 @@
 namespace ibrelay::kinds::tunnel {
 
 class Flow;
+class HostTable;
 
 /// Knows each host's datagram QPs, and opens a flow between two when one first sends to the other.
 class FlowTable {
  public:
+  explicit FlowTable(const HostTable& hosts) : hosts_(hosts) {}
+
   void on(HostLink& link, const wire::Bind& bind);
   void on(HostLink& link, const wire::FlowRequest& request);
   void on(HostLink& link, const wire::FlowReady& ready);
@@ -28,9 +31,11 @@ class FlowTable {
     std::map<wire::QpName, Flow*> flows;
   };
 
-  /// Returns whether a flow was started.
-  bool open(HostLink& link, Entry& entry, const wire::QpName& peer);
+  /// Returns nothing if a flow was started, and otherwise the reason to give the host, which is
+  /// empty if the peer's QP is not there.
+  std::optional<wire::Text> open(HostLink& link, Entry& entry, const wire::QpName& peer);
 
+  const HostTable& hosts_;
   ByLink<Entry> entries_;
   Names names_;
 };

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
 #include "base/os/random.hpp"
 #include "control/listeners.hpp"
 #include "control/session/qp_states.hpp"
@@ -28,6 +29,11 @@ Reason disconnect_reason(Side side) {
 
 wire::Text text_for(const CloseReason& reason) {
   return wire::Text(reason.detail.empty() ? name_of(reason.code) : reason.detail);
+}
+
+std::string wrong_side_advice(const Address& other_end) {
+  return fmt::format("that is the relay's address on the other fabric; give {} instead",
+                     other_end.host());
 }
 
 cm::PrivateData rejection_for(const CloseReason& reason, int status) {
@@ -84,14 +90,18 @@ ibv_port_attr HostLink::query_port(Side side) const {
 std::optional<std::string> HostLink::identify() {
   const ibv_port_attr far = query_port(opposite(host_.side));
   const bool on_infiniband = query_port(host_.side).link_layer == IBV_LINK_LAYER_INFINIBAND;
-  has_virtual_subnet_ = on_infiniband || far.link_layer == IBV_LINK_LAYER_INFINIBAND;
-  far_mtu_ = far.active_mtu;
+  const bool far_is_infiniband = far.link_layer == IBV_LINK_LAYER_INFINIBAND;
+  host_.has_virtual_subnet = on_infiniband || far_is_infiniband;
+  const Address own_end = address_on(host_.side, settings());
+  const Address far_end = address_on(opposite(host_.side), settings());
+  tunnel_ = {wire::ip_of(far_end), wire::fabric_number(own_end, far_end), host_.has_virtual_subnet,
+             far_is_infiniband, static_cast<std::uint8_t>(far.active_mtu)};
   const ibv_ah_attr& path = host_.path.address;
   const wire::Ip gid = std::to_array(path.grh.dgid.raw);
   if (!is_allowed_on(host_.side, host_.address, settings())) {
-    return fmt::format("allow does not put {} on this fabric", host_.address.host());
+    return wrong_side_advice(far_end);
   }
-  if (!has_virtual_subnet_) {
+  if (!host_.has_virtual_subnet) {
     host_.name = gid;
     return std::nullopt;
   }
@@ -105,7 +115,7 @@ std::optional<std::string> HostLink::identify() {
            "last 14 bits";
   }
   const std::uint16_t lid = on_infiniband ? path.dlid : wire::lid_for(gid);
-  host_.name = wire::name_for(wire::virtual_lid(fabric_number(host_.side, settings()), lid));
+  host_.name = wire::name_for(wire::virtual_lid(tunnel_.fabric, lid));
   return std::nullopt;
 }
 
@@ -148,6 +158,8 @@ void HostLink::read_channel() {
       refuse("a link must begin with the proof of its key");
     } else if (std::holds_alternative<wire::Ping>(message)) {
       send(message);
+    } else if (std::holds_alternative<wire::TotalsQuery>(message)) {
+      send_totals();
     } else {
       tables_.on(*this, message);
     }
@@ -161,10 +173,15 @@ void HostLink::read_channel() {
 }
 
 void HostLink::on(const wire::Authenticate& proof) {
+  introduction_ = proof;
+  job_ = proof.job.str();
   for (const KeyFile& file : settings_of(settings()).keys) {
-    if (file.key.is_proved_by(proof.proof, wire::Prover::host, transcript_.bytes())) {
-      return on_authenticated(file.key);
-    }
+    const bool derives = proof.has_job_key != 0;
+    if (derives && (!wire::Key::is_job_name(job_) || !file.key.job_name().empty())) continue;
+    const wire::Key key = derives ? file.key.for_job(job_) : file.key;
+    if (!key.is_proved_by(proof.proof, wire::Prover::host, transcript_.bytes())) continue;
+    if (job_.empty()) job_ = std::filesystem::path(file.path).stem();
+    return on_authenticated(key);
   }
   const CloseReason why{Reason::denied,
                         "the host's key is not among the route's key_file, or something stands "
@@ -175,25 +192,51 @@ void HostLink::on(const wire::Authenticate& proof) {
 
 void HostLink::on_authenticated(const wire::Key& key) {
   host_.job = key.job();
-  for (const config::Subnet& subnet : settings().allow) {
-    if (fabric_of(subnet, settings()) == host_.side) continue;
-    const wire::FarSubnet far{wire::ip_of(subnet.address), prefix_bits(subnet)};
-    transcript_.add(far);
-    send(far);
+  for (const wire::Subnet& subnet : subnets_on(opposite(host_.side), settings())) {
+    transcript_.add(wire::FarSubnet{subnet});
+    send(wire::FarSubnet{subnet});
   }
   wire::LinkInfo info{.name = host_.name,
                       .max_message_size = settings_of(settings()).max_message_size,
-                      .fabric = fabric_number(host_.side, settings()),
-                      .has_virtual_subnet = has_virtual_subnet_,
-                      .far_mtu = static_cast<std::uint16_t>(far_mtu_)};
+                      .tunnel = tunnel_};
   transcript_.add(info);
   info.proof = key.prove(wire::Prover::relay, transcript_.bytes());
   send(info);
   enter(State::open);
   trace("link open");
-  tables_.calls.add(*this);
+  tables_.hosts.add(*this);
   next_ping_ = now() + settings().keepalive.value_or(os::Duration());
   watch();
+}
+
+control::ProcessTraffic HostLink::open_traffic() const {
+  control::ProcessTraffic traffic;
+  for (const LinkedSession* user : users_) traffic += user->traffic_of(host_.side);
+  return traffic;
+}
+
+void HostLink::send_totals() {
+  const control::ProcessTraffic all = open_traffic() += closed_traffic_;
+  send(wire::Totals{all.pairs, all.flows, all.bytes_in, all.bytes_out});
+}
+
+std::optional<control::ProcessStatus> HostLink::process_status() const {
+  if (state() != State::open && state() != State::draining) return std::nullopt;
+  const control::ProcessTraffic open = open_traffic();
+  control::ProcessStatus process{.id = id_,
+                                 .route = route_name(),
+                                 .job = job_,
+                                 .host = introduction_.host.str(),
+                                 .address = host_.address.host(),
+                                 .pid = introduction_.pid,
+                                 .program = introduction_.program.str(),
+                                 .state = state() == State::draining ? "retiring"
+                                          : is_drained_              ? "draining"
+                                                                     : "linked",
+                                 .traffic = closed_traffic_};
+  process.traffic.pairs = process.traffic.flows = 0;
+  process.traffic += open;
+  return process;
 }
 
 void HostLink::watch() {
@@ -205,12 +248,22 @@ void HostLink::watch() {
     next_ping_ = now() + *interval;
     if (channel_ && channel_->is_idle()) send(wire::Ping());
   }
-  if (services_.memory.admission.draining || route().draining) {
-    retire({Reason::drained});
-  } else if (route().removed || current_settings() != settings()) {
-    retire({Reason::stopped, "a reload changed its route"});
+  if (route().removed || current_settings() != settings()) {
+    retire({Reason::stopped, "a reload changed its route"}, /*expects_new_link=*/true);
   } else if (is_superseded_) {
-    retire({Reason::stopped, "a new engine has taken over"});
+    retire({Reason::stopped, "a new engine has taken over"}, /*expects_new_link=*/true);
+  } else if (state() == State::open) {
+    follow_drain();
+  }
+}
+
+/// A job may connect a QP at any time, so during a drain a link stays until its process ends. An
+/// idle one closes sooner only if every process of its job has another relay.
+void HostLink::follow_drain() {
+  const bool is_drained = services_.memory.admission.is_drained(route(), client_host());
+  if (std::exchange(is_drained_, is_drained) != is_drained) send(wire::Draining{is_drained});
+  if (is_drained && users_.empty() && !tables_.hosts.is_needed_by(host_.job)) {
+    retire({Reason::drained}, /*expects_new_link=*/false);
   }
 }
 
@@ -219,25 +272,25 @@ void HostLink::hand_over() {
   if (state() == State::open) watch();
 }
 
-void HostLink::retire(CloseReason reason) {
+void HostLink::retire(CloseReason reason, bool expects_new_link) {
   if (state() != State::open) return;
   enter(State::draining);
   note(std::move(reason));
-  send(wire::Retiring());
+  send(wire::Retiring{expects_new_link});
   tables_.retire(*this);
   if (users_.empty()) close(close_reason());
 }
 
 void HostLink::end(CloseReason reason) {
   if (state() <= State::connecting) return abort(std::move(reason));
-  retire(reason);
+  retire(reason, /*expects_new_link=*/false);
   for (LinkedSession* user : std::set(users_)) {
     if (users_.contains(user)) user->end(reason);
   }
 }
 
 void HostLink::remove_user(LinkedSession& user) {
-  users_.erase(&user);
+  if (users_.erase(&user) != 0) closed_traffic_ += user.traffic_of(host_.side);
   // The link closes in a later turn, since the caller may be iterating over the route's tables.
   if (users_.empty() && state() == State::draining) {
     timer_.at(now(), [this] { users_.empty() ? close(close_reason()) : watch(); });
@@ -252,6 +305,7 @@ void HostLink::refuse(std::string why) {
 
 void HostLink::close(CloseReason reason) {
   if (state() >= State::closing) return;
+  if (was_accepted()) send_totals();
   enter(State::closing);
   note(std::move(reason));
   leave_tables(close_reason());
@@ -274,7 +328,9 @@ void HostLink::tear_down() {
   if (channel_) services_.runtime.watches.remove(channel_->fd());
   channel_.reset();
   device_.reset();
-  services_.cm.close_leg(request_.leg, rejection_for(close_reason()));
+  services_.cm.close_leg(
+      request_.leg,
+      rejection_for(close_reason(), close_reason().code == Reason::denied ? EACCES : 0));
   finish();
 }
 
@@ -284,7 +340,8 @@ void HostLink::send(const wire::Message& message) {
 
 std::optional<CloseReason> HostLink::start_session(control::Cost cost,
                                                    const control::Sessions::Maker& make) {
-  return services_.sessions.start(ticket_.route, host_.address, cost, make);
+  return services_.sessions.start(ticket_.route, host_.address, cost, make,
+                                  control::DuringDrain::admitted);
 }
 
 }  // namespace ibrelay::kinds::tunnel

@@ -17,6 +17,7 @@ class LinkedSession;
 control::Reason disconnect_reason(worker::Side side);
 /// A reason in the words that a host shows its user.
 wire::Text text_for(const control::CloseReason& reason);
+std::string wrong_side_advice(const Address& other_end);
 /// The private data with which the relay rejects a link or a call.
 cm::PrivateData rejection_for(const control::CloseReason& reason, int status = 0);
 
@@ -33,6 +34,7 @@ class HostLink final : public control::Session {
     Address relay_address;
     cm::Port port;
     wire::Path path;
+    bool has_virtual_subnet = false;
   };
 
   static control::Cost cost();
@@ -43,14 +45,17 @@ class HostLink final : public control::Session {
   void end(control::CloseReason reason) override;
   void abort(control::CloseReason reason) override;
   void hand_over() override;
+  [[nodiscard]] std::optional<control::ProcessStatus> process_status() const override;
 
   using Session::now;
   [[nodiscard]] const Identity& host() const { return host_; }
+  [[nodiscard]] const std::string& job_name() const { return job_; }
   [[nodiscard]] bool takes_new_work() const { return state() == State::open; }
   void send(const wire::Message& message);
   /// Ends the link for a message that no host of this version sends.
   void refuse(std::string why);
-  /// Admits and begins a session that this host has asked for. Returns why not, if it is refused.
+  /// Admits and begins a session that this host has asked for. Returns why not, if it is refused. A
+  /// drain does not refuse it, since a job may connect its QPs at any time.
   std::optional<control::CloseReason> start_session(control::Cost cost,
                                                     const control::Sessions::Maker& make);
   [[nodiscard]] const config::Route& current_settings() const { return *route().settings; }
@@ -70,8 +75,11 @@ class HostLink final : public control::Session {
   void read_channel();
   void on(const wire::Authenticate& proof);
   void on_authenticated(const wire::Key& key);
+  [[nodiscard]] control::ProcessTraffic open_traffic() const;
+  void send_totals();
   void watch();
-  void retire(control::CloseReason reason);
+  void follow_drain();
+  void retire(control::CloseReason reason, bool expects_new_link);
   /// Closes once the host has acknowledged every message.
   void close(control::CloseReason reason);
   void leave_tables(const control::CloseReason& reason);
@@ -79,8 +87,11 @@ class HostLink final : public control::Session {
   Tables& tables_;
   cm::Requested request_;
   bool is_superseded_ = false;
-  bool has_virtual_subnet_ = false;
-  ibv_mtu far_mtu_ = IBV_MTU_4096;
+  bool is_drained_ = false;
+  wire::TunnelInfo tunnel_;
+  /// What the host says of the process. It is only ever shown.
+  wire::Authenticate introduction_;
+  control::ProcessTraffic closed_traffic_;
   Identity host_;
   wire::Transcript transcript_;
   std::shared_ptr<worker::Device> device_;

@@ -58,19 +58,38 @@ class Kind final : public control::RouteKind {
     return {IBV_QPT_RC, worker::TunnelCircuit::companion_depths(route.window)};
   }
 
-  std::variant<control::Claim, control::Refusal> examine(const cm::Requested& request,
-                                                         const control::Routes& /*routes*/,
-                                                         control::Ticket& ticket) const override {
+  std::variant<control::Claim, control::Refusal> examine(
+      const cm::Requested& request, const control::Routes& /*routes*/,
+      control::Ticket& /*ticket*/) const override {
     const auto hello = wire::parse_private_data<wire::Hello>(request.data.bytes());
-    if (!hello) return control::Claim{.own = control::cost_of({})};
-    if (hello->version == wire::version) return control::Claim{.own = HostLink::cost()};
+    // Only a process that has a link can complete a call.
+    if (!hello) return control::Claim{control::cost_of({}), {}, control::DuringDrain::admitted};
+    if (hello->version == wire::version) {
+      return control::Claim{HostLink::cost(),
+                            {},
+                            hello->replaces_link != 0 ? control::DuringDrain::admitted
+                                                      : control::DuringDrain::refused};
+    }
     const control::CloseReason why{control::Reason::protocol_error,
                                    wire::explain_versions(hello->version, wire::version)};
-    return control::Refusal{why, explain_refusal(*ticket.settings, why)};
+    return control::Refusal{why, rejection_for(why)};
   }
-  [[nodiscard]] cm::PrivateData explain_refusal(const Route& /*route*/,
+  [[nodiscard]] cm::PrivateData explain_refusal(const Route& route, const cm::Requested& request,
                                                 const control::CloseReason& why) const override {
-    return rejection_for(why);
+    control::CloseReason advice = why;
+    if (why.code == control::Reason::draining) {
+      advice.detail = "it is draining, and takes no new process";
+    } else if (why.code != control::Reason::denied) {
+      return rejection_for(why);
+    } else if (const worker::Side other = opposite(side_of(request.point, route));
+               is_allowed_on(other, request.peer, route)) {
+      advice.detail = wrong_side_advice(address_on(other, route));
+    } else if (!control::is_allowed(request.peer, route)) {
+      advice.detail =
+          fmt::format("{} is denied; on the relay, add it to allow, and remove it from deny",
+                      request.peer.host());
+    }
+    return rejection_for(advice, why.code == control::Reason::denied ? EACCES : 0);
   }
   [[nodiscard]] std::unique_ptr<control::Session> make_session(
       const control::SessionOrigin& origin, control::Ticket ticket,

@@ -6,14 +6,35 @@ namespace ibrelay::kinds::tunnel {
 
 using worker::Side;
 
-LinkedSession::LinkedSession(Origin origin, control::Ticket ticket)
-    : Session(origin, std::move(ticket)), tables_(Tables::of(*ticket_.route)) {}
+LinkedSession::LinkedSession(Origin origin, control::Ticket ticket, Kind kind)
+    : Session(origin, std::move(ticket)), tables_(Tables::of(*ticket_.route)), kind_(kind) {}
+
+control::ProcessTraffic LinkedSession::traffic_of(Side side) const {
+  const worker::Circuit* circuit = circuit_.running();
+  if (circuit == nullptr || !was_accepted()) return {};
+  // A read is its requester's message, but its bytes come from the other process.
+  const auto bytes_from = [circuit](Side from) {
+    const auto fetched_by = [circuit](Side requester) {
+      const worker::StagingCounters* staging = circuit->staging(requester);
+      return staging != nullptr ? staging->pushed_bytes.get() : 0;
+    };
+    const std::uint64_t own_reads = fetched_by(from);
+    return circuit->traffic(from).bytes.get() - own_reads + fetched_by(opposite(from));
+  };
+  return {.pairs = kind_ == Kind::pair,
+          .flows = kind_ == Kind::flow,
+          .messages_in = circuit->traffic(side).received.get(),
+          .messages_out = circuit->traffic(opposite(side)).received.get(),
+          .bytes_in = bytes_from(side),
+          .bytes_out = bytes_from(opposite(side))};
+}
 
 void LinkedSession::attach(HostLink& link) {
   const HostLink::Identity& host = link.host();
   links_[host.side] = &link;
   hosts_[host.side] = host;
   legs_[host.side] = {host.address, host.relay_address, host.port.device.str()};
+  job_ = link.job_name();
   link.add_user(*this);
 }
 
@@ -35,7 +56,9 @@ void LinkedSession::send(Side side, const wire::Message& message) const {
 }
 
 worker::PerSide<worker::End> LinkedSession::open_ends(const worker::PerSide<QpTransition>& inits) {
-  return Session::open_ends({hosts_.client.port, hosts_.server.port}, inits, Spread::two_workers);
+  // The two lanes of a pair keep replies behind acknowledgements, so they share a worker.
+  return Session::open_ends({hosts_.client.port, hosts_.server.port}, inits,
+                            kind_ == Kind::pair ? Spread::one_worker : Spread::two_workers);
 }
 
 }  // namespace ibrelay::kinds::tunnel

@@ -7,11 +7,16 @@ namespace ibrelay::kinds::tunnel {
 /// A session between two hosts, which lasts no longer than their links.
 class LinkedSession : public control::Session {
  public:
-  LinkedSession(Origin origin, control::Ticket ticket);
+  enum class Kind : std::uint8_t { call, pair, flow };
+
+  LinkedSession(Origin origin, control::Ticket ticket, Kind kind);
   ~LinkedSession() override { detach(); }
 
   void on_link_lost(const HostLink& link, const control::CloseReason& reason);
-  void forget(const HostLink& link) { links_[link.host().side] = nullptr; }
+  void forget(const HostLink& link) {
+    links_[link.host().side] = nullptr;
+  }  /// What the session has carried for the process on one side.
+  [[nodiscard]] control::ProcessTraffic traffic_of(worker::Side side) const;
 
  protected:
   /// The host on this side has gone, and send() no longer reaches it.
@@ -33,6 +38,9 @@ class LinkedSession : public control::Session {
   Tables& tables_;
   worker::PerSide<HostLink*> links_{};
   worker::PerSide<HostLink::Identity> hosts_;
+
+ private:
+  Kind kind_;
 };
 
 }  // namespace ibrelay::kinds::tunnel

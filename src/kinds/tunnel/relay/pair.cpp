@@ -38,7 +38,7 @@ worker::TunnelCircuit::Shape Pair::shape_for(const Offers& offers, const config:
 
 Pair::Pair(Origin origin, control::Ticket ticket, worker::PerSide<HostLink*> links,
            const Offers& offers, Side first)
-    : LinkedSession(origin, std::move(ticket)),
+    : LinkedSession(origin, std::move(ticket), Kind::pair),
       offers_(offers),
       shape_(shape_for(offers, settings())),
       first_(first),

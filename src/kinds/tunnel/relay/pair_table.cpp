@@ -2,6 +2,7 @@
 
 #include "kinds/tunnel/relay/call.hpp"
 #include "kinds/tunnel/relay/call_table.hpp"
+#include "kinds/tunnel/relay/host_table.hpp"
 #include "kinds/tunnel/relay/pair.hpp"
 
 namespace ibrelay::kinds::tunnel {
@@ -19,7 +20,7 @@ bool is_valid_offer(const wire::Offer& offer) {
 
 }  // namespace
 
-void PairTable::on(HostLink& link, const wire::Offer& offer) {
+void PairTable::on(HostLink& link, wire::Offer offer) {
   if (!is_valid_offer(offer) || entries_.find(link, offer.id) != nullptr) {
     return link.refuse("the host made a malformed offer");
   }
@@ -28,6 +29,12 @@ void PairTable::on(HostLink& link, const wire::Offer& offer) {
   };
   if (entries_.of(link).size() == most_entries_per_link) return decline("it has too many QPs");
   if (offer.call == 0 && !link.takes_new_work()) return decline("the relay is stepping aside");
+  if (offer.call == 0) {
+    const std::optional<wire::PortName> port = hosts_.far_port_with(link, offer.peer.port);
+    if (!port) link.send(wire::PeerUnknown{offer.id});
+    // A virtual LID is a port's only name, which no host may claim for its own.
+    if (port && !link.host().has_virtual_subnet) offer.peer.port = *port;
+  }
   const std::optional<MatchKey> key = key_for(link, offer);
   if (!key) return decline("its rdma_cm connection is over");
 

@@ -5,6 +5,7 @@
 namespace ibrelay::kinds::tunnel {
 
 class CallTable;
+class HostTable;
 class Pair;
 
 /// Holds each host's offers, and joins two QPs when each has named the other.
@@ -13,9 +14,9 @@ class PairTable {
   /// An offer that waits, and its link.
   using Candidate = std::pair<HostLink*, wire::Offer>;
 
-  explicit PairTable(CallTable& calls) : calls_(calls) {}
+  PairTable(const HostTable& hosts, CallTable& calls) : hosts_(hosts), calls_(calls) {}
 
-  void on(HostLink& link, const wire::Offer& offer);
+  void on(HostLink& link, wire::Offer offer);
   void on(HostLink& link, const wire::CancelOffer& cancel);
   void on(HostLink& link, const wire::ChallengeResponse& ready);
   void on(HostLink& link, const wire::ReadyToSend& sending);
@@ -61,6 +62,7 @@ class PairTable {
   void join(HostLink& link, const wire::Offer& offer, Waiting::iterator other);
   void drop(const HostLink& link, std::uint32_t id);
 
+  const HostTable& hosts_;
   CallTable& calls_;
   ByLink<Entry> entries_;
   Waiting waiting_;

@@ -16,25 +16,26 @@ Side side_of(const cm::ListenPoint& point, const config::Route& route) {
   return point.address == address_on(Side::client, route) ? Side::client : Side::server;
 }
 
-std::uint8_t fabric_number(Side side, const config::Route& route) {
-  return wire::ip_of(address_on(side, route)) > wire::ip_of(address_on(opposite(side), route));
-}
-
-unsigned prefix_bits(const config::Subnet& subnet) {
-  const std::size_t missing_bytes = sizeof(wire::Ip) - subnet.address.host_bytes().size();
-  return subnet.prefix_length + 8 * static_cast<unsigned>(missing_bytes);
-}
-
 std::optional<Side> fabric_of(const config::Subnet& subnet, const config::Route& route) {
   const auto shares = [&](Side side, unsigned bits) {
     return wire::share_prefix(wire::ip_of(subnet.address), wire::ip_of(address_on(side, route)),
                               bits);
   };
-  for (unsigned bits = 1; bits <= prefix_bits(subnet); ++bits) {
+  const unsigned prefix_bits = wire::Subnet::of(subnet.address, subnet.prefix_length).prefix_bits;
+  for (unsigned bits = 1; bits <= prefix_bits; ++bits) {
     const bool as_client = shares(Side::client, bits);
     if (as_client != shares(Side::server, bits)) return as_client ? Side::client : Side::server;
   }
   return std::nullopt;
+}
+
+std::vector<wire::Subnet> subnets_on(Side side, const config::Route& route) {
+  std::vector<wire::Subnet> subnets;
+  for (const config::Subnet& subnet : route.allow) {
+    if (fabric_of(subnet, route) != side) continue;
+    subnets.push_back(wire::Subnet::of(subnet.address, subnet.prefix_length));
+  }
+  return subnets;
 }
 
 bool is_allowed_on(Side side, const Address& host, const config::Route& route) {

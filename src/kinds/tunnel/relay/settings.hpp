@@ -35,13 +35,10 @@ inline const Settings& settings_of(const config::Route& route) {
 /// The relay's own address on one fabric.
 Address address_on(worker::Side side, const config::Route& route);
 worker::Side side_of(const cm::ListenPoint& point, const config::Route& route);
-/// Returns 0 for the fabric with the lower address and 1 for the other, so that two relays agree
-/// whatever the order of `between`.
-std::uint8_t fabric_number(worker::Side side, const config::Route& route);
-/// The length of a subnet's prefix once its address is a wire::Ip.
-unsigned prefix_bits(const config::Subnet& subnet);
 /// The fabric whose relay address shares more of the subnet's prefix. Absent if neither does.
 std::optional<worker::Side> fabric_of(const config::Subnet& subnet, const config::Route& route);
+/// The subnets of `allow` on one fabric.
+std::vector<wire::Subnet> subnets_on(worker::Side side, const config::Route& route);
 /// Whether `allow` and `deny` admit this host on this fabric.
 bool is_allowed_on(worker::Side side, const Address& host, const config::Route& route);
 

@@ -18,7 +18,7 @@ void Tables::on(HostLink& link, const wire::Message& message) {
           }
           return 0;
         };
-        if (offer_to(pairs) + offer_to(flows) + offer_to(calls) == 0) {
+        if (offer_to(hosts) + offer_to(pairs) + offer_to(flows) + offer_to(calls) == 0) {
           link.refuse("the host sent a message out of turn");
         }
       },
@@ -27,13 +27,14 @@ void Tables::on(HostLink& link, const wire::Message& message) {
 
 void Tables::retire(HostLink& link) {
   pairs.retire(link);
-  calls.retire(link);
+  hosts.retire(link);
 }
 
 void Tables::forget(const HostLink& link) {
   pairs.forget(link);
   flows.forget(link);
   calls.forget(link);
+  hosts.forget(link);
 }
 
 }  // namespace ibrelay::kinds::tunnel

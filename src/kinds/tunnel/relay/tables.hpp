@@ -2,6 +2,7 @@
 
 #include "kinds/tunnel/relay/call_table.hpp"
 #include "kinds/tunnel/relay/flow_table.hpp"
+#include "kinds/tunnel/relay/host_table.hpp"
 #include "kinds/tunnel/relay/pair_table.hpp"
 
 namespace ibrelay::kinds::tunnel {
@@ -16,9 +17,10 @@ struct Tables {
   void retire(HostLink& link);
   void forget(const HostLink& link);
 
-  CallTable calls;
-  PairTable pairs{calls};
-  FlowTable flows;
+  HostTable hosts;
+  CallTable calls{hosts};
+  PairTable pairs{hosts, calls};
+  FlowTable flows{hosts};
 };
 
 }  // namespace ibrelay::kinds::tunnel

@@ -71,6 +71,7 @@ void TunnelCircuit::assemble() {
     wiring.far = make_qp(to, IBV_QPT_RC, *cqs[1], *cqs[1], far);
     lanes_[from] = add_task(from, TunnelLane::make(connection(), cqs, wiring));
   }
+  TunnelLane::pair(*lanes_.client, *lanes_.server);
 }
 
 std::vector<const QueuePair*> TunnelCircuit::all_qps() const {

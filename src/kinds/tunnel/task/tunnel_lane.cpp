@@ -51,6 +51,10 @@ class TunnelLane::On final : public TunnelLane {
   void flush() override {
     answer(near_sends_);
     retire();
+    if (opposite_->is_at_barrier_ && has_retired(opposite_->barrier_)) [[unlikely]] {
+      opposite_->is_at_barrier_ = false;
+      opposite_->flush();
+    }
     if (is_stopped()) return;
     if (open_ && !far_failed_) {
       queue_chunks(near_sends_);
@@ -63,6 +67,8 @@ class TunnelLane::On final : public TunnelLane {
   }
 
   void set_attached(bool is_attached) override {
+    // The opposite lane may stay on the worker for longer, and must not flush this one.
+    if (!is_attached) is_at_barrier_ = false;
     set_each_attached(is_attached, descriptors_, near_sends_, far_sends_);
   }
 
@@ -369,6 +375,19 @@ bool TunnelLane::queue_staged_chunk(const Descriptor& descriptor, auto& pulls) {
   });
 }
 
+bool TunnelLane::has_retired(std::uint32_t position) const {
+  const std::uint32_t begin = chunks_.begin_position();
+  return position - begin - 1 >= completed_ - begin || is_stopped();
+}
+
+bool TunnelLane::waits_for_opposite(std::uint32_t position) {
+  if (barrier_end_ - position - 1 >= most_chunks_) {
+    barrier_ = opposite_->completed_;
+    barrier_end_ = chunks_.end_position();
+  }
+  return is_at_barrier_ = !opposite_->has_retired(barrier_);
+}
+
 void TunnelLane::forward(auto& far_sends) {
   Chain chain(*this, far_sends, opposite(from_));
   const std::uint64_t first_id = id().with(far_work, 0);
@@ -392,6 +411,8 @@ void TunnelLane::forward(auto& far_sends) {
     }
     if ((chunk.flags & Chunk::pulls) != 0 && has_reached(position, pulled_)) break;
     const auto opcode = static_cast<ibv_wr_opcode>(descriptor.opcode);
+    if (!wire::is_divisible(opcode) && !wire::is_atomic(opcode) && waits_for_opposite(position))
+      break;
     // This request may wait for ever for a receive, so the one before it gets its own completion.
     if (!wire::is_divisible(opcode) && is_awaited) chain.signal_last();
     is_awaited = wire::is_divisible(opcode) || chunk.has_answer();

@@ -19,6 +19,10 @@ namespace ibrelay::worker {
 ///   completed  the far end has it
 ///   answered   what it fetched, and the acknowledgement of a signalled request, are posted
 ///   retired    those have arrived
+///
+/// On a direct connection, a send completes before the reply to it arrives, and programs rely on
+/// that. Here the two reach the program on different QPs. So a message waits until the opposite
+/// lane has retired every chunk that had completed before it.
 class TunnelLane : public Task {
  public:
   /// Reports that the lane has drained, or that its next request has failed and all earlier ones
@@ -48,6 +52,12 @@ class TunnelLane : public Task {
   }
 
   static std::unique_ptr<TunnelLane> make(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
+
+  /// Both lanes must run on one worker.
+  static void pair(TunnelLane& one, TunnelLane& other) {
+    one.opposite_ = &other;
+    other.opposite_ = &one;
+  }
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
   void on_step(Step step) override;
@@ -107,6 +117,9 @@ class TunnelLane : public Task {
   bool has_tokens_for_next_chunk(const wire::Descriptor& descriptor);
   bool queue_staged_chunk(const wire::Descriptor& descriptor, auto& pulls);
   void add_transfers(auto& chain, const Chunk& chunk, std::uint64_t wr_id, ibv_wr_opcode opcode);
+  /// Whether the chunk at this position, which is a message, must wait for the opposite lane.
+  bool waits_for_opposite(std::uint32_t position);
+  [[nodiscard]] bool has_retired(std::uint32_t position) const;
   void forward(auto& far_sends);
   void forward_staged(auto& chain, const Chunk& chunk, std::uint64_t wr_id);
   void repost(auto& receives);
@@ -146,6 +159,12 @@ class TunnelLane : public Task {
   Totals queued_;
   Totals retired_;
   std::uint32_t forwarded_requests_ = 0;
+
+  TunnelLane* opposite_ = nullptr;
+  /// Chunks before `barrier_end_` wait until the opposite lane has retired those before `barrier_`.
+  std::uint32_t barrier_ = 0;
+  std::uint32_t barrier_end_ = 0;
+  bool is_at_barrier_ = false;
 
   /// The status of the first request that has failed.
   ibv_wc_status failure_ = IBV_WC_SUCCESS;

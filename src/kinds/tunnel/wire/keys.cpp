@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include <algorithm>
 #include "base/os/random.hpp"
 #include "ibrelay/descriptor.hpp"
 
@@ -35,6 +36,15 @@ std::string_view trim_key_text(std::string_view text) {
   return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
+std::string in_hexadecimal(const Digest& bytes) {
+  std::string text;
+  for (const std::uint8_t byte : bytes) text += fmt::format("{:02x}", byte);
+  return text;
+}
+
+/// The file of a job's key is this word, the job's name, a space and the secret.
+constexpr std::string_view job_key_prefix = "ibrelay-job ";
+
 }  // namespace
 
 Key Key::read(const std::string& path) {
@@ -54,14 +64,42 @@ Key Key::read(const std::string& path) {
     throw error_for(fmt::format(
         "must hold from {} to {} bytes; make a key with ibrelay keygen FILE", shortest, longest));
   }
-  return Key(std::string(secret));
+  if (!secret.starts_with(job_key_prefix)) return Key(std::string(secret));
+  const std::string_view rest = secret.substr(job_key_prefix.size());
+  const std::string_view name = rest.substr(0, rest.find(' '));
+  if (!is_job_name(name) || rest.size() != name.size() + 1 + 2 * sizeof(Digest)) {
+    throw error_for("is a damaged key of a job; make it again with ibrelay keygen --job");
+  }
+  Key key{std::string(rest.substr(name.size() + 1))};
+  key.job_name_ = name;
+  return key;
 }
 
-void Key::generate(const std::string& path) {
-  std::string text;
-  for (const std::uint8_t byte : os::random_value<Digest>()) text += fmt::format("{:02x}", byte);
-  text += '\n';
+Key Key::generate() { return Key(in_hexadecimal(os::random_value<Digest>())); }
 
+bool Key::is_job_name(std::string_view name) {
+  return !name.empty() && name.size() <= longest_job_name &&
+         std::ranges::all_of(name, [](char letter) { return letter > ' ' && letter <= '~'; });
+}
+
+Key Key::for_job(const std::string& name) const {
+  if (!is_job_name(name)) {
+    throw std::runtime_error(fmt::format(
+        "a job's name must have from 1 to {} ASCII letters, digits or signs, and no space",
+        longest_job_name));
+  }
+  if (!job_name_.empty()) {
+    throw std::runtime_error(
+        fmt::format("that is the key of job {}; give one of the relay's own key files", job_name_));
+  }
+  Key key(in_hexadecimal(authenticate(secret_, 'd', std::as_bytes(std::span(name)))));
+  key.job_name_ = name;
+  return key;
+}
+
+void Key::write(const std::string& path) const {
+  const std::string text =
+      (job_name_.empty() ? "" : std::string(job_key_prefix) + job_name_ + ' ') + secret_ + '\n';
   const auto failure = [&](int code) {
     return std::runtime_error(fmt::format(
         "the key file {} {}", path,

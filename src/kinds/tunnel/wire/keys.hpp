@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 
 // The shared key of a job, which each end of a link proves to the other without sending it.
 namespace ibrelay::wire {
@@ -17,12 +18,21 @@ class Key {
  public:
   static constexpr std::size_t shortest = 16;
   static constexpr std::size_t longest = 4096;
+  static constexpr std::size_t longest_job_name = 64;
 
   /// Ignores the white space and byte order mark that editors add. Throws std::runtime_error.
   static Key read(const std::string& path);
-  /// Writes a random key to a new file that only its owner can read. Throws std::runtime_error.
-  static void generate(const std::string& path);
+  static Key generate();
   explicit Key(std::string secret) : secret_(std::move(secret)) {}
+
+  /// Writes the key to a new file that only its owner can read. Throws std::runtime_error.
+  void write(const std::string& path) const;
+  /// Derives the key of one job. A relay that has this key derives the same from the job's name,
+  /// so it needs no list of jobs. Throws std::runtime_error for a name that no job may have.
+  [[nodiscard]] Key for_job(const std::string& name) const;
+  static bool is_job_name(std::string_view name);
+  /// Empty unless the key was derived for a job.
+  [[nodiscard]] const std::string& job_name() const { return job_name_; }
 
   /// HMAC-SHA256 of the prover's role and a link's Transcript.
   [[nodiscard]] Digest prove(Prover prover, std::span<const std::byte> transcript) const;
@@ -35,6 +45,7 @@ class Key {
 
  private:
   std::string secret_;
+  std::string job_name_;
 };
 
 }  // namespace ibrelay::wire

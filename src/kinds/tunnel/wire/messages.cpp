@@ -24,8 +24,8 @@ std::optional<Message> decode_body(Index wanted, std::span<const std::byte> body
 
 }  // namespace
 
-std::string Text::str() const {
-  std::string text(letters_.begin(), std::ranges::find(letters_, '\0'));
+std::string printable(std::span<const char> letters) {
+  std::string text(letters.begin(), std::ranges::find(letters, '\0'));
   std::ranges::replace_if(
       text, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
   return text;

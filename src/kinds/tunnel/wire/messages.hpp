@@ -18,7 +18,7 @@
 namespace ibrelay::wire {
 
 inline constexpr std::uint16_t default_port = 7470;
-inline constexpr std::uint32_t version = 2;
+inline constexpr std::uint32_t version = 3;
 
 /// A call is an rdma_cm connection through the tunnel. The relay numbers each from this range, and
 /// both ends see that number as their peer's QP number.
@@ -28,18 +28,24 @@ inline constexpr std::uint32_t last_call = 0xfffff0;
 inline constexpr std::uint32_t number_mask = 0xffffff;
 inline constexpr std::uint32_t flow_label_mask = 0xfffff;
 
-/// A message for the user, truncated to 128 bytes.
-class Text {
- public:
-  Text() = default;
-  explicit Text(std::string_view text) { text.copy(letters_.data(), letters_.size()); }
+/// Replaces all but printable ASCII with '?', and ends the text at its first zero.
+std::string printable(std::span<const char> letters);
 
-  /// Replaces all but printable ASCII with '?', since the text comes from a peer.
-  [[nodiscard]] std::string str() const;
+/// Text that is cut off after `size` bytes.
+template <std::size_t size>
+class TextOf {
+ public:
+  TextOf() = default;
+  explicit TextOf(std::string_view text) { text.copy(letters_.data(), letters_.size()); }
+
+  /// The text is made printable, since it comes from a peer.
+  [[nodiscard]] std::string str() const { return printable(letters_); }
 
  private:
-  std::array<char, 128> letters_{};
+  std::array<char, size> letters_{};
 };
+/// A message for the user.
+using Text = TextOf<128>;
 
 // The private data of rdma_cm messages.
 
@@ -52,6 +58,8 @@ struct Hello {
   Magic magic = expected;
   std::uint32_t version = wire::version;
   Nonce nonce{};
+  /// The relay told this process to make a new link, so a drain does not turn it away.
+  std::uint32_t replaces_link = 0;
 };
 /// The private data with which the relay itself rejects a link or a call.
 struct Rejection {
@@ -59,7 +67,7 @@ struct Rejection {
   Magic magic = expected;
   std::uint32_t version = wire::version;
   /// For a call: the event status that a direct connect would have had. A negative status stands
-  /// for RDMA_CM_EVENT_UNREACHABLE.
+  /// for RDMA_CM_EVENT_UNREACHABLE. For a link: EACCES if trying again would not help.
   std::int32_t status = 0;
   Text reason;
 };
@@ -81,12 +89,57 @@ std::span<const std::byte> bytes_of(const Data& data) {
 /// Describes a mismatch of versions, and tells the user which side to upgrade.
 std::string explain_versions(std::uint32_t of_host, std::uint32_t of_relay);
 
+struct Endpoint {
+  static Endpoint of(const Address& address) { return {ip_of(address), address.port()}; }
+  [[nodiscard]] Address address() const { return address_of(host, port); }
+
+  Ip host{};
+  std::uint16_t port = 0;
+};
+
+/// What a host must know of a tunnel before it can show its port to a program.
+struct TunnelInfo {
+  /// The relay's address on the other fabric.
+  Ip far_relay{};
+  /// The host's fabric, which is 0 or 1. A host on fabric 1 offers a QP to all its relays, and its
+  /// peer chooses one.
+  std::uint8_t fabric = 0;
+  std::uint8_t has_virtual_subnet = 0;
+  std::uint8_t far_is_infiniband = 0;
+  /// The ibv_mtu of the relay's port on the other fabric, which limits the size of datagrams.
+  std::uint8_t far_mtu = IBV_MTU_4096;
+};
+
 // Messages from a host. The host gives a QP a new `id` each time it is connected or bound, and
 // never reuses one.
 
-/// A host's first message, which proves that it has the job's key.
+/// A host's first message, which proves that it has the job's key, and says what status is to call
+/// the process.
 struct Authenticate {
   Digest proof{};
+  std::uint32_t pid = 0;
+  /// The key was derived for `job`. Otherwise `job` is only what the scheduler calls the job.
+  std::uint32_t has_job_key = 0;
+  TextOf<Key::longest_job_name> job;
+  TextOf<48> host;
+  TextOf<32> program;
+};
+/// The host's port has gained or lost an IP address or a GID, by which a peer may name it.
+struct PortAddress {
+  Ip address{};
+  std::uint32_t is_present = 0;
+};
+/// Asks which port of the job has this name, address or GID. The relay answers with PortInfo.
+struct PortQuery {
+  PortName name{};
+};
+/// Tells a relay that is draining whether the process has another one for the same port.
+struct Standby {
+  std::uint32_t has_other_relay = 0;
+};
+/// The relay answers with Totals.
+struct TotalsQuery {
+  std::uint32_t unused = 0;
 };
 /// Asks the relay to pair an RC QP with `peer` or, if `call` is not zero, with the QP at the other
 /// end of that call.
@@ -148,19 +201,17 @@ struct FlowReady {
   QpName peer;
 };
 /// Gives the true destination of the rdma_cm connect request that the host sends to the relay from
-/// `source_port`.
+/// `source`.
 struct ConnectTarget {
-  Ip host{};
-  std::uint16_t port = 0;
-  std::uint16_t source_port = 0;
+  Endpoint destination;
+  Endpoint source;
 };
-/// Cancels the ConnectTarget for `source_port`, once its request is answered or its id destroyed.
+/// Cancels the ConnectTarget for `source`, once its request is answered or its id destroyed.
 struct CancelConnect {
-  std::uint16_t source_port = 0;
+  Endpoint source;
 };
-/// Asks for the true source of a connect request that came from the relay. The relay answers with
-/// CallerInfo.
-struct CallerQuery {
+/// Asks who is at the other end of a call. The relay answers with PeerInfo.
+struct PeerQuery {
   std::uint32_t call = 0;
 };
 
@@ -174,8 +225,7 @@ struct Ping {
 
 /// A subnet on the other fabric. The relay sends all of these before LinkInfo.
 struct FarSubnet {
-  Ip address{};
-  std::uint32_t prefix_bits = 0;
+  Subnet subnet;
 };
 /// Accepts the link. It proves that the relay has the job's key, and describes the host's port.
 struct LinkInfo {
@@ -183,11 +233,7 @@ struct LinkInfo {
   /// The name by which programs on the other fabric address this host's port.
   PortName name{};
   std::uint32_t max_message_size = 0;
-  /// 0 or 1. A host on fabric 1 offers a QP to all its relays, and its peer chooses one.
-  std::uint8_t fabric = 0;
-  std::uint8_t has_virtual_subnet = 0;
-  /// The ibv_mtu of the relay's port on the other fabric, which limits the size of datagrams.
-  std::uint16_t far_mtu = 0;
+  TunnelInfo tunnel;
 };
 /// The relay is closing the link, because the host was not authenticated or sent an invalid
 /// message.
@@ -196,7 +242,39 @@ struct LinkRefused {
 };
 /// The link accepts no new QPs or calls, and closes when its last QP has gone.
 struct Retiring {
-  std::uint32_t unused = 0;
+  /// A reload or an upgrade is the cause, so the relay expects a new link in its place.
+  std::uint32_t expects_new_link = 0;
+};
+/// A drain has begun or ended. A relay that is draining still serves the link, but the host must
+/// prefer its other relays.
+struct Draining {
+  std::uint32_t is_draining = 0;
+};
+/// Answers PortQuery. `port` is the name that offers and flows must use.
+struct PortInfo {
+  enum Place : std::uint32_t { unknown, near, far };
+  PortName name{};
+  PortName port{};
+  std::uint32_t place = unknown;
+};
+/// What has crossed for the process since the link opened. The relay also sends it as it closes.
+struct Totals {
+  Totals& operator+=(const Totals& other) {
+    pairs += other.pairs;
+    flows += other.flows;
+    bytes_sent += other.bytes_sent;
+    bytes_received += other.bytes_received;
+    return *this;
+  }
+
+  std::uint64_t pairs = 0;
+  std::uint64_t flows = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+};
+/// No process of the job has a link from the port that an offer names. The offer still waits.
+struct PeerUnknown {
+  std::uint32_t id = 0;
 };
 /// The memory that a Challenge points to. The host's read of it is unsignalled, so the host polls
 /// its buffer, and knows that the read has finished when `complement` matches `value`.
@@ -250,23 +328,28 @@ struct FlowOpened {
 struct NoFlow {
   std::uint32_t id = 0;
   QpName peer;
+  /// No process of the job has a link from the peer's port.
+  std::uint32_t is_peer_unknown = 0;
+  /// Why the relay refused the flow, if it did.
+  Text refusal;
 };
-/// Answers CallerQuery with the true source of a call.
-struct CallerInfo {
+/// Answers PeerQuery.
+struct PeerInfo {
   /// `unknown` means that the request came from a route that is not a tunnel. `foreign` means that
   /// the call belongs to another job.
   enum Verdict : std::uint16_t { known, unknown, foreign };
   std::uint32_t call = 0;
-  Ip host{};
-  std::uint16_t port = 0;
+  Endpoint address;
   std::uint16_t verdict = known;
+  PortName port{};
 };
 
 using Message =
-    std::variant<Ping, Authenticate, Offer, CancelOffer, ChallengeResponse, ReadyToSend, CloseQp,
-                 Bind, FlowRequest, FlowReady, ConnectTarget, CancelConnect, CallerQuery, FarSubnet,
-                 LinkInfo, LinkRefused, Retiring, Challenge, Established, OfferRejected, QpClosed,
-                 BindAck, FlowOpened, NoFlow, CallerInfo>;
+    std::variant<Ping, Authenticate, PortAddress, PortQuery, Standby, TotalsQuery, Offer,
+                 CancelOffer, ChallengeResponse, ReadyToSend, CloseQp, Bind, FlowRequest, FlowReady,
+                 ConnectTarget, CancelConnect, PeerQuery, FarSubnet, LinkInfo, LinkRefused,
+                 Retiring, Draining, PortInfo, Totals, PeerUnknown, Challenge, Established,
+                 OfferRejected, QpClosed, BindAck, FlowOpened, NoFlow, PeerInfo>;
 
 /// A message is encoded as its index in Message, in four bytes, followed by its struct.
 inline constexpr std::size_t largest_message = 192;

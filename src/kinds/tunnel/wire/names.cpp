@@ -22,6 +22,18 @@ Ip with_last_two_bytes(Ip bytes, unsigned value) {
 
 }  // namespace
 
+Subnet Subnet::of(const Address& address, unsigned prefix_length) {
+  return {ip_of(address), prefix_length + (address.family() == AF_INET ? mapped_bits : 0)};
+}
+
+bool Subnet::contains(const Ip& ip) const { return share_prefix(address, ip, prefix_bits); }
+
+std::string Subnet::to_string() const {
+  const Address host = address_of(address, 0);
+  return host.host() + '/' +
+         std::to_string(prefix_bits - (host.family() == AF_INET ? mapped_bits : 0));
+}
+
 Ip ip_of(const Address& address) {
   Ip ip = mapped_ipv4;
   std::ranges::copy_backward(address.host_bytes(), ip.end());
@@ -53,6 +65,10 @@ std::uint16_t lid_for(const Ip& address) {
 Ip address_for(std::uint16_t lid, const Ip& neighbour) {
   return with_last_two_bytes(neighbour,
                              (last_two_bytes(neighbour) & ~host_mask) | ((lid - 1U) & host_mask));
+}
+
+std::uint8_t fabric_number(const Address& own_end, const Address& other_end) {
+  return ip_of(own_end) > ip_of(other_end);
 }
 
 PortName name_for(std::uint16_t lid) { return with_last_two_bytes({}, lid); }

@@ -10,6 +10,18 @@ host::Settings with_key(host::Settings settings, wire::Key key) {
   return settings;
 }
 
+std::vector<os::InterfaceAddress> interface_addresses_of(const Host& host) {
+  std::vector<os::InterfaceAddress> addresses;
+  for (const Device* device : host.devices) {
+    for (const Port& port : device->ports) {
+      for (const std::optional<Gid>& gid : std::vector(port.gids.begin() + 1, port.gids.end())) {
+        if (gid) addresses.push_back({wire::address_of(*gid, 0), is_ipv4(*gid) ? 16U : 64U});
+      }
+    }
+  }
+  return addresses;
+}
+
 }  // namespace
 
 TunnelWorld::TunnelWorld(std::uint64_t seed, LinkLayers layers) : World(seed, {.servers = 2}) {
@@ -30,12 +42,40 @@ host::Settings TunnelWorld::settings_for(const Machine& machine) const {
           key_of('a')};
 }
 
+host::Settings TunnelWorld::described_settings() const {
+  host::Settings settings{.key = key_of('a')};
+  for (const config::Route& each : config.routes) {
+    const auto fabric = [&](worker::Side side, const Port& port) {
+      return host::Tunnel::Fabric{kinds::tunnel::address_on(side, each), port.is_infiniband(),
+                                  port.device->spec.mtu, kinds::tunnel::subnets_on(side, each)};
+    };
+    settings.tunnels.push_back(
+        {{fabric(worker::Side::client, front), fabric(worker::Side::server, back)}});
+  }
+  return settings;
+}
+
+config::Route& TunnelWorld::add_second_relay() {
+  constexpr std::uint16_t port = 7480;
+  config::Route& added = config.routes.emplace_back(config::Route(route()));
+  added.name = "second";
+  added.listen = endpoint_of(front_address, port);
+  added.kind_settings.as<kinds::tunnel::Settings>().second_listen = endpoint_of(back_address, port);
+  return added;
+}
+
 Program::Program(TunnelWorld& its_world, Machine& its_machine, wire::Key key)
+    : Program(its_world, its_machine,
+              with_key(its_world.settings_for(its_machine), std::move(key))) {}
+
+Program::Program(TunnelWorld& its_world, Machine& its_machine, host::Settings settings)
     : world(its_world),
       machine(its_machine),
-      library(with_key(world.settings_for(machine), std::move(key)),
+      library(std::move(settings),
               {world.scheduler, [this] { world.run_for(200us); },
-               [this](const std::string& text) { warnings_ += text + '\n'; }}) {
+               [this](const std::string& text) { warnings_ += text + '\n'; },
+               [this] { return interface_addresses_of(machine.host()); }},
+              os::AddressWatch(std::move(netlink.second))) {
   world.scheduler.add(*this, "library");
   if (library.links.await_start())
     context = library.devices.adopt(ibv_open_device(machine.port().device));
@@ -46,6 +86,12 @@ Program::~Program() {
   if (context == nullptr) return;
   library.devices.release(context);
   ibv_close_device(context);
+}
+
+void Program::announce_address_change() const {
+  const char any_message = 0;
+  send(netlink.first.get(), &any_message, 1, MSG_DONTWAIT);
+  world.run_for(1s);
 }
 
 os::TimePoint Program::turn(const os::Clock& clock) {

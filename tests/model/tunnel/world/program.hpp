@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/os/child.hpp"
 #include "kinds/tunnel/library/process.hpp"
 #include "kinds/tunnel/relay/settings.hpp"
 #include "support/random_round.hpp"
@@ -23,6 +24,10 @@ class TunnelWorld : public World {
 
   kinds::tunnel::Settings& tunnel() { return route().kind_settings.as<kinds::tunnel::Settings>(); }
   [[nodiscard]] host::Settings settings_for(const Machine& machine) const;
+  /// Settings from a hosts.yaml that describes every route.
+  [[nodiscard]] host::Settings described_settings() const;
+  /// Adds a copy of the tunnel on another port, which hosts take for a second relay.
+  config::Route& add_second_relay();
   /// Sessions of every sort: links, pairs, flows and calls.
   [[nodiscard]] std::uint64_t sessions() const { return status().routes.front().connections; }
 
@@ -35,11 +40,15 @@ class TunnelWorld : public World {
 class Program final : public random_verbs::Verbs, private os::Loop {
  public:
   Program(TunnelWorld& its_world, Machine& its_machine, wire::Key key = key_of('a'));
+  Program(TunnelWorld& its_world, Machine& its_machine, host::Settings settings);
   ~Program() override;
 
   [[nodiscard]] random_verbs::Port port() { return {*this, context}; }
   /// The warnings that the library has printed, one on each line.
-  [[nodiscard]] const std::string& warnings() const { return warnings_; }
+  [[nodiscard]] const std::string& warnings() const {
+    return warnings_;
+  }  /// Does what the kernel does when the host gains or loses an address.
+  void announce_address_change() const;
 
   ibv_gid gid(ibv_context* device, int index) override;
   ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) override;
@@ -55,8 +64,9 @@ class Program final : public random_verbs::Verbs, private os::Loop {
 
   TunnelWorld& world;
   Machine& machine;
+  std::pair<os::Descriptor, os::Descriptor> netlink = os::socket_pair(SOCK_SEQPACKET);
   host::Process library;
-  /// Null if no relay accepted the program.
+  /// Null if the library would not let the program start.
   ibv_context* context = nullptr;
 
  private:

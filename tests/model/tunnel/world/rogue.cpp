@@ -38,22 +38,27 @@ class FuzzInput {
 
 wire::Message valid_message(FuzzInput& script, const Rogue& own, const Rogue& other) {
   const std::uint32_t id = script.byte() % 3;
-  const std::array<wire::Message, 16> messages{own.offer_to(other.name()),
-                                               own.offer_to(other.name()),
-                                               wire::ChallengeResponse{.id = 1},
-                                               wire::ReadyToSend{1, 0, 10, 1, 1},
-                                               wire::CancelOffer{id},
-                                               wire::CloseQp{id},
-                                               wire::Bind{id, own.name().number, 1},
-                                               wire::FlowRequest{id, other.name()},
-                                               wire::FlowReady{id, other.name()},
-                                               wire::ConnectTarget{other.name().port, 1, 2},
-                                               wire::CancelConnect{2},
-                                               wire::CallerQuery{wire::first_call},
-                                               wire::Ping(),
-                                               wire::Ping(),
-                                               wire::Authenticate(),
-                                               wire::Established()};
+  const std::array<wire::Message, 20> messages{
+      own.offer_to(other.name()),
+      own.offer_to(other.name()),
+      wire::ChallengeResponse{.id = 1},
+      wire::ReadyToSend{1, 0, 10, 1, 1},
+      wire::CancelOffer{id},
+      wire::CloseQp{id},
+      wire::Bind{id, own.name().number, 1},
+      wire::FlowRequest{id, other.name()},
+      wire::FlowReady{id, other.name()},
+      wire::ConnectTarget{{other.name().port, 1}, {own.name().port, 2}},
+      wire::CancelConnect{{own.name().port, 2}},
+      wire::PeerQuery{wire::first_call},
+      wire::PortAddress{other.name().port, id},
+      wire::PortQuery{other.name().port},
+      wire::Standby{id},
+      wire::TotalsQuery(),
+      wire::Ping(),
+      wire::Ping(),
+      wire::Authenticate(),
+      wire::Established()};
   return messages.at(script.byte() % messages.size());
 }
 
@@ -92,7 +97,8 @@ Rogue::Rogue(TunnelWorld& world, Machine& machine)
       settings_(world.settings_for(machine)),
       memory_(exposed_size + std::size_t{depth} * wire::largest_slot) {
   const OnHost on(machine.host());
-  link_.emplace(0, settings_, views_, poller_, world.scheduler.now());
+  link_.emplace(target_, host::RelayLink::Shared{settings_, ports_, views_, poller_}, false,
+                world.scheduler.now());
   while (link_->state() < host::RelayLink::State::up) {
     world.run_for(200us);
     poll();

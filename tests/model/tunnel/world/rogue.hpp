@@ -19,7 +19,7 @@ class Rogue {
   /// Sends bytes on its companion, if that is connected and has room.
   void send_descriptor(std::span<const std::byte> bytes);
 
-  [[nodiscard]] wire::QpName name() const { return {link_->view()->link_info.name, qp_->qp_num}; }
+  [[nodiscard]] wire::QpName name() const { return {link_->info().name, qp_->qp_num}; }
   [[nodiscard]] const host::RelayLink& link() const { return *link_; }
   /// Memory that both of its QPs expose.
   [[nodiscard]] wire::Segment exposed() const;
@@ -43,7 +43,9 @@ class Rogue {
   TunnelWorld& world_;
   Machine& machine_;
   host::Settings settings_;
-  host::PortViews views_;
+  host::Target target_{settings_.relays.front()};
+  host::LocalPorts ports_;
+  host::PortViews views_{false};
   os::Poller poller_;
   std::optional<host::RelayLink> link_;
   std::vector<wire::Message> received_;
