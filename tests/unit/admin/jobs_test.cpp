@@ -23,12 +23,12 @@ std::string jobs_table(const Ranking& ranking) {
 }  // namespace
 
 TEST_CASE("a tunnel's traffic is summed by job, host and process, busiest first") {
-  CHECK_THAT(jobs_table({}), ContainsSubstring("4711 3 6 24 kb/s 0 b/s 0 draining\n"
-                                               " node1 2 4 16 kb/s 0 b/s 0\n"
-                                               " solver[10] 2 8 kb/s 0 b/s 0\n"
-                                               " solver[11] 2 8 kb/s 0 b/s 0\n"
-                                               " node2 1 2 8 kb/s 0 b/s 0 draining\n"
-                                               " solver[10] 2 8 kb/s 0 b/s 0 draining\n"
+  CHECK_THAT(jobs_table({}), ContainsSubstring("4711 3 6 24.0 kb/s 0 b/s 0 draining\n"
+                                               " node1 2 4 16.0 kb/s 0 b/s 0\n"
+                                               " solver[10] 2 8.0 kb/s 0 b/s 0\n"
+                                               " solver[11] 2 8.0 kb/s 0 b/s 0\n"
+                                               " node2 1 2 8.0 kb/s 0 b/s 0 draining\n"
+                                               " solver[10] 2 8.0 kb/s 0 b/s 0 draining\n"
                                                "idle 1 0 0 b/s 0 b/s 0\n"
                                                " 192.0.2.9 1 0"));
 }
