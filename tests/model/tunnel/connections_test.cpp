@@ -112,6 +112,22 @@ TEST_CASE("a send completes before the reply to it arrives") {
   }
 }
 
+TEST_CASE("UCX's fence completes without the key that DEVX would have given it") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  Program program(world, world.servers[0]);
+  Program other(world, GENERATE(true, false) ? world.servers[1] : world.clients[0]);
+  host::Device::find(program.context)->intercept_sends();
+  TestQp qp(program);
+  TestQp peer(other);
+  REQUIRE(connect_and_write(qp, peer) == IBV_WC_SUCCESS);
+  REQUIRE(
+      qp.post(
+          {.opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED, .wr = {.rdma = {0, 0xff}}},
+          8) == 0);
+  CHECK(qp.outcome() == Outcome(2, IBV_WC_SUCCESS));
+}
+
 static void cross_in_pieces(std::uint64_t seed, std::uint32_t size) {
   TunnelWorld world(seed);
   world.start();

@@ -74,7 +74,9 @@ class TestQp {
     ibv_port_attr port{};
     ibv_query_port(program_.context, 1, &port);
     if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) return {.dlid = port.lid, .port_num = 1};
+    // UCX puts a UDP port in the LID.
     return {.grh = {.dgid = program_.gid(program_.context, gid_index), .sgid_index = gid_index},
+            .dlid = 0xc001,
             .is_global = 1,
             .port_num = 1};
   }

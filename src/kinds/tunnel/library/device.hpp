@@ -34,6 +34,8 @@ class Device {
 
   /// Redirects a QP's posts to `ops` or, if that is null, back to the provider.
   void intercept(const ibv_qp* qp, QpOps* ops);
+  /// Makes every QP's sends pass through the library, which mends UCX's fences.
+  void intercept_sends() const;
   static QpOps* ops_of(const ibv_qp* qp);
 
   Runtime& runtime;

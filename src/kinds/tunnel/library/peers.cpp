@@ -11,9 +11,14 @@ constexpr std::chrono::seconds lookup_timeout_at_relays{5};
 
 wire::Ip destination_of(const ibv_ah_attr& path) { return std::to_array(path.grh.dgid.raw); }
 
+/// On RoCE, UCX puts a UDP port where the LID would be.
+bool has_lid(const ibv_ah_attr& path, const PortView* view) {
+  if (view != nullptr) return view->is_virtual() && (path.dlid != 0 || path.is_global == 0);
+  return path.is_global == 0 || wire::address_of(destination_of(path), 0).family() != AF_INET;
+}
+
 bool is_multicast(const ibv_ah_attr& path) {
-  return path.dlid >= 2 * wire::lids_per_fabric ||
-         (path.is_global != 0 && wire::address_of(destination_of(path), 0).is_multicast());
+  return path.is_global != 0 && wire::address_of(destination_of(path), 0).is_multicast();
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ RelayLink::RelayLink(const Target& its_target, const Shared& shared, bool replac
     if (target.port) id_.bind(target.port->ip_address);
     lookup_ = {id_, address(), lookup_timeout};
   } catch (const Error& error) {
-    close(error.what());
+    close(id_ && !target.port ? explain_no_route(error.code()) : error.what());
   }
 }
 
@@ -91,18 +91,21 @@ void RelayLink::on_rejected(const CmEvent& event) {
 
 void RelayLink::on_unreachable(const CmEvent& event) {
   const int code = std::abs(event->status);
-  const std::string cause =
-      fmt::format("{}, {}", rdma_event_str(event->event), std::generic_category().message(code));
-  if (target.port) {
-    throw std::runtime_error(
-        fmt::format("it cannot be reached from {} ({}); check that its machine and its port are up",
-                    target.port->name(), cause));
+  if (!target.port && event->event == RDMA_CM_EVENT_ADDR_ERROR) {
+    throw std::runtime_error(explain_no_route(code));
   }
-  is_misconfigured_ = event->event == RDMA_CM_EVENT_ADDR_ERROR && code != ETIMEDOUT;
   throw std::runtime_error(
-      fmt::format("it cannot be reached ({}), and is in no subnet of this host's RDMA ports; give "
-                  "the relay's address on this host's fabric, where {}",
-                  cause, shared_.ports.describe()));
+      fmt::format("it cannot be reached ({}, {}); check that its machine and its port are up",
+                  rdma_event_str(event->event), std::generic_category().message(code)));
+}
+
+std::string RelayLink::explain_no_route(int code) {
+  // After a timeout, there may be a route to a relay that is down.
+  is_misconfigured_ = code != ETIMEDOUT;
+  return fmt::format(
+      "it cannot be reached ({}), and is in no subnet of this host's RDMA ports; give the relay's "
+      "address on this host's fabric, where {}",
+      std::generic_category().message(code), shared_.ports.describe());
 }
 
 void RelayLink::connect() {

@@ -79,6 +79,8 @@ class RelayLink {
   [[noreturn]] void fail_for_good(const std::string& why);
   [[noreturn]] void on_rejected(const CmEvent& event);
   [[noreturn]] void on_unreachable(const CmEvent& event);
+  /// For a relay that is in no port's subnet, and whose address did not resolve.
+  std::string explain_no_route(int code);
 
   Shared shared_;
   bool replaces_link_;

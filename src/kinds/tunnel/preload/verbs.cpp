@@ -53,7 +53,11 @@ ibv_context* ibv_open_device(ibv_device* device) {
   const InternalCall internal;
   // Contexts that the library opens are adopted too, since librdmacm opens each device only once,
   // and shares it between the library and the program.
-  return running()->devices.adopt(IBRELAY_REAL(ibv_open_device)(device));
+  ibv_context* const context = running()->devices.adopt(IBRELAY_REAL(ibv_open_device)(device));
+  if (context != nullptr && !ibrelay::preload::loaded_copies_of("libuct_ib").empty()) {
+    ibrelay::host::Device::find(context)->intercept_sends();
+  }
+  return context;
 }
 
 int ibv_close_device(ibv_context* context) {
