@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <iterator>
+#include <sstream>
 #include <system_error>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include "cli/host_settings.hpp"
 #include "config/text.hpp"
 
@@ -36,13 +38,24 @@ void set_or_unset(const char* name, const std::string& value) {
   value.empty() ? unsetenv(name) : setenv(name, value.c_str(), 1);
 }
 
+bool is_of_rdma_core(const std::string& library) {
+  const std::string name = fs::path(library).filename();
+  return name.starts_with("libibverbs") || name.starts_with("librdmacm") ||
+         name.starts_with("libmlx5");
+}
+
 void preload_library() {
   const std::string library = find_library();
   const char* preloaded = std::getenv("LD_PRELOAD");
-  const std::string others = preloaded != nullptr ? preloaded : "";
+  std::string others = preloaded != nullptr ? preloaded : "";
+  std::ranges::replace(others, ':', ' ');
+  std::istringstream words(others);
+  std::vector<std::string> entries(std::istream_iterator<std::string>{words}, {});
   // A launcher may have passed on the environment of an earlier `ibrelay exec`.
-  if (others.ends_with(library)) return;
-  set_or_unset("LD_PRELOAD", others.empty() ? library : others + ':' + library);
+  std::erase(entries, library);
+  // The library follows a sanitizer's, which must be first, and precedes those that it interposes.
+  entries.insert(std::ranges::find_if(entries, is_of_rdma_core), library);
+  set_or_unset("LD_PRELOAD", fmt::format("{}", fmt::join(entries, ":")));
 }
 
 /// On RoCE, UCX would use TCP for any peer to which the kernel has no route. Versions that predate

@@ -55,8 +55,8 @@ int Peers::check(ibv_context* context, const ibv_ah_attr& path, const PortView* 
   const wire::Ip gid = destination_of(path);
   const bool is_far_from_another_port =
       path.is_global != 0 && views_.is_far(gid) && (view == nullptr || !views_.is_far(gid, view));
-  const std::string peer = path.dlid != 0 || path.is_global == 0 ? fmt::format("LID {}", path.dlid)
-                                                                 : wire::address_of(gid, 0).host();
+  const std::string peer =
+      has_lid(path, view) ? fmt::format("LID {}", path.dlid) : wire::address_of(gid, 0).host();
   if (view == nullptr && (is_far_from_another_port || views_.forbids(context, path.port_num))) {
     runtime_.warn(fmt::format(
         "cannot reach {}: no relay is reached through {}:{}; choose a port that has one", peer,

@@ -45,8 +45,8 @@ ibv_context* ibv_open_device(ibv_device* device) {
   if (!ibrelay::preload::start()) return nullptr;
   if (is_foreign) {
     running()->runtime.warn(
-        "this program uses two copies of libibverbs, and a tunnel serves only one; make it use the "
-        "newer copy first");
+        "this program uses two copies of libibverbs, and a tunnel serves only one; set "
+        "LD_PRELOAD=libibverbs.so.1 before ibrelay exec, so that it uses the system's alone");
     errno = ENODEV;
     return nullptr;
   }
