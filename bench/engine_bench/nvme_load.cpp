@@ -116,7 +116,8 @@ class NvmeLoad final : public Load, worker::StagedConnection::Observer {
  public:
   NvmeLoad(std::uint64_t id, const Ends& ends, NvmeCommand command, const Options& options)
       : opening_(open_io_queue()),
-        host_(opening_.shape.max_requests, command, options.size),
+        // Commands that overlapped would share doorbells, and hide what one costs alone.
+        host_(options.charges ? 1 : opening_.shape.max_requests, command, options.size),
         target_(opening_.shape.max_requests),
         circuit_(id, ends, opening_.shape, *opening_.adapter, *this,
                  options.borrow ? default_min_staging : UINT64_MAX) {}

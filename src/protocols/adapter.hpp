@@ -91,7 +91,10 @@ struct Request {
 /// What on_reply() tells the relay about a message from the server.
 struct Reply {
   enum class Action : std::uint8_t {
-    finish,     ///< The message answers a tracked request, so call finish().
+    finish,  ///< The message answers a tracked request, so call finish().
+    /// The same, but the request succeeded, and the server filled every region that it was to
+    /// write. The relay pushes all of those, and does not call finish().
+    push_all,
     follow_up,  ///< Call follow_up() first, and finish() only if that sends nothing.
     forward,    ///< Forward the message at once, because it answers no tracked request.
     fail,       ///< Close the connection, and log `fault`.

@@ -37,6 +37,9 @@ struct Access {
   bool operator==(const Access&) const = default;
 };
 
+/// The highest Shape::max_regions.
+inline constexpr std::uint32_t most_regions = 64;
+
 /// The sizes of one connection's buffers and queues. A slot is a receive buffer for one message.
 /// Request slots receive from the client, and reply slots from the server.
 struct Shape {

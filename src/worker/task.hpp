@@ -10,12 +10,15 @@
 #include "base/os/assert.hpp"
 #include "base/os/clock.hpp"
 #include "base/os/mailbox.hpp"
+#include "rdma/mlx5/consumer.hpp"
+#include "rdma/mlx5/rings.hpp"
 #include "rdma/queues/queues.hpp"
 #include "worker/common/counters.hpp"
 #include "worker/common/slots.hpp"
 #include "worker/common/work_id.hpp"
 #include "worker/events.hpp"
 #include "worker/rate_limit/pacer.hpp"
+#include "worker/task_memory.hpp"
 
 namespace ibrelay::worker {
 
@@ -24,11 +27,28 @@ using queues::DataPath;
 using queues::Leg;
 
 /// The work requests, counters and mailbox that a worker's tasks share.
-struct WorkerContext {
+struct WorkerContext : mlx5::Batch {
+  /// A worker polls with its context as the batch. A task that consumes CQEs therefore finds the
+  /// context without reading its own base class, which is in another cache line.
+  static WorkerContext& of(Batch& batch) { return static_cast<WorkerContext&>(batch); }
+
+  /// Has the worker post what a ring holds at the end of this batch. A task may call this once for
+  /// each completion.
+  void post_later(mlx5::SendRing& ring) {
+    IBRELAY_CHECK(held_count < held.size());
+    ring.prefetch_record();
+    held[held_count++] = &ring;
+  }
+
   /// The time of this batch, in microseconds. The clock is read only if a task asks, and then once.
   std::uint64_t batch_time() {
-    if (!std::exchange(knows_time, true)) time = os::in_microseconds(clock->now());
+    if (!knows_time) [[unlikely]]
+      read_time();
     return time;
+  }
+  [[gnu::noinline]] void read_time() {
+    time = os::in_microseconds(clock->now());
+    knows_time = true;
   }
 
   const os::Clock* clock = nullptr;
@@ -38,6 +58,8 @@ struct WorkerContext {
   /// The tasks to flush at the end of this batch.
   std::size_t unflushed_count = 0;
   std::array<Task*, batch_size> unflushed{};
+  std::size_t held_count = 0;
+  std::array<mlx5::SendRing*, batch_size> held{};
   queues::Scratch scratch;
 
   WorkerCounters counters;
@@ -58,6 +80,9 @@ class alignas(os::cache_line) Task {
   Task& operator=(const Task&) = delete;
   virtual ~Task() = default;
 
+  static void* operator new(std::size_t size) { return allocate_task(size); }
+  static void operator delete(void* task, std::size_t size) noexcept { free_task(task, size); }
+
   /// Gives the task the context and the wr_id prefix of the worker that will run it.
   void attach(WorkerContext& context, WorkId id) {
     context_ = &context;
@@ -65,7 +90,7 @@ class alignas(os::cache_line) Task {
   }
 
   /// Handles the first completion, which is this task's, and those of the same kind that follow it.
-  /// Returns how many it handled.
+  /// Returns how many it handled. The CQEs of a queue of mlx5::Rings go to its Consumer instead.
   virtual std::size_t complete(std::span<const ibv_wc> completions) = 0;
   /// Posts all that is ready. The worker calls it after each command, and after flush_later().
   virtual void flush() = 0;
@@ -85,9 +110,10 @@ class alignas(os::cache_line) Task {
   [[nodiscard]] WorkerContext& context() const { return *context_; }
   [[nodiscard]] WorkId id() const { return id_; }
 
-  /// Asks for flush() at the end of this batch. Only complete() may call it.
+  /// Asks for flush() at the end of this batch. Only the handler of a completion may call it.
   void flush_later() {
-    if (std::exchange(unflushed_, true)) return;
+    if (unflushed_) return;
+    unflushed_ = true;
     IBRELAY_CHECK(context_->unflushed_count < batch_size);
     context_->unflushed[context_->unflushed_count++] = this;
   }

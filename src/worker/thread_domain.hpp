@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "rdma/mlx5/doorbell_records.hpp"
 #include "worker/device.hpp"
 
 namespace ibrelay::worker {
@@ -23,9 +24,11 @@ class ThreadDomain {
   ThreadDomain(std::shared_ptr<Device> device, ibv_td* made)
       : device_(std::move(device)), handle_(made, "ibv_alloc_td") {}
 
-  /// Makes a parent domain, which puts the QPs of `domain` in this thread domain.
-  [[nodiscard]] Parent parent_of(const ProtectionDomain& domain) const {
+  /// Makes a parent domain, which puts the QPs of `domain` in this thread domain. `posts_both`
+  /// says that this worker posts their receives as well as their sends.
+  [[nodiscard]] Parent parent_of(const ProtectionDomain& domain, bool posts_both) {
     ibv_parent_domain_init_attr attributes{.pd = domain.get(), .td = handle_.get()};
+    if (posts_both) records_.supply(attributes);
     return {ibv_alloc_parent_domain(device_->context.get(), &attributes),
             "ibv_alloc_parent_domain"};
   }
@@ -36,6 +39,7 @@ class ThreadDomain {
 
   std::shared_ptr<Device> device_;
   Owner<ibv_td, destroy> handle_;
+  mlx5::DoorbellRecords records_;
 };
 
 }  // namespace ibrelay::worker

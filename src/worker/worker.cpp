@@ -71,22 +71,22 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 
 [[gnu::always_inline]] inline bool Worker::poll_active() {
   bool worked = false;
-  for (std::size_t index = 0; index < active_; ++index) {
-    Polled& polled = cqs_[index];
-    if (poll(polled) != 0) [[likely]] {
-      polled.empty_polls = 0;
+  for (Polled *polled = cqs_.data(), *end = polled + active_; polled != end;) {
+    if (poll(*polled) != 0) [[likely]] {
+      polled++->empty_polls = 0;
       worked = true;
-    } else if (++polled.empty_polls == empty_polls_until_quiet) [[unlikely]] {
-      swap_places(index, --active_);
-      --index;  // Its place now holds one that has not been polled yet.
+    } else if (++polled->empty_polls != empty_polls_until_quiet) [[likely]] {
+      ++polled;
+    } else {
+      // Its place then holds one that has not been polled yet.
+      swap_places(*polled, *--end);
+      --active_;
     }
   }
   return worked;
 }
 
-[[gnu::noinline]] void Worker::swap_places(std::size_t one, std::size_t other) {
-  std::swap(cqs_[one], cqs_[other]);
-}
+[[gnu::noinline]] void Worker::swap_places(Polled& one, Polled& other) { std::swap(one, other); }
 
 [[gnu::noinline]] bool Worker::poll_quiet(std::size_t count) {
   // A full round starts at the first CQ, so that promotions cannot make it miss one.
@@ -97,7 +97,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
     Polled& polled = cqs_[next_quiet_];
     if (poll(polled) == 0) continue;
     polled.empty_polls = 0;
-    swap_places(next_quiet_, active_++);
+    swap_places(polled, cqs_[active_++]);
     worked = true;
   }
   return worked;
@@ -106,17 +106,26 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 /// A CQ that cannot be polled also raises a device event, on which the control thread ends its
 /// connections.
 [[gnu::always_inline]] inline std::size_t Worker::poll(const Polled& polled) {
-  const int result = polled.ring != nullptr
-                         ? static_cast<int>(polled.ring->poll(completions_))
-                         : ibv_poll_cq(polled.handle, batch_size, completions_.data());
-  if (result <= 0) return 0;
-  const auto count = static_cast<std::size_t>(result);
-  dispatch({completions_.data(), count});
+  std::size_t count = 0;
+  if (polled.ring != nullptr) {
+    count = polled.ring->poll(context_, batch_size);
+    if (count == 0) return 0;
+    if (context_.completion_count != 0) dispatch(std::exchange(context_.completion_count, 0));
+  } else {
+    const int result = ibv_poll_cq(polled.handle, batch_size, context_.completions.data());
+    if (result <= 0) return 0;
+    count = static_cast<std::size_t>(result);
+    dispatch(count);
+  }
+  context_.counters.completions.add(count);
+  post_held();
+  if (context_.unflushed_count != 0) flush_tasks();
+  context_.knows_time = false;
   return count;
 }
 
-[[gnu::always_inline]] inline void Worker::dispatch(std::span<const ibv_wc> completions) {
-  context_.counters.completions.add(completions.size());
+[[gnu::always_inline]] inline void Worker::dispatch(std::size_t count) {
+  std::span<const ibv_wc> completions(context_.completions.data(), count);
   do {
     const WorkId work(completions.front().wr_id);
     IBRELAY_CHECK(work.index() < tasks_.size());
@@ -128,7 +137,18 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
     IBRELAY_CHECK(taken != 0 && taken <= completions.size());
     completions = completions.subspan(taken);
   } while (!completions.empty());
-  if (context_.unflushed_count != 0) flush_tasks();
+}
+
+[[gnu::always_inline]] inline void Worker::post_held() {
+  const std::size_t count = std::exchange(context_.held_count, 0);
+  for (std::size_t index = 0; index != count; ++index) {
+    mlx5::SendRing& ring = *context_.held[index];
+    // A task posts early if its chain grows too long.
+    if (ring.held() == 0) [[unlikely]]
+      continue;
+    ring.post_held();
+    context_.counters.send_posts.add(1);
+  }
 }
 
 [[gnu::noinline]] void Worker::flush_tasks() {

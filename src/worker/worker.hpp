@@ -45,10 +45,11 @@ class Worker final : public os::Loop {
   };
 
   bool poll_active();
-  void swap_places(std::size_t one, std::size_t other);
+  static void swap_places(Polled& one, Polled& other);
   bool poll_quiet(std::size_t count);
   std::size_t poll(const Polled& polled);
-  void dispatch(std::span<const ibv_wc> completions);
+  void dispatch(std::size_t count);
+  void post_held();
   void flush_tasks();
   void sweep(const Cq& cq);
 
@@ -89,7 +90,6 @@ class Worker final : public os::Loop {
   /// makes only one test.
   bool is_unusual_turn_ = false;
 
-  std::array<ibv_wc, batch_size> completions_{};
   WorkerContext context_;
   os::Mailbox<Command> commands_;
   os::Poller sleep_set_;

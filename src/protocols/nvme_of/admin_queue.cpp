@@ -94,9 +94,10 @@ class AdminQueue final : public Queue {
 
   Reply on_reply(Bytes message) override {
     Reply reply = Queue::on_reply(message);
-    if (reply.action == Reply::Action::finish && discovery_.awaits(completion::id.get(message))) {
-      reply.action = Reply::Action::follow_up;
-    }
+    if (reply.action == Reply::Action::fail) return reply;
+    // A success may need editing too.
+    reply.action = discovery_.awaits(completion::id.get(message)) ? Reply::Action::follow_up
+                                                                  : Reply::Action::finish;
     return reply;
   }
 

@@ -8,31 +8,12 @@
 namespace ibrelay::protocols::nvme_of {
 namespace {
 
-/// Sets `region` to the buffer that a command names, if any. Returns a fault or null.
-[[gnu::always_inline]] inline const char* read_descriptor(Bytes message, Region& region) {
-  const std::uint8_t type = command::descriptor_type.get(message);
-  switch (type) {
-    case command::keyed_invalidate:
-      // The target must not invalidate the staging key. The relay invalidates the host's key.
-      command::descriptor_type.set(message, command::keyed);
-      break;
-    case command::keyed: break;
-    case command::inline_data: {
-      const std::uint64_t carried = message.size() - command::size;
-      const std::uint64_t offset = command::address.get(message);
-      const bool fits =
-          offset <= carried && command::inline_length.get(message) <= carried - offset;
-      return fits ? nullptr : "an NVMe command's inline data runs past the end of its capsule";
-    }
-    default: return "an NVMe command's data descriptor is neither keyed nor inline";
-  }
-  const std::uint8_t opcode = command::opcode.get(message);
-  const int transfer =
-      (opcode == command::fabrics ? command::fabrics_type.get(message) : opcode) & 3;
-  region = {command::address.get(message), command::key.get(message), command::length.get(message),
-            transfer == command::to_target, type == command::keyed_invalidate};
-  const bool two_way = region.length != 0 && transfer == command::both_ways;
-  return two_way ? "an NVMe command moves data both ways" : nullptr;
+/// Returns a fault or null.
+const char* check_inline_data(Bytes message) {
+  const std::uint64_t carried = message.size() - command::size;
+  const std::uint64_t offset = command::address.get(message);
+  const bool fits = offset <= carried && command::inline_length.get(message) <= carried - offset;
+  return fits ? nullptr : "an NVMe command's inline data runs past the end of its capsule";
 }
 
 Operation operation_of(std::uint8_t opcode) {
@@ -73,35 +54,54 @@ const char* Queue::on_accept(Bytes private_data) {
 Request Queue::on_request(Bytes message, std::span<Region> regions) {
   if (message.size() < command::size) return {.fault = "an NVMe command is under 64 bytes long"};
   const int fused = command::flags.get(message) & 3;
-  if (std::exchange(pair_open_, fused == command::first_of_pair) &&
-      fused != command::second_of_pair) {
-    return {.fault = "the first of two fused NVMe commands is not followed by the second"};
+  if (pair_open_) [[unlikely]] {
+    if (fused != command::second_of_pair)
+      return {.fault = "the first of two fused NVMe commands is not followed by the second"};
   }
-  regions[0] = {};
-  if (const char* fault = read_descriptor(message, regions[0])) return {.fault = fault};
-  if (regions[0].length > max_length_) {
-    return {.fault = "an NVMe command moves more than max_io_size"};
-  }
+  pair_open_ = fused == command::first_of_pair;
   const std::uint8_t opcode = command::opcode.get(message);
+  const Operation operation = operation_of(opcode);
+  const std::uint8_t type = command::descriptor_type.get(message);
+  int transfer = opcode & 3;
   bool is_first_connect = false;
-  if (opcode == command::fabrics && command::fabrics_type.get(message) == command::connect)
-      [[unlikely]] {
-    is_first_connect = !std::exchange(has_sent_connect_, true);
-    if (!is_first_connect && checks_connects_) {
-      return {.fault = "an NVMe host sent a second Connect on one queue"};
+  if (opcode == command::fabrics) [[unlikely]] {
+    transfer = command::fabrics_type.get(message) & 3;
+    if (command::fabrics_type.get(message) == command::connect) {
+      is_first_connect = !std::exchange(has_sent_connect_, true);
+      if (!is_first_connect && checks_connects_) {
+        return {.fault = "an NVMe host sent a second Connect on one queue"};
+      }
     }
   }
-  const bool is_inline = command::descriptor_type.get(message) == command::inline_data;
-  return {
-      .action = Request::Action::track,
-      .fused_with_next = pair_open_,
-      // Only a Read is sure to fill its buffer. On an admin queue, that opcode is Get Log Page.
-      .zero_fill = number_ == 0 || operation_of(opcode) != Operation::read,
-      .inspect = is_first_connect,
-      .id = command::id.get(message),
-      .region_count = regions[0].length != 0 ? 1U : 0U,
-      .io_stats = {.operation = operation_of(opcode),
-                   .bytes = is_inline ? command::inline_length.get(message) : regions[0].length}};
+
+  std::uint32_t bytes = 0;
+  std::uint32_t region_count = 0;
+  if (type == command::keyed_invalidate || type == command::keyed) {
+    // The length has 24 bits, and one load of 32 is cheaper than three of 8.
+    bytes = command::inline_length.get(message) & 0xffffff;
+    region_count = bytes != 0;
+    if (transfer == command::both_ways && bytes != 0)
+      return {.fault = "an NVMe command moves data both ways"};
+    if (bytes > max_length_) return {.fault = "an NVMe command moves more than max_io_size"};
+    regions[0] = {command::address.get(message), command::key.get(message), bytes,
+                  transfer == command::to_target, type == command::keyed_invalidate};
+    // The target must not invalidate the staging key. The relay invalidates the host's key.
+    command::descriptor_type.set(message, command::keyed);
+  } else if (type == command::inline_data) {
+    if (const char* fault = check_inline_data(message)) return {.fault = fault};
+    bytes = command::inline_length.get(message);
+    regions[0] = {};
+  } else {
+    return {.fault = "an NVMe command's data descriptor is neither keyed nor inline"};
+  }
+  return {.action = Request::Action::track,
+          .fused_with_next = fused == command::first_of_pair,
+          // Only a Read is sure to fill its buffer. On an admin queue, that opcode is Get Log Page.
+          .zero_fill = number_ == 0 || opcode != command::read,
+          .inspect = is_first_connect,
+          .id = command::id.get(message),
+          .region_count = region_count,
+          .io_stats = {.operation = operation, .bytes = bytes}};
 }
 
 void Queue::rewrite(Bytes message, std::span<const Region> staged) {
@@ -147,7 +147,8 @@ Reply Queue::on_reply(Bytes message) {
   if (message.size() != completion::size) {
     return {.fault = "an NVMe completion is not 16 bytes long"};
   }
-  return {.action = Reply::Action::finish, .id = completion::id.get(message)};
+  return {.action = succeeded(message) ? Reply::Action::push_all : Reply::Action::finish,
+          .id = completion::id.get(message)};
 }
 
 const char* Queue::finish(Bytes message, const Pending& pending, AdapterEvents& /*notices*/) {

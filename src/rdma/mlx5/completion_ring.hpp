@@ -3,9 +3,10 @@
 #include <span>
 
 #include "base/os/mailbox.hpp"
+#include "rdma/mlx5/barriers.hpp"
+#include "rdma/mlx5/consumer_table.hpp"
 #include "rdma/mlx5/format.hpp"
 #include "rdma/mlx5/provider.hpp"
-#include "rdma/mlx5/work_queue_table.hpp"
 
 namespace ibrelay::mlx5 {
 
@@ -16,28 +17,41 @@ namespace ibrelay::mlx5 {
 /// attaching another that may have the same number.
 class alignas(os::cache_line) CompletionRing {
  public:
-  enum class Direction : std::uint8_t { send, receive };
-
   /// Takes over a CQ that no QP uses yet, and puts itself in its cq_context. Throws Error.
   explicit CompletionRing(ibv_cq* cq);
   CompletionRing(const CompletionRing&) = delete;
   CompletionRing& operator=(const CompletionRing&) = delete;
 
-  static CompletionRing& of(const ibv_cq* cq) {
-    return *static_cast<CompletionRing*>(cq->cq_context);
+  /// Gives a work queue its consumer before its first completion, or takes it away after its last.
+  static void attach(const ibv_qp* qp, Direction direction, Consumer& consumer);
+  static void detach(const ibv_qp* qp, Direction direction);
+
+  /// Passes up to `most` CQEs to their consumers, and returns how many. `most` is from 1 to
+  /// batch_size.
+  [[gnu::always_inline]] std::size_t poll(Batch& batch, std::size_t most) {
+    const Completion* entry = next_;
+    std::size_t count = 0;
+    while (consume(*entry, batch)) {
+      if (entry == last_) [[unlikely]] {
+        entry = first_;
+        owner_ ^= 1;
+      } else {
+        entry = reinterpret_cast<const Completion*>(reinterpret_cast<const std::byte*>(entry) +
+                                                    entry_size_);
+      }
+      if (++count == most) break;
+    }
+    if (count == 0) return 0;
+    next_ = entry;
+    const std::uint32_t position = position_ += static_cast<std::uint32_t>(count);
+    // The card may overwrite the CQEs as soon as it sees the new consumer index, so finish reading.
+    order_after_reads();
+    record_[completions_consumed_word] = htobe32(position & position_mask);
+    return count;
   }
 
-  /// Registers a work queue, before its first completion. `ids` holds the wr_id of each WQE.
-  void attach(std::uint32_t qp_number, Direction direction, std::span<const std::uint64_t> ids);
-  void detach(std::uint32_t qp_number, Direction direction);
-
-  /// As ibv_poll_cq, for reliable connections. It leaves out the fields that only datagrams have.
-  std::size_t poll(std::span<ibv_wc> completions) {
-    if (!cursor_.is_ready()) return 0;
-    return static_cast<std::size_t>(
-        poll_ready(completions.data(), completions.data() + completions.size()) -
-        completions.data());
-  }
+  /// As ibv_poll_cq, for a CQ whose consumers all append their CQEs to the batch.
+  std::size_t poll(std::span<ibv_wc> completions);
 
   /// Replaces ibv_req_notify_cq, which would use libmlx5's stale consumer index.
   void arm();
@@ -45,36 +59,39 @@ class alignas(os::cache_line) CompletionRing {
   void count_event() { ++events_; }
 
  private:
-  /// The next entry to read.
-  struct Cursor {
-    [[nodiscard]] std::uint8_t kind_and_owner() const {
-      return *static_cast<const volatile std::uint8_t*>(&entry->kind_and_owner);
+  static constexpr std::uint32_t position_mask = 0xffffff;
+
+  static ConsumerTable& table_for(const ibv_qp* qp, Direction direction);
+
+  /// Returns false if the card has yet to write the CQE.
+  [[gnu::always_inline]] bool consume(const Completion& entry, Batch& batch) {
+    const unsigned state =
+        *static_cast<const volatile std::uint8_t*>(&entry.kind_and_owner) ^ owner_;
+    if ((state & 1) != 0) return false;
+    order_after_reads();
+    const auto kind = static_cast<CompletionKind>(state >> 4);
+    if (kind == CompletionKind::receive) {
+      receives_.find(Direction::receive, entry.qp_number()).on_message(entry, batch);
+    } else if (kind == CompletionKind::send) [[likely]] {
+      sends_.find(Direction::send, entry.qp_number()).on_sent(entry, batch);
+    } else {
+      consume_other(entry, batch);
     }
-    [[nodiscard]] bool is_ready() const { return ((kind_and_owner() ^ owner) & 1) == 0; }
-
-    const Completion* entry;
-    std::uint32_t position = 0;
-    /// The owner bit that the card writes on this pass through the ring.
-    std::uint32_t owner = 0;
-  };
-
-  static std::uint32_t key_of(std::uint32_t qp_number, Direction direction) {
-    return qp_number << 1 | static_cast<std::uint32_t>(direction);
+    return true;
   }
-  void advance(Cursor& cursor) const;
-  /// Polls when at least one CQE is ready. Returns the end of the completions that it wrote.
-  ibv_wc* poll_ready(ibv_wc* next, const ibv_wc* end);
-  ibv_wc* decode_plain_receives(Cursor& cursor, WorkQueueTable::Queue& queue, ibv_wc* completion,
-                                const ibv_wc* end) const;
-  bool decode_any(const Completion& entry, ibv_wc& completion);
+  void consume_other(const Completion& entry, Batch& batch);
 
-  Cursor cursor_{};
+  const Completion* next_;
+  /// The owner bit that the card writes on this pass through the ring.
+  std::uint32_t owner_ = 0;
+  std::uint32_t position_ = 0;
   const Completion* first_;
   const Completion* last_;
-  /// The distance between CQEs, in units of 64 bytes: 2 if they have 128 bytes, and otherwise 1.
-  std::size_t stride_;
-  WorkQueueTable queues_;
+  /// This is 64 or 128. A larger CQE has its fields in its second half.
+  std::size_t entry_size_;
   volatile std::uint32_t* record_;
+  ConsumerTable sends_;
+  ConsumerTable receives_;
 
   volatile std::uint64_t* arming_register_;
   std::uint32_t number_;

@@ -75,6 +75,12 @@ enum class CompletionKind : std::uint8_t {
 
 /// A 64-byte CQE, or the second half of a 128-byte one.
 struct Completion {
+  [[nodiscard]] CompletionKind kind() const { return CompletionKind(kind_and_owner >> 4); }
+  [[nodiscard]] bool is_of_send_queue() const {
+    return kind() == CompletionKind::send || kind() == CompletionKind::send_error;
+  }
+  [[nodiscard]] std::uint32_t qp_number() const { return be32toh(opcode_and_qp) & 0xffffff; }
+
   std::array<std::uint8_t, 36> unused;
   std::uint32_t immediate;
   std::uint32_t unused_after_immediate;

@@ -11,8 +11,8 @@
 
 // The types with which tasks post work requests. A data path is a struct with a SendQueue and a
 // ReceiveQueue, and a task is compiled once for each data path of each of its QPs. The path in
-// queues/verbs.hpp uses libibverbs, and documents the calls. The one in mlx5/queues.hpp writes a
-// ConnectX's rings itself.
+// queues/verbs.hpp uses libibverbs, and documents the calls. Those in mlx5/rings.hpp and
+// mlx5/queues.hpp write a ConnectX's rings themselves.
 namespace ibrelay::queues {
 
 enum class DataPath : std::uint8_t { verbs, mlx5 };

@@ -130,7 +130,8 @@ QueuePair Circuit::create_qp(Side side, ibv_qp_type type, const Cq& sends, const
   // On the verbs path, a QP may join a thread domain only if one worker uses both of its queues.
   const bool has_one_worker = sends.thread_domain == receives.thread_domain && type == IBV_QPT_RC;
   if (sends.thread_domain && (is_direct || has_one_worker)) {
-    pd = parent_domains_.emplace_back(sends.thread_domain->parent_of(domain(side))).get();
+    pd = parent_domains_.emplace_back(sends.thread_domain->parent_of(domain(side), has_one_worker))
+             .get();
   }
   QueuePair qp = ends_[side].device->create_qp(ends_[side].path,
                                                {.qp_context = &connection_,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdint>
 #include <string_view>
 
@@ -96,8 +95,9 @@ class CommandCounters : public CommandCounts<Counter> {
     Histogram& own = delays[static_cast<std::size_t>(delay)];
     if (microseconds == 0) return own.buckets[0].add(1);
     own.microseconds.add(microseconds);
-    const auto bucket = static_cast<std::size_t>(std::bit_width(microseconds));
-    own.buckets[std::min(bucket, time_buckets - 1)].add(1);
+    if (microseconds >> (time_buckets - 2) != 0) [[unlikely]]
+      return own.buckets.back().add(1);
+    own.buckets[std::size_t{1} + static_cast<unsigned>(__builtin_clzll(microseconds) ^ 63)].add(1);
   }
 };
 

@@ -12,7 +12,15 @@ namespace ibrelay::worker {
 class Counter {
  public:
   void set(std::uint64_t value) noexcept { value_.store(value, std::memory_order_relaxed); }
-  void add(std::uint64_t amount) noexcept { set(get() + amount); }
+  void add(std::uint64_t amount) noexcept {
+#if defined(__x86_64__)
+    // An aligned add to memory is as safe for readers as a load and a store, but compilers never
+    // make one of those two for an atomic.
+    asm("addq %1, %0" : "+m"(value_) : "er"(amount) : "cc");
+#else
+    set(get() + amount);
+#endif
+  }
   [[nodiscard]] std::uint64_t get() const noexcept {
     return value_.load(std::memory_order_relaxed);
   }
@@ -21,8 +29,12 @@ class Counter {
   std::atomic<std::uint64_t> value_ = 0;
 };
 
-/// The messages that arrive on one leg.
+/// The messages that arrive on one leg. The fields that every message touches come last.
 struct Traffic {
+  Counter fewest_credits;
+  /// How often the sender was left with no credit.
+  Counter window_full;
+
   Counter received;
   Counter bytes;
   /// Messages posted on the other leg, and of those, the ones that its peer acknowledged.
@@ -32,24 +44,23 @@ struct Traffic {
   Counter granted;
   /// count_arrivals() takes its slow path below this many credits, which means a new minimum or
   /// none.
-  std::uint64_t notable_below = UINT64_MAX;
-  Counter fewest_credits;
-  /// How often the sender was left with no credit.
-  Counter window_full;
+  std::uint32_t notable_below = UINT32_MAX;
 
   [[nodiscard]] std::uint64_t credits() const noexcept { return granted.get() - received.get(); }
 
-  void count_arrivals(std::uint64_t messages, std::uint64_t their_bytes) noexcept {
+  /// Returns whether the sender has been left with no credit.
+  bool count_arrivals(std::uint64_t messages, std::uint64_t their_bytes) noexcept {
     const std::uint64_t total = received.get() + messages;
     IBRELAY_CHECK(total <= granted.get());
     received.set(total);
     bytes.add(their_bytes);
-    const std::uint64_t left = granted.get() - total;
-    if (left < notable_below) [[unlikely]] {
-      fewest_credits.set(left);
-      notable_below = std::max<std::uint64_t>(left, 1);
-      if (left == 0) window_full.add(1);
-    }
+    const auto left = static_cast<std::uint32_t>(granted.get() - total);
+    if (left >= notable_below) [[likely]]
+      return false;
+    fewest_credits.set(left);
+    notable_below = std::max(left, 1U);
+    if (left == 0) window_full.add(1);
+    return left == 0;
   }
 };
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 #include <cstdint>
-#include <vector>
+#include <memory>
 
 #include <utility>
 #include "base/os/check.hpp"
@@ -22,8 +22,11 @@ class Ring {
     Value& operator[](std::uint32_t position) const { return values[position & mask]; }
   };
 
-  explicit Ring(std::uint32_t capacity)
-      : values_(std::bit_ceil(capacity)), mask_(std::bit_ceil(capacity) - 1) {}
+  explicit Ring(std::uint32_t capacity, std::uint32_t first_position = 0)
+      : values_(std::make_unique<Value[]>(std::bit_ceil(capacity))),
+        mask_(std::bit_ceil(capacity) - 1),
+        begin_(first_position),
+        end_(first_position) {}
 
   [[nodiscard]] bool empty() const { return begin_ == end_; }
   [[nodiscard]] std::uint32_t size() const { return end_ - begin_; }
@@ -47,7 +50,7 @@ class Ring {
     return values_[begin_++ & mask_];
   }
 
-  [[nodiscard]] View view() { return {values_.data(), mask_}; }
+  [[nodiscard]] View view() { return {values_.get(), mask_}; }
   /// Appends the values that were written past the end through a view.
   void grow(std::uint32_t count) {
     IBRELAY_CHECK(size() + count <= mask_ + 1);
@@ -66,10 +69,10 @@ class Ring {
   }
 
  private:
-  std::vector<Value> values_;
+  std::unique_ptr<Value[]> values_;
   std::uint32_t mask_;
-  std::uint32_t begin_ = 0;
-  std::uint32_t end_ = 0;
+  std::uint32_t begin_;
+  std::uint32_t end_;
 };
 
 }  // namespace ibrelay::worker

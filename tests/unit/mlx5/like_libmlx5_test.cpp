@@ -1,7 +1,6 @@
 // The direct path and libmlx5 each drive a QP with the same random requests, and must write and
 // read the same bytes.
 
-#include <map>
 #include <set>
 
 #include "unit/mlx5/rig.hpp"
@@ -250,23 +249,48 @@ TEST_CASE("entries that a detached queue left are skipped, however many they are
   CHECK(rig.card_cq.unconsumed() == 0);
 }
 
-TEST_CASE("the table of work queues finds what a map would") {
+TEST_CASE("receives that are posted again as they stand name the buffers of the last pass") {
+  Rig rig;
+  ReceiveRing receives(rig.leg());
+  const std::uint32_t size = receives.size();
+  receives.post(rig.scratch, size, 100, [address = std::uint64_t{0}]() mutable {
+    return queues::ReceiveRequest{0, address += 128};
+  });
+  // Go on until the 16-bit WQE index has wrapped around.
+  for (std::uint32_t index = 0; index < 70'000; ++index) {
+    REQUIRE(rig.card_receives.posted() == size);
+    REQUIRE(rig.card_receives.buffer(0).addr == (index % size + 1) * std::uint64_t{128});
+    REQUIRE(receives.address_at(index) == rig.card_receives.buffer(0).addr);
+    rig.card_receives.complete({.opcode = IBV_WC_RECV});
+    pretend_card::ring_of(rig.cq.get()).dbrec[0] = htobe32(index + 1);
+    receives.post_through(static_cast<std::uint16_t>(index + 1 + size));
+  }
+}
+
+TEST_CASE("the table of consumers finds what a set would") {
+  struct Idle final : Consumer {
+    void on_message(const Completion& /*entry*/, Batch& /*batch*/) override {}
+    void on_sent(const Completion& /*entry*/, Batch& /*batch*/) override {}
+    void on_other(const Completion& /*entry*/, Batch& /*batch*/) override {}
+  };
   std::mt19937 random(4);
-  WorkQueueTable table;
-  std::map<std::uint32_t, const std::uint64_t*> expected;
-  const std::array<std::uint64_t, 600> ids{};
+  ConsumerTable table;
+  const Consumer* const vacant = &table.find(Direction::send, 0);
+  std::set<std::uint32_t> expected;
+  std::array<Idle, 600> consumers;
+  const auto is_found = [&](std::uint32_t index) {
+    return &table.find(Direction::send, index * index) == &consumers[index];
+  };
   for (int step = 0; step < 5'000; ++step) {
-    const auto index = static_cast<std::uint32_t>(random() % ids.size());
-    const std::uint32_t key = index * index;
-    if (expected.erase(key) != 0) {
-      table.remove(key);
-      REQUIRE(table[key].is_vacant());
+    const auto index = static_cast<std::uint32_t>(random() % consumers.size());
+    if (expected.erase(index) != 0) {
+      table.remove(Direction::send, index * index);
+      REQUIRE(&table.find(Direction::send, index * index) == vacant);
     } else {
-      table.add(key, {&ids[index], 1});
-      expected[key] = &ids[index];
+      table.add(Direction::send, index * index, consumers[index]);
+      expected.insert(index);
     }
-    REQUIRE(std::ranges::all_of(expected,
-                                [&](auto each) { return table[each.first].ids == each.second; }));
+    REQUIRE(std::ranges::all_of(expected, is_found));
   }
 }
 

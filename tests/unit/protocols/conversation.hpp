@@ -75,11 +75,16 @@ class Conversation final : public AdapterEvents {
     const Reply verdict = opening.adapter->on_reply(exchange.reply);
     if (verdict.action == Reply::Action::fail) return verdict.fault;
     replace(exchange.reply, verdict.replacement);
-    if (verdict.action != Reply::Action::finish || verdict.id != exchange.request.id) {
+    const bool pushes_all = verdict.action == Reply::Action::push_all;
+    if ((verdict.action != Reply::Action::finish && !pushes_all) ||
+        verdict.id != exchange.request.id) {
       return "it does not answer this request";
     }
     const std::vector<Bytes> staged(exchange.staged.begin(), exchange.staged.end());
-    exchange.pushes.assign(exchange.regions.size(), 0);
+    exchange.pushes.clear();
+    for (const Region& region : exchange.regions)
+      exchange.pushes.push_back(pushes_all && !region.pull ? region.length : 0);
+    if (pushes_all) return "";
     const char* fault =
         opening.adapter->finish(exchange.reply,
                                 {exchange.request.request_context, exchange.regions, staged,

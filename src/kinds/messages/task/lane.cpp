@@ -1,5 +1,6 @@
 #include "kinds/messages/task/lane.hpp"
 
+#include <bit>
 #include "base/os/check.hpp"
 #include "worker/data_paths.hpp"
 
@@ -18,99 +19,163 @@ std::uint64_t send_id_for(const ibv_wc& arrival) {
 }  // namespace
 
 template <typename IngressPath, typename EgressPath, bool inlines>
-class Lane::On final : public Lane {
+class Lane::On final : public Lane, mlx5::Consumer {
  public:
   On(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
-      : Lane(connection, cqs, wiring), receives_(wiring.ingress), sends_(wiring.egress) {}
+      : Lane(connection, cqs, wiring),
+        sends_(wiring.egress),
+        receives_(wiring.ingress),
+        slot_size_(wiring.slots.size) {}
 
   std::size_t complete(std::span<const ibv_wc> completions) override {
     const ibv_wc& first = completions.front();
     const WorkId work(first.wr_id);
-    if (first.status == IBV_WC_SUCCESS && mode_ == Mode::forwarding) [[likely]] {
-      if (work.kind() == WorkKind::receive) {
-        if (inlines || (first.wc_flags & IBV_WC_WITH_IMM) != 0) return forward_run(completions);
-        if (completions.size() == 1) return forward_alone(first, held_sends_ != 0);
-        return work.same_task_and_kind(WorkId(completions[1].wr_id)) ? forward_run(completions)
-                                                                     : forward_alone(first, true);
+    if (first.status == IBV_WC_SUCCESS) [[likely]] {
+      if (work.kind() == WorkKind::receive && mode_ == Mode::forwarding) {
+        const bool is_last = completions.size() == 1;
+        const bool is_alone = is_last || completions[1].wr_id != first.wr_id + 1;
+        if (inlines || !is_alone || (first.wc_flags & IBV_WC_WITH_IMM) != 0) {
+          return forward_run(completions);
+        }
+        return is_last && held_in(sends_) == 0 ? forward_last(first) : forward_alone(first);
       }
-      if (work.kind() == WorkKind::send && reposting_ && !is_paced()) [[likely]] {
-        return work.sequence() == last_confirmed_ ? recycle_one() : recycle(work.sequence());
+      if (work.kind() == WorkKind::send && recycling_ != Recycling::in_flush) [[likely]] {
+        const std::uint32_t count = confirm_through(work.sequence());
+        return count == 1 ? recycle_one() : recycle_run(count);
       }
     }
-    return complete_otherwise(completions);
+    return complete_slowly(first);
   }
 
   void flush() override {
-    if (held_sends_ != 0) post_held(sends_);
-    if (free_ != 0 || mode_ == Mode::resizing) [[unlikely]] {
-      if (resize(receives_, sends_)) repost_free_slots(receives_);
+    if (held_sends_ != 0) {
+      post_held(sends_);
+      if (recycling_ != Recycling::in_flush) [[likely]]
+        return;
     }
-    if (finishing_) [[unlikely]] {
-      report_if_delivered();
-    }
+    flush_slowly();
   }
 
   void on_step(Step step) override { take_step(sends_, step); }
   void set_attached(bool is_attached) override {
-    set_each_attached(is_attached, receives_, sends_);
+    set_queue_attached(is_attached, receives_, qps_[from_], *this);
+    set_queue_attached(is_attached, sends_, qps_[opposite(from_)], *this);
   }
 
  private:
-  // Forwarding and recycling each have a function for a run of messages and one for a single
-  // message. A function without a loop has far fewer registers to save, which the rates for single
-  // messages and for many connections depend on.
+  void on_message(const mlx5::Completion& entry, mlx5::Batch& batch) override {
+    // An empty message has a WQE of another shape, which is left out of this function.
+    const std::uint32_t length = be32toh(entry.length);
+    if (mode_ != Mode::forwarding || length == 0) [[unlikely]]
+      return on_other(entry, batch);
+    const auto sequence =
+        static_cast<std::uint16_t>(is_ring<decltype(sends_)> ? 0 : traffic_.received.get());
+    forward_one(sends_, id().with(WorkKind::send, sequence), length, false,
+                WorkerContext::of(batch));
+  }
+  void on_sent(const mlx5::Completion& entry, mlx5::Batch& batch) override {
+    if constexpr (is_ring<decltype(receives_)>) {
+      if (recycling_ == Recycling::by_record) [[likely]] {
+        const std::uint32_t count = confirm_through(sequence_of_send(entry));
+        receives_.post_through(static_cast<std::uint16_t>(grant(count)));
+        return WorkerContext::of(batch).counters.receive_posts.add(1);
+      }
+    }
+    if (recycling_ == Recycling::in_flush) return on_other(entry, batch);
+    recycle_run(confirm_through(sequence_of_send(entry)));
+  }
+  [[gnu::noinline]] void on_other(const mlx5::Completion& entry, mlx5::Batch& /*batch*/) override {
+    ibv_wc completion{};
+    mlx5::decode(entry, completion);
+    // A probe is posted only to an empty queue, so the next completion there is its own.
+    completion.wr_id =
+        entry.is_of_send_queue()
+            ? id().with(probing_ ? WorkKind::probe : WorkKind::send, sequence_of_send(entry))
+            : id().with(WorkKind::receive, static_cast<std::uint16_t>(traffic_.received.get()));
+    complete({&completion, 1});
+  }
+  /// Every WQE after the one that has completed is one message, since such a lane has no inline
+  /// data.
+  [[nodiscard]] std::uint16_t sequence_of_send(const mlx5::Completion& entry) const {
+    if constexpr (is_ring<decltype(sends_)>) {
+      return static_cast<std::uint16_t>(traffic_.sent.get() - sends_.position() +
+                                        be16toh(entry.position));
+    }
+    return 0;
+  }
 
+  // A function without a loop has far fewer registers to save, so a single message has its own.
   [[gnu::noinline, gnu::flatten]] std::size_t forward_run(std::span<const ibv_wc> completions) {
     return forward<inlines>(sends_, completions);
   }
-  [[gnu::noinline]] std::size_t complete_otherwise(std::span<const ibv_wc> completions) {
-    const ibv_wc& first = completions.front();
-    const bool is_message =
-        first.status == IBV_WC_SUCCESS && WorkId(first.wr_id).kind() == WorkKind::receive;
-    if (mode_ != Mode::resizing || !is_message) return complete_slowly(first);
-    flush_later();
-    return forward_run(completions);
-  }
-  [[gnu::noinline]] std::size_t forward_alone(const ibv_wc& arrival, bool holds) {
-    forward_one(sends_, arrival, holds);
+  [[gnu::noinline]] std::size_t forward_alone(const ibv_wc& arrival) {
+    forward_one(sends_, send_id_for(arrival), arrival.byte_len, false, context());
     return 1;
   }
-
-  /// Reposts the slots of one acknowledged chain of sends, as one chain of receives.
-  [[gnu::noinline]] std::size_t recycle(std::uint32_t last_slot) {
-    repost(receives_, confirm(last_slot));
+  [[gnu::noinline]] std::size_t forward_last(const ibv_wc& arrival) {
+    forward_one(sends_, send_id_for(arrival), arrival.byte_len, true, context());
+    return 1;
+  }
+  [[gnu::noinline]] std::size_t recycle_run(std::uint32_t count) {
+    repost(receives_, count, slot_size_);
     return 1;
   }
   [[gnu::noinline]] std::size_t recycle_one() {
-    ++last_confirmed_;
-    traffic_.confirmed.add(1);
-    repost(receives_, 1);
+    repost(receives_, 1, slot_size_);
     return 1;
   }
 
-  typename IngressPath::ReceiveQueue receives_;
+  [[gnu::noinline]] void flush_slowly() {
+    if (resize(receives_, sends_)) repost_free_slots(receives_);
+    if (finishing_) report_if_delivered();
+    choose_recycling(receives_);
+  }
+
   typename EgressPath::SendQueue sends_;
+  [[no_unique_address]] typename IngressPath::ReceiveQueue receives_;
+  /// This copy is in a cache line that a repost has touched anyway.
+  std::uint32_t slot_size_;
 };
 
 Lane::Lane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
     : Task(connection, cqs),
       from_(wiring.from),
       inline_size_(wiring.inline_size),
-      own_slots_(wiring.slots),
       full_window_(wiring.window),
       lease_(*this, wiring.from),
-      observer_(*wiring.observer) {
+      observer_(*wiring.observer),
+      own_slots_(wiring.slots),
+      stride_(wiring.slots.stride) {
+  static_assert(sizeof(own_slots_) + sizeof(qps_) + sizeof(in_use_) + offsetof(Traffic, received) ==
+                os::cache_line);
+  IBRELAY_ASSERT(full_window_ <= UINT16_MAX / 2);
   own_lkeys_[from_] = wiring.ingress.lkey;
   own_lkeys_[opposite(from_)] = wiring.egress.lkey;
+  qps_[from_] = wiring.ingress.qp;
+  qps_[opposite(from_)] = wiring.egress.qp;
   start_ring(wiring.slots);
-  early_arrivals_.reserve(slots_.count);
+  early_arrivals_.reserve(slot_count_);
+}
+
+inline std::uint64_t Lane::address_of(std::uint32_t slot) const {
+  IBRELAY_CHECK(slot < slot_count_);
+  return reinterpret_cast<std::uintptr_t>(first_slot_) + std::uint64_t{slot} * stride_;
+}
+
+/// The messages must not run past the last slot. Returns whether the sender has no credit left.
+[[gnu::always_inline]] inline bool Lane::count_arrivals(std::uint32_t count, std::uint64_t bytes) {
+  IBRELAY_CHECK(next_arrival_ + count <= slot_count_);
+  next_arrival_ = static_cast<std::uint16_t>(next_arrival_ + count);
+  if (next_arrival_ == slot_count_) [[unlikely]]
+    next_arrival_ = 0;
+  return traffic_.count_arrivals(count, bytes);
 }
 
 /// Adds the send that forwards a message from `buffer`. Returns the message's length.
 template <bool inlines>
 [[gnu::always_inline]] inline std::uint32_t Lane::add_send(auto& chain, const ibv_wc& arrival,
                                                            ibv_sge buffer) const {
-  IBRELAY_CHECK(arrival.byte_len <= slots_.size || arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM);
+  IBRELAY_CHECK(arrival.byte_len <= own_slots_.size || arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM);
   queues::SendRequest request{
       .id = send_id_for(arrival), .buffer = buffer, .flags = forwarding_flags};
   if ((arrival.wc_flags & IBV_WC_WITH_IMM) != 0) [[unlikely]] {
@@ -129,29 +194,33 @@ template <bool inlines>
   return request.buffer.length;
 }
 
-[[gnu::always_inline]] inline void Lane::forward_one(auto& sends, const ibv_wc& arrival,
-                                                     bool holds) {
-  IBRELAY_CHECK(arrival.byte_len <= slots_.size);
-  traffic_.count_arrivals(1, arrival.byte_len);
-  auto chain = queues::chain_for(sends, context().scratch);
-  chain.send(send_id_for(arrival),
-             {slots_.address(WorkId(arrival.wr_id).sequence()), arrival.byte_len, sends.lkey()},
-             forwarding_flags);
-  holds ? hold(sends, chain, 1) : post(chain, 1);
+[[gnu::always_inline]] inline void Lane::forward_one(auto& sends, std::uint64_t work_id,
+                                                     std::uint32_t length, bool posts_now,
+                                                     WorkerContext& shared) {
+  IBRELAY_CHECK(length <= own_slots_.size);
+  const std::uint64_t address = address_of(next_arrival_);
+  auto chain = queues::chain_for(sends, shared.scratch);
+  chain.send(work_id, {address, length, sends.lkey()}, forwarding_flags);
+  end_chain(sends, chain, 1, length, posts_now, shared);
 }
 
+/// Forwards a run of messages. They are in adjacent slots, since the run ends where the ring wraps.
 template <bool inlines>
 [[gnu::always_inline]] inline std::size_t Lane::forward(auto& sends,
                                                         std::span<const ibv_wc> completions) {
   auto chain = queues::chain_for(sends, context().scratch);
   const ibv_wc* arrival = completions.data();
-  const std::size_t most = std::min<std::size_t>(completions.size(), longest_chain_ - held_sends_);
-  const ibv_wc* const end = arrival + most;
-  // Slots fill in order, so a run of completions names adjacent slots until the ring wraps.
   const std::uint64_t first_id = arrival->wr_id;
+  IBRELAY_CHECK(WorkId(first_id).sequence() == static_cast<std::uint16_t>(traffic_.received.get()));
+  const std::size_t most =
+      std::min<std::size_t>(completions.size(), longest_chain_ - held_in(sends));
+  // The sequence must not carry into the kind of the wr_id either.
+  const std::size_t before_wrap = std::min<std::size_t>(
+      slot_count_ - next_arrival_, UINT16_MAX + 1U - WorkId(first_id).sequence());
+  const ibv_wc* const end = arrival + std::min(most, before_wrap);
   std::uint64_t work_id = first_id;
-  std::uint64_t address = slots_.address(WorkId(work_id).sequence());
-  const std::uint32_t stride = slots_.stride;
+  std::uint64_t address = address_of(next_arrival_);
+  const std::uint64_t stride = stride_;
   const std::uint32_t key = sends.lkey();
   std::uint64_t bytes = 0;
   do {
@@ -160,28 +229,53 @@ template <bool inlines>
     ++work_id;
   } while (++arrival != end && arrival->wr_id == work_id && arrival->status == IBV_WC_SUCCESS);
   const auto count = static_cast<std::uint32_t>(work_id - first_id);
-  traffic_.count_arrivals(count, bytes);
-  // The chain is held back only if a later completion of this batch could lengthen it.
-  count == most&& held_sends_ == 0 ? post(chain, count) : hold(sends, chain, count);
+  end_chain(sends, chain, count, bytes, count == most && held_in(sends) == 0, context());
   return count;
+}
+
+inline std::uint32_t Lane::held_in(const auto& sends) const {
+  if constexpr (is_ring<decltype(sends)>) {
+    return sends.held();
+  } else {
+    return held_sends_;
+  }
+}
+
+/// Counts the chain's messages, and holds it until the end of the batch in case a later completion
+/// lengthens it. `posts_now` means that none can, and that nothing is held.
+[[gnu::always_inline]] inline void Lane::end_chain(auto& sends, auto& chain, std::uint32_t count,
+                                                   std::uint64_t bytes, bool posts_now,
+                                                   WorkerContext& shared) {
+  const std::uint32_t held = held_in(sends);
+  if constexpr (is_ring<decltype(sends)>) {
+    chain.hold();
+    if (held == 0) shared.post_later(sends);
+    // Posting to a ring cannot fail.
+    traffic_.sent.add(count);
+  } else if (posts_now) {
+    if (count_arrivals(count, bytes) && !uses_whole_window()) [[unlikely]]
+      recycle_in_flush();
+    return post(chain, count);
+  } else {
+    chain.hold();
+    flush_later();
+    held_sends_ = static_cast<std::uint8_t>(held + count);
+  }
+  if (count_arrivals(count, bytes) || held + count == longest_chain_) [[unlikely]] {
+    settle_chain(sends);
+  }
+}
+
+/// The sender has run out of credit, or the held chain is as long as a chain may be.
+[[gnu::noinline]] void Lane::settle_chain(auto& sends) {
+  if (held_in(sends) == longest_chain_) post_held(sends);
+  if (traffic_.credits() == 0 && !uses_whole_window()) recycle_in_flush();
 }
 
 [[gnu::always_inline]] inline void Lane::post(auto& chain, std::uint32_t count) {
   chain.signal_last();
   count_post(chain.post(), count);
 }
-
-/// Keeps the chain until the end of the batch, or until it is as long as a chain may be.
-[[gnu::always_inline]] inline void Lane::hold(auto& sends, auto& chain, std::uint32_t count) {
-  chain.hold();
-  flush_later();
-  held_sends_ += count;
-  if (held_sends_ == longest_chain_) [[unlikely]] {
-    post_held_now(sends);
-  }
-}
-
-[[gnu::noinline]] void Lane::post_held_now(auto& sends) { post_held(sends); }
 
 inline void Lane::post_held(auto& sends) {
   count_post(sends.post_held(), std::exchange(held_sends_, 0));
@@ -200,49 +294,84 @@ inline void Lane::post_held(auto& sends) {
 [[gnu::cold, gnu::noinline]] void Lane::refuse_sends(queues::PostError post_error) {
   traffic_.sent.add(post_error.accepted);
   mode_ = Mode::blocked;
+  recycling_ = Recycling::in_flush;
   report_fault({opposite(from_), Fault::Kind::post, post_error.code});
 }
 
 /// Counts the sends up to a signalled one as acknowledged, and returns their number.
-inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
-  // Here slots count from 1, so that the last one needs no wrapping to 0.
-  const std::uint32_t before = std::exchange(last_confirmed_, last_slot + 1);
-  std::uint32_t count = last_confirmed_ - before;
-  if (last_confirmed_ <= before) [[unlikely]] {
-    count += slots_.count;
-  }
-  traffic_.confirmed.add(count);
-  IBRELAY_CHECK(count <= slots_.count && traffic_.confirmed.get() <= traffic_.sent.get());
+inline std::uint32_t Lane::confirm_through(std::uint16_t sequence) {
+  const std::uint64_t before = traffic_.confirmed.get();
+  const std::uint32_t count = static_cast<std::uint16_t>(sequence + 1U - before);
+  traffic_.confirmed.set(before + count);
+  IBRELAY_CHECK(count != 0 && count <= batch_size && before + count <= traffic_.sent.get());
   return count;
 }
 
-[[gnu::always_inline]] inline void Lane::repost(auto& receives, std::uint32_t count) {
-  traffic_.granted.add(count);
+/// Counts receives as posted, and returns how many have ever been.
+inline std::uint64_t Lane::grant(std::uint32_t count) {
+  const std::uint64_t granted = traffic_.granted.get() + count;
+  traffic_.granted.set(granted);
   // A slot is reposted only once its message has been acknowledged, or will never be sent.
-  IBRELAY_CHECK(traffic_.credits() <= slots_.count);
-  IBRELAY_CHECK(mode_ == Mode::discarding ||
-                traffic_.granted.get() - traffic_.confirmed.get() <= slots_.count);
-  std::uint32_t slot = next_free_;
-  const auto next_slot = [&slot, window = slots_.count] {
-    if (slot == window) [[unlikely]] {
-      slot = 0;
-    }
-    return slot++;
+  IBRELAY_CHECK(traffic_.credits() <= slot_count_);
+  IBRELAY_CHECK(mode_ == Mode::discarding || granted - traffic_.confirmed.get() <= slot_count_);
+  return granted;
+}
+
+/// Posts the next slots as one chain of receives.
+[[gnu::always_inline]] inline void Lane::repost(auto& receives, std::uint32_t count,
+                                                std::uint32_t size) {
+  auto sequence = static_cast<std::uint32_t>(grant(count)) - count;
+  std::uint32_t slot =
+      next_arrival_ + sequence - static_cast<std::uint32_t>(traffic_.received.get());
+  const auto next = [&sequence, &slot, slots = std::uint32_t{slot_count_}, first = address_of(0),
+                     stride = std::uint64_t{stride_}, first_id = id().with(WorkKind::receive, 0)] {
+    if (slot >= slots) slot -= slots;
+    return queues::ReceiveRequest{first_id | static_cast<std::uint16_t>(sequence++),
+                                  first + slot++ * stride};
   };
-  const int code = post_receive_chain(receives, slots_, WorkKind::receive, count, next_slot);
-  next_free_ = slot;
-  if (code != 0) [[unlikely]] {
-    refuse_receives(code);
+  context().counters.receive_posts.add(1);
+  if (const int code = receives.post(context().scratch, count, size, next)) [[unlikely]] {
+    return refuse_receives(code);
+  }
+  if constexpr (is_ring<decltype(receives)>) {
+    if (recycling_ == Recycling::by_posting && repeats_in(receives))
+      recycling_ = Recycling::by_record;
   }
 }
 
-[[gnu::noinline]] void Lane::repost_free_slots(auto& receives) {
+/// Whether every WQE of the receive queue names the slot that it will name on the next pass.
+inline bool Lane::repeats_in(const auto& receives) const {
+  if constexpr (is_ring<decltype(receives)>) {
+    // The queue's size is a power of two, so only another one divides it.
+    return std::has_single_bit(slot_count_) &&
+           traffic_.granted.get() - ring_started_at_ >= receives.size();
+  }
+  return false;
+}
+
+void Lane::choose_recycling(const auto& receives) {
+  using State = BufferLease::State;
+  const bool is_moving =
+      lease_.state() == State::recalled || (lease_.state() == State::granted && !uses_lease());
+  if (mode_ != Mode::forwarding || !reposting_ || probing_ || is_paced() || is_moving) {
+    recycling_ = Recycling::in_flush;
+  } else {
+    recycling_ = repeats_in(receives) ? Recycling::by_record : Recycling::by_posting;
+  }
+}
+
+inline void Lane::recycle_in_flush() {
+  recycling_ = Recycling::in_flush;
+  flush_later();
+}
+
+void Lane::repost_free_slots(auto& receives) {
   while (free_ != 0 && reposting_) {
     const std::uint32_t count =
         credit_allowance(traffic_, from_, std::min<std::uint32_t>(free_, batch_size));
     if (count == 0) return;
     free_ -= count;
-    repost(receives, count);
+    repost(receives, count, own_slots_.size);
   }
 }
 
@@ -254,27 +383,30 @@ inline std::uint32_t Lane::confirm(std::uint32_t last_slot) {
 
 [[gnu::cold]] void Lane::refuse_receives(int code) {
   reposting_ = false;
+  recycling_ = Recycling::in_flush;
   report_fault({from_, Fault::Kind::post, code});
 }
 
+/// Each send that is still in flight from the old ring holds back a slot of the new one.
 void Lane::start_ring(const Slots& slots) {
-  old_sends_ = slots_.count - free_;
-  if (old_sends_ == 0) last_confirmed_ = 0;
-  slots_ = slots;
-  free_ = slots.count - old_sends_;
-  next_free_ = 0;
-  longest_chain_ = std::clamp<std::uint32_t>(slots.count / 2, 1, batch_size);
+  free_ = slots.count - (slot_count_ - free_);
+  first_slot_ = slots.base;
+  slot_count_ = static_cast<std::uint16_t>(slots.count);
+  next_arrival_ = 0;
+  ring_started_at_ = traffic_.granted.get();
+  longest_chain_ =
+      static_cast<std::uint8_t>(std::clamp<std::uint32_t>(slots.count / 2, 1, batch_size));
   in_use_.set(slots.count);
   traffic_.fewest_credits.set(slots.count);
-  traffic_.notable_below = UINT64_MAX;
+  traffic_.notable_below = UINT32_MAX;
 }
 
 /// Requests a lease, or moves between the lane's own ring and the leased one. A posted receive
 /// cannot be withdrawn, so the lane moves only when the sender has used the last of the old ring.
 /// Returns whether the free slots may be reposted.
-[[gnu::noinline]] bool Lane::resize(auto& receives, auto& sends) {
+bool Lane::resize(auto& receives, auto& sends) {
   using State = BufferLease::State;
-  if (mode_ != Mode::resizing || !reposting_) return true;
+  if (mode_ != Mode::forwarding || !reposting_ || own_slots_.count == full_window_) return true;
   const auto move_to = [&](const Slots& slots, const PerSide<std::uint32_t>& lkeys) {
     receives.set_lkey(lkeys[from_]);
     sends.set_lkey(lkeys[opposite(from_)]);
@@ -283,51 +415,38 @@ void Lane::start_ring(const Slots& slots) {
   const bool is_used_up = traffic_.credits() == 0;
   if (lease_.state() == State::recalled) {
     // The lease ends only when no work request names its memory. A probe names the first slot.
-    if (free_ != slots_.count || probing_) {
-      in_use_.set(slots_.count - free_);
+    if (free_ != slot_count_ || probing_) {
+      in_use_.set(slot_count_ - free_);
       return false;
     }
     move_to(own_slots_, own_lkeys_);
     lease_.give_back();
   } else if (lease_.state() == State::none && is_used_up) {
-    const auto bytes = os::round_up(std::uint64_t{full_window_} * slots_.stride, os::page_size);
+    const auto bytes = os::round_up(std::uint64_t{full_window_} * own_slots_.stride, os::page_size);
     lease_.request(bytes, bytes);
   } else if (lease_.state() == State::granted && !uses_lease() && is_used_up) {
     const RegisteredMemory& leased = lease_.memory();
-    IBRELAY_CHECK(leased.bytes.size() >= std::size_t{full_window_} * slots_.stride);
-    move_to({leased.bytes.data(), full_window_, slots_.size, slots_.stride}, leased.lkeys);
+    IBRELAY_CHECK(leased.bytes.size() >= std::size_t{full_window_} * own_slots_.stride);
+    move_to({leased.bytes.data(), full_window_, own_slots_.size, own_slots_.stride}, leased.lkeys);
   }
-  if (uses_lease() && old_sends_ == 0) mode_ = Mode::forwarding;
   return true;
-}
-
-std::uint32_t Lane::confirm_in_old_ring(std::uint32_t last_slot) {
-  const std::uint32_t slots = own_slots_.count;
-  const std::uint32_t count = (last_slot + slots - last_confirmed_) % slots + 1;
-  IBRELAY_CHECK(count <= old_sends_);
-  old_sends_ -= count;
-  last_confirmed_ = old_sends_ != 0 ? last_slot + 1 : 0;
-  traffic_.confirmed.add(count);
-  return count;
 }
 
 void Lane::on_lease(const LeaseCommand& command) {
   lease_.apply(command);
-  if (mode_ == Mode::forwarding) mode_ = Mode::resizing;
   if (lease_.state() == BufferLease::State::recalled && !uses_lease()) lease_.give_back();
 }
 
-/// Handles any completion but a message or its acknowledgement on an open connection.
+/// Handles any completion but a message to forward, or an acknowledgement to recycle at once.
 [[gnu::noinline]] std::size_t Lane::complete_slowly(const ibv_wc& completion) {
-  flush_later();
+  recycle_in_flush();
   const WorkId work(completion.wr_id);
   if (completion.status != IBV_WC_SUCCESS) {
     fail(completion);
   } else if (work.kind() == WorkKind::receive) {
     hold_or_discard(completion);
   } else if (work.kind() == WorkKind::send) {
-    const std::uint32_t count =
-        old_sends_ != 0 ? confirm_in_old_ring(work.sequence()) : confirm(work.sequence());
+    const std::uint32_t count = confirm_through(work.sequence());
     if (mode_ != Mode::discarding) free_ += count;
   } else {
     probing_ = false;
@@ -336,7 +455,7 @@ void Lane::on_lease(const LeaseCommand& command) {
 }
 
 void Lane::hold_or_discard(const ibv_wc& arrival) {
-  traffic_.count_arrivals(1, arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : arrival.byte_len);
+  count_arrivals(1, arrival.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : arrival.byte_len);
   if (mode_ == Mode::discarding) ++free_;
   if (mode_ == Mode::holding) {
     if (early_arrivals_.empty() && from_ == Side::client) report(CommEstablished{});
@@ -351,7 +470,7 @@ void Lane::fail(const ibv_wc& completion) {
     report_fault({from_, Fault::Kind::receive, completion.status});
     return;
   }
-  if (is_forwarding()) mode_ = Mode::blocked;
+  if (mode_ == Mode::forwarding) mode_ = Mode::blocked;
   held_sends_ = 0;
   report_fault({opposite(from_), kind == WorkKind::probe ? Fault::Kind::probe : Fault::Kind::send,
                 completion.status});
@@ -379,13 +498,15 @@ void Lane::stop_leg(Side ended) {
 
 void Lane::open(auto& sends) {
   IBRELAY_ASSERT(mode_ == Mode::holding);
-  mode_ = own_slots_.count == full_window_ ? Mode::forwarding : Mode::resizing;
+  mode_ = Mode::forwarding;
   const std::vector<ibv_wc> arrivals = std::exchange(early_arrivals_, {});
-  for (std::span<const ibv_wc> rest = arrivals; !rest.empty() && is_forwarding();) {
-    const auto count = std::min(static_cast<std::uint32_t>(rest.size()), longest_chain_);
+  for (std::span<const ibv_wc> rest = arrivals; !rest.empty() && mode_ == Mode::forwarding;) {
+    const auto count =
+        static_cast<std::uint32_t>(std::min<std::size_t>(rest.size(), longest_chain_));
     auto chain = queues::chain_for(sends, context().scratch);
     for (const ibv_wc& arrival : rest.first(count)) {
-      const std::uint64_t address = slots_.address(WorkId(arrival.wr_id).sequence());
+      // No slot has been reposted yet, so a message's number is also its slot.
+      const std::uint64_t address = address_of(WorkId(arrival.wr_id).sequence());
       add_send<false>(chain, arrival, {address, arrival.byte_len, sends.lkey()});
     }
     post(chain, count);
@@ -397,12 +518,12 @@ void Lane::open(auto& sends) {
 /// to acknowledge it.
 void Lane::probe(auto& sends) {
   const bool sending = traffic_.sent.get() != traffic_.confirmed.get();
-  if (!is_forwarding() || probing_ || sending) return;
+  if (mode_ != Mode::forwarding || probing_ || sending) return;
   probing_ = true;
   auto chain = queues::chain_for(sends, context().scratch);
   chain.add({.id = id().with(WorkKind::probe, 0),
              .opcode = IBV_WR_RDMA_WRITE,
-             .buffer = {slots_.address(0), 0, sends.lkey()},
+             .buffer = {address_of(0), 0, sends.lkey()},
              .flags = IBV_SEND_SIGNALED});
   if (const queues::PostError post_error = chain.post()) refuse_sends({post_error.code});
 }
@@ -413,17 +534,19 @@ void Lane::drain_leg(Side ended) {
     return;
   }
   // A QP in error reads no more slots, so they are free without flushes, which may never come.
-  IBRELAY_ASSERT(mode_ == Mode::blocked && traffic_.credits() <= slots_.count);
+  IBRELAY_ASSERT(mode_ == Mode::blocked && traffic_.credits() <= slot_count_);
   mode_ = Mode::discarding;
-  free_ = slots_.count - static_cast<std::uint32_t>(traffic_.credits());
+  free_ = slot_count_ - static_cast<std::uint32_t>(traffic_.credits());
   report([this] { observer_.on_leg_drained(); });
 }
 
 std::unique_ptr<Lane> Lane::make(std::uint64_t connection, Cqs cqs, const Wiring& wiring) {
   const Leg& in = wiring.ingress;
   const Leg& out = wiring.egress;
-  return wiring.inline_size == 0 ? make_for_paths<Lane, Plain>(in, out, connection, cqs, wiring)
-                                 : make_for_paths<Lane, Inlining>(in, out, connection, cqs, wiring);
+  // An inline send takes up several WQE indexes, so only a wr_id can say which message it was.
+  return wiring.inline_size == 0
+             ? make_for_paths<Lane, Plain, mlx5::Rings>(in, out, connection, cqs, wiring)
+             : make_for_paths<Lane, Inlining>(in, out, connection, cqs, wiring);
 }
 
 }  // namespace ibrelay::worker

@@ -11,6 +11,9 @@ namespace ibrelay::worker {
 /// One direction of a connection in messages mode. Its slots form a ring: each is received into,
 /// sent from, and reposted once that send is acknowledged. The CPU never touches their bytes,
 /// unless it is told to send small messages inline.
+///
+/// Both work queues complete in order, so a count shows which slot a completion is for. The
+/// sequence in a wr_id is the low 16 bits of its message's number.
 class Lane : public Task {
  public:
   /// Its functions are called on the control thread, and answer stop_leg() and drain_leg().
@@ -57,38 +60,53 @@ class Lane : public Task {
   enum class Mode : std::uint8_t {
     holding,  ///< The far leg is not up yet.
     forwarding,
-    resizing,    ///< As forwarding, but each flush() looks at whether to change rings.
     blocked,     ///< The far leg has ended, but its QP may still read the slots.
     discarding,  ///< Receive and count, so that the surviving peer cannot block.
   };
 
+  /// How the slots of acknowledged sends are reposted.
+  enum class Recycling : std::uint8_t {
+    /// At once, by moving the doorbell record over WQEs that already name them.
+    by_record,
+    /// At once, by posting receives.
+    by_posting,
+    /// By flush(), which looks at rate limits, the lease and whether the lane is closing.
+    in_flush,
+  };
+
   Lane(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
-  void forward_one(auto& sends, const ibv_wc& arrival, bool holds);
+  void forward_one(auto& sends, std::uint64_t work_id, std::uint32_t length, bool posts_now,
+                   WorkerContext& shared);
   template <bool inlines>
   std::size_t forward(auto& sends, std::span<const ibv_wc> completions);
   template <bool inlines>
   std::uint32_t add_send(auto& chain, const ibv_wc& arrival, ibv_sge buffer) const;
+  void end_chain(auto& sends, auto& chain, std::uint32_t count, std::uint64_t bytes, bool posts_now,
+                 WorkerContext& shared);
+  void settle_chain(auto& sends);
+  [[nodiscard]] std::uint32_t held_in(const auto& sends) const;
   void post(auto& chain, std::uint32_t count);
-  void hold(auto& sends, auto& chain, std::uint32_t count);
   void post_held(auto& sends);
-  void post_held_now(auto& sends);
   void count_post(queues::PostError post_error, std::uint32_t count);
   void refuse_sends(queues::PostError post_error);
 
-  std::uint32_t confirm(std::uint32_t last_slot);
-  void repost(auto& receives, std::uint32_t count);
+  [[nodiscard]] std::uint64_t address_of(std::uint32_t slot) const;
+  bool count_arrivals(std::uint32_t count, std::uint64_t bytes);
+  std::uint32_t confirm_through(std::uint16_t sequence);
+  std::uint64_t grant(std::uint32_t count);
+  void repost(auto& receives, std::uint32_t count, std::uint32_t size);
+  [[nodiscard]] bool repeats_in(const auto& receives) const;
   void repost_free_slots(auto& receives);
   void refuse_receives(int code);
+  void choose_recycling(const auto& receives);
+  void recycle_in_flush();
   void report_if_delivered();
 
-  [[nodiscard]] bool is_forwarding() const {
-    return mode_ == Mode::forwarding || mode_ == Mode::resizing;
-  }
   bool resize(auto& receives, auto& sends);
   void start_ring(const Slots& slots);
-  [[nodiscard]] bool uses_lease() const { return slots_.base != own_slots_.base; }
-  std::uint32_t confirm_in_old_ring(std::uint32_t last_slot);
+  [[nodiscard]] bool uses_whole_window() const { return slot_count_ == full_window_; }
+  [[nodiscard]] bool uses_lease() const { return first_slot_ != own_slots_.base; }
 
   std::size_t complete_slowly(const ibv_wc& completion);
   void hold_or_discard(const ibv_wc& arrival);
@@ -98,38 +116,43 @@ class Lane : public Task {
   void open(auto& sends);
   void probe(auto& sends);
 
-  Mode mode_ = Mode::holding;
+  Side from_;
   bool reposting_ = true;
   /// The ingress leg has ended, and control waits to hear that everything was delivered.
   bool finishing_ = false;
   bool probing_ = false;
-  Side from_;
-
-  /// The ring: `free_` slots from `next_free_` await reposting, and sends in flight follow them.
-  std::uint32_t next_free_ = 0;
+  /// The slots that await reposting. They follow the posted ones, and sends in flight follow them.
   std::uint32_t free_ = 0;
-  std::uint32_t last_confirmed_ = 0;
-
-  /// A chain's slots come back only when all of it is acknowledged. So a chain takes at most half
-  /// the window, and the sender can fill one half while the other is on its way.
-  std::uint32_t longest_chain_ = 0;
-  /// Sends made of this batch's arrivals, which the send queue holds until flush().
-  std::uint32_t held_sends_ = 0;
   std::uint32_t inline_size_;
-
-  Slots slots_;
-  Traffic traffic_;
+  std::uint32_t full_window_;
+  /// How many receives had been posted when the lane began to use its present ring of slots.
+  std::uint64_t ring_started_at_ = 0;
+  PerSide<std::uint32_t> own_lkeys_{};
   /// What arrived before the lane was opened.
   std::vector<ibv_wc> early_arrivals_;
-
-  Slots own_slots_;
-  PerSide<std::uint32_t> own_lkeys_{};
-  std::uint32_t full_window_;
   BufferLease lease_;
   Observer& observer_;
-  /// Sends still in flight from the lane's own ring. Each holds back a slot of the leased one.
-  std::uint32_t old_sends_ = 0;
+
+  // These 48 bytes put the end of `traffic_` at the start of a cache line. That line and the next,
+  // which has the work queues, are all that a message touches on the direct path.
+  alignas(os::cache_line) Slots own_slots_;
+  PerSide<const ibv_qp*> qps_{};
   Counter in_use_;
+  [[no_unique_address]] Traffic traffic_;
+
+  Mode mode_ = Mode::holding;
+  Recycling recycling_ = Recycling::in_flush;
+  /// A chain's slots come back only when all of it is acknowledged. So a chain takes at most half
+  /// the window, and the sender can fill one half while the other is on its way.
+  std::uint8_t longest_chain_ = 0;
+  /// Sends made of this batch's arrivals, which the send queue holds until flush(). A ring counts
+  /// its own.
+  std::uint8_t held_sends_ = 0;
+  /// The ring of slots in use, which is `own_slots_` or a leased one.
+  std::byte* first_slot_ = nullptr;
+  std::uint32_t stride_;
+  std::uint16_t slot_count_ = 0;
+  std::uint16_t next_arrival_ = 0;
 };
 
 }  // namespace ibrelay::worker

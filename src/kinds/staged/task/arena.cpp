@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "base/os/check.hpp"
 
 namespace ibrelay::worker {
@@ -13,21 +14,31 @@ Arena::Arena(std::uint64_t size, std::uint32_t most_blocks) : size_(size) {
 
 void Arena::resize(std::uint64_t size) {
   IBRELAY_CHECK(is_unused());
-  size_ = gaps_.front().end = size;
+  size_ = size;
+  last_freed_ = {};
+  gaps_.assign(1, {0, size});
 }
 
-std::optional<std::uint64_t> Arena::take(std::uint64_t length) {
-  IBRELAY_CHECK(length != 0);
+bool Arena::is_unused() const {
+  std::uint64_t free = last_freed_.length;
+  for (const Gap& gap : gaps_) free += gap.end - gap.begin;
+  return free == size_;
+}
+
+[[gnu::noinline]] std::uint64_t Arena::take_from_gaps(std::uint64_t length) {
+  if (last_freed_.length != 0) merge_last_freed();
   const auto gap = std::ranges::find_if(
       gaps_, [length](const Gap& each) { return each.end - each.begin >= length; });
-  if (gap == gaps_.end()) return std::nullopt;
+  if (gap == gaps_.end()) return no_room;
   const std::uint64_t offset = gap->begin;
   gap->begin += length;
   if (gap->begin == gap->end) gaps_.erase(gap);
   return offset;
 }
 
-void Arena::give_back(std::uint64_t offset, std::uint64_t length) {
+[[gnu::noinline]] void Arena::merge_last_freed() {
+  const std::uint64_t offset = last_freed_.offset;
+  const std::uint64_t length = std::exchange(last_freed_.length, 0);
   // There are few gaps, since blocks mostly come back in order.
   const auto after =
       std::ranges::find_if(gaps_, [offset](const Gap& each) { return each.begin >= offset; });

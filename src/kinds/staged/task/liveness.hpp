@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include "base/os/clock.hpp"
 
 namespace ibrelay::worker {
 
@@ -11,14 +12,14 @@ namespace ibrelay::worker {
 /// completion was polled proves nothing, since the relay may have been frozen in between.
 class Liveness {
  public:
-  /// Times are in microseconds.
-  static constexpr std::uint64_t max_age = 1'000'000;
+  static constexpr os::Duration max_age = std::chrono::seconds(1);
 
-  [[nodiscard]] bool is_recent(std::uint64_t now) const { return now < expires_; }
+  [[nodiscard]] bool is_recent(os::TimePoint now) const { return now < expires_; }
   /// Whether a work request is being timed. One at a time is enough, and costs least.
   [[nodiscard]] bool is_timing() const { return is_timing_; }
 
-  /// Times the send operation before position `end`. `now` must not be later than its post.
+  /// Times the send operation before position `end`. `now` is in microseconds, and must not be
+  /// later than its post.
   void start_timing(std::uint32_t end, std::uint64_t now) {
     is_timing_ = true;
     timed_end_ = end;
@@ -29,11 +30,11 @@ class Liveness {
   void on_acknowledged(std::uint32_t end) {
     if (static_cast<std::int32_t>(end - timed_end_) < 0) return;
     is_timing_ = false;
-    expires_ = posted_at_ + max_age;
+    expires_ = os::TimePoint(std::chrono::microseconds(posted_at_)) + max_age;
   }
 
  private:
-  std::uint64_t expires_ = 0;
+  os::TimePoint expires_;
   std::uint64_t posted_at_ = 0;
   std::uint32_t timed_end_ = 0;
   bool is_timing_ = false;

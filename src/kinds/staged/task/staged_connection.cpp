@@ -22,19 +22,30 @@ Fault protocol_fault(Side side, const char* detail) {
 StagedConnection::StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
                                    const protocols::Shape& shape, protocols::Adapter& adapter)
     : Task(connection, cqs),
-      legs_{{wiring.slots.client, most_send_ops(wiring.slots)},
-            {wiring.slots.server, most_send_ops(wiring.slots)}},
-      staging_(*this, {wiring.staging, {wiring.legs.client.lkey, 0}, wiring.staging_rkey}, shape),
+      legs_{{wiring.slots.client, most_send_ops(wiring.slots),
+             static_cast<std::uint16_t>(connection)},
+            {wiring.slots.server, most_send_ops(wiring.slots),
+             static_cast<std::uint16_t>(connection)}},
       adapter_(adapter),
       shape_(shape),
-      observer_(*wiring.observer),
       // There are requests that await replies, requests whose replies hold a slot, and the spare.
-      transactions_(shape.max_requests + shape.reply_slots + 1, shape.max_regions),
+      transactions_(shape.max_requests + shape.reply_slots + 1, shape.max_regions, connection),
+      staging_(*this, {wiring.staging, {wiring.legs.client.lkey, 0}, wiring.staging_rkey}, shape),
       excess_(shape.request_slots),
-      throttled_(shape.max_requests) {
+      throttled_(shape.max_requests),
+      observer_(*wiring.observer),
+      free_slots_{Ring<std::byte*>(wiring.slots.client.count),
+                  Ring<std::byte*>(wiring.slots.server.count)} {
+  for (const Side side : both_sides) {
+    const Slots& slots = wiring.slots[side];
+    IBRELAY_ASSERT(std::uint64_t{slots.count} * slots.stride <= UINT32_MAX);
+    for (std::uint32_t slot = 0; slot < slots.count; ++slot) free_slot(side, slots.at(slot));
+  }
   // A wr_id has 16 bits for a slot, or for a position in a ring of send operations.
   IBRELAY_ASSERT(wiring.slots.client.count + wiring.slots.server.count <= UINT16_MAX);
-  if (shape.max_overtakes) reorder_window_.emplace(*shape.max_overtakes, shape.max_requests);
+  if (shape.max_overtakes) {
+    reorder_window_ = std::make_unique<ReorderWindow>(*shape.max_overtakes, shape.max_requests);
+  }
 }
 
 std::uint32_t StagedConnection::send_depth(const protocols::Shape& shape, Side side) {
@@ -45,52 +56,32 @@ std::uint32_t StagedConnection::send_depth(const protocols::Shape& shape, Side s
   return shape.reply_slots + Staging::region_budget(shape) + answers + probe;
 }
 
-/// It is flattened, so that what is inlined here does not depend on the size of the whole program.
-[[gnu::flatten]] std::size_t StagedConnection::complete(std::span<const ibv_wc> completions) {
-  flush_later();
-  now_ = context().batch_time();
-  const WorkId run(completions.front().wr_id);
-  // Each kind of completion has its own loop, so that the kind is tested once for a whole run.
-  const auto for_run = [&](auto handle) {
-    const ibv_wc* completion = completions.data();
-    const ibv_wc* const end = completion + completions.size();
-    do {
-      if (completion->status != IBV_WC_SUCCESS) [[unlikely]] {
-        fail(*completion);
-      } else {
-        handle(*completion);
-      }
-    } while (++completion != end && run.same_task_and_kind(WorkId(completion->wr_id)));
-    return static_cast<std::size_t>(completion - completions.data());
-  };
-  if (run.kind() == StagedLeg::receive_kind(Side::client)) {
-    return for_run([this](const ibv_wc& each) { receive(Side::client, each); });
-  }
-  if (run.kind() == StagedLeg::receive_kind(Side::server)) {
-    return for_run([this](const ibv_wc& each) { receive(Side::server, each); });
-  }
-  return for_run([this, side = StagedLeg::side_of(run.kind())](const ibv_wc& each) {
-    confirm_sends(side, WorkId(each.wr_id).sequence());
-  });
-}
-
 Backlog StagedConnection::backlog(os::TimePoint now) const {
   std::uint64_t finished = 0;
   for (const auto& operation : commands_.operations) finished += operation.commands.get();
   return commands_begun_.get() != finished ? transactions_.backlog(now) : Backlog();
 }
 
-[[gnu::cold]] void StagedConnection::report_if_drained() {
-  if (is_stopped() || !transactions_.only_background_is_left()) return;
-  is_finishing_ = false;
-  notify(&Observer::on_drained);
+void StagedConnection::settle() {
+  if (is_finishing_ && is_open_.server && !is_stopped() &&
+      transactions_.only_background_is_left()) {
+    is_finishing_ = false;
+    notify(&Observer::on_drained);
+  }
+  is_settled_ = is_open_.server && !is_finishing_ && !staging_.has_waiting() &&
+                !staging_.is_recalled() && throttled_.empty() && excess_.empty();
+}
+
+void StagedConnection::free_slot(Side side, std::byte* slot) {
+  is_settled_ = false;
+  free_slots_[side].push(slot);
 }
 
 void StagedConnection::on_step(Step step) {
+  is_settled_ = false;
   if (step == Step::open) {
-    legs_.client.is_open = legs_.server.is_open = true;
+    is_open_.client = is_open_.server = true;
     staging_.allow_leases();
-    resume_requests_slowly();
   } else if (step == Step::drain) {
     // Receives are still reposted: keep-alives need them, and an NFS client that finds none fails.
     is_draining_ = is_finishing_ = true;
@@ -101,16 +92,17 @@ void StagedConnection::on_step(Step step) {
 
 void StagedConnection::on_lease(const LeaseCommand& command) {
   staging_.on_lease(command);
-  resume_requests_slowly();
+  is_settled_ = false;
 }
 
 void StagedConnection::refuse_client() {
   if (awaiting_server_ == nullptr || is_stopped()) return;
-  answer(*awaiting_server_, adapter_.decline(message_of(*awaiting_server_)));
+  answer(*awaiting_server_, adapter_.decline(awaiting_server_->message()));
 }
 
-[[gnu::noinline]] void StagedConnection::resume_requests_slowly() {
-  if (is_stopped()) return;
+[[gnu::noinline]] void StagedConnection::resume_requests() {
+  if (is_stopped() || (!staging_.has_waiting() && !staging_.is_recalled() && throttled_.empty()))
+    return;
   now_ = context().batch_time();
   stage_waiting();
   if (staging_.is_recalled() && staging_.return_lease_if_unused()) stage_waiting();
@@ -119,41 +111,58 @@ void StagedConnection::refuse_client() {
   }
 }
 
-inline void StagedConnection::send_on(Side to, std::uint32_t slot, std::uint32_t length,
+inline void StagedConnection::send_on(Side to, std::byte* slot, std::uint32_t length,
                                       Transaction* transaction) {
-  legs_[to].send_ops.push(
-      {SendOp::Kind::send, static_cast<std::uint16_t>(slot), length, transaction});
+  legs_[to].send_ops.push({SendOp::Kind::send, 0, length, slot, transaction});
 }
 
-[[gnu::always_inline]] inline void StagedConnection::receive(Side side, const ibv_wc& completion) {
-  legs_[side].traffic.count_arrivals(1, completion.byte_len);
-  if (is_stopped()) return;
-  const std::uint16_t slot = WorkId(completion.wr_id).sequence();
-  if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) [[unlikely]] {
-    stop_with(protocol_fault(side, "immediate data, which this protocol does not use"));
-  } else if (side == Side::client) {
-    if (!legs_.server.is_open) report(CommEstablished{});
-    if (transactions_.tracked() == shape_.max_requests && shape_.queues_excess) [[unlikely]] {
-      excess_.push({slot, completion.byte_len, now_});
-    } else {
-      on_request({slot, completion.byte_len, now_});
-    }
-  } else {
-    on_reply(slot, completion.byte_len);
-    if (!excess_.empty()) [[unlikely]] {
-      take_excess();
-    }
+/// Counts a message, and returns whether it is to be acted on.
+[[gnu::always_inline]] inline bool StagedConnection::accept_message(Side side,
+                                                                    std::uint32_t length) {
+  legs_[side].traffic.count_arrivals(1, length);
+  if (is_stopped()) [[unlikely]]
+    return false;
+  flush_later();
+  now_ = context().batch_time();
+  return true;
+}
+
+// The handlers of completions are flattened, so that what is inlined in them does not depend on the
+// size of the whole program.
+
+[[gnu::flatten, gnu::noinline]] void StagedConnection::on_client_message(std::byte* slot,
+                                                                         std::uint32_t length) {
+  if (!accept_message(Side::client, length)) return;
+  if (!is_open_.server) [[unlikely]]
+    report_established();
+  const Received message{slot, length, now_};
+  if (transactions_.tracked() == shape_.max_requests && shape_.queues_excess) [[unlikely]] {
+    is_settled_ = false;
+    return excess_.push(message);
   }
+  on_request(message);
 }
 
-[[gnu::cold, gnu::noinline]] void StagedConnection::take_excess() {
+[[gnu::cold, gnu::noinline]] void StagedConnection::report_established() {
+  report(CommEstablished{});
+}
+
+[[gnu::flatten, gnu::noinline]] void StagedConnection::on_server_message(std::byte* slot,
+                                                                         std::uint32_t length) {
+  if (!accept_message(Side::server, length)) return;
+  on_reply(slot, length);
+  if (!is_settled_) [[unlikely]]
+    take_excess();
+}
+
+[[gnu::noinline]] void StagedConnection::take_excess() {
   while (!excess_.empty() && transactions_.tracked() < shape_.max_requests && !is_stopped()) {
     on_request(excess_.pop());
   }
 }
 
 /// Writes the adapter's replacement over a message. Returns false if it does not fit.
-inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32_t& length,
+inline bool StagedConnection::replace(Side from, std::byte* slot, std::uint32_t& length,
                                       std::span<const std::byte> replacement) {
   if (replacement.empty()) [[likely]] {
     return true;
@@ -162,16 +171,15 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
     stop_with(protocol_fault(from, "a message that outgrows its buffer when rewritten"));
     return false;
   }
-  std::memcpy(legs_[from].slots.at(slot), replacement.data(), replacement.size());
+  std::memcpy(slot, replacement.data(), replacement.size());
   length = static_cast<std::uint32_t>(replacement.size());
   return true;
 }
 
 [[gnu::always_inline]] inline void StagedConnection::on_request(Received message) {
   using Action = protocols::Request::Action;
-  const protocols::Request request =
-      adapter_.on_request({legs_.client.slots.at(message.slot), message.length},
-                          {transactions_.spare().region_store, shape_.max_regions});
+  const protocols::Request request = adapter_.on_request(
+      {message.slot, message.length}, {transactions_.spare().region_store, shape_.max_regions});
   if (!replace(Side::client, message.slot, message.length, request.replacement)) return;
   if (request.action == Action::track) [[likely]] {
     track(request, message);
@@ -187,7 +195,7 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
   const auto refuse = [this](const char* fault) { stop_with(protocol_fault(Side::client, fault)); };
   if (is_draining_ && !request.background && awaiting_partner_ == nullptr) [[unlikely]] {
     // The server never sees it, so the client can safely repeat it on its next connection.
-    return legs_.client.free_slots.push(message.slot);
+    return free_slot(Side::client, message.slot);
   }
   if (transactions_.tracked() == shape_.max_requests) {
     return refuse("more requests outstanding than the agreed depth");
@@ -198,8 +206,12 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
 
   transaction.slot = message.slot;
   transaction.length = message.length;
-  transaction.arrived.set(request.background ? 0 : message.time);
-  commands_begun_.add(request.background ? 0 : 1);
+  if (request.background) [[unlikely]] {
+    transaction.arrived.set(0);
+  } else {
+    transaction.arrived.set(message.time);
+    commands_begun_.add(1);
+  }
   if (const char* fault = transaction.describe(request)) return refuse(fault);
 
   if (awaiting_partner_ != nullptr) [[unlikely]] {
@@ -219,6 +231,7 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
 /// A background request, such as a keep-alive, never waits for a rate limit.
 [[gnu::always_inline]] inline void StagedConnection::admit_or_throttle(Transaction& first) {
   if (is_paced() && !first.background) [[unlikely]] {
+    is_settled_ = false;
     return throttled_.push(first);
   }
   admit(first);
@@ -229,21 +242,23 @@ inline bool StagedConnection::replace(Side from, std::uint16_t slot, std::uint32
   if (reorder_window_) reorder_window_->add(first);
   const std::uint64_t needed = first.joint_staging_length();
   if (needed == 0) {
-    end_wait(first);
+    first.with_partner([this](Transaction& each) { end_wait(each); });
     forward(first);
   } else if (needed > shape_.staging_size) {
     stop_with(protocol_fault(Side::client, "a request larger than staging_size"));
   } else if (staging_.reserve_or_queue(first)) {
     on_staged(first);
+  } else {
+    is_settled_ = false;
   }
 }
 
 void StagedConnection::on_staged(Transaction& first) {
-  bool pulls = staging_.rewrite(first, message_of(first), adapter_);
-  if (const Transaction* second = first.partner) {
-    pulls |= staging_.rewrite(*second, message_of(*second), adapter_);
-  }
-  end_wait(first);
+  bool pulls = false;
+  first.with_partner([&](Transaction& each) {
+    end_wait(each);
+    pulls |= staging_.rewrite(each, adapter_);
+  });
   if (pulls) {
     legs_.client.send_ops.push({.kind = SendOp::Kind::pull, .transaction = &first});
   } else {
@@ -251,11 +266,9 @@ void StagedConnection::on_staged(Transaction& first) {
   }
 }
 
-[[gnu::always_inline]] inline void StagedConnection::end_wait(Transaction& first) {
-  for (Transaction* each = &first; each != nullptr; each = each->partner) {
-    each->advance(Stage::received, Stage::pulling);
-    each->staged = now_;
-  }
+[[gnu::always_inline]] inline void StagedConnection::end_wait(Transaction& transaction) const {
+  transaction.advance(Stage::received, Stage::pulling);
+  transaction.staged = now_;
 }
 
 [[gnu::always_inline]] inline void StagedConnection::forward(Transaction& first) {
@@ -264,27 +277,26 @@ void StagedConnection::on_staged(Transaction& first) {
 }
 
 [[gnu::noinline]] void StagedConnection::forward_in_order(Transaction& ready) {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): forward() has checked it
   reorder_window_->on_ready(ready, [this](Transaction& each) { send_to_server(each); });
 }
 
 [[gnu::always_inline]] inline void StagedConnection::send_to_server(Transaction& first) {
-  for (Transaction* each = &first; each != nullptr; each = each->partner) {
-    each->advance(Stage::pulling, Stage::at_server);
-    each->forwarded = now_;
-    if (each->inspect && is_answered_on_inspection(*each)) [[unlikely]] {
+  // A request that is inspected has no partner.
+  first.with_partner([this](Transaction& each) {
+    each.advance(Stage::pulling, Stage::at_server);
+    each.forwarded = now_;
+    if (each.inspect && is_answered_on_inspection(each)) [[unlikely]]
       return;
-    }
-    send_on(Side::server, each->slot, each->length);
-  }
+    send_on(Side::server, each.slot, each.length);
+  });
 }
 
-[[gnu::always_inline]] inline void StagedConnection::on_reply(std::uint16_t slot,
+[[gnu::always_inline]] inline void StagedConnection::on_reply(std::byte* slot,
                                                               std::uint32_t length) {
   using Action = protocols::Reply::Action;
-  const protocols::Reply reply = adapter_.on_reply({legs_.server.slots.at(slot), length});
+  const protocols::Reply reply = adapter_.on_reply({slot, length});
   if (!replace(Side::server, slot, length, reply.replacement)) return;
-  if (reply.action != Action::finish) [[unlikely]] {
+  if (reply.action != Action::finish && reply.action != Action::push_all) [[unlikely]] {
     if (reply.action == Action::fail) return stop_with(protocol_fault(Side::server, reply.fault));
     if (reply.action == Action::forward) return send_on(Side::client, slot, length);
     if (follows_up(reply.id, slot)) return;
@@ -297,13 +309,19 @@ void StagedConnection::on_staged(Transaction& first) {
   }
   transaction->advance(Stage::at_server, Stage::answered);
   transaction->answered = now_;
-  if (const char* fault = finish(*transaction, {legs_.server.slots.at(slot), length})) {
+  if (reply.action == Action::push_all) {
+    transaction->for_each_region(
+        [&](std::size_t index, const Region& region, std::uint64_t /*offset*/) {
+          transaction->push_lengths[index] = region.pull ? 0 : region.length;
+        });
+  } else if (const char* fault = finish(*transaction, {slot, length})) {
     return stop_with(protocol_fault(Side::server, fault));
   }
   send_on(Side::client, slot, length, transaction);
 }
 
-inline const char* StagedConnection::finish(Transaction& transaction, protocols::Bytes reply) {
+[[gnu::noinline]] const char* StagedConnection::finish(Transaction& transaction,
+                                                       protocols::Bytes reply) {
   const std::span<const Region> regions = transaction.regions();
   const protocols::Pending pending{transaction.request_context,
                                    regions,
@@ -311,30 +329,44 @@ inline const char* StagedConnection::finish(Transaction& transaction, protocols:
                                    {transaction.push_lengths, regions.size()},
                                    transaction.io_stats};
   if (const char* fault = adapter_.finish(reply, pending, *this)) return fault;
-  for (std::size_t index = 0; index < regions.size(); ++index) {
-    if (transaction.push_lengths[index] > (regions[index].pull ? 0 : regions[index].length)) {
-      return "a reply that claims more than the client offered";
-    }
-  }
-  return nullptr;
+  bool fits = true;
+  transaction.for_each_region(
+      [&](std::size_t index, const Region& region, std::uint64_t /*offset*/) {
+        fits &= transaction.push_lengths[index] <= (region.pull ? 0 : region.length);
+      });
+  return fits ? nullptr : "a reply that claims more than the client offered";
 }
 
-inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
-  Ring<SendOp>& send_ops = legs_[side].send_ops;
-  IBRELAY_CHECK(send_ops.count_through(sequence) <= legs_[side].posted - send_ops.begin_position());
-  for (std::uint32_t count = send_ops.count_through(sequence); count != 0; --count) {
-    const SendOp op = send_ops.pop();
-    if (op.kind == SendOp::Kind::send) {
-      legs_[opposite(side)].confirm(op.slot);
-      if (op.transaction != nullptr) retire(*op.transaction);
-    } else if (op.kind == SendOp::Kind::pull && !is_stopped()) {
-      forward(*op.transaction);
-    } else if (op.kind == SendOp::Kind::local_reply) {
-      confirm_local_reply(side, op);
-    }
+bool StagedConnection::confirm(Side side, const SendOp& op) {
+  if (op.kind != SendOp::Kind::send) [[unlikely]] {
+    confirm_other(side, op.kind, op.slot, op.transaction);
+    return false;
   }
-  if (side == Side::client) client_liveness_.on_acknowledged(send_ops.begin_position());
-  if (staging_.has_waiting()) stage_waiting();
+  legs_[opposite(side)].traffic.confirmed.add(1);
+  if (side == Side::client && op.transaction != nullptr) {
+    now_ = context().batch_time();
+    retire(*op.transaction);
+  }
+  return true;
+}
+
+[[gnu::noinline, gnu::flatten]] void StagedConnection::confirm_other(Side side, SendOp::Kind kind,
+                                                                     std::byte* slot,
+                                                                     Transaction* transaction) {
+  flush_later();
+  now_ = context().batch_time();
+  if (kind == SendOp::Kind::pull && !is_stopped()) forward(*transaction);
+  if (kind != SendOp::Kind::local_reply) return;
+  legs_[side].traffic.confirmed.add(1);
+  free_slot(side, slot);
+  if (transaction != nullptr) retire(*transaction);
+}
+
+void StagedConnection::on_client_acknowledged() {
+  client_liveness_.on_acknowledged(legs_.client.send_ops.begin_position());
+  // Requests may have been waiting for staging, or for this evidence that the client is alive.
+  if (!is_settled_ || legs_.server.has_ops_to_post()) [[unlikely]]
+    flush_later();
 }
 
 [[gnu::noinline]] void StagedConnection::stage_waiting() {
@@ -350,9 +382,9 @@ inline void StagedConnection::confirm_sends(Side side, std::uint16_t sequence) {
 
 [[gnu::noinline]] bool StagedConnection::is_answered_on_inspection(Transaction& transaction) {
   const std::uint32_t length =
-      adapter_.inspect(message_of(transaction), staging_.copies_of(transaction), *this);
+      adapter_.inspect(transaction.message(), staging_.copies_of(transaction), *this);
   answer(transaction, length);
-  if (length == 0 && !legs_.server.is_open) awaiting_server_ = &transaction;
+  if (length == 0 && !is_open_.server) awaiting_server_ = &transaction;
   return length != 0;
 }
 
@@ -369,26 +401,20 @@ void StagedConnection::answer(Transaction& transaction, std::uint32_t length) {
 }
 
 /// Lets the adapter answer a server's reply with a further request. Returns whether it did.
-[[gnu::noinline]] bool StagedConnection::follows_up(std::uint32_t id, std::uint16_t slot) {
+[[gnu::noinline]] bool StagedConnection::follows_up(std::uint32_t id, std::byte* slot) {
   const Transaction* const transaction = transactions_.find(id);
   if (transaction == nullptr || transaction->stage() != Stage::at_server) return false;
   const Slots& slots = legs_.server.slots;
   const std::uint32_t length =
-      adapter_.follow_up({slots.at(slot), slots.size}, staging_.copies_of(*transaction));
+      adapter_.follow_up({slot, slots.size}, staging_.copies_of(*transaction));
   if (length != 0) reply_locally(Side::server, slot, length, nullptr);
   return length != 0;
 }
 
-void StagedConnection::reply_locally(Side side, std::uint32_t slot, std::uint32_t length,
+void StagedConnection::reply_locally(Side side, std::byte* slot, std::uint32_t length,
                                      Transaction* transaction) {
   IBRELAY_ASSERT(shape_.sends_local_replies && length <= legs_[side].slots.size);
-  legs_[side].send_ops.push(
-      {SendOp::Kind::local_reply, static_cast<std::uint16_t>(slot), length, transaction});
-}
-
-[[gnu::cold, gnu::noinline]] void StagedConnection::confirm_local_reply(Side side, SendOp op) {
-  legs_[side].confirm(op.slot);
-  if (op.transaction != nullptr) retire(*op.transaction);
+  legs_[side].send_ops.push({SendOp::Kind::local_reply, 0, length, slot, transaction});
 }
 
 [[gnu::cold]] void StagedConnection::abandon(std::uint32_t id) {
@@ -405,12 +431,17 @@ void StagedConnection::reply_locally(Side side, std::uint32_t slot, std::uint32_
 [[gnu::cold, gnu::noinline]] void StagedConnection::fail(const ibv_wc& completion) {
   const WorkId work(completion.wr_id);
   const Side side = StagedLeg::side_of(work.kind());
+  if (completion.status == IBV_WC_SUCCESS) {
+    legs_[side].traffic.count_arrivals(1, completion.byte_len);
+    if (is_stopped()) return;
+    return stop_with(protocol_fault(side, "immediate data, which this protocol does not use"));
+  }
   Fault::Kind kind = Fault::Kind::receive;
   if (work.kind() == StagedLeg::send_kind(side)) {
-    const Ring<SendOp>& send_ops = legs_[side].send_ops;
-    const SendOp& op =
-        send_ops.at(send_ops.begin_position() + send_ops.count_through(work.sequence()) - 1);
-    kind = op.kind == SendOp::Kind::probe ? Fault::Kind::probe : Fault::Kind::send;
+    // A probe is queued only when there is nothing else, so it is always the oldest.
+    const SendOp& oldest = legs_[side].send_ops.front();
+    const bool is_probe = oldest.kind == SendOp::Kind::probe && oldest.sequence == work.sequence();
+    kind = is_probe ? Fault::Kind::probe : Fault::Kind::send;
   }
   stop_with({side, kind, completion.status});
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "kinds/staged/task/liveness.hpp"
@@ -17,7 +16,8 @@ namespace ibrelay::worker {
 /// reply. Both devices know the staging memory, so the CPU copies nothing.
 ///
 /// A request passes the ThrottleQueue, Staging and the ReorderWindow, each of which may hold it.
-/// This class handles completions and queues send operations, and StagedPoster posts them.
+/// This class acts on completions and queues send operations. StagedPoster has the work queues: it
+/// reads the completions, and posts the operations.
 class StagedConnection : public Task, private protocols::AdapterEvents {
  public:
   /// Its functions are called on the control thread. Most pass on those of
@@ -52,11 +52,10 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   /// The size of a leg's send queue. It holds all that can be in flight, so no reply ever waits.
   static std::uint32_t send_depth(const protocols::Shape& shape, Side side);
 
-  std::size_t complete(std::span<const ibv_wc> completions) override;
   void on_step(Step step) override;
   void on_lease(const LeaseCommand& command) override;
   /// Only the client's leg is up: take its requests, and hold them until Step::open.
-  void open_client() { legs_.client.is_open = true; }
+  void open_client() { is_open_.client = true; }
   /// After open_client(), no server will come: answer the request that is held with an error.
   void refuse_client();
 
@@ -69,30 +68,43 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   StagedConnection(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
                    const protocols::Shape& shape, protocols::Adapter& adapter);
 
-  /// Advances the requests that wait for a rate limit or for a lease to be returned, since no
-  /// completion does. It is called before a flush posts.
-  [[gnu::always_inline]] void resume_requests() {
-    if (staging_.is_recalled() || !throttled_.empty()) [[unlikely]] {
-      resume_requests_slowly();
-    }
-  }
-  void report_if_drained();
+  // What completions say.
+  void on_client_message(std::byte* slot, std::uint32_t length);
+  void on_server_message(std::byte* slot, std::uint32_t length);
+  /// One operation has been acknowledged. Returns whether its slot is to be reposted on the other
+  /// leg.
+  bool confirm(Side side, const SendOp& op);
+  /// Follows the confirm() calls for one completion on the client's leg.
+  void on_client_acknowledged();
+  /// A work request has failed, or a message has immediate data. Its wr_id gives kind and sequence.
+  void fail(const ibv_wc& completion);
 
+  /// Advances the requests that wait for a rate limit or for a lease to be returned, since no
+  /// completion does.
+  void resume_requests();
+  /// Reports the end of a drain, and works out `is_settled_` again. It follows a flush's posts.
+  void settle();
+  StagingCounters& staging_counters() { return staging_.counters; }
+
+  // The members that every request touches come first, so that they share cache lines.
   PerSide<StagedLeg> legs_;
   Liveness client_liveness_;
-  Staging staging_;
-  /// The observer has yet to hear that the connection has drained.
-  bool is_finishing_ = false;
+  /// Both legs are open, nothing waits, and nothing is being returned or closed. While this holds,
+  /// a request need not look at any of those things.
+  bool is_settled_ = false;
+  /// The peer is connected, and may be sent to.
+  PerSide<bool> is_open_{};
 
  private:
   struct Received {
-    std::uint16_t slot;
+    std::byte* slot;
     std::uint32_t length;
     std::uint64_t time;
   };
 
   // A request's way to the server.
-  void receive(Side side, const ibv_wc& completion);
+  bool accept_message(Side side, std::uint32_t length);
+  void report_established();
   void take_excess();
   void on_request(Received message);
   void track(const protocols::Request& request, Received message);
@@ -100,33 +112,27 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   void admit(Transaction& first);
   void on_staged(Transaction& first);
   void stage_waiting();
-  void resume_requests_slowly();
-  void end_wait(Transaction& first);
+  void end_wait(Transaction& transaction) const;
   void forward(Transaction& first);
   void forward_in_order(Transaction& ready);
   void send_to_server(Transaction& first);
 
   // A reply's way to the client.
-  void on_reply(std::uint16_t slot, std::uint32_t length);
+  void on_reply(std::byte* slot, std::uint32_t length);
   const char* finish(Transaction& transaction, protocols::Bytes reply);
-  void confirm_sends(Side side, std::uint16_t sequence);
+  void confirm_other(Side side, SendOp::Kind kind, std::byte* slot, Transaction* transaction);
   void retire(Transaction& transaction);
 
   // Messages that the adapter writes itself.
-  bool replace(Side from, std::uint16_t slot, std::uint32_t& length,
+  bool replace(Side from, std::byte* slot, std::uint32_t& length,
                std::span<const std::byte> replacement);
   bool is_answered_on_inspection(Transaction& transaction);
   void answer(Transaction& transaction, std::uint32_t length);
-  bool follows_up(std::uint32_t id, std::uint16_t slot);
-  void reply_locally(Side side, std::uint32_t slot, std::uint32_t length, Transaction* transaction);
-  void confirm_local_reply(Side side, SendOp op);
+  bool follows_up(std::uint32_t id, std::byte* slot);
+  void reply_locally(Side side, std::byte* slot, std::uint32_t length, Transaction* transaction);
 
-  void send_on(Side to, std::uint32_t slot, std::uint32_t length,
-               Transaction* transaction = nullptr);
-  void fail(const ibv_wc& completion);
-  [[nodiscard]] protocols::Bytes message_of(const Transaction& transaction) const {
-    return {legs_.client.slots.at(transaction.slot), transaction.length};
-  }
+  void send_on(Side to, std::byte* slot, std::uint32_t length, Transaction* transaction = nullptr);
+  void free_slot(Side side, std::byte* slot);
 
   void notify(auto function, auto... arguments) {
     report([=, this] { (observer_.*function)(arguments...); });
@@ -143,29 +149,35 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   void warn(std::string text) override { notify(&Observer::on_warning, text, false); }
   void warn_once(std::string text) override { notify(&Observer::on_warning, text, true); }
 
-  protocols::Adapter& adapter_;
-  protocols::Shape shape_;
-  Observer& observer_;
   /// Since Step::drain, new requests are dropped unless they are background ones.
   bool is_draining_ = false;
+  /// The observer has yet to hear that the connection has drained.
+  bool is_finishing_ = false;
   /// The adapter has answered the client itself, which it may do once.
   bool has_answered_ = false;
   /// The time of the current batch of completions, in microseconds.
   std::uint64_t now_ = 0;
-
+  protocols::Adapter& adapter_;
+  Transaction* awaiting_partner_ = nullptr;
+  /// It exists only if the shape has max_overtakes.
+  std::unique_ptr<ReorderWindow> reorder_window_;
+  /// While this equals the number finished, backlog() need not look at every transaction.
+  Counter commands_begun_;
+  protocols::Shape shape_;
   Transactions transactions_;
+  Staging staging_;
+  CommandCounters commands_;
+
   /// Messages that are left unread until fewer than max_requests are outstanding.
   Ring<Received> excess_;
   ThrottleQueue throttled_;
-  /// It exists only if the shape has max_overtakes.
-  std::optional<ReorderWindow> reorder_window_;
-  Transaction* awaiting_partner_ = nullptr;
+  Observer& observer_;
   /// The inspected request that waits for the server's leg to open.
   Transaction* awaiting_server_ = nullptr;
 
-  /// While this equals the number finished, backlog() need not look at every transaction.
-  Counter commands_begun_;
-  CommandCounters commands_;
+ protected:
+  /// The slots that the next flush is to post. That of a forwarded message does not come here.
+  PerSide<Ring<std::byte*>> free_slots_;
 };
 
 }  // namespace ibrelay::worker

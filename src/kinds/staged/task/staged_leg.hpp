@@ -10,24 +10,24 @@ namespace ibrelay::worker {
 /// One piece of work for a send queue, which becomes one work request or several.
 struct SendOp {
   /// A local reply is a message of the adapter's own, which goes back to the peer that sent last.
-  enum class Kind : std::uint8_t { send, pull, probe, local_reply };
+  enum class Kind : std::uint16_t { send, pull, probe, local_reply };
 
   Kind kind;
-  /// The slot that holds the message: the other leg's for a send, and this leg's for a local reply.
-  std::uint16_t slot;
+  /// Once it is posted: how the completion of its last work request will name that request.
+  std::uint16_t sequence;
   std::uint32_t length;
+  /// The slot that holds the message: the other leg's for a send, and this leg's for a local reply.
+  std::byte* slot;
   /// What to pull, or what to push before the send and retire after it.
   Transaction* transaction;
 };
 
 /// The receive slots and the queued send operations of one leg of a staged connection.
 struct StagedLeg {
-  StagedLeg(const Slots& its_slots, std::uint32_t most_send_ops)
-      : slots(its_slots), free_slots(slots.count), send_ops(most_send_ops) {
+  /// Connections that start at different positions use different sets of the cache.
+  StagedLeg(const Slots& its_slots, std::uint32_t most_send_ops, std::uint16_t first_position)
+      : slots(its_slots), send_ops(most_send_ops, first_position), posted(first_position) {
     traffic.fewest_credits.set(slots.count);
-    for (std::uint32_t slot = 0; slot < slots.count; ++slot) {
-      free_slots.push(static_cast<std::uint16_t>(slot));
-    }
   }
 
   static constexpr WorkKind receive_kind(Side side) {
@@ -42,23 +42,16 @@ struct StagedLeg {
 
   /// Queues a probe, unless other work will show as well whether the peer is alive.
   void probe_if_idle() {
-    if (send_ops.empty()) send_ops.push({.kind = SendOp::Kind::probe});
+    if (send_ops.empty()) send_ops.push({.kind = SendOp::Kind::probe, .slot = slots.base});
   }
 
-  /// The message in this slot has been acknowledged, so the slot can be reposted.
-  void confirm(std::uint16_t slot) {
-    traffic.confirmed.add(1);
-    free_slots.push(slot);
-  }
+  [[nodiscard]] bool has_ops_to_post() const { return posted != send_ops.end_position(); }
 
   Slots slots;
-  Ring<std::uint16_t> free_slots;
   /// Those before position `posted` are on the send queue, and stay here until they complete.
   Ring<SendOp> send_ops;
-  std::uint32_t posted = 0;
-  /// The peer is connected, and may be sent to.
-  bool is_open = false;
-  Traffic traffic;
+  [[no_unique_address]] Traffic traffic;
+  std::uint32_t posted;
 };
 
 }  // namespace ibrelay::worker

@@ -6,10 +6,36 @@
 namespace ibrelay::worker {
 namespace {
 
-/// Turns a staged connection's send operations and free slots into work requests. It is compiled
-/// for the data path of each leg.
+/// The Consumer of the CQEs of one leg of `Poster`, which derives from it.
+template <typename Poster, Side side>
+class alignas(side == Side::client ? os::cache_line : alignof(mlx5::Consumer)) LegConsumer
+    : public mlx5::Consumer {
+  void on_message(const mlx5::Completion& entry, mlx5::Batch& /*batch*/) final {
+    poster().template on_next_message<side>(be32toh(entry.length));
+  }
+  [[gnu::flatten]] void on_sent(const mlx5::Completion& entry, mlx5::Batch& /*batch*/) final {
+    poster().template on_sent_to<side>(be16toh(entry.position));
+  }
+  void on_other(const mlx5::Completion& entry, mlx5::Batch& /*batch*/) final {
+    const WorkKind kind =
+        entry.is_of_send_queue() ? StagedLeg::send_kind(side) : StagedLeg::receive_kind(side);
+    ibv_wc completion{.wr_id = WorkId().with(kind, be16toh(entry.position))};
+    mlx5::decode(entry, completion);
+    if (completion.status == IBV_WC_SUCCESS && (completion.wc_flags & IBV_WC_WITH_IMM) == 0) {
+      return poster().template on_next_message<side>(completion.byte_len);
+    }
+    poster().complete({&completion, 1});
+  }
+
+  Poster& poster() { return static_cast<Poster&>(*this); }
+};
+
+/// Reads a staged connection's completions, and turns its send operations and free slots into work
+/// requests. It is compiled for the data path of each leg.
 template <typename ClientPath, typename ServerPath>
-class StagedPoster final : public StagedConnection {
+class StagedPoster final : public StagedConnection,
+                           public LegConsumer<StagedPoster<ClientPath, ServerPath>, Side::client>,
+                           public LegConsumer<StagedPoster<ClientPath, ServerPath>, Side::server> {
  public:
   StagedPoster(std::uint64_t connection, Cqs cqs, const Wiring& wiring,
                const protocols::Shape& shape, protocols::Adapter& adapter)
@@ -19,26 +45,91 @@ class StagedPoster final : public StagedConnection {
         from_client_(wiring.legs.client),
         to_client_(wiring.legs.client),
         from_server_(wiring.legs.server),
-        to_server_(wiring.legs.server) {}
+        to_server_(wiring.legs.server),
+        qps_{wiring.legs.client.qp, wiring.legs.server.qp} {}
 
-  void flush() override {
-    resume_requests();
-    // Receives go first, because a message must find one posted for whatever it provokes.
-    repost(Side::client, from_client_);
-    repost(Side::server, from_server_);
-    if (!legs_.client.is_open) return;
-    post_to_client();
-    if (!legs_.server.is_open) return;
-    if (!post_to_server()) [[unlikely]] {
-      probe_client();
+  [[gnu::flatten]] std::size_t complete(std::span<const ibv_wc> completions) override {
+    const ibv_wc* completion = completions.data();
+    const WorkId run(completion->wr_id);
+    const Side side = StagedLeg::side_of(run.kind());
+    if (run.kind() == StagedLeg::send_kind(side)) {
+      if (completion->status != IBV_WC_SUCCESS) [[unlikely]] {
+        fail(*completion);
+      } else {
+        side == Side::client ? on_sent_to<Side::client>(run.sequence())
+                             : on_sent_to<Side::server>(run.sequence());
+      }
+      return 1;
     }
-    if (is_finishing_) [[unlikely]] {
-      report_if_drained();
+    const ibv_wc* const end = completion + completions.size();
+    do {
+      if (completion->status != IBV_WC_SUCCESS || (completion->wc_flags & IBV_WC_WITH_IMM) != 0)
+          [[unlikely]] {
+        fail(*completion);
+      } else {
+        on_message_from(side, legs_[side].slots.at(WorkId(completion->wr_id).sequence()),
+                        completion->byte_len);
+      }
+    } while (++completion != end && run.same_task_and_kind(WorkId(completion->wr_id)));
+    return static_cast<std::size_t>(completion - completions.data());
+  }
+
+  /// A receive queue completes in order, so the count of messages is the index of this one's WQE.
+  template <Side side>
+  void on_next_message(std::uint32_t length) {
+    if constexpr (is_ring<decltype(receives<side>())>) {
+      const auto index = static_cast<std::uint32_t>(legs_[side].traffic.received.get());
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): a WQE carries its address as an integer
+      on_message_from(side, reinterpret_cast<std::byte*>(receives<side>().address_at(index)),
+                      length);
     }
   }
 
+  /// Confirms the operations up to the one with this sequence, and reposts the slots of their
+  /// messages at once. Verbs is given them as one chain.
+  template <Side side>
+  [[gnu::always_inline]] void on_sent_to(std::uint16_t sequence) {
+    constexpr Side from = opposite(side);
+    StagedLeg& leg = legs_[side];
+    std::array<std::byte*, batch_size> slots;
+    std::size_t count = 0;
+    for (;;) {
+      IBRELAY_CHECK(leg.send_ops.begin_position() != leg.posted && count < slots.size());
+      const SendOp& op = leg.send_ops.front();
+      const bool is_last = op.sequence == sequence;
+      if (confirm(side, op)) {
+        if constexpr (is_ring<decltype(receives<from>())>) {
+          repost<from>(1, [&op] { return op.slot; });
+        } else {
+          slots[count++] = op.slot;
+        }
+      }
+      leg.send_ops.drop(1);
+      if (is_last) [[likely]]
+        break;
+    }
+    if (count != 0) repost<from>(count, [next = slots.data()]() mutable { return *next++; });
+    if (side == Side::client) on_client_acknowledged();
+  }
+
+  void flush() override {
+    if (is_settled_ && !is_stopped()) [[likely]] {
+      if (!legs_.client.has_ops_to_post()) {
+        if (legs_.server.has_ops_to_post()) return post_to_server();
+      } else if (!legs_.server.has_ops_to_post()) {
+        return post_to_client();
+      }
+    }
+    flush_all();
+  }
+
   void set_attached(bool is_attached) override {
-    set_each_attached(is_attached, from_client_, to_client_, from_server_, to_server_);
+    LegConsumer<StagedPoster, Side::client>& client = *this;
+    LegConsumer<StagedPoster, Side::server>& server = *this;
+    set_queue_attached(is_attached, from_client_, qps_.client, client);
+    set_queue_attached(is_attached, to_client_, qps_.client, client);
+    set_queue_attached(is_attached, from_server_, qps_.server, server);
+    set_queue_attached(is_attached, to_server_, qps_.server, server);
   }
 
  private:
@@ -55,6 +146,15 @@ class StagedPoster final : public StagedConnection {
     void begin_send_op(std::uint32_t position) {
       work_id_ =
           owner_.id().with(StagedLeg::send_kind(side_), static_cast<std::uint16_t>(position));
+    }
+
+    /// The sequence that the completion of the last request will give.
+    [[nodiscard]] std::uint16_t last_sequence() const {
+      if constexpr (is_ring<SendQueue>) {
+        return static_cast<std::uint16_t>(requests_.position() - 1);
+      } else {
+        return WorkId(work_id_).sequence();
+      }
     }
 
     [[gnu::always_inline]] void send(const std::byte* bytes, std::uint32_t length) {
@@ -91,7 +191,7 @@ class StagedPoster final : public StagedConnection {
       return {reinterpret_cast<std::uintptr_t>(bytes), length, key_};
     }
     [[gnu::always_inline]] void make_room() {
-      if (!requests_.has_room_for(1)) [[unlikely]] {
+      if (!is_ring<SendQueue> && !requests_.has_room_for(1)) [[unlikely]] {
         post();
       }
     }
@@ -103,53 +203,88 @@ class StagedPoster final : public StagedConnection {
     std::uint64_t work_id_ = 0;
   };
 
+  template <Side side>
+  auto& receives() {
+    if constexpr (side == Side::client) {
+      return from_client_;
+    } else {
+      return from_server_;
+    }
+  }
+
+  void on_message_from(Side side, std::byte* slot, std::uint32_t length) {
+    side == Side::client ? on_client_message(slot, length) : on_server_message(slot, length);
+  }
+
+  [[gnu::noinline]] void flush_all() {
+    resume_requests();
+    // Receives go first, because a message must find one posted for whatever it provokes.
+    post_free_slots<Side::client>();
+    post_free_slots<Side::server>();
+    if (is_open_.client && may_post(Side::client)) post_to_client();
+    if (is_open_.server && may_post(Side::server)) post_to_server();
+    settle();
+  }
+
   /// Any completion on the client's leg brings another flush, and newer evidence that it is alive.
   [[gnu::cold, gnu::noinline]] void probe_client() {
     legs_.client.probe_if_idle();
     context().knows_time = false;
-    post_to_client();
+    if (may_post(Side::client)) post_to_client();
   }
 
-  [[gnu::always_inline]] void post_to_client() {
-    StagedLeg& leg = legs_.client;
-    while (leg.posted != leg.send_ops.end_position() && !is_stopped()) {
+  [[nodiscard]] bool may_post(Side side) const {
+    return legs_[side].has_ops_to_post() && !is_stopped();
+  }
+
+  // These two may be called only if may_post().
+
+  [[gnu::noinline, gnu::flatten]] void post_to_client() {
+    for (;;) {
       // The batch's time is read before any of its posts.
       if (!client_liveness_.is_timing()) {
-        client_liveness_.start_timing(leg.posted + 1, context().batch_time());
+        client_liveness_.start_timing(legs_.client.posted + 1, context().batch_time());
       }
       Chain<typename ClientPath::SendQueue> chain(*this, Side::client, to_client_);
       add_send_ops(chain, Side::client);
       chain.post();
+      if (!may_post(Side::client)) [[likely]]
+        return;
     }
   }
 
-  /// Returns false if requests must wait until the client has shown that it is alive.
-  [[gnu::always_inline]] bool post_to_server() {
-    StagedLeg& leg = legs_.server;
-    while (leg.posted != leg.send_ops.end_position() && !is_stopped()) {
+  /// The requests wait if the client has not lately shown that it is alive.
+  [[gnu::noinline, gnu::flatten]] void post_to_server() {
+    for (;;) {
       Chain<typename ServerPath::SendQueue> chain(*this, Side::server, to_server_);
       const std::uint32_t first = add_send_ops(chain, Side::server);
       // The clock is read last of all, since the relay can be frozen at any instruction.
-      if (!client_liveness_.is_recent(os::in_microseconds(context().clock->now()))) [[unlikely]] {
+      if (!client_liveness_.is_recent(context().clock->now())) [[unlikely]] {
         chain.abandon();
         take_back_server_ops(first);
-        return false;
+        return probe_client();
       }
       chain.post();
+      if (!may_post(Side::server)) [[likely]]
+        return;
     }
-    return true;
   }
 
   /// Adds the next send operations that one completion can stand for. Returns the first's position.
   [[gnu::always_inline]] std::uint32_t add_send_ops(auto& chain, Side side) {
     StagedLeg& leg = legs_[side];
     const std::uint32_t first = leg.posted;
-    leg.posted += std::min(leg.send_ops.end_position() - first, longest_chain_);
-    const Ring<SendOp>::View send_ops = leg.send_ops.view();
-    for (std::uint32_t position = first, end = leg.posted; position != end; ++position) {
-      chain.begin_send_op(position);
-      add_send_op(chain, side, send_ops[position]);
+    std::uint32_t position = first;
+    for (;;) {
+      SendOp& op = leg.send_ops.at(position);
+      chain.begin_send_op(position++);
+      add_send_op(chain, side, op);
+      op.sequence = chain.last_sequence();
+      if (position == leg.send_ops.end_position()) [[likely]]
+        break;
+      if (position - first == longest_chain_) break;
     }
+    leg.posted = position;
     chain.signal();
     return first;
   }
@@ -169,7 +304,7 @@ class StagedPoster final : public StagedConnection {
       if (side == Side::client && op.transaction != nullptr) {
         add_reply(chain, op);
       } else {
-        chain.send(legs_[opposite(side)].slots.at(op.slot), op.length);
+        chain.send(op.slot, op.length);
       }
       legs_[opposite(side)].traffic.sent.add(1);
     } else if (side == Side::client && op.kind == SendOp::Kind::pull) {
@@ -181,7 +316,7 @@ class StagedPoster final : public StagedConnection {
     } else [[unlikely]] {
       // A probe is a write of no bytes.
       const bool is_probe = op.kind != SendOp::Kind::local_reply;
-      chain.add(legs_[side].slots.at(op.slot), op.length,
+      chain.add(op.slot, op.length,
                 {.opcode = is_probe ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
                  .flags = is_probe ? 0U : unsigned{IBV_SEND_SOLICITED}});
       legs_[side].traffic.sent.add(is_probe ? 0 : 1);
@@ -193,7 +328,7 @@ class StagedPoster final : public StagedConnection {
   [[gnu::always_inline]] void add_reply(auto& chain, const SendOp& op) {
     const Transaction& transaction = *op.transaction;
     add_transfers(chain, transaction, false);
-    const std::byte* const reply = legs_.server.slots.at(op.slot);
+    const std::byte* const reply = op.slot;
     if (can_invalidate_ && transaction.region_count != 0 && transaction.region_store->invalidate) {
       chain.add(reply, op.length,
                 {.opcode = IBV_WR_SEND_WITH_INV,
@@ -206,37 +341,47 @@ class StagedPoster final : public StagedConnection {
 
   [[gnu::always_inline]] void add_transfers(auto& chain, const Transaction& transaction,
                                             bool pull) {
-    std::uint64_t offset = transaction.staging_offset;
-    for (std::size_t index = 0; index < transaction.region_count; ++index) {
-      const protocols::Region& region = transaction.region_store[index];
-      const std::uint32_t length = pull ? region.length : transaction.push_lengths[index];
-      if (region.pull == pull && length != 0) {
-        IBRELAY_CHECK(length <= region.length &&
-                      offset + length <= transaction.staging_offset + transaction.staging_length);
-        const RegisteredMemory& memory = transaction.area->memory;
-        chain.add(&memory.bytes[offset], length, memory.lkeys.client,
-                  {.opcode = pull ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-                   .remote_address = region.address,
-                   .remote_key = region.key});
-        (pull ? staging_.counters.pulled_bytes : staging_.counters.pushed_bytes).add(length);
-      }
-      offset += staged_length(region);
+    transaction.for_each_region(
+        [&](std::size_t index, const protocols::Region& region, std::uint64_t offset) {
+          const std::uint32_t length = pull ? region.length : transaction.push_lengths[index];
+          // finish() has refused any push of a region that was pulled.
+          if (pull ? !region.pull : length == 0) return;
+          IBRELAY_CHECK(region.pull == pull && length <= region.length);
+          chain.add(transaction.staged_at(offset), length, transaction.area->memory.lkeys.client,
+                    {.opcode = pull ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+                     .remote_address = region.address,
+                     .remote_key = region.key});
+          (pull ? staging_counters().pulled_bytes : staging_counters().pushed_bytes).add(length);
+        });
+  }
+
+  template <Side side>
+  void post_free_slots() {
+    Ring<std::byte*>& slots = free_slots_[side];
+    while (!slots.empty() && !is_stopped()) {
+      repost<side>(std::min<std::size_t>(slots.size(), batch_size),
+                   [&slots] { return slots.pop(); });
     }
   }
 
-  [[gnu::always_inline]] void repost(Side side, auto& receives) {
+  /// Posts one chain of receives, for the slots that `next_slot` yields.
+  template <Side side>
+  [[gnu::always_inline]] void repost(std::size_t count, auto next_slot) {
+    if (is_stopped()) [[unlikely]]
+      return;
     StagedLeg& leg = legs_[side];
-    const std::uint32_t count = leg.free_slots.size();
-    if (count == 0 || is_stopped()) return;
     leg.traffic.granted.add(count);
     IBRELAY_CHECK(leg.traffic.credits() <= leg.slots.count);
-    const auto next_slot = [slots = leg.free_slots.view(),
-                            position = leg.free_slots.begin_position()]() mutable {
-      return slots[position++];
-    };
-    leg.free_slots.drop(count);
-    if (!post_receives(side, receives, leg.slots, StagedLeg::receive_kind(side), count, next_slot))
-      stop_posting();
+    context().counters.receive_posts.add(1);
+    const int code = receives<side>().post(context().scratch, count, leg.slots.size, [&] {
+      const std::byte* const slot = next_slot();
+      const auto index = static_cast<std::uint32_t>(slot - leg.slots.base) / leg.slots.stride;
+      return queues::ReceiveRequest{
+          id().with(StagedLeg::receive_kind(side), static_cast<std::uint16_t>(index)),
+          reinterpret_cast<std::uintptr_t>(slot)};
+    });
+    if (code != 0) [[unlikely]]
+      stop_with({side, Fault::Kind::post, code});
   }
 
   /// The most send operations that one completion may stand for: half of what a client may have
@@ -247,6 +392,7 @@ class StagedPoster final : public StagedConnection {
   typename ClientPath::SendQueue to_client_;
   typename ServerPath::ReceiveQueue from_server_;
   typename ServerPath::SendQueue to_server_;
+  PerSide<const ibv_qp*> qps_;
 };
 
 }  // namespace
@@ -255,8 +401,8 @@ std::unique_ptr<StagedConnection> StagedConnection::make(std::uint64_t connectio
                                                          const Wiring& wiring,
                                                          const protocols::Shape& shape,
                                                          protocols::Adapter& adapter) {
-  return make_for_paths<StagedConnection, StagedPoster>(wiring.legs.client, wiring.legs.server,
-                                                        connection, cqs, wiring, shape, adapter);
+  return make_for_paths<StagedConnection, StagedPoster, mlx5::Rings>(
+      wiring.legs.client, wiring.legs.server, connection, cqs, wiring, shape, adapter);
 }
 
 }  // namespace ibrelay::worker

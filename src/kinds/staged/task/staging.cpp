@@ -5,14 +5,14 @@
 namespace ibrelay::worker {
 
 Staging::Staging(const Task& task, const RegisteredMemory& own, const protocols::Shape& shape)
-    : lease_(task, Side::client),
-      most_bytes_(shape.staging_size),
+    : free_regions_(region_budget(shape)),
+      waiting_(shape.max_requests),
       own_{own, {own.bytes.size(), region_budget(shape)}},
       leased_{{}, {0, region_budget(shape)}},
-      free_regions_(region_budget(shape)),
-      waiting_(shape.max_requests),
-      regions_(shape.max_regions),
-      copies_(shape.max_regions) {}
+      lease_(task, Side::client),
+      most_bytes_(shape.staging_size) {
+  IBRELAY_ASSERT(shape.max_regions <= protocols::most_regions);
+}
 
 /// The first request in the queue needs `length` bytes, and has found no room.
 [[gnu::noinline]] void Staging::request_lease(std::uint64_t length) {

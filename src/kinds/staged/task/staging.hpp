@@ -10,7 +10,7 @@ namespace ibrelay::worker {
 
 /// The staging memory of one connection, both its own and what it has leased, and the queue of
 /// requests that wait for some.
-class Staging {
+class alignas(os::cache_line) Staging {
  public:
   Staging(const Task& task, const RegisteredMemory& own, const protocols::Shape& shape);
 
@@ -39,39 +39,37 @@ class Staging {
     IBRELAY_CHECK(transaction.staging_length <= counters.bytes_in_use.get());
     transaction.area->arena.give_back(transaction.staging_offset, transaction.staging_length);
     free_regions_ += transaction.region_count;
-    counters.bytes_in_use.set(counters.bytes_in_use.get() - transaction.staging_length);
+    counters.bytes_in_use.add(-transaction.staging_length);
   }
 
   /// Makes a request's message name its staging in place of the client's memory. Returns whether
   /// any of that must be pulled before the server may see the message.
-  bool rewrite(const Transaction& transaction, protocols::Bytes message,
-               protocols::Adapter& adapter) {
+  bool rewrite(const Transaction& transaction, protocols::Adapter& adapter) {
     if (transaction.region_count == 0) return false;
     bool pulls = false;
-    const RegisteredMemory& memory = transaction.area->memory;
-    std::byte* copy = &memory.bytes[transaction.staging_offset];
-    protocols::Region* staged = regions_.data();
-    for (const protocols::Region& region : transaction.regions()) {
-      *staged++ = {reinterpret_cast<std::uintptr_t>(copy), memory.rkey, region.length, region.pull};
-      if (transaction.zero_fill && !region.pull) std::memset(copy, 0, region.length);
-      pulls |= region.pull;
-      copy += staged_length(region);
-    }
-    adapter.rewrite(message, {regions_.data(), transaction.region_count});
+    transaction.for_each_region(
+        [&](std::size_t index, const protocols::Region& region, std::uint64_t offset) {
+          std::byte* const copy = transaction.staged_at(offset);
+          rewritten_regions[index] = {reinterpret_cast<std::uintptr_t>(copy),
+                                      transaction.area->memory.rkey, region.length, region.pull};
+          pulls |= region.pull;
+          if (transaction.zero_fill && !region.pull) [[unlikely]]
+            std::memset(copy, 0, region.length);
+        });
+    adapter.rewrite(transaction.message(), {rewritten_regions.data(), transaction.region_count});
     return pulls;
   }
 
-  /// The staged copies of a request's regions, valid until the next call. It also zeroes the
-  /// request's push lengths, which the adapter then sets for the regions that the server filled.
+  /// The staged copies of a request's regions, valid until this thread's next call. It also zeroes
+  /// the request's push lengths, which the adapter then sets for the regions that the server
+  /// filled.
   std::span<const protocols::Bytes> copies_of(const Transaction& transaction) {
-    std::uint64_t offset = transaction.staging_offset;
-    for (std::size_t index = 0; index < transaction.region_count; ++index) {
-      const protocols::Region& region = transaction.region_store[index];
-      copies_[index] = transaction.area->memory.bytes.subspan(offset, region.length);
-      transaction.push_lengths[index] = 0;
-      offset += staged_length(region);
-    }
-    return {copies_.data(), transaction.region_count};
+    transaction.for_each_region(
+        [&](std::size_t index, const protocols::Region& region, std::uint64_t offset) {
+          copies[index] = {transaction.staged_at(offset), region.length};
+          transaction.push_lengths[index] = 0;
+        });
+    return {copies.data(), transaction.region_count};
   }
 
   /// A connection leases nothing until it has a server, so that a mere connect costs little.
@@ -91,37 +89,41 @@ class Staging {
         first.region_count + (second != nullptr ? second->region_count : 0);
     const std::uint64_t length = first.joint_staging_length();
     if (regions > free_regions_) return false;
-    const std::optional<std::uint64_t> offset = area_->arena.take(length);
-    if (!offset) [[unlikely]] {
+    const std::uint64_t offset = area_->arena.take(length);
+    if (offset == Arena::no_room) [[unlikely]] {
       request_lease(length);
       return false;
     }
     free_regions_ -= regions;
     counters.bytes_in_use.add(length);
-    IBRELAY_CHECK(*offset + length <= area_->memory.bytes.size() &&
-                  *offset % protocols::staging_alignment == 0);
+    IBRELAY_CHECK(offset + length <= area_->memory.bytes.size() &&
+                  offset % protocols::staging_alignment == 0);
     first.area = area_;
-    first.staging_offset = *offset;
+    first.staging_offset = offset;
     if (second != nullptr) {
       second->area = area_;
-      second->staging_offset = *offset + first.staging_length;
+      second->staging_offset = offset + first.staging_length;
     }
     return true;
   }
 
   void request_lease(std::uint64_t length);
 
-  BufferLease lease_;
-  bool may_lease_ = false;
-  std::uint64_t most_bytes_;
-  StagingSpace own_;
-  StagingSpace leased_;
+  // What an adapter is shown. A worker's connections share these, so they stay in its cache.
+  static inline constinit thread_local std::array<protocols::Region, protocols::most_regions>
+      rewritten_regions{};
+  static inline constinit thread_local std::array<protocols::Bytes, protocols::most_regions>
+      copies{};
+
   /// New requests are staged in the leased memory while it is granted, and else in `own_`.
   StagingSpace* area_ = &own_;
   std::uint32_t free_regions_;
+  bool may_lease_ = false;
   Ring<Transaction*> waiting_;
-  std::vector<protocols::Region> regions_;
-  std::vector<protocols::Bytes> copies_;
+  StagingSpace own_;
+  StagingSpace leased_;
+  BufferLease lease_;
+  std::uint64_t most_bytes_;
 };
 
 }  // namespace ibrelay::worker

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/os/check.hpp"
+#include "base/os/mailbox.hpp"
 #include "base/os/pages.hpp"
 #include "kinds/staged/task/arena.hpp"
 #include "protocols/protocol.hpp"
@@ -28,7 +29,7 @@ struct StagingSpace {
 };
 
 /// A tracked request, from its arrival until the client has acknowledged its reply.
-struct Transaction {
+struct alignas(os::cache_line) Transaction {
   enum class Stage : std::uint8_t {
     free,
     received,  ///< It waits for its partner, or for staging.
@@ -43,9 +44,9 @@ struct Transaction {
     stage_.store(to, std::memory_order_relaxed);
   }
 
-  std::uint32_t id = 0;
   /// The receive slot that holds the request until it has been sent.
-  std::uint32_t slot = 0;
+  std::byte* slot = nullptr;
+  std::uint32_t id = 0;
   std::uint32_t length = 0;
   bool zero_fill = false;
   bool background = false;
@@ -79,6 +80,10 @@ struct Transaction {
   /// The next transaction in the same hash bucket, or in the free list.
   Transaction* next = nullptr;
 
+  /// The store for a protocol whose requests have one region at most.
+  protocols::Region only_region;
+  std::uint32_t only_push_length = 0;
+
   /// Copies in what the adapter has parsed. Returns what is wrong with it, or null.
   [[gnu::always_inline]] const char* describe(const protocols::Request& request) {
     inspect = request.inspect;
@@ -90,14 +95,41 @@ struct Transaction {
     request_context = request.request_context;
     partner = nullptr;
     region_count = request.region_count;
-    staging_length = 0;
-    for (const protocols::Region& region : regions()) {
-      if (region.length == 0 || region.address + region.length < region.address) {
-        return "a region that is empty or wraps around the address space";
-      }
-      staging_length += staged_length(region);
+    bool are_valid = true;
+    staging_length = for_each_region(
+        [&](std::size_t /*index*/, const protocols::Region& region, std::uint64_t /*offset*/) {
+          are_valid &= region.address + region.length > region.address;
+        });
+    return are_valid ? nullptr : "a region that is empty or wraps around the address space";
+  }
+
+  /// Calls `visit` with each region's index, the region, and its offset in the transaction's block
+  /// of staging. Returns the block's length. Most requests have one region, and do without a loop.
+  [[gnu::always_inline]] std::uint64_t for_each_region(auto&& visit) const {
+    if (region_count == 1) [[likely]] {
+      visit(0, *region_store, 0);
+      return staged_length(*region_store);
     }
-    return nullptr;
+    std::uint64_t offset = 0;
+    for (std::size_t index = 0; index < region_count; ++index) {
+      visit(index, region_store[index], offset);
+      offset += staged_length(region_store[index]);
+    }
+    return offset;
+  }
+
+  /// Calls `visit` with this transaction, and then with its partner if it has one.
+  [[gnu::always_inline]] void with_partner(auto&& visit) {
+    visit(*this);
+    if (partner != nullptr) [[unlikely]]
+      visit(*partner);
+  }
+
+  [[nodiscard]] protocols::Bytes message() const { return {slot, length}; }
+  [[nodiscard]] std::byte* staged_at(std::uint64_t offset) const {
+    IBRELAY_CHECK(offset < staging_length &&
+                  staging_offset + staging_length <= area->memory.bytes.size());
+    return area->memory.bytes.data() + staging_offset + offset;
   }
 
   /// Counts a command that has finished at `now`, and the parts of its time.
@@ -126,16 +158,22 @@ struct Transaction {
 /// A fixed pool of transactions, with those that await a reply indexed by id.
 class Transactions {
  public:
-  Transactions(std::uint32_t capacity, std::uint32_t max_regions)
-      : pool_(capacity),
-        regions_(std::size_t{capacity} * max_regions),
-        push_lengths_(regions_.size()),
-        buckets_(std::bit_ceil(2 * capacity)),
-        hash_shift_(32 - std::countr_zero(buckets_.size())) {
-    for (std::size_t index = 0; index < capacity; ++index) {
-      pool_[index].region_store = regions_.data() + index * max_regions;
-      pool_[index].push_lengths = push_lengths_.data() + index * max_regions;
-      free(pool_[index]);
+  /// A connection with few requests keeps reusing the same few transactions and buckets. `salt`
+  /// chooses which, so that those of different connections fall in different sets of the cache.
+  Transactions(std::uint32_t capacity, std::uint32_t max_regions, std::uint64_t salt)
+      : bucket_mask_(std::bit_ceil(2 * capacity) - 1),
+        salt_(static_cast<std::uint32_t>(salt * (os::cache_line / sizeof(void*)))),
+        buckets_(bucket_mask_ + 1),
+        pool_(capacity),
+        regions_(max_regions > 1 ? std::size_t{capacity} * max_regions : 0),
+        push_lengths_(regions_.size()) {
+    for (std::size_t count = 0; count < capacity; ++count) {
+      const std::size_t index = (count + salt) % capacity;
+      Transaction& each = pool_[index];
+      each.region_store = max_regions > 1 ? &regions_[index * max_regions] : &each.only_region;
+      each.push_lengths =
+          max_regions > 1 ? &push_lengths_[index * max_regions] : &each.only_push_length;
+      free(each);
     }
   }
 
@@ -175,11 +213,12 @@ class Transactions {
   bool track(std::uint32_t id) {
     Transaction*& place = place_of(id);
     if (place != nullptr) return false;
-    place = free_;
-    free_ = free_->next;
-    place->advance(Transaction::Stage::free, Transaction::Stage::received);
-    place->id = id;
-    place->next = nullptr;
+    Transaction& taken = *free_;
+    free_ = taken.next;
+    taken.advance(Transaction::Stage::free, Transaction::Stage::received);
+    taken.id = id;
+    taken.next = nullptr;
+    place = &taken;
     ++tracked_;
     return true;
   }
@@ -201,19 +240,20 @@ class Transactions {
 
  private:
   Transaction*& place_of(std::uint32_t id) {
-    constexpr std::uint32_t golden_ratio = 0x9e3779b1;
-    Transaction** place = &buckets_[id * golden_ratio >> hash_shift_];
+    // Clients count their ids up, in either byte order. This keeps such ids in one cache line.
+    Transaction** place = &buckets_[(id ^ __builtin_bswap32(id) ^ salt_) & bucket_mask_];
     while (*place != nullptr && (*place)->id != id) place = &(*place)->next;
     return *place;
   }
 
+  Transaction* free_ = nullptr;
+  std::uint32_t tracked_ = 0;
+  std::uint32_t bucket_mask_;
+  std::uint32_t salt_;
+  std::vector<Transaction*> buckets_;
   std::vector<Transaction> pool_;
   std::vector<protocols::Region> regions_;
   std::vector<std::uint32_t> push_lengths_;
-  std::vector<Transaction*> buckets_;
-  int hash_shift_;
-  Transaction* free_ = nullptr;
-  std::uint32_t tracked_ = 0;
 };
 
 }  // namespace ibrelay::worker
