@@ -1,27 +1,29 @@
 # shellcheck shell=bash
-# lab: --three --card connectx
+# lab: --three --management --card connectx
 # packages: mpi
 # builds: checked_job
 # shellcheck source=../../tests/lab/lib/tunnel.sh
 source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
-# shellcheck source=../../tests/lab/lib/mpi.sh
-source "$SOURCE_DIR/tests/lab/lib/mpi.sh"
+# shellcheck source=../../tests/lab/lib/mpich.sh
+source "$SOURCE_DIR/tests/lab/lib/mpich.sh"
 
-step "Three guests are up, on two emulated InfiniBand subnets. Only TCP is routed between them:"
+step "Three guests are up, on two emulated InfiniBand subnets. A management network carries TCP:"
 cat <<'END'
 
    client ═══ fabric a ═══ relay ═══ fabric b ═══ server
    ranks 0, 1    192.0.2.1       198.51.100.1     ranks 2, 3
 END
-route_tcp
 
 step "Start the tunnel. Its key was made by ibrelay keygen, and all three guests can read it."
 show_start relay relay ibrelay run "${tunnel_route[@]}"
 await_ready relay
 
+step "Give both hosts the same file, which ibrelay hosts prints."
+publish_relay "${tunnel_route[@]}"
+show client cat /etc/ibrelay/hosts.yaml
+
 step "Run a job on stock MPICH and UCX. It checks its collectives and its one-sided calls."
-mpi_job checked_job
-show relay "${job[@]}"
+show relay "${mpich_job[@]}"
 
 step "The relay's own counts."
 stop relay

@@ -22,7 +22,8 @@ foreach(shim IN LISTS shims)
   set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${LAB_BIN})
 endforeach()
 
-# For programs that need more than the above.
+# For programs that need more than the above, and for fixtures. A fixture that this machine cannot
+# set up goes into the list unavailable_fixtures, which disables the suites that need it.
 file(GLOB extras CONFIGURE_DEPENDS *.cmake)
 foreach(extra IN LISTS extras)
   include(${extra})
@@ -53,10 +54,16 @@ function(add_lab_test name suite)
   # tests/lab/run has its own limits, and explains itself when it reaches one.
   set_tests_properties(${name} PROPERTIES LABELS lab TIMEOUT 7500 COST ${size}
                                           FIXTURES_REQUIRED "${fixtures}")
+  foreach(fixture IN LISTS fixtures)
+    if(fixture IN_LIST unavailable_fixtures)
+      set_tests_properties(${name} PROPERTIES DISABLED ON)
+    endif()
+  endforeach()
 endfunction()
 
 set(options_for_rxe --card rxe)
 set(options_for_connectx --card connectx)
+set(options_for_mixed --card connectx --card b=rxe)
 set(options_for_direct --card connectx --direct)
 
 file(GLOB suites CONFIGURE_DEPENDS suites/*.sh)

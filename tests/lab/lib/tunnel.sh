@@ -2,6 +2,7 @@
 # A tunnel between the guests of --three, and programs that run through it.
 # shellcheck disable=SC2034 # the suites use these
 
+hosts=${LAB_GUESTS#relay}
 server_address=198.51.100.2
 declare -A relays_of=([client]=192.0.2.1 [server]=198.51.100.1)
 # If either fabric is InfiniBand, programs are shown one subnet, whose ports have one GID.
@@ -17,13 +18,22 @@ route_tcp_by() {
 rule add ipproto tcp lookup 100"
 }
 
-# As on a management network, TCP crosses the relay's host. RoCE, which is UDP, does not.
+# For guests without --management: TCP crosses the relay's host. RoCE, which is UDP, does not.
 route_tcp() {
   echo 1 >/proc/sys/net/ipv4/ip_forward
   ip -batch - <<<"rule add iif port_a ipproto udp blackhole
 rule add iif port_b ipproto udp blackhole"
   on client route_tcp_by 198.51.100.0/24 192.0.2.1
   on server route_tcp_by 192.0.2.0/24 198.51.100.1
+}
+
+# publish_relay ROUTE_OPTION...: adds that relay to the hosts.yaml of every host.
+publish_relay() {
+  local host earlier=()
+  [[ ! -e hosts.yaml ]] || earlier=(--add-to hosts.yaml)
+  ibrelay hosts "$@" "${earlier[@]}" >"$OUT/hosts.yaml"
+  cp "$OUT/hosts.yaml" .
+  for host in $hosts; do on "$host" install -D -m 644 "$OUT/hosts.yaml" /etc/ibrelay/hosts.yaml; done
 }
 
 # tunnelled COMMAND...: runs it under `ibrelay exec`, with this guest's relays.
@@ -84,17 +94,17 @@ cross_with_rsockets_and_synchronous_ids() {
   expect_carried $((2 * 5 * 4 * 30000))
 }
 
-# The bytes of all requests and datagrams that the relay has logged, both ways.
+# carried_bytes [NAME]: the bytes of all requests and datagrams that the relay has logged, both ways.
 carried_bytes() {
   awk '{for (i = 1; i <= NF; i++) if (sub(/^(client|server)_bytes=/, "", $i)) sum += $i}
-    END {printf "%.0f\n", sum}' "$CASE_DIR/relay.log"
+    END {printf "%.0f\n", sum}' "$CASE_DIR/${1:-relay}.log"
 }
 
-# expect_carried BYTES: stops the relay, through which at least so many must have gone.
+# expect_carried BYTES [NAME]: stops the relay, through which at least so many must have gone.
 expect_carried() {
-  local bytes
-  stop relay
-  bytes=$(carried_bytes)
-  ((bytes >= $1)) || fail "the tunnel carried $bytes bytes, and not $1"
-  expect_no_log relay 'abnormally'
+  local bytes name=${2:-relay}
+  stop "$name"
+  bytes=$(carried_bytes "$name")
+  ((bytes >= $1)) || fail "$name carried $bytes bytes, and not $1"
+  expect_no_log "$name" 'abnormally'
 }

@@ -1,7 +1,12 @@
+// Usage: checked_job [FILE]
+//
 // An MPI job that checks the results of its collectives and its one-sided calls, at a size that is
-// sent eagerly and at one that is not. Rank 0 prints a line for each check.
+// sent eagerly and at one that is not. Rank 0 prints a line for each check. With FILE, each
+// rank sends nothing until that file exists, so a library that connects lazily has no QPs till
+// then.
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -54,6 +59,7 @@ void check_collectives(int count) {
 /// Each rank works on the memory of the rank half-way round, which is on the other fabric.
 void check_one_sided(int count) {
   const int across = (rank + ranks / 2) % ranks;
+  const int writer = (rank + ranks - ranks / 2) % ranks;
   std::vector<int> exposed(static_cast<std::size_t>(count));
   MPI_Win window = MPI_WIN_NULL;
   MPI_Win_create(exposed.data(), static_cast<MPI_Aint>(exposed.size() * sizeof(int)), sizeof(int),
@@ -62,7 +68,7 @@ void check_one_sided(int count) {
   MPI_Win_fence(0, window);
   MPI_Put(written.data(), count, MPI_INT, across, 0, count, MPI_INT, window);
   MPI_Win_fence(0, window);
-  report("MPI_Put", count, exposed == numbers(count, across, rank));
+  report("MPI_Put", count, exposed == numbers(count, writer, rank));
 
   std::vector<int> fetched(exposed.size());
   MPI_Get(fetched.data(), count, MPI_INT, across, 0, count, MPI_INT, window);
@@ -79,12 +85,19 @@ void check_one_sided(int count) {
   MPI_Win_free(&window);
 }
 
+void await_file(const char* path) {
+  std::printf("rank %d waits\n", rank);
+  std::fflush(stdout);
+  while (access(path, F_OK) != 0) usleep(500'000);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  if (argc > 1) await_file(argv[1]);
   for (const int count : {16, 65536}) {
     check_collectives(count);
     check_one_sided(count);

@@ -15,8 +15,7 @@ perftest() {
     options=(-F -n 20 -x "$gid_index")
     [[ $1 == tcp ]] || options+=(-R)
     [[ $program == *atomic* ]] || { options+=(-s 20000) && bytes=$((bytes + 20 * 20000)); }
-    # With -e, ib_send_lat takes the first event for its send's, though a reply may come first.
-    [[ $program == ib_write_* || $program == ib_send_lat ]] || options+=(-e)
+    [[ $program == ib_write_* ]] || options+=(-e)
     cross "$1:18515" "${launcher[@]}" "$program" "${options[@]}"
     expect_log client '^ (8|20000) +20 '
   done
@@ -27,6 +26,23 @@ case_perftest_bandwidth() { perftest tcp ib_{send,write,read,atomic}_bw; }
 long_case_perftest_latency() { perftest tcp ib_{send,write,read,atomic}_lat; }
 case_perftest_bandwidth_through_rdma_cm() { perftest rdma ib_{send,write,read,atomic}_bw; }
 long_case_perftest_latency_through_rdma_cm() { perftest rdma ib_{send,write,read,atomic}_lat; }
+
+# With -e, ib_send_lat takes the first event for its send's, so no reply may overtake that.
+case_a_reply_follows_the_completion_of_its_send() {
+  local size
+  start_relay "${tunnel_route[@]}"
+  for size in 2 20000; do
+    cross tcp:18515 ib_send_lat -F -e -x "$gid_index" -n "$(short_or_long 200 2000)" -s $size
+    expect_log client "^ $size +2000? "
+  done
+  expect_carried $((2 * 200 * 20000))
+}
+
+case_a_program_that_finds_verbs_with_dlsym() {
+  start_relay "${tunnel_route[@]}"
+  expect_output 0 '^the write has landed$' tunnelled_on_both_fabrics verbs_by_dlsym
+  expect_carried 20000
+}
 
 case_pingpongs() {
   start_relay "${tunnel_route[@]}"

@@ -1,11 +1,13 @@
 # shellcheck shell=bash
-# lab: --three --card connectx
+# lab: --three --management --card connectx
 # also: direct
 # What a tunnel meets only on InfiniBand and under libmlx5.
 # shellcheck source=../lib/tunnel.sh
 source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
 # shellcheck source=../lib/admin.sh
 source "$SOURCE_DIR/tests/lab/lib/admin.sh"
+# shellcheck source=../lib/mpich.sh
+source "$SOURCE_DIR/tests/lab/lib/mpich.sh"
 
 suite_setup() { route_tcp; }
 
@@ -24,6 +26,19 @@ case_reads_atomics_and_extended_qps() {
   await_server rdma:7174
   ping_across 5
   expect_carried $((20 * 65536 + 2 * 20 * 4096 + 20 * 1024))
+}
+
+# With its defaults, Debian 12's UCX drops Soft-RoCE's datagrams, so MPICH runs on this card.
+case_mpich() {
+  publish_relay "${tunnel_route[@]}"
+  start_relay "${tunnel_route[@]}"
+  start job "${mpich_job[@]}"
+  finish job
+  expect_log job '^right MPI_' 12
+  expect_log job '^all results are right on 4 ranks'
+  expect_no_log job '^ibrelay:'
+  # MPI_Alltoall, MPI_Put and MPI_Get alone move 8, 4 and 4 blocks between the fabrics.
+  expect_carried $((16 * 65536 * 4))
 }
 
 case_a_qp_from_mlx5dv_crosses() {
@@ -98,7 +113,7 @@ long_case_a_relay_in_a_partition() {
   start server on server tunnelled rping -s -C 5 -V
   await_server rdma:7174
   ping_across 5
-  cross tcp:13337 env UCX_TLS=rc_verbs,ud_verbs,self ucx_perftest -t ucp_get -s 65536 -n 20 -w 2
+  cross tcp:13337 ucx_perftest -t ucp_get -s 65536 -n 20 -w 2
   expect_log client '^Final: +20 '
   expect_carried $((2 * 20 * (4096 + 1024) + 20 * 65536))
 }

@@ -1,10 +1,8 @@
 # shellcheck shell=bash
 # lab: --three
-# UCX, libfabric, MPI and their kin through a tunnel. The relay's counts show that it had the data.
+# libfabric and its kin through a tunnel. The relay's counts show that it had the data.
 # shellcheck source=../lib/tunnel.sh
 source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
-# shellcheck source=../lib/mpi.sh
-source "$SOURCE_DIR/tests/lab/lib/mpi.sh"
 
 # RxM would ask Soft-RoCE for too large a CQ.
 export FI_UNIVERSE_SIZE=4
@@ -29,29 +27,6 @@ case_libfabric() {
   cross tcp:47592 fi_pingpong -p 'verbs;ofi_rxm' -e rdm -I 2 -S 1048576 -c
   expect_log client '^1m +2 +=2 '
   expect_carried $((2 * 10 * 4096 + 2 * 2 * 1048576))
-}
-
-case_ucx() {
-  start_relay "${tunnel_route[@]}"
-  cross tcp:13337 ucx_perftest -t ucp_put_bw -s 65536 -n 20 -w 2
-  expect_log client '^Final: +20 '
-  cross tcp:13337 ucx_perftest -t ucp_get -s 65536 -n 20 -w 2
-  expect_log client '^Final: +20 '
-  cross tcp:13337 ucx_perftest -t tag_bw -s 1048576 -n 4 -w 1
-  expect_log client '^Final: +4 '
-  expect_carried $((2 * 20 * 65536 + 4 * 1048576))
-}
-
-case_mpi() {
-  start_relay "${tunnel_route[@]}"
-  mpi_job checked_job
-  start job "${job[@]}"
-  finish job
-  expect_log job '^right MPI_' 12
-  expect_log job '^all results are right on 4 ranks'
-  expect_no_log job '^ibrelay:'
-  # MPI_Alltoall, MPI_Put and MPI_Get alone move 8, 4 and 4 blocks between the fabrics.
-  expect_carried $((16 * 65536 * 4))
 }
 
 case_nccls_way_of_using_verbs() {

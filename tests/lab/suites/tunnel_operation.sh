@@ -100,7 +100,7 @@ case_status_and_metrics_count_what_crosses() {
   start_steady
   # Two links, the call and its pair.
   expect_status_is '.ready and .routes[0].protocol == "tunnel" and .routes[0].connections == 4'
-  expect_output 0 'main +192\.0\.2\.2:[0-9]+ +open .* [0-9]+/[1-9][0-9]* ' ibrelay status
+  expect_output 0 'main +192\.0\.2\.2:[0-9]+ +open .* [0-9]+/[1-9][0-9]* ' ibrelay status --all
   stop steady
   finish steady_server
   await status_is '.routes[0].connections == 0'
@@ -135,7 +135,7 @@ case_a_killed_relay_fails_its_qps() {
   finish client 1
   # 12 is IBV_WC_RETRY_EXC_ERR.
   expect_log client 'Failed status 12'
-  expect_log client '^ibrelay: a QP has failed'
+  expect_log client '^ibrelay: cannot reach .*a QP has failed because of relay 192.0.2.1'
 }
 
 case_qps_spread_over_relays_and_avoid_one_that_is_down() {

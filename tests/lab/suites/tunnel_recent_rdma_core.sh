@@ -1,26 +1,22 @@
 # shellcheck shell=bash
 # lab: --three
 # also: connectx
-# The tunnel's library under conda-forge's rdma-core, which `ctest -R cli.recent_rdma_core` fetches.
+# fixtures: conda_forge
+# The tunnel's library under conda-forge's rdma-core.
 # shellcheck source=../lib/tunnel.sh
 source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
-# shellcheck source=../lib/admin.sh
-source "$SOURCE_DIR/tests/lab/lib/admin.sh"
+# shellcheck source=../lib/conda_forge.sh
+source "$SOURCE_DIR/tests/lab/lib/conda_forge.sh"
 
-recent=$BUILD_DIR/tests/lab/recent-rdma-core
-
-suite_setup() {
-  [[ -e $recent/lib/libibverbs.so.1 ]] || fail "$recent is missing"
-  route_tcp
-}
+suite_setup() { route_tcp; }
 
 long_case_its_programs_cross() {
   start_relay "${tunnel_route[@]}"
-  cross tcp:18515 "$recent/bin/ibv_rc_pingpong" -g "$gid_index" -n 20 -c -e -N
+  cross tcp:18515 "$conda_forge/bin/ibv_rc_pingpong" -g "$gid_index" -n 20 -c -e -N
   expect_log client '^20 iters'
-  cross tcp:18515 "$recent/bin/ibv_ud_pingpong" -g "$gid_index" -n 20 -s 1024 -c -e
+  cross tcp:18515 "$conda_forge/bin/ibv_ud_pingpong" -g "$gid_index" -n 20 -s 1024 -c -e
   expect_log client '^20 iters'
-  cross_with_rsockets_and_synchronous_ids env "PATH=$recent/bin:$PATH"
+  cross_with_rsockets_and_synchronous_ids env "PATH=$conda_forge/bin:$PATH"
 }
 
 long_case_newer_ways_to_register_memory() {
@@ -28,7 +24,7 @@ long_case_newer_ways_to_register_memory() {
   start_relay "${tunnel_route[@]}"
   for way in ibv_reg_mr_ex ibv_reg_buf_mr; do
     expect_output 0 '^the write has landed$' \
-      tunnelled_on_both_fabrics env "LD_LIBRARY_PATH=$recent/lib" newer_verbs $way
+      tunnelled_on_both_fabrics env "LD_LIBRARY_PATH=$conda_forge/lib" newer_verbs $way
   done
   expect_carried $((2 * 20000))
 }
