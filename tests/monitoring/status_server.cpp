@@ -22,8 +22,8 @@ class Playback final : public Service {
       if (!std::getline(*recording_, line)) throw std::runtime_error("the recording has ended");
       return Json::parse(line);
     }
-    control::Status status =
-        samples::with_jobs(samples::with_storage(samples::status_after(++seconds_, samples::odd_name)));
+    control::Status status = samples::with_jobs(
+        samples::with_storage(samples::status_after(++seconds_, samples::odd_name)));
     // Only the storage client keeps its stalled command, so that the route's slow side comes from
     // its lack of credit.
     status.routes[0].usage.backlog = {};

@@ -39,7 +39,7 @@ TEST_CASE("a datagram shows its true sender, so that a reply finds it") {
     ibv_ah_attr back{};
     REQUIRE(ibv_init_ah_from_wc(answering.context, 1, &arrival,
                                 reinterpret_cast<ibv_grh*>(&server.memory[inbox]), &back) == 0);
-    CHECK(back.dlid == client.path().dlid);
+    CHECK(back.dlid == (client.path().is_global != 0 ? 0 : client.path().dlid));
     CHECK(to_gid(back.grh.dgid) == to_gid(client.path().grh.dgid));
     send_datagram(server, back, arrival.src_qp);
     CHECK(client.next().src_qp == server.qp->qp_num);
