@@ -27,6 +27,8 @@ add_executable(engine_bench ${sources})
 target_link_libraries(engine_bench PRIVATE pretend_kernel ibrelay_tasks)
 ibrelay_optimise_at_link_time(engine_bench)
 
+add_subdirectory(control_bench)
+
 add_executable(textbook_relay textbook_relay.cpp)
 target_link_libraries(textbook_relay PRIVATE ibrelay::ibrelay fmt::fmt Threads::Threads)
 
