@@ -34,6 +34,7 @@ void Listeners::open(const ListenPoint& point) {
       rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &reuse, sizeof(reuse));
       bind_to(id, channel_, point.address);
       id.listen(listen_backlog);
+      points_.emplace(id.get(), point);
       ids_.emplace(point, std::move(id));
     }
     events_.emplace_back(Listening{point, devices_.use_port_of(ids_.at(point))});
@@ -42,12 +43,15 @@ void Listeners::open(const ListenPoint& point) {
   }
 }
 
+void Listeners::close(const ListenPoint& point) {
+  if (const auto closed = ids_.extract(point)) points_.erase(closed.mapped().get());
+}
+
 std::optional<Listeners::Match> Listeners::match(const rdma_cm_id* listener,
                                                  const CmId& request) const {
-  for (const auto& [point, id] : ids_) {
-    if (id.get() == listener) return Match{point, is_misdirected(point, request)};
-  }
-  return std::nullopt;
+  const auto found = points_.find(listener);
+  if (found == points_.end()) return std::nullopt;
+  return Match{found->second, is_misdirected(found->second, request)};
 }
 
 /// The kernel gives a listener any request that names its address, whichever port it arrived on. A
@@ -100,6 +104,7 @@ void Listeners::lose_if(const Test& is_lost, const Failure& failure) {
   std::erase_if(ids_, [&](const auto& listener) {
     if (!is_lost(listener.first, listener.second.get())) return false;
     events_.emplace_back(NotListening{listener.first, failure});
+    points_.erase(listener.second.get());
     return true;
   });
 }

@@ -18,7 +18,7 @@ class Listeners {
       : channel_(channel), devices_(devices), events_(events) {}
 
   void open(const ListenPoint& point);
-  void close(const ListenPoint& point) { ids_.erase(point); }
+  void close(const ListenPoint& point);
 
   struct Match {
     ListenPoint point;
@@ -47,6 +47,7 @@ class Listeners {
   KnownDevices& devices_;
   Events& events_;
   std::map<ListenPoint, CmId> ids_;
+  std::map<const rdma_cm_id*, ListenPoint> points_;
 };
 
 }  // namespace ibrelay::cm

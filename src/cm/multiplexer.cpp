@@ -52,7 +52,7 @@ bool Multiplexer::promote(EngineId engine, const Superseded& superseded) {
     close_unwanted_listeners();
   }
   for (const Requested& request : std::exchange(held_, {})) offer(request);
-  offer_sockets();
+  for (const ListenPoint& point : std::set(found->second.unsent_sockets)) offer_socket(point);
   changed_.ring();
   return true;
 }
@@ -100,7 +100,7 @@ bool Multiplexer::read_events() {
 void Multiplexer::forward(EngineId id, Engine& engine, const Command& command) {
   if (const auto* unlisten = std::get_if<Unlisten>(&command)) {
     engine.unsent_sockets.erase(unlisten->point);
-    if (engine.wanted.erase(unlisten->point) != 0) close_unwanted_listeners();
+    if (engine.wanted.erase(unlisten->point) != 0) close_if_unwanted(unlisten->point);
     return;
   }
   if (const std::optional<ListenPoint> point = point_to_open(command)) {
@@ -116,7 +116,7 @@ void Multiplexer::forward(EngineId id, Engine& engine, const Command& command) {
 
 void Multiplexer::forward(const Event& event) {
   if (const auto* request = std::get_if<Requested>(&event)) return offer(*request);
-  if (std::holds_alternative<SocketOffered>(event)) return offer_sockets();
+  if (const auto* socket = std::get_if<SocketOffered>(&event)) return offer_socket(socket->point);
   const std::optional<LegId> leg = leg_of(event);
   if (!leg) {
     for (auto& [id, engine] : engines_) engine.channel.send(event);
@@ -138,14 +138,13 @@ void Multiplexer::offer(const Requested& request) {
   }
 }
 
-void Multiplexer::offer_sockets() {
+void Multiplexer::offer_socket(const ListenPoint& point) {
   if (!current_) return;
   Engine& engine = engines_.at(*current_);
-  std::erase_if(engine.unsent_sockets, [&](const ListenPoint& point) {
-    const os::SharedSocket socket = manager_.socket_at(point);
-    if (socket) engine.channel.send(SocketOffered{point}, socket);
-    return socket != nullptr;
-  });
+  const os::SharedSocket socket = manager_.socket_at(point);
+  if (socket && engine.unsent_sockets.erase(point) != 0) {
+    engine.channel.send(SocketOffered{point}, socket);
+  }
 }
 
 void Multiplexer::disconnect(EngineId id) {
@@ -160,15 +159,15 @@ void Multiplexer::disconnect(EngineId id) {
   if (had_listeners) close_unwanted_listeners();
 }
 
-void Multiplexer::close_unwanted_listeners() {
+void Multiplexer::close_if_unwanted(const ListenPoint& point) {
+  const auto wants_it = [&](const auto& engine) { return engine.second.wanted.contains(point); };
   // With no current engine, every listener is kept for the next one.
-  if (!current_) return;
-  std::erase_if(listeners_, [this](const ListenPoint& point) {
-    const auto wants_it = [&](const auto& engine) { return engine.second.wanted.contains(point); };
-    if (std::ranges::any_of(engines_, wants_it)) return false;
-    manager_.send(Unlisten{point});
-    return true;
-  });
+  if (!current_ || std::ranges::any_of(engines_, wants_it)) return;
+  if (listeners_.erase(point) != 0) manager_.send(Unlisten{point});
+}
+
+void Multiplexer::close_unwanted_listeners() {
+  for (const ListenPoint& point : std::set(listeners_)) close_if_unwanted(point);
 }
 
 }  // namespace ibrelay::cm

@@ -50,8 +50,9 @@ class Multiplexer final : public os::Loop {
   void forward(EngineId id, Engine& engine, const Command& command);
   void forward(const Event& event);
   void offer(const Requested& request);
-  void offer_sockets();
+  void offer_socket(const ListenPoint& point);
   void disconnect(EngineId id);
+  void close_if_unwanted(const ListenPoint& point);
   void close_unwanted_listeners();
 
   std::mutex mutex_;

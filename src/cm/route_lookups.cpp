@@ -19,18 +19,20 @@ RouteLookups::~RouteLookups() {
 }
 
 void RouteLookups::start(LegId leg, std::shared_ptr<const CmId> id, Call call) {
-  waiting_.push_back({leg, std::move(id), std::move(call)});
+  waiting_[leg] = {leg, std::move(id), std::move(call)};
+  queue_.push_back(leg);
   start_next();
 }
 
 void RouteLookups::cancel(LegId leg) {
-  std::erase_if(waiting_, [&](const Lookup& lookup) { return lookup.leg == leg; });
+  waiting_.erase(leg);
+  while (!queue_.empty() && !waiting_.contains(queue_.front())) queue_.pop_front();
 }
 
 void RouteLookups::start_next() {
   if (waiting_.empty() || !background_->helper.is_idle()) return;
-  Lookup& lookup = background_->running = std::move(waiting_.front());
-  waiting_.pop_front();
+  Lookup& lookup = background_->running = std::move(waiting_.at(queue_.front()));
+  cancel(lookup.leg);
   const auto resolve = [&lookup] {
     try {
       lookup.call(*lookup.id);

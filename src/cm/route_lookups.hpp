@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include <map>
 #include "base/os/helper.hpp"
 #include "cm/messages.hpp"
 
@@ -57,7 +58,9 @@ class RouteLookups {
 
   OnFailure on_failure_;
   std::unique_ptr<Background> background_;
-  std::deque<Lookup> waiting_;
+  std::map<LegId, Lookup> waiting_;
+  /// The order of the waiting lookups. Any but the first may have been cancelled.
+  std::deque<LegId> queue_;
 };
 
 }  // namespace ibrelay::cm

@@ -6,6 +6,7 @@
 #include <array>
 #include <set>
 
+#include <map>
 #include "config/key.hpp"
 
 namespace ibrelay::config {
@@ -40,6 +41,43 @@ std::string on_one_line(const Node* node) {
   return node->kind == Node::Kind::map ? '{' + inner + '}' : '[' + inner + ']';
 }
 
+std::string value_of(const Node& entry, std::string_view key) {
+  return on_one_line(entry.find(key));
+}
+
+/// Finds the entry of `list` that a reload would treat as the same as one of `other_list`. That is
+/// the one with the same name, or for a renamed route, the one with the same listener.
+class Counterparts {
+ public:
+  Counterparts(const Node& list, const Node& other_list) {
+    std::set<std::string> other_names;
+    for (const Node& other : other_list.children) other_names.insert(value_of(other, "name"));
+    for (const Node& entry : list.children) {
+      const std::string name = value_of(entry, "name");
+      if (other_names.contains(name)) {
+        by_name_.emplace(name, &entry);
+      } else if (entry.find("listen") != nullptr) {
+        by_listener_.emplace(listener_of(entry), &entry);
+      }
+    }
+  }
+
+  [[nodiscard]] const Node* of(const Node& other) const {
+    const auto same = by_name_.find(value_of(other, "name"));
+    if (same != by_name_.end()) return same->second;
+    const auto renamed = by_listener_.find(listener_of(other));
+    return renamed != by_listener_.end() ? renamed->second : nullptr;
+  }
+
+ private:
+  static std::string listener_of(const Node& entry) {
+    return value_of(entry, "protocol") + ' ' + value_of(entry, "listen");
+  }
+
+  std::map<std::string, const Node*> by_name_;
+  std::map<std::string, const Node*> by_listener_;
+};
+
 class Comparison {
  public:
   /// `place` is put before each key in the output, to name the route or backend that has it.
@@ -73,38 +111,18 @@ class Comparison {
                                 on_one_line(next), is_fixed ? " (needs a restart)" : ""));
   }
 
-  static std::string value_of(const Node& entry, std::string_view key) {
-    return on_one_line(entry.find(key));
-  }
-  static const Node* named(const Node& list, const std::string& name) {
-    const auto found = std::ranges::find(list.children, name,
-                                         [](const Node& each) { return value_of(each, "name"); });
-    return found != list.children.end() ? &*found : nullptr;
-  }
-
-  /// Finds the entry of `other_list` that a reload would treat as the same. That is the one with
-  /// the same name, or for a renamed route, the one with the same listener.
-  static const Node* counterpart(const Node& entry, const Node& own_list, const Node& other_list) {
-    if (const Node* same_name = named(other_list, value_of(entry, "name"))) return same_name;
-    const auto renamed = std::ranges::find_if(other_list.children, [&](const Node& other) {
-      return entry.find("listen") != nullptr &&
-             value_of(other, "listen") == value_of(entry, "listen") &&
-             value_of(other, "protocol") == value_of(entry, "protocol") &&
-             named(own_list, value_of(other, "name")) == nullptr;
-    });
-    return renamed != other_list.children.end() ? &*renamed : nullptr;
-  }
-
   void compare_named(std::string_view what, const Node& old, const Node& next,
                      const std::string& place) {
     const auto title = [&](const Node& entry) {
       return fmt::format("{}{} {}", place, what, value_of(entry, "name"));
     };
+    const Counterparts in_old(old, next);
+    const Counterparts in_next(next, old);
     for (const Node& entry : old.children) {
-      if (counterpart(entry, old, next) == nullptr) lines.push_back("- " + title(entry));
+      if (in_next.of(entry) == nullptr) lines.push_back("- " + title(entry));
     }
     for (const Node& entry : next.children) {
-      if (const Node* before = counterpart(entry, next, old)) {
+      if (const Node* before = in_old.of(entry)) {
         compare_maps(*before, entry, title(entry) + ": ");
       } else {
         lines.push_back("+ " + title(entry));

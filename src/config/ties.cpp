@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <map>
 #include "config/addresses.hpp"
 #include "config/text.hpp"
 
@@ -22,9 +23,8 @@ const Backend& backend_on(const Endpoint& host, const Route& route) {
   return *std::ranges::find_if(route.backends, is_there);
 }
 
-void tie_to_leader(Route& route, std::vector<Route>& routes) {
-  const auto leader = std::ranges::find(routes, route.same_backend_as, &Route::name);
-  if (leader == routes.end() || &*leader == &route) {
+void tie_to_leader(Route& route, Route* leader) {
+  if (leader == nullptr || leader == &route) {
     throw BadValue(fmt::format("no other route is named {}; give another route's name",
                                quote(route.same_backend_as)));
   }
@@ -76,9 +76,12 @@ Key<Route> tie_key() {
 }
 
 void tie_routes(std::vector<Route>& routes, Problems& problems) {
+  std::map<std::string_view, Route*> by_name;
+  for (Route& route : routes) by_name.emplace(route.name, &route);
   for (Route& route : routes) {
     if (route.same_backend_as.empty()) continue;
-    problems.attempt(route.tie_origin, [&] { tie_to_leader(route, routes); });
+    problems.attempt(route.tie_origin,
+                     [&] { tie_to_leader(route, by_name[route.same_backend_as]); });
   }
 }
 

@@ -12,6 +12,14 @@ namespace ibrelay::control {
 namespace {
 
 void require_existing(const DrainTarget& target, const Routes& routes) {
+  const auto has_target = [&](const auto& route) {
+    if (!DrainTarget{target.route}.covers(*route, nullptr)) return false;
+    return target.backend.empty() ||
+           std::ranges::any_of(route->visible_backends(), [&](const auto& backend) {
+             return backend->settings.name == target.backend;
+           });
+  };
+  if (std::ranges::any_of(routes.all(), has_target)) return;
   std::set<std::string> route_names;
   std::set<std::string> backend_names;
   for (const auto& route : routes.all()) {
@@ -28,10 +36,6 @@ void require_existing(const DrainTarget& target, const Routes& routes) {
   };
   require("route", target.route, route_names);
   require("backend", target.backend, backend_names);
-}
-
-auto batch_of(const Session& session) {
-  return std::tuple(session.client_host(), session.route_name(), session.group_id());
 }
 
 }  // namespace
@@ -63,21 +67,23 @@ void Drains::close_within(const DrainTarget& target, os::Duration deadline,
 }
 
 std::deque<Drains::Batch> Drains::plan_batches(const DrainTarget& target) const {
-  std::map<Address, std::set<Batch>> by_host;
+  using RouteAndGroup = std::pair<std::string_view, std::uint64_t>;
+  std::map<Address, std::map<RouteAndGroup, Batch>> by_host;
   sessions_.for_each([&](const Session& session) {
     if (!target.covers(session)) return;
-    by_host[session.client_host()].insert(batch_of(session));
+    by_host[session.client_host()][{session.route_name(), session.group_id()}].push_back(
+        session.id());
   });
   // Space each host's batches evenly from 0 to 1, with a different offset for each host.
   std::multimap<double, Batch> by_place;
-  for (double rank = 0; const auto& [host, batches] : by_host) {
+  for (double rank = 0; auto& [host, batches] : by_host) {
     double place = rank++ / static_cast<double>(by_host.size());
-    for (const Batch& batch : batches) {
-      by_place.emplace(place++ / static_cast<double>(batches.size()), batch);
+    for (auto& [key, batch] : batches) {
+      by_place.emplace(place++ / static_cast<double>(batches.size()), std::move(batch));
     }
   }
   std::deque<Batch> ordered;
-  for (const auto& [place, batch] : by_place) ordered.push_back(batch);
+  for (auto& [place, batch] : by_place) ordered.push_back(std::move(batch));
   return ordered;
 }
 
@@ -85,20 +91,20 @@ void Drains::await_next_batch(std::list<Schedule>::iterator schedule) {
   const auto batches =
       static_cast<std::int64_t>(std::max<std::size_t>(schedule->batches.size(), 1));
   schedule->timer.after((schedule->deadline - timers_.now()) / batches, [this, schedule] {
-    // The last batch also takes the sessions that had no backend yet when the batches were planned.
-    const bool last = schedule->batches.size() <= 1;
-    sessions_.for_each([&](Session& session) {
-      if (schedule->target.covers(session) &&
-          (last || batch_of(session) == schedule->batches.front())) {
-        session.end(schedule->reason);
-      }
-    });
-    if (last) {
+    const auto end = [&](Session& session) {
+      if (schedule->target.covers(session)) session.end(schedule->reason);
+    };
+    if (schedule->batches.size() <= 1) {
+      // The last batch also takes the sessions that began, or chose their backend, after the plan.
+      sessions_.for_each(end);
       schedules_.erase(schedule);
-    } else {
-      schedule->batches.pop_front();
-      await_next_batch(schedule);
+      return;
     }
+    for (const std::uint64_t id : schedule->batches.front()) {
+      if (Session* session = sessions_.find(id)) end(*session);
+    }
+    schedule->batches.pop_front();
+    await_next_batch(schedule);
   });
 }
 
@@ -135,15 +141,16 @@ std::vector<DrainedClients> Drains::drained_clients() const {
   return all;
 }
 
-bool Drains::has_wider_client_drain(const DrainTarget& target) const {
+bool Drains::has_wider_drain(const DrainTarget& target) const {
   const auto covers = [&](const std::vector<config::Subnet>& drained, const std::string& route) {
     return std::ranges::any_of(drained, [&](const config::Subnet& each) {
       return target.is_within({route, "", each});
     });
   };
-  return covers(admission_.drained_clients, "") ||
+  return admission_.draining || covers(admission_.drained_clients, "") ||
          std::ranges::any_of(routes_.all(), [&](const auto& route) {
-           return covers(route->drained_clients, route->settings->name);
+           const std::string& name = route->settings->name;
+           return (route->draining && name == target.route) || covers(route->drained_clients, name);
          });
 }
 

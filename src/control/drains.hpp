@@ -4,7 +4,7 @@
 #include <list>
 #include <optional>
 #include <string>
-#include <tuple>
+#include <vector>
 
 #include "control/session/sessions.hpp"
 
@@ -45,11 +45,12 @@ class Drains {
   /// many sessions there are.
   std::uint64_t close(const DrainTarget& target);
   [[nodiscard]] std::vector<DrainedClients> drained_clients() const;
-  [[nodiscard]] bool has_wider_client_drain(const DrainTarget& target) const;
+  /// Whether a wider drain still covers a target that has been resumed.
+  [[nodiscard]] bool has_wider_drain(const DrainTarget& target) const;
 
  private:
-  /// The client's address, the route and the group of the sessions that close together.
-  using Batch = std::tuple<Address, std::string, std::uint64_t>;
+  /// The ids of the sessions that close together.
+  using Batch = std::vector<std::uint64_t>;
   struct Schedule {
     explicit Schedule(os::Timers& timers) : timer(timers) {}
 

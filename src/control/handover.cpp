@@ -16,19 +16,33 @@ std::string listeners_of(const config::Route& route) {
   return text;
 }
 
-/// The route of `config` that `old` has become, or null.
-const config::Route* successor_of(const Handover::RouteState& old, const Handover& before,
-                                  const config::Config& config) {
-  const config::Route* renamed = nullptr;
-  for (const config::Route& route : config.routes) {
-    if (route.name == old.name) return &route;
-    if (renamed == nullptr && has_listener(route) && listeners_of(route) == old.listeners &&
-        std::ranges::count(before.routes, route.name, &Handover::RouteState::name) == 0) {
-      renamed = &route;
+/// Finds the route of a configuration that each route of a running relay has become.
+class Successors {
+ public:
+  Successors(const Handover& before, const config::Config& config) {
+    std::set<std::string_view> old_names;
+    for (const Handover::RouteState& old : before.routes) old_names.insert(old.name);
+    for (const config::Route& route : config.routes) {
+      if (old_names.contains(route.name)) {
+        by_name_.emplace(route.name, &route);
+      } else if (has_listener(route)) {
+        by_listeners_.emplace(listeners_of(route), &route);
+      }
     }
   }
-  return renamed;
-}
+
+  /// Null if the route has none.
+  [[nodiscard]] const config::Route* of(const Handover::RouteState& old) const {
+    if (const auto same = by_name_.find(old.name); same != by_name_.end()) return same->second;
+    const auto renamed = by_listeners_.find(old.listeners);
+    return renamed != by_listeners_.end() ? renamed->second : nullptr;
+  }
+
+ private:
+  std::map<std::string_view, const config::Route*> by_name_;
+  /// The routes whose names are new.
+  std::map<std::string, const config::Route*> by_listeners_;
+};
 
 /// Maps each listen address and each source address to whether it works. Sources have a port of
 /// zero.
@@ -60,17 +74,22 @@ std::map<Address, bool> addresses_of(const config::Config& config, const Listene
 /// address is otherwise allowed, since a floating one may arrive later. Here it is more likely a
 /// typing mistake, which would take a route down.
 std::string check_replaced_addresses(const Handover& before, const std::map<Address, bool>& next) {
+  // The first address that is dropped, of the sources and of the others.
+  std::map<bool, Address> first_dropped;
+  for (const Address& old : before.working_addresses) {
+    if (!next.contains(old)) first_dropped.emplace(old.port() == 0, old);
+  }
   for (const auto& [added, works] : next) {
-    if (works || before.missing_addresses.contains(added)) continue;
-    for (const Address& dropped : before.working_addresses) {
-      const bool is_source = dropped.port() == 0;
-      if (next.contains(dropped) || is_source != (added.port() == 0)) continue;
-      return fmt::format(
-          "the {} address {} would give way to {}, which this machine lacks; correct it, or give "
-          "the address to an RDMA port first",
-          is_source ? "source" : "listen", is_source ? dropped.host() : dropped.to_string(),
-          is_source ? added.host() : added.to_string());
+    const bool is_source = added.port() == 0;
+    if (works || before.missing_addresses.contains(added) || !first_dropped.contains(is_source)) {
+      continue;
     }
+    const Address& dropped = first_dropped.at(is_source);
+    return fmt::format(
+        "the {} address {} would give way to {}, which this machine lacks; correct it, or give "
+        "the address to an RDMA port first",
+        is_source ? "source" : "listen", is_source ? dropped.host() : dropped.to_string(),
+        is_source ? added.host() : added.to_string());
   }
   return {};
 }
@@ -85,10 +104,11 @@ std::string check_lowered_limits(const Handover& before, const config::Config& n
         "some first with ibrelay drain --deadline",
         need, whose, limit);
   };
+  const Successors successors(before, next);
   std::uint64_t total = 0;
   for (const Handover::RouteState& old : before.routes) {
     total += old.promised_memory;
-    const config::Route* route = old.needs_leases ? successor_of(old, before, next) : nullptr;
+    const config::Route* route = old.needs_leases ? successors.of(old) : nullptr;
     if (route != nullptr && route->memory_limit && old.promised_memory > *route->memory_limit) {
       return describe_shortage("the memory_limit of route " + route->name, old.promised_memory,
                                *route->memory_limit);
@@ -139,16 +159,20 @@ Handover handover_of(const config::Config& config, const Routes& routes, const L
 
 std::string current_name(const std::string& name, const Handover& before,
                          const config::Config& config) {
+  if (std::ranges::find(config.routes, name, &config::Route::name) != config.routes.end()) {
+    return name;
+  }
   const auto old = std::ranges::find(before.routes, name, &Handover::RouteState::name);
   const config::Route* route =
-      old != before.routes.end() ? successor_of(*old, before, config) : nullptr;
+      old != before.routes.end() ? Successors(before, config).of(*old) : nullptr;
   return route != nullptr ? route->name : name;
 }
 
 void inherit(const Handover& before, const config::Config& config, const Routes& routes,
              os::TimePoint now) {
+  const Successors successors(before, config);
   for (const Handover::RouteState& old : before.routes) {
-    const config::Route* settings = successor_of(old, before, config);
+    const config::Route* settings = successors.of(old);
     if (settings == nullptr) continue;
     // The table is in the order of the configuration.
     Route& route = *routes.all().at(static_cast<std::size_t>(settings - config.routes.data()));

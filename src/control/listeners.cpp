@@ -12,13 +12,15 @@ void Listeners::keep(const std::set<cm::ListenPoint>& wanted) {
       ++entry;
       continue;
     }
-    waiting_sockets_.erase(entry->first);
+    for (auto* points : {&waiting_sockets_, &unanswered_, &down_}) points->erase(entry->first);
     services_.cm.send(cm::Unlisten{entry->first});
     close_acceptor(entry->second);
     entry = listeners_.erase(entry);
   }
   for (const cm::ListenPoint& point : wanted) {
-    if (listeners_.try_emplace(point, services_.runtime.timers).second) ask_for(point);
+    if (!listeners_.try_emplace(point, services_.runtime.timers).second) continue;
+    unanswered_.insert(point);
+    ask_for(point);
   }
 }
 
@@ -67,6 +69,8 @@ void Listeners::on(const cm::Listening& event) {
     services_.runtime.log.info("listening", {{"address", event.point.address.to_string()}});
   }
   listener.answered = listener.up = true;
+  unanswered_.erase(event.point);
+  down_.erase(event.point);
   listener.failure.clear();
   listener.port = event.port;
 }
@@ -79,6 +83,8 @@ void Listeners::on(const cm::NotListening& event) {
   const bool may_come = event.failure.code == EADDRNOTAVAIL || event.failure.code == ENETDOWN;
   listener.is_fatal = !std::exchange(listener.answered, true) && !may_come;
   listener.up = false;
+  unanswered_.erase(event.point);
+  down_.insert(event.point);
   if (std::exchange(listener.failure, failure) != failure && !listener.is_fatal) {
     services_.runtime.log.warning(
         "waiting to listen", {{"address", event.point.address.to_string()}, {"detail", failure}});
@@ -87,17 +93,9 @@ void Listeners::on(const cm::NotListening& event) {
                        [this, point = event.point] { ask_for(point); });
 }
 
-bool Listeners::all_answered() const {
-  return std::ranges::all_of(listeners_, [](const auto& entry) { return entry.second.answered; });
-}
-
-bool Listeners::all_up() const {
-  return std::ranges::all_of(listeners_, [](const auto& entry) { return entry.second.up; });
-}
-
 std::optional<std::string> Listeners::fatal_error() const {
-  for (const auto& [point, listener] : listeners_) {
-    if (listener.is_fatal && !listener.up) {
+  for (const cm::ListenPoint& point : down_) {
+    if (const Listener& listener = listeners_.at(point); listener.is_fatal) {
       return fmt::format("cannot listen on {}: {}", point.address.to_string(), listener.failure);
     }
   }

@@ -44,8 +44,8 @@ class Listeners {
     if (found == listeners_.end() || found->second.port.number == 0) return std::nullopt;
     return found->second.port;
   }
-  [[nodiscard]] bool all_answered() const;
-  [[nodiscard]] bool all_up() const;
+  [[nodiscard]] bool all_answered() const { return unanswered_.empty(); }
+  [[nodiscard]] bool all_up() const { return all_answered() && down_.empty(); }
   /// Why a listener can never start. Absent if all can.
   [[nodiscard]] std::optional<std::string> fatal_error() const;
 
@@ -55,6 +55,9 @@ class Listeners {
 
   Services& services_;
   std::map<cm::ListenPoint, Listener> listeners_;
+  std::set<cm::ListenPoint> unanswered_;
+  /// The listeners that have answered, and are not up.
+  std::set<cm::ListenPoint> down_;
   /// A socket that is still closing may hold the port that a new one needs, so new sockets wait
   /// until this count is zero.
   std::size_t closing_sockets_ = 0;

@@ -26,6 +26,8 @@ class Paths {
   void mark_all_stale();
   void stop();
 
+  /// Whether some paths wait for their turn to be resolved.
+  [[nodiscard]] bool has_backlog() const { return !waiting_.empty(); }
   /// Whether the path to every backend has been tried at least once.
   [[nodiscard]] bool all_tried() const;
   /// Why a `source` can never work. Absent if all can.

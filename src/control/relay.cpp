@@ -5,9 +5,7 @@
 #include <stdexcept>
 
 #include "config/changes.hpp"
-#include "control/readiness.hpp"
 #include "control/route_ports.hpp"
-#include "control/status/storage_clients.hpp"
 
 namespace ibrelay::control {
 namespace {
@@ -44,7 +42,7 @@ Relay::Relay(config::Config config, Environment environment)
       file_helper_("files", runtime_.watches, environment_.launch),
       resolver_(runtime_.timers, runtime_.watches, runtime_.events, environment_.launch),
       routes_(resolver_, file_helper_, environment_.log),
-      memory_(runtime_, routes_, limits_of(config_, environment_.host)),
+      memory_(runtime_, routes_),
       services_{runtime_, cm_, ports_, memory_, sessions_, listeners_},
       sessions_(services_, routes_),
       listeners_(services_),
@@ -57,7 +55,10 @@ Relay::Relay(config::Config config, Environment environment)
   // Every turn reads the connection manager's events, so its descriptor need only wake the loop.
   runtime_.watches.add(environment_.cm.fd(), [] {});
   runtime_.watches.add(posted_wakeup_.fd(), [this] { run_posted(); });
-  routes_.configure(config_.routes);
+  sessions_.on_removal = [this](const Session& session) {
+    if (status_collector_) status_collector_->note_removal(session);
+  };
+  configure_routes();
   inherit(environment_.inherited, config_, routes_, started_);
   sessions_.rate_limits().configure(config_.routes);
   listeners_.keep(all_listen_points(config_));
@@ -74,16 +75,24 @@ Relay::~Relay() {
   resolver_.stop();
 }
 
+void Relay::configure_routes() {
+  routes_.configure(config_.routes);
+  memory_.admission.configure(limits_of(config_, environment_.host));
+  routes_.prune();
+}
+
 os::TimePoint Relay::turn(const os::Clock& /*clock*/) {
   runtime_.watches.serve();
   const bool more_events = read_cm_events();
   runtime_.timers.fire();
   sessions_.tidy();
+  advance_status();
   if (phase_ < Phase::retiring) sessions_.keep_standing_sessions();
   if (phase_ == Phase::starting) advance_start();
   if (phase_ == Phase::retiring && sessions_.empty() && memory_.quarantine.empty()) stop();
   if (phase_ == Phase::stopping) advance_stop();
-  return more_events ? os::at_once : std::min(runtime_.timers.due(), environment_.cm.due());
+  if (more_events || !status_requests_.empty()) return os::at_once;
+  return std::min(runtime_.timers.due(), environment_.cm.due());
 }
 
 void Relay::post(std::function<void()> action) {
@@ -203,6 +212,7 @@ void Relay::advance_start() {
   if (const auto failure = listeners_.fatal_error(); failure && !reload_) return fail(*failure);
   if (const auto& failure = paths_.fatal_error()) return fail(*failure);
   if (!has_started_) {
+    if (start_deadline_.is_set() && paths_.has_backlog()) return;
     // A name may have been resolved since the last turn.
     paths_.check_untried();
     const bool knows_backends = paths_.all_tried() && checks_.all_tried();
@@ -232,6 +242,7 @@ void Relay::announce() {
   for (const WorkerStatus& worker : ports_.workers.status()) {
     workers.push_back(fmt::format("{}:{} on CPU {}", worker.device, worker.port, worker.cpu));
   }
+  const Reserves reserves(config_, memory_.admission.limits());
   std::vector<std::string> routes;
   for (const config::Route& route : config_.routes) {
     std::vector<std::string> backends;
@@ -241,7 +252,7 @@ void Relay::announce() {
     if (const config::Endpoint* second = route.kind->second_listen(route)) {
       backends.push_back(second->to_string());
     }
-    const Fit room = fit(route, left_for(route, config_, memory_.admission.limits()));
+    const Fit room = fit(route, reserves.left_for(route));
     const std::string listen = route.listen.to_string();
     routes.push_back(fmt::format("{}{} -> {} ({}, {} connections fit, limited by {})",
                                  route.name == listen ? "" : route.name + ": ", listen,
@@ -259,14 +270,15 @@ void Relay::reload(config::Config config, std::function<void(ReloadResult)> done
     return done({std::move(shortage)});
   }
   // The old listeners stay until the new ones are known to work, unless they hold the same port.
-  const std::set<cm::ListenPoint> next = all_listen_points(config);
-  std::set<cm::ListenPoint> both = next;
+  std::set<cm::ListenPoint> both = all_listen_points(config);
+  std::map<std::pair<cm::Transport, std::uint16_t>, bool> has_wildcard;
+  for (const cm::ListenPoint& point : both) {
+    has_wildcard[{point.transport, point.address.port()}] |= point.address.is_wildcard();
+  }
   for (const cm::ListenPoint& old : all_listen_points(config_)) {
-    const auto clashes = [&old](const cm::ListenPoint& point) {
-      return point.transport == old.transport && point.address.port() == old.address.port() &&
-             (point.address.is_wildcard() || old.address.is_wildcard());
-    };
-    if (std::ranges::none_of(next, clashes)) both.insert(old);
+    const auto port = has_wildcard.find({old.transport, old.address.port()});
+    const bool clashes = port != has_wildcard.end() && (port->second || old.address.is_wildcard());
+    if (!clashes) both.insert(old);
   }
   reload_ = {std::move(config), std::move(done), handover()};
   listeners_.keep(both);
@@ -283,12 +295,12 @@ void Relay::advance_reload() {
     result.needs_restart = config::keep_fixed_settings(reload.config, config_);
     config_ = std::move(reload.config);
     environment_.log.configure(config_.log);
-    memory_.admission.set_limits(limits_of(config_, environment_.host));
-    routes_.configure(config_.routes);
+    configure_routes();
     if (sessions_.rate_limits().configure(config_.routes)) {
       sessions_.for_each([](Session& session) { session.apply_rate_limits(); });
     }
     if (phase_ < Phase::retiring) {
+      sessions_.end_outdated_standing_sessions();
       paths_.check_untried();
       checks_.restart();
     }
@@ -342,7 +354,8 @@ void Relay::stop() {
 
 void Relay::advance_stop() {
   const bool out_of_time = !stop_deadline_.is_set();
-  const bool settled = !cm_.has_closing_legs() && file_helper_.is_idle();
+  const bool settled =
+      !cm_.has_closing_legs() && file_helper_.is_idle() && status_requests_.empty();
   if (!sessions_.empty() || !(settled || out_of_time)) return;
   memory_.quarantine.clear();
   phase_ = Phase::stopped;
@@ -363,8 +376,7 @@ std::string Relay::not_ready_reason() const {
   return reason.empty() && phase_ == Phase::starting ? "it is starting" : reason;
 }
 
-Status Relay::status(bool with_connections) const {
-  const Readiness readiness{listeners_, ports_.devices};
+StatusCollector Relay::begin_status(bool with_connections) const {
   Status status{.draining = memory_.admission.draining,
                 .stopping = phase_ >= Phase::stopping,
                 .uptime = runtime_.timers.now() - started_,
@@ -377,46 +389,34 @@ Status Relay::status(bool with_connections) const {
   for (WorkerStatus& worker : status.workers) {
     worker.data_path = queues::name_of(ports_.data_paths.in_use(worker.device));
   }
-  std::map<const Route*, Totals> open_totals;
-  std::map<const Route*, Usage> usage;
-  StorageClients storage_clients;
-  std::map<const Route*, decltype(Route::closed_by_client)> by_client;
-  for (const auto& route : routes_.all()) by_client[route.get()] = route->closed_by_client;
-  sessions_.for_each([&](const Session& session) {
-    ConnectionStatus connection = session.status();
-    open_totals[&session.route()] += connection.totals;
-    usage[&session.route()] += connection.usage;
-    storage_clients.add(connection);
-    if (auto process = session.process_status()) status.processes.push_back(std::move(*process));
-    ClientTraffic& traffic =
-        by_client[&session.route()][{session.client_host(), connection.backend}];
-    ++traffic.connections;
-    traffic.add(connection.totals);
-    if (with_connections) status.connections.push_back(std::move(connection));
-  });
-  status.storage_clients = storage_clients.take();
   status.drained_clients = drains_.drained_clients();
   status.client_metrics = config_.client_metrics.value_or(0);
-  for (const auto& route : routes_.all()) {
-    for (const auto& [key, traffic] : by_client[route.get()]) {
-      // A bridge has no client.
-      if (key.first.family() == AF_UNSPEC) continue;
-      status.clients.push_back({key.first.host(), route->settings->name, key.second, traffic});
-    }
-    RouteStatus& entry = status.routes.emplace_back(
-        status_of(*route, left_for(*route->settings, config_, memory_.admission.limits())));
-    entry.totals += open_totals[route.get()];
-    entry.usage = usage[route.get()];
-    entry.not_ready_reason = readiness.of(*route).text;
-    for (const cm::ListenPoint& point : listen_points(*route->settings)) {
-      const auto listener = listeners_.all().find(point);
-      if (route->removed || listener == listeners_.all().end()) continue;
-      entry.listening = listener->second.up;
-      entry.listen_failure = listener->second.failure;
-      if (!entry.listening) break;
-    }
+  return {std::move(status), sessions_, Readiness{listeners_, ports_.devices},
+          Reserves(config_, memory_.admission.limits()), with_connections};
+}
+
+Status Relay::status(bool with_connections) const {
+  StatusCollector collector = begin_status(with_connections);
+  collector.advance(SIZE_MAX);
+  return collector.take();
+}
+
+void Relay::collect_status(bool with_connections, std::function<void(Status)> done) {
+  status_requests_.push_back({with_connections, std::move(done)});
+  // Wake the loop, because the caller may be outside turn().
+  posted_wakeup_.ring();
+}
+
+void Relay::advance_status() {
+  constexpr std::size_t entries_in_one_turn = 128;
+  if (status_requests_.empty()) return;
+  if (!status_collector_) {
+    status_collector_.emplace(begin_status(status_requests_.front().with_connections));
   }
-  return status;
+  if (!status_collector_->advance(entries_in_one_turn)) return;
+  status_requests_.front().done(status_collector_->take());
+  status_requests_.pop_front();
+  status_collector_.reset();
 }
 
 }  // namespace ibrelay::control

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <mutex>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "control/health/checks.hpp"
 #include "control/listeners.hpp"
 #include "control/paths.hpp"
+#include "control/status_collector.hpp"
 
 namespace ibrelay::control {
 
@@ -74,6 +76,10 @@ class Relay final : public os::Loop {
   bool search_for_backends() { return checks_.search_now(); }
 
   [[nodiscard]] Handover handover() const;
+  /// Reads the status over as many turns as it takes, so that it holds up no connect. `done` is
+  /// called in a later turn.
+  void collect_status(bool with_connections, std::function<void(Status)> done);
+  /// Reads the whole status at once.
   [[nodiscard]] Status status(bool with_connections) const;
   /// Why a new client would not be served. Empty if the relay is ready. Far cheaper than status().
   [[nodiscard]] std::string not_ready_reason() const;
@@ -93,6 +99,11 @@ class Relay final : public os::Loop {
     Handover before;
   };
 
+  struct StatusRequest {
+    bool with_connections;
+    std::function<void(Status)> done;
+  };
+
   bool read_cm_events();
   void on(const cm::Event& event);
   void on(const worker::Report& report);
@@ -102,6 +113,9 @@ class Relay final : public os::Loop {
 
   [[nodiscard]] bool all_routes_up() const;
   [[nodiscard]] std::string check_config(const config::Config& next, const Handover& before);
+  void configure_routes();
+  [[nodiscard]] StatusCollector begin_status(bool with_connections) const;
+  void advance_status();
   void advance_start();
   void announce();
   void advance_reload();
@@ -133,6 +147,9 @@ class Relay final : public os::Loop {
   HealthChecks checks_;
 
   std::optional<Reload> reload_;
+  /// Requests are served one at a time, so that a later one never shows lower counts.
+  std::deque<StatusRequest> status_requests_;
+  std::optional<StatusCollector> status_collector_;
   os::Timer start_deadline_;
   os::TimePoint retire_at_ = os::never;
   os::Timer retire_deadline_;

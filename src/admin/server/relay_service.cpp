@@ -78,11 +78,11 @@ Json RelayService::handle(const Json& request) {
 
 Json RelayService::status(const Json& request) {
   const bool listed = request.value("connections", false);
-  return to_status_json(run_on_control_thread([this, listed] {
-                          relay_.search_for_backends();
-                          return relay_.status(listed);
-                        }),
-                        listed);
+  const auto status = await<control::Status>([this, listed](const auto& done) {
+    relay_.search_for_backends();
+    relay_.collect_status(listed, done);
+  });
+  return to_status_json(status, listed);
 }
 
 Json RelayService::settings() {
@@ -138,11 +138,7 @@ Json RelayService::drain(const Json& request) {
 Json RelayService::resume(const Json& request) {
   return {{"still_draining", run_on_control_thread([this, target = target_of(request)] {
              relay_.drains().resume(target);
-             const control::Status now = relay_.status(/*with_connections=*/false);
-             return now.draining || relay_.drains().has_wider_client_drain(target) ||
-                    std::ranges::any_of(now.routes, [&](const auto& route) {
-                      return route.draining && route.name == target.route;
-                    });
+             return relay_.drains().has_wider_drain(target);
            })}};
 }
 

@@ -15,9 +15,9 @@ void Lease::on(const worker::LeaseRequest& request) {
 
 void Lease::grant(std::uint64_t size) {
   IBRELAY_ASSERT(size_ == 0 && !is_stopped_);
-  reservation_ = owner_.admission.reserve_lease(owner_.ticket.route, size);
   size_ = size;
   total_ += size;
+  reservation_ = owner_.admission.reserve_lease(owner_.ticket.route, size);
   const auto map = [this, size] {
     failure_ = error_from([&] { owner_.circuit.map_lease(owner_.from, size); });
   };

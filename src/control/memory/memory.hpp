@@ -8,9 +8,9 @@ namespace ibrelay::control {
 
 /// The parts of the relay that admit, map and lease the sessions' memory.
 struct Memory {
-  Memory(Runtime& runtime, const Routes& routes, Cost limits)
+  Memory(Runtime& runtime, const Routes& routes)
       : helper("memory", runtime.watches, runtime.launch),
-        admission(routes, limits),
+        admission(routes),
         staging_pool(runtime.timers, admission),
         quarantine(runtime.timers) {}
 

@@ -26,10 +26,11 @@ std::variant<Claim, Refusal> RouteKind::examine(const cm::Requested& /*request*/
   return Claim{.own = cost_per_client(*ticket.settings)};
 }
 
-Reservation::Reservation(Cost& used, std::shared_ptr<Route> route, const Address& client, Cost cost)
-    : used_(used), route_(std::move(route)), client_(client), cost_(cost) {
-  used_ = used_ + cost_;
+Reservation::Reservation(Claims& claims, std::shared_ptr<Route> route, const Address& client,
+                         Cost cost)
+    : claims_(claims), route_(std::move(route)), client_(client), cost_(cost) {
   route_->memory.used = route_->memory.used + cost_;
+  claims_.recount(*route_);
   if (cost_.connections == 0) return;
   route_->admitted += cost_.connections;
   route_->admitted_by_client[client_] += cost_.connections;
@@ -39,12 +40,13 @@ Reservation::~Reservation() { reduce_to({}); }
 
 void Reservation::reduce_to(Cost kept) {
   IBRELAY_ASSERT(kept.memory <= cost_.memory && kept.locked <= cost_.locked);
-  IBRELAY_ASSERT(cost_.memory <= used_.memory && cost_.connections <= route_->admitted);
+  IBRELAY_ASSERT(cost_.memory <= route_->memory.used.memory &&
+                 cost_.connections <= route_->admitted);
   kept.connections = 0;
   const Cost returned = std::exchange(cost_, kept) - kept;
-  used_ = used_ - returned;
   route_->memory.used = route_->memory.used - returned;
   if (route_->memory.used.memory == 0) route_->memory.largest_lease = 0;
+  claims_.recount(*route_);
   if (returned.connections == 0) return;
   route_->admitted -= returned.connections;
   const auto count = route_->admitted_by_client.find(client_);
@@ -96,15 +98,16 @@ std::variant<Ticket, Refusal> Admission::admit(const std::shared_ptr<Route>& rou
   const auto& claim = std::get<Claim>(verdict);
   if (const auto refusal = check_all(*route, client, claim, now)) return refuse(*refusal);
 
-  ticket.reservation = std::make_unique<Reservation>(used_, route, client, claim.own);
+  ticket.reservation = std::make_unique<Reservation>(claims_, route, client, claim.own);
   route->memory.largest_lease =
       std::max(route->memory.largest_lease, kind.lease_sizes(settings).set_aside);
+  claims_.recount(*route);
   if (claim.followers.connections != 0) {
     ticket.led_group = std::make_shared<Group>(route, client);
     ticket.led_group->leader = request.leg.connection;
     ticket.led_group->places = static_cast<std::uint32_t>(claim.followers.connections);
     ticket.led_group->reservation =
-        std::make_unique<Reservation>(used_, route, client, claim.followers);
+        std::make_unique<Reservation>(claims_, route, client, claim.followers);
   }
   return ticket;
 }
@@ -115,7 +118,7 @@ std::variant<Ticket, Refusal> Admission::admit_standing(const std::shared_ptr<Ro
     return Refusal{*refusal};
   }
   return Ticket{route, route->settings,
-                std::make_unique<Reservation>(used_, route, Address(), cost)};
+                std::make_unique<Reservation>(claims_, route, Address(), cost)};
 }
 
 std::variant<Ticket, Refusal> Admission::admit_unrequested(const std::shared_ptr<Route>& route,
@@ -123,19 +126,19 @@ std::variant<Ticket, Refusal> Admission::admit_unrequested(const std::shared_ptr
                                                            const Claim& claim, os::TimePoint now) {
   if (const auto refusal = check_all(*route, client, claim, now)) return Refusal{*refusal};
   return Ticket{route, route->settings,
-                std::make_unique<Reservation>(used_, route, client, claim.own)};
+                std::make_unique<Reservation>(claims_, route, client, claim.own)};
 }
 
 std::vector<std::unique_ptr<Reservation>> Admission::reserve_spare(
     const std::shared_ptr<Route>& route, const Address& client, Cost each, std::uint64_t most) {
   std::vector<std::unique_ptr<Reservation>> places(std::min(most, budget().spare(*route, each)));
-  for (auto& place : places) place = std::make_unique<Reservation>(used_, route, client, each);
+  for (auto& place : places) place = std::make_unique<Reservation>(claims_, route, client, each);
   return places;
 }
 
 std::unique_ptr<Reservation> Admission::reserve_lease(const std::shared_ptr<Route>& route,
                                                       std::uint64_t bytes) {
-  return std::make_unique<Reservation>(used_, route, Address(), cost_of_lease(bytes));
+  return std::make_unique<Reservation>(claims_, route, Address(), cost_of_lease(bytes));
 }
 
 bool Admission::is_drained(const Route& route, const Address& client) const {
@@ -185,7 +188,7 @@ std::optional<CloseReason> Admission::check_memory(const Route& route, Cost cost
                        "no room for its sockets; raise the limit on open files (ulimit -n, or "
                        "LimitNOFILE= under systemd)"};
   }
-  const Cost total = used_ + cost;
+  const Cost total = used() + cost;
   if (total.mapped_connections() > limits_.connections) {
     return CloseReason{Reason::out_of_resources,
                        "no room for its mappings; raise vm.max_map_count"};

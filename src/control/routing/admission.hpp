@@ -14,7 +14,7 @@ namespace ibrelay::control {
 /// destroyed.
 class Reservation {
  public:
-  Reservation(Cost& used, std::shared_ptr<Route> route, const Address& client, Cost cost);
+  Reservation(Claims& claims, std::shared_ptr<Route> route, const Address& client, Cost cost);
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
   ~Reservation();
@@ -23,7 +23,7 @@ class Reservation {
   void reduce_to(Cost kept);
 
  private:
-  Cost& used_;
+  Claims& claims_;
   std::shared_ptr<Route> route_;
   Address client_;
   Cost cost_;
@@ -94,7 +94,7 @@ std::optional<CloseReason> denial_of(const Address& client, const config::Route&
 /// Decides who gets in, before any memory is committed.
 class Admission {
  public:
-  Admission(const Routes& routes, Cost limits) : routes_(routes), limits_(limits) {}
+  explicit Admission(const Routes& routes) : routes_(routes) {}
 
   std::variant<Ticket, Refusal> admit(const std::shared_ptr<Route>& route,
                                       const cm::Requested& request, os::TimePoint now);
@@ -115,16 +115,20 @@ class Admission {
   std::vector<std::unique_ptr<Reservation>> reserve_spare(const std::shared_ptr<Route>& route,
                                                           const Address& client, Cost each,
                                                           std::uint64_t most);
-  /// Reserves the memory of a lease. The caller must have checked that budget() has room.
+  /// Reserves the memory of a lease. The caller must have checked that budget() has room. It adds
+  /// `bytes` to the route's leased total before this, and takes them off before the reservation
+  /// ends, because those are the moments at which the total is counted.
   std::unique_ptr<Reservation> reserve_lease(const std::shared_ptr<Route>& route,
                                              std::uint64_t bytes);
-  [[nodiscard]] Budget budget() const {
-    return {routes_.all(), limits_, used_ + Cost{.memory = memory_held_elsewhere}};
-  }
+  [[nodiscard]] Budget budget() const { return {claims_, limits_, memory_held_elsewhere}; }
 
-  void set_limits(Cost limits) { limits_ = limits; }
+  /// Must follow Routes::configure(), before the routes that it removed are pruned.
+  void configure(Cost limits) {
+    limits_ = limits;
+    claims_.configure(routes_.all(), limits);
+  }
   [[nodiscard]] Cost limits() const { return limits_; }
-  [[nodiscard]] Cost used() const { return used_; }
+  [[nodiscard]] Cost used() const { return claims_.sums().used; }
 
   /// Every route is being drained.
   bool draining = false;
@@ -143,7 +147,7 @@ class Admission {
 
   const Routes& routes_;
   Cost limits_;
-  Cost used_;
+  Claims claims_;
 };
 
 }  // namespace ibrelay::control

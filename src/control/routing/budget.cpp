@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <utility>
 #include "control/routing/capacity.hpp"
 
 namespace ibrelay::control {
@@ -49,19 +50,37 @@ std::uint64_t unused_reserve_of(const Route& route) {
 
 }  // namespace
 
-Budget::Budget(const std::vector<std::shared_ptr<Route>>& routes, Cost limits, Cost used)
-    : limits_(limits), claimed_(used) {
-  guaranteed_open_files_ = guaranteed_open_files(
+void Claims::configure(const std::vector<std::shared_ptr<Route>>& routes, Cost limits) {
+  open_files_each_ = guaranteed_open_files(
       limits,
       std::ranges::count_if(routes, [](const auto& each) { return keeps_open_files(*each); }));
-  for (const std::shared_ptr<Route>& route : routes) {
-    claimed_.open_files += unused_open_files_of(*route, guaranteed_open_files_);
-    needed_ += need_of(route->memory).memory;
-    claimed_ = claimed_ + claim_of(*route, route->memory) - route->memory.used;
-    leased_staging_ += route->memory.leased_staging;
-    leased_windows_ += route->memory.leased_windows;
-  }
+  for (const std::shared_ptr<Route>& route : routes) recount(*route);
 }
+
+void Claims::recount(const Route& route) {
+  const Route::Memory& memory = route.memory;
+  const Sums now{.used = memory.used,
+                 .unused = claim_of(route, memory) - memory.used +
+                           Cost{.open_files = unused_open_files_of(route, open_files_each_)},
+                 .needed = need_of(memory).memory,
+                 .leased_staging = memory.leased_staging,
+                 .leased_windows = memory.leased_windows};
+  const Sums before = std::exchange(parts_[&route], now);
+  sums_.used = sums_.used + now.used - before.used;
+  sums_.unused = sums_.unused + now.unused - before.unused;
+  sums_.needed += now.needed - before.needed;
+  sums_.leased_staging += now.leased_staging - before.leased_staging;
+  sums_.leased_windows += now.leased_windows - before.leased_windows;
+  if (route.removed && memory.used == Cost()) parts_.erase(&route);
+}
+
+Budget::Budget(const Claims& claims, Cost limits, std::uint64_t held_elsewhere)
+    : limits_(limits),
+      claimed_(claims.sums().used + claims.sums().unused + Cost{.memory = held_elsewhere}),
+      needed_(claims.sums().needed),
+      guaranteed_open_files_(claims.open_files_each()),
+      leased_staging_(claims.sums().leased_staging),
+      leased_windows_(claims.sums().leased_windows) {}
 
 std::optional<CloseReason> Budget::check_room(const Route& route, Cost cost,
                                               std::uint64_t largest_lease) const {

@@ -1,15 +1,46 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "control/routing/route.hpp"
 
 namespace ibrelay::control {
+
+/// Running totals of what all routes use and set aside, so that a Budget need not visit each route.
+class Claims {
+ public:
+  struct Sums {
+    Cost used;
+    /// The reserves, the room for leases and the open files that routes have and do not use.
+    Cost unused;
+    /// The memory that is in use, or set aside for each route's largest lease.
+    std::uint64_t needed = 0;
+    std::uint64_t leased_staging = 0;
+    std::uint64_t leased_windows = 0;
+  };
+
+  /// Must follow every change to the limits or to the table of routes.
+  void configure(const std::vector<std::shared_ptr<Route>>& routes, Cost limits);
+  /// Must follow every change to `route.memory`.
+  void recount(const Route& route);
+
+  [[nodiscard]] const Sums& sums() const { return sums_; }
+  /// How many open files are guaranteed to each route that uses any.
+  [[nodiscard]] std::uint64_t open_files_each() const { return open_files_each_; }
+
+ private:
+  Sums sums_;
+  std::uint64_t open_files_each_ = 0;
+  /// What each route has in the sums. A route that has left the table may still hold memory.
+  std::unordered_map<const Route*, Sums> parts_;
+};
 
 /// A snapshot of what is left of the memory limits, after setting aside each route's memory_reserve
 /// and the room for its largest lease.
 class Budget {
  public:
-  /// `used` includes what other engines hold.
-  Budget(const std::vector<std::shared_ptr<Route>>& routes, Cost limits, Cost used);
+  /// `held_elsewhere` is the memory that other engines hold.
+  Budget(const Claims& claims, Cost limits, std::uint64_t held_elsewhere);
 
   /// How much more staging a route's connections may lease.
   struct Staging {

@@ -30,15 +30,27 @@ std::uint64_t guaranteed_open_files(Cost limits, std::ptrdiff_t routes) {
   return limits.open_files / 2 / static_cast<std::uint64_t>(std::max<std::ptrdiff_t>(routes, 1));
 }
 
-Cost left_for(const config::Route& route, const config::Config& config, Cost limits) {
-  const std::uint64_t open_files =
-      guaranteed_open_files(limits, std::ranges::count_if(config.routes, uses_open_files));
-  for (const config::Route& other : config.routes) {
-    if (other.name == route.name) continue;
-    limits.memory -= std::min(limits.memory, other.memory_reserve.value_or(0));
-    if (uses_open_files(other)) limits.open_files -= open_files;
+Reserves::Reserves(const config::Config& config, Cost limits) : limits_(limits) {
+  const std::ptrdiff_t with_files = std::ranges::count_if(config.routes, uses_open_files);
+  open_files_each_ = guaranteed_open_files(limits, with_files);
+  reserved_.open_files = open_files_each_ * static_cast<std::uint64_t>(with_files);
+  for (const config::Route& route : config.routes) {
+    reserved_.memory += route.memory_reserve.value_or(0);
   }
-  return limits;
+}
+
+Cost Reserves::left_for(const config::Route& route) const {
+  return left_for(route.memory_reserve.value_or(0), uses_open_files(route) ? open_files_each_ : 0);
+}
+
+Cost Reserves::left_for(std::uint64_t own_memory, std::uint64_t own_open_files) const {
+  const auto less = [](std::uint64_t whole, std::uint64_t part) {
+    return whole - std::min(whole, part);
+  };
+  Cost left = limits_;
+  left.memory = less(left.memory, less(reserved_.memory, own_memory));
+  left.open_files = less(left.open_files, less(reserved_.open_files, own_open_files));
+  return left;
 }
 
 Cost limits_of(const config::Config& config, const os::Host& host) {
@@ -82,6 +94,7 @@ std::string explain_shortage(const config::Config& config, const os::Host& host)
         "memory_reserve",
         reserved, limits.memory);
   }
+  const Reserves reserves(config, limits);
   for (const config::Route& route : config.routes) {
     const Cost each = cost_per_client(route) + set_aside_for(route);
     const std::string_view smaller = kind_of(route).wording().memory_keys;
@@ -102,7 +115,7 @@ std::string explain_shortage(const config::Config& config, const os::Host& host)
           "route {} needs {} bytes for one client, and its own memory_limit is {} bytes; raise it",
           route.name, each.memory, *route.memory_limit);
     }
-    if (const std::uint64_t left = left_for(route, config, limits).memory; each.memory > left) {
+    if (const std::uint64_t left = reserves.left_for(route).memory; each.memory > left) {
       return fmt::format(
           "route {} needs {} bytes for one client, and other routes leave it {} bytes; raise "
           "memory_limit, or lower their memory_reserve",

@@ -26,8 +26,29 @@ bool uses_open_files(const config::Route& route);
 /// How many open files are guaranteed to each of the routes that use any. They share half of the
 /// limit equally.
 std::uint64_t guaranteed_open_files(Cost limits, std::ptrdiff_t routes);
-/// The part of `limits` that the reserves of the other routes leave to this one.
-Cost left_for(const config::Route& route, const config::Config& config, Cost limits);
+
+/// The memory and open files that a configuration keeps for particular routes.
+class Reserves {
+ public:
+  Reserves(const config::Config& config, Cost limits);
+
+  /// The part of the limits that the reserves of the other routes leave to this one.
+  [[nodiscard]] Cost left_for(const config::Route& route) const;
+  /// What is left to a route that is not in the configuration.
+  [[nodiscard]] Cost unreserved() const { return left_for(0, 0); }
+
+ private:
+  [[nodiscard]] Cost left_for(std::uint64_t own_memory, std::uint64_t own_open_files) const;
+
+  Cost limits_;
+  std::uint64_t open_files_each_ = 0;
+  Cost reserved_;
+};
+
+/// Reserves::left_for(), for a single route.
+inline Cost left_for(const config::Route& route, const config::Config& config, Cost limits) {
+  return Reserves(config, limits).left_for(route);
+}
 /// What the whole relay may take.
 Cost limits_of(const config::Config& config, const os::Host& host);
 

@@ -86,6 +86,7 @@ struct Route {
   /// The traffic of closed connections, by client and backend. Clients that have left are forgotten
   /// once there are many.
   std::map<std::pair<Address, std::string>, ClientTraffic> closed_by_client;
+  std::size_t closes_since_pruning = 0;
 };
 
 inline cm::Transport transport_of(const config::RouteKind& kind) {

@@ -23,26 +23,54 @@ typename Pointers::value_type extract(Pointers& pointers, Predicate matches) {
   return taken;
 }
 
+/// Finds the running state that each route of a new configuration takes over.
+class Predecessors {
+ public:
+  Predecessors(const std::vector<config::Route>& configured,
+               const std::vector<std::shared_ptr<Route>>& running,
+               std::deque<std::shared_ptr<Route>>& former) {
+    std::set<std::string_view> names;
+    for (const config::Route& settings : configured) names.insert(settings.name);
+    for (const std::shared_ptr<Route>& route : running) {
+      const config::Route& old = *route->settings;
+      if (names.contains(old.name)) {
+        running_.emplace(old.name, route);
+      } else if (!route->removed && has_listener(old) && old.parent.empty()) {
+        renamed_.emplace(Listeners(old.protocol, listen_points(old)), route);
+      }
+    }
+    std::erase_if(former, [&](const std::shared_ptr<Route>& route) {
+      const bool is_back = names.contains(route->settings->name);
+      if (is_back) former_.emplace(route->settings->name, route);
+      return is_back;
+    });
+  }
+
+  std::shared_ptr<Route> take(const config::Route& settings) {
+    if (auto same = running_.extract(settings.name)) return same.mapped();
+    if (auto same = renamed_.extract({settings.protocol, listen_points(settings)})) {
+      return same.mapped();
+    }
+    if (auto same = former_.extract(settings.name)) return same.mapped();
+    return std::make_shared<Route>();
+  }
+
+ private:
+  using Listeners = std::pair<std::string_view, std::vector<cm::ListenPoint>>;
+
+  std::map<std::string, std::shared_ptr<Route>> running_;
+  std::map<Listeners, std::shared_ptr<Route>> renamed_;
+  std::map<std::string, std::shared_ptr<Route>> former_;
+};
+
 }  // namespace
 
 void Routes::configure(const std::vector<config::Route>& configured) {
-  std::vector<std::shared_ptr<Route>> previous = std::exchange(routes_, {});
+  Predecessors predecessors(configured, routes_, former_routes_);
+  const std::vector<std::shared_ptr<Route>> previous = std::exchange(routes_, {});
+  for (const std::shared_ptr<Route>& route : previous) route->removed = true;
   for (const config::Route& settings : configured) {
-    const auto has_same_name = [&](const auto& each) {
-      return each->settings->name == settings.name;
-    };
-    const auto is_renamed = [&](const auto& each) {
-      const config::Route& old = *each->settings;
-      return !each->removed && has_listener(old) && old.parent.empty() &&
-             old.protocol == settings.protocol && listen_points(old) == listen_points(settings) &&
-             std::ranges::count(configured, old.name, &config::Route::name) == 0;
-    };
-    std::shared_ptr<Route> kept = extract(previous, has_same_name);
-    if (!kept) kept = extract(previous, is_renamed);
-    if (const std::shared_ptr<Route> former = extract(former_routes_, has_same_name); !kept) {
-      kept = former;
-    }
-    Route& route = *routes_.emplace_back(kept ? kept : std::make_shared<Route>());
+    Route& route = *routes_.emplace_back(predecessors.take(settings));
     route.removed = false;
     route.settings = std::make_shared<const config::Route>(settings);
     configure_backends(route);
@@ -50,11 +78,20 @@ void Routes::configure(const std::vector<config::Route>& configured) {
     route.capture =
         path.empty() ? nullptr : std::make_shared<Capture>(path, size, file_helper_, log_);
   }
-  for (const std::shared_ptr<Route>& route : previous) {
-    route->removed = true;
-    routes_.push_back(route);
+  index();
+  std::ranges::copy_if(previous, std::back_inserter(routes_),
+                       [](const auto& route) { return route->removed; });
+}
+
+void Routes::index() {
+  standing_.clear();
+  by_point_.clear();
+  for (const std::shared_ptr<Route>& route : routes_) {
+    if (!has_listener(*route->settings)) standing_.push_back(route);
+    for (const cm::ListenPoint& point : listen_points(*route->settings)) {
+      by_point_.emplace(point, route);
+    }
   }
-  prune();
 }
 
 void Routes::configure_backends(Route& route) {
@@ -91,7 +128,8 @@ void Routes::remove_backends(Route& route, const Backends& backends) {
 
 void Routes::prune() {
   const auto is_gone = [](const auto& route) { return route->removed && route->connections == 0; };
-  while (const std::shared_ptr<Route> route = extract(routes_, is_gone)) {
+  for (const std::shared_ptr<Route>& route : routes_) {
+    if (!is_gone(route)) continue;
     remove_backends(*route, std::exchange(route->backends, {}));
     route->draining = false;
     route->drained_clients.clear();
@@ -101,15 +139,15 @@ void Routes::prune() {
     former_routes_.push_back(route);
     if (former_routes_.size() > most_former_routes) former_routes_.pop_front();
   }
+  std::erase_if(routes_, is_gone);
 }
 
 std::shared_ptr<Route> Routes::listening_at(
     const cm::ListenPoint& point, const std::function<bool(const Route&)>& is_wanted) const {
-  const auto found = std::ranges::find_if(routes_, [&](const auto& route) {
-    return !route->removed && std::ranges::count(listen_points(*route->settings), point) != 0 &&
-           (!is_wanted || is_wanted(*route));
-  });
-  return found != routes_.end() ? *found : nullptr;
+  const auto [first, last] = by_point_.equal_range(point);
+  const auto found = std::find_if(
+      first, last, [&](const auto& entry) { return !is_wanted || is_wanted(*entry.second); });
+  return found != last ? found->second : nullptr;
 }
 
 std::vector<protocols::Mapping> Routes::mappings_for(const Route& route) const {

@@ -11,12 +11,15 @@ class Routes {
   Routes(Resolver& resolver, os::Helper& file_helper, log::Log& log)
       : resolver_(resolver), file_helper_(file_helper), log_(log) {}
 
-  /// Routes and backends that keep their names keep their counts, health and drains.
+  /// Routes and backends that keep their names keep their counts, health and drains. Routes that
+  /// are no longer configured stay in the table until prune().
   void configure(const std::vector<config::Route>& configured);
   /// Takes removed routes out of the table once their last connection has gone.
   void prune();
 
   [[nodiscard]] const std::vector<std::shared_ptr<Route>>& all() const { return routes_; }
+  /// The configured routes that have no listener.
+  [[nodiscard]] const std::vector<std::shared_ptr<Route>>& standing() const { return standing_; }
   /// Returns the route that listens at `point`, or null. Child routes share their listen points, so
   /// `is_wanted` chooses among them.
   [[nodiscard]] std::shared_ptr<Route> listening_at(
@@ -26,6 +29,7 @@ class Routes {
   [[nodiscard]] std::vector<protocols::Mapping> mappings_for(const Route& route) const;
 
  private:
+  void index();
   void configure_backends(Route& route);
   static void remove_backends(Route& route, const Backends& backends);
 
@@ -33,6 +37,8 @@ class Routes {
   os::Helper& file_helper_;
   log::Log& log_;
   std::vector<std::shared_ptr<Route>> routes_;
+  std::vector<std::shared_ptr<Route>> standing_;
+  std::multimap<cm::ListenPoint, std::shared_ptr<Route>> by_point_;
   /// Routes that have left the table, oldest first. They are kept for their counts.
   std::deque<std::shared_ptr<Route>> former_routes_;
 };

@@ -278,7 +278,11 @@ void Session::record_close() const {
   if (abnormal) ++route.abnormal_closes;
   route.closed_totals += last.totals;
   constexpr std::size_t most_departed = 256;
-  if (route.closed_by_client.size() > 2 * route.admitted + most_departed) {
+  // A pruning may find little to remove, as a client has an entry for each backend that it has
+  // used. So it also waits for enough closes to pay for it.
+  const std::size_t listed = route.closed_by_client.size();
+  if (2 * ++route.closes_since_pruning >= listed && listed > 2 * route.admitted + most_departed) {
+    route.closes_since_pruning = 0;
     std::erase_if(route.closed_by_client, [&route](const auto& entry) {
       return !route.admitted_by_client.contains(entry.first.first);
     });

@@ -59,6 +59,7 @@ class Session {
   /// Gives the tasks the route's limits and weight as they are now.
   void apply_rate_limits();
 
+  [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] const Route& route() const { return *ticket_.route; }
   [[nodiscard]] const config::Route& settings() const { return *ticket_.settings; }

@@ -28,6 +28,7 @@ void Sessions::on(const cm::Requested& request) {
     if (session == nullptr) return;
     if (found.denial) return session->end(*found.denial);
     if (found.path) session->note_client_path(*found.path);
+    if (route->waiting.empty()) queued_routes_.push_back(route);
     route->waiting.push_back(id);
   };
   if (!needs_address_check(request, *route->settings)) return go_on({});
@@ -67,28 +68,40 @@ Session* Sessions::find(std::uint64_t id) const {
   return found != sessions_.end() ? found->second.get() : nullptr;
 }
 
+const Session* Sessions::first_from(std::uint64_t id) const {
+  const auto found = sessions_.lower_bound(id);
+  return found != sessions_.end() ? found->second.get() : nullptr;
+}
+
 void Sessions::tidy() {
-  for (const std::shared_ptr<Route>& route : routes_.all()) {
+  begin_waiting();
+  reap();
+  if (std::exchange(has_route_to_prune_, false)) routes_.prune();
+}
+
+void Sessions::begin_waiting() {
+  for (const std::shared_ptr<Route>& route : queued_routes_) {
     if (services_.ports.data_paths.is_starting()) break;
     for (; !route->waiting.empty() && route->setting_up < most_setting_up;
          route->waiting.pop_front()) {
       if (Session* session = find(route->waiting.front())) session->begin();
     }
   }
-  reap();
-  routes_.prune();
+  queued_routes_.remove_if([](const auto& route) { return route->waiting.empty(); });
 }
 
-void Sessions::keep_standing_sessions() {
+void Sessions::end_outdated_standing_sessions() {
   for (const std::uint64_t id : standing_) {
     Session& session = *sessions_.at(id);
     if (session.route().removed || session.settings() != *session.route().settings) {
       session.end({Reason::stopped, "a reload changed its route"});
     }
   }
+}
+
+void Sessions::keep_standing_sessions() {
   os::TimePoint next_attempt = os::never;
-  for (const std::shared_ptr<Route>& route : routes_.all()) {
-    if (has_listener(*route->settings) || route->removed) continue;
+  for (const std::shared_ptr<Route>& route : routes_.standing()) {
     if (admission_.draining || route->draining || route->backends.front()->draining) continue;
     if (route->connections == 0 && services_.runtime.timers.now() >= route->standing.next_attempt) {
       start_standing_session(route);
@@ -116,7 +129,11 @@ void Sessions::start_standing_session(const std::shared_ptr<Route>& route) {
 
 void Sessions::reap() {
   for (const std::uint64_t id : std::exchange(finished_, {})) {
-    sessions_.erase(id);
+    const auto entry = sessions_.extract(id);
+    if (!entry) continue;
+    const Session& session = *entry.mapped();
+    if (on_removal) on_removal(session);
+    has_route_to_prune_ |= session.route().removed && session.route().connections == 1;
     standing_.erase(id);
   }
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <set>
 
+#include <list>
 #include "control/session/address_checks.hpp"
 #include "control/session/rate_limits.hpp"
 #include "control/session/session.hpp"
@@ -36,13 +37,18 @@ class Sessions {
   /// The session with this id. Null if it has gone, as it may have by the time an event for it
   /// arrives.
   [[nodiscard]] Session* find(std::uint64_t id) const;
+  /// The session with the lowest id that is at least `id`, or null.
+  [[nodiscard]] const Session* first_from(std::uint64_t id) const;
   /// Destroys finished sessions, and lets waiting ones begin.
   void tidy();
 
-  /// Gives each route without a listener its session, and ends those that a reload has outdated.
+  /// Gives each route without a listener its session.
   void keep_standing_sessions();
+  /// Ends those of the standing sessions whose routes a reload has changed.
+  void end_outdated_standing_sessions();
 
   [[nodiscard]] bool empty() const { return sessions_.empty(); }
+  [[nodiscard]] std::size_t size() const { return sessions_.size(); }
   /// Sessions stay in the table until tidy(), whatever `visit` does to them.
   template <typename Visit>
   void for_each(Visit visit) const {
@@ -51,8 +57,12 @@ class Sessions {
   /// Counts and logs a rejection, and returns its reason.
   CloseReason count_rejection(Route& route, const Address& client, CloseReason reason);
 
+  /// If set, is called with each finished session before it is destroyed.
+  std::function<void(const Session&)> on_removal;
+
  private:
   void start_standing_session(const std::shared_ptr<Route>& route);
+  void begin_waiting();
   void reap();
 
   Services& services_;
@@ -61,6 +71,9 @@ class Sessions {
   std::map<std::uint64_t, std::unique_ptr<Session>> sessions_;
   std::set<std::uint64_t> standing_;
   std::vector<std::uint64_t> finished_;
+  /// The routes on which sessions wait for their turn.
+  std::list<std::shared_ptr<Route>> queued_routes_;
+  bool has_route_to_prune_ = false;
   RateLimits rate_limits_;
   AddressChecks address_checks_;
   os::Timer standing_retry_;

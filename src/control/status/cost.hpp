@@ -18,6 +18,7 @@ struct Cost {
   [[nodiscard]] std::uint64_t mapped_connections() const {
     return connections - socket_connections;
   }
+  bool operator==(const Cost&) const = default;
   Cost operator+(Cost other) const {
     return {memory + other.memory, locked + other.locked, connections + other.connections,
             socket_connections + other.socket_connections, open_files + other.open_files};
