@@ -376,15 +376,20 @@ std::string Relay::not_ready_reason() const {
   return reason.empty() && phase_ == Phase::starting ? "it is starting" : reason;
 }
 
+Status Relay::memory_status() const {
+  const Admission& admission = memory_.admission;
+  return {.limits = admission.limits(),
+          .used = admission.used(),
+          .set_aside = admission.budget().needed() - admission.used().memory};
+}
+
 StatusCollector Relay::begin_status(bool with_connections) const {
-  Status status{.draining = memory_.admission.draining,
-                .stopping = phase_ >= Phase::stopping,
-                .uptime = runtime_.timers.now() - started_,
-                .limits = memory_.admission.limits(),
-                .used = memory_.admission.used(),
-                .set_aside = memory_.admission.budget().needed() - memory_.admission.used().memory,
-                .workers = ports_.workers.status(),
-                .not_ready_reason = not_ready_reason()};
+  Status status = memory_status();
+  status.draining = memory_.admission.draining;
+  status.stopping = phase_ >= Phase::stopping;
+  status.uptime = runtime_.timers.now() - started_;
+  status.workers = ports_.workers.status();
+  status.not_ready_reason = not_ready_reason();
   status.ready = status.not_ready_reason.empty();
   for (WorkerStatus& worker : status.workers) {
     worker.data_path = queues::name_of(ports_.data_paths.in_use(worker.device));

@@ -81,6 +81,8 @@ class Relay final : public os::Loop {
   void collect_status(bool with_connections, std::function<void(Status)> done);
   /// Reads the whole status at once.
   [[nodiscard]] Status status(bool with_connections) const;
+  /// Returns a status with only the limits and what is used of them, at a constant cost.
+  [[nodiscard]] Status memory_status() const;
   /// Why a new client would not be served. Empty if the relay is ready. Far cheaper than status().
   [[nodiscard]] std::string not_ready_reason() const;
   [[nodiscard]] const config::Config& settings() const { return config_; }

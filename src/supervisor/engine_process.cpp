@@ -126,10 +126,17 @@ void EngineProcess::refresh_status() {
   if (slow_->is_idle()) slow_->send({{"command", "status"}}, Delivery::always);
 }
 
+void EngineProcess::refresh_memory() {
+  if (!slow_->is_idle()) return;
+  slow_->send({{"command", "status"}, {"memory_only", true}}, Delivery::always);
+}
+
 void EngineProcess::on_reply(Json& reply) {
   if (reply.value("running", false)) has_been_running_ = true;
-  if (!reply.contains("routes")) return;
+  if (!reply.contains("memory")) return;
   const std::scoped_lock lock(mutex_);
+  last_memory_ = std::make_shared<const Json>(reply.at("memory"));
+  if (!reply.contains("routes")) return;
   if (exit_reason_) {
     // The engine's final counters have been recorded. A late reply is dropped, because if it showed
     // higher ones they would appear to fall afterwards.
@@ -151,6 +158,11 @@ void EngineProcess::remember_status(Json& status) {
 std::shared_ptr<const Json> EngineProcess::last_status() const {
   const std::scoped_lock lock(mutex_);
   return last_status_;
+}
+
+std::shared_ptr<const Json> EngineProcess::last_memory() const {
+  const std::scoped_lock lock(mutex_);
+  return last_memory_;
 }
 
 std::optional<std::string> EngineProcess::exit_reason() {

@@ -57,8 +57,12 @@ class EngineProcess {
 
   /// Requests a new status for last_status(), and does not wait for it.
   void refresh_status();
+  /// The same for last_memory() alone, which costs the engine nothing for each route or client.
+  void refresh_memory();
   /// The engine's latest status, without connections. Null until it has given one.
   [[nodiscard]] std::shared_ptr<const Json> last_status() const;
+  /// The newest `memory` of a status that the engine has given, or null.
+  [[nodiscard]] std::shared_ptr<const Json> last_memory() const;
   /// Whether the engine has said that all its routes listen.
   [[nodiscard]] bool has_been_running() const { return has_been_running_; }
 
@@ -86,6 +90,7 @@ class EngineProcess {
   std::optional<os::Child> child_;
   std::optional<std::string> exit_reason_;
   std::shared_ptr<const Json> last_status_;
+  std::shared_ptr<const Json> last_memory_;
 
   // These are declared last, because their threads use the members above.
   std::optional<RequestQueue> quick_;

@@ -42,6 +42,7 @@ void EngineService::answer_all(int socket) {
 Json EngineService::handle(const Json& request) {
   const std::string command = request.at("command");
   if (command == "started") return service_.start_progress();
+  if (command == "status" && request.value("memory_only", false)) return service_.memory();
   if (command == "handover") return to_json(service_.handover());
   if (command == "reload") return service_.reload(source_from(request.at("source")));
   if (command == "share") {

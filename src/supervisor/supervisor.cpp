@@ -16,10 +16,10 @@ constexpr auto replacement_interval = 1s;
 /// The time beyond stop_timeout that an engine gets to free what it holds.
 constexpr auto exit_grace_period = 10s;
 
-/// Reads a field of `memory` from the engine's last status, without waiting for a newer one.
+/// Reads a field of `memory` as the engine last gave it, without waiting for a newer one.
 std::int64_t memory_figure(const EngineSet::Engine& engine, const char* name) {
-  const std::shared_ptr<const Json> status = engine->last_status();
-  return status ? status->at("memory").at(name).get<std::int64_t>() : 0;
+  const std::shared_ptr<const Json> memory = engine->last_memory();
+  return memory ? memory->at(name).get<std::int64_t>() : 0;
 }
 
 std::int64_t memory_held_by(const std::vector<EngineSet::Engine>& engines) {
@@ -290,12 +290,12 @@ void Supervisor::replace_engine() {
 /// what is free under the current engine's limit.
 void Supervisor::share_memory(const EngineSet::Members& members) {
   if (!std::exchange(shares_memory_, !members.old.empty()) && !shares_memory_) return;
-  for (const EngineSet::Engine& engine : members.all()) engine->refresh_status();
+  for (const EngineSet::Engine& engine : members.all()) engine->refresh_memory();
   // Once the old engines are gone, the final update is sent even to a frozen engine.
   if (members.old.empty() || members.current->is_responding()) {
     tell_memory_held_elsewhere(members.current, memory_held_by(members.old));
   }
-  if (!members.current->last_status()) return;
+  if (!members.current->last_memory()) return;
   const std::int64_t free =
       memory_figure(members.current, "limit_bytes") - memory_held_by(members.all());
   for (const EngineSet::Engine& engine : members.old) {

@@ -114,6 +114,11 @@ Json RelayService::start_progress() {
   return {{"started", started}, {"running", running}};
 }
 
+Json RelayService::memory() {
+  const control::Status status = run_on_control_thread([this] { return relay_.memory_status(); });
+  return {{"memory", to_status_json(status, /*list_connections=*/false).at("memory")}};
+}
+
 control::Handover RelayService::handover() {
   return run_on_control_thread([this] { return relay_.handover(); });
 }

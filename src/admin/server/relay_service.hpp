@@ -22,6 +22,8 @@ class RelayService final : public Service {
   /// Replies with `started`, once the relay has tried every listener and backend, and `running`,
   /// once every route listens.
   Json start_progress();
+  /// Replies with `memory`, as the status has it.
+  Json memory();
   control::Handover handover();
   /// Fails the requests that wait for the control thread. Call it once the relay's loop has ended.
   void cancel_requests();

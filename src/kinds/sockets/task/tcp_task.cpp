@@ -47,6 +47,7 @@ void TcpTask::stop() {
 
 bool TcpTask::serve(int socket, std::uint32_t events) {
   const Side side = socket == sockets_.client->get() ? Side::client : Side::server;
+  if ((events & ~std::uint32_t{EPOLLOUT}) != 0) directions_[side].awaits_input = false;
   // splice() cannot read past an urgent byte.
   if ((events & EPOLLPRI) != 0) fail_side(side, EPROTO);
   if ((events & EPOLLERR) != 0) {
@@ -66,6 +67,7 @@ bool TcpTask::serve(int socket, std::uint32_t events) {
 
 bool TcpTask::fill_pipe(Side from) {
   Direction& direction = directions_[from];
+  if (direction.awaits_input && !failed_[from]) return false;
   const ssize_t size = rpcbind_ ? fill_pipe_for_rpcbind(from, *rpcbind_)
                                 : splice_some(socket(from), direction.pipe_in, pipe_size);
   const int code = size < 0 ? errno : 0;
@@ -75,7 +77,8 @@ bool TcpTask::fill_pipe(Side from) {
     if (direction.bytes_in_pipe == 0) direction.counters.forwarded.add(1);
     return true;
   }
-  if (code == EAGAIN && !failed_[from]) return false;
+  direction.awaits_input = code == EAGAIN && !failed_[from];
+  if (direction.awaits_input) return false;
   if (code != 0) fail_side(from, code);
   if (sockatmark(socket(from).get()) == 1) fail_side(from, EPROTO);
   // Only an orderly end is forwarded as a FIN, so that the peer does not take a truncated stream

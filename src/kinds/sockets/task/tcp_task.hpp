@@ -44,6 +44,8 @@ class TcpTask final : public worker::SocketWorker::Task,
     os::Descriptor pipe_out;
     os::Descriptor pipe_in;
     std::size_t bytes_in_pipe = 0;
+    /// The last read found nothing, and epoll has reported no input since.
+    bool awaits_input = false;
     bool has_ended = false;
     std::atomic<bool> is_held_up = false;
     Counters counters;
