@@ -99,7 +99,7 @@ class Operations {
   }
 
   /// Each view takes one sample, as it does each second or at each scrape.
-  void watch(Rig::Engine& engine, admin::Service& service) {
+  void watch(Rig::Engine& engine, admin::RelayService& service) {
     const auto view = [&](std::string_view name, bool listed, auto render) {
       rig_.ask(engine, [&] {
         Json status = service.handle({{"command", "status"}, {"connections", listed}});
@@ -109,6 +109,10 @@ class Operations {
       });
       rig_.meter.report(name, connections_);
     };
+    rig_.ask(engine, [&] {
+      require(service.memory().at("memory").at("used_bytes") > 0, "no memory is in use");
+    });
+    rig_.meter.report("memory", 1);
     view("metrics", false, admin::to_metrics);
     view("top", false, [](const Json& sent) {
       using enum admin::Ranking::Subject;

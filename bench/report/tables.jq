@@ -267,6 +267,40 @@ def memory:
         ratio("rate.\($name).borrowing"; "rate.\($name).whole"); 0.95; " ×")));
 
 # Payload alone: framing and headers only make the link easier to fill.
+def control:
+  def operations:
+    ["check", "`check`", "route"], ["diff", "`check --diff`", "route"], ["start", "starting", "route"],
+    ["reload", "`reload`", "route"], ["rename", "`reload`, with every name new", "route"],
+    ["upgrade", "`upgrade`", "route"], ["connect", "connecting", "connection"],
+    ["close", "closing", "connection"], ["drain", "`drain --deadline`", "connection"],
+    ["metrics", "`/metrics`", "connection"], ["top", "`top`", "connection"],
+    ["status", "`status`", "connection"];
+  def protocols: "messages", "nfs";
+  table(["operation", "for each", (protocols | "`\(.)`: small, µs", "large, µs"),
+         "large `messages`: in all, ms", "longest turn, ms"];
+    operations as [$name, $heading, $unit]
+    | [$heading, $unit, (protocols as $protocol | (100, 1000) as $size
+         | median("each.\($name).\($protocol).\($size)") | fixed(0)),
+       (median("all.\($name).messages.1000") / 1000 | fixed(0)),
+       (median("turn.\($name).messages.1000") / 1000 | if . == 0 then "" else fixed(1) end)]),
+  table(["µs of CPU time", (("tcp", "udp") | "`\(.)`: direct", "relayed (the relay's part)")];
+    (["first_100", "each of the first 100 connections"], ["next_900", "each of the next 900"],
+     ["small", "a round trip of 64 B"], ["large", "a round trip of 1 MiB, or 60 kB for `udp`"])
+    as [$name, $heading]
+    | [$heading, (("tcp", "udp") as $protocol | "\($protocol).\($name)" as $case
+        | (median("\($case).direct.all") | fixed(0)),
+          "\(median("\($case).relayed.all") | fixed(0)) (\(median("\($case).relayed.relay") | fixed(0)))")]),
+  targets(
+    (protocols as $protocol | operations as [$name, $heading, $unit]
+     | at_most("\($heading), `\($protocol)`: cost for each \($unit), large against small";
+         ratio("each.\($name).\($protocol).1000"; "each.\($name).\($protocol).100"); 1.3; " ×")),
+    (protocols as $protocol
+     | at_most("the longest turn of a scrape, `\($protocol)`";
+         median("turn.metrics.\($protocol).1000") / 1000; 1; " ms")),
+    (("tcp", "udp") as $protocol
+     | at_most("a later `\($protocol)` connection, against an early one";
+         ratio("\($protocol).next_900.relayed.relay"; "\($protocol).first_100.relayed.relay"); 1.3; " ×")));
+
 def sizing:
   def power_of_two: pow(2; log2 | ceil);
   table(["message size", ((100, 200, 400) | "\(.) Gb/s")];
@@ -284,6 +318,7 @@ def parts($name):
     elif $name == "scale" then scale
     elif $name == "shares" then shares
     elif $name == "tunnel" then tunnel
+    elif $name == "control" then control
     else nvme end;
 
 def block($name):

@@ -15,15 +15,20 @@ write_plots() {
 }
 
 # Replaces what lies between each "<!-- bench/run NAME -->" and the next "<!-- end -->".
-write_report() {
+write_page() {
   # shellcheck disable=SC2016 # jq expands them
-  from_results --join-output --rawfile page "$source_dir/docs/performance.md" '
+  from_results --join-output --rawfile page "$source_dir/docs/$1" '
     include "tables";
     . as $results | $page | split("<!-- bench/run ") | .[1:] |= map(
       (split(" ")[0]) as $name
       | "\($name) -->\n\($results | block($name))\n<!-- end -->"
         + (split("<!-- end -->")[1]))
     | join("<!-- bench/run ")' >"$scratch/page"
-  cp "$scratch/page" "$page_dir/performance.md"
+  cp "$scratch/page" "$page_dir/$1"
+}
+
+write_report() {
+  write_page performance.md
+  write_page scale.md
   write_plots
 }
