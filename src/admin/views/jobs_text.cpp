@@ -42,10 +42,11 @@ Group group_links(const std::vector<Delta>& links, const RankingFilter& filter) 
     if (!filter.passes(entry, {"job", "host", "address", "program", "route"})) continue;
     const std::string host = cell(entry, entry.at("host") != "" ? "host" : "address");
     const std::string process = fmt::format("{}[{}]", cell(entry, "program"), cell(entry, "pid"));
+    const std::string place = fmt::format("{}/{}", host, process);
     Group* group = &all;
     for (const std::string& name : {cell(entry, "job"), host, process}) {
       group = &group->members[name];
-      group->add(link, host + '/' + process);
+      group->add(link, place);
     }
   }
   return all;
