@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include <ctime>
 #include "ibrelay/connection.hpp"
 
 namespace {
@@ -26,7 +27,15 @@ constexpr ibrelay::ConnectionOptions options{.depths = {window, window}, .min_rn
 struct Counts {
   std::uint64_t doorbells = 0;
   std::uint64_t completions = 0;
+  /// The CPU time of the connection's thread, once both legs are up.
+  std::int64_t cpu_microseconds = 0;
 };
+
+std::int64_t thread_cpu_microseconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * 1'000'000 + time.tv_nsec / 1000;
+}
 
 class Direction {
  public:
@@ -111,10 +120,13 @@ Counts carry(Connection client, const ibrelay::Address& backend, bool copies) {
   client.accept();
   server.arm();
   client.arm();
+  const std::int64_t started = thread_cpu_microseconds();
   for (;;) {
     const bool worked = requests.turn();
-    if (!replies.turn() && !worked && !await_completion({&client, &server})) return counts;
+    if (!replies.turn() && !worked && !await_completion({&client, &server})) break;
   }
+  counts.cpu_microseconds = thread_cpu_microseconds() - started;
+  return counts;
 }
 
 ibrelay::Address address_of(const std::string& text) {
@@ -138,8 +150,8 @@ int main(int count, char** arguments) try {
   for (;;) {
     std::thread([client = listener.wait_for_request(), backend, copies]() mutable {
       const Counts counts = carry(std::move(client), backend, copies);
-      fmt::print(stderr, "textbook_relay: closed doorbells={} completions={}\n", counts.doorbells,
-                 counts.completions);
+      fmt::print(stderr, "textbook_relay: closed doorbells={} completions={} cpu_us={}\n",
+                 counts.doorbells, counts.completions, counts.cpu_microseconds);
     }).detach();
   }
 } catch (const std::exception& error) {

@@ -14,6 +14,11 @@ namespace {
 /// The CPU time of all threads. Unlike the wall's, it leaves out what other programs take.
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
+/// Enough to touch every slot and ring once, so that page faults stay out of a timed run.
+std::uint64_t warm_up_messages(const Options& options) {
+  return std::uint64_t{512} * options.connections;
+}
+
 void require_agreement(bool adds_up) {
   if (!adds_up) throw std::runtime_error("the relay's counts and the device's differ");
 }
@@ -26,6 +31,8 @@ void print_rate(const Options& options, std::uint64_t finished, double seconds, 
 
 void measure_relay(const Ends& devices, const Options& options) {
   Rig rig(devices, options);
+  if (!options.messages) rig.run_until(warm_up_messages(options));
+  const std::uint64_t finished_before = rig.finished();
   const double start = cpu_seconds();
   if (options.messages) {
     rig.run_until(*options.messages);
@@ -33,7 +40,7 @@ void measure_relay(const Ends& devices, const Options& options) {
     rig.run_for(std::chrono::duration<double>(options.seconds));
   }
   const double seconds = (cpu_seconds() - start) / (options.messages ? 1 : options.workers);
-  const std::uint64_t finished = rig.finished();
+  const std::uint64_t finished = rig.finished() - finished_before;
   print_rate(options, finished, seconds, rig.drain());
   if (!options.counts) return;
   const auto each = [&rig](auto counter) {
@@ -64,11 +71,13 @@ void measure_yardstick(Ends ends, const Options& options) {
   worker::WorkerHandle handle(std::nullopt, 0);
   ends.client.handle = ends.server.handle = &handle;
   const std::unique_ptr<Yardstick> loop = make_yardstick(ends, options);
+  if (!options.messages) run_until(*loop, warm_up_messages(options));
+  const std::uint64_t finished_before = loop->finished();
   const double start = cpu_seconds();
   if (options.messages) run_until(*loop, *options.messages);
   while (!options.messages && cpu_seconds() - start < options.seconds) loop->turn(10'000);
   const double seconds = cpu_seconds() - start;
-  const std::uint64_t finished = loop->finished();
+  const std::uint64_t finished = loop->finished() - finished_before;
   print_rate(options, finished, seconds, loop->drain());
   if (options.counts) fmt::print("messages={}\n", finished);
 }

@@ -28,3 +28,25 @@ sample_field() {
 
 # load ADDRESS:PORT OPTION...: one measurement, as JSON.
 load() { ibrelay bench run --relayed "$1" --sleep --json "${@:2}"; }
+
+# cpu_us_of PID [PATTERN]: the CPU time of all its threads, or of those whose names match.
+cpu_us_of() {
+  local thread nanoseconds _ sum=0
+  for thread in /proc/"$1"/task/*; do
+    [[ $(<"$thread/comm") =~ ${2:-.} ]] || continue
+    read -r nanoseconds _ <"$thread/schedstat"
+    sum=$((sum + nanoseconds))
+  done
+  echo $((sum / 1000))
+}
+
+# stream_rate ADDRESS:PORT SERVER_PORT SIZE COUNT: leaves in `rate` the millions of messages a second
+# that ib_send_bw sends to that address.
+stream_rate() {
+  local row test=(dial_after_listen ib_send_bw -R -F -e -s "$3" -n "$4")
+  start server "${test[@]}" -d rxe_b -p "$2"
+  await_listener "$2"
+  read -ra row < <("${test[@]}" -p "${1#*:}" "${1%:*}" | grep -E '^ [0-9]+ +[0-9]+ ')
+  finish server
+  rate=${row[4]}
+}

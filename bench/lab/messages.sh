@@ -16,13 +16,9 @@ measure() {
 
 # stream CONTENDER SIZE: runs ib_send_bw, whose server stands in for the load generator's.
 stream() {
-  local row address=${address_of[$1]}
-  local test=(dial_after_listen ib_send_bw -R -F -e -s "$2" -n $(($2 > 4096 ? 200 : 2000)))
-  start server "${test[@]}" -d rxe_b -p "${address_of[direct]#*:}"
-  await_listener "${address_of[direct]#*:}"
-  read -ra row < <("${test[@]}" -p "${address#*:}" "${address%:*}" | grep -E '^ [0-9]+ +[0-9]+ ')
-  finish server
-  sample "ib_send_bw.$2.$1" "${row[4]}" 0.000001
+  local rate
+  stream_rate "${address_of[$1]}" "${address_of[direct]#*:}" "$2" $(($2 > 4096 ? 200 : 2000))
+  sample "ib_send_bw.$2.$1" "$rate" 0.000001
 }
 
 case_measure() {

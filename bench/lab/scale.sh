@@ -12,16 +12,6 @@ silent=(--messages 0 --max-size 64 --depth 2)
 
 now_us() { echo "${EPOCHREALTIME/./}"; }
 
-# cpu_us_of PID: the CPU time of all its threads.
-cpu_us_of() {
-  local file nanoseconds _ sum=0
-  for file in /proc/"$1"/task/*/schedstat; do
-    read -r nanoseconds _ <"$file"
-    sum=$((sum + nanoseconds))
-  done
-  echo $((sum / 1000))
-}
-
 # memory_of PID: its heap, stacks and slots, in bytes. The device's queues are not anonymous.
 memory_of() {
   [[ $(<"/proc/$1/smaps_rollup") =~ Anonymous:\ *([0-9]+) ]]

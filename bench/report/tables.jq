@@ -221,6 +221,23 @@ def nvme:
     | at_least("\($heading), against the gateway";
         ratio("\($name).ibrelay"; "\($name).gateway"); 1; " ×"));
 
+def connectx:
+  [["verbs", "ibrelay, verbs"], ["mlx5", "direct"], ["wide", "direct, `--window 128`"], relays[1:][]] as $relays
+  | grid("`ib_send_bw`, messages a second"; "ib_send_bw"; sizes; $relays; 0),
+    grid("the relay's CPU time for each, µs"; "cpu_us"; sizes; $relays; 2),
+    grid("fio, MiB a second"; "mib_per_second"; fio_jobs; nvme_paths; 1),
+    targets(
+      (sizes[] as [$size, $heading]
+       | def against($name; $own): [("textbook", "copying") as $other
+           | ratio("\($name).\($size).\($own)"; "\($name).\($size).\($other)")];
+         at_least("`ib_send_bw` at \($heading), against the better textbook relay";
+           against("ib_send_bw"; "verbs") | min; 1; " ×"),
+         at_most("direct, CPU time at \($heading), against the better textbook relay";
+           against("cpu_us"; "mlx5") | max; 0.5; " ×")),
+      (fio_jobs[] as [$job, $heading]
+       | at_least("\($heading), against the gateway";
+           ratio("mib_per_second.\($job).ibrelay"; "mib_per_second.\($job).gateway"); 1; " ×")));
+
 def tunnel:
   def added($name): median(counted("\($name)")) - median(counted("plain"));
   def paths: [["direct", "direct"], ["tunnel", "tunnel"]];
@@ -314,6 +331,7 @@ def parts($name):
     elif $name == "mlx5" then mlx5
     elif $name == "engine" then engine
     elif $name == "messages" then messages
+    elif $name == "connectx" then connectx
     elif $name == "memory" then memory
     elif $name == "scale" then scale
     elif $name == "shares" then shares

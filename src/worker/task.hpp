@@ -39,6 +39,12 @@ struct WorkerContext : mlx5::Batch {
     ring.prefetch_record();
     held[held_count++] = &ring;
   }
+  /// Undoes post_later(), for a task that posts the ring itself after all.
+  void cancel_post(const mlx5::SendRing& ring) {
+    const auto place = std::ranges::find(held, &ring);
+    IBRELAY_CHECK(place < held.begin() + held_count);
+    *place = held[--held_count];
+  }
 
   /// The time of this batch, in microseconds. The clock is read only if a task asks, and then once.
   std::uint64_t batch_time() {

@@ -140,15 +140,9 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 }
 
 [[gnu::always_inline]] inline void Worker::post_held() {
-  const std::size_t count = std::exchange(context_.held_count, 0);
-  for (std::size_t index = 0; index != count; ++index) {
-    mlx5::SendRing& ring = *context_.held[index];
-    // A task posts early if its chain grows too long.
-    if (ring.held() == 0) [[unlikely]]
-      continue;
-    ring.post_held();
-    context_.counters.send_posts.add(1);
-  }
+  std::size_t left = std::exchange(context_.held_count, 0);
+  context_.counters.send_posts.add(left);
+  for (; left != 0; --left) context_.held[left - 1]->post_held();
 }
 
 [[gnu::noinline]] void Worker::flush_tasks() {

@@ -6,7 +6,7 @@ namespace ibrelay::mlx5 {
 CompletionRing::CompletionRing(ibv_cq* cq) {
   const CqRing ring = ring_of(cq);
   entry_size_ = ring.entry_size;
-  const std::size_t stride = entry_size_ / sizeof(Completion);
+  const std::size_t stride = ring.entry_size / sizeof(Completion);
   Completion* const entries = reinterpret_cast<Completion*>(ring.entries) + (stride - 1);
   // The card writes an owner bit of 0 on its first pass. Setting the bit in every CQE now means
   // that the bit alone shows whether a CQE is ready, with no test for an invalid opcode.
@@ -33,6 +33,19 @@ void CompletionRing::attach(const ibv_qp* qp, Direction direction, Consumer& con
 
 void CompletionRing::detach(const ibv_qp* qp, Direction direction) {
   table_for(qp, direction).remove(direction, qp->qp_num);
+}
+
+[[gnu::noinline]] Run CompletionRing::consume_run(const Completion& first, std::size_t most,
+                                                  Batch& batch) {
+  std::size_t count = 1;
+  for (const Completion* entry = &first; count != most && entry != last_; ++count) {
+    entry = moved(entry, entry_size_);
+    const unsigned state = state_of(*entry);
+    if (!is_ready(state) || !continues_run(*entry, state)) break;
+  }
+  const Run run{&first, static_cast<std::size_t>(entry_size_) / sizeof(Completion), count};
+  receives_.find(Direction::receive, first.qp_number()).on_messages(run, batch);
+  return run;
 }
 
 [[gnu::noinline]] void CompletionRing::consume_other(const Completion& entry, Batch& batch) {

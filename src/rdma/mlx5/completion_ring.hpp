@@ -30,18 +30,35 @@ class alignas(os::cache_line) CompletionRing {
   /// batch_size.
   [[gnu::always_inline]] std::size_t poll(Batch& batch, std::size_t most) {
     const Completion* entry = next_;
+    unsigned state = state_of(*entry);
+    if (!is_ready(state)) return 0;
     std::size_t count = 0;
-    while (consume(*entry, batch)) {
+    // This passes one CQE, and returns whether there is another to take.
+    const auto advance = [&] {
       if (entry == last_) [[unlikely]] {
         entry = first_;
         owner_ ^= 1;
       } else {
-        entry = reinterpret_cast<const Completion*>(reinterpret_cast<const std::byte*>(entry) +
-                                                    entry_size_);
+        entry = moved(entry, entry_size_);
       }
-      if (++count == most) break;
+      return ++count != most && is_ready(state = state_of(*entry));
+    };
+    for (bool has_more = true; has_more;) {
+      order_after_reads();
+      if (kind_in(state) == CompletionKind::receive) {
+        receives_.find(Direction::receive, entry->qp_number()).on_message(*entry, batch);
+        if (!advance()) break;
+        if (entry == first_ || !continues_run(*entry, state)) continue;
+        const Run run = consume_run(*entry, most - count, batch);
+        entry = &run[run.count - 1];
+        count += run.count - 1;
+      } else if (kind_in(state) == CompletionKind::send) [[likely]] {
+        sends_.find(Direction::send, entry->qp_number()).on_sent(*entry, batch);
+      } else {
+        consume_other(*entry, batch);
+      }
+      has_more = advance();
     }
-    if (count == 0) return 0;
     next_ = entry;
     const std::uint32_t position = position_ += static_cast<std::uint32_t>(count);
     // The card may overwrite the CQEs as soon as it sees the new consumer index, so finish reading.
@@ -63,22 +80,25 @@ class alignas(os::cache_line) CompletionRing {
 
   static ConsumerTable& table_for(const ibv_qp* qp, Direction direction);
 
-  /// Returns false if the card has yet to write the CQE.
-  [[gnu::always_inline]] bool consume(const Completion& entry, Batch& batch) {
-    const unsigned state =
-        *static_cast<const volatile std::uint8_t*>(&entry.kind_and_owner) ^ owner_;
-    if ((state & 1) != 0) return false;
-    order_after_reads();
-    const auto kind = static_cast<CompletionKind>(state >> 4);
-    if (kind == CompletionKind::receive) {
-      receives_.find(Direction::receive, entry.qp_number()).on_message(entry, batch);
-    } else if (kind == CompletionKind::send) [[likely]] {
-      sends_.find(Direction::send, entry.qp_number()).on_sent(entry, batch);
-    } else {
-      consume_other(entry, batch);
-    }
-    return true;
+  /// A CQE's last byte, with its lowest bit clear if the card has written it on this pass.
+  [[nodiscard]] unsigned state_of(const Completion& entry) const {
+    return *static_cast<const volatile std::uint8_t*>(&entry.kind_and_owner) ^ owner_;
   }
+  static bool is_ready(unsigned state) { return (state & 1) == 0; }
+  static CompletionKind kind_in(unsigned state) { return static_cast<CompletionKind>(state >> 4); }
+  static const Completion* moved(const Completion* entry, std::ptrdiff_t bytes) {
+    return reinterpret_cast<const Completion*>(reinterpret_cast<const std::byte*>(entry) + bytes);
+  }
+  /// Whether `entry` is a plain receive on the same QP as the CQE before it. It must be ready, and
+  /// not be the first of the ring.
+  [[nodiscard]] bool continues_run(const Completion& entry, unsigned state) const {
+    order_after_reads();
+    return entry.opcode_and_qp == moved(&entry, -entry_size_)->opcode_and_qp &&
+           kind_in(state) == CompletionKind::receive;
+  }
+
+  /// Consumes `first` and the rest of its run, as far as the end of the ring.
+  Run consume_run(const Completion& first, std::size_t most, Batch& batch);
   void consume_other(const Completion& entry, Batch& batch);
 
   const Completion* next_;
@@ -88,7 +108,7 @@ class alignas(os::cache_line) CompletionRing {
   const Completion* first_;
   const Completion* last_;
   /// This is 64 or 128. A larger CQE has its fields in its second half.
-  std::size_t entry_size_;
+  std::ptrdiff_t entry_size_;
   volatile std::uint32_t* record_;
   ConsumerTable sends_;
   ConsumerTable receives_;

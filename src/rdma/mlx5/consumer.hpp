@@ -19,6 +19,16 @@ struct Batch {
   std::array<ibv_wc, queues::batch_size> completions{};
 };
 
+/// CQEs that lie one after another in a ring.
+struct Run {
+  const Completion& operator[](std::size_t index) const { return first[index * stride]; }
+
+  const Completion* first;
+  /// This is 2 if a CQE has 128 bytes, and otherwise 1.
+  std::size_t stride;
+  std::size_t count;
+};
+
 /// Takes the CQEs of up to one send queue and one receive queue, in order and straight from the
 /// ring. The two queues may belong to different QPs.
 class Consumer {
@@ -30,6 +40,10 @@ class Consumer {
 
   /// A receive has succeeded, and has no immediate data or invalidated rkey.
   virtual void on_message(const Completion& entry, Batch& batch) = 0;
+  /// More such receives have followed one on the same queue.
+  virtual void on_messages(const Run& run, Batch& batch) {
+    for (std::size_t index = 0; index < run.count; ++index) on_message(run[index], batch);
+  }
   /// A signalled request of a send queue has succeeded.
   virtual void on_sent(const Completion& entry, Batch& batch) = 0;
   /// Any other receive, or a failure on either queue.

@@ -33,6 +33,20 @@ class Decoder : public Consumer {
   void on_message(const Completion& entry, Batch& batch) final {
     decode_message(entry, append(entry, batch));
   }
+  void on_messages(const Run& run, Batch& batch) final {
+    // The loop keeps these in registers.
+    const Run entries = run;
+    const std::uint64_t* const ids = ids_.get();
+    const std::uint32_t mask = id_mask_;
+    std::uint32_t position = next_receive_;
+    ibv_wc* const completions = &batch.completions[batch.completion_count];
+    for (std::size_t index = 0; index < entries.count; ++index) {
+      completions[index].wr_id = ids[position++ & mask];
+      decode_message(entries[index], completions[index]);
+    }
+    next_receive_ = position;
+    batch.completion_count += entries.count;
+  }
   void on_sent(const Completion& entry, Batch& batch) final {
     decode_sent(entry, append(entry, batch));
   }

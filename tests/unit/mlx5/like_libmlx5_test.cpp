@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "rdma/mlx5/doorbell_records.hpp"
 #include "unit/mlx5/rig.hpp"
 
 namespace ibrelay::mlx5::testing {
@@ -265,6 +266,35 @@ TEST_CASE("receives that are posted again as they stand name the buffers of the 
     pretend_card::ring_of(rig.cq.get()).dbrec[0] = htobe32(index + 1);
     receives.post_through(static_cast<std::uint16_t>(index + 1 + size));
   }
+}
+
+TEST_CASE("libmlx5 takes doorbell records that lie side by side, and gives them back") {
+  const Rig rig;
+  DoorbellRecords records;
+  ibv_parent_domain_init_attr attributes{.pd = rig.domain.get()};
+  records.supply(attributes);
+  const Owner<ibv_pd, ibv_dealloc_pd> parent(
+      ibv_alloc_parent_domain(rig.context.get(), &attributes), "ibv_alloc_parent_domain");
+  const auto make_qp = [&] {
+    ibv_qp_init_attr_ex wanted{.send_cq = rig.cq.get(),
+                               .recv_cq = rig.cq.get(),
+                               .cap = {4, 4, 1, 1},
+                               .qp_type = IBV_QPT_RC,
+                               .comp_mask = IBV_QP_INIT_ATTR_PD,
+                               .pd = parent.get()};
+    return QueuePair(create_qp(rig.context.get(), wanted), "mlx5dv_create_qp");
+  };
+  QueuePair qp = make_qp();
+  const QueuePair next = make_qp();
+  volatile std::uint32_t* const record = rings_of(qp.get()).record;
+  CHECK((rings_of(next.get()).record == record + 2));
+
+  // A ring counts on a record that starts at zero.
+  record[receives_posted_word] = htobe32(3);
+  qp = {};
+  qp = make_qp();
+  CHECK((rings_of(qp.get()).record == record));
+  CHECK(ReceiveRing({qp.get()}).position() == 0);
 }
 
 TEST_CASE("the table of consumers finds what a set would") {

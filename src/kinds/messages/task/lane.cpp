@@ -73,6 +73,14 @@ class Lane::On final : public Lane, mlx5::Consumer {
     forward_one(sends_, id().with(WorkKind::send, sequence), length, false,
                 WorkerContext::of(batch));
   }
+  [[gnu::flatten]] void on_messages(const mlx5::Run& run, mlx5::Batch& batch) override {
+    for (mlx5::Run rest = run; rest.count != 0;) {
+      if (mode_ != Mode::forwarding) [[unlikely]]
+        return Consumer::on_messages(rest, batch);
+      const std::size_t count = forward(sends_, rest, WorkerContext::of(batch));
+      rest = {&rest[count], rest.stride, rest.count - count};
+    }
+  }
   void on_sent(const mlx5::Completion& entry, mlx5::Batch& batch) override {
     if constexpr (is_ring<decltype(receives_)>) {
       if (recycling_ == Recycling::by_record) [[likely]] {
@@ -233,6 +241,30 @@ template <bool inlines>
   return count;
 }
 
+/// The same for a run of CQEs.
+[[gnu::always_inline]] inline std::size_t Lane::forward(auto& sends, const mlx5::Run run,
+                                                        WorkerContext& shared) {
+  const auto count =
+      std::min({static_cast<std::uint32_t>(run.count), longest_chain_ - held_in(sends),
+                static_cast<std::uint32_t>(slot_count_ - next_arrival_)});
+  auto chain = queues::chain_for(sends, shared.scratch);
+  auto sequence = static_cast<std::uint16_t>(traffic_.received.get());
+  std::uint64_t address = address_of(next_arrival_);
+  const std::uint64_t stride = stride_;
+  const std::uint32_t key = sends.lkey();
+  std::uint64_t bytes = 0;
+  std::uint32_t index = 0;
+  do {
+    const std::uint32_t length = be32toh(run[index].length);
+    IBRELAY_CHECK(length <= own_slots_.size);
+    chain.send(id().with(WorkKind::send, sequence++), {address, length, key}, forwarding_flags);
+    address += stride;
+    bytes += length;
+  } while (++index != count);
+  end_chain(sends, chain, count, bytes, false, shared);
+  return count;
+}
+
 inline std::uint32_t Lane::held_in(const auto& sends) const {
   if constexpr (is_ring<decltype(sends)>) {
     return sends.held();
@@ -268,7 +300,10 @@ inline std::uint32_t Lane::held_in(const auto& sends) const {
 
 /// The sender has run out of credit, or the held chain is as long as a chain may be.
 [[gnu::noinline]] void Lane::settle_chain(auto& sends) {
-  if (held_in(sends) == longest_chain_) post_held(sends);
+  if (held_in(sends) == longest_chain_) {
+    if constexpr (is_ring<decltype(sends)>) context().cancel_post(sends);
+    post_held(sends);
+  }
   if (traffic_.credits() == 0 && !uses_whole_window()) recycle_in_flush();
 }
 

@@ -80,6 +80,7 @@ class Lane : public Task {
                    WorkerContext& shared);
   template <bool inlines>
   std::size_t forward(auto& sends, std::span<const ibv_wc> completions);
+  std::size_t forward(auto& sends, mlx5::Run run, WorkerContext& shared);
   template <bool inlines>
   std::uint32_t add_send(auto& chain, const ibv_wc& arrival, ibv_sge buffer) const;
   void end_chain(auto& sends, auto& chain, std::uint32_t count, std::uint64_t bytes, bool posts_now,
