@@ -1,5 +1,6 @@
 #include "rdma/mlx5/doorbell_records.hpp"
 
+#include <cstring>
 #include <exception>
 
 namespace ibrelay::mlx5 {
@@ -40,7 +41,8 @@ void* DoorbellRecords::take() try {
   }
   void* const record = free_.back();
   free_.pop_back();
-  return record;
+  // libmlx5 clears only the records that it allocates itself.
+  return std::memset(record, 0, record_size);
 } catch (const std::exception&) {
   return nullptr;
 }
