@@ -126,8 +126,10 @@ long_case_new_pairs_avoid_a_drained_relay() {
   start_second_relay 192.0.2.1:7480 198.51.100.1:7480
   start_waiting_job client,client,server,server
   expect_unpaired 4 linked --admin-socket "$PWD/second"
-  ibrelay drain
-  expect_unpaired 4 draining
+  expect_unpaired 4 linked
+  # A process that has another relay lets go of this one, so the drain ends while the job runs.
+  start drain ibrelay drain --wait
+  finish drain
   release_job 4
   expect_no_log job '^ibrelay:'
   expect_carried $((2 * bytes_between_two_ranks)) second
