@@ -230,7 +230,7 @@ measure_tunnel_on_pretend_card() {
   done
   sample_engine_instructions messages
   for each in 1 32; do sample_engine_instructions writes_$each --tunnel $each; done
-  for each in plain near far; do
+  for each in plain near far far_batched; do
     sample_instructions $each '*::send_writes*' "$build_dir/bench/host_bench" $each
   done
 }

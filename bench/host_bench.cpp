@@ -1,6 +1,7 @@
 // What the tunnel's library adds to a signalled write of 64 bytes and its completion, on libmlx5
 // over the pretend card. `plain` has no library. `far` has its peer on the other fabric. `near` has
-// it on its own, in a program that has far peers too.
+// it on its own, in a program that has far peers too. With `far_batched`, the relay acknowledges 32
+// writes at once.
 #include <fmt/core.h>
 
 #include <chrono>
@@ -59,15 +60,20 @@ void measure(const std::string& contender, std::uint64_t rounds) {
   host::Device device(core, context.get());
   device.regions.add(*region.get(), {address});
   host::Cq far_cq(device, cqs[1].get());
+  host::Companion companion(far_cq, wire::Path(), 1);
+  companion.connect({.window = 128}, {});
   std::optional<host::SendQueue> far;
   if (contender != "plain") {
-    far.emplace(host::Qp{qps[1].get(), device, capacity}, far_cq, wire::Path());
+    far.emplace(host::Qp{qps[1].get(), device, capacity}, far_cq);
     far->allow_posts();
+    far->join(companion, 2);
     far->open();
   }
 
-  const bool is_far = far && contender == "far";
-  pretend_card::Sink card(is_far ? far->companion().get() : qps[0].get(), is_far);
+  const bool is_far = contender.starts_with("far");
+  const std::uint32_t acknowledged = contender == "far" ? 1 : batch;
+  pretend_card::Sink card(is_far ? companion.qp() : qps[0].get());
+  if (is_far) card.answer_every(acknowledged, wire::acknowledgement(0, acknowledged));
 
   const os::TimePoint start = clock.now();
   send_writes(qps.at(is_far).get(), {address, size, region->lkey}, card, rounds);
@@ -80,8 +86,9 @@ void measure(const std::string& contender, std::uint64_t rounds) {
 
 int main(int argc, char** argv) try {
   const std::string contender = argc > 1 ? argv[1] : "";
-  if (contender != "plain" && contender != "near" && contender != "far") {
-    fmt::print(stderr, "usage: host_bench plain|near|far [WRITES]\n");
+  if (contender != "plain" && contender != "near" && contender != "far" &&
+      contender != "far_batched") {
+    fmt::print(stderr, "usage: host_bench plain|near|far|far_batched [WRITES]\n");
     return 2;
   }
   measure(contender, (argc > 2 ? std::stoull(argv[2]) : 32'000'000) / batch);

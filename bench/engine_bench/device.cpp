@@ -24,6 +24,8 @@ struct Receives {
   std::uint32_t size = 0;
   std::uint32_t messages_a_turn = 0;
   Peer* peer = nullptr;
+  /// Whose ring and key the peer's messages use.
+  Receives* owner = nullptr;
   std::array<Sends*, 2> causes{};
   Tally tally;
 };
@@ -100,7 +102,7 @@ template <bool has_peer>
     ++tally.requests;
     tally.bytes += entry.buffer.length;
     tally.address_sum += entry.buffer.addr;
-    if (has_peer) tell(*sends.peer, entry);
+    if (has_peer && sends.peer != nullptr) tell(*sends.peer, entry);
     if (entry.is_signalled()) sends.ring.complete(entry.position, entry.opcode);
   });
   sends.tally = tally;
@@ -109,7 +111,8 @@ template <bool has_peer>
 template <bool has_peer>
 [[gnu::always_inline]] inline void deliver(Receives& receives, std::uint32_t most) {
   std::uint64_t address_sum = 0;
-  const auto fill = [&, key = receives.key, size = receives.size](const ibv_sge& buffer) {
+  Receives& owner = has_peer ? *receives.owner : receives;
+  const auto fill = [&, key = owner.key, size = receives.size](const ibv_sge& buffer) {
     require(buffer.lkey == key, "a receive has the wrong key");
     // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carries addresses as integers
     auto* const message = reinterpret_cast<std::byte*>(buffer.addr);
@@ -117,7 +120,7 @@ template <bool has_peer>
     address_sum += buffer.addr;
     return std::optional(size);
   };
-  receives.tally.requests += receives.ring.deliver(std::min(most, receives.messages_a_turn), fill);
+  receives.tally.requests += owner.ring.deliver(std::min(most, receives.messages_a_turn), fill);
   receives.tally.address_sum += address_sum;
 }
 
@@ -155,7 +158,7 @@ void work_on(PollerQps& own) {
     if (!group.is_due) continue;
     group.served_from =
         group.served_to == group.members.end() ? group.members.begin() : group.served_to;
-    group.served_cq = &(*group.served_from)->ring.completions();
+    group.served_cq = &(*group.served_from)->owner->ring.completions();
     if (!card.interleave) {
       group.served_to = group.served_from + 1;
       card.batch == 1 ? deliver_one<has_peers>(**group.served_from)
@@ -208,18 +211,21 @@ void feed(const Feed& feed) {
   const auto [sends, receives] = queues_of(feed.qp);
   receives->size = feed.size;
   receives->messages_a_turn = card.batch;
-  receives->peer = sends->peer = feed.peer;
+  ibv_qp* const arrives_on = feed.arrives_on != nullptr ? feed.arrives_on : feed.qp;
+  receives->owner = queues_of(arrives_on).second;
+  receives->peer = feed.peer;
+  if (arrives_on == feed.qp) sends->peer = feed.peer;
   std::ranges::transform(feed.causes, receives->causes.begin(),
                          [](ibv_qp* qp) { return queues_of(qp).first; });
 
   const void* const first_poller = card.pollers[0].poller;
   PollerQps& own = card.pollers[first_poller != nullptr && first_poller != feed.poller];
   own.poller = feed.poller;
-  auto group = std::ranges::find(own.groups, feed.qp->context, &RoundRobin::device);
-  if (group == own.groups.end()) group = own.groups.insert(group, {.device = feed.qp->context});
+  auto group = std::ranges::find(own.groups, arrives_on->context, &RoundRobin::device);
+  if (group == own.groups.end()) group = own.groups.insert(group, {.device = arrives_on->context});
   group->members.push_back(receives);
   group->served_from = group->served_to = group->members.begin();
-  group->served_cq = &receives->ring.completions();
+  group->served_cq = &receives->owner->ring.completions();
   card.has_peers = feed.peer != nullptr;
 }
 
@@ -228,16 +234,6 @@ void stop_feeding(ibv_qp* qp) { queues_of(qp).second->messages_a_turn = 0; }
 void work(const void* poller) {
   PollerQps& own = card.pollers[card.pollers[0].poller != poller];
   card.has_peers ? work_on<true>(own) : work_on<false>(own);
-}
-
-std::vector<std::byte*> posted_on(ibv_qp* qp) {
-  const pretend_card::ReceiveRing& ring = queues_of(qp).second->ring;
-  std::vector<std::byte*> buffers(ring.posted());
-  for (std::uint32_t index = 0; std::byte * &buffer : buffers) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carries addresses as integers
-    buffer = reinterpret_cast<std::byte*>(ring.buffer(index++).addr);
-  }
-  return buffers;
 }
 
 Tally received_on(ibv_qp* qp) {

@@ -43,6 +43,8 @@ struct Feed {
   std::vector<ibv_qp*> causes;
   /// Whoever polls the QP's receives.
   const void* poller;
+  /// A QP that several feeds share, on which the messages arrive in place of `qp`. It needs `peer`.
+  ibv_qp* arrives_on = nullptr;
 };
 void feed(const Feed& feed);
 void stop_feeding(ibv_qp* qp);
@@ -66,8 +68,6 @@ struct Charges {
 /// It is apart from work(), so that other measurements do not pay for it.
 Charges count_charges();
 
-/// The buffers of a QP's posted receives, in order.
-std::vector<std::byte*> posted_on(ibv_qp* qp);
 Tally received_on(ibv_qp* qp);
 Tally sent_on(ibv_qp* qp);
 

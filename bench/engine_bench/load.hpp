@@ -13,6 +13,8 @@ class Load {
   virtual ~Load() = default;
 
   virtual worker::Circuit& circuit() = 0;
+  /// Opens its tasks, which have been started. Returns how many commands it has sent.
+  virtual std::size_t open() { return circuit().order(worker::Step::open); }
   virtual void start() = 0;
   virtual void stop() = 0;
   /// The messages or commands that have gone all the way.
@@ -31,8 +33,7 @@ using Ends = worker::PerSide<worker::End>;
 void make_ready(const worker::Circuit& circuit);
 
 std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, const Options& options);
-std::unique_ptr<Load> make_tunnel_load(std::uint64_t id, const Ends& ends, std::uint32_t size,
-                                       std::uint32_t signal_interval);
+std::unique_ptr<Load> make_tunnel_load(std::uint64_t id, const Ends& ends, const Options& options);
 std::unique_ptr<Load> make_nvme_load(std::uint64_t id, const Ends& ends, NvmeCommand command,
                                      const Options& options);
 

@@ -29,7 +29,7 @@ class WorkerOnDevice final : public os::Loop {
 void make_ready(const worker::Circuit& circuit) {
   for (const QueuePair* qp : circuit.all_qps()) {
     for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) {
-      qp->modify({.qp_state = state}, IBV_QP_STATE);
+      if (*qp) qp->modify({.qp_state = state}, IBV_QP_STATE);
     }
   }
 }
@@ -66,19 +66,19 @@ std::unique_ptr<Load> Rig::connect(Ends ends, const Options& options) {
   const std::uint64_t id = idle_.size() + busy_.size();
   ends.client.handle = &handles_.front();
   ends.server.handle = &handles_.back();
-  if (options.lanes_together || options.nvme) {
+  if (options.lanes_together || options.nvme || options.tunnel) {
     ends.client.handle = ends.server.handle = id % 2 == 0 ? &handles_.front() : &handles_.back();
   }
-  std::unique_ptr<Load> load = options.nvme ? make_nvme_load(id, ends, *options.nvme, options)
-                               : options.tunnel
-                                   ? make_tunnel_load(id, ends, options.size, *options.tunnel)
-                                   : make_message_load(id, ends, options);
+  std::unique_ptr<Load> load = options.nvme     ? make_nvme_load(id, ends, *options.nvme, options)
+                               : options.tunnel ? make_tunnel_load(id, ends, options)
+                                                : make_message_load(id, ends, options);
   worker::Circuit& circuit = load->circuit();
   circuit.allocate();
   circuit.assemble();
   make_ready(circuit);
   // A worker takes one command a turn.
-  turn(circuit.order(worker::Step::start) + circuit.order(worker::Step::open));
+  const std::size_t starts = circuit.order(worker::Step::start);
+  turn(starts + load->open());
   return load;
 }
 

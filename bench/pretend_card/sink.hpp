@@ -7,13 +7,11 @@ namespace ibrelay::pretend_card {
 /// Plays the card for one QP whose peer takes every request at once.
 class Sink {
  public:
-  /// With `is_answered`, each request also brings an empty message, which completes a receive.
-  explicit Sink(ibv_qp* qp, bool is_answered = false)
+  explicit Sink(ibv_qp* qp)
       : send_cq_(ring_of(qp->send_cq)),
         receive_cq_(ring_of(qp->recv_cq)),
         sends_(rings_of(qp), identity_of(qp), send_cq_),
-        receives_(rings_of(qp), identity_of(qp), receive_cq_),
-        is_answered_(is_answered) {
+        receives_(rings_of(qp), identity_of(qp), receive_cq_) {
     // libmlx5 refuses posts until the QP is ready to send.
     for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
       ibv_qp_attr attributes{.qp_state = state};
@@ -23,6 +21,12 @@ class Sink {
   Sink(const Sink&) = delete;
   Sink& operator=(const Sink&) = delete;
 
+  /// From now on, an empty message with this immediate data follows every `interval` requests.
+  void answer_every(std::uint32_t interval, std::uint32_t immediate) {
+    interval_ = interval;
+    immediate_ = immediate;
+  }
+
   /// Completes all that has been posted. It is out of line, so that callgrind can tell its
   /// instructions from the program's.
   [[gnu::noinline]] void work() {
@@ -30,7 +34,9 @@ class Sink {
       ++requests;
       bytes += entry.buffer.length;
       if (entry.is_signalled()) sends_.complete(entry.position, entry.opcode);
-      if (is_answered_) receives_.complete({.opcode = IBV_WC_RECV});
+      if (interval_ == 0 || requests % interval_ != 0) return;
+      receives_.complete(
+          {.opcode = IBV_WC_RECV, .imm_data = immediate_, .wc_flags = IBV_WC_WITH_IMM});
     });
   }
 
@@ -42,7 +48,8 @@ class Sink {
   CompletionRing receive_cq_;
   SendRing sends_;
   ReceiveRing receives_;
-  bool is_answered_;
+  std::uint32_t interval_ = 0;
+  std::uint32_t immediate_ = 0;
 };
 
 }  // namespace ibrelay::pretend_card

@@ -54,9 +54,9 @@ void Circuit::map_lease(Side from, std::size_t size) {
   Leased made{.pages = os::Pages(size)};
   const std::span<std::byte> bytes = made.pages.bytes();
   os::prefer_node(bytes, ends_[from].device->numa_node);
-  made.regions.client = MemoryRegion(domains_.client, bytes, IBV_ACCESS_LOCAL_WRITE | ordering);
+  made.regions.client = MemoryRegion(*domains_.client, bytes, IBV_ACCESS_LOCAL_WRITE | ordering);
   if (domains_.server) {
-    made.regions.server = MemoryRegion(domains_.server, bytes, server_access() | ordering);
+    made.regions.server = MemoryRegion(*domains_.server, bytes, server_access() | ordering);
   }
   const MemoryRegion& for_server = domains_.server ? made.regions.server : made.regions.client;
   made.memory = {bytes, {made.regions.client->lkey, for_server->lkey}, for_server->rkey};
@@ -85,7 +85,7 @@ void Circuit::release_device(const std::string& device) {
 }
 
 const ProtectionDomain& Circuit::domain(Side side) const {
-  return domains_[side] ? domains_[side] : domains_.client;
+  return domains_[side] ? *domains_[side] : *domains_.client;
 }
 
 std::span<std::byte> Circuit::map(std::size_t size) {
@@ -94,9 +94,9 @@ std::span<std::byte> Circuit::map(std::size_t size) {
 }
 
 void Circuit::make_domains(bool may_share) {
-  domains_.client = ProtectionDomain(ends_.client.device->context.get());
+  domains_.client = std::make_shared<ProtectionDomain>(ends_.client.device->context.get());
   if (!may_share || ends_.client.device != ends_.server.device) {
-    domains_.server = ProtectionDomain(ends_.server.device->context.get());
+    domains_.server = std::make_shared<ProtectionDomain>(ends_.server.device->context.get());
   }
 }
 

@@ -23,6 +23,9 @@ struct End {
   DataPath path = DataPath::verbs;
 };
 
+/// Protection domains that several circuits use. The server's is null if both legs have one device.
+using SharedDomains = PerSide<std::shared_ptr<const ProtectionDomain>>;
+
 /// All that the data path holds for one connection: memory, two QPs and the tasks that use them.
 /// Its life is allocate, assemble, the steps of commands.hpp, dismantle, and destruction. The first
 /// and last are slow, and may run on any thread; the rest belong to the control thread.
@@ -105,11 +108,14 @@ class Circuit {
   std::span<std::byte> map(std::size_t size);
   /// Gives each leg a protection domain, or both the same one if they share a device and may.
   void make_domains(bool may_share);
+  void use_domains(const SharedDomains& domains) { domains_ = domains; }
   const MemoryRegion& register_on(Side side, std::span<std::byte> bytes, unsigned access,
                                   Ordering ordering = Ordering::relaxed);
   /// Registers the buffers that one leg's QP sends from and receives into, with no remote access.
   void register_locally(Side side, std::span<std::byte> bytes,
                         Ordering ordering = Ordering::relaxed);
+
+  [[nodiscard]] std::uint32_t lkey(Side side) const { return lkeys_[side]; }
 
   /// Reserves entries on one leg's device, in a CQ of the worker of `worker_side`.
   const Cq* reserve(Side worker_side, Side device_side, std::uint32_t entries);
@@ -153,7 +159,7 @@ class Circuit {
   // These are declared in the order of their creation, so that they are destroyed in reverse.
   PerSide<End> ends_;
   os::Pages pages_;
-  PerSide<ProtectionDomain> domains_;
+  SharedDomains domains_;
   std::list<MemoryRegion> regions_;
   PerSide<std::uint32_t> lkeys_{};
   PerSide<Leased> leased_;

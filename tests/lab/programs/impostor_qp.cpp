@@ -26,8 +26,8 @@ int main(int argc, char** argv) try {
     sleep(1);
   };
   if (!is_before) offer(peer, owner);
-  // The library takes the offer's number from here. libmlx5 needs the true one back before the QP
-  // posts its proof, so the relay is kept from asking for that too soon.
+  // The library takes the offer's number from here. The true one must be back before the QP is
+  // connected, so the relay is kept from asking for that too soon.
   kill(relay, SIGSTOP);
   const std::uint32_t true_number = std::exchange(impostor.qp->qp_num, owner.qp->qp_num);
   impostor.connect_to(peer);

@@ -98,8 +98,8 @@ case_a_qp_cannot_pass_for_another() {
 case_status_and_metrics_count_what_crosses() {
   start_relay "${tunnel_route[@]}" --name main --http $http
   start_steady
-  # Two links, the call and its pair.
-  expect_status_is '.ready and .routes[0].protocol == "tunnel" and .routes[0].connections == 4'
+  # Two links, two companions, the call and its pair.
+  expect_status_is '.ready and .routes[0].protocol == "tunnel" and .routes[0].connections == 6'
   expect_output 0 'main +192\.0\.2\.2:[0-9]+ +open .* [0-9]+/[1-9][0-9]* ' ibrelay status --all
   stop steady
   finish steady_server

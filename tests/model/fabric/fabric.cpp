@@ -59,6 +59,7 @@ Fabric::~Fabric() {
 }
 
 Quirks& Fabric::quirks() { return state_->quirks; }
+void Fabric::allow_early_reuse(const void* qp_context) { state_->reuses_early = qp_context; }
 Timing& Fabric::timing() { return state_->timing; }
 Random& Fabric::random() { return state_->random; }
 void Fabric::enable_trace() { state_->tracing = true; }

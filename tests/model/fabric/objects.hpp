@@ -208,6 +208,10 @@ struct Qp : Object, ibv_qp {
   /// `attributes.qp_state` is the real state. As with a real handle, `state` is only what the
   /// program last set.
   ibv_qp_attr attributes{};
+  /// Each request takes one PSN, whatever its length.
+  std::uint32_t requests_delivered = 0;
+  std::uint32_t requests_taken = 0;
+  std::uint32_t resets = 0;
   std::uint32_t ece_options = 0;
   ThreadDomain* thread_domain = nullptr;
   bool signal_all = false;

@@ -55,7 +55,7 @@ void Qp::complete_send(ibv_wc_status status) {
   } else if (fetches(request.opcode)) {
     work.buffer.write(work.payload);
     completion.byte_len = static_cast<std::uint32_t>(work.payload.size());
-  } else if (!work.buffer.holds(work.payload)) {
+  } else if (qp_context != model::state().reuses_early && !work.buffer.holds(work.payload)) {
     model::state().violation("a buffer was changed before its send completed");
   }
   completion.wr_id = request.wr_id;

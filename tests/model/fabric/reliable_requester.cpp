@@ -9,6 +9,14 @@ namespace ibrelay::model {
 namespace {
 
 constexpr unsigned unlimited_rnr_retries = 7;
+constexpr std::uint32_t psn_mask = 0xffffff;
+
+/// Schedules a step of the QP's, which a reset cancels.
+void later(Qp& qp, Duration delay, void (*step)(Qp&)) {
+  state().after(delay, [&qp, step, resets = qp.resets] {
+    if (qp.resets == resets) step(qp);
+  });
+}
 
 /// The codes 1, 2, 3, 4, 5, 6 stand for 10, 20, 30, 40, 60, 80 us, and so on; 0 is the longest.
 Duration rnr_timer(std::uint8_t code) {
@@ -31,7 +39,8 @@ Qp* responder_for(const Qp& qp) {
   Qp* peer = state().queue_pair(qp.attributes.dest_qp_num);
   const bool answers = port != nullptr && peer != nullptr && peer->can_receive() &&
                        &peer->port() == port && peer->attributes.dest_qp_num == qp.qp_num &&
-                       peer->attributes.rq_psn == qp.attributes.sq_psn &&
+                       ((peer->attributes.rq_psn + peer->requests_taken) & psn_mask) ==
+                           ((qp.attributes.sq_psn + qp.requests_delivered) & psn_mask) &&
                        partition_of(*peer) == partition_of(qp) &&
                        state().follow(*peer, peer->attributes.ah_attr) == &qp.port();
   return answers ? peer : nullptr;
@@ -41,7 +50,7 @@ Qp* responder_for(const Qp& qp) {
 bool wait_for_timeout(Qp& qp, unsigned& timeouts, void (*retry)(Qp&)) {
   if (timeouts++ > qp.attributes.retry_cnt) return false;
   if (qp.attributes.timeout != 0) {
-    state().after(4096ns * (1LL << qp.attributes.timeout), [&qp, retry] { retry(qp); });
+    later(qp, 4096ns * (1LL << qp.attributes.timeout), retry);
   }
   return true;
 }
@@ -77,7 +86,7 @@ void acknowledge(Qp& qp) {
 
 void acknowledge_soon(Qp& qp) {
   if (qp.executed == 0 || std::exchange(qp.acknowledging, true)) return;
-  state().after(state().delay(state().timing.acknowledgement), [&qp] { acknowledge(qp); });
+  later(qp, state().delay(state().timing.acknowledgement), acknowledge);
 }
 
 /// After a failure `transmitting` stays set, so nothing more goes out.
@@ -98,7 +107,7 @@ void transmit(Qp& qp) {
   if ((work.request.send_flags & IBV_SEND_FENCE) != 0 &&
       std::any_of(qp.sends.begin(), qp.sends.begin() + static_cast<std::ptrdiff_t>(qp.executed),
                   is_fetch)) {
-    state().after(state().timing.acknowledgement, [&qp] { transmit(qp); });
+    later(qp, state().timing.acknowledgement, transmit);
     return;
   }
   if (const auto entries = std::exchange(work.unclaimed, std::nullopt)) work.claim(qp.pd, *entries);
@@ -111,7 +120,11 @@ void transmit(Qp& qp) {
     return;
   }
   const Response response = respond(*responder, work);
-  if (response.not_ready == nullptr) return settle(qp, response.status, true);
+  if (response.not_ready == nullptr) {
+    ++qp.requests_delivered;
+    ++responder->requests_taken;
+    return settle(qp, response.status, true);
+  }
 
   qp.transmit_timeouts = 0;
   qp.rnr_period = rnr_timer(responder->attributes.min_rnr_timer);
@@ -120,7 +133,7 @@ void transmit(Qp& qp) {
     qp.waiting_since = state().now;
     response.not_ready->waiting.push_back(&qp);
   } else if (qp.rnr_retries++ < qp.attributes.rnr_retry) {
-    state().after(qp.rnr_period, [&qp] { transmit(qp); });
+    later(qp, qp.rnr_period, transmit);
   } else {
     settle(qp, IBV_WC_RNR_RETRY_EXC_ERR, false);
   }
@@ -130,14 +143,14 @@ void wake(Qp& qp) {
   if (!qp.waiting_since) return;
   const Duration waited = state().now - *qp.waiting_since;
   qp.waiting_since.reset();
-  state().after(qp.rnr_period - waited % qp.rnr_period, [&qp] { transmit(qp); });
+  later(qp, qp.rnr_period - waited % qp.rnr_period, transmit);
 }
 
 }  // namespace
 
 void send_reliably(Qp& qp) {
   if (qp.executed >= qp.sends.size() || std::exchange(qp.transmitting, true)) return;
-  state().after(state().delay(state().timing.wire), [&qp] { transmit(qp); });
+  later(qp, state().delay(state().timing.wire), transmit);
 }
 
 void wake_senders(ReceiveQueue& queue) {

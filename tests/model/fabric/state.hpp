@@ -52,6 +52,7 @@ struct State {
 
   Random random;
   Quirks quirks;
+  std::optional<const void*> reuses_early;
   Timing timing;
   Time now{};
   Agenda agenda;

@@ -133,6 +133,8 @@ void reset_queue_pair(Qp& qp) {
   qp.state = IBV_QPS_RESET;
   qp.send_slots.used = qp.receives.slots.used = qp.unsignalled_sends = 0;
   qp.executed = 0;
+  qp.requests_delivered = qp.requests_taken = 0;
+  ++qp.resets;
   qp.transmitting = qp.acknowledging = qp.heard_from_peer = false;
 }
 

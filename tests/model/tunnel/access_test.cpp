@@ -119,7 +119,7 @@ TEST_CASE("a malformed offer costs its host the link") {
   world.start();
   Rogue rogue(world, world.clients[0]);
   wire::Offer offer = rogue.offer_to({});
-  offer.slot_size = 1 << 30;
+  offer.depth = 0;
   rogue.send(offer);
   world.run_for(10ms);
   rogue.poll();

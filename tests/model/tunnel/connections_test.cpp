@@ -97,6 +97,8 @@ TEST_CASE("a send completes before the reply to it arrives") {
   // A card acknowledges a message before its program can answer it.
   world.fabric.timing().acknowledgement = 0us;
   world.fabric.timing().wire = 20us;
+  // With the larger window, a companion does not fit in the CQ of its pairs.
+  world.route().window = GENERATE(8U, 128U);
   world.start();
   Couple couple(world);
   couple.open();
@@ -127,6 +129,9 @@ TEST_CASE("UCX's fence completes without the key that DEVX would have given it")
           8) == 0);
   CHECK(qp.outcome() == Outcome(2, IBV_WC_SUCCESS));
 }
+
+/// A lease also has room for descriptors.
+constexpr std::uint64_t lease_of(std::uint64_t payload) { return payload + (64 << 10); }
 
 static void cross_in_pieces(std::uint64_t seed, std::uint32_t size) {
   TunnelWorld world(seed);
@@ -180,9 +185,9 @@ TEST_CASE("a long message borrows memory, waits for it if need be, and gives it 
     REQUIRE(world.reload().error == "");
     CHECK(couple.server.next().byte_len == size);
     CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
-    CHECK(world.status().used.memory == used + size);
+    CHECK(world.status().used.memory == used + lease_of(size));
     const control::RouteStatus route = world.status().routes[0];
-    CHECK((route.memory_borrowed == size && route.loans == 1 && route.shortages == 1));
+    CHECK((route.memory_borrowed == lease_of(size) && route.loans == 1 && route.shortages == 1));
     CHECK(world.eventually([&] { return world.status().used.memory == used; }, 5s));
     CHECK(world.status().routes[0].memory_borrowed == 0);
 
@@ -211,11 +216,11 @@ TEST_CASE("a busy lane gives its loan back when a reload lowers memory_limit") {
       }
     };
     send_for(3s);
-    CHECK(world.status().routes[0].memory_borrowed == std::uint64_t{4} * size);
+    CHECK(world.status().routes[0].memory_borrowed == lease_of(std::uint64_t{4} * size));
     world.config.memory_limit = used + std::uint64_t{2} * size;
     REQUIRE(world.reload().error == "");
     send_for(2s);
-    CHECK(world.status().routes[0].memory_borrowed == size);
+    CHECK(world.status().routes[0].memory_borrowed == lease_of(size));
     CHECK(world.status().routes[0].loans == 2);
   }
   CHECK(world.finish() == "");

@@ -31,7 +31,8 @@ TEST_CASE("a reload leaves pairs alone, and new QPs wait for new links") {
     REQUIRE(couple.client.post(IBV_WR_RDMA_WRITE, 8, couple.server) == 0);
     CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
     REQUIRE(couple.client.enter(IBV_QPS_RESET) == 0);
-    CHECK(world.eventually([&] { return world.sessions() == 3; }, 3s));
+    // The new links, the second pair and its companions are left.
+    CHECK(world.eventually([&] { return world.sessions() == 5; }, 3s));
   }
   CHECK(world.finish() == "");
   CHECK(world.logged("connection closed abnormally").empty());

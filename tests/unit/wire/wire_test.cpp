@@ -90,6 +90,12 @@ TEST_CASE("a descriptor must account for every byte that it moves") {
   }
   SECTION("more payload than came") { whole.header = {.opcode = IBV_WR_SEND, .length = 33}; }
   SECTION("less than a header") { size = 0; }
+  SECTION("a read that brings a payload") { size += 30; }
+  SECTION("a gathered payload of another length") {
+    whole.header.opcode = IBV_WR_SEND;
+    REQUIRE(validate_descriptor(whole.header, size + 30) == nullptr);
+    size += 29;
+  }
   CHECK(validate_descriptor(whole.header, size) != nullptr);
 }
 

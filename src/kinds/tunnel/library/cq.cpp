@@ -1,8 +1,8 @@
 #include "kinds/tunnel/library/cq.hpp"
 
 #include "base/os/random.hpp"
+#include "kinds/tunnel/library/companion.hpp"
 #include "kinds/tunnel/library/datagram_qp.hpp"
-#include "kinds/tunnel/library/send_queue.hpp"
 #include "kinds/tunnel/wire/keys.hpp"
 
 namespace ibrelay::host {
@@ -36,9 +36,9 @@ void Cq::intercept() {
   device.context->ops.poll_cq = poll_cq;
 }
 
-void Cq::set_companion(std::uint32_t number, SendQueue* queue) {
+void Cq::set_companion(std::uint32_t number, Companion* companion) {
   const std::scoped_lock guard(lock);
-  queue != nullptr ? void(companions_[number] = queue) : void(companions_.erase(number));
+  companion != nullptr ? void(companions_[number] = companion) : void(companions_.erase(number));
   recent_ = nullptr;
   intercept();
 }
@@ -49,90 +49,85 @@ void Cq::set_datagram_qp(std::uint32_t number, DatagramQp* qp) {
   intercept();
 }
 
-void Cq::expect_proof(std::uint32_t number, bool is_expected) {
-  const std::scoped_lock guard(lock);
-  is_expected ? void(expected_proofs_.insert(number)) : void(expected_proofs_.erase(number));
-}
-
-bool Cq::remove_proof(std::uint32_t number) {
-  const std::scoped_lock guard(lock);
-  for (ibv_wc completion{}; expected_proofs_.contains(number);) {
-    if (poll_provider_(handle_, 1, &completion) != 1) return false;
-    const bool is_tagged = completion.wr_id >> serial_bits == tag_secret;
-    if (!is_tagged || expected_proofs_.erase(completion.qp_num) == 0)
-      stashed_.push_back(completion);
-  }
-  return true;
-}
-
 void Cq::purge(std::uint32_t number) {
   const std::scoped_lock guard(lock);
-  std::erase_if(stashed_, [&](const ibv_wc& completion) { return completion.qp_num == number; });
+  waking_.erase(number);
+  std::erase_if(waiting_, [&](const ibv_wc& completion) { return completion.qp_num == number; });
 }
 
-[[gnu::always_inline]] inline int Cq::fetch(int max_entries, ibv_wc* completions) {
-  if (!stashed_.empty()) [[unlikely]] {
-    return fetch_stashed(max_entries, completions);
-  }
-  return poll_provider_(handle_, max_entries, completions);
-}
-
-[[gnu::noinline]] int Cq::fetch_stashed(int max_entries, ibv_wc* completions) {
-  int count = 0;
-  for (; count < max_entries && !stashed_.empty(); stashed_.pop_front())
-    completions[count++] = stashed_.front();
-  return count == max_entries
-             ? count
-             : count +
-                   std::max(poll_provider_(handle_, max_entries - count, &completions[count]), 0);
-}
-
-[[gnu::always_inline]] inline bool Cq::translate(ibv_wc& completion) {
+[[gnu::always_inline]] inline void Cq::translate(ibv_wc& completion) {
   if (completion.wr_id >> serial_bits != tag_secret) {
-    if (!datagram_qps_.empty()) translate_datagram(completion);
-    return true;
-  }
-  if (recent_ == nullptr || recent_->companion_number() != completion.qp_num) {
-    const auto found = companions_.find(completion.qp_num);
-    if (found == companions_.end()) {
-      expected_proofs_.erase(completion.qp_num);
-      return false;
+    if (!datagram_qps_.empty()) {
+      const auto found = datagram_qps_.find(completion.qp_num);
+      if (found != datagram_qps_.end()) found->second->translate(completion);
     }
+    append() = completion;
+    return;
+  }
+  if (recent_ == nullptr || recent_->qp_number() != completion.qp_num) [[unlikely]] {
+    const auto found = companions_.find(completion.qp_num);
+    if (found == companions_.end()) return void(waking_.erase(completion.qp_num));
     recent_ = found->second;
   }
   // An earlier companion with this number may have left completions behind.
-  return recent_->tag() == completion.wr_id && recent_->translate(completion);
+  if (recent_->tag() == completion.wr_id) recent_->on_receive(completion);
 }
 
-void Cq::translate_datagram(ibv_wc& completion) {
-  const auto found = datagram_qps_.find(completion.qp_num);
-  if (found != datagram_qps_.end()) found->second->translate(completion);
+// A companion that fails here calls absorb(), which carries on with the same batch. So the position
+// in it is a member.
+[[gnu::always_inline]] inline void Cq::translate_polled() {
+  while (next_polled_ != polled_end_) translate(*next_polled_++);
 }
 
-int Cq::poll(int max_entries, ibv_wc* completions) {
-  const std::scoped_lock guard(lock);
-  const int found = fetch(max_entries, completions);
-  for (int index = 0; index < found; ++index) {
-    if (!translate(completions[index])) [[unlikely]] {
-      return poll_after_drop(index, found, max_entries, completions);
-    }
-  }
+[[gnu::always_inline]] inline int Cq::poll_batch(int max_entries) {
+  const int found = poll_provider_(handle_, max_entries, polled_.data());
+  if (found <= 0) return found;
+  next_polled_ = polled_.data();
+  polled_end_ = next_polled_ + found;
+  translate_polled();
   return found;
 }
 
-/// Finishes a poll in which completion `index` must be dropped. It polls again to fill the gaps,
-/// since a short count would tell the program that the CQ is empty.
-[[gnu::noinline]] int Cq::poll_after_drop(int index, int found, int max_entries,
-                                          ibv_wc* completions) {
-  int kept = index++;
-  for (;;) {
-    for (; index < found; ++index) {
-      if (translate(completions[index])) completions[kept++] = completions[index];
-    }
-    if (kept == found) return kept;
-    index = kept;
-    found = kept + std::max(fetch(max_entries - kept, &completions[kept]), 0);
+void Cq::absorb() {
+  translate_polled();
+  // A CQ that is filled as fast as it is polled must not keep the caller here for ever.
+  for (std::uint32_t seen = 0; seen <= capacity() && poll_batch(batch_size) == batch_size;) {
+    seen += batch_size;
   }
+}
+
+/// An event needs an entry in the real CQ, and the flush of a request is one.
+void Cq::wake_program(ibv_qp* failed) {
+  if (handle_->channel == nullptr) return;
+  // On Soft-RoCE a flush does not wake a program that waits only for solicited completions, so the
+  // CQ is armed for any.
+  ibv_req_notify_cq(handle_, 0);
+  absorb();
+  if (!waking_.insert(failed->qp_num).second) return;
+  ibv_send_wr request{.wr_id = new_tag(), .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr* bad_wr = nullptr;
+  if (device.provider.post_send(failed, &request, &bad_wr) != 0) return;
+  // Some drivers flush a request only when the QP is moved to ERR again.
+  const InternalCall internal;
+  ibv_qp_attr error{.qp_state = IBV_QPS_ERR};
+  ibv_modify_qp(failed, &error, IBV_QP_STATE);
+}
+
+/// It polls again where completions were dropped, since a short count would tell the program that
+/// the CQ is empty.
+int Cq::poll(int max_entries, ibv_wc* completions) {
+  const std::scoped_lock guard(lock);
+  next_ = completions;
+  end_ = completions + std::max(max_entries, 0);
+  for (; !waiting_.empty() && next_ != end_; waiting_.pop_front()) *next_++ = waiting_.front();
+  int found = 0;
+  for (int wanted = 0; found == wanted && next_ != end_;) {
+    wanted = std::min(static_cast<int>(end_ - next_), batch_size);
+    found = poll_batch(wanted);
+  }
+  const auto count = static_cast<int>(next_ - completions);
+  next_ = end_;
+  return count != 0 ? count : std::min(found, 0);
 }
 
 }  // namespace ibrelay::host

@@ -2,15 +2,14 @@
 
 #include <deque>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "kinds/tunnel/library/device.hpp"
 #include "kinds/tunnel/library/spin_lock.hpp"
 
 namespace ibrelay::host {
 
+class Companion;
 class DatagramQp;
-class SendQueue;
 
 /// A program's CQ in which some completions must be translated: the relay's acknowledgements, which
 /// companions receive, and datagrams that came through a relay.
@@ -25,42 +24,58 @@ class Cq {
   /// so a program is most unlikely to use the same.
   static std::uint64_t new_tag();
 
+  /// Redirects the program's polls of this CQ to poll() from now on.
+  void intercept();
   // These register a QP that completes here, by its number. Null removes it.
-  void set_companion(std::uint32_t number, SendQueue* queue);
+  void set_companion(std::uint32_t number, Companion* companion);
   void set_datagram_qp(std::uint32_t number, DatagramQp* qp);
 
-  /// Sets whether the program's QP will complete a proof's read here, as it does with sq_sig_all.
-  void expect_proof(std::uint32_t number, bool is_expected);
-  /// Removes the completion of a proof's read, for which the program has left no room in the CQ.
-  /// The program's own completions before it are stashed for its next polls. Returns false if the
-  /// completion has not arrived yet.
-  bool remove_proof(std::uint32_t number);
-  /// Drops the stashed completions of a QP that is reset or destroyed, as its provider would.
+  /// Drops the waiting completions of a QP that is reset or destroyed, as its provider would.
   void purge(std::uint32_t number);
 
   int poll(int max_entries, ibv_wc* completions);
 
+  // The caller of these holds the lock.
+  /// Polls all that the real CQ holds, and keeps the results for the program's next polls.
+  void absorb();
+  /// Raises an event on the CQ's channel, if it has one, for completions that append() has added.
+  /// `failed` is a QP in ERR whose sends complete here.
+  void wake_program(ibv_qp* failed);
+  /// The place for the next completion that the program is to see.
+  ibv_wc& append() { return next_ != end_ ? *next_++ : append_waiting(); }
+
+  [[nodiscard]] ibv_cq* handle() const { return handle_; }
+  [[nodiscard]] std::uint32_t capacity() const { return static_cast<std::uint32_t>(handle_->cqe); }
+
   Device& device;
-  /// Also guards the send queues that complete here.
+  /// Also guards the send queues and the companions that complete here.
   SpinLock lock;
 
  private:
-  /// Returns whether the program is to see the completion.
-  bool translate(ibv_wc& completion);
-  void translate_datagram(ibv_wc& completion);
-  int fetch(int max_entries, ibv_wc* completions);
-  int fetch_stashed(int max_entries, ibv_wc* completions);
-  int poll_after_drop(int index, int found, int max_entries, ibv_wc* completions);
-  /// Redirects the program's polls of this CQ to poll() from now on.
-  void intercept();
+  static constexpr int batch_size = 64;
+
+  /// Returns what the provider has returned.
+  int poll_batch(int max_entries);
+  [[gnu::noinline]] ibv_wc& append_waiting() { return waiting_.emplace_back(); }
+  void translate(ibv_wc& completion);
+  void translate_polled();
 
   ibv_cq* handle_;
   decltype(ibv_context_ops::poll_cq) poll_provider_;
-  std::unordered_map<std::uint32_t, SendQueue*> companions_;
-  SendQueue* recent_ = nullptr;
+  /// During a poll, the part of the program's array that is still empty.
+  ibv_wc* next_ = nullptr;
+  ibv_wc* end_ = nullptr;
+  Companion* recent_ = nullptr;
+  /// One acknowledgement can stand for more completions than a poll asks for.
+  std::deque<ibv_wc> waiting_;
+  /// What has been polled from the real CQ, and is yet to be translated.
+  ibv_wc* next_polled_ = nullptr;
+  ibv_wc* polled_end_ = nullptr;
+  std::array<ibv_wc, batch_size> polled_{};
+  std::unordered_map<std::uint32_t, Companion*> companions_;
   std::unordered_map<std::uint32_t, DatagramQp*> datagram_qps_;
-  std::unordered_set<std::uint32_t> expected_proofs_;
-  std::deque<ibv_wc> stashed_;
+  /// The QPs on which wake_program() has posted a request that has not been polled.
+  std::set<std::uint32_t> waking_;
 };
 
 }  // namespace ibrelay::host

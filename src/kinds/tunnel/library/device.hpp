@@ -5,6 +5,8 @@
 
 namespace ibrelay::host {
 
+class Companion;
+
 /// Replaces the provider's post functions for one QP.
 class QpOps {
  public:
@@ -44,6 +46,8 @@ class Device {
   const ibv_context_ops provider;
   ibv_device_attr limits{};
   Regions regions;
+  /// These are guarded by the runtime's lock.
+  std::set<Companion*> companions;
 };
 
 }  // namespace ibrelay::host

@@ -13,11 +13,27 @@ std::nullptr_t fail_unsupported(const ibv_context* context, const std::string& w
 }
 
 /// An RC QP needs room for one request even if its program never sends: if its peer turns out to be
-/// on the other fabric, QpProof posts a read on it.
-void make_room_for_proof(ibv_qp_type type, ibv_qp_cap& capacity) {
+/// on the other fabric, SendQueue may post on it, to wake a program that waits for a failure.
+void make_room_for_wakeup(ibv_qp_type type, ibv_qp_cap& capacity) {
   if (type != IBV_QPT_RC) return;
   capacity.max_send_wr = std::max(capacity.max_send_wr, 1U);
   capacity.max_send_sge = std::max(capacity.max_send_sge, 1U);
+}
+
+/// A request can complete before its companion has had the ACK for its payload. If that ACK is
+/// lost, the device reads the payload again, so the region must still be there.
+void drain_payloads(Device& device) {
+  Runtime::Guard guard = device.runtime.lock();
+  for (Companion* companion : device.companions) {
+    const std::scoped_lock lock(companion->cq.lock);
+    companion->begin_drain_of_payloads();
+  }
+  device.runtime.wait_until(guard, [&device] {
+    return std::ranges::count_if(device.companions, [](Companion* companion) {
+             const std::scoped_lock lock(companion->cq.lock);
+             return !companion->is_drained();
+           }) == 0;
+  });
 }
 
 }  // namespace
@@ -142,13 +158,16 @@ ibv_mr* Devices::add(ibv_mr* region, const Registration& registration) {
 
 int Devices::deregister(ibv_mr* region) {
   const InternalCall internal;
-  if (Device* device = Device::find(region->context)) device->regions.remove(region->lkey);
+  if (Device* device = Device::find(region->context)) {
+    drain_payloads(*device);
+    device->regions.remove(region->lkey);
+  }
   return ibv_dereg_mr(region);
 }
 
 ibv_qp* Devices::create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
   const InternalCall internal;
-  make_room_for_proof(attributes->qp_type, attributes->cap);
+  make_room_for_wakeup(attributes->qp_type, attributes->cap);
   ibv_qp* const qp = ibv_create_qp(pd, attributes);
   if (Entry* entry = qp != nullptr ? contexts.entries.find(pd->context) : nullptr) {
     entry->has_queues = true;
@@ -169,7 +188,7 @@ ibv_qp* Devices::create_qp_with(ibv_context* context, ibv_qp_init_attr_ex& attri
     return fail_unsupported(context, "a QP for memory windows, TSO, flushes or atomic writes");
   }
   const InternalCall internal;
-  make_room_for_proof(attributes.qp_type, attributes.cap);
+  make_room_for_wakeup(attributes.qp_type, attributes.cap);
   ibv_qp* const qp = create();
   if (qp == nullptr) return nullptr;
   Entry& entry = entry_of(context);

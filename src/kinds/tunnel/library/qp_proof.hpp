@@ -2,29 +2,31 @@
 
 #include "base/os/pages.hpp"
 #include "kinds/tunnel/library/qp.hpp"
+#include "kinds/tunnel/wire/messages.hpp"
 
 namespace ibrelay::host {
 
-/// The one request that the program's real QP ever sends: a read of a relay's secret, which proves
-/// that this process controls the QP. The program sees no completion of it.
+/// The memory to which a relay writes its secret through the program's QP. To know the secret
+/// proves that this process controls that QP. The write has no completion here.
 class QpProof {
  public:
-  /// Posts the read, on a QP that is connected to the relay's. Throws Error.
-  QpProof(const Qp& qp, Cq& send_cq, const wire::Challenge& challenge);
+  /// Throws Error.
+  explicit QpProof(const Qp& qp);
   QpProof(const QpProof&) = delete;
   QpProof& operator=(const QpProof&) = delete;
-  /// Resets the QP if the read is unfinished, since it would write to freed memory.
+  /// Resets the QP if the secret has not come, since its write would raise an event.
   ~QpProof();
 
-  /// Absent until the read has finished.
-  std::optional<std::uint64_t> secret();
+  [[nodiscard]] wire::ProofTarget target(std::uint32_t id) const {
+    return {reinterpret_cast<std::uintptr_t>(region_->addr), region_->rkey, id};
+  }
+  /// Absent until the write has finished.
+  [[nodiscard]] std::optional<std::uint64_t> secret() const;
 
  private:
   ibv_qp* qp_;
-  Cq& cq_;
   os::Pages pages_;
   Owner<ibv_mr, ibv_dereg_mr> region_;
-  bool has_finished_ = false;
 };
 
 }  // namespace ibrelay::host

@@ -47,11 +47,15 @@ int QueuePairs::modify(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
     return (mask & IBV_QP_STATE) != 0 && attributes->qp_state == state;
   };
   if (goes_to(IBV_QPS_RESET)) {
+    if (entry.connection) entry.connection->close_lane(guard, /*wants_answers=*/false);
     const int code = ibv_modify_qp(qp, attributes, mask);
     if (code == 0) detach(entry);
     return code;
   }
-  if (entry.connection) return entry.connection->modify(*attributes, mask, guard);
+  if (entry.connection) {
+    run_timers_soon();
+    return entry.connection->modify(*attributes, mask, guard);
+  }
   if (goes_to(IBV_QPS_RTR) && (mask & IBV_QP_AV) != 0) {
     const ibv_ah_attr& path = attributes->ah_attr;
     // The port may have gained its relay since the QP entered INIT.
@@ -119,10 +123,10 @@ int QueuePairs::connect(Entry& entry, const Peer& peer, const ibv_qp_attr& attri
   }
   try {
     entry.connection =
-        std::make_unique<RcQp>(runtime_, links_, peers_, qp, cq_for(qp.device, qp.handle->send_cq),
-                               peer, attributes, mask);
+        std::make_unique<RcQp>(runtime_, links_, peers_, companions_, qp,
+                               cq_for(qp.device, qp.handle->send_cq), peer, attributes, mask);
   } catch (const Error& error) {
-    runtime_.warn(fmt::format("a QP could not be given its companion: {}", error.what()));
+    runtime_.warn(fmt::format("a QP could not be given its ring of descriptors: {}", error.what()));
     return error.code();
   }
   connections_[entry.connection->id] = entry.connection.get();
@@ -148,6 +152,9 @@ int QueuePairs::query(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init
 
 int QueuePairs::destroy(ibv_qp* qp) {
   Runtime::Guard guard = runtime_.lock();
+  if (const auto found = entries_.find(qp); found != entries_.end() && found->second.connection) {
+    found->second.connection->close_lane(guard, /*wants_answers=*/false);
+  }
   auto node = entries_.extract(qp);
   if (!node) {
     guard.lock.unlock();
@@ -261,7 +268,7 @@ os::TimePoint QueuePairs::answer_challenges() {
 }
 
 os::TimePoint QueuePairs::run_timers() {
-  const os::TimePoint next_answer = answer_challenges();
+  const os::TimePoint next_answer = std::min(answer_challenges(), companions_.push_backlogs());
   if (runtime_.now() < next_timers_) return std::min(next_timers_, next_answer);
   bool all_steady = true;
   for (const auto& [id, connection] : connections_) {

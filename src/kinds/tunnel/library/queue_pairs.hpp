@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kinds/tunnel/library/calls.hpp"
+#include "kinds/tunnel/library/companions.hpp"
 #include "kinds/tunnel/library/datagram_qp.hpp"
 #include "kinds/tunnel/library/extended_cq.hpp"
 
@@ -60,6 +61,7 @@ class QueuePairs final : private LinkObserver {
   const Calls& calls_;
   std::map<const ibv_cq*, Cq> cqs_;
   std::map<const ibv_cq*, ExtendedCq> extended_cqs_;
+  Companions companions_{runtime_};
   std::map<const ibv_qp*, Entry> entries_;
   /// These two are keyed by the id that the QP has in messages to the relays.
   std::map<std::uint32_t, RcQp*> connections_;

@@ -10,6 +10,8 @@ using namespace std::chrono_literals;
 /// How long an offer stays with one of several relays before the next is tried, since the peer may
 /// be unable to reach that one.
 constexpr auto offer_interval = 2s;
+/// A relay that has given a reason for a refusal is asked again after this long.
+constexpr auto refusal_interval = 500ms;
 /// A relay that is draining gets an offer only after this long, unless no other knows the peer.
 constexpr auto draining_relay_delay = 10s;
 /// A peer is reported as absent only after this long, since after a relay's restart the peer may
@@ -33,17 +35,18 @@ bool has_failed(ibv_qp* qp) {
 
 }  // namespace
 
-RcQp::RcQp(Runtime& runtime, Links& links, Peers& peers, const Qp& qp, Cq& send_cq,
-           const Peer& peer, const ibv_qp_attr& attributes, int mask)
+RcQp::RcQp(Runtime& runtime, Links& links, Peers& peers, Companions& companions, const Qp& qp,
+           Cq& send_cq, const Peer& peer, const ibv_qp_attr& attributes, int mask)
     : id(runtime.new_id()),
       runtime_(runtime),
       links_(links),
       peers_(peers),
+      companions_(companions),
       qp_(qp),
       send_cq_(send_cq),
       peer_(peer),
       visible_{.qp_access_flags = qp.access, .pkey_index = qp.partition_index},
-      queue_(qp, send_cq, qp.view->path),
+      queue_(qp, send_cq),
       // Start at a relay that depends on the QP, the host and the process, to spread the load.
       next_relay_(id + qp.view->gid.raw[15] + static_cast<std::size_t>(getpid())),
       first_offered_(runtime.now()) {
@@ -105,6 +108,7 @@ int RcQp::modify(const ibv_qp_attr& attributes, int mask, Runtime::Guard& guard)
     return EINVAL;
   }
   if (ibv_qp_attr change = attributes; state_ != State::offered && (mask & changeable) != 0) {
+    change.qp_access_flags = real_access(change.qp_access_flags);
     if (const int code = ibv_modify_qp(qp_.handle, &change, mask & changeable)) return code;
   }
   record_attributes(attributes, mask);
@@ -115,14 +119,32 @@ int RcQp::modify(const ibv_qp_attr& attributes, int mask, Runtime::Guard& guard)
   return 0;
 }
 
+void RcQp::close_lane(Runtime::Guard& guard, bool wants_answers) {
+  if (!companion_ || state_ < State::sending || queue_.progress().posted == 0) return;
+  Companion* const companion = companion_.get();
+  const auto locked = [this](auto action) {
+    const std::scoped_lock lock(send_cq_.lock);
+    // The relay's acknowledgements may be waiting for the receives that this frees.
+    send_cq_.absorb();
+    return action();
+  };
+  locked([&] {
+    queue_.stop_pushing();
+    companion->begin_drain();
+  });
+  runtime_.wait_until(guard, [&] { return locked([&] { return companion->is_drained(); }); });
+  const SendQueue::Progress progress = queue_.progress();
+  if (state_ != State::sending || progress.posted == progress.retired) return;
+  offer_links_.front()->send(wire::CloseQp{id, wants_answers});
+  runtime_.wait_until(guard, [&] {
+    return state_ != State::sending || locked([&] { return companion->is_closed(); });
+  });
+}
+
 /// Moves the QP to ERR. If requests are outstanding, it first waits for the relay to report how
 /// many completed, since those must not be flushed.
 void RcQp::enter_error(Runtime::Guard& guard) {
-  const SendQueue::Progress progress = queue_.progress();
-  if (state_ == State::established && progress.posted != progress.retired) {
-    offer_links_.front()->send(wire::CloseQp{id});
-    runtime_.wait_until(guard, [this] { return state_ != State::established; });
-  }
+  close_lane(guard, /*wants_answers=*/true);
   fail(IBV_WC_WR_FLUSH_ERR);
   qp_.handle->state = visible_.qp_state = IBV_QPS_ERR;
 }
@@ -171,11 +193,8 @@ void RcQp::offer_to(const LinkPointer& link) {
                          .call = peer_.call,
                          .receive_psn = visible_.rq_psn & wire::number_mask,
                          .flow_label = wanted.flow_label,
-                         .companion = queue_.companion_number(),
                          .depth = queue_.depth(),
-                         .slot_size = queue_.slot_size(),
                          .reads = visible_.max_dest_rd_atomic,
-                         .companion_reads = companion_reads(),
                          .traffic_class = wanted.traffic_class,
                          .service_level = wanted.service_level});
 }
@@ -186,10 +205,6 @@ wire::ServiceClass RcQp::service_class() const {
   const std::uint32_t label = path.is_global != 0 ? path.grh.flow_label & wire::flow_label_mask : 0;
   return {path.grh.traffic_class, static_cast<std::uint8_t>(path.sl & service_level_mask),
           label != 0 ? label : flow_label_};
-}
-
-std::uint8_t RcQp::companion_reads() const {
-  return static_cast<std::uint8_t>(std::clamp(qp_.device.limits.max_qp_rd_atom, 1, 16));
 }
 
 void RcQp::on(const LinkPointer& link, const wire::PeerUnknown& /*unknown*/) {
@@ -213,7 +228,7 @@ void RcQp::on(const LinkPointer& link, const wire::OfferRejected& declined) {
   // there is another relay left to try.
   const std::vector<LinkPointer> links = candidates();
   const bool has_others = chooses_relay(links) && next_relay_ % links.size() != 0;
-  next_offer_ = reason.empty() || has_others ? os::at_once : runtime_.now() + 500ms;
+  next_offer_ = reason.empty() || has_others ? os::at_once : runtime_.now() + refusal_interval;
   offer();
 }
 
@@ -241,9 +256,10 @@ void RcQp::connect(const wire::Challenge& challenge) {
   const QpTransition receiving =
       wire::to_receive(path_to_relay(), challenge.qp_number, challenge.psn,
                        visible_.max_dest_rd_atomic, visible_.min_rnr_timer);
-  wire::apply(qp_.handle, {wire::with_access(receiving, visible_.qp_access_flags),
+  proof_.emplace(qp_);
+  wire::apply(qp_.handle, {wire::with_access(receiving, real_access(visible_.qp_access_flags)),
                            wire::to_send(challenge.psn, 1)});
-  proof_.emplace(qp_, send_cq_, challenge);
+  offer_links_.front()->send(proof_->target(id));
   qp_.handle->state = visible_.qp_state;
 }
 
@@ -256,11 +272,17 @@ os::TimePoint RcQp::answer_challenge() {
   if (!proof_ || state_ == State::failed) return os::never;
   const std::optional<std::uint64_t> secret = proof_->secret();
   if (!secret) {
-    // The read is unsignalled, so it is polled, with backoff. It usually takes microseconds.
+    // The write has no completion, so its buffer is polled, with backoff. It usually takes
+    // microseconds.
     return runtime_.now() +
            std::clamp<os::Duration>((runtime_.now() - challenged_at_) / 2, 20us, 50ms);
   }
   proof_.reset();
+  if (ibv_qp_attr own = visible_; (own.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) {
+    if (const int code = ibv_modify_qp(qp_.handle, &own, IBV_QP_ACCESS_FLAGS)) {
+      fail_to_connect(Error("ibv_modify_qp", code));
+    }
+  }
   if (state_ == State::proving) {
     state_ = State::proved;
     offer_links_.front()->send(wire::ChallengeResponse{.secret = *secret, .id = id});
@@ -272,39 +294,79 @@ void RcQp::on(const LinkPointer& link, const wire::Established& established) {
   if (state_ != State::proved || link != offer_links_.front()) return;
   state_ = State::established;
   deadline_ = os::never;
-  companion_psn_ = established.psn;
+  next_offer_ = os::at_once;
+  placement_ = established.placement;
+  begin_sending();
+}
+
+Companions::Key RcQp::companion_key() const {
+  const wire::ServiceClass wanted = service_class();
+  return {offer_links_.front().get(),
+          &send_cq_,
+          placement_,
+          {wanted.traffic_class, wanted.service_level,
+           wanted.flow_label != flow_label_ ? wanted.flow_label : 0},
+          visible_.timeout,
+          visible_.retry_cnt};
+}
+
+void RcQp::begin_sending() {
+  if (state_ != State::established || visible_.qp_state != IBV_QPS_RTS || companion_ ||
+      runtime_.now() < next_offer_) {
+    return;
+  }
+  const LinkPointer link = offer_links_.front();
   try {
-    wire::apply(queue_.companion().get(),
-                {wire::to_receive(path_to_relay(), established.companion, established.psn,
-                                  companion_reads(), 1)});
+    companion_ = companions_.share(companion_key(), link, send_cq_, path_to_relay(), id);
   } catch (const Error& error) {
     return fail_to_connect(error);
+  }
+  link->tolerate_outage(std::min<os::Duration>(retries().duration(), max_retry_timeout));
+  link->send(wire::ReadyToSend{.id = id,
+                               .psn = visible_.sq_psn & wire::number_mask,
+                               .timeout = visible_.timeout,
+                               .retries = visible_.retry_cnt,
+                               .rnr_retries = visible_.rnr_retry,
+                               .companion = companion_->id,
+                               .lane = queue_.join(*companion_, id),
+                               .ring = queue_.ring()});
+}
+
+void RcQp::on(const LinkPointer& link, const wire::LaneOpened& opened) {
+  if (state_ != State::established || !companion_ || link != offer_links_.front()) return;
+  try {
+    companion_->connect(opened, wire::companion_retries(retries(), link->path().ack_timeout));
+  } catch (const Error& error) {
+    return fail_to_connect(error);
+  }
+  state_ = State::sending;
+  deadline_ = os::never;
+  last_error_.clear();
+  queue_.open();
+}
+
+void RcQp::on(const LinkPointer& link, const wire::LaneRefused& refused) {
+  if (state_ != State::established || !companion_ || link != offer_links_.front()) return;
+  companions_.withdraw(companion_key(), *companion_);
+  queue_.leave();
+  companion_.reset();
+  const std::string reason = refused.reason.str();
+  if (!reason.empty()) {
+    last_error_ = fmt::format("relay {}: {}", link->address().host(), reason);
+    next_offer_ = runtime_.now() + refusal_interval;
   }
   begin_sending();
 }
 
-void RcQp::begin_sending() {
-  if (state_ != State::established || visible_.qp_state != IBV_QPS_RTS) return;
-  RelayLink& link = *offer_links_.front();
-  try {
-    wire::apply(queue_.companion().get(),
-                {wire::to_send(companion_psn_, 0,
-                               wire::companion_retries(retries(), link.path().ack_timeout))});
-  } catch (const Error& error) {
-    return fail_to_connect(error);
-  }
-  link.tolerate_outage(retry_timeout());
-  link.send(wire::ReadyToSend{id, visible_.sq_psn & wire::number_mask, visible_.timeout,
-                              visible_.retry_cnt, visible_.rnr_retry});
-  queue_.open();
-}
-
 void RcQp::on(const LinkPointer& link, const wire::QpClosed& ended) {
   if (!is_paired() || link != offer_links_.front()) return;
-  state_ = State::disconnected;
+  disconnect();
   completed_ = ended.completed;
-  queue_.close();
-  if (ended.status == IBV_WC_SUCCESS) return run_timers();
+  if (ended.status == IBV_WC_SUCCESS) {
+    // Acknowledgements are lost only with their companion.
+    return queue_.owes_completion_before(ended.completed) ? fail(IBV_WC_RETRY_EXC_ERR)
+                                                          : run_timers();
+  }
   if (ended.status == IBV_WC_LOC_LEN_ERR) {
     runtime_.warn(
         fmt::format("a request had a length that cannot be carried; a message may have "
@@ -317,10 +379,21 @@ void RcQp::on(const LinkPointer& link, const wire::QpClosed& ended) {
 void RcQp::on_down(const LinkPointer& link) {
   if (std::erase(offer_links_, link) == 0) return;
   next_offer_ = os::at_once;
+  // The relay can no longer say when it has finished with the program's memory.
+  if (companion_) companion_->close();
   if (!is_paired()) return;
-  state_ = State::disconnected;
+  disconnect();
   last_error_ = fmt::format("relay {}: {}", link->address().host(), link->failure());
-  queue_.close();
+}
+
+void RcQp::disconnect() {
+  state_ = State::disconnected;
+  queue_.leave();
+}
+
+bool RcQp::has_lost_companion() const {
+  const std::scoped_lock lock(send_cq_.lock);
+  return state_ == State::sending && companion_->is_closed();
 }
 
 void RcQp::run_timers() {
@@ -333,17 +406,16 @@ void RcQp::run_timers() {
           "port");
     return fail(IBV_WC_RETRY_EXC_ERR);
   }
-  if (proof_ && has_failed(qp_.handle)) {
-    if (!completed_)
-      warn(
-          "a QP has failed, since its relay did not answer its first read; check the relay and its "
-          "port");
-    return fail(IBV_WC_RETRY_EXC_ERR);
+  if (has_lost_companion()) {
+    disconnect();
+    close_at_relays();
+    last_error_ = "its relay, which has stopped acknowledging; check the relay and its port";
   }
+  begin_sending();
   offer();
   if (runtime_.now() - absence_timeout >= absent_since_) warn_if_peer_is_absent();
   // As on a direct connection, a QP learns that its peer has gone only by sending.
-  if (state_ == State::established || progress.posted == progress.retired ||
+  if (state_ == State::sending || progress.posted == progress.retired ||
       progress.posted == completed_) {
     return;
   }
@@ -357,7 +429,7 @@ void RcQp::run_timers() {
 /// How long requests wait while there is no relay: as long as the program's own retries would take.
 os::Duration RcQp::retry_timeout() const {
   return std::clamp<os::Duration>(
-      retries().duration(), state_ < State::established ? pairing_timeout : 0s, max_retry_timeout);
+      retries().duration(), state_ < State::sending ? pairing_timeout : 0s, max_retry_timeout);
 }
 
 std::string RcQp::explain_timeout() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/os/random.hpp"
+#include "kinds/tunnel/library/companions.hpp"
 #include "kinds/tunnel/library/extended_qp.hpp"
 #include "kinds/tunnel/library/peers.hpp"
 #include "kinds/tunnel/library/qp_proof.hpp"
@@ -24,12 +25,16 @@ struct Peer {
 class RcQp {
  public:
   /// Throws Error.
-  RcQp(Runtime& runtime, Links& links, Peers& peers, const Qp& qp, Cq& send_cq, const Peer& peer,
-       const ibv_qp_attr& attributes, int mask);
+  RcQp(Runtime& runtime, Links& links, Peers& peers, Companions& companions, const Qp& qp,
+       Cq& send_cq, const Peer& peer, const ibv_qp_attr& attributes, int mask);
   RcQp(const RcQp&) = delete;
   RcQp& operator=(const RcQp&) = delete;
   ~RcQp();
 
+  /// Waits until neither the relay nor the companion will touch the memory of the QP's requests.
+  /// With `wants_answers`, the relay first finishes those that it has. Call this before the
+  /// destructor.
+  void close_lane(Runtime::Guard& guard, bool wants_answers);
   /// Handles any ibv_modify_qp but a reset. Returns an errno value.
   int modify(const ibv_qp_attr& attributes, int mask, Runtime::Guard& guard);
   /// Replaces the result of ibv_query_qp with the attributes that the program set.
@@ -37,12 +42,14 @@ class RcQp {
 
   void on(const LinkPointer& link, const wire::Challenge& challenge);
   void on(const LinkPointer& link, const wire::Established& established);
+  void on(const LinkPointer& link, const wire::LaneOpened& opened);
+  void on(const LinkPointer& link, const wire::LaneRefused& refused);
   void on(const LinkPointer& link, const wire::PeerUnknown& unknown);
   void on(const LinkPointer& link, const wire::OfferRejected& declined);
   void on(const LinkPointer& link, const wire::QpClosed& ended);
   void on_down(const LinkPointer& link);
-  /// Answers the challenge if its read has finished. Returns when to check again, or os::never if
-  /// no read is pending.
+  /// Answers the challenge if the secret has come. Returns when to check again, or os::never if
+  /// none is awaited.
   os::TimePoint answer_challenge();
   /// Makes any offer that is due. While there is no relay, it fails the QP once its requests have
   /// waited for retry_timeout().
@@ -51,15 +58,24 @@ class RcQp {
   void warn_if_peer_is_absent();
   /// Whether run_timers() is needed only at long intervals.
   [[nodiscard]] bool is_steady() const {
-    return (state_ == State::established && !queue_.may_defer_requests()) ||
-           state_ == State::failed;
+    return state_ == State::sending || state_ == State::failed ||
+           (state_ == State::established && visible_.qp_state != IBV_QPS_RTS);
   }
 
   const std::uint32_t id;
 
  private:
-  /// The QP is `disconnected` when its relay or its peer has gone, but no request has failed yet.
-  enum class State : std::uint8_t { offered, proving, proved, established, disconnected, failed };
+  /// The QP is `sending` while the relay has its lane open. It is `disconnected` when its relay or
+  /// its peer has gone, but no request has failed yet.
+  enum class State : std::uint8_t {
+    offered,
+    proving,
+    proved,
+    established,
+    sending,
+    disconnected,
+    failed
+  };
 
   void record_attributes(const ibv_qp_attr& attributes, int mask);
   /// The links on which to offer the QP now.
@@ -72,17 +88,23 @@ class RcQp {
   void offer_to(const LinkPointer& link);
   /// Whether a relay has paired the QP with its peer, and still has it.
   [[nodiscard]] bool is_paired() const {
-    return state_ > State::offered && state_ <= State::established;
+    return state_ > State::offered && state_ <= State::sending;
   }
   [[nodiscard]] wire::Path path_to_relay() const;
   void connect(const wire::Challenge& challenge);
   void fail_to_connect(const Error& error);
-  /// Moves the companion to RTS, once the QP is established and the program has moved it to RTS.
+  /// Asks for a lane, once the QP is established and the program has moved it to RTS.
   void begin_sending();
+  [[nodiscard]] Companions::Key companion_key() const;
+  [[nodiscard]] bool has_lost_companion() const;
+  /// The real QP must accept a write for as long as the relay's secret is awaited.
+  [[nodiscard]] unsigned real_access(unsigned wanted) const {
+    return proof_ ? wanted | IBV_ACCESS_REMOTE_WRITE : wanted;
+  }
+  void disconnect();
   void enter_error(Runtime::Guard& guard);
   void fail(ibv_wc_status status);
   void close_at_relays();
-  [[nodiscard]] std::uint8_t companion_reads() const;
   [[nodiscard]] wire::ServiceClass service_class() const;
   [[nodiscard]] wire::Retries retries() const {
     return {visible_.timeout, visible_.retry_cnt, visible_.rnr_retry};
@@ -95,6 +117,7 @@ class RcQp {
   Runtime& runtime_;
   Links& links_;
   Peers& peers_;
+  Companions& companions_;
   const Qp& qp_;
   Cq& send_cq_;
   Peer peer_;
@@ -103,7 +126,8 @@ class RcQp {
   /// The flow label that is used if the program sets none. It is random, so that the program's QPs
   /// spread over a network's equal-cost paths.
   std::uint32_t flow_label_ = os::random_value<std::uint32_t>() % wire::flow_label_mask + 1;
-  std::uint32_t companion_psn_ = 0;
+  std::uint32_t placement_ = 0;
+  std::shared_ptr<Companion> companion_;
   SendQueue queue_;
   std::optional<ExtendedQp> extended_;
   std::optional<QpProof> proof_;
@@ -112,6 +136,7 @@ class RcQp {
 
   /// The links on which the QP is offered. Once it is paired, only the link to that relay.
   std::vector<LinkPointer> offer_links_;
+  /// When the QP is next offered or, once it is established, when it next asks for a lane.
   os::TimePoint next_offer_ = os::at_once;
   std::size_t next_relay_;
   os::TimePoint first_offered_;

@@ -39,7 +39,14 @@ void Regions::add(const ibv_mr& region, const Registration& registration) {
       "ibv_reg_mr");
   auto* const bytes =
       dmabuf < 0 && is_readable(region.addr) ? static_cast<std::byte*>(region.addr) : nullptr;
-  const Region added{iova, region.length, bytes, region.pd->handle, is_writable, shadow->rkey};
+  const Region added{
+      iova,
+      region.length,
+      bytes,
+      region.pd->handle,
+      is_writable,
+      shadow->rkey,
+      (access & IBV_ACCESS_ON_DEMAND) == 0 ? std::optional(shadow->lkey) : std::nullopt};
 
   const std::scoped_lock lock(mutex_);
   Entry& entry = entries_[region.lkey] = {added, std::move(shadow)};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "ibrelay/verbs.hpp"
 #include "kinds/tunnel/library/handle_table.hpp"
@@ -27,6 +28,9 @@ struct Region {
   bool is_writable;
   /// The shadow's rkey. It lets the relay read the region, and write it if `is_writable`.
   std::uint32_t shadow_key;
+  /// The shadow's lkey, with which a companion can send from the region. A region whose pages may
+  /// be unmapped has none, since a retransmission from it could fail the companion.
+  std::optional<std::uint32_t> shadow_local_key;
 };
 
 /// The memory that a program has registered on one device. Each region is registered a second time,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <set>
@@ -78,7 +79,7 @@ class Runtime {
   void pause() const { environment_.pause(); }
   [[nodiscard]] os::TimePoint now() const { return environment_.clock.now(); }
   [[nodiscard]] auto interface_addresses() const { return environment_.interface_addresses(); }
-  /// A new id for a QP in messages to the relays.
+  /// A new id for a QP or a companion in messages to the relays.
   std::uint32_t new_id() { return ++last_id_; }
 
   void print(const std::string& text) const { environment_.warn(text); }
@@ -95,8 +96,14 @@ class Runtime {
     return errno = EOPNOTSUPP;
   }
 
+  /// A companion has descriptors to push. The caller need not hold the lock.
+  void wake_for_companions() {
+    if (!has_busy_companions.exchange(true)) wakeup.ring();
+  }
+
   /// Wakes the library's thread.
   os::Wakeup wakeup;
+  std::atomic<bool> has_busy_companions = false;
 
  private:
   Environment environment_;

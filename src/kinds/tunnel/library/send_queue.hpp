@@ -3,140 +3,157 @@
 #include <vector>
 
 #include "base/os/pages.hpp"
+#include "kinds/tunnel/library/companion.hpp"
 #include "kinds/tunnel/library/qp.hpp"
-#include "kinds/tunnel/wire/descriptor.hpp"
 
 namespace ibrelay::host {
 
-/// The send queue of a QP whose peer is on the other fabric. Each request becomes a descriptor on a
-/// companion QP.
-///
-/// The companion's receive CQ is the program's send CQ, and one receive is posted for each
-/// completion that the program expects. So completion channels work unchanged, and that CQ needs no
-/// extra entries.
+/// The send queue of a QP whose peer is on the other fabric. Each request becomes a descriptor in a
+/// ring that the relay may read, and is also pushed to the relay on a companion.
 class SendQueue final : public QpOps {
  public:
   struct Progress {
     bool has_failed;
-    /// Counts of requests. One is retired when its completion, or a later one, has been polled.
+    /// Counts of requests. One is retired when it, or a later one, has been given its completion.
     std::uint32_t posted;
     std::uint32_t retired;
   };
 
-  /// Leaves the companion in INIT. Throws Error.
-  SendQueue(const Qp& qp, Cq& cq, const wire::Path& path);
+  /// Throws Error.
+  SendQueue(const Qp& qp, Cq& cq);
   SendQueue(const SendQueue&) = delete;
   SendQueue& operator=(const SendQueue&) = delete;
   ~SendQueue() override;
 
   int post_send(ibv_send_wr* request, ibv_send_wr** bad_wr) override;
   [[nodiscard]] bool has_room_for(std::size_t count) const override;
-  /// Turns a receive completion of the companion into the program's send completion. Returns false
-  /// if no request is waiting for one. The caller holds the CQ's lock.
-  bool translate(ibv_wc& completion);
 
   /// Accepts posts from now on. Call this when the program's QP reaches RTS.
   void allow_posts();
-  /// Sends the descriptors of earlier and later posts. Call this once the companion is connected.
+  /// Takes a lane of the companion, and returns its value for Descriptor::lane. `id` is the QP's.
+  std::uint32_t join(Companion& companion, std::uint32_t id);
+  /// Pushes the descriptors of earlier and later posts. Call this once the relay has opened the
+  /// lane.
   void open();
-  /// Stops sending descriptors, since the relay takes no more. Posts are still accepted, and their
-  /// requests wait for fail().
-  void close();
-  /// Stops the companion, and fails the program's QP. Requests before number `completed` succeeded,
-  /// that one gets `status`, and the rest are flushed.
+  /// Takes the acknowledgements that have come, and gives up the lane. Posts are still accepted,
+  /// and their requests wait for fail().
+  void leave();
+  /// Fails the program's QP. Requests before number `completed` succeeded, that one gets `status`,
+  /// and the rest are flushed.
   void fail(std::uint32_t completed, ibv_wc_status status);
-  /// Returns the counts. It also detects a failed companion, and posts deferred descriptors.
+  /// Returns the counts. It also detects a failed companion.
   Progress progress();
+  /// Whether a signalled request before number `end` has not been given its completion.
+  [[nodiscard]] bool owes_completion_before(std::uint32_t end) const;
 
-  /// Whether the companion is too shallow for a full queue, so that descriptors may be deferred.
-  [[nodiscard]] bool may_defer_requests() const { return companion_depth_ < entries_.size(); }
-  [[nodiscard]] const QueuePair& companion() const { return companion_; }
-  [[nodiscard]] std::uint32_t companion_number() const { return companion_number_; }
-  [[nodiscard]] std::uint64_t tag() const { return receive_.wr_id; }
   [[nodiscard]] std::uint32_t depth() const { return depth_; }
-  [[nodiscard]] std::uint32_t slot_size() const { return slot_size_; }
+  [[nodiscard]] wire::DescriptorRing ring() const {
+    return {reinterpret_cast<std::uintptr_t>(slots_), region_->rkey, mask_ + 1, slot_size_};
+  }
+
+  // The caller of these holds the CQ's lock.
+  /// Completes up to `count` signalled requests, and returns how many there were.
+  std::uint32_t acknowledge(std::uint32_t count);
+  /// Pushes what the companion had no room for.
+  void push_backlog();
+  void stop_pushing();
+  void on_companion_failed();
 
  private:
-  enum class State : std::uint8_t { waiting, open, closed, failed };
-  /// One request of the program, with the companion's work request that sends its descriptor. The
-  /// entries form a ring.
+  /// In `deferred`, the companion has been full, and will call push_backlog().
+  enum class State : std::uint8_t { waiting, open, deferred, closed, failed };
   struct Entry {
     std::uint64_t wr_id;
     std::uint32_t length;
     std::uint8_t opcode;
     bool is_signalled;
-    wire::Descriptor* descriptor;
-    Entry* next;
-    ibv_sge buffer;
-    ibv_send_wr request;
   };
 
-  QueuePair make_companion();
-  void lay_out_entries();
+  [[nodiscard]] wire::Descriptor& descriptor_at(std::uint32_t number) const {
+    return *reinterpret_cast<wire::Descriptor*>(slots_ + std::size_t{number & mask_} * slot_size_);
+  }
   bool add_fast(const ibv_send_wr& request);
   int add(const ibv_send_wr& request);
   [[nodiscard]] int errno_for(const ibv_send_wr& request) const;
-  Entry& begin_entry(const ibv_send_wr& request, unsigned flags, std::uint32_t length);
-  static void fill_descriptor(const ibv_send_wr& request, unsigned flags, Entry& entry);
-  void add_payload(const ibv_send_wr& request, unsigned flags, std::uint64_t length, Entry& entry);
+  wire::Descriptor& begin_request(const ibv_send_wr& request, unsigned flags, std::uint32_t length);
+  void add_payload(const ibv_send_wr& request, unsigned flags, std::uint64_t length,
+                   wire::Descriptor& descriptor);
   [[nodiscard]] const std::byte* bytes_of(const ibv_sge& entry, bool is_inline) const;
   void note_fence(unsigned flags);
   bool copy_payload(const ibv_send_wr& request, bool is_inline, std::byte* to) const;
   void describe_segments(const ibv_send_wr& request, std::uint64_t length,
                          wire::Descriptor& descriptor);
   ibv_wc_status list_segments(const ibv_send_wr& request, wire::Descriptor& descriptor) const;
-  void post_descriptors();
-  void post_deferred();
-  void post_what_fits();
-  void post_through(Entry& last);
-  void await_room();
-  void reap();
-  void post_receive();
-  void retire_into(ibv_wc& completion, ibv_wc_status status);
-  bool translate_flush(ibv_wc& completion);
+  void push(const wire::Descriptor& descriptor, std::uint64_t size);
+  void gather_payload(const ibv_send_wr& request, const wire::Descriptor& descriptor);
+  [[nodiscard]] std::uint32_t count_signalled(std::uint32_t end) const;
+  void complete(Entry entry, ibv_wc_status status);
   void fail_locked(std::uint32_t completed, ibv_wc_status status);
-  void flush_companion() const;
+  void flush_requests(ibv_wc_status first_status);
 
   Cq& cq_;
   Device& device_;
+  Companion* companion_ = nullptr;
   ibv_qp* qp_;
   ibv_qp_cap capacity_;
   std::uint32_t domain_;
   unsigned implied_flags_;
   std::uint32_t depth_;
+  std::uint32_t mask_;
   std::uint32_t slot_size_;
   std::uint32_t max_inline_payload_;
   /// The most requests that may be outstanding: none until the QP is ready to send.
   std::uint32_t allowed_ = 0;
+  /// The same for add_fast(). It is zero unless the queue is open, and behind no fence.
+  std::uint32_t fast_limit_ = 0;
   State state_ = State::waiting;
+  /// Whether the companion counts the queue's signalled requests, and has receives for them.
+  bool is_acknowledged_ = false;
+  bool is_behind_fence_ = false;
+  std::uint32_t lane_ = 0;
 
   std::uint32_t posted_ = 0;
   std::uint32_t retired_ = 0;
-  /// Requests before this number may take add_fast(): they have room, and are behind no fence.
-  std::uint32_t fast_path_end_ = 0;
-  /// Descriptors that the companion is known to have finished sending.
-  std::uint32_t reaped_ = 0;
+  /// While the queue is not open, the number of the first request that has not been pushed.
+  std::uint32_t unpushed_ = 0;
   /// One more than the number of the last read or atomic, and of the last one that a fenced request
   /// waits for.
   std::uint32_t after_fetch_ = 0;
   std::uint32_t after_fenced_fetch_ = 0;
-  bool is_behind_fence_ = false;
-  bool has_deferred_ = false;
-  Entry* newest_ = nullptr;
-  Entry* first_unsent_ = nullptr;
-  Entry* oldest_ = nullptr;
-
-  std::uint32_t completed_ = 0;
-  ibv_wc_status failure_ = IBV_WC_SUCCESS;
 
   std::vector<Entry> entries_;
-  ibv_recv_wr receive_;
   os::Pages pages_;
+  std::byte* slots_;
   MemoryRegion region_;
-  CompletionQueue own_cq_;
-  std::uint32_t companion_depth_ = static_cast<std::uint32_t>(entries_.size());
-  QueuePair companion_;
-  std::uint32_t companion_number_;
+  std::uint32_t local_key_;
 };
+
+inline void SendQueue::complete(Entry entry, ibv_wc_status status) {
+  // By ibv_wr_opcode.
+  static constexpr std::array<ibv_wc_opcode, 7> opcodes{
+      IBV_WC_RDMA_WRITE, IBV_WC_RDMA_WRITE, IBV_WC_SEND,     IBV_WC_SEND,
+      IBV_WC_RDMA_READ,  IBV_WC_COMP_SWAP,  IBV_WC_FETCH_ADD};
+  ibv_wc& completion = cq_.append();
+  completion.wr_id = entry.wr_id;
+  completion.status = status;
+  completion.opcode = opcodes[entry.opcode];
+  completion.vendor_err = 0;
+  completion.byte_len = entry.length;
+  completion.qp_num = qp_->qp_num;
+  completion.wc_flags = 0;
+}
+
+[[gnu::always_inline]] inline std::uint32_t SendQueue::acknowledge(std::uint32_t count) {
+  std::uint32_t done = 0;
+  std::uint32_t number = retired_;
+  for (; done != count && number != posted_; ++number) {
+    const Entry entry = entries_[number & mask_];
+    if (!entry.is_signalled) continue;
+    complete(entry, IBV_WC_SUCCESS);
+    ++done;
+  }
+  retired_ = number;
+  return done;
+}
 
 }  // namespace ibrelay::host

@@ -316,6 +316,7 @@ void HostLink::close(CloseReason reason) {
 void HostLink::leave_tables(const CloseReason& reason) {
   tables_.forget(*this);
   while (!users_.empty()) users_.extract(users_.begin()).value()->on_link_lost(*this, reason);
+  tables_.companions.forget(*this, reason);
 }
 
 void HostLink::abort(CloseReason reason) {

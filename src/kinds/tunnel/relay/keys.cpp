@@ -96,7 +96,7 @@ config::Keys<Route> keys() {
        show_key_files},
       config::window_key(),
       kind_field("staging_size", &Settings::staging_size, config::size_between(16U << 10, 1U << 30),
-                 "The memory for reads and writes in each direction of a pair of QPs"),
+                 "The memory for reads and writes that the QPs of one companion share"),
       kind_field("max_message_size", &Settings::max_message_size,
                  config::size_between(16U << 10, 1U << 30),
                  "The longest send, or write with immediate data"),

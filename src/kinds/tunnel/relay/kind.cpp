@@ -46,16 +46,15 @@ class Kind final : public control::RouteKind {
   }
   [[nodiscard]] OneSided one_sided() const override { return OneSided::impossible; }
   [[nodiscard]] std::string describe_size_limit(const Route& /*route*/) const override {
-    return "the size of descriptor that it had declared";
+    return "the longest message of a companion";
   }
 
   [[nodiscard]] control::Cost cost_per_client(const Route& route) const override {
-    const wire::Offer largest{.depth = route.window, .slot_size = wire::largest_slot};
-    return control::cost_of(
-        worker::TunnelCircuit::footprint(Pair::shape_for({largest, largest}, route)));
+    const wire::Offer largest{.depth = route.window};
+    return Pair::cost({largest, largest}, route);
   }
   [[nodiscard]] QpDemand largest_qp(const Route& route) const override {
-    return {IBV_QPT_RC, worker::TunnelCircuit::companion_depths(route.window)};
+    return {IBV_QPT_RC, worker::CompanionCircuit::depths(route.window)};
   }
 
   std::variant<control::Claim, control::Refusal> examine(

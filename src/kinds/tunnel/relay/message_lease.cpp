@@ -5,8 +5,13 @@
 namespace ibrelay::kinds::tunnel {
 
 void MessageLease::on_request(const worker::LeaseRequest& request) {
-  if (try_to_grant(request)) return;
+  is_relief_ = request.least == 0;
+  if (try_to_grant(is_relief_ ? worker::LeaseRequest{request.from, request.most, request.most}
+                              : request)) {
+    return;
+  }
   ++route().memory.shortages;
+  if (is_relief_) return order(worker::LeaseCommand::Kind::deny);
   retry(request, now() + owner_.ticket.settings->close_timeout);
 }
 
@@ -26,11 +31,12 @@ void MessageLease::retry(const worker::LeaseRequest& request, os::TimePoint dead
     owner_.fail({control::Reason::memory_limit,
                  fmt::format("no room for a message of {} bytes within close_timeout; raise "
                              "memory_limit and the memlock limit",
-                             request.least)});
+                             request.least - worker::TunnelStaging::descriptor_bytes)});
   });
 }
 
 void MessageLease::on_failure(const Error& error) {
+  if (is_relief_) return order(worker::LeaseCommand::Kind::deny);
   owner_.fail({control::Reason::out_of_resources, error.what()});
 }
 

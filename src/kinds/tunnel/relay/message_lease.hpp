@@ -5,9 +5,9 @@
 
 namespace ibrelay::kinds::tunnel {
 
-/// Leases staging to a lane for a message that must be sent whole. The pair fails if there is no
-/// room within close_timeout. The lease is recalled after a second without such a message, or once
-/// a memory limit is exceeded.
+/// Leases staging to a lane, for a message that must be sent whole, or as relief while stalled
+/// lanes hold its companion's. If there is no room for a message within close_timeout, the pair
+/// fails. The lease is recalled after a second without use, or once a memory limit is exceeded.
 class MessageLease final : public control::Lease {
  public:
   MessageLease(const Owner& owner, const worker::TunnelCircuit& tunnel)
@@ -23,6 +23,8 @@ class MessageLease final : public control::Lease {
   void watch(std::uint64_t uses_before);
 
   const worker::TunnelCircuit& tunnel_;
+  /// The lane has no least size, since it can also go on waiting.
+  bool is_relief_ = false;
 };
 
 }  // namespace ibrelay::kinds::tunnel

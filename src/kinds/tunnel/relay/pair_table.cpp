@@ -12,10 +12,9 @@ constexpr auto offer_lifetime = std::chrono::seconds(10);
 
 bool is_valid_offer(const wire::Offer& offer) {
   constexpr std::uint8_t highest_service_level = 15;
-  return std::max({offer.qp_number, offer.companion, offer.receive_psn}) <= wire::number_mask &&
+  return std::max(offer.qp_number, offer.receive_psn) <= wire::number_mask &&
          offer.flow_label <= wire::flow_label_mask && offer.depth != 0 &&
-         offer.slot_size >= wire::smallest_slot && offer.slot_size <= wire::largest_slot &&
-         offer.companion_reads != 0 && offer.service_level <= highest_service_level;
+         offer.service_level <= highest_service_level;
 }
 
 }  // namespace
@@ -76,8 +75,7 @@ void PairTable::join(HostLink& link, const wire::Offer& offer, Waiting::iterator
     return pair;
   };
   // The link's settings may be older than the route's, which a session starts with.
-  const control::Cost cost = control::cost_of(
-      worker::TunnelCircuit::footprint(Pair::shape_for(offers, link.current_settings())));
+  const control::Cost cost = Pair::cost(offers, link.current_settings());
   if (const std::optional<control::CloseReason> refusal = link.start_session(cost, make)) {
     for (const worker::Side side : worker::both_sides) {
       links[side]->send(wire::OfferRejected{offers[side].id, text_for(*refusal)});
@@ -86,16 +84,13 @@ void PairTable::join(HostLink& link, const wire::Offer& offer, Waiting::iterator
 }
 
 std::optional<PairTable::Candidate> PairTable::find_competitor(const HostLink::Identity& host,
-                                                               const wire::Offer& offer,
-                                                               std::uint32_t slot_size) {
+                                                               const wire::Offer& offer) {
   if (offer.call != 0) return std::nullopt;
   const auto [first, last] =
       waiting_.equal_range({host.job, false, {host.name, offer.qp_number}, offer.peer});
   for (auto each = first; each != last; ++each) {
     const auto [link, id] = each->second;
-    const wire::Offer& competitor = entries_.find(*link, id)->offer;
-    if (link->host().side == host.side && competitor.slot_size <= slot_size)
-      return Candidate(link, competitor);
+    if (link->host().side == host.side) return Candidate(link, entries_.find(*link, id)->offer);
   }
   return std::nullopt;
 }
@@ -122,24 +117,19 @@ void PairTable::on(HostLink& link, const wire::CancelOffer& cancel) {
   link.send(wire::OfferRejected{cancel.id});
 }
 
-void PairTable::on(HostLink& link, const wire::ChallengeResponse& ready) {
-  const Entry* entry = entries_.find(link, ready.id);
-  if (entry == nullptr || entry->pair == nullptr) return;
-  if (!entry->pair->accept_proof(link.host().side, ready.secret)) {
-    link.refuse("the host offered a QP that it does not control");
-  }
+Pair* PairTable::find(const HostLink& link, std::uint32_t id) {
+  const Entry* entry = entries_.find(link, id);
+  return entry != nullptr ? entry->pair : nullptr;
 }
 
-void PairTable::on(HostLink& link, const wire::ReadyToSend& sending) {
-  constexpr std::uint8_t longest_timeout = 31;
-  constexpr std::uint8_t most_retries = 7;
-  if (sending.timeout > longest_timeout ||
-      std::max(sending.retries, sending.rnr_retries) > most_retries) {
-    return link.refuse("the host asked for retries that no QP has");
-  }
-  const Entry* entry = entries_.find(link, sending.id);
-  if (entry != nullptr && entry->pair != nullptr) {
-    entry->pair->on_sending(link.host().side, sending);
+void PairTable::on(HostLink& link, const wire::ProofTarget& target) {
+  if (Pair* const pair = find(link, target.id)) pair->on_proof_target(link.host().side, target);
+}
+
+void PairTable::on(HostLink& link, const wire::ChallengeResponse& ready) {
+  Pair* const pair = find(link, ready.id);
+  if (pair != nullptr && !pair->accept_proof(link.host().side, ready.secret)) {
+    link.refuse("the host offered a QP that it does not control");
   }
 }
 
@@ -147,7 +137,7 @@ void PairTable::on(HostLink& link, const wire::CloseQp& closed) {
   const Entry* entry = entries_.find(link, closed.id);
   if (entry == nullptr) return;
   if (entry->pair == nullptr) return drop(link, closed.id);
-  entry->pair->on_qp_closed(link.host().side);
+  entry->pair->on_qp_closed(link.host().side, closed.wants_answers != 0);
 }
 
 void PairTable::retire(HostLink& link) {

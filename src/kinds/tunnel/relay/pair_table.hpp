@@ -18,19 +18,19 @@ class PairTable {
 
   void on(HostLink& link, wire::Offer offer);
   void on(HostLink& link, const wire::CancelOffer& cancel);
+  void on(HostLink& link, const wire::ProofTarget& target);
   void on(HostLink& link, const wire::ChallengeResponse& ready);
-  void on(HostLink& link, const wire::ReadyToSend& sending);
   void on(HostLink& link, const wire::CloseQp& closed);
   /// Declines the offers that have waited too long. A host that still runs makes them again.
   void expire_offers(HostLink& link);
   void retire(HostLink& link);
   void forget(const HostLink& link);
 
-  /// The earliest waiting offer of the same QP to the same peer as `offer`, among those whose
-  /// descriptors fit in `slot_size`.
+  /// Null unless the offer has been given to a pair.
+  Pair* find(const HostLink& link, std::uint32_t id);
+  /// The earliest waiting offer of the same QP to the same peer as `offer`.
   [[nodiscard]] std::optional<Candidate> find_competitor(const HostLink::Identity& host,
-                                                         const wire::Offer& offer,
-                                                         std::uint32_t slot_size);
+                                                         const wire::Offer& offer);
   /// Gives a waiting offer to a pair.
   void assign(const HostLink& link, std::uint32_t id, Pair& pair);
   /// Removes an offer that its pair no longer needs.

@@ -18,7 +18,9 @@ void Tables::on(HostLink& link, const wire::Message& message) {
           }
           return 0;
         };
-        if (offer_to(hosts) + offer_to(pairs) + offer_to(flows) + offer_to(calls) == 0) {
+        if (offer_to(hosts) + offer_to(pairs) + offer_to(companions) + offer_to(flows) +
+                offer_to(calls) ==
+            0) {
           link.refuse("the host sent a message out of turn");
         }
       },

@@ -1,9 +1,11 @@
 #pragma once
 
 #include "kinds/tunnel/relay/call_table.hpp"
+#include "kinds/tunnel/relay/companion_table.hpp"
 #include "kinds/tunnel/relay/flow_table.hpp"
 #include "kinds/tunnel/relay/host_table.hpp"
 #include "kinds/tunnel/relay/pair_table.hpp"
+#include "kinds/tunnel/relay/placements.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
@@ -20,6 +22,8 @@ struct Tables {
   HostTable hosts;
   CallTable calls{hosts};
   PairTable pairs{hosts, calls};
+  CompanionTable companions{pairs};
+  Placements placements;
   FlowTable flows{hosts};
 };
 

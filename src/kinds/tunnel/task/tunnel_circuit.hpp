@@ -6,52 +6,48 @@
 namespace ibrelay::worker {
 
 /// Joins the QPs of two programs, with a lane each way. On each side, qp() faces the program's own
-/// QP and only sends, and companion() faces its companion. The only memory with a remote key is
-/// a secret for each side, which its host reads to prove that it controls its QP.
+/// QP, and only sends. The circuit has no buffers, since its lanes use those of their companions.
 class TunnelCircuit final : public Circuit {
  public:
   struct Shape {
-    /// Descriptors that the relay holds for each side, and the size of the largest.
+    /// The most requests that the relay holds for each side.
     PerSide<std::uint32_t> windows;
-    PerSide<std::uint32_t> slot_sizes;
-    /// The size of each direction's staging.
-    std::uint32_t staging_size;
     std::uint32_t max_message_size;
   };
-  /// Where a peer finds a wire::Secret, and its value.
-  struct ExposedSecret {
-    std::uint64_t address = 0;
-    std::uint32_t key = 0;
-    std::uint64_t value = 0;
-  };
 
-  static Footprint footprint(const Shape& shape);
-  static Depths companion_depths(std::uint32_t window) {
-    return {TunnelLane::near_depth(window), window};
+  /// The bytes of the two QPs and the two lanes.
+  static std::uint64_t queue_bytes(const Shape& shape);
+
+  /// Both ends must have the same worker.
+  TunnelCircuit(std::uint64_t connection, PerSide<End> ends, const SharedDomains& domains,
+                const Shape& shape, TunnelLane::Observer& observer)
+      : Circuit(connection, std::move(ends)), shape_(shape), observer_(observer) {
+    use_domains(domains);
   }
 
-  TunnelCircuit(std::uint64_t connection, PerSide<End> ends, const Shape& shape,
-                std::function<void(const TunnelLane::Stopped&)> on_stopped)
-      : Circuit(connection, std::move(ends)), shape_(shape), on_stopped_(std::move(on_stopped)) {}
-  /// The companions must go before the memory and the domains that they use.
-  ~TunnelCircuit() override { TunnelCircuit::dismantle(); }
-
-  void allocate() override;
+  void allocate() override {}
   void assemble() override;
-  void dismantle() override;
-  /// Opens one direction. Each program's QP becomes ready to send in its own time.
-  void open(Side from) const {
-    invoke(from, [lane = lanes_[from]] { lane->on_step(Step::open); });
+
+  // These run TunnelLane's operations of the same names.
+  void write_secret(Side to, const TunnelLane::Proof& proof) const {
+    invoke(opposite(to), [lane = lanes_[opposite(to)], proof] { lane->write_secret(proof); });
+  }
+  void restart_far_queue(Side to) const {
+    invoke(
+        opposite(to), [lane = lanes_[opposite(to)]] { lane->restart_far_queue(); },
+        /*polls_first=*/true);
+  }
+  void open(Side from, CompanionTask& companion, const TunnelLane::Source& source) const {
+    invoke(from, [lane = lanes_[from], &companion, source] { lane->open(companion, source); });
+  }
+  void close_near_side(Side from) const {
+    invoke(
+        from, [lane = lanes_[from]] { lane->close_near_side(); }, /*polls_first=*/true);
   }
   [[nodiscard]] std::uint64_t lease_uses(Side from) const {
     return lanes_[from]->lease_uses().get();
   }
 
-  [[nodiscard]] const ExposedSecret& secret(Side side) const { return secrets_[side]; }
-  [[nodiscard]] const QueuePair& companion(Side side) const { return companions_[side]; }
-  [[nodiscard]] const QueuePair& receiving_qp(Side from) const override { return companion(from); }
-  [[nodiscard]] std::vector<const QueuePair*> all_qps() const override;
-  [[nodiscard]] Side side_of(const ibv_qp* qp) const override;
   /// A program's completion comes only once the far end has its request.
   [[nodiscard]] bool confirms_end_to_end() const override { return true; }
   [[nodiscard]] const Traffic& traffic(Side from) const override { return lanes_[from]->traffic(); }
@@ -62,13 +58,9 @@ class TunnelCircuit final : public Circuit {
 
  private:
   [[nodiscard]] Ordering lease_ordering() const override { return Ordering::strict; }
-  void expose_secret(Side side, std::span<std::byte> bytes);
 
   Shape shape_;
-  std::function<void(const TunnelLane::Stopped&)> on_stopped_;
-  PerSide<TunnelLane::Wiring> wirings_{};
-  PerSide<ExposedSecret> secrets_;
-  PerSide<QueuePair> companions_;
+  TunnelLane::Observer& observer_;
   PerSide<TunnelLane*> lanes_{};
 };
 

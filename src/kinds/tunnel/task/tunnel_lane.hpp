@@ -2,23 +2,23 @@
 
 #include <memory>
 
-#include "kinds/tunnel/task/staging_ring.hpp"
-#include "kinds/tunnel/wire/descriptor.hpp"
+#include "kinds/tunnel/task/companion_task.hpp"
 #include "worker/buffer_lease.hpp"
-#include "worker/common/ring.hpp"
 
 namespace ibrelay::worker {
 
 /// Executes one program's requests on its peer's QP.
 ///
-/// Descriptors come on the near QP, from the program's companion. Each is split into chunks, which
-/// pass through these stages in order:
+/// The host pushes each descriptor to the lane's companion. If there is no room for it, the lane
+/// drops it, and later fetches it from the host's ring. So a lane's backlog stays on its host.
+///
+/// Each request is split into chunks, which pass through these stages in order:
 ///
 ///   queued     it has its staging memory, and its payload is inline or is being pulled
 ///   forwarded  its request is posted on the far QP
 ///   completed  the far end has it
 ///   answered   what it fetched, and the acknowledgement of a signalled request, are posted
-///   retired    those have arrived
+///   retired    what it fetched, and the acknowledgement of a message, have arrived
 ///
 /// On a direct connection, a send completes before the reply to it arrives, and programs rely on
 /// that. Here the two reach the program on different QPs. So a message waits until the opposite
@@ -33,24 +33,42 @@ class TunnelLane : public Task {
     /// The status came from the peer's fabric, and not from a check of the request.
     bool at_far_end;
   };
+  /// Its functions are called on the control thread.
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void on_secret_posted(Side to) = 0;
+    virtual void on_opened(Side from) = 0;
+    virtual void on_stopped(const Stopped& stop) = 0;
+    /// The lane has no request left on the near QP, and will post none. The host has, or will have,
+    /// the results of its first `completed` requests.
+    virtual void on_near_side_closed(Side from, std::uint32_t completed) = 0;
+  };
 
   struct Wiring {
     Side from;
-    Leg near;
+    DataPath near_path;
     Leg far;
-    Slots slots;
-    std::span<std::byte> staging;
+    std::uint32_t window;
     std::uint32_t max_message_size;
-    /// It is called on the control thread.
-    std::function<void(const Stopped&)> on_stopped;
+    Observer* observer;
+  };
+  /// The lane's name in descriptors, and the host's ring of them.
+  struct Source {
+    std::uint32_t lane;
+    wire::DescriptorRing ring;
+  };
+  /// A secret, and where in the far host's memory to write it.
+  struct Proof {
+    wire::Secret secret;
+    std::uint64_t address;
+    std::uint32_t key;
   };
 
-  static std::uint32_t far_depth(std::uint32_t window) { return window + 16; }
-  /// A chunk needs a request for each of its segments, and one for its acknowledgement.
-  static std::uint32_t near_depth(std::uint32_t window) {
-    return far_depth(window) + 2 * wire::max_segments;
-  }
+  /// Even the smallest window has room for several chunks of a long transfer.
+  static std::uint32_t far_depth(std::uint32_t window) { return std::max(window, 8U); }
 
+  /// The first of `cqs` must be that of the opposite lane's far QP.
   static std::unique_ptr<TunnelLane> make(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
   /// Both lanes must run on one worker.
@@ -61,124 +79,188 @@ class TunnelLane : public Task {
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
   void on_step(Step step) override;
+  void on_swept() override;
   void on_lease(const LeaseCommand& command) override;
+
+  virtual void write_secret(const Proof& proof) = 0;
+  /// Call this after the far QP has been reset.
+  virtual void restart_far_queue() = 0;
+  void open(CompanionTask& companion, const Source& source);
+  /// Ends the lane's use of the host's memory, and its acknowledgements. It still forwards the
+  /// payloads that it has.
+  void close_near_side();
+
+  // These are for the companion.
+  /// Returns whether the lane keeps the slot.
+  bool receive(const wire::Descriptor& descriptor, std::uint16_t slot);
+  void on_near_done(CompanionTask::Work work, std::uint32_t position);
+  void lose_companion();
+  void request_relief();
+  bool& is_waiting_for(CompanionTask::Resource resource) { return is_waiting_for_[resource]; }
 
   [[nodiscard]] const Traffic& traffic() const { return traffic_; }
   [[nodiscard]] const StagingCounters& staging() const { return counters_; }
-  /// Counts each time that the lane meets a message that is too long for its own staging.
+  /// Counts the blocks that the lane has taken from leases.
   [[nodiscard]] const Counter& lease_uses() const { return lease_uses_; }
 
  private:
-  /// These are running totals, so that any number of chunks can be retired at once by a
-  /// subtraction.
-  struct Totals {
-    std::uint32_t requests = 0;
-    std::uint32_t near_requests = 0;
+  /// A block of the companion's staging, or of the lane's lease.
+  struct Block : StagingPool::Block {
+    bool is_leased = false;
   };
-  struct Chunk {
-    enum Flag : std::uint32_t { pulls = 1, pushes = 2, acknowledges = 4 };
-
-    [[nodiscard]] bool is_staged() const { return (flags & (pulls | pushes)) != 0; }
-    [[nodiscard]] bool has_answer() const { return (flags & (pushes | acknowledges)) != 0; }
+  struct Request {
+    static constexpr std::uint16_t fetched = UINT16_MAX;
 
     const wire::Descriptor* descriptor;
-    /// The totals of all chunks up to and including this one.
-    Totals through;
-    std::uint32_t flags;
-    /// For a staged chunk, these give its range of the request's bytes, and its staging block.
+    /// The companion's slot, or `fetched`.
+    std::uint16_t slot;
+    /// Of the requests that were fetched together, only the last has the block's units.
+    Block block;
+  };
+  struct Chunk {
+    enum Flag : std::uint8_t {
+      is_last = 1,
+      acknowledges = wire::Descriptor::signalled,
+      pulls = 4,
+      pushes = 8,
+      is_message = 16,
+    };
+    static_assert(acknowledges == 2);
+
+    [[nodiscard]] bool has(unsigned any) const { return (flags & any) != 0; }
+    /// How many requests are finished once this chunk is.
+    [[nodiscard]] std::uint32_t requests_through() const { return request + has(is_last); }
+
+    std::uint32_t request;
+    std::uint8_t flags;
+    /// If it pulls or pushes, these give its staging, and its range of the request's bytes.
+    Block block;
     std::uint32_t offset;
     std::uint32_t length;
-    StagingRing::Block block;
   };
+  enum class NearSide : std::uint8_t { unopened, open, closing, awaiting_last, closed };
+
   /// Adds the work queues, and passes them to the members below that post.
   template <typename NearPath, typename FarPath>
   class On;
-  template <typename SendQueue>
-  class Chain;
 
   TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
-  std::size_t receive(std::span<const ibv_wc> completions);
-  void fail(const ibv_wc& completion);
-  /// The position after the chunk that a completion names.
-  [[nodiscard]] std::uint32_t after(const ibv_wc& completion) const;
+  void fail_far_side(const ibv_wc& completion);
+  void refuse(const char* fault);
 
-  [[nodiscard]] std::uint32_t free_near_requests() const {
-    return near_depth(slots_.count) - (queued_.near_requests - retired_.near_requests);
-  }
-
-  void answer(auto& near_sends);
+  void answer(auto& companion);
+  void add_transfers(auto& chain, const Chunk& chunk, ibv_wr_opcode opcode);
+  void release_requests(std::uint32_t end);
   void retire();
-  void queue_chunks(auto& near_sends);
-  void queue_inline_chunks(std::uint64_t end);
-  void advance_requests(std::uint32_t requests);
+  void queue_chunks(auto& companion);
+  void queue_inline_chunks(std::uint32_t most, bool are_checked);
+  void queue_checked_chunks(auto& companion);
   bool may_begin(const wire::Descriptor& descriptor);
   [[nodiscard]] std::uint32_t next_chunk_length(const wire::Descriptor& descriptor) const;
   bool has_tokens_for_next_chunk(const wire::Descriptor& descriptor);
-  bool queue_staged_chunk(const wire::Descriptor& descriptor, auto& pulls);
-  void add_transfers(auto& chain, const Chunk& chunk, std::uint64_t wr_id, ibv_wr_opcode opcode);
+  bool queue_staged_chunk(const wire::Descriptor& descriptor, auto& companion);
   /// Whether the chunk at this position, which is a message, must wait for the opposite lane.
   bool waits_for_opposite(std::uint32_t position);
   [[nodiscard]] bool has_retired(std::uint32_t position) const;
   void forward(auto& far_sends);
-  void forward_staged(auto& chain, const Chunk& chunk, std::uint64_t wr_id);
-  void repost(auto& receives);
+  void post(auto& chain);
+  void fetch(auto& companion);
+  void accept_fetched();
+  void finish_unusual_flush(auto& companion);
+  void report_near_side_closed();
   void report_if_stopped();
+  void leave_companion();
 
-  void request_lease(std::uint32_t length);
+  [[nodiscard]] TunnelStaging& staging_of(Block block) {
+    return block.is_leased ? *leased_ : companion_->staging();
+  }
+  /// Absent if there is no room now. The lane is then flushed when there may be.
+  std::optional<Block> take(TunnelStaging::Use use, std::uint32_t length);
+  void give_back(TunnelStaging::Use use, Block block);
+  void request_lease();
   void return_lease();
 
-  Side from_;
-  bool open_ = false;
-  Slots slots_;
-  std::uint32_t max_message_size_;
-
-  /// Requests are numbered from zero, and use the slots in turn. Those before `released_` no longer
-  /// need their slots. `next_request_` is the first that has not been split completely, and
-  /// `split_bytes_` of it are in chunks already.
-  std::uint64_t released_ = 0;
-  std::uint64_t next_request_ = 0;
+  // What every request touches comes first.
+  CompanionTask* companion_ = nullptr;
+  TunnelLane* opposite_ = nullptr;
+  std::uint32_t name_ = 0;
+  std::uint32_t window_;
+  /// Requests are numbered from zero, and that number is their position here. Those from
+  /// `ready_` on are being fetched, or are behind some that are. `next_request_` is the first that
+  /// has not been split completely, and `split_bytes_` of it are in chunks already.
+  Ring<Request> requests_;
+  std::uint32_t next_request_ = 0;
+  std::uint32_t ready_ = 0;
+  /// How many requests the host is known to have posted.
+  std::uint32_t announced_ = 0;
   std::uint32_t split_bytes_ = 0;
-  std::uint32_t next_request_slot_ = 0;
-  std::uint32_t next_posted_slot_ = 0;
-  /// Under a rate limit: the next chunk has been charged, though it may yet wait for staging.
-  bool has_tokens_ = false;
-  /// No request from this one on is begun.
-  std::uint64_t last_ = UINT64_MAX;
 
   /// Each position is that of the first chunk that has yet to reach its stage.
   Ring<Chunk> chunks_;
-  std::uint32_t most_chunks_;
   std::uint32_t pulled_ = 0;
   std::uint32_t forwarded_ = 0;
   std::uint32_t completed_ = 0;
   std::uint32_t answered_ = 0;
-  std::uint32_t arrived_ = 0;
-  /// The position after the last chunk whose answer was posted.
+  /// The positions after the last chunk whose answer must arrive, and after the last whose has.
   std::uint32_t awaited_ = 0;
-  Totals queued_;
-  Totals retired_;
-  std::uint32_t forwarded_requests_ = 0;
+  std::uint32_t arrived_ = 0;
+  std::uint32_t staged_bytes_ = 0;
 
-  TunnelLane* opposite_ = nullptr;
+  Side from_;
+  NearSide near_side_ = NearSide::unopened;
+  /// The lane is failing, draining or closing, or must return a lease.
+  bool is_unusual_ = false;
+  bool is_opposite_at_barrier_ = false;
+  /// Under a rate limit: the next chunk has been charged, though it may yet wait for staging.
+  bool has_tokens_ = false;
+  bool far_failed_ = false;
+  bool is_draining_ = false;
+  Traffic traffic_;
+
   /// Chunks before `barrier_end_` wait until the opposite lane has retired those before `barrier_`.
   std::uint32_t barrier_ = 0;
   std::uint32_t barrier_end_ = 0;
-  bool is_at_barrier_ = false;
-
+  /// The end of the requests that are being fetched.
+  std::uint32_t fetch_end_ = 0;
+  bool is_fetching_ = false;
+  /// `barrier_` is not known until the opposite lane has had its completions.
+  bool awaits_sweep_ = false;
+  bool has_reported_stop_ = false;
+  std::array<bool, CompanionTask::resource_count> is_waiting_for_{};
   /// The status of the first request that has failed.
   ibv_wc_status failure_ = IBV_WC_SUCCESS;
-  bool far_failed_ = false;
-  bool has_reported_stop_ = false;
-
-  StagingArea own_staging_;
-  StagingRing staging_;
+  std::uint32_t max_message_size_;
+  wire::DescriptorRing ring_;
+  /// The length of a message that waits for a lease, or zero.
+  std::uint32_t length_to_lease_ = 0;
   BufferLease lease_;
-  std::function<void(const Stopped&)> on_stopped_;
-
-  Traffic traffic_;
+  std::optional<TunnelStaging> leased_;
+  Observer* observer_;
   StagingCounters counters_;
   Counter lease_uses_;
 };
+
+[[gnu::always_inline]] inline bool TunnelLane::receive(const wire::Descriptor& descriptor,
+                                                       std::uint16_t slot) {
+  flush_later();
+  // A QP that had this lane's index before may have left descriptors on their way.
+  if (descriptor.lane != name_ || is_draining_) [[unlikely]] {
+    return false;
+  }
+  const std::uint32_t number = descriptor.number;
+  if (number - announced_ > wire::longest_ring) [[unlikely]] {
+    refuse("a descriptor is out of order");
+    return false;
+  }
+  announced_ = number + 1;
+  if (number != requests_.end_position() || requests_.size() == window_ ||
+      !companion_->keep_slot(requests_.empty())) [[unlikely]] {
+    return false;
+  }
+  requests_.push({&descriptor, slot});
+  if (ready_ == number) ready_ = number + 1;
+  return true;
+}
 
 }  // namespace ibrelay::worker

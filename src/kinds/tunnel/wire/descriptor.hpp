@@ -8,8 +8,7 @@
 #include <span>
 
 // What a host sends on a companion QP: one descriptor for each work request that its program posts.
-// The relay acknowledges each signalled one with an empty message, once the request has completed
-// at the peer.
+// The relay acknowledges signalled ones, once they have completed at the peer.
 namespace ibrelay::wire {
 
 static_assert(std::endian::native == std::endian::little, "the tunnel's fields are little-endian");
@@ -23,7 +22,7 @@ struct Segment {
 };
 
 /// Describes one work request. It is followed by its segments or, if it has none, by `length` bytes
-/// of inline payload.
+/// of inline payload. A message may also have both, and then saves the relay a read of the payload.
 struct Descriptor {
   static constexpr std::uint8_t signalled = IBV_SEND_SIGNALED;
   static constexpr std::uint8_t solicited = IBV_SEND_SOLICITED;
@@ -38,6 +37,12 @@ struct Descriptor {
   /// after the requests before it, so that completions stay in order.
   std::uint8_t status;
   std::uint32_t length;
+  /// The QP's lane: its index among those of the companion in the low 16 bits, and above them a
+  /// value that differs from that of the last QP with that index.
+  std::uint32_t lane;
+  /// A QP's requests are numbered from zero. A host may leave some unsent, and the relay then reads
+  /// them from the DescriptorRing.
+  std::uint32_t number;
   std::uint64_t remote_address;
   std::uint32_t remote_key;
   std::uint32_t immediate;
@@ -52,13 +57,42 @@ struct Descriptor {
     return sizeof(Descriptor) + (segment_count != 0 ? segment_count * sizeof(Segment) : length);
   }
 };
-static_assert(sizeof(Descriptor) == 40 && sizeof(Segment) == 16);
+static_assert(sizeof(Descriptor) == 48 && sizeof(Segment) == 16);
+
+/// The memory in which a host keeps a QP's outstanding descriptors, each in the slot that the low
+/// bits of its number give.
+struct DescriptorRing {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
+  /// This is a power of two.
+  std::uint32_t slot_count = 0;
+  std::uint32_t slot_size = 0;
+  std::uint32_t unused = 0;
+};
+
+/// What the relay writes to a host through the program's QP, for the host to show that it controls
+/// that QP. The host polls its buffer, and has all of it when `complement` matches `value`.
+struct Secret {
+  std::uint64_t value = 0;
+  std::uint64_t complement = 0;
+};
+
+constexpr std::uint16_t index_of(std::uint32_t lane) { return static_cast<std::uint16_t>(lane); }
+/// An acknowledgement is an empty message. Its immediate data has a lane's index, and how many more
+/// of that lane's signalled requests have completed.
+constexpr std::uint32_t acknowledgement(std::uint32_t lane, std::uint32_t requests) {
+  return index_of(lane) | requests << 16;
+}
+constexpr std::uint32_t requests_in(std::uint32_t acknowledgement) { return acknowledgement >> 16; }
 
 inline constexpr std::uint32_t max_segments = 32;
-/// The limits of Offer::slot_size, which is the size of a host's largest descriptor with its
-/// segments or inline payload.
+/// The limits of DescriptorRing::slot_size, which is the size of a host's largest descriptor with
+/// its segments or inline payload.
 inline constexpr std::uint32_t smallest_slot = 512;
 inline constexpr std::uint32_t largest_slot = 1088;
+inline constexpr std::uint32_t longest_ring = std::uint32_t{1} << 24;
+/// The longest message on a companion. It has room for 8 KiB and for a program's own header.
+inline constexpr std::uint32_t largest_push = 8448;
 inline constexpr std::uint32_t longest_transfer = std::uint32_t{1} << 31;
 inline constexpr std::uint32_t atomic_size = 8;
 
@@ -80,7 +114,10 @@ inline const char* validate_descriptor(const Descriptor& descriptor, std::uint32
   if (is_inline && sizeof(Descriptor) + descriptor.length == size) [[likely]] {
     return nullptr;
   }
-  if (size < sizeof(Descriptor) || descriptor.size() != size) {
+  const bool may_have_both = descriptor.segment_count != 0 && !returns_data(descriptor.opcode);
+  if (size < sizeof(Descriptor) ||
+      (size != descriptor.size() &&
+       !(may_have_both && size == descriptor.size() + descriptor.length))) {
     return "a descriptor's size is not that of its message";
   }
   if (!is_supported(descriptor.opcode) || descriptor.flags > Descriptor::all_flags ||

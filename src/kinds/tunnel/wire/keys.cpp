@@ -53,7 +53,7 @@ Key Key::read(const std::string& path) {
   };
   // O_NONBLOCK keeps open() from hanging if the path is a FIFO with no writer.
   const int opened = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  const Descriptor file = opened < 0 ? Descriptor() : Descriptor(opened, "open");
+  const ibrelay::Descriptor file = opened < 0 ? ibrelay::Descriptor() : ibrelay::Descriptor(opened, "open");
   std::string text(longest + 1, '\0');
   const ssize_t length = file ? ::read(file.get(), text.data(), text.size()) : -1;
   if (length < 0) throw error_for("cannot be read: " + std::generic_category().message(errno));
@@ -108,7 +108,7 @@ void Key::write(const std::string& path) const {
   };
   const int opened = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (opened < 0) throw failure(errno);
-  const Descriptor file(opened, "open");
+  const ibrelay::Descriptor file(opened, "open");
   // A short write leaves errno unchanged, and is reported as a full disk.
   errno = ENOSPC;
   if (::write(opened, text.data(), text.size()) != std::ssize(text) || ::fsync(opened) != 0) {

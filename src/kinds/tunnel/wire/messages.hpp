@@ -9,6 +9,7 @@
 #include <string_view>
 #include <variant>
 
+#include "kinds/tunnel/wire/descriptor.hpp"
 #include "kinds/tunnel/wire/keys.hpp"
 #include "kinds/tunnel/wire/names.hpp"
 
@@ -18,7 +19,7 @@
 namespace ibrelay::wire {
 
 inline constexpr std::uint16_t default_port = 7470;
-inline constexpr std::uint32_t version = 3;
+inline constexpr std::uint32_t version = 4;
 
 /// A call is an rdma_cm connection through the tunnel. The relay numbers each from this range, and
 /// both ends see that number as their peer's QP number.
@@ -150,39 +151,68 @@ struct Offer {
   std::uint32_t call = 0;
   std::uint32_t receive_psn = 0;
   std::uint32_t flow_label = 0;
-  std::uint32_t companion = 0;
-  /// The most descriptors that can be outstanding, and the size of the largest.
+  /// The most requests that can be outstanding.
   std::uint32_t depth = 0;
-  std::uint32_t slot_size = 0;
-  /// The max_dest_rd_atomic of the program's QP, and of the companion.
+  /// The max_dest_rd_atomic of the program's QP.
   std::uint8_t reads = 0;
-  std::uint8_t companion_reads = 0;
   std::uint8_t traffic_class = 0;
   std::uint8_t service_level = 0;
+  std::uint8_t unused = 0;
 };
 /// Cancels an offer, so that the host can try another relay. The relay answers with OfferRejected,
 /// unless it has already paired the offer.
 struct CancelOffer {
   std::uint32_t id = 0;
 };
-/// Answers Challenge with the secret that the program's QP has read from the relay's.
+/// Answers Challenge: the program's QP is connected, and the relay may write its Secret here.
+struct ProofTarget {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
+  std::uint32_t id = 0;
+};
+/// Returns the secret that the program's QP has received.
 struct ChallengeResponse {
   std::uint64_t secret = 0;
   std::uint32_t id = 0;
   std::uint32_t unused = 0;
 };
+/// Asks for a near QP for a new companion, in the placement and the class of service of the QP
+/// `first_user`. A ReadyToSend for that QP follows.
+struct OpenCompanion {
+  std::uint32_t id = 0;
+  std::uint32_t first_user = 0;
+  std::uint32_t qp_number = 0;
+  std::uint8_t timeout = 0;
+  std::uint8_t retries = 0;
+  /// The companion's max_dest_rd_atomic.
+  std::uint8_t reads = 0;
+  /// The program may wait for each completion on a channel, so none may share an acknowledgement.
+  std::uint8_t acknowledges_each = 0;
+};
+/// The host has destroyed a companion.
+struct CloseCompanion {
+  std::uint32_t id = 0;
+};
 /// The program's QP has reached RTS. The relay uses these attributes when it sends on its behalf.
+/// It answers with LaneOpened or LaneRefused.
 struct ReadyToSend {
   std::uint32_t id = 0;
   std::uint32_t psn = 0;
   std::uint8_t timeout = 0;
   std::uint8_t retries = 0;
   std::uint8_t rnr_retries = 0;
-  std::uint8_t unused = 0;
+  std::array<std::uint8_t, 5> unused{};
+  std::uint32_t companion = 0;
+  /// The value of Descriptor::lane.
+  std::uint32_t lane = 0;
+  DescriptorRing ring;
 };
 /// An RC or UD QP has failed, been reset or been destroyed.
 struct CloseQp {
   std::uint32_t id = 0;
+  /// The program will poll the QP's completions, so the relay is to answer the requests that it
+  /// has.
+  std::uint32_t wants_answers = 0;
 };
 /// Registers a UD QP that is ready to receive. The relay answers with BindAck.
 struct Bind {
@@ -276,28 +306,33 @@ struct Totals {
 struct PeerUnknown {
   std::uint32_t id = 0;
 };
-/// The memory that a Challenge points to. The host's read of it is unsignalled, so the host polls
-/// its buffer, and knows that the read has finished when `complement` matches `value`.
-struct Secret {
-  std::uint64_t value = 0;
-  std::uint64_t complement = 0;
-};
-/// Two offers name each other. The host must connect the program's QP to `qp_number`, and read a
-/// Secret with it. Only the owner of the offered QP can do so, since the relay's device sends the
-/// read response to that QP number.
+/// Two offers name each other. The host must connect the program's QP to `qp_number`, and answer
+/// with ProofTarget. Only the owner of the offered QP can then learn the Secret, since the relay's
+/// device sends it to that QP number.
 struct Challenge {
-  std::uint64_t address = 0;
-  std::uint32_t key = 0;
   std::uint32_t id = 0;
   std::uint32_t qp_number = 0;
   std::uint32_t psn = 0;
 };
-/// Both hosts have answered their Challenge. The host must connect its companion to the relay's QP
-/// whose number is `companion`.
+/// Both hosts have answered their Challenge. Only QPs with the same `placement` can share a
+/// companion, since it stands for the relay's worker and devices.
 struct Established {
   std::uint32_t id = 0;
-  std::uint32_t companion = 0;
+  std::uint32_t placement = 0;
+};
+/// The relay takes the QP's descriptors from now on. The other fields describe the near QP.
+struct LaneOpened {
+  std::uint32_t id = 0;
+  std::uint32_t qp_number = 0;
   std::uint32_t psn = 0;
+  /// How many descriptors the relay can keep for the companion.
+  std::uint32_t window = 0;
+};
+/// The companion that ReadyToSend named has closed, or could not be opened. The host may try again
+/// with a new one.
+struct LaneRefused {
+  std::uint32_t id = 0;
+  Text reason;
 };
 /// The relay has dropped an offer. The host may make it again.
 struct OfferRejected {
@@ -306,7 +341,7 @@ struct OfferRejected {
 };
 /// The relay forwards no more requests for this QP. Request number `completed` failed with
 /// `status`. If that is IBV_WC_SUCCESS, the peer has gone, and that request and later ones get no
-/// answer.
+/// answer. The relay no longer touches the QP's ring or the memory of its requests.
 struct QpClosed {
   std::uint32_t id = 0;
   std::uint32_t completed = 0;
@@ -346,10 +381,11 @@ struct PeerInfo {
 
 using Message =
     std::variant<Ping, Authenticate, PortAddress, PortQuery, Standby, TotalsQuery, Offer,
-                 CancelOffer, ChallengeResponse, ReadyToSend, CloseQp, Bind, FlowRequest, FlowReady,
-                 ConnectTarget, CancelConnect, PeerQuery, FarSubnet, LinkInfo, LinkRefused,
-                 Retiring, Draining, PortInfo, Totals, PeerUnknown, Challenge, Established,
-                 OfferRejected, QpClosed, BindAck, FlowOpened, NoFlow, PeerInfo>;
+                 CancelOffer, ProofTarget, ChallengeResponse, OpenCompanion, CloseCompanion,
+                 ReadyToSend, CloseQp, Bind, FlowRequest, FlowReady, ConnectTarget, CancelConnect,
+                 PeerQuery, FarSubnet, LinkInfo, LinkRefused, Retiring, Draining, PortInfo, Totals,
+                 PeerUnknown, Challenge, Established, LaneOpened, LaneRefused, OfferRejected,
+                 QpClosed, BindAck, FlowOpened, NoFlow, PeerInfo>;
 
 /// A message is encoded as its index in Message, in four bytes, followed by its struct.
 inline constexpr std::size_t largest_message = 192;

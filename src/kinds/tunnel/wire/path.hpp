@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/os/random.hpp"
+#include "kinds/tunnel/wire/messages.hpp"
 #include "rdma/reliable_qp.hpp"
 
 // The paths and retries of the tunnel's QPs. Every QP between a host and a relay is connected by
@@ -10,6 +12,8 @@ namespace ibrelay::wire {
 
 using detail::apply, detail::to_init, detail::to_receive, detail::to_send, detail::with_access;
 using detail::Retries;
+
+inline std::uint32_t random_psn() { return os::random_value<std::uint32_t>() & number_mask; }
 
 /// The class of service that a program has set on its QP. The QPs that carry its traffic copy it.
 struct ServiceClass {

@@ -25,6 +25,7 @@ std::vector<os::InterfaceAddress> interface_addresses_of(const Host& host) {
 }  // namespace
 
 TunnelWorld::TunnelWorld(std::uint64_t seed, LinkLayers layers) : World(seed, {.servers = 2}) {
+  fabric.allow_early_reuse(host::internal_qp_context());
   if (layers.front_is_infiniband) make_subnet(1, {&front, &clients[0].port()});
   if (layers.back_is_infiniband) make_subnet(2, {&back, &servers[0].port(), &servers[1].port()});
   route() = config::route_of("tunnel", endpoint_of(front_address, wire::default_port));
@@ -45,12 +46,12 @@ host::Settings TunnelWorld::settings_for(const Machine& machine) const {
 host::Settings TunnelWorld::described_settings() const {
   host::Settings settings{.key = key_of('a')};
   for (const config::Route& each : config.routes) {
-    const auto fabric = [&](worker::Side side, const Port& port) {
+    const auto fabric_of = [&](worker::Side side, const Port& port) {
       return host::Tunnel::Fabric{kinds::tunnel::address_on(side, each), port.is_infiniband(),
                                   port.device->spec.mtu, kinds::tunnel::subnets_on(side, each)};
     };
     settings.tunnels.push_back(
-        {{fabric(worker::Side::client, front), fabric(worker::Side::server, back)}});
+        {{fabric_of(worker::Side::client, front), fabric_of(worker::Side::server, back)}});
   }
   return settings;
 }

@@ -38,11 +38,15 @@ class FuzzInput {
 
 wire::Message valid_message(FuzzInput& script, const Rogue& own, const Rogue& other) {
   const std::uint32_t id = script.byte() % 3;
-  const std::array<wire::Message, 20> messages{
+  const std::array<wire::Message, 24> messages{
       own.offer_to(other.name()),
       own.offer_to(other.name()),
       wire::ChallengeResponse{.id = 1},
-      wire::ReadyToSend{1, 0, 10, 1, 1},
+      own.ready_to_send(),
+      own.open_companion(),
+      wire::CloseCompanion{id},
+      wire::ProofTarget{own.exposed().address, own.exposed().key, id},
+      wire::CloseQp{id, 1},
       wire::CancelOffer{id},
       wire::CloseQp{id},
       wire::Bind{id, own.name().number, 1},
@@ -76,6 +80,7 @@ void send_random_descriptor(FuzzInput& script, Rogue& own, const Rogue& other) {
   } whole{{.opcode = static_cast<std::uint8_t>(script.byte() % 7),
            .flags = static_cast<std::uint8_t>(script.byte() % 8),
            .segment_count = static_cast<std::uint8_t>(script.byte() % 4),
+           .number = own.next_number() + (script.byte() % 8 == 7),
            .remote_address = other.exposed().address,
            .remote_key = other.exposed().key}};
   if (wire::is_atomic(whole.header.opcode)) whole.header.segment_count = 1;
@@ -95,7 +100,7 @@ Rogue::Rogue(TunnelWorld& world, Machine& machine)
     : world_(world),
       machine_(machine),
       settings_(world.settings_for(machine)),
-      memory_(exposed_size + std::size_t{depth} * wire::largest_slot) {
+      memory_(exposed_size + std::size_t{depth} * wire::smallest_slot) {
   const OnHost on(machine.host());
   link_.emplace(target_, host::RelayLink::Shared{settings_, ports_, views_, poller_}, false,
                 world.scheduler.now());
@@ -107,9 +112,9 @@ Rogue::Rogue(TunnelWorld& world, Machine& machine)
   context_ = ibrelay::Context(machine.port().device->name);
   domain_ = ProtectionDomain(context_.get());
   exposed_ = MemoryRegion(domain_, std::span(memory_).first(exposed_size), all_access);
-  descriptors_ = MemoryRegion(domain_, std::span(memory_).subspan(exposed_size), 0);
+  descriptors_ = MemoryRegion(domain_, std::span(memory_).subspan(exposed_size), IBV_ACCESS_REMOTE_READ);
   secret_region_ =
-      MemoryRegion(domain_, std::as_writable_bytes(std::span(&secret_, 1)), IBV_ACCESS_LOCAL_WRITE);
+      MemoryRegion(domain_, std::as_writable_bytes(std::span(&secret_, 1)), all_access);
   cq_ = CompletionQueue(context_.get(), 4 * depth);
   for (QueuePair* qp : {&qp_, &companion_}) {
     *qp = QueuePair(domain_, {.send_cq = cq_.get(),
@@ -134,11 +139,11 @@ void Rogue::poll() {
   for (const wire::Message& message : link_->serve(world_.scheduler.now())) {
     received_.push_back(message);
     const auto* challenge = std::get_if<wire::Challenge>(&message);
-    if (challenge != nullptr && qp_->state == IBV_QPS_INIT) read_secret(*challenge);
-    const auto* joined = std::get_if<wire::Established>(&message);
+    if (challenge != nullptr && qp_->state == IBV_QPS_INIT) answer(*challenge);
+    const auto* joined = std::get_if<wire::LaneOpened>(&message);
     if (joined == nullptr || companion_->state != IBV_QPS_INIT) continue;
     wire::apply(companion_.get(),
-                {wire::to_receive(link_->path(), joined->companion, joined->psn, 4, 1),
+                {wire::to_receive(link_->path(), joined->qp_number, joined->psn, 4, 1),
                  wire::to_send(joined->psn, 0)});
   }
   if (secret_.complement == ~secret_.value && !std::exchange(has_answered_, true)) {
@@ -146,27 +151,31 @@ void Rogue::poll() {
   }
 }
 
-void Rogue::read_secret(const wire::Challenge& challenge) {
+void Rogue::answer(const wire::Challenge& challenge) {
   wire::apply(qp_.get(), {wire::to_receive(link_->path(), challenge.qp_number, challenge.psn, 4, 1),
                           wire::to_send(challenge.psn, 1)});
-  ibv_sge entry{reinterpret_cast<std::uintptr_t>(&secret_), sizeof(secret_), secret_region_->lkey};
-  ibv_send_wr request{.sg_list = &entry,
-                      .num_sge = 1,
-                      .opcode = IBV_WR_RDMA_READ,
-                      .wr = {.rdma = {challenge.address, challenge.key}}};
-  ibv_send_wr* bad_wr = nullptr;
-  ibv_post_send(qp_.get(), &request, &bad_wr);
+  send(wire::ProofTarget{reinterpret_cast<std::uintptr_t>(&secret_), secret_region_->rkey, challenge.id});
 }
 
 wire::Offer Rogue::offer_to(const wire::QpName& peer) const {
   return {.id = 1,
           .qp_number = qp_->qp_num,
           .peer = peer,
-          .companion = companion_->qp_num,
           .depth = depth,
-          .slot_size = wire::smallest_slot,
-          .reads = 4,
-          .companion_reads = 4};
+          .reads = 4};
+}
+
+wire::OpenCompanion Rogue::open_companion() const {
+  return {.id = 2, .first_user = 1, .qp_number = companion_->qp_num, .timeout = 10, .reads = 4};
+}
+
+wire::ReadyToSend Rogue::ready_to_send() const {
+  return {.id = 1,
+          .timeout = 10,
+          .retries = 1,
+          .rnr_retries = 1,
+          .companion = 2,
+          .ring = {exposed().address + exposed_size, descriptors_->rkey, depth, wire::smallest_slot}};
 }
 
 wire::Segment Rogue::exposed() const {
@@ -176,7 +185,7 @@ wire::Segment Rogue::exposed() const {
 void Rogue::send_descriptor(std::span<const std::byte> bytes) {
   if (companion_->state != IBV_QPS_RTS || descriptors_sent_ == depth) return;
   std::byte* const slot =
-      &memory_[exposed_size + std::size_t{descriptors_sent_++} * wire::largest_slot];
+      &memory_[exposed_size + std::size_t{descriptors_sent_++} * wire::smallest_slot];
   std::ranges::copy(bytes, slot);
   ibv_sge entry{reinterpret_cast<std::uintptr_t>(slot), static_cast<std::uint32_t>(bytes.size()),
                 descriptors_->lkey};
@@ -197,7 +206,11 @@ void play_rogues(TunnelWorld& world, std::span<const std::uint8_t> bytes) {
       rogues.at(side).send(rogues.at(side).offer_to(rogues.at(1 - side).name()));
     // Each rogue needs two turns to answer its challenge, and a last one to receive Established.
     for (int turn = 0; turn < 6; ++turn) pause(5ms);
-    for (Rogue& rogue : rogues) rogue.send(wire::ReadyToSend{1, 0, 10, 1, 1});
+    for (Rogue& rogue : rogues) {
+      rogue.send(rogue.open_companion());
+      rogue.send(rogue.ready_to_send());
+    }
+    pause(5ms);
   }
   while (!script.empty()) {
     const std::uint8_t choice = script.byte();

@@ -16,6 +16,9 @@ class Rogue {
   void send(const wire::Message& message) { link_->send(message); }
   /// A valid offer to pair its QP with `peer`.
   [[nodiscard]] wire::Offer offer_to(const wire::QpName& peer) const;
+  [[nodiscard]] wire::OpenCompanion open_companion() const;
+  [[nodiscard]] wire::ReadyToSend ready_to_send() const;
+  [[nodiscard]] std::uint32_t next_number() const { return descriptors_sent_; }
   /// Sends bytes on its companion, if that is connected and has room.
   void send_descriptor(std::span<const std::byte> bytes);
 
@@ -38,7 +41,7 @@ class Rogue {
   static constexpr std::uint32_t depth = 64;
   static constexpr std::uint32_t exposed_size = 65536;
 
-  void read_secret(const wire::Challenge& challenge);
+  void answer(const wire::Challenge& challenge);
 
   TunnelWorld& world_;
   Machine& machine_;
