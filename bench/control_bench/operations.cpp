@@ -62,9 +62,9 @@ class Operations {
       const config::Config config = config::read(source);
       const control::Cost limits = control::limits_of(config, rig_.limits);
       yaml = config::to_yaml(config);
+      const control::Reserves reserves(config, limits);
       for (const config::Route& route : config.routes) {
-        require(control::fit(route, control::left_for(route, config, limits)).clients != 0,
-                "a route has no room");
+        require(control::fit(route, reserves.left_for(route)).clients != 0, "a route has no room");
       }
       require(control::explain_shortage(config, rig_.limits).empty(), "the routes do not fit");
     });

@@ -141,8 +141,8 @@ int run_check(const Arguments& arguments) {
              host.memlock ? rough_size(*host.memlock) : "none");
   if (config.routes.size() > 1)
     fmt::print("# The routes share these; each count is for one alone.\n");
-  for (const config::Route& route : config.routes)
-    print_fit(route, control::left_for(route, config, limits));
+  const control::Reserves reserves(config, limits);
+  for (const config::Route& route : config.routes) print_fit(route, reserves.left_for(route));
   bool fits = true;
   for (const config::Route& route : config.routes) fits &= print_missing_sources(route);
   fits &= !clients || print_needs(config, *clients, each.value_or(1), limits);

@@ -15,14 +15,16 @@ std::optional<Address> relay_address_for(const Address& target, const AdapterCon
   if (!context.mappings) return std::nullopt;
   const Address& dialled = context.dialled;
   std::optional<Address> elsewhere;
-  for (const auto& [backend, listen] : *context.mappings) {
-    if (!same_host(backend, target) || backend.port() != target.port()) continue;
-    if (listen.is_wildcard()) {
-      if (listen.family() == AF_INET && dialled.family() != AF_INET) continue;
-      return dialled.with_port(listen.port());
+  for (const std::vector<Mapping>* mappings : {&context.own_mappings, context.mappings.get()}) {
+    for (const auto& [backend, listen] : *mappings) {
+      if (!same_host(backend, target) || backend.port() != target.port()) continue;
+      if (listen.is_wildcard()) {
+        if (listen.family() == AF_INET && dialled.family() != AF_INET) continue;
+        return dialled.with_port(listen.port());
+      }
+      if (same_host(listen, dialled)) return listen;
+      if (!elsewhere) elsewhere = listen;
     }
-    if (same_host(listen, dialled)) return listen;
-    if (!elsewhere) elsewhere = listen;
   }
   return elsewhere;
 }

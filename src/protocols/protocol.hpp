@@ -87,13 +87,15 @@ struct AdapterContext {
   Settings settings;
   /// The relay's address that this client dialled.
   Address dialled;
-  /// The backends of all routes with this protocol, starting with this connection's route. They are
-  /// for rewriting the addresses that a server lists in discovery.
+  /// The backends of all routes with this protocol, which their connections share. They are for
+  /// rewriting the addresses that a server lists in discovery.
   std::shared_ptr<const std::vector<Mapping>> mappings;
   Access access;
   /// All the subsystems that the route's backends list. It is empty unless the route chooses a
   /// backend by subsystem.
   std::vector<std::string> subsystems;
+  /// Those of `mappings` that belong to this connection's route, which are preferred to the others.
+  std::vector<Mapping> own_mappings;
 };
 
 /// The result of Protocol::open(), which accepts or rejects a connect request.

@@ -30,6 +30,8 @@ expect 0 "^$PWD/job.key$" "${run[@]}" printenv IBRELAY_KEY_FILE
 expect 0 '^\[a,b\] run --help$' "${run[@]}" echo '[a,b]' run --help
 expect 0 "^$library$" "${run[@]}" printenv LD_PRELOAD
 expect 0 "^libm.so.6:$library$" env LD_PRELOAD=libm.so.6 "${run[@]}" printenv LD_PRELOAD
+expect 0 "^libm.so.6:$library:libibverbs.so.1$" \
+  env LD_PRELOAD='libm.so.6 libibverbs.so.1' "${run[@]}" printenv LD_PRELOAD
 expect 0 '^127.0.0.2,127.0.0.3:9$' \
   ibrelay exec --relay 127.0.0.2 --relay 127.0.0.3:9 -- printenv IBRELAY_RELAY
 expect 7 '^said$' "${run[@]}" sh -c 'echo said; exit 7'

@@ -45,10 +45,6 @@ class Reserves {
   Cost reserved_;
 };
 
-/// Reserves::left_for(), for a single route.
-inline Cost left_for(const config::Route& route, const config::Config& config, Cost limits) {
-  return Reserves(config, limits).left_for(route);
-}
 /// What the whole relay may take.
 Cost limits_of(const config::Config& config, const os::Host& host);
 

@@ -29,7 +29,9 @@ void Resolver::apply(Position entry) {
     return;
   }
   if (!entry->answer.empty()) {
-    backend->path.is_stale |= std::exchange(backend->addresses, entry->answer) != entry->answer;
+    const bool is_new = std::exchange(backend->addresses, entry->answer) != entry->answer;
+    backend->path.is_stale |= is_new;
+    new_answers_ += is_new;
   } else if (!backend->looked_up || !backend->addresses.empty()) {
     // The backend keeps the addresses from the last lookup that succeeded, if there was one.
     events_.warning("cannot look up backend",

@@ -19,6 +19,8 @@ class Resolver {
   /// Looks up the backend's name, if it has one, until its lookup_generation changes.
   void follow(const std::shared_ptr<Backend>& backend);
   void stop() { helper_.stop(); }
+  /// How often a lookup has changed the addresses of a backend.
+  [[nodiscard]] std::uint64_t new_answers() const { return new_answers_; }
 
  private:
   struct Entry {
@@ -44,6 +46,7 @@ class Resolver {
   os::Timers& timers_;
   EventLog& events_;
   std::list<Entry> entries_;
+  std::uint64_t new_answers_ = 0;
   os::Helper helper_;
 };
 

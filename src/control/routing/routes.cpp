@@ -84,6 +84,7 @@ void Routes::configure(const std::vector<config::Route>& configured) {
 }
 
 void Routes::index() {
+  mappings_.clear();
   standing_.clear();
   by_point_.clear();
   for (const std::shared_ptr<Route>& route : routes_) {
@@ -150,19 +151,26 @@ std::shared_ptr<Route> Routes::listening_at(
   return found != last ? found->second : nullptr;
 }
 
-std::vector<protocols::Mapping> Routes::mappings_for(const Route& route) const {
-  std::vector<protocols::Mapping> mappings;
-  const auto add = [&mappings](const Route& each) {
-    for (const auto& backend : each.backends) {
-      for (const Address& address : backend->addresses) {
-        mappings.push_back({address, listen_point(*each.settings).address});
-      }
+Routes::SharedMappings Routes::mappings_for(std::string_view protocol) const {
+  if (std::exchange(mapped_answers_, resolver_.new_answers()) != resolver_.new_answers()) {
+    mappings_.clear();
+  }
+  SharedMappings& shared = mappings_[protocol];
+  if (shared) return shared;
+  Mappings all;
+  for (const auto& route : routes_) {
+    if (route->settings->protocol != protocol || route->removed) continue;
+    std::ranges::copy(mappings_of(*route), std::back_inserter(all));
+  }
+  return shared = std::make_shared<const Mappings>(std::move(all));
+}
+
+Mappings mappings_of(const Route& route) {
+  Mappings mappings;
+  for (const auto& backend : route.backends) {
+    for (const Address& address : backend->addresses) {
+      mappings.push_back({address, listen_point(*route.settings).address});
     }
-  };
-  add(route);
-  for (const auto& other : routes_) {
-    const bool alike = other->settings->protocol == route.settings->protocol;
-    if (alike && !other->removed && other.get() != &route) add(*other);
   }
   return mappings;
 }

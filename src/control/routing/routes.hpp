@@ -5,9 +5,13 @@
 
 namespace ibrelay::control {
 
+using Mappings = std::vector<protocols::Mapping>;
+
 /// The table of routes, in the order of the configuration.
 class Routes {
  public:
+  using SharedMappings = std::shared_ptr<const Mappings>;
+
   Routes(Resolver& resolver, os::Helper& file_helper, log::Log& log)
       : resolver_(resolver), file_helper_(file_helper), log_(log) {}
 
@@ -24,9 +28,8 @@ class Routes {
   /// `is_wanted` chooses among them.
   [[nodiscard]] std::shared_ptr<Route> listening_at(
       const cm::ListenPoint& point, const std::function<bool(const Route&)>& is_wanted = {}) const;
-  /// Returns the listen address that leads to each backend of this route's protocol. This route's
-  /// own backends come first.
-  [[nodiscard]] std::vector<protocols::Mapping> mappings_for(const Route& route) const;
+  /// Returns mappings_of() all the configured routes of a protocol.
+  [[nodiscard]] SharedMappings mappings_for(std::string_view protocol) const;
 
  private:
   void index();
@@ -41,7 +44,14 @@ class Routes {
   std::multimap<cm::ListenPoint, std::shared_ptr<Route>> by_point_;
   /// Routes that have left the table, oldest first. They are kept for their counts.
   std::deque<std::shared_ptr<Route>> former_routes_;
+  /// By protocol. Each list is made when it is first needed after a reload or a lookup's new
+  /// answer.
+  mutable std::map<std::string_view, SharedMappings> mappings_;
+  mutable std::uint64_t mapped_answers_ = 0;
 };
+
+/// Returns the listen address that leads to each of the route's backends.
+Mappings mappings_of(const Route& route);
 
 /// A route's status, without the state of its listener or the counts of its open connections.
 RouteStatus status_of(const Route& route, Cost limits);

@@ -26,10 +26,12 @@ std::vector<std::string> subsystems_of(const config::Route& route) {
 
 void open_adapter(const cm::Requested& request, const control::Routes& routes, Ticket& ticket) {
   const Settings& settings = settings_of(*ticket.settings);
-  const protocols::AdapterContext context{
-      settings.limits, request.local,
-      std::make_shared<const std::vector<protocols::Mapping>>(routes.mappings_for(*ticket.route)),
-      settings.access, subsystems_of(*ticket.settings)};
+  const protocols::AdapterContext context{settings.limits,
+                                          request.local,
+                                          routes.mappings_for(ticket.settings->protocol),
+                                          settings.access,
+                                          subsystems_of(*ticket.settings),
+                                          control::mappings_of(*ticket.route)};
   ticket.private_data = request.data;
   ticket.opening = settings.adapter->open(context, ticket.private_data.bytes());
 }
