@@ -72,7 +72,8 @@ TEST_CASE("a payload of 8 KiB goes with its descriptor, and a longer one is pull
   fill(world, couple.client);
   REQUIRE(couple.client.post(IBV_WR_RDMA_WRITE, size, couple.server) == 0);
   CHECK(couple.client.outcome() == Outcome(2, IBV_WC_SUCCESS));
-  CHECK(std::equal(&couple.client.memory[0], &couple.client.memory[size], &couple.server.memory[0]));
+  CHECK(
+      std::equal(&couple.client.memory[0], &couple.client.memory[size], &couple.server.memory[0]));
   CHECK(world.status().routes[0].totals.pulled_bytes == pulled);
 }
 
@@ -130,7 +131,8 @@ TEST_CASE("a burst that overfills the companion is performed though the program 
     std::map<std::uint32_t, std::uint64_t> last;
     for (std::uint32_t count = 0; count < 6 * depth; ++count) {
       const ibv_wc completion = siblings.owner.next();
-      REQUIRE((completion.status == IBV_WC_SUCCESS && completion.wr_id == ++last[completion.qp_num]));
+      REQUIRE(
+          (completion.status == IBV_WC_SUCCESS && completion.wr_id == ++last[completion.qp_num]));
     }
   }
   CHECK(world.finish() == "");
@@ -151,7 +153,8 @@ TEST_CASE("a QP may fail or go at any moment of a transfer, at no cost to its si
         Siblings::Pair doomed(siblings.couple, siblings.owner.cq, TestQp::depth);
         world.run_for(2ms);
         if (end == End::refused_by_peer) {
-          REQUIRE(doomed.client.post({.opcode = IBV_WR_RDMA_WRITE, .wr = {.rdma = {8, 1}}}, 8) == 0);
+          REQUIRE(doomed.client.post({.opcode = IBV_WR_RDMA_WRITE, .wr = {.rdma = {8, 1}}}, 8) ==
+                  0);
         }
         for (const std::uint32_t size : {60000U, 4000U, 8U, 60000U}) {
           REQUIRE(doomed.client.post(IBV_WR_RDMA_WRITE, size, doomed.server) == 0);
@@ -169,6 +172,23 @@ TEST_CASE("a QP may fail or go at any moment of a transfer, at no cost to its si
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a QP and its memory go at once, whether or not their peer has gone first") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  Couple couple(world);
+  const Duration peers_lead = GENERATE(0us, 20us, 100us, 300us, 1000000us);
+  std::optional<TestQp> client(std::in_place, couple.near);
+  client->connect_to(couple.server);
+  couple.server.connect_to(*client);
+  REQUIRE(client->post(IBV_WR_RDMA_WRITE, 4000, couple.server) == 0);
+  REQUIRE(client->next().status == IBV_WC_SUCCESS);
+  if (peers_lead != 0us) REQUIRE(couple.server.enter(IBV_QPS_RESET) == 0);
+  world.run_for(peers_lead);
+  const Time began = world.fabric.now();
+  client.reset();
+  CHECK(world.fabric.now() - began < 20ms);
+}
+
 TEST_CASE("random traffic on QPs that share a companion arrives whole and in order") {
   TunnelWorld world(GENERATE(range<std::uint64_t>(1, 13)));
   Random& random = world.fabric.random();
@@ -183,7 +203,8 @@ TEST_CASE("random traffic on QPs that share a companion arrives whole and in ord
         const bool reads = random.pick({true, false});
         fill(world, reads ? pair.server : pair.client);
         for (int count = 1; count <= 32; ++count) {
-          const std::uint32_t size = reads && count != 32 ? 0 : random.pick({8U, 464U, 3000U, 20000U, 65536U});
+          const std::uint32_t size =
+              reads && count != 32 ? 0 : random.pick({8U, 464U, 3000U, 20000U, 65536U});
           std::uint32_t& most = longest[pair.client.qp->qp_num];
           most = std::max(most, size);
           REQUIRE(pair.client.post(reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, size, pair.server,

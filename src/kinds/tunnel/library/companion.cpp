@@ -79,7 +79,7 @@ void Companion::connect(const wire::LaneOpened& near_qp, const wire::Retries& re
 
 void Companion::close() {
   const std::scoped_lock lock(cq.lock);
-  cq.absorb();
+  if (awaited_ != 0) cq.absorb();
   stop();
 }
 

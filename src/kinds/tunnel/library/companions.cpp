@@ -11,7 +11,7 @@ std::shared_ptr<Companion> Companions::share(const Key& key, const LinkPointer& 
   }
   const auto destroy = [this, key, link](Companion* companion) {
     link->send(wire::CloseCompanion{companion->id});
-    all_.erase(companion);
+    by_id_.erase(companion->id);
     if (const auto found = shared_.find(key); found != shared_.end() && found->second.expired()) {
       shared_.erase(found);
     }
@@ -19,7 +19,7 @@ std::shared_ptr<Companion> Companions::share(const Key& key, const LinkPointer& 
   };
   std::shared_ptr<Companion> companion(new Companion(cq, path, runtime_.new_id()), destroy);
   shared_[key] = companion;
-  all_.insert(companion.get());
+  by_id_[companion->id] = {companion.get(), link.get()};
   link->send(wire::OpenCompanion{companion->id, user, companion->qp_number(), key.timeout,
                                  key.retries, companion->reads_served(),
                                  cq.handle()->channel != nullptr});
@@ -31,9 +31,21 @@ void Companions::withdraw(const Key& key, const Companion& companion) {
   if (found != shared_.end() && found->second.lock().get() == &companion) shared_.erase(found);
 }
 
+void Companions::on(const wire::CompanionClosed& closed, const LinkPointer& link) {
+  const auto found = by_id_.find(closed.id);
+  if (found != by_id_.end() && found->second.second == link.get()) found->second.first->close();
+}
+
+void Companions::on_down(const LinkPointer& link) {
+  for (const auto& [id, entry] : by_id_) {
+    if (entry.second == link.get()) entry.first->close();
+  }
+}
+
 os::TimePoint Companions::push_backlogs() {
   if (!runtime_.has_busy_companions.exchange(false)) return os::never;
-  for (Companion* companion : all_) {
+  for (const auto& [id, entry] : by_id_) {
+    Companion* const companion = entry.first;
     const std::scoped_lock lock(companion->cq.lock);
     companion->push_backlogs();
   }

@@ -34,13 +34,16 @@ class Companions {
                                    const wire::Path& path, std::uint32_t user);
   /// Gives no more QPs this companion.
   void withdraw(const Key& key, const Companion& companion);
+  void on(const wire::CompanionClosed& closed, const LinkPointer& link);
+  /// The relay can no longer say when it has finished with the program's memory.
+  void on_down(const LinkPointer& link);
   /// Pushes the descriptors that companions had no room for. Returns when to call it again.
   os::TimePoint push_backlogs();
 
  private:
   Runtime& runtime_;
   std::map<Key, std::weak_ptr<Companion>> shared_;
-  std::set<Companion*> all_;
+  std::map<std::uint32_t, std::pair<Companion*, const RelayLink*>> by_id_;
 };
 
 }  // namespace ibrelay::host

@@ -198,17 +198,20 @@ ibv_qp* Devices::create_qp_with(ibv_context* context, ibv_qp_init_attr_ex& attri
 }
 
 ibv_cq_ex* Devices::create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
-  return create_cq_with(context, *attributes,
-                        [&] { return entry_of(context).create_cq_ex(context, attributes); });
+  return create_cq_with(context, *attributes, [&](ibv_cq_init_attr_ex* own) {
+    return entry_of(context).create_cq_ex(context, own);
+  });
 }
 
-ibv_cq_ex* Devices::create_cq_with(ibv_context* context, const ibv_cq_init_attr_ex& attributes,
-                                   const std::function<ibv_cq_ex*()>& create) {
+ibv_cq_ex* Devices::create_cq_with(ibv_context* context, ibv_cq_init_attr_ex attributes,
+                                   const std::function<ibv_cq_ex*(ibv_cq_init_attr_ex*)>& create) {
   if ((attributes.wc_flags & ~ExtendedCq::known_fields) != 0) {
     return fail_unsupported(context, "a CQ with timestamps, VLANs, flow tags or tag matching");
   }
   const InternalCall internal;
-  ibv_cq_ex* const cq = create();
+  // The library's thread also uses the CQ, for the companions that complete there.
+  attributes.flags &= ~unsigned{IBV_CREATE_CQ_ATTR_SINGLE_THREADED};
+  ibv_cq_ex* const cq = create(&attributes);
   if (cq == nullptr) return nullptr;
   Entry& entry = entry_of(context);
   entry.has_queues = true;

@@ -31,8 +31,8 @@ class Devices {
   // These two serve the extended verbs and their mlx5dv variants. `create` makes the real call.
   static ibv_qp* create_qp_with(ibv_context* context, ibv_qp_init_attr_ex& attributes,
                                 const std::function<ibv_qp*()>& create);
-  static ibv_cq_ex* create_cq_with(ibv_context* context, const ibv_cq_init_attr_ex& attributes,
-                                   const std::function<ibv_cq_ex*()>& create);
+  static ibv_cq_ex* create_cq_with(ibv_context* context, ibv_cq_init_attr_ex attributes,
+                                   const std::function<ibv_cq_ex*(ibv_cq_init_attr_ex*)>& create);
   /// Whether an asynchronous event is about one of the library's own QPs.
   static bool is_internal_event(const ibv_async_event& event);
 

@@ -297,12 +297,15 @@ void QueuePairs::on_up(const LinkPointer& link) {
 void QueuePairs::on_message(const LinkPointer& link, const wire::Message& message) {
   if (const auto* challenge = std::get_if<wire::Challenge>(&message))
     challenged_.insert(challenge->id);
+  if (const auto* closed = std::get_if<wire::CompanionClosed>(&message))
+    companions_.on(*closed, link);
   dispatch(connections_, link, message);
   dispatch(datagram_qps_, link, message);
   run_timers_soon();
 }
 
 void QueuePairs::on_down(const LinkPointer& link) {
+  companions_.on_down(link);
   for (const auto& [id, connection] : connections_) connection->on_down(link);
   for (const auto& [id, qp] : datagram_qps_) qp->on_down(link);
   next_timers_ = os::at_once;

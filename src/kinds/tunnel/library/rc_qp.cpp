@@ -379,8 +379,6 @@ void RcQp::on(const LinkPointer& link, const wire::QpClosed& ended) {
 void RcQp::on_down(const LinkPointer& link) {
   if (std::erase(offer_links_, link) == 0) return;
   next_offer_ = os::at_once;
-  // The relay can no longer say when it has finished with the program's memory.
-  if (companion_) companion_->close();
   if (!is_paired()) return;
   disconnect();
   last_error_ = fmt::format("relay {}: {}", link->address().host(), link->failure());

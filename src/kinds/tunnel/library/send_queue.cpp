@@ -319,7 +319,7 @@ void SendQueue::leave() {
   if (companion_ == nullptr) return;
   stop_pushing();
   // No acknowledgement may be left for the next queue that has this index.
-  if (is_acknowledged_) cq_.absorb();
+  if (is_acknowledged_ && count_signalled(posted_) != 0) cq_.absorb();
   const std::uint32_t awaited =
       std::exchange(is_acknowledged_, false) ? count_signalled(posted_) : 0;
   std::exchange(companion_, nullptr)->remove(wire::index_of(lane_), awaited);

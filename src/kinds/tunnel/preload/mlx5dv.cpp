@@ -65,8 +65,8 @@ ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
 ibv_cq_ex* mlx5dv_create_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes, void* vendor) {
   const auto real = find_in_libmlx5<decltype(mlx5dv_create_cq)>("mlx5dv_create_cq");
   if (real == nullptr || tunnel() == nullptr) return fail_unsupported("mlx5dv_create_cq");
-  return Devices::create_cq_with(context, *attributes,
-                                 [&] { return real(context, attributes, vendor); });
+  return Devices::create_cq_with(
+      context, *attributes, [&](ibv_cq_init_attr_ex* own) { return real(context, own, vendor); });
 }
 
 int mlx5dv_init_obj(void* /*objects*/, std::uint64_t /*types*/) {

@@ -95,7 +95,7 @@ void Companion::remove_user(Pair& pair) {
   if (!users_.empty()) return;
   // The caller may be a destructor, so the rest waits for a later turn.
   timer_.at(now(), [this] {
-    if (state() == State::closed) return finish();
+    if (state() == State::closed) return leave_link();
     if (users_.empty()) abort({disconnect_reason(host_.side)});
   });
 }
@@ -116,8 +116,7 @@ void Companion::on_link_lost(const control::CloseReason& reason) {
 
 void Companion::tear_down() {
   relief_timer_.cancel();
-  if (link_ != nullptr) tables_.companions.remove(*link_, request_.id);
-  if (users_.empty()) return finish();
+  if (users_.empty()) return leave_link();
   if (was_accepted()) {
     failed_by_relay_ = {true, true};
     near_->shut_down();
@@ -125,6 +124,14 @@ void Companion::tear_down() {
   for (Pair* user : std::set(users_)) {
     if (users_.contains(user)) user->on_companion_closed(host_.side, close_reason());
   }
+}
+
+void Companion::leave_link() {
+  if (HostLink* const link = std::exchange(link_, nullptr)) {
+    link->send(wire::CompanionClosed{request_.id});
+    tables_.companions.remove(*link, request_.id);
+  }
+  finish();
 }
 
 }  // namespace ibrelay::kinds::tunnel

@@ -53,6 +53,8 @@ class Companion final : public control::Session {
 
   void connect();
   void on_shortage();
+  /// Finishes the session, once it has closed and has no users.
+  void leave_link();
 
   Tables& tables_;
   HostLink* link_;

@@ -334,6 +334,10 @@ struct LaneRefused {
   std::uint32_t id = 0;
   Text reason;
 };
+/// The relay has destroyed the near QP of a companion, and has sent QpClosed for all its QPs.
+struct CompanionClosed {
+  std::uint32_t id = 0;
+};
 /// The relay has dropped an offer. The host may make it again.
 struct OfferRejected {
   std::uint32_t id = 0;
@@ -384,8 +388,8 @@ using Message =
                  CancelOffer, ProofTarget, ChallengeResponse, OpenCompanion, CloseCompanion,
                  ReadyToSend, CloseQp, Bind, FlowRequest, FlowReady, ConnectTarget, CancelConnect,
                  PeerQuery, FarSubnet, LinkInfo, LinkRefused, Retiring, Draining, PortInfo, Totals,
-                 PeerUnknown, Challenge, Established, LaneOpened, LaneRefused, OfferRejected,
-                 QpClosed, BindAck, FlowOpened, NoFlow, PeerInfo>;
+                 PeerUnknown, Challenge, Established, LaneOpened, LaneRefused, CompanionClosed,
+                 OfferRejected, QpClosed, BindAck, FlowOpened, NoFlow, PeerInfo>;
 
 /// A message is encoded as its index in Message, in four bytes, followed by its struct.
 inline constexpr std::size_t largest_message = 192;
