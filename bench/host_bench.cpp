@@ -64,7 +64,7 @@ void measure(const std::string& contender, std::uint64_t rounds) {
   companion.connect({.window = 128}, {});
   std::optional<host::SendQueue> far;
   if (contender != "plain") {
-    far.emplace(host::Qp{qps[1].get(), device, capacity}, far_cq);
+    far.emplace(host::Qp{qps[1].get(), device, capacity}, far_cq, far_cq);
     far->allow_posts();
     far->join(companion, 2);
     far->open();

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include <atomic>
 #include "base/os/assert.hpp"
@@ -67,10 +66,6 @@ struct WorkerContext : mlx5::Batch {
   std::array<Task*, batch_size> unflushed{};
   std::size_t held_count = 0;
   std::array<mlx5::SendRing*, batch_size> held{};
-  /// The worker has slept, or has paced tasks, or has a sweep to make. One flag stands for them
-  /// all, so that a normal turn makes only one test.
-  bool is_unusual_turn = false;
-  std::vector<Task*> awaiting_sweep;
   queues::Scratch scratch;
 
   WorkerCounters counters;
@@ -108,8 +103,6 @@ class alignas(os::cache_line) Task {
   virtual void on_step(Step step) = 0;
   /// A task that has a BufferLease applies the command to it.
   virtual void on_lease(const LeaseCommand& /*command*/) {}
-  /// Answers sweep_later(). The worker flushes the task afterwards.
-  virtual void on_swept() {}
   /// Attaches the task's work queues before its first step, and detaches them after its last.
   virtual void set_attached(bool is_attached) = 0;
   /// Makes is_stopped() true. A task whose late posts could do harm looks at that before each post.
@@ -117,7 +110,6 @@ class alignas(os::cache_line) Task {
   void stop_posting() noexcept { is_stopped_.store(true, std::memory_order_relaxed); }
   void report(Event event) const;
 
-  [[nodiscard]] const Cq* first_cq() const { return cqs_[0]; }
   [[nodiscard]] const ThrottleCounters& throttling() const { return paced_->counters(); }
 
  protected:
@@ -130,13 +122,6 @@ class alignas(os::cache_line) Task {
     unflushed_ = true;
     IBRELAY_CHECK(context_->unflushed_count < batch_size);
     context_->unflushed[context_->unflushed_count++] = this;
-  }
-
-  /// Asks the worker to poll all that the task's first CQ holds. Completions in different CQs have
-  /// no order, so only then has the task seen all that happened there before this call.
-  void sweep_later() {
-    context_->awaiting_sweep.push_back(this);
-    context_->is_unusual_turn = true;
   }
 
   [[nodiscard]] bool is_paced() const { return is_paced_; }

@@ -42,7 +42,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
     context_.clock = &clock;
     worked |= run_command();
   }
-  if (context_.is_unusual_turn) [[unlikely]] {
+  if (is_unusual_turn_) [[unlikely]] {
     return finish_unusual_turn(clock, worked);
   }
   return finish_turn(clock, worked);
@@ -60,19 +60,13 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 
 [[gnu::noinline]] os::TimePoint Worker::finish_unusual_turn(const os::Clock& clock, bool worked) {
   if (std::exchange(asleep_, false)) worked |= poll_quiet(cqs_.size());
-  context_.is_unusual_turn = context_.pacer.has_tasks();
-  for (Task* task : std::exchange(context_.awaiting_sweep, {})) {
-    sweep(*task->first_cq());
-    task->on_swept();
-    flush_after_command(*task);
-    worked = true;
-  }
+  is_unusual_turn_ = context_.pacer.has_tasks();
   const os::TimePoint due = finish_turn(clock, worked);
   if (!context_.pacer.has_tasks()) return due;
   // The pacer comes last, since any poll may make a task wait.
   const os::TimePoint next = context_.pacer.turn(clock.now());
   flush_tasks();
-  return context_.awaiting_sweep.empty() ? std::min(due, next) : os::at_once;
+  return std::min(due, next);
 }
 
 [[gnu::always_inline]] inline bool Worker::poll_active() {
@@ -184,7 +178,7 @@ void Worker::sweep(const Cq& cq) {
     idle_since_ = os::never;
     return os::at_once;
   }
-  asleep_ = context_.is_unusual_turn = true;
+  asleep_ = is_unusual_turn_ = true;
   context_.counters.sleeps.add(1);
   return armed ? os::never : clock.now() + std::chrono::milliseconds(1);
 }
@@ -247,7 +241,7 @@ void Worker::execute(const LeaseCommand& command) {
 
 void Worker::execute(const SetRateClass& command) {
   command.task->set_rate_class(command.rate_class);
-  context_.is_unusual_turn |= command.task->is_paced_;
+  is_unusual_turn_ |= command.task->is_paced_;
   flush_after_command(*command.task);
 }
 
@@ -294,7 +288,6 @@ void Worker::add_task(Task& task) {
 void Worker::remove_task(Task& task) {
   IBRELAY_ASSERT(tasks_[task.id_.index()].task == &task && !task.unflushed_);
   task.set_attached(false);
-  std::erase(context_.awaiting_sweep, &task);
   tasks_[task.id_.index()] = {task.id_.next_generation()};
   free_indexes_.push_back(task.id_.index());
 }

@@ -86,6 +86,9 @@ class Worker final : public os::Loop {
   std::optional<os::Duration> spin_;
   os::TimePoint idle_since_ = os::never;
   bool asleep_ = false;
+  /// The worker has slept, or has paced tasks. One flag stands for both, so that a normal turn
+  /// makes only one test.
+  bool is_unusual_turn_ = false;
 
   WorkerContext context_;
   os::Mailbox<Command> commands_;

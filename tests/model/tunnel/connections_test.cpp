@@ -94,11 +94,9 @@ TEST_CASE("a send that waits for a receive delays neither what is before it nor 
 
 TEST_CASE("a send completes before the reply to it arrives") {
   TunnelWorld world(GENERATE(range<std::uint64_t>(1, 9)));
-  // A card acknowledges a message before its program can answer it.
-  world.fabric.timing().acknowledgement = 0us;
+  // The peer's ACK may reach the relay long after its program's reply.
+  world.fabric.timing().acknowledgement = GENERATE(0us, 300us);
   world.fabric.timing().wire = 20us;
-  // With the larger window, a companion does not fit in the CQ of its pairs.
-  world.route().window = GENERATE(8U, 128U);
   world.start();
   Couple couple(world);
   couple.open();
@@ -112,6 +110,21 @@ TEST_CASE("a send completes before the reply to it arrives") {
     REQUIRE(couple.client.next().opcode == IBV_WC_RECV);
     REQUIRE(couple.server.next().opcode == IBV_WC_SEND);
   }
+}
+
+TEST_CASE("a reply does not wait for a later message that has no receive") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  Couple couple(world);
+  couple.open();
+  const unsigned flags = GENERATE(0U, unsigned{IBV_SEND_SIGNALED});
+  couple.server.post_receive(0, 8);
+  couple.client.post_receive(100, 8);
+  REQUIRE(couple.client.post(IBV_WR_SEND, 8, couple.server, flags) == 0);
+  REQUIRE(couple.client.post(IBV_WR_SEND, 8, couple.server) == 0);
+  REQUIRE(couple.server.next().opcode == IBV_WC_RECV);
+  REQUIRE(couple.server.post(IBV_WR_SEND, 8, couple.client) == 0);
+  CHECK(couple.server.completion_within(10ms).has_value());
 }
 
 TEST_CASE("UCX's fence completes without the key that DEVX would have given it") {

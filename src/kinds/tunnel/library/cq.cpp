@@ -43,6 +43,12 @@ void Cq::set_companion(std::uint32_t number, Companion* companion) {
   intercept();
 }
 
+void Cq::set_receiver(std::uint32_t number, std::atomic<std::uint32_t>* messages) {
+  const std::scoped_lock guard(lock);
+  messages != nullptr ? void(receivers_[number] = messages) : void(receivers_.erase(number));
+  intercept();
+}
+
 void Cq::set_datagram_qp(std::uint32_t number, DatagramQp* qp) {
   const std::scoped_lock guard(lock);
   qp != nullptr ? void(datagram_qps_[number] = qp) : void(datagram_qps_.erase(number));
@@ -55,8 +61,18 @@ void Cq::purge(std::uint32_t number) {
   std::erase_if(waiting_, [&](const ibv_wc& completion) { return completion.qp_num == number; });
 }
 
+void Cq::count_message(std::uint32_t qp_number) {
+  const auto found = receivers_.find(qp_number);
+  if (found == receivers_.end()) return;
+  std::atomic<std::uint32_t>& messages = *found->second;
+  messages.store(messages.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+}
+
 [[gnu::always_inline]] inline void Cq::translate(ibv_wc& completion) {
   if (completion.wr_id >> serial_bits != tag_secret) {
+    if (completion.status == IBV_WC_SUCCESS && (completion.opcode & IBV_WC_RECV) != 0) {
+      count_message(completion.qp_num);
+    }
     if (!datagram_qps_.empty()) {
       const auto found = datagram_qps_.find(completion.qp_num);
       if (found != datagram_qps_.end()) found->second->translate(completion);

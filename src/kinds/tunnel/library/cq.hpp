@@ -12,7 +12,8 @@ class Companion;
 class DatagramQp;
 
 /// A program's CQ in which some completions must be translated: the relay's acknowledgements, which
-/// companions receive, and datagrams that came through a relay.
+/// companions receive, and datagrams that came through a relay. Messages from far peers are
+/// counted.
 class Cq {
  public:
   Cq(Device& its_device, ibv_cq* handle);
@@ -28,6 +29,8 @@ class Cq {
   void intercept();
   // These register a QP that completes here, by its number. Null removes it.
   void set_companion(std::uint32_t number, Companion* companion);
+  /// The CQ counts the messages that an RC QP receives.
+  void set_receiver(std::uint32_t number, std::atomic<std::uint32_t>* messages);
   void set_datagram_qp(std::uint32_t number, DatagramQp* qp);
 
   /// Drops the waiting completions of a QP that is reset or destroyed, as its provider would.
@@ -57,6 +60,7 @@ class Cq {
   /// Returns what the provider has returned.
   int poll_batch(int max_entries);
   [[gnu::noinline]] ibv_wc& append_waiting() { return waiting_.emplace_back(); }
+  void count_message(std::uint32_t qp_number);
   void translate(ibv_wc& completion);
   void translate_polled();
 
@@ -74,6 +78,7 @@ class Cq {
   std::array<ibv_wc, batch_size> polled_{};
   std::unordered_map<std::uint32_t, Companion*> companions_;
   std::unordered_map<std::uint32_t, DatagramQp*> datagram_qps_;
+  std::unordered_map<std::uint32_t, std::atomic<std::uint32_t>*> receivers_;
   /// The QPs on which wake_program() has posted a request that has not been polled.
   std::set<std::uint32_t> waking_;
 };

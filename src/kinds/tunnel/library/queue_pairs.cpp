@@ -122,9 +122,9 @@ int QueuePairs::connect(Entry& entry, const Peer& peer, const ibv_qp_attr& attri
     return EINVAL;
   }
   try {
-    entry.connection =
-        std::make_unique<RcQp>(runtime_, links_, peers_, companions_, qp,
-                               cq_for(qp.device, qp.handle->send_cq), peer, attributes, mask);
+    entry.connection = std::make_unique<RcQp>(
+        runtime_, links_, peers_, companions_, qp, cq_for(qp.device, qp.handle->send_cq),
+        cq_for(qp.device, qp.handle->recv_cq), peer, attributes, mask);
   } catch (const Error& error) {
     runtime_.warn(fmt::format("a QP could not be given its ring of descriptors: {}", error.what()));
     return error.code();

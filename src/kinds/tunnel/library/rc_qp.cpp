@@ -36,7 +36,7 @@ bool has_failed(ibv_qp* qp) {
 }  // namespace
 
 RcQp::RcQp(Runtime& runtime, Links& links, Peers& peers, Companions& companions, const Qp& qp,
-           Cq& send_cq, const Peer& peer, const ibv_qp_attr& attributes, int mask)
+           Cq& send_cq, Cq& receive_cq, const Peer& peer, const ibv_qp_attr& attributes, int mask)
     : id(runtime.new_id()),
       runtime_(runtime),
       links_(links),
@@ -46,7 +46,7 @@ RcQp::RcQp(Runtime& runtime, Links& links, Peers& peers, Companions& companions,
       send_cq_(send_cq),
       peer_(peer),
       visible_{.qp_access_flags = qp.access, .pkey_index = qp.partition_index},
-      queue_(qp, send_cq),
+      queue_(qp, send_cq, receive_cq),
       // Start at a relay that depends on the QP, the host and the process, to spread the load.
       next_relay_(id + qp.view->gid.raw[15] + static_cast<std::size_t>(getpid())),
       first_offered_(runtime.now()) {

@@ -26,7 +26,7 @@ class RcQp {
  public:
   /// Throws Error.
   RcQp(Runtime& runtime, Links& links, Peers& peers, Companions& companions, const Qp& qp,
-       Cq& send_cq, const Peer& peer, const ibv_qp_attr& attributes, int mask);
+       Cq& send_cq, Cq& receive_cq, const Peer& peer, const ibv_qp_attr& attributes, int mask);
   RcQp(const RcQp&) = delete;
   RcQp& operator=(const RcQp&) = delete;
   ~RcQp();

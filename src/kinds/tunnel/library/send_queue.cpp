@@ -29,10 +29,12 @@ std::uint32_t slot_size_for(const ibv_qp_cap& capacity) {
 
 }  // namespace
 
-SendQueue::SendQueue(const Qp& qp, Cq& cq)
+SendQueue::SendQueue(const Qp& qp, Cq& cq, Cq& receive_cq)
     : cq_(cq),
+      receive_cq_(receive_cq),
       device_(qp.device),
       qp_(qp.handle),
+      qp_number_(qp_->qp_num),
       capacity_(qp.capacity),
       domain_(qp_->pd->handle),
       implied_flags_(qp.signals_all ? IBV_SEND_SIGNALED : 0),
@@ -48,11 +50,13 @@ SendQueue::SendQueue(const Qp& qp, Cq& cq)
   capacity_.max_send_sge = std::min(capacity_.max_send_sge, wire::max_segments);
   capacity_.max_inline_data = std::min(capacity_.max_inline_data, max_inline_payload_);
   cq_.intercept();
+  receive_cq_.set_receiver(qp_number_, &messages_received_);
   device_.intercept(qp_, this);
 }
 
 SendQueue::~SendQueue() {
   leave();
+  receive_cq_.set_receiver(qp_number_, nullptr);
   device_.intercept(qp_, nullptr);
 }
 
@@ -150,6 +154,7 @@ bool SendQueue::has_room_for(std::size_t count) const {
   descriptor.remote_address = request.wr.rdma.remote_addr;
   descriptor.remote_key = request.wr.rdma.rkey;
   descriptor.immediate = request.imm_data;
+  descriptor.compare_add = messages_received_.load(std::memory_order_relaxed);
   return descriptor;
 }
 

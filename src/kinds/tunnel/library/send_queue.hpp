@@ -20,7 +20,7 @@ class SendQueue final : public QpOps {
   };
 
   /// Throws Error.
-  SendQueue(const Qp& qp, Cq& cq);
+  SendQueue(const Qp& qp, Cq& cq, Cq& receive_cq);
   SendQueue(const SendQueue&) = delete;
   SendQueue& operator=(const SendQueue&) = delete;
   ~SendQueue() override;
@@ -92,9 +92,11 @@ class SendQueue final : public QpOps {
   void flush_requests(ibv_wc_status first_status);
 
   Cq& cq_;
+  Cq& receive_cq_;
   Device& device_;
   Companion* companion_ = nullptr;
   ibv_qp* qp_;
+  std::uint32_t qp_number_;
   ibv_qp_cap capacity_;
   std::uint32_t domain_;
   unsigned implied_flags_;
@@ -111,6 +113,9 @@ class SendQueue final : public QpOps {
   bool is_acknowledged_ = false;
   bool is_behind_fence_ = false;
   std::uint32_t lane_ = 0;
+  /// Each descriptor gives this count, so that no reply overtakes the completion of what it
+  /// answers.
+  std::atomic<std::uint32_t> messages_received_ = 0;
 
   std::uint32_t posted_ = 0;
   std::uint32_t retired_ = 0;

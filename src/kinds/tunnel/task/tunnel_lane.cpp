@@ -60,7 +60,7 @@ class TunnelLane::On final : public TunnelLane {
     if (is_unusual_) [[unlikely]] {
       finish_unusual_flush(companion);
     }
-    if (is_opposite_at_barrier_ && has_retired(opposite_->barrier_)) {
+    if (is_opposite_at_barrier_ && has_acknowledged(opposite_->barrier_)) {
       is_opposite_at_barrier_ = false;
       opposite_->flush();
     }
@@ -378,25 +378,24 @@ bool TunnelLane::queue_staged_chunk(const Descriptor& descriptor, auto& companio
   return true;
 }
 
-bool TunnelLane::has_retired(std::uint32_t position) const {
-  const std::uint32_t begin = chunks_.begin_position();
-  return position - begin - 1 >= completed_ - begin || near_side_ != NearSide::open;
-}
-
-bool TunnelLane::waits_for_opposite(std::uint32_t position) {
-  if (barrier_end_ - position - 1 >= far_depth(window_)) {
-    barrier_ = opposite_->completed_;
-    barrier_end_ = chunks_.end_position();
-    awaits_sweep_ =
-        opposite_->completed_ != opposite_->forwarded_ && companion_->first_cq() != first_cq();
-    if (awaits_sweep_) sweep_later();
+bool TunnelLane::has_acknowledged(std::uint32_t messages) const {
+  if (near_side_ != NearSide::open || far_failed_) return true;
+  for (std::uint32_t position = chunks_.begin_position(); position != forwarded_; ++position) {
+    const Chunk& chunk = chunks_.at(position);
+    if (!chunk.has(Chunk::is_message)) continue;
+    if (has_reached(chunk.offset, messages)) return true;
+    if (chunk.has(Chunk::acknowledges)) return false;
   }
-  return awaits_sweep_ || (opposite_->is_opposite_at_barrier_ = !opposite_->has_retired(barrier_));
+  return true;
 }
 
-void TunnelLane::on_swept() {
-  awaits_sweep_ = false;
-  barrier_ = opposite_->completed_;
+bool TunnelLane::waits_for_opposite(const Descriptor& descriptor) {
+  barrier_ = descriptor.messages_received();
+  if (barrier_ == passed_barrier_) return false;
+  opposite_->is_opposite_at_barrier_ = !opposite_->has_acknowledged(barrier_);
+  if (opposite_->is_opposite_at_barrier_) return true;
+  passed_barrier_ = barrier_;
+  return false;
 }
 
 [[gnu::always_inline]] inline void TunnelLane::forward(auto& far_sends) {
@@ -441,8 +440,9 @@ void TunnelLane::on_swept() {
       continue;
     }
     if (consumes_receive(descriptor.opcode)) {
-      if (waits_for_opposite(position)) break;
+      if (waits_for_opposite(descriptor)) break;
       chunk.flags |= Chunk::is_message;
+      chunk.offset = messages_forwarded_++;
       // This request may wait for ever for a receive, so the one before it gets its own completion.
       if (is_awaited) chain.signal_last();
     }

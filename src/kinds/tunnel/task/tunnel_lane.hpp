@@ -22,7 +22,7 @@ namespace ibrelay::worker {
 ///
 /// On a direct connection, a send completes before the reply to it arrives, and programs rely on
 /// that. Here the two reach the program on different QPs. So a message waits until the opposite
-/// lane has retired every chunk that had completed before it.
+/// lane has retired every signalled message that its sender had received.
 class TunnelLane : public Task {
  public:
   /// Reports that the lane has drained, or that its next request has failed and all earlier ones
@@ -68,7 +68,6 @@ class TunnelLane : public Task {
   /// Even the smallest window has room for several chunks of a long transfer.
   static std::uint32_t far_depth(std::uint32_t window) { return std::max(window, 8U); }
 
-  /// The first of `cqs` must be that of the opposite lane's far QP.
   static std::unique_ptr<TunnelLane> make(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
   /// Both lanes must run on one worker.
@@ -79,7 +78,6 @@ class TunnelLane : public Task {
 
   std::size_t complete(std::span<const ibv_wc> completions) override;
   void on_step(Step step) override;
-  void on_swept() override;
   void on_lease(const LeaseCommand& command) override;
 
   virtual void write_secret(const Proof& proof) = 0;
@@ -135,6 +133,8 @@ class TunnelLane : public Task {
     std::uint8_t flags;
     /// If it pulls or pushes, these give its staging, and its range of the request's bytes.
     Block block;
+    /// A message is never split, so once it is forwarded, `offset` holds its number among the
+    /// lane's messages.
     std::uint32_t offset;
     std::uint32_t length;
   };
@@ -160,9 +160,10 @@ class TunnelLane : public Task {
   [[nodiscard]] std::uint32_t next_chunk_length(const wire::Descriptor& descriptor) const;
   bool has_tokens_for_next_chunk(const wire::Descriptor& descriptor);
   bool queue_staged_chunk(const wire::Descriptor& descriptor, auto& companion);
-  /// Whether the chunk at this position, which is a message, must wait for the opposite lane.
-  bool waits_for_opposite(std::uint32_t position);
-  [[nodiscard]] bool has_retired(std::uint32_t position) const;
+  /// Whether a message must wait for the opposite lane.
+  bool waits_for_opposite(const wire::Descriptor& descriptor);
+  /// Whether the host has the acknowledgements of the signalled ones among the first `messages`.
+  [[nodiscard]] bool has_acknowledged(std::uint32_t messages) const;
   void forward(auto& far_sends);
   void post(auto& chain);
   void fetch(auto& companion);
@@ -218,14 +219,14 @@ class TunnelLane : public Task {
   bool is_draining_ = false;
   Traffic traffic_;
 
-  /// Chunks before `barrier_end_` wait until the opposite lane has retired those before `barrier_`.
+  std::uint32_t messages_forwarded_ = 0;
+  /// Counts of the opposite lane's messages: those for which this lane's next message waits, and
+  /// those that are known to need no wait.
   std::uint32_t barrier_ = 0;
-  std::uint32_t barrier_end_ = 0;
+  std::uint32_t passed_barrier_ = 0;
   /// The end of the requests that are being fetched.
   std::uint32_t fetch_end_ = 0;
   bool is_fetching_ = false;
-  /// `barrier_` is not known until the opposite lane has had its completions.
-  bool awaits_sweep_ = false;
   bool has_reported_stop_ = false;
   std::array<bool, CompanionTask::resource_count> is_waiting_for_{};
   /// The status of the first request that has failed.

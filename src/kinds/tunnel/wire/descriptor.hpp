@@ -46,9 +46,14 @@ struct Descriptor {
   std::uint64_t remote_address;
   std::uint32_t remote_key;
   std::uint32_t immediate;
+  /// For any request but an atomic, this holds messages_received().
   std::uint64_t compare_add;
   std::uint64_t swap;
 
+  /// How many of the peer's messages the program had received when it posted this request.
+  [[nodiscard]] std::uint32_t messages_received() const {
+    return static_cast<std::uint32_t>(compare_add);
+  }
   [[nodiscard]] std::span<const Segment> segments() const {
     return {reinterpret_cast<const Segment*>(this + 1), segment_count};
   }
