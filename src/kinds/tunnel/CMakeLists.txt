@@ -1,10 +1,13 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(IBRELAY_NETTLE REQUIRED nettle)
-# Nettle's archive is preferred, so that the preload library works in a container without Nettle.
+# The preload library prefers Nettle's archive, so that it works in a container without Nettle.
+# Programs use the shared library, and so get its security updates.
 find_library(IBRELAY_NETTLE_ARCHIVE NAMES libnettle.a nettle HINTS ${IBRELAY_NETTLE_LIBDIR} REQUIRED)
 
 ibrelay_part(wire FOLDERS wire LINKS ibrelay_os)
-target_link_libraries(ibrelay_wire PRIVATE ${IBRELAY_NETTLE_ARCHIVE})
+set(is_preload "$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>")
+target_link_libraries(ibrelay_wire INTERFACE
+                      "$<IF:${is_preload},${IBRELAY_NETTLE_ARCHIVE},${IBRELAY_NETTLE_LINK_LIBRARIES}>")
 target_include_directories(ibrelay_wire SYSTEM PRIVATE ${IBRELAY_NETTLE_INCLUDE_DIRS})
 
 ibrelay_part(host FOLDERS library LINKS ibrelay_wire)

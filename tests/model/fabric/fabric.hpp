@@ -55,8 +55,8 @@ class Fabric {
   ~Fabric();
 
   Quirks& quirks();
-  /// The owner of QPs with this qp_context learns by other means that a send has been delivered, and
-  /// may then change its buffer.
+  /// The owner of QPs with this qp_context learns by other means that a send has been delivered,
+  /// and may then change its buffer.
   void allow_early_reuse(const void* qp_context);
   Timing& timing();
   Random& random();

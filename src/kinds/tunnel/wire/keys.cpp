@@ -53,7 +53,8 @@ Key Key::read(const std::string& path) {
   };
   // O_NONBLOCK keeps open() from hanging if the path is a FIFO with no writer.
   const int opened = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  const ibrelay::Descriptor file = opened < 0 ? ibrelay::Descriptor() : ibrelay::Descriptor(opened, "open");
+  const ibrelay::Descriptor file =
+      opened < 0 ? ibrelay::Descriptor() : ibrelay::Descriptor(opened, "open");
   std::string text(longest + 1, '\0');
   const ssize_t length = file ? ::read(file.get(), text.data(), text.size()) : -1;
   if (length < 0) throw error_for("cannot be read: " + std::generic_category().message(errno));

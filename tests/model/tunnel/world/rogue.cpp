@@ -112,7 +112,8 @@ Rogue::Rogue(TunnelWorld& world, Machine& machine)
   context_ = ibrelay::Context(machine.port().device->name);
   domain_ = ProtectionDomain(context_.get());
   exposed_ = MemoryRegion(domain_, std::span(memory_).first(exposed_size), all_access);
-  descriptors_ = MemoryRegion(domain_, std::span(memory_).subspan(exposed_size), IBV_ACCESS_REMOTE_READ);
+  descriptors_ =
+      MemoryRegion(domain_, std::span(memory_).subspan(exposed_size), IBV_ACCESS_REMOTE_READ);
   secret_region_ =
       MemoryRegion(domain_, std::as_writable_bytes(std::span(&secret_, 1)), all_access);
   cq_ = CompletionQueue(context_.get(), 4 * depth);
@@ -154,15 +155,12 @@ void Rogue::poll() {
 void Rogue::answer(const wire::Challenge& challenge) {
   wire::apply(qp_.get(), {wire::to_receive(link_->path(), challenge.qp_number, challenge.psn, 4, 1),
                           wire::to_send(challenge.psn, 1)});
-  send(wire::ProofTarget{reinterpret_cast<std::uintptr_t>(&secret_), secret_region_->rkey, challenge.id});
+  send(wire::ProofTarget{reinterpret_cast<std::uintptr_t>(&secret_), secret_region_->rkey,
+                         challenge.id});
 }
 
 wire::Offer Rogue::offer_to(const wire::QpName& peer) const {
-  return {.id = 1,
-          .qp_number = qp_->qp_num,
-          .peer = peer,
-          .depth = depth,
-          .reads = 4};
+  return {.id = 1, .qp_number = qp_->qp_num, .peer = peer, .depth = depth, .reads = 4};
 }
 
 wire::OpenCompanion Rogue::open_companion() const {
@@ -170,12 +168,13 @@ wire::OpenCompanion Rogue::open_companion() const {
 }
 
 wire::ReadyToSend Rogue::ready_to_send() const {
-  return {.id = 1,
-          .timeout = 10,
-          .retries = 1,
-          .rnr_retries = 1,
-          .companion = 2,
-          .ring = {exposed().address + exposed_size, descriptors_->rkey, depth, wire::smallest_slot}};
+  return {
+      .id = 1,
+      .timeout = 10,
+      .retries = 1,
+      .rnr_retries = 1,
+      .companion = 2,
+      .ring = {exposed().address + exposed_size, descriptors_->rkey, depth, wire::smallest_slot}};
 }
 
 wire::Segment Rogue::exposed() const {
