@@ -112,6 +112,21 @@ void CardOverVerbs::forget(ibv_qp* qp) {
 
 void CardOverVerbs::forget(ibv_cq* cq) { cqs_.erase(cq); }
 
+void CardOverVerbs::reset(ibv_qp* qp) {
+  if (!has(qp->send_cq)) return;
+  write_completions(qp->send_cq);
+  write_completions(qp->recv_cq);
+  for (Bells& bells : bells_) {
+    Qp* const owner = bells.owner;
+    if (owner == nullptr || owner->handle != qp) continue;
+    bells = {};
+    bells.owner = owner;
+    owner->sends = SendRing(owner->view, {qp->qp_num}, cqs_.at(qp->send_cq)->ring);
+    owner->receives = ReceiveRing(owner->view, {qp->qp_num}, cqs_.at(qp->recv_cq)->ring);
+    owner->receives_taken = 0;
+  }
+}
+
 void CardOverVerbs::read_rings() {
   std::vector<Qp*> rung;
   for (Bells& bells : bells_) {

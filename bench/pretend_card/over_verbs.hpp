@@ -27,6 +27,8 @@ class CardOverVerbs {
   // Call these just before the device destroys it. A QP's entries stay in their rings.
   void forget(ibv_qp* qp);
   void forget(ibv_cq* cq);
+  /// Call this just before the device resets it. Its rings start again, as libmlx5 has them do.
+  void reset(ibv_qp* qp);
 
   /// Posts all that drivers have announced since the last call, and notices who has armed a CQ.
   void read_rings();

@@ -49,7 +49,7 @@ check_coverage() {
 }
 covered=()
 check_coverage
-expect 0 'exec keygen check doctor' echo "${covered[@]}"
+expect 0 'exec hosts keygen check doctor' echo "${covered[@]}"
 
 expect 0 '^nvme-of$' offers check --protocol nv
 expect 0 '^json$' offers check --log-format = j

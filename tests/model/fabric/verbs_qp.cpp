@@ -212,6 +212,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   Qp& changing = behind(qp);
   const ibv_qp_attr wanted = merged(changing.attributes, *attr, attr_mask);
   if ((attr_mask & IBV_QP_STATE) != 0 && wanted.qp_state == IBV_QPS_RESET) {
+    state().as_card([qp](auto& card) { card.reset(qp); });
     reset_queue_pair(changing);
     return 0;
   }
