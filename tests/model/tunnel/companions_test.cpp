@@ -60,7 +60,7 @@ TEST_CASE("a further pair on the same CQs takes two QPs at the relay, and no buf
   for (int count = 0; count < 10; ++count) add_pair();
   CHECK(world.sessions() == sessions + 10);
   CHECK(world.host.peak_registered_bytes == registered);
-  CHECK(world.status().used.memory - memory <= 10 * (32 << 10));
+  CHECK(world.status().used.memory - memory <= 10UL * 32768);
 }
 
 TEST_CASE("a payload of 8 KiB goes with its descriptor, and a longer one is pulled") {

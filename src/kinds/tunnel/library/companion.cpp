@@ -27,11 +27,11 @@ Companion::Companion(Cq& its_cq, const wire::Path& path, std::uint32_t its_id)
       qp_(make_qp()),
       qp_number_(qp_->qp_num) {
   wire::apply(qp_.get(), {wire::to_init(path, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)});
-  ibv_send_wr* following = nullptr;
-  for (auto message = batch_.rbegin(); message != batch_.rend(); ++message) {
-    message->request = {.next = std::exchange(following, &message->request),
-                        .sg_list = message->entries.data(),
-                        .opcode = IBV_WR_SEND};
+  ibv_send_wr* previous = nullptr;
+  for (Message& message : batch_) {
+    message.request = {.sg_list = message.entries.data(), .opcode = IBV_WR_SEND};
+    if (previous != nullptr) previous->next = &message.request;
+    previous = &message.request;
   }
   receives_.fill({.wr_id = Cq::new_tag()});
   for (std::size_t index = 1; index < receives_.size(); ++index) {

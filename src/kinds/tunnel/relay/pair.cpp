@@ -56,6 +56,8 @@ Pair::~Pair() {
 
 void Pair::forget_companion(Side side) {
   from_[side].companion = nullptr;
+  // The links read the lanes' counts as they lose the pair, so that comes first.
+  detach();
   // The QPs may have requests that name the companion's memory.
   if (worker::Circuit* const circuit = circuit_.running()) circuit->dismantle();
 }
