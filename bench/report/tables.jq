@@ -249,7 +249,8 @@ def tunnel:
   table(["the library", "command", "instructions for a post and its completion"];
     (["plain", "no library, or no peer on the other fabric"],
      ["near", "a peer on the same fabric, beside others"],
-     ["far", "a peer on the other fabric"]) as [$name, $heading]
+     ["far", "a peer on the other fabric"],
+     ["far_batched", "the same, with one acknowledgement for 32 requests"]) as [$name, $heading]
     | [$heading, "`host_bench \($name)`", spread(counted("\($name)"); 0)]),
   grid("MiB a second at 1 MiB, emulated"; "mib_per_second";
     [["write", "`ib_write_bw`"], ["read", "`ib_read_bw`"]]; paths; 1),
