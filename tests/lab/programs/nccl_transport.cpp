@@ -45,7 +45,7 @@ struct Transport {
 
 constexpr int host_memory = 1;
 /// How many messages are in flight each way, which is also the most that one receive can group.
-constexpr int slots = 8;
+constexpr std::size_t slots = 8;
 constexpr std::size_t slot_size = 1 << 20;
 
 void expect(bool holds, const char* what) {
@@ -89,7 +89,7 @@ class Peer {
   }
 
   /// Sends and receives `slots` messages of that size. Each receive is for `group` of them.
-  void exchange(std::size_t size, int group) {
+  void exchange(std::size_t size, std::size_t group) {
     ++round_;
     fill(sent_, is_server_);
     std::ranges::fill(received_, 0);
@@ -97,8 +97,9 @@ class Peer {
     std::vector<void*> sends;
     receives.reserve(slots);
     sends.reserve(slots);
-    for (int slot = 0; slot < slots; slot += group) receives.push_back(receive(slot, group));
-    for (int slot = 0; slot < slots; ++slot) sends.push_back(send(slot, size));
+    for (std::size_t slot = 0; slot < slots; slot += group)
+      receives.push_back(receive(slot, group));
+    for (std::size_t slot = 0; slot < slots; ++slot) sends.push_back(send(slot, size));
     for (void* const request : sends) await(request, 1, size);
     for (void* const request : receives) await(request, group, size);
     check(size);
@@ -137,42 +138,42 @@ class Peer {
     std::iota(memory.begin(), memory.end(), (round_ << 24) + (from_server ? 1U << 23 : 0) + round_);
   }
 
-  void* receive(int first_slot, int count) {
+  void* receive(std::size_t first_slot, std::size_t count) {
     std::array<void*, slots> data{};
     std::array<std::size_t, slots> sizes{};
     std::array<int, slots> tags{};
     std::array<void*, slots> regions{};
     std::array<void*, slots> profiles{};
-    for (int index = 0; index < count; ++index) {
+    for (std::size_t index = 0; index < count; ++index) {
       data[index] = &received_[(first_slot + index) * slot_words];
       sizes[index] = slot_size;
-      tags[index] = first_slot + index;
+      tags[index] = static_cast<int>(first_slot + index);
       regions[index] = received_region_;
     }
     void* request = nullptr;
-    call(transport_.irecv(receiver_, count, data.data(), sizes.data(), tags.data(), regions.data(),
-                          profiles.data(), &request),
+    call(transport_.irecv(receiver_, static_cast<int>(count), data.data(), sizes.data(),
+                          tags.data(), regions.data(), profiles.data(), &request),
          "irecv");
     expect(request != nullptr, "irecv had no room");
     return request;
   }
 
   /// NCCL takes a send only once the receiver has written where it must go.
-  void* send(int slot, std::size_t size) {
+  void* send(std::size_t slot, std::size_t size) {
     for (void* request = nullptr;; let_others_run()) {
-      call(transport_.isend(sender_, &sent_[slot * slot_words], size, slot, sent_region_, nullptr,
-                            &request),
+      call(transport_.isend(sender_, &sent_[slot * slot_words], size, static_cast<int>(slot),
+                            sent_region_, nullptr, &request),
            "isend");
       if (request != nullptr) return request;
     }
   }
 
-  void await(void* request, int count, std::size_t size) const {
+  void await(void* request, std::size_t count, std::size_t size) const {
     std::array<int, slots> sizes{};
     for (int done = 0; done == 0; let_others_run()) {
       call(transport_.test(request, &done, sizes.data()), "test");
     }
-    for (int index = 0; index < count; ++index) {
+    for (std::size_t index = 0; index < count; ++index) {
       expect(std::cmp_equal(sizes[index], size), "a message has the wrong size");
     }
   }
@@ -180,7 +181,7 @@ class Peer {
   void check(std::size_t size) const {
     Memory expected(received_.size());
     fill(expected, !is_server_);
-    for (int slot = 0; slot < slots; ++slot) {
+    for (std::size_t slot = 0; slot < slots; ++slot) {
       std::memset(reinterpret_cast<char*>(&expected[slot * slot_words]) + size, 0,
                   slot_size - size);
     }
@@ -207,7 +208,7 @@ int main(int count, char** arguments) try {
   std::size_t bytes = 0;
   // Above 8 KiB on InfiniBand, NCCL sends the data and the immediate value in separate writes.
   for (const std::size_t size : {0UL, 1UL, 8192UL, 100'001UL, slot_size}) {
-    for (const int group : {1, slots}) {
+    for (const std::size_t group : {1UL, slots}) {
       peer.exchange(size, group);
       bytes += slots * size;
     }
