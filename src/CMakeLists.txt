@@ -22,6 +22,8 @@ endfunction()
 function(ibrelay_hot_part name)
   ibrelay_part(${name}_shipped ${ARGN})
   ibrelay_optimise_at_link_time(ibrelay_${name}_shipped)
+  # Packing a WQE's few fields into vector registers only lengthens the path.
+  target_compile_options(ibrelay_${name}_shipped PRIVATE -fno-tree-slp-vectorize)
   ibrelay_part(${name}_checked ${ARGN})
   set_target_properties(ibrelay_${name}_checked PROPERTIES IBRELAY_CHECKED ON EXCLUDE_FROM_ALL ON)
   add_library(ibrelay_${name} INTERFACE)

@@ -32,18 +32,24 @@ struct WorkerContext : mlx5::Batch {
   /// context without reading its own base class, which is in another cache line.
   static WorkerContext& of(Batch& batch) { return static_cast<WorkerContext&>(batch); }
 
+  struct HeldRing {
+    mlx5::SendRing* ring;
+    /// What to add to the flags of its last WQE.
+    std::uint32_t last_flags;
+  };
+
   /// Has the worker post what a ring holds at the end of this batch. A task may call this once for
   /// each completion.
-  void post_later(mlx5::SendRing& ring) {
-    IBRELAY_CHECK(held_count < held.size());
+  void post_later(mlx5::SendRing& ring, bool signals_last = true) {
+    IBRELAY_CHECK(held_end != held.data() + held.size());
     ring.prefetch_record();
-    held[held_count++] = &ring;
+    *held_end++ = {&ring, signals_last ? mlx5::ControlSegment::signalled : 0};
   }
   /// Undoes post_later(), for a task that posts the ring itself after all.
   void cancel_post(const mlx5::SendRing& ring) {
-    const auto place = std::ranges::find(held, &ring);
-    IBRELAY_CHECK(place < held.begin() + held_count);
-    *place = held[--held_count];
+    HeldRing* const place = std::ranges::find(held.data(), held_end, &ring, &HeldRing::ring);
+    IBRELAY_CHECK(place != held_end);
+    *place = *--held_end;
   }
 
   /// The time of this batch, in microseconds. The clock is read only if a task asks, and then once.
@@ -64,8 +70,8 @@ struct WorkerContext : mlx5::Batch {
   /// The tasks to flush at the end of this batch.
   std::size_t unflushed_count = 0;
   std::array<Task*, batch_size> unflushed{};
-  std::size_t held_count = 0;
-  std::array<mlx5::SendRing*, batch_size> held{};
+  std::array<HeldRing, batch_size> held{};
+  HeldRing* held_end = held.data();
   queues::Scratch scratch;
 
   WorkerCounters counters;

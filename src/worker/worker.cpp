@@ -110,18 +110,28 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
   if (polled.ring != nullptr) {
     count = polled.ring->poll(context_, batch_size);
     if (count == 0) return 0;
-    if (context_.completion_count != 0) dispatch(std::exchange(context_.completion_count, 0));
+    if ((context_.completion_count | context_.unflushed_count) == 0) [[likely]] {
+      post_held();
+    } else {
+      finish_ring_batch();
+    }
   } else {
     const int result = ibv_poll_cq(polled.handle, batch_size, context_.completions.data());
     if (result <= 0) return 0;
     count = static_cast<std::size_t>(result);
     dispatch(count);
+    post_held();
+    if (context_.unflushed_count != 0) flush_tasks();
   }
   context_.counters.completions.add(count);
-  post_held();
-  if (context_.unflushed_count != 0) flush_tasks();
   context_.knows_time = false;
   return count;
+}
+
+[[gnu::noinline]] void Worker::finish_ring_batch() {
+  if (context_.completion_count != 0) dispatch(std::exchange(context_.completion_count, 0));
+  post_held();
+  flush_tasks();
 }
 
 [[gnu::always_inline]] inline void Worker::dispatch(std::size_t count) {
@@ -140,9 +150,15 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 }
 
 [[gnu::always_inline]] inline void Worker::post_held() {
-  std::size_t left = std::exchange(context_.held_count, 0);
-  context_.counters.send_posts.add(left);
-  for (; left != 0; --left) context_.held[left - 1]->post_held();
+  WorkerContext::HeldRing* const first = context_.held.data();
+  WorkerContext::HeldRing* left = context_.held_end;
+  if (left == first) return;
+  context_.held_end = first;
+  do {
+    --left;
+    left->ring->post_held(left->last_flags);
+    context_.counters.send_posts.add(1);
+  } while (left != first);
 }
 
 [[gnu::noinline]] void Worker::flush_tasks() {

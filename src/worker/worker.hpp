@@ -48,6 +48,7 @@ class Worker final : public os::Loop {
   static void swap_places(Polled& one, Polled& other);
   bool poll_quiet(std::size_t count);
   std::size_t poll(const Polled& polled);
+  void finish_ring_batch();
   void dispatch(std::size_t count);
   void post_held();
   void flush_tasks();

@@ -64,6 +64,8 @@ class alignas(os::cache_line) CompletionRing {
     // The card may overwrite the CQEs as soon as it sees the new consumer index, so finish reading.
     order_after_reads();
     record_[completions_consumed_word] = htobe32(position & position_mask);
+    // This spares the caller a second test for an empty poll.
+    if (count == 0) __builtin_unreachable();
     return count;
   }
 

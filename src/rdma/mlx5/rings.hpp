@@ -47,10 +47,13 @@ class SendRing {
   /// Call this some time before post_held(). Otherwise its barrier would wait for a cache miss on
   /// the doorbell record, for one connection after another.
   void prefetch_record() const { __builtin_prefetch(const_cast<std::uint32_t*>(record_), 1); }
-  queues::PostError post_held() {
-    auto& last = *reinterpret_cast<ControlSegment*>(start_ + std::size_t{last_held_} * block_size);
-    last.flags |= ControlSegment::signalled;
-    return post(position_, last.header);
+  [[nodiscard]] bool is_holding() const { return position_ != posted_; }
+  void signal_held() { last_held().flags |= ControlSegment::signalled; }
+  void abandon_held() { position_ = posted_; }
+  queues::PostError post_as_held() { return post(position_, last_held().header); }
+  queues::PostError post_held(std::uint32_t last_flags = ControlSegment::signalled) {
+    last_held().flags |= last_flags;
+    return post_as_held();
   }
 
  private:
@@ -64,6 +67,9 @@ class SendRing {
         qp_field_(htobe32(leg.qp->qp_num << 8 | plain_segments)),
         mask_(static_cast<std::uint16_t>(rings.send_block_count - 1)) {}
 
+  ControlSegment& last_held() {
+    return *reinterpret_cast<ControlSegment*>(start_ + std::size_t{last_held_} * block_size);
+  }
   queues::PostError post(std::uint16_t end, std::uint64_t last_header) {
     posted_ = position_ = end;
     order_writes_to_memory();
@@ -130,6 +136,10 @@ class SendRing::Chain {
     finish(request, segments);
   }
   void signal_last() { last_->flags |= ControlSegment::signalled; }
+  void signal_last_unposted() {
+    if (!empty()) return signal_last();
+    if (queue_.is_holding()) queue_.signal_held();
+  }
 
   queues::PostError post() {
     IBRELAY_CHECK(!empty());
@@ -241,22 +251,25 @@ class ReceiveRing {
     const DataSegment model{htobe32(size), big_endian_key_};
     DataSegment* const entries = entries_;
     const std::uint32_t mask = mask_;
-    std::uint32_t end = position();
+    volatile std::uint32_t* const record = record_;
+    std::uint32_t end = be32toh(*record);
     do {
       entries[end++ & mask] = {model.length, model.key, htobe64(next().address)};
     } while (--count != 0);
-    post_through(static_cast<std::uint16_t>(end));
+    publish(record, static_cast<std::uint16_t>(end));
     return 0;
   }
 
   /// Posts the WQEs before index `end` as they stand. The card never writes to a WQE, so one that
   /// would be the same as on the last pass through the ring need not be written again.
-  void post_through(std::uint16_t end) {
-    order_writes_to_memory();
-    *record_ = htobe32(end);
-  }
+  void post_through(std::uint16_t end) { publish(record_, end); }
 
  private:
+  static void publish(volatile std::uint32_t* record, std::uint16_t end) {
+    order_writes_to_memory();
+    *record = htobe32(end);
+  }
+
   ReceiveRing(const queues::Leg& leg, const QpRings& rings)
       : record_(&rings.record[receives_posted_word]),
         entries_(reinterpret_cast<DataSegment*>(rings.receive_entries)),

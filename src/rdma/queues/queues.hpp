@@ -98,6 +98,8 @@ struct Scratch {
   using Sends = LinkedRequests<ibv_send_wr, 2 * batch_size>;
   using Receives = LinkedRequests<ibv_recv_wr, batch_size>;
 
+  /// Whether no further request may be held.
+  [[nodiscard]] bool is_full() { return first_free == sends.begin() + batch_size; }
   /// Call this once no queue holds requests.
   void reclaim() {
     for (Sends::Entry* entry = sends.begin(); entry != first_free; ++entry) entry->link_to_next();

@@ -25,11 +25,16 @@ class Verbs::SendQueue {
   void attach() {}
   void detach() {}
 
-  /// Posts the requests that chains have held for this queue, and signals the last. If this is not
-  /// called before Scratch::reclaim(), the queue must never be used again.
+  /// Whether chains have held requests for this queue. If they are not posted before
+  /// Scratch::reclaim(), the queue must never be used again.
+  [[nodiscard]] bool is_holding() const { return first_held_ != nullptr; }
+  /// Signals the last of them.
+  void signal_held() { last_held_->request.send_flags |= IBV_SEND_SIGNALED; }
+  void abandon_held() { first_held_ = nullptr; }
+  PostError post_as_held() { return post(std::exchange(first_held_, nullptr), last_held_); }
   PostError post_held() {
-    last_held_->request.send_flags |= IBV_SEND_SIGNALED;
-    return post(std::exchange(first_held_, nullptr), last_held_);
+    signal_held();
+    return post_as_held();
   }
 
  private:
@@ -98,6 +103,11 @@ class Verbs::SendQueue::Chain {
     next_[-1].request.wr.ud = {address, qp_number, qkey};
   }
   void signal_last() { next_[-1].request.send_flags |= IBV_SEND_SIGNALED; }
+  /// The same for the last request that this chain has or the queue holds, if there is one.
+  void signal_last_unposted() {
+    if (!empty()) return signal_last();
+    if (queue_.is_holding()) queue_.signal_held();
+  }
 
   /// Posts the requests, and leaves the chain empty. The queue must hold none.
   PostError post() {

@@ -93,11 +93,12 @@ class CommandCounters : public CommandCounts<Counter> {
 
   void time(Delay delay, std::uint64_t microseconds) {
     Histogram& own = delays[static_cast<std::size_t>(delay)];
-    if (microseconds == 0) return own.buckets[0].add(1);
     own.microseconds.add(microseconds);
-    if (microseconds >> (time_buckets - 2) != 0) [[unlikely]]
+    // This is std::bit_width, without its test for zero.
+    const auto width = static_cast<std::size_t>(__builtin_clzll(2 * microseconds + 1) ^ 63);
+    if (width >= time_buckets) [[unlikely]]
       return own.buckets.back().add(1);
-    own.buckets[std::size_t{1} + static_cast<unsigned>(__builtin_clzll(microseconds) ^ 63)].add(1);
+    own.buckets[width].add(1);
   }
 };
 

@@ -214,18 +214,23 @@ inline bool StagedConnection::replace(Side from, std::byte* slot, std::uint32_t&
   }
   if (const char* fault = transaction.describe(request)) return refuse(fault);
 
-  if (awaiting_partner_ != nullptr) [[unlikely]] {
-    if (request.fused_with_next) return refuse("more than two requests joined together");
-    if (request.inspect || awaiting_partner_->inspect) {
-      return refuse("a request that may not be joined to another");
-    }
-    awaiting_partner_->partner = &transaction;
-    admit_or_throttle(*std::exchange(awaiting_partner_, nullptr));
-  } else if (request.fused_with_next) [[unlikely]] {
-    awaiting_partner_ = &transaction;
-  } else {
-    admit_or_throttle(transaction);
+  if (awaiting_partner_ != nullptr || request.fused_with_next) [[unlikely]] {
+    return join(transaction, request.fused_with_next);
   }
+  admit_or_throttle(transaction);
+}
+
+/// Takes one of two requests that must be forwarded together.
+[[gnu::cold, gnu::noinline]] void StagedConnection::join(Transaction& transaction,
+                                                         bool is_fused_with_next) {
+  const auto refuse = [this](const char* fault) { stop_with(protocol_fault(Side::client, fault)); };
+  if (awaiting_partner_ == nullptr) return void(awaiting_partner_ = &transaction);
+  if (is_fused_with_next) return refuse("more than two requests joined together");
+  if (transaction.inspect || awaiting_partner_->inspect) {
+    return refuse("a request that may not be joined to another");
+  }
+  awaiting_partner_->partner = &transaction;
+  admit_or_throttle(*std::exchange(awaiting_partner_, nullptr));
 }
 
 /// A background request, such as a keep-alive, never waits for a rate limit.
@@ -237,9 +242,17 @@ inline bool StagedConnection::replace(Side from, std::byte* slot, std::uint32_t&
   admit(first);
 }
 
-/// Requests get staging in order of arrival. One that needs none overtakes, if the shape allows.
 [[gnu::always_inline]] inline void StagedConnection::admit(Transaction& first) {
-  if (reorder_window_) reorder_window_->add(first);
+  reorder_window_ ? admit_in_order(first) : stage(first);
+}
+
+[[gnu::noinline, gnu::flatten]] void StagedConnection::admit_in_order(Transaction& first) {
+  reorder_window_->add(first);
+  stage(first);
+}
+
+/// Requests get staging in order of arrival. One that needs none overtakes, if the shape allows.
+[[gnu::always_inline]] inline void StagedConnection::stage(Transaction& first) {
   const std::uint64_t needed = first.joint_staging_length();
   if (needed == 0) {
     first.with_partner([this](Transaction& each) { end_wait(each); });
@@ -365,7 +378,7 @@ bool StagedConnection::confirm(Side side, const SendOp& op) {
 void StagedConnection::on_client_acknowledged() {
   client_liveness_.on_acknowledged(legs_.client.send_ops.begin_position());
   // Requests may have been waiting for staging, or for this evidence that the client is alive.
-  if (!is_settled_ || legs_.server.has_ops_to_post()) [[unlikely]]
+  if (!is_settled_ || legs_.server.ops_to_post() != 0) [[unlikely]]
     flush_later();
 }
 

@@ -84,6 +84,8 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   void resume_requests();
   /// Reports the end of a drain, and works out `is_settled_` again. It follows a flush's posts.
   void settle();
+  /// The time of the last batch that brought a message.
+  [[nodiscard]] std::uint64_t now() const { return now_; }
   StagingCounters& staging_counters() { return staging_.counters; }
 
   // The members that every request touches come first, so that they share cache lines.
@@ -108,8 +110,11 @@ class StagedConnection : public Task, private protocols::AdapterEvents {
   void take_excess();
   void on_request(Received message);
   void track(const protocols::Request& request, Received message);
+  void join(Transaction& transaction, bool is_fused_with_next);
   void admit_or_throttle(Transaction& first);
   void admit(Transaction& first);
+  void admit_in_order(Transaction& first);
+  void stage(Transaction& first);
   void on_staged(Transaction& first);
   void stage_waiting();
   void end_wait(Transaction& transaction) const;

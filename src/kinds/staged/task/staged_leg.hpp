@@ -12,6 +12,10 @@ struct SendOp {
   /// A local reply is a message of the adapter's own, which goes back to the peer that sent last.
   enum class Kind : std::uint16_t { send, pull, probe, local_reply };
 
+  [[nodiscard]] bool is_reply_of_one_region() const {
+    return kind == Kind::send && transaction != nullptr && transaction->region_count == 1;
+  }
+
   Kind kind;
   /// Once it is posted: how the completion of its last work request will name that request.
   std::uint16_t sequence;
@@ -45,7 +49,7 @@ struct StagedLeg {
     if (send_ops.empty()) send_ops.push({.kind = SendOp::Kind::probe, .slot = slots.base});
   }
 
-  [[nodiscard]] bool has_ops_to_post() const { return posted != send_ops.end_position(); }
+  [[nodiscard]] std::uint32_t ops_to_post() const { return send_ops.end_position() - posted; }
 
   Slots slots;
   /// Those before position `posted` are on the send queue, and stay here until they complete.

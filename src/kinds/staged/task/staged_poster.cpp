@@ -113,12 +113,10 @@ class StagedPoster final : public StagedConnection,
   }
 
   void flush() override {
-    if (is_settled_ && !is_stopped()) [[likely]] {
-      if (!legs_.client.has_ops_to_post()) {
-        if (legs_.server.has_ops_to_post()) return post_to_server();
-      } else if (!legs_.server.has_ops_to_post()) {
-        return post_to_client();
-      }
+    const std::uint32_t for_client = legs_.client.ops_to_post();
+    // A function without a loop has far fewer registers to save, so one operation has its own.
+    if (is_settled_ && for_client + legs_.server.ops_to_post() == 1 && !is_stopped()) {
+      return for_client != 0 ? post_to_client<true>() : void(post_to_server<true>());
     }
     flush_all();
   }
@@ -221,8 +219,8 @@ class StagedPoster final : public StagedConnection,
     // Receives go first, because a message must find one posted for whatever it provokes.
     post_free_slots<Side::client>();
     post_free_slots<Side::server>();
-    if (is_open_.client && may_post(Side::client)) post_to_client();
-    if (is_open_.server && may_post(Side::server)) post_to_server();
+    while (is_open_.client && may_post(Side::client)) post_to_client();
+    while (is_open_.server && may_post(Side::server) && post_to_server()) continue;
     settle();
   }
 
@@ -230,61 +228,58 @@ class StagedPoster final : public StagedConnection,
   [[gnu::cold, gnu::noinline]] void probe_client() {
     legs_.client.probe_if_idle();
     context().knows_time = false;
-    if (may_post(Side::client)) post_to_client();
+    while (may_post(Side::client)) post_to_client();
   }
 
   [[nodiscard]] bool may_post(Side side) const {
-    return legs_[side].has_ops_to_post() && !is_stopped();
+    return legs_[side].ops_to_post() != 0 && !is_stopped();
   }
 
-  // These two may be called only if may_post().
+  // Each of these two posts one chain, and must have an operation for it.
 
+  template <bool is_single = false>
   [[gnu::noinline, gnu::flatten]] void post_to_client() {
-    for (;;) {
-      // The batch's time is read before any of its posts.
-      if (!client_liveness_.is_timing()) {
-        client_liveness_.start_timing(legs_.client.posted + 1, context().batch_time());
-      }
-      Chain<typename ClientPath::SendQueue> chain(*this, Side::client, to_client_);
-      add_send_ops(chain, Side::client);
-      chain.post();
-      if (!may_post(Side::client)) [[likely]]
-        return;
+    if (is_single && !legs_.client.send_ops.at(legs_.client.posted).is_reply_of_one_region()) {
+      return post_to_client();
     }
+    // The batch's time is read before any of its posts.
+    client_liveness_.on_post(legs_.client.posted + 1, is_single ? now() : context().batch_time());
+    Chain<typename ClientPath::SendQueue> chain(*this, Side::client, to_client_);
+    add_send_ops<is_single>(chain, Side::client);
+    chain.post();
   }
 
-  /// The requests wait if the client has not lately shown that it is alive.
-  [[gnu::noinline, gnu::flatten]] void post_to_server() {
-    for (;;) {
-      Chain<typename ServerPath::SendQueue> chain(*this, Side::server, to_server_);
-      const std::uint32_t first = add_send_ops(chain, Side::server);
-      // The clock is read last of all, since the relay can be frozen at any instruction.
-      if (!client_liveness_.is_recent(context().clock->now())) [[unlikely]] {
-        chain.abandon();
-        take_back_server_ops(first);
-        return probe_client();
-      }
-      chain.post();
-      if (!may_post(Side::server)) [[likely]]
-        return;
+  /// Returns false if the requests must wait, since the client has not lately shown that it is
+  /// alive.
+  template <bool is_single = false>
+  [[gnu::noinline, gnu::flatten]] bool post_to_server() {
+    Chain<typename ServerPath::SendQueue> chain(*this, Side::server, to_server_);
+    const std::uint32_t first = add_send_ops<is_single>(chain, Side::server);
+    // The clock is read last of all, since the relay can be frozen at any instruction.
+    if (!client_liveness_.is_recent(context().clock->now())) [[unlikely]] {
+      chain.abandon();
+      take_back_server_ops(first);
+      probe_client();
+      return false;
     }
+    chain.post();
+    return true;
   }
 
   /// Adds the next send operations that one completion can stand for. Returns the first's position.
+  template <bool is_single>
   [[gnu::always_inline]] std::uint32_t add_send_ops(auto& chain, Side side) {
     StagedLeg& leg = legs_[side];
     const std::uint32_t first = leg.posted;
+    const std::uint32_t end = first + (is_single ? 1 : std::min(leg.ops_to_post(), longest_chain_));
+    leg.posted = end;
     std::uint32_t position = first;
-    for (;;) {
+    do {
       SendOp& op = leg.send_ops.at(position);
-      chain.begin_send_op(position++);
+      chain.begin_send_op(position);
       add_send_op(chain, side, op);
       op.sequence = chain.last_sequence();
-      if (position == leg.send_ops.end_position()) [[likely]]
-        break;
-      if (position - first == longest_chain_) break;
-    }
-    leg.posted = position;
+    } while (++position != end);
     chain.signal();
     return first;
   }

@@ -27,11 +27,8 @@ Companion::Companion(Cq& its_cq, const wire::Path& path, std::uint32_t its_id)
       qp_(make_qp()),
       qp_number_(qp_->qp_num) {
   wire::apply(qp_.get(), {wire::to_init(path, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)});
-  ibv_send_wr* previous = nullptr;
   for (Message& message : batch_) {
     message.request = {.sg_list = message.entries.data(), .opcode = IBV_WR_SEND};
-    if (previous != nullptr) previous->next = &message.request;
-    previous = &message.request;
   }
   receives_.fill({.wr_id = Cq::new_tag()});
   for (std::size_t index = 1; index < receives_.size(); ++index) {
@@ -55,7 +52,7 @@ QueuePair Companion::make_qp() {
               {.qp_context = internal_qp_context(),
                .send_cq = own_cq_.get(),
                .recv_cq = cq.handle(),
-               .cap = {depth_, receive_depth_, 1 + most_gathered, 1},
+               .cap = {depth_, receive_depth_, 1 + wire::most_gathered, 1},
                .qp_type = IBV_QPT_RC}};
     } catch (const Error&) {
       if (depth_ <= 2 * signal_interval) throw;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "kinds/tunnel/library/cq.hpp"
+#include "kinds/tunnel/wire/descriptor.hpp"
 #include "kinds/tunnel/wire/path.hpp"
 
 namespace ibrelay::host {
@@ -16,9 +17,6 @@ class SendQueue;
 /// Unless a function says otherwise, its caller holds the CQ's lock.
 class Companion {
  public:
-  /// The most scatter entries of a payload that can go with its descriptor.
-  static constexpr std::uint32_t most_gathered = 2;
-
   /// Leaves the QP in INIT. It takes the CQ's lock, as do the destructor, connect() and close().
   /// Throws Error.
   Companion(Cq& its_cq, const wire::Path& path, std::uint32_t its_id);
@@ -48,12 +46,12 @@ class Companion {
   [[nodiscard]] std::uint32_t room() const { return depth_ - (posted_ - reaped_); }
   /// Returns room(), after polling the QP's send completions.
   std::uint32_t reap();
+  /// If so, post() must come before the next add_message().
+  [[nodiscard]] bool has_full_batch() const { return next_ == &batch_.back(); }
   void add_message(std::uint64_t address, std::uint32_t length, std::uint32_t key) {
-    if (next_ == batch_.end()) [[unlikely]] {
-      post();
-    }
     Message& message = *next_++;
     message.entries[0] = {address, length, key};
+    message.request.next = &next_->request;
     message.request.num_sge = 1;
     message.request.wr_id = ++posted_;
     message.request.send_flags = posted_ % signal_interval == 0 ? unsigned{IBV_SEND_SIGNALED} : 0U;
@@ -70,12 +68,9 @@ class Companion {
   }
   void post() {
     if (next_ == batch_.begin()) return;
-    ibv_send_wr& last = std::exchange(next_, batch_.begin())[-1].request;
-    ibv_send_wr* const following = std::exchange(last.next, nullptr);
+    std::exchange(next_, batch_.begin())[-1].request.next = nullptr;
     ibv_send_wr* bad_wr;
-    const int code = post_send_(qp_.get(), &batch_.front().request, &bad_wr);
-    last.next = following;
-    if (code != 0) [[unlikely]] {
+    if (post_send_(qp_.get(), &batch_.front().request, &bad_wr) != 0) [[unlikely]] {
       fail();
     }
   }
@@ -104,10 +99,10 @@ class Companion {
   enum class State : std::uint8_t { unconnected, connected, closed };
   struct Message {
     ibv_send_wr request;
-    std::array<ibv_sge, 1 + most_gathered> entries;
+    std::array<ibv_sge, 1 + wire::most_gathered> entries;
   };
   /// One send in this many is signalled, which shows when their places can be reused.
-  static constexpr std::uint32_t signal_interval = 16;
+  static constexpr std::uint32_t signal_interval = 32;
 
   QueuePair make_qp();
   [[nodiscard]] bool has_reaped(std::uint32_t position) const {
@@ -118,7 +113,8 @@ class Companion {
   void fail();
 
   decltype(ibv_context_ops::post_send) post_send_;
-  std::array<Message, 32> batch_{};
+  /// The last is only there for the one before it to point at.
+  std::array<Message, 33> batch_{};
   Message* next_ = batch_.begin();
   std::uint32_t depth_;
   std::uint32_t posted_ = 0;

@@ -83,7 +83,7 @@ int SendQueue::post_send(ibv_send_wr* request, ibv_send_wr** bad_wr) {
   const unsigned flags = request.send_flags | implied_flags_;
   if (posted_ - retired_ >= fast_limit_ || request.num_sge != 1 ||
       wire::returns_data(request.opcode) || (flags & IBV_SEND_FENCE) != 0 ||
-      companion_->room() == 0) {
+      companion_->room() == 0 || companion_->has_full_batch()) {
     return false;
   }
   const ibv_sge& payload = *request.sg_list;
@@ -93,10 +93,13 @@ int SendQueue::post_send(ibv_send_wr* request, ibv_send_wr** bad_wr) {
   const std::byte* const bytes = bytes_of(payload, is_inline);
   if (bytes == nullptr) return false;
 
-  Descriptor& descriptor = begin_request(request, flags, length);
-  push(descriptor, sizeof(Descriptor) + length);
-  if ((flags & IBV_SEND_SIGNALED) != 0) companion_->expect_acknowledgement();
+  // The copy comes first, while few values have to be kept across its call.
+  Descriptor& descriptor = descriptor_at(posted_);
   std::memcpy(&descriptor + 1, bytes, length);
+  begin_request(descriptor, request, flags, length);
+  companion_->add_message(reinterpret_cast<std::uintptr_t>(&descriptor),
+                          std::uint32_t{sizeof(Descriptor)} + length, local_key_);
+  if ((flags & IBV_SEND_SIGNALED) != 0) companion_->expect_acknowledgement();
   return true;
 }
 
@@ -121,11 +124,12 @@ bool SendQueue::has_room_for(std::size_t count) const {
     unpushed_ = posted_;
     companion_->defer(*this);
   }
-  Descriptor& descriptor = begin_request(request, flags, static_cast<std::uint32_t>(length));
+  Descriptor& descriptor = descriptor_at(posted_);
+  begin_request(descriptor, request, flags, static_cast<std::uint32_t>(length));
   add_payload(request, flags, length, descriptor);
   fast_limit_ = state_ == State::open && !is_behind_fence_ ? allowed_ : 0;
   if (state_ == State::open) {
-    push(descriptor, descriptor.size());
+    push(descriptor);
     if (descriptor.segment_count != 0) gather_payload(request, descriptor);
   }
   if (state_ == State::failed) {
@@ -137,13 +141,12 @@ bool SendQueue::has_room_for(std::size_t count) const {
 }
 
 /// Fills in a descriptor for an inline payload. add_payload() amends it if segments are needed.
-[[gnu::always_inline]] inline Descriptor& SendQueue::begin_request(const ibv_send_wr& request,
-                                                                   unsigned flags,
-                                                                   std::uint32_t length) {
+[[gnu::always_inline]] inline void SendQueue::begin_request(Descriptor& descriptor,
+                                                            const ibv_send_wr& request,
+                                                            unsigned flags, std::uint32_t length) {
   const std::uint32_t number = posted_++;
   const auto opcode = static_cast<std::uint8_t>(request.opcode);
-  entries_[number & mask_] = {request.wr_id, length, opcode, (flags & IBV_SEND_SIGNALED) != 0};
-  Descriptor& descriptor = descriptor_at(number);
+  entries_[number & mask_] = {request.wr_id, length, opcode, static_cast<std::uint8_t>(flags)};
   // One store covers the first five fields, of which segment_count and status are zero.
   static_assert(offsetof(Descriptor, flags) == 1 && offsetof(Descriptor, length) == 4);
   const std::uint64_t head =
@@ -155,7 +158,6 @@ bool SendQueue::has_room_for(std::size_t count) const {
   descriptor.remote_key = request.wr.rdma.rkey;
   descriptor.immediate = request.imm_data;
   descriptor.compare_add = messages_received_.load(std::memory_order_relaxed);
-  return descriptor;
 }
 
 [[gnu::cold]] int SendQueue::errno_for(const ibv_send_wr& request) const {
@@ -234,10 +236,10 @@ ibv_wc_status SendQueue::list_segments(const ibv_send_wr& request, Descriptor& d
   return IBV_WC_SUCCESS;
 }
 
-[[gnu::always_inline]] inline void SendQueue::push(const Descriptor& descriptor,
-                                                   std::uint64_t size) {
+void SendQueue::push(const Descriptor& descriptor) {
+  if (companion_->has_full_batch()) companion_->post();
   companion_->add_message(reinterpret_cast<std::uintptr_t>(&descriptor),
-                          static_cast<std::uint32_t>(size), local_key_);
+                          static_cast<std::uint32_t>(descriptor.size()), local_key_);
 }
 
 /// Sends a payload behind the descriptor that has just been pushed, which saves the relay a read.
@@ -245,11 +247,11 @@ ibv_wc_status SendQueue::list_segments(const ibv_send_wr& request, Descriptor& d
 void SendQueue::gather_payload(const ibv_send_wr& request, const Descriptor& descriptor) {
   if (wire::returns_data(descriptor.opcode) || is_behind_fence_ ||
       descriptor.size() + descriptor.length > wire::largest_push ||
-      descriptor.segment_count > Companion::most_gathered ||
+      descriptor.segment_count > wire::most_gathered ||
       !companion_->has_slot_for(posted_ - retired_)) {
     return;
   }
-  std::array<ibv_sge, Companion::most_gathered> parts{};
+  std::array<ibv_sge, wire::most_gathered> parts{};
   std::size_t count = 0;
   for (const ibv_sge& entry : entries_of(request)) {
     if (entry.length == 0) continue;
@@ -266,14 +268,14 @@ void SendQueue::push_backlog() {
   state_ = State::open;
   if (posted_ - unpushed_ > companion_->room()) unpushed_ = posted_ - 1;
   for (; unpushed_ != posted_ && state_ == State::open; ++unpushed_) {
-    push(descriptor_at(unpushed_), descriptor_at(unpushed_).size());
+    push(descriptor_at(unpushed_));
   }
 }
 
 std::uint32_t SendQueue::count_signalled(std::uint32_t end) const {
   std::uint32_t count = 0;
   for (std::uint32_t number = retired_; number != end; ++number) {
-    count += entries_[number & mask_].is_signalled;
+    count += entries_[number & mask_].is_signalled();
   }
   return count;
 }

@@ -66,7 +66,9 @@ class SendQueue final : public QpOps {
     std::uint64_t wr_id;
     std::uint32_t length;
     std::uint8_t opcode;
-    bool is_signalled;
+    std::uint8_t flags;
+
+    [[nodiscard]] bool is_signalled() const { return (flags & IBV_SEND_SIGNALED) != 0; }
   };
 
   [[nodiscard]] wire::Descriptor& descriptor_at(std::uint32_t number) const {
@@ -75,7 +77,8 @@ class SendQueue final : public QpOps {
   bool add_fast(const ibv_send_wr& request);
   int add(const ibv_send_wr& request);
   [[nodiscard]] int errno_for(const ibv_send_wr& request) const;
-  wire::Descriptor& begin_request(const ibv_send_wr& request, unsigned flags, std::uint32_t length);
+  void begin_request(wire::Descriptor& descriptor, const ibv_send_wr& request, unsigned flags,
+                     std::uint32_t length);
   void add_payload(const ibv_send_wr& request, unsigned flags, std::uint64_t length,
                    wire::Descriptor& descriptor);
   [[nodiscard]] const std::byte* bytes_of(const ibv_sge& entry, bool is_inline) const;
@@ -84,10 +87,10 @@ class SendQueue final : public QpOps {
   void describe_segments(const ibv_send_wr& request, std::uint64_t length,
                          wire::Descriptor& descriptor);
   ibv_wc_status list_segments(const ibv_send_wr& request, wire::Descriptor& descriptor) const;
-  void push(const wire::Descriptor& descriptor, std::uint64_t size);
+  void push(const wire::Descriptor& descriptor);
   void gather_payload(const ibv_send_wr& request, const wire::Descriptor& descriptor);
   [[nodiscard]] std::uint32_t count_signalled(std::uint32_t end) const;
-  void complete(Entry entry, ibv_wc_status status);
+  void complete(const Entry& entry, ibv_wc_status status);
   void fail_locked(std::uint32_t completed, ibv_wc_status status);
   void flush_requests(ibv_wc_status first_status);
 
@@ -133,7 +136,7 @@ class SendQueue final : public QpOps {
   std::uint32_t local_key_;
 };
 
-inline void SendQueue::complete(Entry entry, ibv_wc_status status) {
+inline void SendQueue::complete(const Entry& entry, ibv_wc_status status) {
   // By ibv_wr_opcode.
   static constexpr std::array<ibv_wc_opcode, 7> opcodes{
       IBV_WC_RDMA_WRITE, IBV_WC_RDMA_WRITE, IBV_WC_SEND,     IBV_WC_SEND,
@@ -144,7 +147,7 @@ inline void SendQueue::complete(Entry entry, ibv_wc_status status) {
   completion.opcode = opcodes[entry.opcode];
   completion.vendor_err = 0;
   completion.byte_len = entry.length;
-  completion.qp_num = qp_->qp_num;
+  completion.qp_num = qp_number_;
   completion.wc_flags = 0;
 }
 
@@ -152,8 +155,8 @@ inline void SendQueue::complete(Entry entry, ibv_wc_status status) {
   std::uint32_t done = 0;
   std::uint32_t number = retired_;
   for (; done != count && number != posted_; ++number) {
-    const Entry entry = entries_[number & mask_];
-    if (!entry.is_signalled) continue;
+    const Entry& entry = entries_[number & mask_];
+    if (!entry.is_signalled()) continue;
     complete(entry, IBV_WC_SUCCESS);
     ++done;
   }

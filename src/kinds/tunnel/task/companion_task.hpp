@@ -8,6 +8,7 @@
 #include "kinds/tunnel/task/staging_pool.hpp"
 #include "kinds/tunnel/wire/descriptor.hpp"
 #include "worker/common/ring.hpp"
+#include "worker/data_paths.hpp"
 #include "worker/task.hpp"
 
 namespace ibrelay::worker {
@@ -22,6 +23,8 @@ class CompanionTask : public Task {
   static constexpr std::size_t resource_count = 3;
   /// What a lane learns from the completion of one of its requests on the near QP.
   enum class Work : std::uint8_t { fetch, pull, answer, last };
+  /// What a lane is doing when it sends a request.
+  enum class Phase : std::uint8_t { completion, flush };
 
   struct Wiring {
     Side from;
@@ -37,8 +40,6 @@ class CompanionTask : public Task {
   };
   template <typename Path>
   class On;
-  template <typename Path>
-  class Chain;
 
   /// The lanes may keep `window` slots between them. The others stay posted, so that no lane can
   /// stop the descriptors of another.
@@ -50,7 +51,6 @@ class CompanionTask : public Task {
   static std::unique_ptr<CompanionTask> make(std::uint64_t connection, Cqs cqs,
                                              const Wiring& wiring);
 
-  std::size_t complete(std::span<const ibv_wc> completions) override;
   void on_step(Step /*step*/) override {}
   /// Stops all work on the near QP, and tells the lanes.
   void shut_down();
@@ -71,17 +71,23 @@ class CompanionTask : public Task {
   [[nodiscard]] bool acknowledges_each() const { return acknowledges_each_; }
   [[nodiscard]] TunnelStaging& staging() { return staging_; }
   [[nodiscard]] ibv_sge empty_buffer() const { return {slots_.address(0), 0, staging_.near_key}; }
-  /// A lane that holds nothing may also have one of the spare slots.
+  /// Whether any lane may send `count` requests, with no other waiting for its turn.
+  [[nodiscard]] bool is_free_for(std::uint32_t count) const {
+    return send_limit_ - posted_ >= count && !has_lanes_to_serve_;
+  }
+  /// Whether a lane may keep the slot of a descriptor. One that holds nothing may also have one of
+  /// the spare slots.
   bool keep_slot(bool is_lane_idle) {
-    if (kept_slots_ >= window_ && !(is_lane_idle && kept_slots_ < window_ + 2 * repost_batch_)) {
-      return false;
-    }
-    ++kept_slots_;
+    if (keepable_slots_ <= (is_lane_idle ? -spare_slots_ : 0)) return false;
+    --keepable_slots_;
     return true;
   }
-  void free_kept_slot(std::uint16_t slot) {
-    --kept_slots_;
-    free_slots_[free_count_++] = slot;
+  /// Frees the slot that holds this descriptor.
+  virtual void free_slot(const wire::Descriptor& descriptor) = 0;
+  void count_unkept_slot() { ++keepable_slots_; }
+  /// Whether the lane may send `count` requests. If not, it is resumed when it may.
+  [[gnu::always_inline]] bool has_room_for(TunnelLane& lane, std::uint32_t count) {
+    return is_free_for(count) || takes_turn(lane, count);
   }
   /// Absent if there is no room, or if other lanes were first.
   std::optional<StagingPool::Block> take(TunnelLane& lane, TunnelStaging::Use use,
@@ -101,25 +107,33 @@ class CompanionTask : public Task {
     std::uint32_t position;
   };
 
+  /// A descriptor starts within this many bytes of its slot.
+  static constexpr std::uintptr_t slot_alignment = 64;
+  static_assert(wire::largest_push % slot_alignment == 0 &&
+                wire::most_gathered * sizeof(wire::Segment) < slot_alignment);
+
   CompanionTask(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
-  void receive(std::uint16_t slot, std::uint32_t size);
-  void on_sent(std::uint16_t sequence);
+  void receive(std::byte* slot, std::uint32_t size);
+  void receive_unusual(std::byte* slot, std::uint32_t size);
+  void pass_on(const wire::Descriptor& descriptor);
+  void drop(const wire::Descriptor& descriptor);
+  bool takes_turn(TunnelLane& lane, std::uint32_t count);
+  void retire_through(std::uint16_t sequence);
+  void on_failure(bool is_receive, ibv_wc_status status);
   void serve_lanes();
 
   std::vector<TunnelLane*> by_index_;
   Slots slots_;
-  std::uint32_t window_;
-  std::uint32_t kept_slots_ = 0;
-  std::uint32_t repost_batch_;
-  std::uint32_t free_count_;
-  std::unique_ptr<std::uint16_t[]> free_slots_;
+  /// How many more slots the lanes may keep, and how far below zero idle lanes may take that.
+  std::int32_t keepable_slots_;
+  std::int32_t spare_slots_;
 
-  /// These count the requests of the send queue: all, those up to the last signalled one, and those
-  /// that have completed.
+  /// These count the requests of the send queue: all, those up to the last signalled one, and the
+  /// most that fit until another has completed.
   std::uint32_t posted_ = 0;
   std::uint32_t signalled_ = 0;
-  std::uint32_t retired_ = 0;
+  std::uint32_t send_limit_;
   std::uint32_t send_depth_;
   Ring<Awaited> awaited_;
 
@@ -136,91 +150,114 @@ class CompanionTask : public Task {
   std::function<void()> on_shortage_;
 };
 
+/// Adds the work queues. The requests of all lanes are held, and then share one doorbell.
 template <typename Path>
-class CompanionTask::On final : public CompanionTask {
+class CompanionTask::On final : public CompanionTask, mlx5::Consumer {
  public:
   On(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
-      : CompanionTask(connection, cqs, wiring), receives_(wiring.near), sends_(wiring.near) {}
+      : CompanionTask(connection, cqs, wiring),
+        sends_(wiring.near),
+        receives_(wiring.near),
+        qp_(wiring.near.qp),
+        free_slots_(has_rings ? 1 : slots_.count) {}
 
+  std::size_t complete(std::span<const ibv_wc> completions) override;
   /// Lanes also call this, at the end of their own flush.
   void flush() override {
     if (has_lanes_to_serve_) [[unlikely]] {
       serve_lanes();
     }
-    if (free_count_ >= repost_batch_) repost();
+    if (sends_.is_holding()) post();
+    if (!has_rings && free_slots_.size() >= static_cast<std::uint32_t>(spare_slots_ / 2)) repost();
   }
   void set_attached(bool is_attached) override {
-    set_each_attached(is_attached, receives_, sends_);
-  }
-
- private:
-  friend class Chain<Path>;
-
-  [[gnu::noinline]] void repost() {
-    if (is_stopped()) return;
-    const auto next_slot = [slot = free_slots_.get()]() mutable { return *slot++; };
-    if (!post_receives(from_, receives_, slots_, WorkKind::receive, std::exchange(free_count_, 0),
-                       next_slot)) {
-      stop_posting();
+    set_queue_attached(is_attached, receives_, qp_, *this);
+    set_queue_attached(is_attached, sends_, qp_, *this);
+    for (std::uint32_t slot = 0; is_attached && slot < slots_.count; ++slot) {
+      free_slot(*reinterpret_cast<const wire::Descriptor*>(slots_.at(slot)));
     }
   }
 
-  typename Path::ReceiveQueue receives_;
-  typename Path::SendQueue sends_;
-};
-
-/// Builds one lane's requests for the near QP.
-template <typename Path>
-class CompanionTask::Chain {
- public:
-  Chain(On<Path>& task, TunnelLane& lane)
-      : task_(task), lane_(lane), chain_(task.sends_, task.context().scratch) {}
-
-  /// Whether the lane may add `count` requests. If not, it is resumed when it may.
-  [[gnu::always_inline]] bool has_room_for(std::uint32_t count) {
-    LaneQueue& waiting = task_.waiting_[send_queue];
-    if (task_.posted_ - task_.retired_ + count <= task_.send_depth_ && waiting.admits(lane_))
-        [[likely]] {
-      waiting.end_turn();
-      if (!chain_.has_room_for(count)) [[unlikely]] {
-        finish();
-      }
-      return true;
+  /// A ring takes a receive for less than it would cost to queue the slot.
+  void free_slot(const wire::Descriptor& descriptor) override {
+    const std::uint64_t slot =
+        reinterpret_cast<std::uintptr_t>(&descriptor) & ~(slot_alignment - 1);
+    if constexpr (has_rings) {
+      context().counters.receive_posts.add(1);
+      receives_.post(context().scratch, 1, wire::largest_push, [slot] {
+        return queues::ReceiveRequest{0, slot};
+      });
+    } else {
+      free_slots_.push(static_cast<std::uint16_t>((slot - slots_.address(0)) / wire::largest_push));
     }
-    task_.wait_for(send_queue, lane_);
-    return false;
   }
-  [[gnu::always_inline]] void add(queues::SendRequest request) {
-    request.id = task_.id().with(WorkKind::send, static_cast<std::uint16_t>(++task_.posted_));
-    chain_.add(request);
+
+  /// The lane must have asked has_room_for(). The request is held until the lane calls flush() or,
+  /// if it is handling a completion, until the end of the batch.
+  template <Phase phase = Phase::flush>
+  [[gnu::always_inline]] void send(queues::SendRequest request) {
+    if constexpr (!has_rings) {
+      if (scratch_->is_full()) post();
+    } else if constexpr (phase == Phase::completion) {
+      if (!sends_.is_holding()) context().post_later(sends_, /*signals_last=*/false);
+    }
+    request.id = id().with(WorkKind::send, static_cast<std::uint16_t>(posted_++));
+    auto chain = queues::chain_for(sends_, *scratch_);
+    chain.add(request);
+    chain.hold();
+  }
+  /// A lane calls this last, if it has handled a completion and has asked for no flush.
+  void end_completion() {
+    if (!has_rings) flush_later();
   }
   /// Signals the last request, and has its completion passed to the lane.
-  [[gnu::always_inline]] void await(Work work, std::uint32_t position) {
-    signal({&lane_, work, position});
+  [[gnu::always_inline]] void await(TunnelLane* lane, Work work, std::uint32_t position) {
+    sends_.signal_held();
+    signalled_ = posted_;
+    awaited_.push({lane, work, position});
   }
   /// Call this in place of await() for a request whose completion the lane has no use for.
   [[gnu::always_inline]] void forget() {
     constexpr std::uint32_t signal_interval = 16;
-    if (task_.posted_ - task_.signalled_ >= signal_interval) signal({});
-  }
-  [[gnu::always_inline]] void finish() {
-    if (chain_.empty() || task_.is_stopped()) return chain_.abandon();
-    task_.context().counters.send_posts.add(1);
-    if (const queues::PostError error = chain_.post()) [[unlikely]] {
-      task_.fail({task_.from_, Fault::Kind::post, error.code});
+    if (posted_ - signalled_ >= signal_interval) [[unlikely]] {
+      await(nullptr, {}, 0);
     }
   }
 
  private:
-  [[gnu::always_inline]] void signal(Awaited awaited) {
-    chain_.signal_last();
-    task_.signalled_ = task_.posted_;
-    task_.awaited_.push(awaited);
+  static constexpr bool has_rings = is_ring<typename Path::SendQueue>;
+
+  void on_message(const mlx5::Completion& entry, mlx5::Batch& batch) override;
+  void on_sent(const mlx5::Completion& entry, mlx5::Batch& batch) override;
+  void on_other(const mlx5::Completion& entry, mlx5::Batch& batch) override;
+
+  [[gnu::noinline]] void repost() {
+    if (!is_stopped() && !post_receives(from_, receives_, slots_, WorkKind::receive,
+                                        free_slots_.size(), [this] { return free_slots_.pop(); })) {
+      stop_posting();
+    }
   }
 
-  On<Path>& task_;
-  TunnelLane& lane_;
-  typename Path::SendQueue::Chain chain_;
+  [[gnu::always_inline]] void post() {
+    if (is_stopped()) [[unlikely]] {
+      sends_.abandon_held();
+    } else {
+      context().counters.send_posts.add(1);
+      if (const queues::PostError error = sends_.post_as_held()) [[unlikely]] {
+        fail({from_, Fault::Kind::post, error.code});
+      }
+    }
+    if (!has_rings) scratch_->reclaim();
+  }
+
+  typename Path::SendQueue sends_;
+  typename Path::ReceiveQueue receives_;
+  std::uint32_t messages_ = 0;
+  const ibv_qp* qp_;
+  // These two are for verbs. The worker's scratch has room for one held request for each
+  // completion, and one completion here may lead to many.
+  Ring<std::uint16_t> free_slots_;
+  std::unique_ptr<queues::Scratch> scratch_ = std::make_unique<queues::Scratch>();
 };
 
 }  // namespace ibrelay::worker

@@ -1,7 +1,5 @@
 #include "kinds/tunnel/task/tunnel_lane.hpp"
 
-#include "worker/data_paths.hpp"
-
 namespace ibrelay::worker {
 namespace {
 
@@ -19,6 +17,10 @@ std::uint64_t address_of(const void* bytes) { return reinterpret_cast<std::uintp
 
 bool consumes_receive(unsigned opcode) {
   return opcode != IBV_WR_RDMA_WRITE && !wire::returns_data(opcode);
+}
+
+ibv_sge inline_payload(const Descriptor& descriptor, std::uint32_t key) {
+  return {address_of(&descriptor + 1), descriptor.length, key};
 }
 
 /// Calls `visit` with each part of a descriptor's segments that lies in this range of its bytes.
@@ -40,31 +42,41 @@ void for_each_part(const Descriptor& descriptor, std::uint32_t offset, std::uint
 }  // namespace
 
 template <typename NearPath, typename FarPath>
-class TunnelLane::On final : public TunnelLane {
+class TunnelLane::On final : public TunnelLane, mlx5::Consumer {
  public:
   On(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
       : TunnelLane(connection, cqs, wiring), far_sends_(wiring.far), far_(wiring.far) {}
 
+  void receive(const Descriptor& descriptor) override {
+    // A settled lane has a chunk for each request, so this also keeps it within its window.
+    if (!is_settled_ || is_stopped() || descriptor.lane != name_ ||
+        descriptor.number != next_request_ || !descriptor.has_none_of(Descriptor::fenced) ||
+        chunks_.size() >= window_ || !companion_->keep_slot(/*is_lane_idle=*/false)) [[unlikely]] {
+      return enqueue(descriptor);
+    }
+    Chunk& chunk = queue_inline_chunk(descriptor);
+    descriptor.opcode == IBV_WR_RDMA_WRITE ? hold_request(chunk, descriptor)
+                                           : hold_any_request(chunk, descriptor);
+  }
+
+  std::size_t complete(std::span<const ibv_wc> completions) override {
+    const ibv_wc& completion = completions.front();
+    const WorkId work(completion.wr_id);
+    if (completion.status == IBV_WC_SUCCESS) [[likely]] {
+      on_far_done(companion(), work.sequence());
+    } else if (work.kind() != WorkKind::probe) {
+      fail_far_side(work.sequence(), completion.status);
+    }
+    return 1;
+  }
+
   void flush() override {
-    if (companion_ == nullptr) [[unlikely]] {
-      return report_if_stopped();
+    // The worker has posted what a ring held.
+    if (!is_ring<decltype(far_sends_)> && far_sends_.is_holding()) {
+      count_post(far_sends_.post_held());
+      if (is_settled_) return;
     }
-    auto& companion = static_cast<CompanionTask::On<NearPath>&>(*companion_);
-    if (answered_ != completed_) answer(companion);
-    if (chunks_.begin_position() != answered_) retire();
-    if (next_request_ != ready_) queue_chunks(companion);
-    if (forwarded_ != chunks_.end_position()) forward(far_sends_);
-    if (announced_ != requests_.end_position()) [[unlikely]] {
-      fetch(companion);
-    }
-    if (is_unusual_) [[unlikely]] {
-      finish_unusual_flush(companion);
-    }
-    if (is_opposite_at_barrier_ && has_acknowledged(opposite_->barrier_)) {
-      is_opposite_at_barrier_ = false;
-      opposite_->flush();
-    }
-    companion.flush();
+    flush_all();
   }
 
   void write_secret(const Proof& proof) override {
@@ -79,14 +91,10 @@ class TunnelLane::On final : public TunnelLane {
     report([observer = observer_, to = opposite(from_)] { observer->on_secret_posted(to); });
   }
 
-  void restart_far_queue() override {
-    far_sends_.detach();
-    std::destroy_at(&far_sends_);
-    std::construct_at(&far_sends_, far_)->attach();
-  }
+  void restart_far_queue() override { far_sends_ = typename FarPath::SendQueue(far_); }
 
   void set_attached(bool is_attached) override {
-    set_each_attached(is_attached, far_sends_);
+    set_queue_attached(is_attached, far_sends_, far_.qp, *this);
     if (is_attached) return;
     // The opposite lane may stay on the worker for longer, and must not flush this one.
     opposite_->is_opposite_at_barrier_ = false;
@@ -94,6 +102,61 @@ class TunnelLane::On final : public TunnelLane {
   }
 
  private:
+  CompanionTask::On<NearPath>& companion() {
+    return static_cast<CompanionTask::On<NearPath>&>(*companion_);
+  }
+
+  // The far QP is reset after a secret, and each chunk is one WQE. So a WQE's index is the position
+  // of its chunk.
+  void on_sent(const mlx5::Completion& entry, mlx5::Batch& /*batch*/) override {
+    on_far_done(companion(), be16toh(entry.position));
+  }
+  void on_other(const mlx5::Completion& entry, mlx5::Batch& /*batch*/) override {
+    ibv_wc completion{};
+    mlx5::decode(entry, completion);
+    const bool is_of_secret = forwarded_ == completed_;
+    if (!is_of_secret) fail_far_side(be16toh(entry.position), completion.status);
+  }
+  /// The far QP has no receives.
+  void on_message(const mlx5::Completion& /*entry*/, mlx5::Batch& /*batch*/) override {}
+
+  /// Forwards the newest chunk, which is inline, with the doorbell that ends this batch.
+  [[gnu::always_inline]] void hold_request(Chunk& chunk, const Descriptor& descriptor) {
+    auto chain = queues::chain_for(far_sends_, context().scratch);
+    if (!add_request(chain, chunk, descriptor,
+                     inline_payload(descriptor, companion_->staging().far_key))) {
+      return unsettle();
+    }
+    traffic_.sent.add(1);
+    if constexpr (is_ring<decltype(far_sends_)>) {
+      if (!far_sends_.is_holding()) context().post_later(far_sends_);
+    } else {
+      flush_later();
+    }
+    chain.hold();
+  }
+  /// A WQE is much cheaper to write where the opcode is known, so the others get their own copy.
+  [[gnu::noinline]] void hold_any_request(Chunk& chunk, const Descriptor& descriptor) {
+    hold_request(chunk, descriptor);
+  }
+
+  [[gnu::noinline]] void flush_all() {
+    if (companion_ == nullptr) return report_if_stopped();
+    auto& near = companion();
+    if (answered_ != completed_ && near_side_ == NearSide::open) answer<Phase::flush>(near);
+    retire(staged_bytes_ != 0);
+    queue_chunks(near);
+    if (forwarded_ != chunks_.end_position()) forward(far_sends_);
+    if (dropped_ != 0) fetch(near);
+    if (is_unusual_) finish_unusual_flush(near);
+    if (is_opposite_at_barrier_ && has_acknowledged(opposite_->barrier_)) {
+      is_opposite_at_barrier_ = false;
+      opposite_->flush();
+    }
+    settle();
+    near.flush();
+  }
+
   typename FarPath::SendQueue far_sends_;
   Leg far_;
 };
@@ -101,9 +164,9 @@ class TunnelLane::On final : public TunnelLane {
 TunnelLane::TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
     : Task(connection, cqs),
       window_(wiring.window),
-      requests_(window_),
       chunks_(far_depth(window_)),
       from_(wiring.from),
+      backlog_(window_),
       max_message_size_(wiring.max_message_size),
       lease_(*this, wiring.from),
       observer_(wiring.observer) {
@@ -113,8 +176,8 @@ TunnelLane::TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring)
 
 std::unique_ptr<TunnelLane> TunnelLane::make(std::uint64_t connection, Cqs cqs,
                                              const Wiring& wiring) {
-  return make_for_paths<TunnelLane, On>({.path = wiring.near_path}, wiring.far, connection, cqs,
-                                        wiring);
+  return make_for_paths<TunnelLane, On, mlx5::Rings>({.path = wiring.near_path}, wiring.far,
+                                                     connection, cqs, wiring);
 }
 
 void TunnelLane::open(CompanionTask& companion, const Source& source) {
@@ -127,184 +190,168 @@ void TunnelLane::open(CompanionTask& companion, const Source& source) {
   report([observer = observer_, from = from_] { observer->on_opened(from); });
 }
 
-void TunnelLane::on_step(Step step) {
-  if (step == Step::drain) is_draining_ = is_unusual_ = true;
-}
-
 [[gnu::cold]] void TunnelLane::refuse(const char* fault) {
   companion_->fail({from_, Fault::Kind::protocol, 0, fault});
 }
 
-std::size_t TunnelLane::complete(std::span<const ibv_wc> completions) {
-  const ibv_wc& completion = completions.front();
-  flush_later();
-  if (completion.status == IBV_WC_SUCCESS) [[likely]] {
-    completed_ =
-        chunks_.begin_position() + chunks_.count_through(WorkId(completion.wr_id).sequence());
-  } else {
-    fail_far_side(completion);
-  }
-  return 1;
+inline void TunnelLane::settle() {
+  is_settled_ = !is_unusual_ && !is_paced() && !is_opposite_at_barrier_ && !has_backlog() &&
+                staged_bytes_ == 0 && fetched_blocks_ == 0 &&
+                forwarded_ == chunks_.end_position() && answered_ == completed_;
 }
 
-[[gnu::cold]] void TunnelLane::fail_far_side(const ibv_wc& completion) {
-  const WorkId work(completion.wr_id);
-  if (work.kind() == WorkKind::probe || std::exchange(far_failed_, true)) return;
+/// Leaves a descriptor to the next flush.
+[[gnu::noinline]] void TunnelLane::enqueue(const Descriptor& descriptor) {
+  unsettle();
+  if (!admit(descriptor)) companion_->free_slot(descriptor);
+}
+
+inline bool TunnelLane::admit(const Descriptor& descriptor) {
+  // A QP that had this lane's index before may have left descriptors on their way.
+  if (descriptor.lane != name_ || is_draining_) return false;
+  const std::uint32_t skipped = descriptor.number - backlog_end() - dropped_;
+  if (skipped > wire::longest_ring) {
+    refuse("a descriptor is out of order");
+    return false;
+  }
+  dropped_ += skipped;
+  if (dropped_ != 0 || room() == 0 || !companion_->keep_slot(room() == window_)) {
+    ++dropped_;
+    return false;
+  }
+  if (ready_ == backlog_.end_position()) ++ready_;
+  backlog_.push({&descriptor});
+  return true;
+}
+
+[[gnu::always_inline]] inline void TunnelLane::on_far_done(auto& companion,
+                                                           std::uint16_t sequence) {
+  const std::uint32_t count = static_cast<std::uint16_t>(sequence + 1U - completed_);
+  completed_ += count;
+  IBRELAY_CHECK(completed_ != answered_ && has_reached(forwarded_, completed_));
+  if (!is_settled_ || companion.is_stopped() || !companion.is_free_for(count)) [[unlikely]] {
+    return unsettle();
+  }
+  answer<Phase::completion>(companion);
+  retire(/*has_staging=*/false);
+  companion.end_completion();
+}
+
+[[gnu::cold]] void TunnelLane::fail_far_side(std::uint16_t sequence, ibv_wc_status status) {
+  unsettle();
+  if (std::exchange(far_failed_, true)) return;
   // The chunks before the failed one have completed, and must still be answered.
-  completed_ = chunks_.begin_position() + chunks_.count_through(work.sequence()) - 1;
-  failure_ = completion.status != IBV_WC_WR_FLUSH_ERR ? completion.status : IBV_WC_RETRY_EXC_ERR;
+  completed_ = chunks_.begin_position() + chunks_.count_through(sequence) - 1;
+  failure_ = status != IBV_WC_WR_FLUSH_ERR ? status : IBV_WC_RETRY_EXC_ERR;
   is_unusual_ = true;
 }
 
 void TunnelLane::on_near_done(Work work, std::uint32_t position) {
-  flush_later();
+  unsettle();
   switch (work) {
     case Work::fetch: return accept_fetched();
     case Work::pull: pulled_ = position; return;
-    case Work::answer: arrived_ = position; return;
+    case Work::answer:
+      arrived_ = position;
+      --answers_awaited_;
+      return;
     case Work::last: return report_near_side_closed();
   }
 }
 
 /// One acknowledgement stands for all the signalled requests that have completed, unless the host
 /// wants one for each.
+template <TunnelLane::Phase phase>
 [[gnu::always_inline]] inline void TunnelLane::answer(auto& companion) {
-  if (near_side_ != NearSide::open) [[unlikely]] {
-    return;
-  }
-  CompanionTask::Chain chain(companion, *this);
-  const Ring<Chunk>::View chunks = chunks_.view();
-  const bool acknowledges_each = companion.acknowledges_each();
-  const std::uint32_t end = completed_;
-  std::uint32_t position = answered_;
+  // Only a settled lane answers as it handles a completion, and it has made sure of the room.
+  constexpr bool is_settled = phase == Phase::completion;
   std::uint32_t signalled = 0;
-  bool has_message = false;
+  unsigned their_flags = 0;
   const auto acknowledge = [&]() __attribute__((always_inline)) {
-    chain.add({.opcode = IBV_WR_SEND_WITH_IMM,
-               .buffer = companion.empty_buffer(),
-               .immediate = wire::acknowledgement(name_, std::exchange(signalled, 0))});
-    std::exchange(has_message, false) ? chain.await(Work::answer, awaited_ = position)
-                                      : chain.forget();
+    companion.template send<phase>(
+        {.opcode = IBV_WR_SEND_WITH_IMM,
+         .buffer = companion.empty_buffer(),
+         .immediate = wire::acknowledgement(name_, std::exchange(signalled, 0))});
+    (std::exchange(their_flags, 0) & Chunk::is_message) != 0 ? await_answer(companion, answered_)
+                                                             : companion.forget();
   };
-  while (position != end) {
-    const Chunk chunk = chunks[position];
-    // The room always includes an acknowledgement, so that one can follow wherever the loop ends.
-    if (chunk.has(Chunk::pushes)) {
-      if (!chain.has_room_for(requests_.at(chunk.request).descriptor->segment_count + 1U)) break;
-      add_transfers(chain, chunk, IBV_WR_RDMA_WRITE);
-      chain.await(Work::answer, awaited_ = position + 1);
-      counters_.pushed_bytes.add(chunk.length);
-    } else if (signalled == 0 && chunk.has(Chunk::acknowledges) && !chain.has_room_for(1)) {
+  do {
+    const Chunk& chunk = chunks_.at(answered_);
+    const unsigned flags = chunk.flags;
+    const bool acknowledges = (flags & Chunk::acknowledges) != 0;
+    if (!is_settled && !(chunk.has(Chunk::pushes) ? push_result(companion)
+                                                  : !acknowledges || signalled != 0 ||
+                                                        companion.has_room_for(*this, 1))) {
       break;
     }
-    ++position;
-    if (!chunk.has(Chunk::acknowledges)) continue;
+    ++answered_;
+    if (is_settled || chunk.has(Chunk::is_last)) {
+      release(companion, is_settled ? Request{chunk.descriptor} : chunk.request());
+      traffic_.granted.add(1);
+    }
+    if (!acknowledges) continue;
     ++signalled;
-    has_message |= chunk.has(Chunk::is_message);
-    if (acknowledges_each) acknowledge();
-  }
+    their_flags |= flags;
+    if (companion.acknowledges_each()) acknowledge();
+  } while (answered_ != completed_);
   if (signalled != 0) acknowledge();
-  chain.finish();
-  if (position == answered_) return;
-  answered_ = position;
-  const std::uint32_t requests = chunks[position - 1].requests_through();
-  traffic_.granted.add(requests - requests_.begin_position());
-  release_requests(requests);
+}
+
+/// Writes back what the next chunk to be answered has fetched, if there is room.
+bool TunnelLane::push_result(auto& companion) {
+  const Chunk& chunk = chunks_.at(answered_);
+  // The room includes an acknowledgement, so that one can follow wherever answer() stops.
+  if (!companion.has_room_for(*this, chunk.descriptor->segment_count + 1U)) return false;
+  add_transfers(companion, chunk, IBV_WR_RDMA_WRITE);
+  await_answer(companion, answered_ + 1);
+  counters_.pushed_bytes.add(chunk.length);
+  return true;
+}
+
+/// No further chunk is retired until the last request, which answers those before `end`, has
+/// completed.
+[[gnu::always_inline]] inline void TunnelLane::await_answer(auto& companion, std::uint32_t end) {
+  if (answers_awaited_++ == 0) arrived_ = chunks_.begin_position();
+  companion.await(this, Work::answer, end);
 }
 
 /// Moves a chunk between staging and the program's memory.
-[[gnu::always_inline]] inline void TunnelLane::add_transfers(auto& chain, const Chunk& chunk,
+[[gnu::always_inline]] inline void TunnelLane::add_transfers(auto& companion, const Chunk& chunk,
                                                              ibv_wr_opcode opcode) {
   const TunnelStaging& staging = staging_of(chunk.block);
   std::uint64_t address = address_of(staging.pools[TunnelStaging::payloads].at(chunk.block));
-  for_each_part(*requests_.at(chunk.request).descriptor, chunk.offset, chunk.length,
-                [&](wire::Segment part) {
-                  chain.add({.opcode = opcode,
-                             .buffer = {address, part.length, staging.near_key},
-                             .remote_address = part.address,
-                             .remote_key = part.key});
-                  address += part.length;
-                });
+  for_each_part(*chunk.descriptor, chunk.offset, chunk.length, [&](wire::Segment part) {
+    companion.send({.opcode = opcode,
+                    .buffer = {address, part.length, staging.near_key},
+                    .remote_address = part.address,
+                    .remote_key = part.key});
+    address += part.length;
+  });
 }
 
-[[gnu::always_inline]] inline void TunnelLane::release_requests(std::uint32_t end) {
-  const Ring<Request>::View requests = requests_.view();
-  CompanionTask& companion = *companion_;
-  for (std::uint32_t number = requests_.begin_position(); number != end; ++number) {
-    const Request& request = requests[number];
-    if (request.slot != Request::fetched) [[likely]] {
-      companion.free_kept_slot(request.slot);
-    } else if (request.block.units != 0) {
-      give_back(TunnelStaging::descriptors, request.block);
-    }
-  }
-  requests_.drop(end - requests_.begin_position());
-}
-
-[[gnu::always_inline]] inline void TunnelLane::retire() {
-  const std::uint32_t begin = chunks_.begin_position();
-  const std::uint32_t end = arrived_ == awaited_ ? answered_ : arrived_;
-  if (has_reached(begin, end)) return;
-  const Ring<Chunk>::View chunks = chunks_.view();
-  const auto confirmed = static_cast<std::uint32_t>(traffic_.confirmed.get());
-  traffic_.confirmed.add(chunks[end - 1].requests_through() - confirmed);
-  for (std::uint32_t position = begin; staged_bytes_ != 0 && position != end; ++position) {
-    const Chunk& chunk = chunks[position];
-    if (!chunk.has(Chunk::pulls | Chunk::pushes)) continue;
-    give_back(TunnelStaging::payloads, chunk.block);
-    counters_.bytes_in_use.set(staged_bytes_ -= chunk.length);
-  }
-  chunks_.drop(end - begin);
-  // A position that lagged by half the range of its type would seem to lead.
-  if (arrived_ == awaited_) arrived_ = awaited_ = end;
-  if (has_reached(forwarded_, pulled_)) pulled_ = forwarded_;
+[[gnu::always_inline]] inline TunnelLane::Chunk& TunnelLane::queue_inline_chunk(
+    const Descriptor& descriptor) {
+  Chunk& chunk = chunks_.view()[chunks_.end_position()];
+  chunks_.grow(1);
+  ++next_request_;
+  traffic_.count_arrivals(1, descriptor.length);
+  chunk.descriptor = &descriptor;
+  chunk.flags = Chunk::is_last | (descriptor.flags & Chunk::acknowledges);
+  return chunk;
 }
 
 [[gnu::always_inline]] inline void TunnelLane::queue_chunks(auto& companion) {
-  if (!is_unusual_ && !is_paced()) [[likely]] {
-    queue_inline_chunks(ready_ - next_request_, /*are_checked=*/false);
-  }
-  if (next_request_ != ready_) queue_checked_chunks(companion);
-}
-
-/// Queues up to `most` requests whose payloads are inline. Unless they have passed may_begin(), it
-/// stops at the first that needs to.
-[[gnu::always_inline]] inline void TunnelLane::queue_inline_chunks(std::uint32_t most,
-                                                                   bool are_checked) {
-  const Ring<Request>::View requests = requests_.view();
-  const Ring<Chunk>::View chunks = chunks_.view();
-  const std::uint32_t first = next_request_;
-  const std::uint32_t end = first + std::min(most, far_depth(window_) - chunks_.size());
-  std::uint32_t position = chunks_.end_position();
-  std::uint32_t number = first;
-  std::uint64_t bytes = 0;
-  for (; number != end; ++number) {
-    const Descriptor& descriptor = *requests[number].descriptor;
-    const unsigned flags = descriptor.flags;
-    if (!are_checked &&
-        (descriptor.segment_count | descriptor.status | (flags & Descriptor::fenced)) != 0) {
-      break;
-    }
-    bytes += descriptor.length;
-    Chunk& chunk = chunks[position++];
-    chunk.request = number;
-    chunk.flags = Chunk::is_last | (flags & Chunk::acknowledges);
-  }
-  next_request_ = number;
-  chunks_.grow(number - first);
-  if (number != first) traffic_.count_arrivals(number - first, bytes);
-}
-
-[[gnu::noinline]] void TunnelLane::queue_checked_chunks(auto& companion) {
-  while (next_request_ != ready_ && chunks_.size() < far_depth(window_)) {
-    const Descriptor& descriptor = *requests_.at(next_request_).descriptor;
+  while (backlog_.begin_position() != ready_ && chunks_.size() < far_depth(window_)) {
+    const Request& request = backlog_.front();
+    const Descriptor& descriptor = *request.descriptor;
     if (!may_begin(descriptor) || (is_paced() && !has_tokens_for_next_chunk(descriptor))) return;
-    if (descriptor.segment_count == 0) {
-      queue_inline_chunks(1, /*are_checked=*/true);
-    } else if (!queue_staged_chunk(descriptor, companion)) {
-      return;
-    }
+    Chunk* const chunk = descriptor.segment_count == 0 ? &queue_inline_chunk(descriptor)
+                                                       : queue_staged_chunk(descriptor, companion);
+    if (chunk == nullptr) return;
     has_tokens_ = false;
+    if (request.is_fetched) chunk->flags |= Chunk::is_fetched;
+    chunk->fetched_into = request.block;
+    if (chunk->has(Chunk::is_last)) backlog_.drop(1);
   }
 }
 
@@ -351,15 +398,18 @@ inline std::uint32_t TunnelLane::next_chunk_length(const Descriptor& descriptor)
   return has_tokens_;
 }
 
-bool TunnelLane::queue_staged_chunk(const Descriptor& descriptor, auto& companion) {
+TunnelLane::Chunk* TunnelLane::queue_staged_chunk(const Descriptor& descriptor, auto& companion) {
   const std::uint32_t length = next_chunk_length(descriptor);
   const bool pulls = !wire::returns_data(descriptor.opcode);
-  CompanionTask::Chain chain(companion, *this);
-  if (pulls && !chain.has_room_for(descriptor.segment_count)) return false;
+  if (pulls && !companion.has_room_for(*this, descriptor.segment_count)) return nullptr;
   const std::optional<Block> block = take(TunnelStaging::payloads, length);
-  if (!block) return false;
+  if (!block) return nullptr;
 
-  Chunk chunk{next_request_, pulls ? Chunk::pulls : Chunk::pushes, *block, split_bytes_, length};
+  // A position that lagged by half the range of its type would seem to lead.
+  if (staged_bytes_ == 0 || has_reached(forwarded_, pulled_)) pulled_ = forwarded_;
+  chunks_.push(
+      {&descriptor, pulls ? Chunk::pulls : Chunk::pushes, {}, *block, {split_bytes_}, length});
+  Chunk& chunk = chunks_.at(chunks_.end_position() - 1);
   if (split_bytes_ == 0) traffic_.count_arrivals(1, descriptor.length);
   split_bytes_ += length;
   if (split_bytes_ == descriptor.length) {
@@ -368,14 +418,13 @@ bool TunnelLane::queue_staged_chunk(const Descriptor& descriptor, auto& companio
     split_bytes_ = 0;
     ++next_request_;
   }
-  chunks_.push(chunk);
   counters_.bytes_in_use.set(staged_bytes_ += length);
-  if (!pulls) return true;
-  add_transfers(chain, chunk, IBV_WR_RDMA_READ);
-  chain.await(Work::pull, chunks_.end_position());
-  chain.finish();
-  counters_.pulled_bytes.add(length);
-  return true;
+  if (pulls) {
+    add_transfers(companion, chunk, IBV_WR_RDMA_READ);
+    companion.await(this, Work::pull, chunks_.end_position());
+    counters_.pulled_bytes.add(length);
+  }
+  return &chunk;
 }
 
 bool TunnelLane::has_acknowledged(std::uint32_t messages) const {
@@ -383,92 +432,86 @@ bool TunnelLane::has_acknowledged(std::uint32_t messages) const {
   for (std::uint32_t position = chunks_.begin_position(); position != forwarded_; ++position) {
     const Chunk& chunk = chunks_.at(position);
     if (!chunk.has(Chunk::is_message)) continue;
-    if (has_reached(chunk.offset, messages)) return true;
+    if (has_reached(chunk.message_number, messages)) return true;
     if (chunk.has(Chunk::acknowledges)) return false;
   }
   return true;
 }
 
-bool TunnelLane::waits_for_opposite(const Descriptor& descriptor) {
+[[gnu::always_inline]] inline bool TunnelLane::waits_for_opposite(const Descriptor& descriptor) {
   barrier_ = descriptor.messages_received();
   if (barrier_ == passed_barrier_) return false;
   opposite_->is_opposite_at_barrier_ = !opposite_->has_acknowledged(barrier_);
-  if (opposite_->is_opposite_at_barrier_) return true;
+  if (opposite_->is_opposite_at_barrier_) {
+    opposite_->is_settled_ = false;
+    return true;
+  }
   passed_barrier_ = barrier_;
   return false;
 }
 
 [[gnu::always_inline]] inline void TunnelLane::forward(auto& far_sends) {
-  if (far_failed_ || is_stopped()) [[unlikely]] {
-    return;
-  }
+  if (far_failed_ || is_stopped()) return;
   auto chain = queues::chain_for(far_sends, context().scratch);
-  const Ring<Chunk>::View chunks = chunks_.view();
-  const Ring<Request>::View requests = requests_.view();
-  const std::uint64_t first_id = id().with(WorkKind::send, 0);
-  const std::uint32_t shared_key = companion_->staging().far_key;
-  bool is_awaited = false;
-  std::uint32_t position = forwarded_;
-  for (const std::uint32_t end = chunks_.end_position(); position != end; ++position) {
-    Chunk& chunk = chunks[position];
-    const Request& source = requests[chunk.request];
-    const Descriptor& descriptor = *source.descriptor;
-    if (!chain.has_room_for(1)) [[unlikely]] {
-      post(chain);
-      is_awaited = false;
-    }
-    queues::SendRequest request{
-        .id = first_id | static_cast<std::uint16_t>(position),
-        .opcode = IBV_WR_RDMA_WRITE,
-        .buffer = {address_of(&descriptor + 1), descriptor.length, shared_key},
-        .remote_address = descriptor.remote_address,
-        .remote_key = descriptor.remote_key};
+  while (forwarded_ != chunks_.end_position()) {
+    Chunk& chunk = chunks_.at(forwarded_);
+    if (!chain.has_room_for(1)) post(chain);
+    const Block home = chunk.has(Chunk::is_fetched) ? chunk.fetched_into : Block();
+    ibv_sge buffer = inline_payload(*chunk.descriptor, staging_of(home).far_key);
     if (chunk.has(Chunk::pulls | Chunk::pushes)) {
-      if (chunk.has(Chunk::pulls) && has_reached(position, pulled_)) break;
+      if (chunk.has(Chunk::pulls) && has_reached(forwarded_, pulled_)) break;
       const TunnelStaging& staging = staging_of(chunk.block);
-      request.buffer = {address_of(staging.pools[TunnelStaging::payloads].at(chunk.block)),
-                        chunk.length, staging.far_key};
-      request.remote_address += chunk.offset;
-      // Every staged chunk is signalled, so that its memory can be reused at once.
-      request.flags = IBV_SEND_SIGNALED;
-    } else if (source.block.is_leased) [[unlikely]] {
-      request.buffer.lkey = staging_of(source.block).far_key;
-    } else if (descriptor.opcode == IBV_WR_RDMA_WRITE) [[likely]] {
-      // Here the opcode is a constant, which makes the WQE much cheaper to write.
-      is_awaited = true;
-      chain.add(request);
-      continue;
+      buffer = {address_of(staging.pools[TunnelStaging::payloads].at(chunk.block)), chunk.length,
+                staging.far_key};
     }
-    if (consumes_receive(descriptor.opcode)) {
-      if (waits_for_opposite(descriptor)) break;
-      chunk.flags |= Chunk::is_message;
-      chunk.offset = messages_forwarded_++;
-      // This request may wait for ever for a receive, so the one before it gets its own completion.
-      if (is_awaited) chain.signal_last();
-    }
-    is_awaited = !chunk.has(Chunk::is_message) || chunk.has(Chunk::acknowledges);
-    request.opcode = static_cast<ibv_wr_opcode>(descriptor.opcode);
-    request.flags |= unsigned{descriptor.flags} & Descriptor::solicited;
-    request.immediate = descriptor.immediate;
-    wire::is_atomic(descriptor.opcode)
-        ? chain.add_atomic(request, descriptor.compare_add, descriptor.swap)
-        : chain.add(request);
+    if (!add_request(chain, chunk, *chunk.descriptor, buffer)) break;
+    traffic_.sent.add(chunk.has(Chunk::is_last));
   }
-  if (position == forwarded_) return;
-  forwarded_ = position;
-  const auto sent = static_cast<std::uint32_t>(traffic_.sent.get());
-  traffic_.sent.add(chunks[position - 1].requests_through() - sent);
   if (!chain.empty()) post(chain);
+}
+
+/// Adds the far request of the chunk at `forwarded_`, unless that must wait for the opposite lane.
+[[gnu::always_inline]] inline bool TunnelLane::add_request(auto& chain, Chunk& chunk,
+                                                           const Descriptor& descriptor,
+                                                           ibv_sge buffer) {
+  const auto opcode = static_cast<ibv_wr_opcode>(descriptor.opcode);
+  queues::SendRequest request{
+      .id = id().with(WorkKind::send, static_cast<std::uint16_t>(forwarded_)),
+      .opcode = opcode,
+      .buffer = buffer,
+      .immediate = descriptor.immediate,
+      .remote_address = descriptor.remote_address,
+      .remote_key = descriptor.remote_key};
+  if (chunk.has(Chunk::pulls | Chunk::pushes)) {
+    request.remote_address += chunk.offset;
+    // Every staged chunk is signalled, so that its memory can be reused at once.
+    request.flags = IBV_SEND_SIGNALED;
+  }
+  if (consumes_receive(opcode)) {
+    if (waits_for_opposite(descriptor)) return false;
+    chunk.flags |= Chunk::is_message;
+    chunk.message_number = messages_forwarded_++;
+    request.flags |= unsigned{descriptor.flags} & Descriptor::solicited;
+    // This request may wait for ever for a receive, so the one before it gets its own completion.
+    if (is_last_awaited_) chain.signal_last_unposted();
+  }
+  is_last_awaited_ = !consumes_receive(opcode) || chunk.has(Chunk::acknowledges);
+  ++forwarded_;
+  wire::is_atomic(opcode) ? chain.add_atomic(request, descriptor.compare_add, descriptor.swap)
+                          : chain.add(request);
+  return true;
 }
 
 /// Posts a chain on the far QP, and signals its last request.
 [[gnu::always_inline]] inline void TunnelLane::post(auto& chain) {
-  if (is_stopped()) [[unlikely]] {
-    return chain.abandon();
-  }
+  if (is_stopped()) return chain.abandon();
   chain.signal_last();
+  count_post(chain.post());
+}
+
+[[gnu::always_inline]] inline void TunnelLane::count_post(queues::PostError error) {
   context().counters.send_posts.add(1);
-  if (const queues::PostError error = chain.post()) [[unlikely]] {
+  if (error) [[unlikely]] {
     stop_with({opposite(from_), Fault::Kind::post, error.code});
   }
 }
@@ -480,34 +523,34 @@ bool TunnelLane::waits_for_opposite(const Descriptor& descriptor) {
       lease_.state() == BufferLease::State::recalled) {
     return;
   }
-  const std::uint32_t first = requests_.end_position() & (ring_.slot_count - 1);
-  const std::uint32_t count =
-      std::min({announced_ - requests_.end_position(), window_ - requests_.size(),
-                ring_.slot_count - first, TunnelStaging::descriptor_bytes / 4 / ring_.slot_size});
-  CompanionTask::Chain chain(companion, *this);
-  if (count == 0 || !chain.has_room_for(1)) return;
+  const std::uint32_t first = backlog_end() & (ring_.slot_count - 1);
+  const std::uint32_t count = std::min({dropped_, room(), ring_.slot_count - first,
+                                        TunnelStaging::descriptor_bytes / 4 / ring_.slot_size});
+  if (count == 0 || !companion.has_room_for(*this, 1)) return;
   const std::optional<Block> block = take(TunnelStaging::descriptors, count * ring_.slot_size);
   if (!block) return;
   const TunnelStaging& staging = staging_of(*block);
   const std::byte* const bytes = staging.pools[TunnelStaging::descriptors].at(*block);
   for (std::uint32_t index = 0; index != count; ++index) {
-    requests_.push(
+    backlog_.push(
         {reinterpret_cast<const Descriptor*>(bytes + std::size_t{index} * ring_.slot_size),
-         Request::fetched, index + 1 == count ? *block : Block{{}, block->is_leased}});
+         /*is_fetched=*/true, index + 1 == count ? *block : Block{{}, block->is_leased}});
   }
   is_fetching_ = true;
-  fetch_end_ = requests_.end_position();
-  chain.add({.opcode = IBV_WR_RDMA_READ,
-             .buffer = {address_of(bytes), count * ring_.slot_size, staging.near_key},
-             .remote_address = ring_.address + std::uint64_t{first} * ring_.slot_size,
-             .remote_key = ring_.key});
-  chain.await(Work::fetch, 0);
-  chain.finish();
+  ++fetched_blocks_;
+  dropped_ -= count;
+  fetch_end_ = backlog_.end_position();
+  companion.send({.opcode = IBV_WR_RDMA_READ,
+                  .buffer = {address_of(bytes), count * ring_.slot_size, staging.near_key},
+                  .remote_address = ring_.address + std::uint64_t{first} * ring_.slot_size,
+                  .remote_key = ring_.key});
+  companion.await(this, Work::fetch, 0);
 }
 
 void TunnelLane::accept_fetched() {
-  for (std::uint32_t number = ready_; number != fetch_end_; ++number) {
-    const Descriptor& descriptor = *requests_.at(number).descriptor;
+  for (std::uint32_t position = ready_; position != fetch_end_; ++position) {
+    const Descriptor& descriptor = *backlog_.at(position).descriptor;
+    const std::uint32_t number = next_request_ + (position - backlog_.begin_position());
     if (descriptor.lane != name_ || descriptor.number != number ||
         descriptor.size() > ring_.slot_size) {
       return refuse("the ring does not hold a descriptor that was announced");
@@ -516,19 +559,7 @@ void TunnelLane::accept_fetched() {
     if (const char* fault = wire::validate_descriptor(descriptor, size)) return refuse(fault);
   }
   is_fetching_ = false;
-  ready_ = requests_.end_position();
-}
-
-void TunnelLane::close_near_side() {
-  if (near_side_ != NearSide::open) return;
-  near_side_ = NearSide::closing;
-  companion_->free_index(*this, wire::index_of(name_));
-  is_draining_ = is_unusual_ = true;
-}
-
-void TunnelLane::lose_companion() {
-  close_near_side();
-  flush();
+  ready_ = backlog_.end_position();
 }
 
 [[gnu::noinline]] void TunnelLane::finish_unusual_flush(auto& companion) {
@@ -536,12 +567,10 @@ void TunnelLane::lose_companion() {
     report_near_side_closed();
   } else if (near_side_ == NearSide::closing) {
     // A send queue completes in order, so all of the lane's requests are done once this one is.
-    CompanionTask::Chain chain(companion, *this);
-    if (!chain.has_room_for(1)) return;
+    if (!companion.has_room_for(*this, 1)) return;
     near_side_ = NearSide::awaiting_last;
-    chain.add({.opcode = IBV_WR_RDMA_WRITE, .buffer = companion.empty_buffer()});
-    chain.await(Work::last, 0);
-    chain.finish();
+    companion.send({.opcode = IBV_WR_RDMA_WRITE, .buffer = companion.empty_buffer()});
+    companion.await(this, Work::last, 0);
   }
   if (lease_.state() == BufferLease::State::recalled && near_side_ == NearSide::open &&
       chunks_.empty() && split_bytes_ == 0 && !is_fetching_) {
@@ -550,102 +579,6 @@ void TunnelLane::lose_companion() {
     return flush();
   }
   report_if_stopped();
-}
-
-void TunnelLane::report_near_side_closed() {
-  near_side_ = NearSide::closed;
-  retire();
-  companion_->remove(*this);
-  report([observer = observer_, from = from_,
-          completed = static_cast<std::uint32_t>(traffic_.confirmed.get())] {
-    observer->on_near_side_closed(from, completed);
-  });
-}
-
-void TunnelLane::report_if_stopped() {
-  if (!is_draining_ && failure_ == IBV_WC_SUCCESS) return;
-  if (near_side_ == NearSide::open) {
-    const bool has_more = failure_ == IBV_WC_SUCCESS && next_request_ != announced_;
-    if (has_more || chunks_.begin_position() != (far_failed_ ? completed_ : chunks_.end_position()))
-      return;
-  } else if (near_side_ != NearSide::unopened) {
-    if (near_side_ != NearSide::closed || (completed_ != forwarded_ && !far_failed_)) return;
-  }
-  if (std::exchange(has_reported_stop_, true)) return;
-  report([observer = observer_, event = Stopped{from_, failure_, far_failed_}] {
-    observer->on_stopped(event);
-  });
-}
-
-/// Returns all that the lane holds. Neither of its QPs may have a request that names any of it.
-void TunnelLane::leave_companion() {
-  if (companion_ == nullptr) return;
-  while (!chunks_.empty()) {
-    const Chunk chunk = chunks_.pop();
-    if (chunk.has(Chunk::pulls | Chunk::pushes)) give_back(TunnelStaging::payloads, chunk.block);
-  }
-  release_requests(requests_.end_position());
-  close_near_side();
-  near_side_ = NearSide::closed;
-  companion_->remove(*this);
-  std::exchange(companion_, nullptr)->flush();
-}
-
-std::optional<TunnelLane::Block> TunnelLane::take(TunnelStaging::Use use, std::uint32_t length) {
-  if (length <= companion_->staging().pools[use].size()) {
-    if (const auto block = companion_->take(*this, use, length)) return Block{*block};
-  }
-  if (!leased_) {
-    companion_->wait_for(static_cast<CompanionTask::Resource>(use), *this);
-    return std::nullopt;
-  }
-  lease_uses_.add(1);
-  const std::optional<StagingPool::Block> block = leased_->pools[use].take(length);
-  return block ? std::optional(Block{*block, true}) : std::nullopt;
-}
-
-void TunnelLane::give_back(TunnelStaging::Use use, Block block) {
-  block.is_leased ? leased_->pools[use].give_back(block) : companion_->give_back(use, block);
-}
-
-void TunnelLane::on_lease(const LeaseCommand& command) {
-  lease_.apply(command);
-  is_unusual_ |= lease_.state() == BufferLease::State::recalled;
-  if (command.kind != LeaseCommand::Kind::grant) return;
-  const RegisteredMemory& memory = lease_.memory();
-  leased_.emplace(memory.bytes, memory.lkeys[from_], memory.lkeys[opposite(from_)]);
-  length_to_lease_ = 0;
-}
-
-/// Asks for a lease that holds a message of `length_to_lease_`, once any other has been returned.
-void TunnelLane::request_lease() {
-  lease_.begin_return();
-  is_unusual_ |= lease_.state() == BufferLease::State::recalled;
-  if (lease_.state() != BufferLease::State::none) return;
-  counters_.waits.add(1);
-  // Room for several messages keeps both fabrics busy. Very long ones make do with less.
-  constexpr std::uint64_t enough = 32 << 20;
-  const std::uint64_t least = os::round_up(std::uint64_t{length_to_lease_}, os::page_size);
-  const std::uint64_t most = std::max(least, std::min(chunks_in_staging * least, enough));
-  lease_.request(least + TunnelStaging::descriptor_bytes, most + TunnelStaging::descriptor_bytes);
-}
-
-void TunnelLane::request_relief() {
-  if (lease_.state() != BufferLease::State::none || near_side_ != NearSide::open) return;
-  counters_.waits.add(1);
-  lease_.request(0, companion_->staging().pools[TunnelStaging::payloads].size() +
-                        TunnelStaging::descriptor_bytes);
-}
-
-/// Descriptors that are in the lease are dropped with all the others, and will be fetched again.
-void TunnelLane::return_lease() {
-  if (!leased_->pools[TunnelStaging::descriptors].is_unused()) {
-    release_requests(requests_.end_position());
-    requests_ = Ring<Request>(window_, ready_ = next_request_);
-  }
-  leased_.reset();
-  lease_.give_back();
-  if (length_to_lease_ != 0) request_lease();
 }
 
 }  // namespace ibrelay::worker

@@ -12,13 +12,18 @@ namespace ibrelay::worker {
 /// The host pushes each descriptor to the lane's companion. If there is no room for it, the lane
 /// drops it, and later fetches it from the host's ring. So a lane's backlog stays on its host.
 ///
-/// Each request is split into chunks, which pass through these stages in order:
+/// A request leaves the backlog as it is split into chunks, which pass through these stages in
+/// order:
 ///
 ///   queued     it has its staging memory, and its payload is inline or is being pulled
 ///   forwarded  its request is posted on the far QP
 ///   completed  the far end has it
 ///   answered   what it fetched, and the acknowledgement of a signalled request, are posted
 ///   retired    what it fetched, and the acknowledgement of a message, have arrived
+///
+/// A lane is *settled* while it has no backlog and uses no staging, so that every chunk has been
+/// forwarded. Each completion then takes its own chunks through their next stages. Otherwise
+/// flush() looks at every stage.
 ///
 /// On a direct connection, a send completes before the reply to it arrives, and programs rely on
 /// that. Here the two reach the program on different QPs. So a message waits until the opposite
@@ -76,7 +81,6 @@ class TunnelLane : public Task {
     other.opposite_ = &one;
   }
 
-  std::size_t complete(std::span<const ibv_wc> completions) override;
   void on_step(Step step) override;
   void on_lease(const LeaseCommand& command) override;
 
@@ -89,8 +93,8 @@ class TunnelLane : public Task {
   void close_near_side();
 
   // These are for the companion.
-  /// Returns whether the lane keeps the slot.
-  bool receive(const wire::Descriptor& descriptor, std::uint16_t slot);
+  /// The lane keeps the descriptor's slot, or frees it.
+  virtual void receive(const wire::Descriptor& descriptor) = 0;
   void on_near_done(CompanionTask::Work work, std::uint32_t position);
   void lose_companion();
   void request_relief();
@@ -107,11 +111,9 @@ class TunnelLane : public Task {
     bool is_leased = false;
   };
   struct Request {
-    static constexpr std::uint16_t fetched = UINT16_MAX;
-
     const wire::Descriptor* descriptor;
-    /// The companion's slot, or `fetched`.
-    std::uint16_t slot;
+    /// The descriptor is in a block of staging, and not in one of the companion's slots.
+    bool is_fetched = false;
     /// Of the requests that were fetched together, only the last has the block's units.
     Block block;
   };
@@ -122,22 +124,28 @@ class TunnelLane : public Task {
       pulls = 4,
       pushes = 8,
       is_message = 16,
+      is_fetched = 32,
     };
     static_assert(acknowledges == 2);
 
     [[nodiscard]] bool has(unsigned any) const { return (flags & any) != 0; }
-    /// How many requests are finished once this chunk is.
-    [[nodiscard]] std::uint32_t requests_through() const { return request + has(is_last); }
+    [[nodiscard]] Request request() const { return {descriptor, has(is_fetched), fetched_into}; }
 
-    std::uint32_t request;
+    /// The request's last chunk frees this when it is answered.
+    const wire::Descriptor* descriptor;
     std::uint8_t flags;
+    Block fetched_into;
     /// If it pulls or pushes, these give its staging, and its range of the request's bytes.
     Block block;
-    /// A message is never split, so once it is forwarded, `offset` holds its number among the
-    /// lane's messages.
-    std::uint32_t offset;
+    /// A message is never split, so once it is forwarded, it has its number among the lane's
+    /// messages in place of an offset.
+    union {
+      std::uint32_t offset;
+      std::uint32_t message_number;
+    };
     std::uint32_t length;
   };
+  using Phase = CompanionTask::Phase;
   enum class NearSide : std::uint8_t { unopened, open, closing, awaiting_last, closed };
 
   /// Adds the work queues, and passes them to the members below that post.
@@ -146,26 +154,60 @@ class TunnelLane : public Task {
 
   TunnelLane(std::uint64_t connection, Cqs cqs, const Wiring& wiring);
 
-  void fail_far_side(const ibv_wc& completion);
+  void unsettle() {
+    is_settled_ = false;
+    flush_later();
+  }
+  void settle();
+  [[nodiscard]] std::uint32_t backlog_end() const { return next_request_ + backlog_.size(); }
+  [[nodiscard]] bool has_backlog() const { return !backlog_.empty() || dropped_ != 0; }
+  /// How many more requests the lane may take before it has answered one.
+  [[nodiscard]] std::uint32_t room() const {
+    return static_cast<std::uint32_t>(traffic_.granted.get()) - backlog_end();
+  }
+  void enqueue(const wire::Descriptor& descriptor);
+  bool admit(const wire::Descriptor& descriptor);
+  void on_far_done(auto& companion, std::uint16_t sequence);
+  void fail_far_side(std::uint16_t sequence, ibv_wc_status status);
   void refuse(const char* fault);
 
+  template <Phase phase>
   void answer(auto& companion);
-  void add_transfers(auto& chain, const Chunk& chunk, ibv_wr_opcode opcode);
-  void release_requests(std::uint32_t end);
-  void retire();
+  bool push_result(auto& companion);
+  void add_transfers(auto& companion, const Chunk& chunk, ibv_wr_opcode opcode);
+  void await_answer(auto& companion, std::uint32_t end);
+  void release(auto& companion, const Request& request) {
+    if (!request.is_fetched) [[likely]] {
+      companion.count_unkept_slot();
+      companion.free_slot(*request.descriptor);
+    } else if (request.block.units != 0) {
+      give_back(TunnelStaging::descriptors, request.block);
+      --fetched_blocks_;
+    }
+  }
+  void retire(bool has_staging) {
+    const std::uint32_t end = answers_awaited_ == 0 ? answered_ : arrived_;
+    const std::uint32_t count = end - chunks_.begin_position();
+    // Only a staged request can have several chunks.
+    traffic_.confirmed.add(has_staging ? free_staging(end) : count);
+    chunks_.drop(count);
+  }
+  /// Frees what the chunks before `end` have staged. Returns how many requests end in them.
+  std::uint32_t free_staging(std::uint32_t end);
+  Chunk& queue_inline_chunk(const wire::Descriptor& descriptor);
   void queue_chunks(auto& companion);
-  void queue_inline_chunks(std::uint32_t most, bool are_checked);
-  void queue_checked_chunks(auto& companion);
   bool may_begin(const wire::Descriptor& descriptor);
   [[nodiscard]] std::uint32_t next_chunk_length(const wire::Descriptor& descriptor) const;
   bool has_tokens_for_next_chunk(const wire::Descriptor& descriptor);
-  bool queue_staged_chunk(const wire::Descriptor& descriptor, auto& companion);
+  Chunk* queue_staged_chunk(const wire::Descriptor& descriptor, auto& companion);
   /// Whether a message must wait for the opposite lane.
   bool waits_for_opposite(const wire::Descriptor& descriptor);
   /// Whether the host has the acknowledgements of the signalled ones among the first `messages`.
   [[nodiscard]] bool has_acknowledged(std::uint32_t messages) const;
   void forward(auto& far_sends);
+  bool add_request(auto& chain, Chunk& chunk, const wire::Descriptor& descriptor, ibv_sge buffer);
   void post(auto& chain);
+  void count_post(queues::PostError error);
   void fetch(auto& companion);
   void accept_fetched();
   void finish_unusual_flush(auto& companion);
@@ -179,6 +221,7 @@ class TunnelLane : public Task {
   /// Absent if there is no room now. The lane is then flushed when there may be.
   std::optional<Block> take(TunnelStaging::Use use, std::uint32_t length);
   void give_back(TunnelStaging::Use use, Block block);
+  void drop_backlog();
   void request_lease();
   void return_lease();
 
@@ -187,15 +230,8 @@ class TunnelLane : public Task {
   TunnelLane* opposite_ = nullptr;
   std::uint32_t name_ = 0;
   std::uint32_t window_;
-  /// Requests are numbered from zero, and that number is their position here. Those from
-  /// `ready_` on are being fetched, or are behind some that are. `next_request_` is the first that
-  /// has not been split completely, and `split_bytes_` of it are in chunks already.
-  Ring<Request> requests_;
+  /// Requests are numbered from zero. This is the first that has not been split completely.
   std::uint32_t next_request_ = 0;
-  std::uint32_t ready_ = 0;
-  /// How many requests the host is known to have posted.
-  std::uint32_t announced_ = 0;
-  std::uint32_t split_bytes_ = 0;
 
   /// Each position is that of the first chunk that has yet to reach its stage.
   Ring<Chunk> chunks_;
@@ -203,13 +239,16 @@ class TunnelLane : public Task {
   std::uint32_t forwarded_ = 0;
   std::uint32_t completed_ = 0;
   std::uint32_t answered_ = 0;
-  /// The positions after the last chunk whose answer must arrive, and after the last whose has.
-  std::uint32_t awaited_ = 0;
+  /// While answers are on their way to the host, the chunks from `arrived_` on cannot be retired.
+  std::uint32_t answers_awaited_ = 0;
   std::uint32_t arrived_ = 0;
   std::uint32_t staged_bytes_ = 0;
 
   Side from_;
   NearSide near_side_ = NearSide::unopened;
+  bool is_settled_ = false;
+  /// The last request on the far QP needs a completion, even if the next never has one.
+  bool is_last_awaited_ = false;
   /// The lane is failing, draining or closing, or must return a lease.
   bool is_unusual_ = false;
   bool is_opposite_at_barrier_ = false;
@@ -224,8 +263,17 @@ class TunnelLane : public Task {
   /// those that are known to need no wait.
   std::uint32_t barrier_ = 0;
   std::uint32_t passed_barrier_ = 0;
-  /// The end of the requests that are being fetched.
+
+  /// The requests from `next_request_` on, of which `split_bytes_` are in chunks already. Those
+  /// from position `ready_` on are being fetched, or are behind some that are.
+  Ring<Request> backlog_;
+  std::uint32_t ready_ = 0;
+  std::uint32_t split_bytes_ = 0;
+  /// How many requests the host is known to have posted beyond those.
+  std::uint32_t dropped_ = 0;
+  /// The position after the requests that are being fetched.
   std::uint32_t fetch_end_ = 0;
+  std::uint32_t fetched_blocks_ = 0;
   bool is_fetching_ = false;
   bool has_reported_stop_ = false;
   std::array<bool, CompanionTask::resource_count> is_waiting_for_{};
@@ -241,27 +289,5 @@ class TunnelLane : public Task {
   StagingCounters counters_;
   Counter lease_uses_;
 };
-
-[[gnu::always_inline]] inline bool TunnelLane::receive(const wire::Descriptor& descriptor,
-                                                       std::uint16_t slot) {
-  flush_later();
-  // A QP that had this lane's index before may have left descriptors on their way.
-  if (descriptor.lane != name_ || is_draining_) [[unlikely]] {
-    return false;
-  }
-  const std::uint32_t number = descriptor.number;
-  if (number - announced_ > wire::longest_ring) [[unlikely]] {
-    refuse("a descriptor is out of order");
-    return false;
-  }
-  announced_ = number + 1;
-  if (number != requests_.end_position() || requests_.size() == window_ ||
-      !companion_->keep_slot(requests_.empty())) [[unlikely]] {
-    return false;
-  }
-  requests_.push({&descriptor, slot});
-  if (ready_ == number) ready_ = number + 1;
-  return true;
-}
 
 }  // namespace ibrelay::worker

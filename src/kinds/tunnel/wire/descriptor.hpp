@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 // What a host sends on a companion QP: one descriptor for each work request that its program posts.
@@ -54,6 +55,12 @@ struct Descriptor {
   [[nodiscard]] std::uint32_t messages_received() const {
     return static_cast<std::uint32_t>(compare_add);
   }
+  /// Whether it has no segment, no failure, and none of these flags.
+  [[nodiscard]] bool has_none_of(std::uint8_t some_flags) const {
+    std::uint32_t head = 0;
+    std::memcpy(&head, this, sizeof(head));
+    return (head & (0xffff0000 | std::uint32_t{some_flags} << 8)) == 0;
+  }
   [[nodiscard]] std::span<const Segment> segments() const {
     return {reinterpret_cast<const Segment*>(this + 1), segment_count};
   }
@@ -91,6 +98,8 @@ constexpr std::uint32_t acknowledgement(std::uint32_t lane, std::uint32_t reques
 constexpr std::uint32_t requests_in(std::uint32_t acknowledgement) { return acknowledgement >> 16; }
 
 inline constexpr std::uint32_t max_segments = 32;
+/// The most segments of a descriptor that comes together with its payload.
+inline constexpr std::uint32_t most_gathered = 2;
 /// The limits of DescriptorRing::slot_size, which is the size of a host's largest descriptor with
 /// its segments or inline payload.
 inline constexpr std::uint32_t smallest_slot = 512;
@@ -111,15 +120,18 @@ constexpr bool is_divisible(unsigned opcode) {
   return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_READ;
 }
 
+/// Whether a message of `size` bytes is the commonest kind of valid descriptor: one with an inline
+/// payload and no failure.
+inline bool is_valid_inline(const Descriptor& descriptor, std::uint32_t size) {
+  return descriptor.has_none_of(0xff & ~Descriptor::all_flags) &&
+         !returns_data(descriptor.opcode) && sizeof(Descriptor) + descriptor.length == size;
+}
+
 /// Validates a descriptor that arrived in a message of `size` bytes. Returns the error, or null.
 inline const char* validate_descriptor(const Descriptor& descriptor, std::uint32_t size) {
-  const bool is_inline = (descriptor.segment_count | descriptor.status) == 0 &&
-                         !returns_data(descriptor.opcode) &&
-                         descriptor.flags <= Descriptor::all_flags;
-  if (is_inline && sizeof(Descriptor) + descriptor.length == size) [[likely]] {
-    return nullptr;
-  }
-  const bool may_have_both = descriptor.segment_count != 0 && !returns_data(descriptor.opcode);
+  const bool may_have_both = descriptor.segment_count != 0 &&
+                             descriptor.segment_count <= most_gathered &&
+                             !returns_data(descriptor.opcode);
   if (size < sizeof(Descriptor) ||
       (size != descriptor.size() &&
        !(may_have_both && size == descriptor.size() + descriptor.length))) {
