@@ -1,10 +1,5 @@
 // Folders of files, the changes of a reload, and health checks.
 
-#include <unistd.h>
-
-#include <filesystem>
-#include <fstream>
-
 #include "config/changes.hpp"
 #include "support.hpp"
 #include "support/catch.hpp"
@@ -14,20 +9,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-struct Folder {
-  Folder() { std::filesystem::create_directory(path); }
-  Folder(const Folder&) = delete;
-  ~Folder() { std::filesystem::remove_all(path); }
-
-  void add(const std::string& name, const std::string& text) const {
-    std::ofstream(path + '/' + name) << text;
-  }
-  [[nodiscard]] Config read() const { return config::read(read_source(path)); }
+struct Folder : TemporaryFolder {
+  [[nodiscard]] Config read() const { return config::read(read_source(path())); }
   [[nodiscard]] std::string complaint() const {
     return complaint_of([this] { return read(); });
   }
-
-  std::string path = "folder-" + std::to_string(getpid());
 };
 
 std::string route_on(const std::string& port) {
@@ -60,7 +46,7 @@ TEST_CASE("a folder's problems name their files, in order") {
   CHECK(complaint.find("/a.yaml:3: spinn") < complaint.find("/b.yaml:2: listen"));
   CHECK(complaint.find("/b.yaml:2: listen") < complaint.find("/c.yaml:1: "));
   CHECK_THAT(complaint, ContainsSubstring("/c.yaml:1: ") &&
-                            ContainsSubstring("line 2 of " + folder.path + "/a.yaml"));
+                            ContainsSubstring("line 2 of " + folder.path() + "/a.yaml"));
 }
 
 TEST_CASE("the changes of a reload are named one to a line") {

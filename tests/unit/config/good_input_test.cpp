@@ -267,8 +267,7 @@ TEST_CASE("local names are looked up, and a backend's is left to the relay") {
 }
 
 TEST_CASE("every example is valid, and survives being printed") {
-  const std::string key = std::filesystem::current_path() / "examples_test.key";
-  std::ofstream(key) << "a key for the example of a tunnel";
+  const std::string key = key_file_with();
   int examples = 0;
   for (const auto& entry : std::filesystem::directory_iterator(IBRELAY_SOURCE_DIR "/config")) {
     if (entry.path().extension() != ".yaml") continue;

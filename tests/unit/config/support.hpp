@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "config/load.hpp"
+#include "support/temporary_folder.hpp"
 
 namespace ibrelay::config::testing {
 
@@ -17,6 +18,13 @@ inline std::string route_with(const std::vector<std::string>& keys) {
 /// A line of `routes`.
 inline std::string route_between(const std::string& listen, const std::string& to) {
   return "- {listen: '" + listen + "', to: '" + to + "'}\n";
+}
+
+/// The path of a tunnel's key file, which holds `secret` until the next call.
+inline std::string key_file_with(std::string_view secret = "0123456789abcdef") {
+  static const TemporaryFolder folder;
+  folder.add("tunnel.key", secret);
+  return folder.path() + "/tunnel.key";
 }
 
 inline Config accepted(const std::string& yaml) { return parse(yaml, "relay.yaml"); }

@@ -1,6 +1,3 @@
-#include <filesystem>
-#include <fstream>
-
 #include "kinds/tunnel/relay/settings.hpp"
 #include "support.hpp"
 #include "support/catch.hpp"
@@ -20,9 +17,7 @@ std::string keyless_tunnel_with(std::initializer_list<std::string_view> keys) {
 /// A tunnel whose key file holds `secret`.
 std::string tunnel_with(std::initializer_list<std::string_view> keys,
                         const std::string& secret = "0123456789abcdef") {
-  const std::string path = std::filesystem::current_path() / "tunnel_test.key";
-  std::ofstream(path, std::ios::binary) << secret;
-  return keyless_tunnel_with(keys) + "    key_file: " + path + '\n';
+  return keyless_tunnel_with(keys) + "    key_file: " + key_file_with(secret) + '\n';
 }
 
 std::string tunnel_keyed(const std::string& secret) {
