@@ -28,10 +28,15 @@ void check_has_allow(const Node& node, const Route& route, Problems& problems) {
                  problems);
 }
 
-bool is_allowed(const Address& client, const Route& route) {
+std::optional<std::string> why_denied(const Address& client, const Route& route) {
   const auto matches = [&](const Subnet& subnet) { return is_within(client, subnet); };
-  return std::ranges::none_of(route.deny, matches) &&
-         (route.allow.empty() || std::ranges::any_of(route.allow, matches));
+  if (const auto rule = std::ranges::find_if(route.deny, matches); rule != route.deny.end()) {
+    return "deny lists " + format_subnet(*rule);
+  }
+  if (route.allow.empty() || std::ranges::any_of(route.allow, matches)) return std::nullopt;
+  return "allow does not list " + client.host();
 }
+
+bool is_allowed(const Address& client, const Route& route) { return !why_denied(client, route); }
 
 }  // namespace ibrelay::config

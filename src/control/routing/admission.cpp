@@ -14,7 +14,9 @@ constexpr std::size_t most_waiting_per_route = 4096;
 }  // namespace
 
 std::optional<CloseReason> denial_of(const Address& client, const config::Route& route) {
-  if (!is_allowed(client, route)) return CloseReason{Reason::denied};
+  if (std::optional<std::string> rule = config::why_denied(client, route)) {
+    return CloseReason{Reason::denied, std::move(*rule)};
+  }
   if (has_placement(route) && backend_for(client, route) == nullptr) {
     return CloseReason{Reason::denied, "no backend lists it; add it to one backend's clients"};
   }

@@ -32,6 +32,13 @@ TEST_CASE("allow and deny are checked before memory is committed") {
   for (const std::size_t client : {0U, 2U, 3U})
     expect_refusal(world, client, control::Reason::denied);
   CHECK(world.host.peak_registered_bytes == 0);
+  std::vector<std::string> rules;
+  for (const LogLine& line : world.logged("connection rejected")) {
+    rules.push_back(line.field("detail"));
+  }
+  CHECK(rules == std::vector<std::string>{"allow does not list 198.18.1.1",
+                                          "deny lists 198.18.1.3/32",
+                                          "allow does not list 198.18.1.4"});
   connected(world, {.client = 1});
   CHECK(world.finish() == "");
 }

@@ -43,9 +43,12 @@ void Call::start() {
 
 void Call::dial(HostLink& link, const wire::ConnectTarget& message) {
   const Address target = message.destination.address();
+  if (const std::optional<std::string> rule = config::why_denied(target, settings())) {
+    return abort({Reason::denied, *rule + "; change that on the relay"});
+  }
   if (link.host().side != caller_ || !is_allowed_on(callee_, target, settings())) {
-    return abort({Reason::denied,
-                  fmt::format("allow does not admit {}; add it on the relay", target.host())});
+    return abort(
+        {Reason::denied, fmt::format("allow does not list {} on the other fabric", target.host())});
   }
   attach(link);
   legs_[caller_].peer = request_.peer;
