@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "config/text.hpp"
 #include "config/values.hpp"
 
 namespace ibrelay::cli {
@@ -13,8 +12,11 @@ std::optional<Value> parse_argument(const Arguments& arguments, const std::strin
                                     const config::Syntax<Value>& syntax) {
   const auto text = arguments.text(name);
   if (!text) return std::nullopt;
-  if (const auto value = syntax.parse(config::trim(*text))) return value;
-  throw UsageError(fmt::format("{}: {} is not {}", name, config::quote(*text), syntax.expected));
+  try {
+    return config::read_value(config::Node::scalar(*text), syntax);
+  } catch (const config::BadValue& error) {
+    throw UsageError(fmt::format("{}: {}", name, error.what()));
+  }
 }
 
 }  // namespace

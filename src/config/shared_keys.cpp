@@ -84,18 +84,17 @@ Keys<Route> share_keys() {
     const auto place = [member](auto& route) -> auto& { return route.rate_limits.*member; };
     return field<Route>(name, place, or_word("off", syntax), help);
   };
-  auto bandwidth = size_between(1024, 1ULL << 40);
-  bandwidth.expected += ", in bytes a second";
+  const auto bandwidth = bandwidth_between(1024, 1ULL << 40);
   const auto rate = number_between(1, 1'000'000'000);
   return {
       key("max_bandwidth", &RateLimits::max_bandwidth, bandwidth,
-          "The most bytes in a second, for both directions and all clients together. A storage "
+          "The most bandwidth, for both directions and all clients together. A storage "
           "command is charged the full length of its buffers"),
       key("max_rate", &RateLimits::max_rate, rate,
           "The most messages in a second, for both directions and all clients together. A staged "
           "route counts commands, and a tunnel counts requests"),
       key("max_bandwidth_per_client", &RateLimits::max_bandwidth_per_client, bandwidth,
-          "The most bytes in a second for one client address"),
+          "The most bandwidth for one client address"),
       key("max_rate_per_client", &RateLimits::max_rate_per_client, rate,
           "The most messages or commands in a second for one client address"),
       key("weight", &RateLimits::weight, number_between(1, 100),

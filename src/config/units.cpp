@@ -9,6 +9,7 @@
 #include <limits>
 #include <span>
 
+#include "config/problems.hpp"
 #include "config/text.hpp"
 
 namespace ibrelay::config {
@@ -26,6 +27,14 @@ constexpr std::array<Unit, 5> size_units{{
     {1ULL << 20, {"MiB", "m", "mb", "mi"}},
     {1ULL << 10, {"KiB", "k", "kb", "ki"}},
     {1, {"B", "byte", "bytes"}},
+}};
+
+constexpr std::array<Unit, 5> bit_units{{
+    {1'000'000'000'000, {"Tbit", "Tbits"}},
+    {1'000'000'000, {"Gbit", "Gbits"}},
+    {1'000'000, {"Mbit", "Mbits"}},
+    {1'000, {"kbit", "kbits"}},
+    {1, {"bit", "bits"}},
 }};
 
 constexpr std::array<Unit, 6> time_units{{
@@ -64,25 +73,68 @@ std::optional<std::uint64_t> parse_scaled(std::string_view number, std::uint64_t
   return *whole * scale + static_cast<std::uint64_t>(std::llround(part * scale));
 }
 
-std::optional<std::uint64_t> parse_with_unit(std::string_view text, std::span<const Unit> units) {
-  const std::size_t split = text.find_first_not_of("+0123456789._");
-  if (split == std::string_view::npos) return std::nullopt;
-  const std::string written = lower_case(trim(text.substr(split)));
-  const auto matches = [&](std::string_view name) {
-    return !name.empty() && lower_case(name) == written;
+/// A number and its unit, as they were written.
+struct Quantity {
+  explicit Quantity(std::string_view text)
+      : number(text.substr(0, text.find_first_not_of("+0123456789._"))),
+        unit(trim(text.substr(number.size()))) {}
+
+  std::string_view number;
+  std::string_view unit;
+};
+
+const Unit* find_unit(std::string_view written, std::span<const Unit> units) {
+  const auto matches = [lower = lower_case(written)](std::string_view name) {
+    return !name.empty() && lower_case(name) == lower;
   };
   for (const Unit& unit : units) {
-    if (std::ranges::any_of(unit.names, matches)) {
-      return parse_scaled(text.substr(0, split), unit.scale);
-    }
+    if (std::ranges::any_of(unit.names, matches)) return &unit;
   }
-  return std::nullopt;
+  return nullptr;
+}
+
+std::optional<std::uint64_t> amount_of(const Quantity& quantity, std::span<const Unit> units) {
+  const Unit* unit = find_unit(quantity.unit, units);
+  return unit != nullptr ? parse_scaled(quantity.number, unit->scale) : std::nullopt;
+}
+
+/// The two ways to read a quantity that is written in one of size_units.
+struct Readings {
+  explicit Readings(const Quantity& quantity) {
+    const Unit& of_bytes = *find_unit(quantity.unit, size_units);
+    const Unit& of_bits = bit_units.at(static_cast<std::size_t>(&of_bytes - size_units.data()));
+    in_bytes = fmt::format("{}{}", quantity.number, of_bytes.names.front());
+    in_bits = fmt::format("{}{}", quantity.number, of_bits.names.front());
+    bits = parse_scaled(quantity.number, of_bits.scale).value_or(0);
+  }
+
+  std::string in_bytes;
+  std::string in_bits;
+  std::uint64_t bits = 0;
+};
+
+/// Whether a unit such as "Mb" has a small b by choice. In "mb", the letter case says nothing.
+bool has_symbol_of_bits(std::string_view unit) {
+  return unit.ends_with('b') && unit != lower_case(unit);
+}
+
+/// Removes "/s" or the like from the end of a unit, and returns whether it was there.
+bool remove_per_second(std::string_view& unit) {
+  for (const std::string_view ending : {"/s", "/sec", "ps"}) {
+    if (!unit.ends_with(ending)) continue;
+    unit.remove_suffix(ending.size());
+    return true;
+  }
+  return false;
+}
+
+const Unit& largest_divisor_of(std::uint64_t value, std::span<const Unit> units) {
+  return *std::ranges::find_if(units, [&](const Unit& each) { return value % each.scale == 0; });
 }
 
 std::string format_with_unit(std::uint64_t value, std::span<const Unit> units) {
   if (value == 0) return "0";
-  const Unit& unit =
-      *std::ranges::find_if(units, [&](const Unit& each) { return value % each.scale == 0; });
+  const Unit& unit = largest_divisor_of(value, units);
   return fmt::format("{}{}", value / unit.scale, unit.names.front());
 }
 
@@ -94,18 +146,51 @@ std::optional<std::uint64_t> parse_number(std::string_view text) {
 }
 
 std::optional<std::uint64_t> parse_size(std::string_view text) {
-  if (const auto bytes = parse_number(text)) return bytes;
-  return parse_with_unit(text, size_units);
+  if (const auto plain = parse_number(text)) return plain;
+  const Quantity quantity(text);
+  const std::optional<std::uint64_t> bytes = amount_of(quantity, size_units);
+  if (!bytes || !has_symbol_of_bits(quantity.unit)) return bytes;
+  const Readings readings(quantity);
+  throw BadValue(fmt::format("{} could be bytes or bits; write {} for bytes, or {} for {}",
+                             quote(text), readings.in_bytes, format_size(readings.bits / 8),
+                             readings.in_bits));
+}
+
+std::optional<std::uint64_t> parse_bandwidth(std::string_view text) {
+  if (const auto plain = parse_number(text)) return plain;
+  Quantity quantity(text);
+  const bool is_per_second = remove_per_second(quantity.unit);
+  if (const auto bits = amount_of(quantity, bit_units)) return *bits / 8;
+  const std::optional<std::uint64_t> bytes = amount_of(quantity, size_units);
+  if (!bytes) return std::nullopt;
+
+  const std::string_view unit = quantity.unit;
+  const bool names_bytes = unit.ends_with('B') || lower_case(unit).starts_with("byte");
+  const bool is_binary = lower_case(unit).find('i') != std::string::npos;
+  if (names_bytes || (is_binary && !has_symbol_of_bits(unit))) return bytes;
+  const Readings readings(quantity);
+  // "Gb/s" always means bits, and is how status and ibstat show a rate.
+  constexpr std::array<std::string_view, 6> bit_symbols{"b", "kb", "Kb", "Mb", "Gb", "Tb"};
+  if (is_per_second && std::ranges::count(bit_symbols, unit) != 0) return readings.bits / 8;
+  throw BadValue(fmt::format("{} could be bytes or bits; write {} for bytes, or {} for bits",
+                             quote(text), readings.in_bytes, readings.in_bits));
 }
 
 std::optional<Duration> parse_duration(std::string_view text) {
   if (text == "0") return Duration::zero();
-  const auto count = parse_with_unit(text, time_units);
+  const auto count = amount_of(Quantity(text), time_units);
   if (!count || *count > static_cast<std::uint64_t>(Duration::max().count())) return std::nullopt;
   return Duration(*count);
 }
 
 std::string format_size(std::uint64_t bytes) { return format_with_unit(bytes, size_units); }
+
+std::string format_bandwidth(std::uint64_t bytes) {
+  const std::uint64_t bits = 8 * bytes;
+  const bool is_rounder_in_bits = bits / largest_divisor_of(bits, bit_units).scale <
+                                  bytes / largest_divisor_of(bytes, size_units).scale;
+  return is_rounder_in_bits ? format_with_unit(bits, bit_units) : format_size(bytes);
+}
 
 std::string format_duration(Duration duration) {
   return format_with_unit(static_cast<std::uint64_t>(duration.count()), time_units);

@@ -33,6 +33,13 @@ Syntax<std::uint64_t> size_between(std::uint64_t least, std::uint64_t most) {
           bounded(parse_size, least, most), format_size};
 }
 
+Syntax<std::uint64_t> bandwidth_between(std::uint64_t least, std::uint64_t most) {
+  return {"BANDWIDTH",
+          fmt::format("a bandwidth from {} to {} a second, such as 500MiB or 10Gbit",
+                      format_size(least), format_size(most)),
+          bounded(parse_bandwidth, least, most), format_bandwidth};
+}
+
 Syntax<Duration> duration_between(Duration least, Duration most) {
   return {"TIME",
           fmt::format("a duration from {} to {} with its unit (us, ms, s, m or h)",

@@ -21,6 +21,7 @@ struct Syntax {
   std::string placeholder;
   /// Completes "... is not ": "a whole number from 1 to 16384".
   std::string expected;
+  /// Gives no value for bad text, or throws BadValue if it has more to say than `expected`.
   std::function<std::optional<Value>(std::string_view)> parse;
   std::function<std::string(const Value&)> format;
   /// All the values that a key can take, if they are a few words.
@@ -29,6 +30,8 @@ struct Syntax {
 
 Syntax<std::uint64_t> number_between(std::uint64_t least, std::uint64_t most);
 Syntax<std::uint64_t> size_between(std::uint64_t least, std::uint64_t most);
+/// Gives bytes a second.
+Syntax<std::uint64_t> bandwidth_between(std::uint64_t least, std::uint64_t most);
 Syntax<Duration> duration_between(Duration least, Duration most);
 /// Reads one of `words`, and gives its index.
 Syntax<std::size_t> word_among(const std::vector<std::string_view>& words);
