@@ -19,7 +19,7 @@ std::string likely_clients(const Endpoint& listen) {
 }  // namespace
 
 void check_has_allow(const Node& node, const Route& route, Problems& problems) {
-  if (node.find("allow") != nullptr || route.listen.host.empty()) return;
+  if (node.find("allow") != nullptr) return;
   report_missing(node,
                  {.name = "allow",
                   .expected = "the subnets that may connect, since the server cannot tell the "

@@ -156,6 +156,9 @@ struct Route {
   /// For a child route, such as an NFSv3 side channel, the name of the route that it was made for.
   /// It is empty for a route that the user wrote.
   std::string parent;
+  /// A problem with the route has been reported, so some of its values may be missing. No route of
+  /// a Config that was accepted has one.
+  bool has_problem = false;
   std::uint32_t window = 64;
   Duration connect_timeout = std::chrono::seconds(15);
   /// If absent, the leg to the backend uses the client's value.

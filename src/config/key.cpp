@@ -77,11 +77,16 @@ std::string line_to_add(const Node& route, std::string_view key, std::string_vie
   return fmt::format("add to this route:\n    {}: {}", key, value);
 }
 
+bool has_misspelling_of(const Node& map, std::string_view key) {
+  return std::ranges::any_of(map.children, [&](const Node& child) {
+    // With no space after its colon, a key is read together with its value.
+    const std::string name = child.key.substr(0, child.key.find_first_of(":="));
+    return !proper_place_of(child.key) && nearest(name, {&key, 1});
+  });
+}
+
 void report_missing(const Node& map, const KeyInfo& key, Problems& problems) {
-  const auto misspells = [&](const Node& child) {
-    return !proper_place_of(child.key) && nearest(child.key, {&key.name, 1});
-  };
-  if (std::ranges::any_of(map.children, misspells)) return;
+  if (has_misspelling_of(map, key.name)) return;
   problems.add({map.origin.file, map.origin.line, key_or_flag(map, key.name)},
                "missing; give " + key.expected);
 }

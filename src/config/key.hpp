@@ -123,23 +123,30 @@ void check_key_names(const Node& node, std::span<const std::string_view> names, 
 std::string key_or_flag(const Node& map, std::string_view key);
 /// Returns the end of a message, which shows the line of YAML or the flag to add to this route.
 std::string line_to_add(const Node& route, std::string_view key, std::string_view value);
+/// Whether the map has an unknown key that is most likely meant to be this one.
+bool has_misspelling_of(const Node& map, std::string_view key);
 /// Reports that a required key is missing, unless a misspelling of it has been reported.
 void report_missing(const Node& map, const KeyInfo& key, Problems& problems);
 
-/// Reads in the order of the table, so a key may depend on those above it.
+/// Reads in the order of the table, so a key may depend on those above it. A required key that does
+/// not always apply is left for the caller to require. Returns whether there was no problem. If
+/// there was, `target` lacks some of what the user wrote, and a check of it could report mistakes
+/// that the user did not make.
 template <typename Target>
-void read_map(const Node& node, const Keys<Target>& keys, Target& target, Problems& problems) {
+bool read_map(const Node& node, const Keys<Target>& keys, Target& target, Problems& problems) {
+  const std::size_t earlier_problems = problems.count();
   check_key_names(node, names_of(keys), problems);
   for (const Key<Target>& key : keys) {
     const Node* value = node.find(key.info.name);
     if (value == nullptr) {
-      if (key.info.required && key.applies_to(target)) report_missing(node, key.info, problems);
+      if (key.info.required && !key.not_applicable_reason) report_missing(node, key.info, problems);
     } else if (!key.applies_to(target)) {
       problems.add(value->origin, key.not_applicable_reason(target));
     } else {
       problems.attempt(value->origin, [&] { key.read(*value, target, problems); });
     }
   }
+  return problems.count() == earlier_problems;
 }
 
 template <typename Target>

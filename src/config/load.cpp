@@ -105,6 +105,7 @@ std::size_t count_nodes(const Node& node) {
 Node parse_folder(const Source& source, Problems& problems) {
   Node whole{.kind = Node::Kind::map, .origin = {.file = source.path}};
   std::size_t nodes = 0;
+  bool has_every_file = true;
   for (const File& file : source.files) {
     Node part = parse_yaml(file.text, {.file = file.path}, problems);
     nodes += count_nodes(part);
@@ -113,10 +114,12 @@ Node parse_folder(const Source& source, Problems& problems) {
     if (part.kind == Node::Kind::map) {
       overlay(whole, std::move(part));
     } else {
-      problems.attempt(part.origin,
-                       [&] { check_key_names(part, names_of(top_level_keys()), problems); });
+      has_every_file &= problems.attempt(
+          part.origin, [&] { check_key_names(part, names_of(top_level_keys()), problems); });
     }
   }
+  // The routes may be in a file that could not be read, so they are not reported as missing.
+  if (!has_every_file && whole.find("routes") == nullptr) problems.throw_if_any();
   return whole;
 }
 

@@ -49,11 +49,10 @@ Key<Route> listen_key() {
 void read_backend(const Node& node, Route& route, Problems& problems) {
   Backend backend{.endpoint = {.port = default_port_of(route)}};
   if (node.kind == Node::Kind::map) {
-    read_map(node, backend_keys(), backend, problems);
+    if (!read_map(node, backend_keys(), backend, problems)) return;
   } else {
     backend.endpoint = read_endpoint(node, backend.endpoint.port);
   }
-  if (backend.endpoint.host.empty()) return;
   if (const std::string why = why_not_checkable(route); backend.check && !why.empty()) {
     throw BadValue(why);
   }
@@ -87,9 +86,9 @@ void read_backends(const Node& node, Route& route, Problems& problems) {
   for (const Node& item : items) {
     problems.attempt(item.origin, [&] { read_backend(item, route, problems); });
   }
+  if (route.backends.size() != items.size()) return;
   check_subsystems(route);
-  if (route.backends.size() == items.size() &&
-      std::ranges::all_of(route.backends, &Backend::backup)) {
+  if (std::ranges::all_of(route.backends, &Backend::backup)) {
     throw BadValue("every backend is a backup; at least one must not be");
   }
 }
@@ -150,6 +149,33 @@ Keys<Backend> common_backend_keys() {
       backend_check_key(),
       clients_key(),
   };
+}
+
+/// Whether the route names no protocol, and yet has a key that only another protocol takes.
+bool lacks_protocol(const Node& node, const Route& route) {
+  const auto is_foreign = [&](const Key<Route>& key) {
+    return node.find(key.info.name) != nullptr && !key.applies_to(route);
+  };
+  return node.find("protocol") == nullptr && std::ranges::any_of(route_keys(), is_foreign);
+}
+
+/// Reports the keys that the route's protocol requires and that the route lacks.
+void require_route_keys(const Node& node, const Route& route, Problems& problems) {
+  if (lacks_protocol(node, route)) return;
+  for (const Key<Route>& key : common_route_keys()) {
+    if (key.info.required && key.applies_to(route) && node.find(key.info.name) == nullptr) {
+      report_missing(node, key.info, problems);
+    }
+  }
+  route.kind->require_keys(node, route, problems);
+}
+
+void check_route_values(const Node& node, const Route& route, Problems& problems) {
+  route.kind->check(node, route, problems);
+  if (route.memory_limit && route.memory_reserve > route.memory_limit) {
+    problems.add(node.find("memory_reserve")->origin,
+                 "is more than this route's memory_limit; lower the one or raise the other");
+  }
 }
 
 }  // namespace
@@ -220,18 +246,18 @@ const Keys<Route>& route_keys() {
 }
 
 std::optional<Route> read_route(const Node& node, Problems& problems) {
+  const std::size_t earlier_problems = problems.count();
   Route route = default_route();
-  read_map(node, route_keys(), route, problems);
+  if (has_misspelling_of(node, "protocol")) route.kind = nullptr;
+  const bool is_readable = read_map(node, route_keys(), route, problems);
   if (route.kind == nullptr) return std::nullopt;
   for (Backend& backend : route.backends) {
     if (!backend.check && route.kind->is_checked_by_default(route)) backend.check.emplace();
   }
-  route.kind->check(node, route, problems);
-  if (route.memory_limit && route.memory_reserve > route.memory_limit) {
-    problems.add(node.find("memory_reserve")->origin,
-                 "is more than this route's memory_limit; lower the one or raise the other");
-  }
+  require_route_keys(node, route, problems);
   if (route.listen.host.empty()) return std::nullopt;
+  if (is_readable) check_route_values(node, route, problems);
+  route.has_problem = problems.count() != earlier_problems;
   if (route.name.empty()) {
     // The other port spaces get a suffix, since a reliable route may have the same address and
     // port.

@@ -69,9 +69,14 @@ class RouteKind {
   /// Returns the routes of this kind that the relay must add to serve `parent`.
   [[nodiscard]] virtual std::vector<Route> children_of(const Route& /*parent*/) const { return {}; }
 
-  /// Checks a route's keys against each other. `node` is the map that it was read from.
+  /// Reports the keys that the kind requires and that `node`, the route's map, lacks. Some of the
+  /// route's values may have been unreadable.
+  virtual void require_keys(const Node& /*node*/, const Route& /*route*/,
+                            Problems& /*problems*/) const {}
+  /// Checks a route's values against each other, if all of them could be read.
   virtual void check(const Node& /*node*/, const Route& /*route*/, Problems& /*problems*/) const {}
-  /// Checks the addresses of all routes of this kind, before and after names are looked up.
+  /// Checks the addresses of all routes of this kind that have no problem so far, before and after
+  /// names are looked up.
   virtual void check_addresses(std::span<const Route* const> /*routes*/,
                                Problems& /*problems*/) const {}
   /// Is called for a route whose backends list no `clients`, and throws BadValue if they must. The

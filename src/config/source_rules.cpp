@@ -48,9 +48,7 @@ Key<SourceRule> subnet_key(std::string_view name, Subnet SourceRule::*member, st
 
 void read_source_rule(const Node& node, Route& route, Problems& problems) {
   SourceRule rule{.origin = node.origin};
-  read_map(node, source_rule_keys(), rule, problems);
-  if (rule.clients.address.family() == AF_UNSPEC || rule.addresses.address.family() == AF_UNSPEC)
-    return;
+  if (!read_map(node, source_rule_keys(), rule, problems)) return;
   const unsigned range_bits = host_bits_of(rule.addresses);
   if (range_bits != 0 && range_bits != host_bits_of(rule.clients)) {
     throw BadValue(

@@ -202,7 +202,7 @@ void check_topology(const Config& config, std::span<const Address> own_addresses
   for (const RouteKind* kind : route_kinds()) {
     std::vector<const Route*> routes;
     for (const Route& route : config.routes) {
-      if (route.kind == kind) routes.push_back(&route);
+      if (route.kind == kind && !route.has_problem) routes.push_back(&route);
     }
     kind->check_addresses(routes, problems);
   }

@@ -6,7 +6,6 @@
 
 #include "config/addresses.hpp"
 #include "config/shared_keys.hpp"
-#include "config/text.hpp"
 #include "config/topology.hpp"
 #include "kinds/bridge/settings.hpp"
 
@@ -39,15 +38,9 @@ void require_sources(const Node& node, const Route& route, Problems& problems) {
     problems.add({node.origin.file, node.origin.line, key_or_flag(node, key)},
                  fmt::format("missing; give this machine's address on the fabric of {}", side));
   };
-  // A value that could not be read has been reported already, so it does not count as missing.
-  const auto unreadable = [&](const char* key) {
-    const Node* value = node.find(key);
-    return value != nullptr && !config::is_word(config::trim(value->text), "auto");
-  };
-  require(settings_of(route).listen_source || unreadable("listen_source"), "listen_source",
-          "listen");
+  require(settings_of(route).listen_source.has_value(), "listen_source", "listen");
   if (route.backends.empty()) return;
-  require(route.backends.front().source || unreadable("source"), "source", "to");
+  require(route.backends.front().source.has_value(), "source", "to");
   if (route.backends.size() > 1) {
     problems.add(route.backends[1].endpoint.origin, "a bridge leads to one group; remove the rest");
   }

@@ -77,8 +77,11 @@ control::Cost cost_with(std::uint64_t memory, std::uint64_t open_files, const Ro
 }
 
 class SocketKind : public control::RouteKind {
-  void check(const config::Node& node, const Route& route, config::Problems& problems) const final {
+  void require_keys(const config::Node& node, const Route& route,
+                    config::Problems& problems) const final {
     config::check_has_allow(node, route, problems);
+  }
+  void check(const config::Node& node, const Route& route, config::Problems& problems) const final {
     check_callbacks(route, problems);
     if (settings_of(route).rewrite_rpcbind && !route.allow.empty() &&
         !maps_clients_one_to_one(route)) {

@@ -32,10 +32,13 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] std::uint16_t default_port(const Route& route) const override {
     return adapter_of(route).default_port;
   }
+  void require_keys(const config::Node& node, const Route& route,
+                    config::Problems& problems) const override {
+    if (adapter_of(route).serves_storage) config::check_has_allow(node, route, problems);
+  }
   void check(const config::Node& node, const Route& route,
              config::Problems& problems) const override {
     check_limits(node, route, problems);
-    if (adapter_of(route).serves_storage) config::check_has_allow(node, route, problems);
     if (adapter_of(route).servers_trust_addresses) check_has_source(node, route, problems);
     check_nfs3(node, route, problems);
   }

@@ -110,20 +110,14 @@ config::Keys<Route> keys() {
 void check_required_keys(const Node& node, const Route& /*route*/, Problems& problems) {
   const auto require = [&](const char* key, std::string_view what) {
     if (node.find(key) != nullptr) return;
-    problems.add({node.origin.file, node.origin.line, key_or_flag(node, key)},
-                 fmt::format("missing; give {}", what));
+    report_missing(node, {.name = key, .expected = std::string(what)}, problems);
   };
   require("between", between_form);
   require("allow", "the subnets of both fabrics, since a tunnel reads and writes their memory");
-  if (node.find("key_file") != nullptr) return;
   constexpr std::string_view example = "/etc/ibrelay/tunnel.key";
-  report_missing(
-      node,
-      {.name = "key_file",
-       .expected = fmt::format("a key that the relay and its hosts prove to each other. "
-                               "Make one with ibrelay keygen {}, copy it to the hosts, and {}",
-                               example, line_to_add(node, "key_file", example))},
-      problems);
+  require("key_file", fmt::format("a key that the relay and its hosts prove to each other. "
+                                  "Make one with ibrelay keygen {}, copy it to the hosts, and {}",
+                                  example, line_to_add(node, "key_file", example)));
 }
 
 void check_fabrics(const Route& route, Problems& problems) {

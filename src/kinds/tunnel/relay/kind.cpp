@@ -22,8 +22,8 @@ class Kind final : public control::RouteKind {
   [[nodiscard]] std::string_view why_no_address_keys() const override {
     return "means nothing for protocol tunnel, which has no backends; remove it, and give between";
   }
-  void check(const config::Node& node, const Route& route,
-             config::Problems& problems) const override {
+  void require_keys(const config::Node& node, const Route& route,
+                    config::Problems& problems) const override {
     check_required_keys(node, route, problems);
   }
   void check_addresses(std::span<const Route* const> routes,
