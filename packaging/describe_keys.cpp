@@ -16,6 +16,7 @@
 #include <regex>
 #include <sstream>
 
+#include "config/client_limits.hpp"
 #include "config/route_kind.hpp"
 
 namespace {
@@ -67,6 +68,7 @@ class Reference {
     add_map("backend", config::backend_keys());
     add_map("check", config::check_keys());
     add_map("source", config::source_rule_keys());
+    add_map("client_limit", config::client_limit_keys());
     for (const config::RouteKind* kind : config::route_kinds()) {
       for (config::Preset& preset : kind->presets()) {
         preset.route.kind = kind;

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "config/config.hpp"
+#include "config/values.hpp"
 
 // A subcommand describes itself as data. main.cpp alone includes the parser, which is slow to
 // compile, and the same description gives --help and the shell's completions.
@@ -52,7 +52,25 @@ class Arguments {
   [[nodiscard]] std::vector<std::string> all(const std::string& name) const;
   [[nodiscard]] std::optional<std::string> text(const std::string& name) const;
 
+  /// Reads a value with `parse`, which throws config::BadValue.
+  template <typename Parse>
+  [[nodiscard]] auto parsed(const std::string& name, const Parse& parse) const {
+    const std::optional<std::string> given = text(name);
+    try {
+      return given ? std::optional(parse(*given)) : std::nullopt;
+    } catch (const config::BadValue& error) {
+      throw UsageError(name + ": " + error.what());
+    }
+  }
+
   // The accessors below read values as the configuration does: 64k, 1.5s.
+  template <typename Value>
+  [[nodiscard]] std::optional<Value> value(const std::string& name,
+                                           const config::Syntax<Value>& syntax) const {
+    return parsed(name, [&](const std::string& given) {
+      return config::read_value(config::Node::scalar(given), syntax);
+    });
+  }
   [[nodiscard]] std::optional<std::uint64_t> number(const std::string& name, std::uint64_t least,
                                                     std::uint64_t most) const;
   [[nodiscard]] std::optional<std::uint64_t> size(const std::string& name, std::uint64_t least,

@@ -194,10 +194,20 @@ bool is_within(const Address& address, const Subnet& subnet) {
   if (address.family() != subnet.address.family()) return false;
   const auto bytes = address.host_bytes();
   const auto prefix = subnet.address.host_bytes();
-  for (unsigned bit = 0; bit < subnet.prefix_length; ++bit) {
-    if (((bytes[bit / 8] ^ prefix[bit / 8]) & (0x80U >> (bit % 8))) != 0) return false;
+  const unsigned whole = subnet.prefix_length / 8;
+  const unsigned rest = subnet.prefix_length % 8;
+  return std::ranges::equal(bytes.first(whole), prefix.first(whole)) &&
+         (rest == 0 || (bytes[whole] ^ prefix[whole]) >> (8 - rest) == 0);
+}
+
+std::string parse_nqn(std::string_view text) {
+  constexpr std::size_t max_length = 223;
+  // A comma or a space is a list that was typed without its brackets.
+  if (text.size() > max_length || !is_printable(text) ||
+      text.find_first_of(", ") != std::string_view::npos) {
+    reject_text(text, fmt::format("is not {}", nqn_form));
   }
-  return true;
+  return std::string(text);
 }
 
 bool is_wildcard(const Endpoint& endpoint) {

@@ -20,6 +20,11 @@ Subnet parse_subnet(std::string_view text);
 std::string format_subnet(const Subnet& subnet);
 bool is_within(const Address& address, const Subnet& subnet);
 
+inline constexpr std::string_view nqn_form =
+    "an NQN of up to 223 bytes with no space or comma, such as nqn.2014-08.org.example:disks";
+/// Parses the name of an NVMe host or subsystem.
+std::string parse_nqn(std::string_view text);
+
 bool is_wildcard(const Endpoint& endpoint);
 bool is_loopback(const Endpoint& endpoint);
 bool is_multicast(const Endpoint& endpoint);

@@ -120,6 +120,28 @@ struct RateLimits {
   bool operator==(const RateLimits&) const = default;
 };
 
+/// The clients in a subnet, or the NVMe host with an NQN. With neither, it selects every client.
+struct ClientSelector {
+  std::optional<Subnet> subnet;
+  std::string host;
+
+  bool operator==(const ClientSelector&) const = default;
+};
+
+/// What each of some clients may carry, in place of the route's limits for one client. A rate that
+/// is absent is left to a wider limit.
+struct ClientLimit {
+  /// The rate that frees the clients of every wider limit for one client.
+  static constexpr std::uint64_t off = 0;
+  using Rate = std::optional<std::uint64_t>;
+
+  ClientSelector clients;
+  Rate max_bandwidth;
+  Rate max_rate;
+
+  bool operator==(const ClientLimit&) const = default;
+};
+
 /// The keys `capture` and `capture_size`, for the Settings of each kind that carries datagrams.
 struct CaptureFile {
   /// The path of the pcap file. It is empty if nothing is captured.
@@ -187,6 +209,7 @@ struct Route {
   std::vector<Subnet> allow;
   std::vector<Subnet> deny;
   RateLimits rate_limits;
+  std::vector<ClientLimit> client_limits;
 
   [[nodiscard]] std::string_view protocol_name() const { return protocol; }
   /// Returns `listen`, and the second listen address if the kind has one.

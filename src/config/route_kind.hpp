@@ -59,7 +59,8 @@ class RouteKind {
   [[nodiscard]] virtual bool has_health_check(const Route& /*route*/) const { return false; }
 
   [[nodiscard]] virtual bool is_checked_by_default(const Route& /*route*/) const { return false; }
-  /// Whether clients name a subsystem, so that the route's backends may list `subsystems`.
+  /// Whether clients name a subsystem and themselves by NQNs, so that the route's backends may list
+  /// `subsystems`, and a limit may name a host.
   [[nodiscard]] virtual bool has_subsystems(const Route& /*route*/) const { return false; }
 
   /// Absent unless the route asks for side channels.

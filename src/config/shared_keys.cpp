@@ -3,8 +3,11 @@
 #include <fmt/core.h>
 
 #include "config/addresses.hpp"
+#include "config/client_limits.hpp"
 #include "config/subnets.hpp"
+#include "config/text.hpp"
 #include "config/ties.hpp"
+#include "config/units.hpp"
 
 namespace ibrelay::config {
 namespace {
@@ -79,13 +82,30 @@ Keys<Route> reliable_keys() {
   };
 }
 
+Syntax<std::uint64_t> bandwidth_syntax() { return bandwidth_between(1024, 1ULL << 40); }
+
+Syntax<std::uint64_t> rate_syntax() {
+  Syntax<std::uint64_t> syntax = number_between(1, 1'000'000'000);
+  syntax.parse = [parse = syntax.parse](std::string_view text) {
+    if (!parse_number(text) && lower_case(text).find('b') != std::string::npos &&
+        parse_bandwidth(text)) {
+      throw BadValue(
+          fmt::format("{} is a bandwidth, but this counts messages or commands; give it as the "
+                      "limit on bandwidth",
+                      quote(text)));
+    }
+    return parse(text);
+  };
+  return syntax;
+}
+
 Keys<Route> share_keys() {
   const auto key = [](std::string_view name, auto member, const auto& syntax, const char* help) {
     const auto place = [member](auto& route) -> auto& { return route.rate_limits.*member; };
     return field<Route>(name, place, or_word("off", syntax), help);
   };
-  const auto bandwidth = bandwidth_between(1024, 1ULL << 40);
-  const auto rate = number_between(1, 1'000'000'000);
+  const auto bandwidth = bandwidth_syntax();
+  const auto rate = rate_syntax();
   return {
       key("max_bandwidth", &RateLimits::max_bandwidth, bandwidth,
           "The most bandwidth, for both directions and all clients together. A storage "
@@ -97,6 +117,7 @@ Keys<Route> share_keys() {
           "The most bandwidth for one client address"),
       key("max_rate_per_client", &RateLimits::max_rate_per_client, rate,
           "The most messages or commands in a second for one client address"),
+      client_limits_key(),
       key("weight", &RateLimits::weight, number_between(1, 100),
           "The route's share of a full port. Once any route has a weight, the routes without one "
           "count as 1"),

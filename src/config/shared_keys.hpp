@@ -15,6 +15,9 @@ Keys<Route> client_keys();
 Keys<Route> reliable_keys();
 /// The keys of a kind whose tasks obey rate limits.
 Keys<Route> share_keys();
+// The values of a limit on bytes a second, and of one on messages a second.
+Syntax<std::uint64_t> bandwidth_syntax();
+Syntax<std::uint64_t> rate_syntax();
 Keys<Route> joined(std::initializer_list<Keys<Route>> parts);
 
 /// The keys of a kind whose Settings have a CaptureFile named `capture`.

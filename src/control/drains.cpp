@@ -12,30 +12,18 @@ namespace ibrelay::control {
 namespace {
 
 void require_existing(const DrainTarget& target, const Routes& routes) {
-  const auto has_target = [&](const auto& route) {
-    if (!DrainTarget{target.route}.covers(*route, nullptr)) return false;
-    return target.backend.empty() ||
-           std::ranges::any_of(route->visible_backends(), [&](const auto& backend) {
-             return backend->settings.name == target.backend;
-           });
+  std::set<std::string> names;
+  const auto add_backends = [&names](const Route& route) {
+    for (const auto& backend : route.visible_backends()) names.insert(backend->settings.name);
   };
-  if (std::ranges::any_of(routes.all(), has_target)) return;
-  std::set<std::string> route_names;
-  std::set<std::string> backend_names;
-  for (const auto& route : routes.all()) {
-    route_names.insert(route->settings->name);
-    if (!DrainTarget{target.route}.covers(*route, nullptr)) continue;
-    for (const auto& backend : route->visible_backends()) {
-      backend_names.insert(backend->settings.name);
-    }
+  if (!target.route.empty()) {
+    add_backends(routes.named(target.route));
+  } else if (!target.backend.empty()) {
+    for (const auto& route : routes.all()) add_backends(*route);
   }
-  const auto require = [](std::string_view kind, const std::string& name, const auto& names) {
-    if (name.empty() || names.contains(name)) return;
-    throw std::invalid_argument(
-        fmt::format("no {} is named {}; the choices are {}", kind, name, fmt::join(names, ", ")));
-  };
-  require("route", target.route, route_names);
-  require("backend", target.backend, backend_names);
+  if (target.backend.empty() || names.contains(target.backend)) return;
+  throw std::invalid_argument(fmt::format("no backend is named {}; the choices are {}",
+                                          target.backend, fmt::join(names, ", ")));
 }
 
 }  // namespace

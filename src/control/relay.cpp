@@ -395,6 +395,7 @@ StatusCollector Relay::begin_status(bool with_connections) const {
     worker.data_path = queues::name_of(ports_.data_paths.in_use(worker.device));
   }
   status.drained_clients = drains_.drained_clients();
+  status.limited_clients = runtime_limits_.all();
   status.client_metrics = config_.client_metrics.value_or(0);
   return {std::move(status), sessions_, Readiness{listeners_, ports_.devices},
           Reserves(config_, memory_.admission.limits()), with_connections};

@@ -11,6 +11,7 @@
 #include "control/health/checks.hpp"
 #include "control/listeners.hpp"
 #include "control/paths.hpp"
+#include "control/runtime_limits.hpp"
 #include "control/status_collector.hpp"
 
 namespace ibrelay::control {
@@ -60,6 +61,7 @@ class Relay final : public os::Loop {
   /// sources must have their addresses. `done` is called once, perhaps in a later turn.
   void reload(config::Config config, std::function<void(ReloadResult)> done);
   Drains& drains() { return drains_; }
+  RuntimeLimits& runtime_limits() { return runtime_limits_; }
   /// Closes one connection in order. Returns whether there is one with this id.
   bool close(std::uint64_t id);
   /// Stops listening, and closes every connection in order within stop_timeout.
@@ -145,6 +147,7 @@ class Relay final : public os::Loop {
   Sessions sessions_;
   Listeners listeners_;
   Drains drains_;
+  RuntimeLimits runtime_limits_{sessions_};
   Paths paths_;
   HealthChecks checks_;
 

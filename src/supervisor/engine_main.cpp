@@ -31,6 +31,14 @@ void take_over(control::Relay& relay, const EngineStartup& startup) {
       // The file no longer has that route or backend.
     }
   }
+  for (control::RuntimeLimit limit : startup.limits) {
+    limit.route = current_name(limit.route, startup.inherited, relay.settings());
+    try {
+      relay.runtime_limits().set(limit);
+    } catch (const std::invalid_argument&) {
+      // The file no longer has a route that the limit could apply to.
+    }
+  }
 }
 
 std::vector<os::Descriptor> request_sockets() {

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "admin/protocol/limits.hpp"
 #include "admin/protocol/requests.hpp"
 
 namespace ibrelay::supervisor {
@@ -54,10 +55,15 @@ Json to_json(const EngineStartup& startup) {
   for (const control::DrainTarget& target : startup.drains) {
     drains.push_back(admin::drain_request(target));
   }
+  Json limits = Json::array();
+  for (const control::RuntimeLimit& limit : startup.limits) {
+    limits.push_back(admin::limit_request("limit", limit));
+  }
   return {{"source", to_json(startup.source)},
           {"generation", startup.generation},
           {"memory_held_elsewhere", startup.memory_held_elsewhere},
           {"drains", drains},
+          {"limited_clients", limits},
           {"inherited", to_json(startup.inherited)}};
 }
 
@@ -65,6 +71,7 @@ EngineStartup startup_from(const Json& json) {
   EngineStartup startup{source_from(json.at("source")), json.at("generation"),
                         json.at("memory_held_elsewhere")};
   for (const Json& target : json.at("drains")) startup.drains.push_back(admin::target_of(target));
+  startup.limits = admin::limits_in(json);
   startup.inherited = handover_from(json.at("inherited"));
   return startup;
 }

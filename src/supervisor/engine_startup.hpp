@@ -35,6 +35,7 @@ struct EngineStartup {
   std::uint64_t generation = 0;
   std::uint64_t memory_held_elsewhere = 0;
   std::vector<control::DrainTarget> drains;
+  std::vector<control::RuntimeLimit> limits;
   /// The state of the engine that this one replaces. Empty if there is none, or it did not respond.
   control::Handover inherited;
 };

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "admin/protocol/limits.hpp"
 #include "admin/protocol/requests.hpp"
 #include "ibrelay/verbs.hpp"
 
@@ -48,7 +49,7 @@ Supervisor::Supervisor(config::Source source, cm::Service& manager, log::Log& lo
   promote(first, {});
   first->await_start();
   adopt(std::move(source));
-  read_drains();
+  read_records();
 }
 
 Json Supervisor::handle(const Json& request) {
@@ -58,6 +59,7 @@ Json Supervisor::handle(const Json& request) {
   if (command == "settings") return settings();
   if (command == "remaining" || command == "close") return engines_.ask_all(request);
   if (command == "drain" || command == "resume") return change_drains(request);
+  if (command == "limit" || command == "unlimit") return change_limits(request);
   if (command != "reload" && command != "upgrade") admin::refuse_command(command);
 
   const std::scoped_lock one_at_a_time(reconfiguring_);
@@ -102,7 +104,7 @@ Json Supervisor::reload() {
     if (engine != engines_.current()) throw std::runtime_error("the engine failed; reload again");
     adopt(std::move(source));
   }
-  read_drains();
+  read_records();
   return reply;
 }
 
@@ -111,16 +113,27 @@ Json Supervisor::change_drains(const Json& request) {
   // The deadline is validated here, because all the engines that would reject a bad one may be
   // frozen.
   admin::deadline_of(request);
+  const bool is_drain = admin::command_of(request) == "drain";
+  return ask_all_and_record(request,
+                            [&] { is_drain ? drains_.drain(target) : drains_.resume(target); });
+}
+
+Json Supervisor::change_limits(const Json& request) {
+  if (admin::command_of(request) == "limit") {
+    const control::RuntimeLimit limit = admin::limit_of(request);
+    return ask_all_and_record(request, [&] { limits_.set(limit); });
+  }
+  const control::RuntimeLimit scope = admin::scope_of(request);
+  return ask_all_and_record(request, [&] { limits_.clear(scope.route, scope.clients); });
+}
+
+Json Supervisor::ask_all_and_record(const Json& request, const std::function<void()>& record) {
   const std::scoped_lock lock(mutex_);
   refuse_if_stopping();
   Json reply = engines_.ask_all(request);
   if (reply.contains("error")) return reply;
-  if (admin::command_of(request) == "drain") {
-    drains_.drain(target);
-  } else {
-    drains_.resume(target);
-  }
-  ++drain_changes_;
+  record();
+  ++record_changes_;
   return reply;
 }
 
@@ -135,7 +148,7 @@ Json Supervisor::upgrade(const Json& request) {
   const EngineSet::Engine engine =
       start_successor(config::read_source(source_.path, source_.flags), deadline);
   changed_.ring();
-  read_drains();
+  read_records();
   const std::shared_ptr<const Json> status = engine->last_status();
   return {{"pid", engine->pid()},
           {"version", status ? status->value("version", "") : ""},
@@ -152,7 +165,7 @@ EngineSet::Engine Supervisor::start_successor(const config::Source& source,
   // A frozen engine hands over nothing. The upgrade goes ahead, because it is the way to replace
   // one.
   if (predecessor && !handover.contains("error")) startup.inherited = handover_from(handover);
-  const std::uint64_t changes_at_launch = drain_changes_;
+  const std::uint64_t changes_at_launch = record_changes_;
   // The lock is released during the launch, so that drains, a stop and the replacement of a crashed
   // engine can proceed.
   lock.unlock();
@@ -162,7 +175,7 @@ EngineSet::Engine Supervisor::start_successor(const config::Source& source,
     engine->await_start();
     lock.lock();
     refuse_if_stopping();
-    if (drain_changes_ != changes_at_launch) pass_on_drains(*engine);
+    if (record_changes_ != changes_at_launch) pass_on_records(*engine);
     // With no other old engine, the one that is replaced has the whole deadline to itself.
     promote(engine, {engines_.members().old.empty() ? deadline : std::nullopt});
   } catch (const std::runtime_error& error) {
@@ -178,16 +191,21 @@ EngineSet::Engine Supervisor::start_successor(const config::Source& source,
   return engine;
 }
 
-void Supervisor::pass_on_drains(EngineProcess& engine) {
+void Supervisor::pass_on_records(EngineProcess& engine) {
   engine.call({{"command", "resume"}});
   for (const control::DrainTarget& target : drains_.targets()) {
     engine.call(admin::drain_request(target));
+  }
+  engine.call({{"command", "unlimit"}});
+  for (const control::RuntimeLimit& limit : limits_.all()) {
+    engine.call(admin::limit_request("limit", limit));
   }
 }
 
 EngineStartup Supervisor::next_startup(const config::Source& source) {
   return {source, generation_++,
-          static_cast<std::uint64_t>(memory_held_by(engines_.members().all())), drains_.targets()};
+          static_cast<std::uint64_t>(memory_held_by(engines_.members().all())), drains_.targets(),
+          limits_.all()};
 }
 
 EngineSet::Engine Supervisor::launch(std::shared_ptr<const Program> program,
@@ -217,19 +235,20 @@ void Supervisor::adopt(config::Source source) {
   }
 }
 
-/// Brings the record of drains into line with the current engine's routes and backends.
-void Supervisor::read_drains() {
+/// Brings the records of drains and limits into line with the current engine's routes and backends.
+void Supervisor::read_records() {
   std::unique_lock lock(mutex_);
   for (;;) {
     const EngineSet::Engine engine = engines_.members().current;
     if (!engine) return;
-    const std::uint64_t changes_before = drain_changes_;
+    const std::uint64_t changes_before = record_changes_;
     lock.unlock();
     const Json status = engine->call({{"command", "status"}});
     lock.lock();
     if (status.contains("error")) return;
-    if (drain_changes_ != changes_before) continue;
+    if (record_changes_ != changes_before) continue;
     drains_ = DrainRecord(status);
+    limits_ = LimitRecord(admin::limits_in(status));
     return;
   }
 }

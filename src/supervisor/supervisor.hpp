@@ -5,6 +5,7 @@
 
 #include "supervisor/drain_record.hpp"
 #include "supervisor/engine_set.hpp"
+#include "supervisor/limit_record.hpp"
 #include "supervisor/retirement_plan.hpp"
 
 namespace ibrelay::supervisor {
@@ -40,16 +41,19 @@ class Supervisor final : public admin::Service {
   Json reload();
   Json upgrade(const Json& request);
   Json change_drains(const Json& request);
+  Json change_limits(const Json& request);
+  /// Sends a request to every engine, and calls `record` unless it is refused.
+  Json ask_all_and_record(const Json& request, const std::function<void()>& record);
 
   EngineSet::Engine start_successor(const config::Source& source,
                                     std::optional<os::Duration> deadline);
-  void read_drains();
+  void read_records();
 
   // The caller of these must hold mutex_.
   EngineStartup next_startup(const config::Source& source);
   void promote(const EngineSet::Engine& engine, const cm::Superseded& superseded);
   void adopt(config::Source source);
-  void pass_on_drains(EngineProcess& engine);
+  void pass_on_records(EngineProcess& engine);
   void reap(const EngineSet::Engine& engine, const std::string& reason);
   void replace_engine();
   void share_memory(const EngineSet::Members& members);
@@ -77,8 +81,9 @@ class Supervisor final : public admin::Service {
   std::shared_ptr<const Program> program_;
   config::Source source_;
   DrainRecord drains_;
-  /// Counts drains and resumes, to show whether one came while mutex_ was released.
-  std::uint64_t drain_changes_ = 0;
+  LimitRecord limits_;
+  /// Counts the changes to those two records, to show whether one came while mutex_ was released.
+  std::uint64_t record_changes_ = 0;
   RetirementPlan retirements_;
   /// Whether the current engine may still be counting memory as held by old ones.
   bool shares_memory_ = false;

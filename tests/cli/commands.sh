@@ -55,6 +55,11 @@ expect 1 'does not fit' ibrelay check "${route[@]}" --clients 5000 --memory-limi
 expect 1 'needs a max_connections of 3' \
   ibrelay check "${route[@]}" --window 1 --clients 3 --max-connections 2 --strict
 expect 0 '^# 2 clients need' ibrelay check "${route[@]}" --window 1 --clients 2 --strict
+expect 2 'give --client or --host, to say' ibrelay limit --admin-socket absent.sock --max-rate 5
+expect 2 '^ibrelay: --host: .* is an address' ibrelay limit --admin-socket absent.sock --host 192.0.2.7
+expect 2 '^ibrelay: --max-bandwidth: .* write 10GiB for bytes, or 10Gbit for bits$' \
+  ibrelay limit --admin-socket absent.sock --client 192.0.2.7 --max-bandwidth 10G
+expect 2 'client is empty' ibrelay limit --admin-socket absent.sock --client '' --clear
 expect 1 '^not ready: no relay listens' ibrelay ready --admin-socket absent.sock
 expect 2 '^--to: missing' ibrelay doctor --listen 192.0.2.1:7471
 expect 2 'clients: "0" is not a whole number' ibrelay check "${route[@]}" --clients 0

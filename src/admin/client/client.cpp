@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "admin/protocol/limits.hpp"
 #include "admin/protocol/requests.hpp"
 #include "admin/protocol/stream.hpp"
 #include "base/os/descriptor.hpp"
@@ -95,6 +96,16 @@ Aggregated<bool> Client::close(std::uint64_t id) const {
 
 Aggregated<std::uint64_t> Client::close(const Selection& what) const {
   return aggregated<std::uint64_t>(call(request_about("close", what)), "closing");
+}
+
+Aggregated<Limited> Client::limit(const control::RuntimeLimit& wanted) const {
+  const Json reply = call(limit_request("limit", wanted));
+  const auto [held, unresponsive] = aggregated<std::uint64_t>(reply, "held");
+  return {{held, reply.value("overridden", std::uint64_t{0})}, unresponsive};
+}
+
+Aggregated<bool> Client::unlimit(const control::RuntimeLimit& scope) const {
+  return aggregated<bool>(call(limit_request("unlimit", scope)), "found");
 }
 
 Upgraded Client::upgrade(std::optional<os::Duration> deadline) const {

@@ -12,6 +12,10 @@
 #include "base/os/clock.hpp"
 #include "config/load.hpp"
 
+namespace ibrelay::control {
+struct RuntimeLimit;
+}
+
 namespace ibrelay::admin {
 
 /// Nothing listens on the admin socket.
@@ -33,6 +37,13 @@ struct Aggregated {
   Value value{};
   /// The pids of the engines that did not reply. They get the request when they run again.
   std::vector<std::uint64_t> unresponsive;
+};
+
+/// The open connections that a new limit selects.
+struct Limited {
+  std::uint64_t held = 0;
+  /// Those for which a narrower limit decides.
+  std::uint64_t overridden = 0;
 };
 
 struct Upgraded {
@@ -67,6 +78,9 @@ class Client {
   [[nodiscard]] Aggregated<bool> close(std::uint64_t id) const;
   /// Closes the connections of the selected clients, and returns how many there are.
   [[nodiscard]] Aggregated<std::uint64_t> close(const Selection& what) const;
+  [[nodiscard]] Aggregated<Limited> limit(const control::RuntimeLimit& wanted) const;
+  /// Clears the limits within the route and the clients of `scope`. Returns whether there were any.
+  [[nodiscard]] Aggregated<bool> unlimit(const control::RuntimeLimit& scope) const;
   [[nodiscard]] Upgraded upgrade(std::optional<os::Duration> deadline) const;
 
  private:

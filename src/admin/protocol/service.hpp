@@ -26,12 +26,17 @@ inline constexpr std::chrono::hours max_deadline{7 * 24};
 ///     resume     route, backend                      still_draining
 ///     close      id                                  found
 ///     close      client, route                       closing
+///     limit      route, client, max_bandwidth,       held, overridden
+///                max_rate
+///     unlimit    route, client                       found
 ///     upgrade    deadline_seconds                    pid, version, old_engines
 ///
-/// Drain, remaining and resume also take `client` in place of `backend`.
+/// Drain, remaining and resume also take `client` in place of `backend`. Limit and unlimit also
+/// take `host` in place of `client`. A limit's rates are numbers, of which 0 means off.
 ///
-/// A supervisor adds `unresponsive` to the reply to drain, remaining, resume and close: the pids of
-/// the engines that gave none. It leaves out the other fields if no engine replied.
+/// A supervisor adds `unresponsive` to the reply to drain, remaining, resume, close, limit and
+/// unlimit: the pids of the engines that gave none. It leaves out the other fields if no engine
+/// replied.
 ///
 /// An error reply has `error`, and `bad_input` if the request or the file is at fault.
 class Service {

@@ -18,7 +18,8 @@ std::string respond_on_socket(Service& service, const Received& request) {
 
 log::Fields fields_of_request(const Json& request) {
   log::Fields fields;
-  for (const char* name : {"command", "route", "backend", "deadline_seconds", "id"}) {
+  for (const char* name : {"command", "route", "backend", "client", "host", "deadline_seconds",
+                           "id", "max_bandwidth", "max_rate"}) {
     const Json value = request.value(name, Json(""));
     log::Field field{name};
     if (value.is_number_unsigned()) {

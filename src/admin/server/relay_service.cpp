@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <thread>
+#include "admin/protocol/limits.hpp"
 #include "admin/protocol/requests.hpp"
 #include "admin/status/status_json.hpp"
 
@@ -57,6 +58,8 @@ Json RelayService::handle(const Json& request) {
   if (command == "settings") return settings();
   if (command == "drain") return drain(request);
   if (command == "resume") return resume(request);
+  if (command == "limit") return limit(request);
+  if (command == "unlimit") return unlimit(request);
   if (command == "remaining") {
     const control::DrainTarget target = target_of(request);
     return {{"remaining",
@@ -144,6 +147,18 @@ Json RelayService::resume(const Json& request) {
   return {{"still_draining", run_on_control_thread([this, target = target_of(request)] {
              relay_.drains().resume(target);
              return relay_.drains().has_wider_drain(target);
+           })}};
+}
+
+Json RelayService::limit(const Json& request) {
+  const control::LimitedConnections count = run_on_control_thread(
+      [this, wanted = limit_of(request)] { return relay_.runtime_limits().set(wanted); });
+  return {{"held", count.held}, {"overridden", count.overridden}};
+}
+
+Json RelayService::unlimit(const Json& request) {
+  return {{"found", run_on_control_thread([this, scope = scope_of(request)] {
+             return relay_.runtime_limits().clear(scope.route, scope.clients);
            })}};
 }
 

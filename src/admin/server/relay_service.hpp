@@ -34,6 +34,8 @@ class RelayService final : public Service {
   Json readiness();
   Json drain(const Json& request);
   Json resume(const Json& request);
+  Json limit(const Json& request);
+  Json unlimit(const Json& request);
 
   /// Runs `start` on the control thread, and waits for it to pass a result to its argument.
   template <typename Result, typename Start>

@@ -8,6 +8,7 @@
 
 #include "admin/status/fields.hpp"
 #include "admin/status/ports.hpp"
+#include "config/client_limits.hpp"
 
 namespace ibrelay::admin {
 namespace {
@@ -174,6 +175,13 @@ void write_leg(FieldWriter out, const control::LegAddresses& leg) {
   out.attribute("device", leg.device);
 }
 
+/// Writes those of a client's two limits that are present.
+void write_rates(FieldWriter out, config::ClientLimit::Rate bandwidth,
+                 config::ClientLimit::Rate rate) {
+  if (out.includes(bandwidth.has_value())) out.attribute("max_bandwidth", bandwidth.value_or(0));
+  if (out.includes(rate.has_value())) out.attribute("max_rate", rate.value_or(0));
+}
+
 void write_connection(FieldWriter out, const control::ConnectionStatus& connection) {
   out.attribute("id", connection.id);
   out.attribute("engine", engine_pid());
@@ -186,6 +194,7 @@ void write_connection(FieldWriter out, const control::ConnectionStatus& connecti
   write_traffic(out, connection.totals, connection.usage, /*with_histograms=*/false);
   write_identity(out, connection.identity);
   if (out.includes(!connection.job.empty())) out.attribute("job", connection.job);
+  write_rates(out, connection.max_bandwidth, connection.max_rate);
   if (!out.includes(connection.group != 0)) return;
   out.attribute("group", connection.group);
   if (out.includes(connection.identity.has_value())) {
@@ -239,6 +248,13 @@ void write_process(FieldWriter out, const control::ProcessStatus& process) {
 void write_drained_clients(FieldWriter out, const control::DrainedClients& drained) {
   out.attribute("client", drained.client);
   out.attribute("route", drained.route);
+}
+
+void write_limited_clients(FieldWriter out, const control::RuntimeLimit& limit) {
+  out.attribute("client", limit.clients.subnet ? format_selector(limit.clients) : "");
+  out.attribute("host", limit.clients.host);
+  out.attribute("route", limit.route);
+  write_rates(out, limit.max_bandwidth, limit.max_rate);
 }
 
 void write_worker(FieldWriter out, const control::WorkerStatus& worker, std::size_t id) {
@@ -315,6 +331,7 @@ void write_status(FieldWriter out, const control::Status& status, bool list_conn
   out.list("storage_clients", FieldType::engine_list, status.storage_clients, write_storage_client);
   out.list("processes", FieldType::engine_list, status.processes, write_process);
   out.list("drained_clients", FieldType::attribute, status.drained_clients, write_drained_clients);
+  out.list("limited_clients", FieldType::attribute, status.limited_clients, write_limited_clients);
   std::size_t next_id = 0;
   out.list("workers", FieldType::engine_list, status.workers,
            [&](FieldWriter entry, const auto& worker) { write_worker(entry, worker, next_id++); });

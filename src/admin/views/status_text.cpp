@@ -7,9 +7,11 @@
 #include <nlohmann/json.hpp>
 
 #include <limits>
+#include "admin/protocol/limits.hpp"
 #include "admin/views/cells.hpp"
 #include "admin/views/delta.hpp"
 #include "admin/views/jobs_text.hpp"
+#include "admin/views/limits_text.hpp"
 #include "admin/views/storage_text.hpp"
 #include "admin/views/table.hpp"
 
@@ -159,6 +161,16 @@ std::string engines_and_ports_text(const std::vector<Delta>& worker_deltas, cons
   return engines.text() + workers.text() + ports.text();
 }
 
+/// The limits of a connection's client, in the units of the rates beside them.
+std::string client_limit_cell(const Json& connection) {
+  std::vector<std::string> parts;
+  if (connection.contains("max_bandwidth"))
+    parts.push_back(as_bit_rate(connection.at("max_bandwidth")));
+  if (connection.contains("max_rate"))
+    parts.push_back(as_count(connection.at("max_rate")) + " msg/s");
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
 std::string connections_text(std::vector<Delta> connections, std::size_t most) {
   // The table of jobs stands for a tunnel's connections, except for the slow ones.
   if (most != std::numeric_limits<std::size_t>::max()) {
@@ -178,7 +190,7 @@ std::string connections_text(std::vector<Delta> connections, std::size_t most) {
     if (shown.size() < most) shown.emplace(std::pair(delta->now->value("group", id), id), delta);
   }
   Table table({"ID", "ROUTE", "CLIENT", "QUEUE", "BACKEND", "STATE", ">AGE", ">FROM CLIENT",
-               ">CREDITS", ">FROM SERVER", ">CREDITS", "SLOW SIDE"});
+               ">CREDITS", ">FROM SERVER", ">CREDITS", "CLIENT LIMIT", "SLOW SIDE"});
   for (const auto& [place, delta] : shown) {
     const Json& connection = *delta->now;
     const auto [group, id] = place;
@@ -190,7 +202,7 @@ std::string connections_text(std::vector<Delta> connections, std::size_t most) {
                cell(connection, "state"), as_age(connection.at("age_seconds")),
                as_bit_rate(delta->byte_rate("client")), credits_cell(connection.at("from_client")),
                as_bit_rate(delta->byte_rate("server")), credits_cell(connection.at("from_server")),
-               slow_side_cell(connection)});
+               client_limit_cell(connection), slow_side_cell(connection)});
   }
   if (connections.size() <= most) return table.text();
   return table.text() + fmt::format("and {} more; --all lists them\n", connections.size() - most);
@@ -222,7 +234,7 @@ std::string to_status_text(const Json& now, const Json& before, std::size_t max_
   check_schema(now);
   const std::vector<Delta> routes = deltas_in("routes", now, before);
   return headline(now) + routes_text(routes, now) + backends_text(now) + events_text(routes) +
-         drained_clients_text(now) +
+         drained_clients_text(now) + limits_text(limits_in(now)) +
          engines_and_ports_text(deltas_in("workers", now, before), now) +
          storage_text(now, before, max_connections) +
          jobs_text(now, before, {.max_rows = max_connections}) + drain_text(now) +

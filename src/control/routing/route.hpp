@@ -37,6 +37,8 @@ struct Route {
   Backends removed_backends;
   bool draining = false;
   std::vector<config::Subnet> drained_clients;
+  /// The limits that `ibrelay limit` has set on this route alone.
+  std::vector<config::ClientLimit> runtime_limits;
   bool removed = false;
 
   /// What the sessions of a route share, of a type that only their kind knows.

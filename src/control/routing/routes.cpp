@@ -1,6 +1,9 @@
 #include "control/routing/routes.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <stdexcept>
 
 #include "control/routing/capacity.hpp"
 
@@ -134,6 +137,7 @@ void Routes::prune() {
     remove_backends(*route, std::exchange(route->backends, {}));
     route->draining = false;
     route->drained_clients.clear();
+    route->runtime_limits.clear();
     route->closed_by_client.clear();
     route->capture = nullptr;
     route->waiting.clear();
@@ -141,6 +145,16 @@ void Routes::prune() {
     if (former_routes_.size() > most_former_routes) former_routes_.pop_front();
   }
   std::erase_if(routes_, is_gone);
+}
+
+Route& Routes::named(const std::string& name) const {
+  for (const std::shared_ptr<Route>& route : routes_) {
+    if (route->settings->name == name) return *route;
+  }
+  std::set<std::string> names;
+  for (const std::shared_ptr<Route>& route : routes_) names.insert(route->settings->name);
+  throw std::invalid_argument(
+      fmt::format("no route is named {}; the choices are {}", name, fmt::join(names, ", ")));
 }
 
 std::shared_ptr<Route> Routes::listening_at(

@@ -15,13 +15,15 @@ class Routes {
   Routes(Resolver& resolver, os::Helper& file_helper, log::Log& log)
       : resolver_(resolver), file_helper_(file_helper), log_(log) {}
 
-  /// Routes and backends that keep their names keep their counts, health and drains. Routes that
-  /// are no longer configured stay in the table until prune().
+  /// Routes and backends that keep their names keep their counts, health, drains and runtime
+  /// limits. Routes that are no longer configured stay in the table until prune().
   void configure(const std::vector<config::Route>& configured);
   /// Takes removed routes out of the table once their last connection has gone.
   void prune();
 
   [[nodiscard]] const std::vector<std::shared_ptr<Route>>& all() const { return routes_; }
+  /// Throws std::invalid_argument, naming the choices, if the table has no such route.
+  [[nodiscard]] Route& named(const std::string& name) const;
   /// The configured routes that have no listener.
   [[nodiscard]] const std::vector<std::shared_ptr<Route>>& standing() const { return standing_; }
   /// Returns the route that listens at `point`, or null. Child routes share their listen points, so

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 
+#include "config/client_limits.hpp"
 #include "control/ports/devices.hpp"
 #include "control/routing/route.hpp"
 
@@ -51,26 +52,53 @@ struct PortShare : worker::FairShare {
 }  // namespace
 
 bool RateLimits::configure(const std::vector<config::Route>& routes) {
-  std::map<std::string, config::RateLimits> next;
+  std::map<std::string, Configured> next;
   for (const config::Route& route : routes) {
-    if (route.rate_limits != config::RateLimits()) next[route.name] = route.rate_limits;
+    if (route.rate_limits == config::RateLimits() && route.client_limits.empty()) continue;
+    next[route.name] = {route.rate_limits, route.client_limits};
   }
   if (next == configured_) return false;
   configured_ = std::move(next);
   has_weights_ = std::ranges::any_of(
-      configured_, [](const auto& entry) { return entry.second.weight.has_value(); });
+      configured_, [](const auto& entry) { return entry.second.first.weight.has_value(); });
   // Debts from the old rates must not delay traffic under the new ones.
   parts_.clear();
   return true;
 }
 
-bool RateLimits::paces(const Route& route) const {
-  return has_weights_ || route.settings->rate_limits != config::RateLimits();
+ClientRate RateLimits::rate_of(const Route& route, const Address& client, std::string_view host,
+                               config::ClientLimit::Rate config::ClientLimit::*rate,
+                               std::optional<std::uint64_t> usual) const {
+  const config::ClientLimit* limit = find_limit(route.runtime_limits, rate, client, host);
+  const config::ClientLimit* on_all_routes = find_limit(runtime_limits, rate, client, host);
+  const bool spans_routes =
+      on_all_routes != nullptr &&
+      (limit == nullptr || is_narrower(on_all_routes->clients, limit->clients));
+  if (spans_routes) limit = on_all_routes;
+  if (limit == nullptr) limit = find_limit(route.settings->client_limits, rate, client, host);
+  if (limit == nullptr) return {usual};
+  if (limit->*rate == config::ClientLimit::off) return {};
+  return {limit->*rate, limit->clients.host, spans_routes};
 }
 
-void RateLimits::apply(const worker::Circuit& circuit, const Route& route, const Address& client) {
+ClientRates RateLimits::rates_of(const Route& route, const Address& client,
+                                 std::string_view host) const {
+  using config::ClientLimit;
+  const config::RateLimits& usual = route.settings->rate_limits;
+  return {rate_of(route, client, host, &ClientLimit::max_bandwidth, usual.max_bandwidth_per_client),
+          rate_of(route, client, host, &ClientLimit::max_rate, usual.max_rate_per_client)};
+}
+
+bool RateLimits::paces(const Route& route, const ClientRates& rates) const {
+  const config::RateLimits& whole = route.settings->rate_limits;
+  return has_weights_ || whole.max_bandwidth || whole.max_rate || rates.bytes.per_second ||
+         rates.messages.per_second;
+}
+
+void RateLimits::apply(const worker::Circuit& circuit, const Route& route, const Address& client,
+                       const ClientRates& rates) {
   circuit.set_rate_classes([&](const worker::Worker& worker) {
-    return paces(route) ? class_for(circuit, worker, route, client) : nullptr;
+    return paces(route, rates) ? class_for(circuit, worker, route, client, rates) : nullptr;
   });
   if (parts_.size() <= prune_at_) return;
   std::erase_if(parts_, [](const auto& entry) { return entry.second.expired(); });
@@ -90,51 +118,67 @@ std::shared_ptr<Part> RateLimits::find(const Key& key) {
   return find<Part>(key, [] { return std::make_shared<Part>(); });
 }
 
-std::shared_ptr<worker::RateClass> RateLimits::class_for(const worker::Circuit& circuit,
-                                                         const worker::Worker& worker,
-                                                         const Route& route,
-                                                         const Address& client) {
+std::vector<RateLimit> RateLimits::shared_limits(const worker::Circuit& circuit, const Route& route,
+                                                 const Address& client) {
   using enum RateLimit::Unit;
   using worker::Side;
   const config::RateLimits& configured = route.settings->rate_limits;
   std::vector<RateLimit> limits;
   const auto add = [&](const std::string& name, RateLimit limit) {
-    if (limit.total_interval == 0 && limit.client_interval == 0) return;
+    if (limit.total_interval == 0) return;
     limit.among_clients = find<worker::FairShare>({&route, {}, "share of " + name});
     limit.client = find<worker::SharedBucket>({&route, client, "bucket of " + name});
     limits.push_back(std::move(limit));
   };
-  const auto add_limit = [&](const char* name, RateLimit::Unit unit, auto whole, auto each) {
-    add(name, {.unit = unit,
-               .total_interval = interval_at(whole),
-               .client_interval = interval_at(each),
-               .burst = burst_under_limit});
+  const auto add_limit = [&](const char* name, RateLimit::Unit unit, auto whole) {
+    add(name, {.unit = unit, .total_interval = interval_at(whole), .burst = burst_under_limit});
   };
-  add_limit("bandwidth", bytes, configured.max_bandwidth, configured.max_bandwidth_per_client);
-  add_limit("rate", messages, configured.max_rate, configured.max_rate_per_client);
+  add_limit("bandwidth", bytes, configured.max_bandwidth);
+  add_limit("rate", messages, configured.max_rate);
+  if (!has_weights_) return limits;
 
-  if (has_weights_) {
-    const auto weight = static_cast<double>(configured.weight.value_or(1));
-    for (const Side from : worker::both_sides) {
-      for (const Side side : worker::both_sides) {
-        const worker::End& end = circuit.end(side);
-        const std::string name = port_of(end) + (side == from ? " in" : " out");
-        const auto share =
-            find<PortShare>({nullptr, {}, name}, [&] { return std::make_shared<PortShare>(end); });
-        // With both legs on one port, the bytes from both sides are taken from the same buckets.
-        add(name, {.unit = from == Side::client ? bytes_from_client : bytes_from_server,
-                   .total_interval = share->interval,
-                   .among_routes = share,
-                   .weight = weight,
-                   .burst = burst_when_full});
-      }
+  const auto weight = static_cast<double>(configured.weight.value_or(1));
+  for (const Side from : worker::both_sides) {
+    for (const Side side : worker::both_sides) {
+      const worker::End& end = circuit.end(side);
+      const std::string name = port_of(end) + (side == from ? " in" : " out");
+      const auto share =
+          find<PortShare>({nullptr, {}, name}, [&] { return std::make_shared<PortShare>(end); });
+      // With both legs on one port, the bytes from both sides are taken from the same buckets.
+      add(name, {.unit = from == Side::client ? bytes_from_client : bytes_from_server,
+                 .total_interval = share->interval,
+                 .among_routes = share,
+                 .weight = weight,
+                 .burst = burst_when_full});
     }
   }
+  return limits;
+}
 
-  const std::string place =
+std::shared_ptr<worker::RateClass> RateLimits::class_for(const worker::Circuit& circuit,
+                                                         const worker::Worker& worker,
+                                                         const Route& route, const Address& client,
+                                                         const ClientRates& rates) {
+  using worker::Side;
+  std::vector<RateLimit> limits = shared_limits(circuit, route, client);
+  std::string purpose =
       fmt::format("class on {} from {} to {}", fmt::ptr(&worker),
                   port_of(circuit.end(Side::client)), port_of(circuit.end(Side::server)));
-  return find<worker::RateClass>({&route, client, place}, [&] {
+  const auto add = [&](const char* name, RateLimit::Unit unit, const ClientRate& rate) {
+    if (!rate.per_second) return;
+    // The rate is part of the key, so that a changed limit starts without the old one's debt.
+    const auto bucket = find<worker::SharedBucket>(
+        {rate.spans_routes ? nullptr : &route, rate.host.empty() ? client : Address(),
+         fmt::format("{} {} for {}", *rate.per_second, name, rate.host)});
+    limits.push_back({.unit = unit,
+                      .client_interval = interval_at(rate.per_second),
+                      .client = bucket,
+                      .burst = burst_under_limit});
+    purpose += fmt::format(" with {}", fmt::ptr(bucket.get()));
+  };
+  add("bytes", RateLimit::Unit::bytes, rates.bytes);
+  add("messages", RateLimit::Unit::messages, rates.messages);
+  return find<worker::RateClass>({&route, client, purpose}, [&] {
     return std::make_shared<worker::RateClass>(std::move(limits));
   });
 }

@@ -32,8 +32,9 @@ os::Duration rnr_delay_under(const config::RateLimits& limits, std::uint32_t win
       shortest_auto_rnr_delay, longest_auto_rnr_delay);
 }
 
-void RnrTuner::start() {
+void RnrTuner::start(const config::RateLimits& limits) {
   if (ticket_.settings->rnr_delay) return;
+  limits_ = limits;
   // Tuning starts in a later turn, since the caller may not have made its QPs ready yet.
   timer_.after({}, [this] { tune(std::chrono::milliseconds(125)); });
 }
@@ -42,10 +43,9 @@ void RnrTuner::tune(os::Duration until_next) {
   const worker::Circuit* circuit = owner_.running();
   // A staged client always finds a receive posted, so it never gets an RNR NAK.
   if (circuit == nullptr || circuit->client_repeats_requests()) return;
-  const config::RateLimits& limits = ticket_.route->settings->rate_limits;
   for (const worker::Side from : worker::both_sides) {
     ibv_qp_attr attributes{.min_rnr_timer = rnr_timer_code(rnr_delay_under(
-                               limits, circuit->window(from), mean_message_size(*circuit, from)))};
+                               limits_, circuit->window(from), mean_message_size(*circuit, from)))};
     const QueuePair& qp = circuit->receiving_qp(from);
     // A QP that is not connected yet is tuned in a later round, and one that has failed never.
     if (attributes.min_rnr_timer != codes_[from] && is_in_state(qp, IBV_QPS_RTS) &&
@@ -53,7 +53,7 @@ void RnrTuner::tune(os::Duration until_next) {
       codes_[from] = attributes.min_rnr_timer;
     }
   }
-  if (limits == config::RateLimits{.weight = limits.weight}) return;
+  if (limits_ == config::RateLimits{.weight = limits_.weight}) return;
   timer_.after(until_next, [this, until_next] {
     tune(std::min<os::Duration>(2 * until_next, std::chrono::seconds(2)));
   });

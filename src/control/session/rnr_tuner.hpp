@@ -15,7 +15,7 @@ inline constexpr os::Duration longest_auto_rnr_delay = std::chrono::microseconds
 os::Duration rnr_delay_under(const config::RateLimits& limits, std::uint32_t window,
                              std::uint64_t message_size);
 
-/// Keeps a connection's RNR timers in step with its route's limits and the size of its messages.
+/// Keeps a connection's RNR timers in step with its limits and the size of its messages.
 /// A limit withholds credit for milliseconds, and a sender that tried again every 60 us meanwhile
 /// would fill the wire with resends, until some were lost and its retries ran out.
 class RnrTuner {
@@ -25,7 +25,7 @@ class RnrTuner {
 
   /// Starts tuning, when the connection gets new limits. It does nothing if the route sets
   /// `rnr_delay`.
-  void start();
+  void start(const config::RateLimits& limits);
   void stop() { timer_.cancel(); }
 
  private:
@@ -34,6 +34,7 @@ class RnrTuner {
   const Ticket& ticket_;
   const CircuitOwner& owner_;
   os::Timer timer_;
+  config::RateLimits limits_;
   worker::PerSide<std::uint8_t> codes_{rnr_timer_code(std::nullopt), rnr_timer_code(std::nullopt)};
 };
 

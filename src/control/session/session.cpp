@@ -51,7 +51,7 @@ void Session::enter(State next) {
   }
   ++ticket_.route->accepted;
   if (backend_) ++backend_->accepted;
-  if (services_.sessions.rate_limits().paces(route())) apply_rate_limits();
+  apply_rate_limits();
 }
 
 void Session::abort(CloseReason reason) {
@@ -72,12 +72,21 @@ void Session::lose_device(const std::string& device) {
   if (legs_.client.device == device || legs_.server.device == device) abort(device_lost(device));
 }
 
-void Session::apply_rate_limits() {
+bool Session::apply_rate_limits() {
   const worker::Circuit* circuit = circuit_.running();
-  if (!was_accepted_ || state_ > State::open || circuit == nullptr) return;
-  if (!circuit->obeys_rate_limits()) return;
-  services_.sessions.rate_limits().apply(*circuit, route(), client_host());
-  rnr_tuner_.start();
+  if (!was_accepted_ || state_ > State::open || circuit == nullptr) return false;
+  if (!circuit->obeys_rate_limits()) return false;
+  RateLimits& limits = services_.sessions.rate_limits();
+  const ClientRates rates = limits.rates_of(route(), client_host(), client_nqn());
+  rate_limits_ = route().settings->rate_limits;
+  rate_limits_.max_bandwidth_per_client = rates.bytes.per_second;
+  rate_limits_.max_rate_per_client = rates.messages.per_second;
+  const bool was_paced = std::exchange(is_paced_, limits.paces(route(), rates));
+  if (was_paced || is_paced_) {
+    limits.apply(*circuit, route(), client_host(), rates);
+    rnr_tuner_.start(rate_limits_);
+  }
+  return true;
 }
 
 void Session::on(const worker::Event& event) {
@@ -147,7 +156,9 @@ ConnectionStatus Session::status() const {
           .usage = usage(),
           .group = group_id(),
           .identity = identity_,
-          .job = job_};
+          .job = job_,
+          .max_bandwidth = rate_limits_.max_bandwidth_per_client,
+          .max_rate = rate_limits_.max_rate_per_client};
 }
 
 worker::PerSide<worker::End> Session::open_ends(const worker::PerSide<cm::Port>& ports,

@@ -56,8 +56,9 @@ class Session {
   virtual void lose_device(const std::string& device);
   /// A new engine has taken over. This one goes on serving the sessions that it has.
   virtual void hand_over() {}
-  /// Gives the tasks the route's limits and weight as they are now.
-  void apply_rate_limits();
+  /// Gives the tasks the limits and the weight that apply now. Returns false if the session is not
+  /// open, or is of a kind that obeys no limits.
+  bool apply_rate_limits();
 
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] State state() const { return state_; }
@@ -67,6 +68,12 @@ class Session {
   [[nodiscard]] const std::string& route_name() const { return ticket_.route->settings->name; }
   [[nodiscard]] const Backend* backend() const { return backend_.get(); }
   [[nodiscard]] Address client_host() const { return legs_.client.peer.with_port(0); }
+  /// The NQN that the client has given, or else an empty string.
+  [[nodiscard]] std::string_view client_nqn() const {
+    return identity_ ? identity_->host : std::string_view();
+  }
+  /// The route's limits, with those for one client as they apply to this one.
+  [[nodiscard]] const config::RateLimits& rate_limits() const { return rate_limits_; }
   /// Connections that their client uses as one, such as an NVMe controller's queues, have the same
   /// group id. It is zero for a session in no group.
   [[nodiscard]] std::uint64_t group_id() const { return group() != nullptr ? group()->leader : 0; }
@@ -162,6 +169,8 @@ class Session {
   bool was_accepted_ = false;
   bool was_counted_ = false;
   bool has_stopped_leases_ = false;
+  bool is_paced_ = false;
+  config::RateLimits rate_limits_;
   std::optional<CloseReason> close_reason_;
   worker::PerSide<std::unique_ptr<Lease>> leases_;
   RnrTuner rnr_tuner_{services_.runtime.timers, ticket_, circuit_};

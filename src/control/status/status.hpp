@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/os/clock.hpp"
+#include "config/config.hpp"
 #include "control/status/close_reason.hpp"
 #include "control/status/cost.hpp"
 #include "ibrelay/address.hpp"
@@ -132,6 +133,9 @@ struct ConnectionStatus {
   std::optional<protocols::Identity> identity;
   /// Empty except in a tunnel.
   std::string job;
+  /// The limits for one client that apply to the connection.
+  std::optional<std::uint64_t> max_bandwidth;
+  std::optional<std::uint64_t> max_rate;
 };
 
 /// What a tunnel has carried for one process. `in` is from the process, and `out` to it.
@@ -195,6 +199,14 @@ struct DrainedClients {
   std::string client;
   /// Empty for every route.
   std::string route;
+};
+
+/// A limit that `ibrelay limit` has set.
+struct RuntimeLimit : config::ClientLimit {
+  /// Empty for all routes together.
+  std::string route;
+
+  bool operator==(const RuntimeLimit&) const = default;
 };
 
 /// The open connections of one NVMe controller, or of one host on another staged route.
@@ -302,6 +314,7 @@ struct Status {
   /// How many clients have metrics of their own.
   std::uint32_t client_metrics = 0;
   std::vector<ProcessStatus> processes;
+  std::vector<RuntimeLimit> limited_clients;
 };
 
 }  // namespace ibrelay::control

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "config/addresses.hpp"
 #include "config/shared_keys.hpp"
-#include "config/text.hpp"
 #include "kinds/staged/nfs3.hpp"
 #include "kinds/staged/settings.hpp"
 
@@ -20,21 +20,13 @@ constexpr const char* nqn_list_form = "a list of up to 4096 NQNs";
 /// Reads a list that must not be empty. An NQN that is repeated is kept once.
 std::vector<std::string> read_nqns(const Node& node, config::Problems& problems) {
   constexpr std::size_t max_names = 4096;
-  constexpr std::size_t max_length = 223;
-  constexpr std::string_view form =
-      "an NQN of up to 223 bytes with no space or comma, such as nqn.2014-08.org.example:disks";
   const auto items = items_of(node, max_names);
   if (items.empty()) throw config::BadValue("is empty; list some NQNs, or remove it");
   std::vector<std::string> names;
   for (const Node& item : items) {
     problems.attempt(item.origin, [&] {
-      const std::string_view name = text_of(item, form);
-      // A comma or a space is a list that was typed without its brackets.
-      if (name.size() > max_length || !config::is_printable(name) ||
-          name.find_first_of(", ") != std::string_view::npos) {
-        config::reject_value(name, form);
-      }
-      if (std::ranges::find(names, name) == names.end()) names.emplace_back(name);
+      const std::string name = config::parse_nqn(text_of(item, config::nqn_form));
+      if (std::ranges::find(names, name) == names.end()) names.push_back(name);
     });
   }
   return names;

@@ -68,6 +68,8 @@ void StagedSession::on_identified(const protocols::Identity& identity, const cha
   protocols::Identity& shown = identity_.emplace(identity);
   shown.host = printable(shown.host);
   shown.subsystem = printable(shown.subsystem);
+  // A limit may name the host.
+  apply_rate_limits();
   if (denial == nullptr) return on_identity(std::nullopt);
   on_identity(control::CloseReason{
       control::Reason::denied,

@@ -22,8 +22,8 @@ TEST_CASE("a limit of nothing is refused") {
 
 TEST_CASE("a protocol that cannot enforce a limit refuses it") {
   const std::string protocol = GENERATE("datagrams", "tcp", "udp");
-  for (const std::string key :
-       {"max_bandwidth", "max_rate", "max_bandwidth_per_client", "max_rate_per_client", "weight"}) {
+  for (const std::string key : {"max_bandwidth", "max_rate", "max_bandwidth_per_client",
+                                "max_rate_per_client", "client_limits", "weight"}) {
     const std::string complaint = ": means nothing for protocol " + protocol;
     CHECK_THAT(refusal(route_with({"protocol: " + protocol, key + ": 100"})),
                ContainsSubstring(key + complaint));

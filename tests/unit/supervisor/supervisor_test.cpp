@@ -4,6 +4,7 @@
 
 #include "admin/protocol/stream.hpp"
 #include "supervisor/drain_record.hpp"
+#include "supervisor/limit_record.hpp"
 #include "supervisor/request_queue.hpp"
 #include "supervisor/retirement_plan.hpp"
 #include "support/catch.hpp"
@@ -60,6 +61,20 @@ TEST_CASE("the record of drains follows drains and resumes that no engine confir
   CHECK(drained() == "/ ");
   record.resume({});
   CHECK(drained().empty());
+}
+
+TEST_CASE("the next engine starts with the limits that were set and not cleared") {
+  const auto limit = [](const char* host, std::uint64_t rate, const char* route) {
+    return control::RuntimeLimit{{{.host = host}, {}, rate}, route};
+  };
+  LimitRecord record({limit("x", 1, ""), limit("x", 2, "a"), limit("y", 3, "a")});
+  record.set(limit("x", 4, ""));
+  record.set(limit("x", 5, "b"));
+  record.clear("a", {.host = "x"});
+  CHECK(startup_from(to_json(EngineStartup{.limits = record.all()})).limits ==
+        std::vector{limit("x", 4, ""), limit("y", 3, "a"), limit("x", 5, "b")});
+  record.clear("", {.host = "x"});
+  CHECK(record.all() == std::vector{limit("y", 3, "a")});
 }
 
 TEST_CASE("an engine that thaws gets the changes in order, and no abandoned query") {
