@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "config/addresses.hpp"
 #include "tunnel/test_qp.hpp"
 
 namespace ibrelay::model {
@@ -235,6 +236,19 @@ TEST_CASE("a call is rejected as a direct connect would be") {
     }
   }
   CHECK(world.finish() == "");
+}
+
+TEST_CASE("a call to a denied host names the rule, in the log and to its caller") {
+  TunnelWorld world;
+  world.route().deny = {config::parse_subnet(server_address(1))};
+  world.start();
+  Program near(world, world.clients[0]);
+  CmProgram client(near);
+  client.dial(address_of(server_address(1), service));
+  CHECK(client.next().event == RDMA_CM_EVENT_REJECTED);
+  const std::string rule = "deny lists " + server_address(1) + "/32";
+  CHECK_THAT(near.warnings(), ContainsSubstring(rule));
+  CHECK_THAT(world.logged("connection rejected").at(0).field("detail"), ContainsSubstring(rule));
 }
 
 }  // namespace ibrelay::model

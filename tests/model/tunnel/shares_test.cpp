@@ -1,5 +1,6 @@
 // Limits on a tunnel's traffic, on the model's clock.
 
+#include "config/addresses.hpp"
 #include "tunnel/test_qp.hpp"
 
 namespace ibrelay::model {
@@ -73,6 +74,26 @@ TEST_CASE("a reload sets and lifts a limit on a tunnel's open QPs") {
     CHECK(time_under(std::nullopt) < 100ms);
   }
   CHECK(world.finish() == "");
+}
+
+TEST_CASE("a command limits the open QPs of a host on a tunnel's first fabric") {
+  TunnelWorld world(1);
+  world.start();
+  Couple couple(world);
+  couple.open();
+  control::RuntimeLimits& limits = world.relay().runtime_limits();
+  const auto limit = [&](const std::string& host) {
+    return limits.set({{.clients = {config::parse_subnet(host)}, .max_rate = 500}}).held;
+  };
+  const auto time_writes = [&] {
+    return time_requests(world, couple.client, couple.server, IBV_WR_RDMA_WRITE, 8, 500);
+  };
+  CHECK(limit(server_address(0)) == 0);
+  CHECK(time_writes() < 100ms);
+  CHECK(limit(client_address(0)) == 1);
+  check_takes_a_second(time_writes());
+  CHECK(limits.clear("", {}));
+  CHECK(time_writes() < 100ms);
 }
 
 TEST_CASE("a planned close finishes a tunnel's waiting requests at once") {
