@@ -23,8 +23,8 @@ bool may_try_again() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
 
-Received receive_until(int socket, std::string_view delimiter, std::size_t max_bytes,
-                       os::Duration timeout) {
+Received receive_until(int socket, std::span<const std::string_view> delimiters,
+                       std::size_t max_bytes, os::Duration timeout) {
   const os::TimePoint deadline = os::SteadyClock().now() + timeout;
   std::string text;
   std::array<char, 16384> piece;
@@ -34,12 +34,17 @@ Received receive_until(int socket, std::string_view delimiter, std::size_t max_b
         recv(socket, piece.data(), std::min(piece.size(), max_bytes - text.size()), MSG_DONTWAIT);
     if (count < 0 && may_try_again()) continue;
     if (count <= 0) return {Received::Outcome::closed};
-    const std::size_t searched = text.size() - std::min(text.size(), delimiter.size());
+    const std::size_t searched = text.size();
     text.append(piece.data(), static_cast<std::size_t>(count));
-    if (const std::size_t found = text.find(delimiter, searched); found != std::string::npos) {
+    bool is_complete = false;
+    for (const std::string_view delimiter : delimiters) {
+      const std::size_t found =
+          text.find(delimiter, searched - std::min(searched, delimiter.size()));
+      if (found == std::string::npos) continue;
       text.resize(found + delimiter.size());
-      return {Received::Outcome::complete, std::move(text)};
+      is_complete = true;
     }
+    if (is_complete) return {Received::Outcome::complete, std::move(text)};
   }
   return {Received::Outcome::too_long};
 }

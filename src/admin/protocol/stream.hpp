@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -20,9 +21,14 @@ struct Received {
   std::string text;
 };
 
-/// Reads up to and including `delimiter`. Any bytes that were received after it are discarded.
-Received receive_until(int socket, std::string_view delimiter, std::size_t max_bytes,
-                       os::Duration timeout);
+/// Reads up to and including the first of `delimiters` to arrive. Any bytes that were received
+/// after it are discarded.
+Received receive_until(int socket, std::span<const std::string_view> delimiters,
+                       std::size_t max_bytes, os::Duration timeout);
+inline Received receive_until(int socket, std::string_view delimiter, std::size_t max_bytes,
+                              os::Duration timeout) {
+  return receive_until(socket, std::span(&delimiter, 1), max_bytes, timeout);
+}
 /// Returns whether the whole text was sent.
 bool send_all(int socket, std::string_view text, os::Duration timeout);
 

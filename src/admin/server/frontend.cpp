@@ -52,7 +52,7 @@ Frontend::Frontend(const config::Config& config, Service& service, log::Log& log
     };
     socket_server_.emplace(
         socket_->fd(),
-        RequestServer::Protocol{.name = "admin", .delimiter = "\n", .respond = respond});
+        RequestServer::Protocol{.name = "admin", .delimiters = {"\n"}, .respond = respond});
   }
   reloader_.emplace(static_cast<os::Loop&>(*this), "reload", std::nullopt);
 }

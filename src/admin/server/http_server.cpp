@@ -65,13 +65,18 @@ std::set<std::string> with_own_names(const std::vector<std::string>& given) {
   return names;
 }
 
+/// A line may end in a bare line feed, as it does when someone types a request into nc.
+std::string_view first_line_of(std::string_view text) {
+  return text.substr(0, text.find_first_of("\r\n"));
+}
+
 /// Returns the name or address in the Host header, without its port, or "" if there is no header.
 std::string host_of(const std::string& request) {
-  constexpr std::string_view header = "\r\nhost:";
+  constexpr std::string_view header = "\nhost:";
   const std::size_t start = config::lower_case(request).find(header);
   if (start == std::string::npos) return {};
   const std::string_view rest = std::string_view(request).substr(start + header.size());
-  const std::string_view value = config::trim(rest.substr(0, rest.find('\r')));
+  const std::string_view value = config::trim(first_line_of(rest));
   return canonical(value.starts_with('[') ? value.substr(1, value.find(']') - 1)
                                           : value.substr(0, value.find(':')));
 }
@@ -84,9 +89,9 @@ HttpServer::HttpServer(const Address& address, Service& service,
       listener_(listen_for_http(address)),
       endpoints_(service),
       server_(listener_.get(),
-              {.name = "http", .delimiter = "\r\n\r\n", .respond = [this](const Received& request) {
-                 return respond(request);
-               }}) {}
+              {.name = "http",
+               .delimiters = {"\n\r\n", "\n\n"},
+               .respond = [this](const Received& request) { return respond(request); }}) {}
 
 std::string HttpServer::respond(const Received& request) {
   if (request.outcome == Received::Outcome::too_slow) return response({408});
@@ -94,8 +99,7 @@ std::string HttpServer::respond(const Received& request) {
   std::string method;
   std::string target;
   std::string version;
-  std::istringstream(request.text.substr(0, request.text.find('\r'))) >> method >> target >>
-      version;
+  std::istringstream(std::string(first_line_of(request.text))) >> method >> target >> version;
   if (version != "HTTP/1.0" && version != "HTTP/1.1") return response({400});
   if (method != "GET" && method != "HEAD") return response({405, "this server is read-only\n"});
   if (const std::string host = host_of(request.text); !answers_to(host)) {

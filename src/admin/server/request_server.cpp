@@ -55,7 +55,7 @@ void RequestServer::serve(Caller& caller) const {
   const int socket = caller.socket.get();
   try {
     const Received request =
-        receive_until(socket, protocol_.delimiter, protocol_.max_bytes, protocol_.timeout);
+        receive_until(socket, protocol_.delimiters, protocol_.max_bytes, protocol_.timeout);
     if (request.outcome != Received::Outcome::closed) {
       caller.being_answered = true;
       const std::string reply = protocol_.respond(request);

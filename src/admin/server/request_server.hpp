@@ -5,6 +5,7 @@
 #include <list>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "admin/protocol/stream.hpp"
 #include "base/os/loop.hpp"
@@ -21,8 +22,8 @@ class RequestServer final : private os::Loop {
   struct Protocol {
     /// The name of the accepting thread.
     std::string name;
-    /// The text that ends a request.
-    std::string delimiter;
+    /// The texts that end a request.
+    std::vector<std::string_view> delimiters;
     std::size_t max_bytes = 8192;
     /// The time that a caller has to send its request, and again to read the reply.
     os::Duration timeout = std::chrono::seconds(10);

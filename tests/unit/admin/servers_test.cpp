@@ -115,7 +115,7 @@ TEST_CASE_METHOD(Scratch, "neither silent callers nor a slow answer hold up the 
     return request.text;
   };
   const SocketFile file(socket);
-  const RequestServer server(file.fd(), {.delimiter = "\n", .timeout = 1h, .respond = respond});
+  const RequestServer server(file.fd(), {.delimiters = {"\n"}, .timeout = 1h, .respond = respond});
   const os::Descriptor slow = connected_to(socket);
   send_all(slow.get(), "slow\n", 60s);
   begun.get_future().wait();
@@ -133,7 +133,8 @@ TEST_CASE_METHOD(Scratch, "an unfinished request runs out of time") {
   const auto respond = [](const Received& request) {
     return request.outcome == Received::Outcome::too_slow ? "late\n" : "in time\n";
   };
-  const RequestServer server(file.fd(), {.delimiter = "\n", .timeout = 20ms, .respond = respond});
+  const RequestServer server(file.fd(),
+                             {.delimiters = {"\n"}, .timeout = 20ms, .respond = respond});
   const os::Descriptor stream = connected_to(socket);
   CHECK(receive_until(stream.get(), "\n", 9, 60s).text == "late\n");
 }
@@ -154,6 +155,26 @@ TEST_CASE("HTTP answers to addresses and its own names, and not to one that a we
                              "Host: 127.0.0.1.other.example", "Host: relay.example.other"}) {
     CHECK_THAT(reply_to(header), StartsWith("HTTP/1.1 421"));
   }
+}
+
+TEST_CASE("HTTP takes lines that end in a bare line feed, and still checks their Host") {
+  samples::FixedService service;
+  const HttpServer server(Address::from_numeric("127.0.0.1", 0).value(), service);
+  const auto head_of = [&](const std::string& request) {
+    return reply_from(server.address(), request, "\r\n\r\n");
+  };
+  CHECK_THAT(head_of("GET /healthz HTTP/1.0\n\n"), StartsWith("HTTP/1.1 200"));
+  CHECK_THAT(head_of("GET /healthz\nHTTP/1.0\n\n"), StartsWith("HTTP/1.1 400"));
+  CHECK_THAT(head_of("GET /healthz HTTP/1.0\n\nHost: other.example\r\n\r\n"),
+             StartsWith("HTTP/1.1 200"));
+  const std::string first = GENERATE("\n", "\r\n");
+  const std::string second = GENERATE("\n", "\r\n");
+  const std::string last = GENERATE("\n", "\r\n");
+  const auto request_for = [&](const std::string& host) {
+    return "GET /healthz HTTP/1.1" + first + "Host: " + host + second + last;
+  };
+  CHECK_THAT(head_of(request_for("localhost")), StartsWith("HTTP/1.1 200"));
+  CHECK_THAT(head_of(request_for("other.example")), StartsWith("HTTP/1.1 421"));
 }
 
 TEST_CASE("HTTP only reads, and bounds a request") {
