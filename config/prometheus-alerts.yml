@@ -9,9 +9,25 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer"
 
+      # The supervisor goes on answering for a frozen engine, with that engine's last figures.
+      - alert: IbrelayEngineNotResponding
+        expr: ibrelay_engine_responding == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Engine {{ $labels.engine }} of {{ $labels.instance }} does not respond"
+
       # A standby that names a floating address does not listen, so this asks that some relay does.
+      # A drained bridge does not listen either.
       - alert: IbrelayRouteNotListening
-        expr: max by (job, route) (ibrelay_route_listening unless ibrelay_route_removed == 1) == 0
+        expr: >
+          max by (job, route) (
+            ibrelay_route_listening
+            unless ibrelay_route_removed == 1
+            unless ibrelay_route_draining == 1
+            unless min without (backend) (ibrelay_backend_draining) == 1
+            unless ignoring (route) ibrelay_draining == 1
+          ) == 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -24,19 +40,27 @@ groups:
         annotations:
           summary: "Port {{ $labels.device }}:{{ $labels.port }} is not active"
 
+      # backend_up would not do here: it is 1 for a backend that has no address or no path, until a
+      # connect to it fails.
       - alert: IbrelayNoBackend
-        expr: max without (backend) (ibrelay_backend_up) == 0
+        expr: >
+          ibrelay_route_ready == 0 and ibrelay_route_listening == 1
+          unless ibrelay_route_draining == 1
+          unless min without (backend) (ibrelay_backend_draining) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The last connect to every backend of {{ $labels.route }} failed"
+          summary: "Clients of {{ $labels.route }} can reach no backend; ibrelay status says why"
 
       - alert: IbrelayBackendDown
-        expr: ibrelay_backend_up == 0 unless ibrelay_backend_draining == 1
+        expr: >
+          ibrelay_backend_up == 0
+          unless ibrelay_backend_draining == 1
+          unless ignoring (backend) ibrelay_route_draining == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The last connect to {{ $labels.backend }} of {{ $labels.route }} failed"
+          summary: "Backend {{ $labels.backend }} of {{ $labels.route }} is down"
 
       - alert: IbrelayMessagesLost
         expr: increase(ibrelay_messages_unconfirmed_total[10m]) + increase(ibrelay_messages_discarded_total[10m]) > 0
@@ -45,11 +69,7 @@ groups:
           summary: "Messages from a {{ $labels.from }} of {{ $labels.route }} may be lost; see the log"
 
       - alert: IbrelayOutOfRoom
-        # A reason's series begins with its first rejection, which increase() alone would miss.
-        expr: >
-          increase(ibrelay_connections_rejected_total{reason=~"max_connections|memory_limit|memlock|out_of_resources"}[10m]) > 0
-          or (ibrelay_connections_rejected_total{reason=~"max_connections|memory_limit|memlock|out_of_resources"}
-              unless ibrelay_connections_rejected_total offset 10m)
+        expr: increase(ibrelay_connections_rejected_total{reason=~"max_connections|memory_limit|memlock|out_of_resources"}[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.route }} turns clients away: {{ $labels.reason }}"

@@ -27,7 +27,8 @@ int run_doctor(const Arguments& arguments) {
   doctor::check_subnet_managers(report);
   doctor::check_data_path(machine, config, report);
   doctor::check_memory(machine, report);
-  doctor::check_routes(config, report);
+  doctor::check_sources(machine, config, report);
+  doctor::check_routes(machine, config, report);
   if (tunnel) doctor::check_relays(*tunnel, report);
   fmt::print("{}", report.to_string());
   return report.count(doctor::Verdict::problem) == 0 ? exit_success : exit_failure;
@@ -37,7 +38,7 @@ int run_doctor(const Arguments& arguments) {
 
 Command doctor_command() {
   std::vector<Option> options = settings_options();
-  options.front().help = "Also try this file's listen addresses and backends";
+  options.front().help = "Also try this file's addresses, and check its backends' health";
   options.push_back(relay_option("Also ask whether this tunnel relay would serve this host"));
   options.push_back(hosts_option());
   return {.name = "doctor",

@@ -16,6 +16,10 @@ expect 0 SUCCESS "$promtool" test rules "$source_dir/tests/monitoring/alerts.yml
 grep -oE 'ibrelay_\w+' "$rules" | sort -u | while read -r metric; do
   expect 0 "^# TYPE $metric " cat metrics.txt
 done
+# The long lab suite proves each alert with a real fault.
+grep -oP 'alert: \K\w+' "$rules" | while read -r alert; do
+  expect 0 "^fault_$alert\\(" cat "$source_dir/tests/lab/suites/monitoring.sh"
+done
 
 # Every query of the dashboard parses, and names only series and labels that the relay has.
 jq '[.. | .expr? // empty | gsub("\\$__rate_interval"; "1m")] |

@@ -88,7 +88,8 @@ Json Frontend::handle(const Json& request) {
   if (command == "upgrade" && reply.contains("error")) {
     log_.error("upgrade failed", {{"detail", reply.value("error", "")}});
   }
-  const bool changes = command != "status" && command != "ready" && command != "remaining";
+  const bool changes =
+      command != "status" && command != "ready" && command != "remaining" && command != "settings";
   if (changes && !reply.contains("error") && reply.value("found", true)) {
     log_.info("operator command", fields_of_request(request));
   }

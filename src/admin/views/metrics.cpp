@@ -56,7 +56,6 @@ constexpr Metric route_metrics[] = {
     {"connections_accepted_total", "/accepted", "Connections accepted"},
     {"connections_closed_total", "/closes", "Connections closed, by reason", "reason"},
     {"connections_closed_abnormally_total", "/abnormal_closes", "Closes by a fault or with loss"},
-    {"connections_rejected_total", "/rejections", "Requests rejected, by reason", "reason"},
     {"datagrams_dropped_total", "/drops", "Datagrams dropped, by cause", "cause"},
     {"staging_pulled_bytes_total", "/staging/pulled_bytes", "Bytes read from clients' memory"},
     {"staging_pushed_bytes_total", "/staging/pushed_bytes", "Bytes written to clients' memory"},
@@ -86,7 +85,7 @@ constexpr Metric side_metrics[] = {
 };
 
 constexpr Metric backend_metrics[] = {
-    {"backend_up", "/up", "0 from a failed connect until a good one"},
+    {"backend_up", "/up", "0 from a failed connect or check until a good one"},
     {"backend_draining", "/draining", "Whether the backend is being drained"},
     {"backend_connections", "/connections", "Connections to the backend now"},
     {"backend_connections_accepted_total", "/accepted", "Connections that the backend accepted"},
@@ -155,6 +154,15 @@ std::string sample(const Metric& metric, const std::string& labels, const Json& 
                      value.is_boolean() ? (value == true ? "1" : "0") : value.dump());
 }
 
+std::string samples_by_key(const Metric& metric, const std::string& labels,
+                           std::string_view key_label, const Json& counts) {
+  std::string samples;
+  for (const auto& [key, count] : counts.items()) {
+    samples += sample(metric, joined(labels, label(key_label, key)), count);
+  }
+  return samples;
+}
+
 std::string family(const Metric& metric, const std::string& samples) {
   return fmt::format("# HELP ibrelay_{0} {1}.\n# TYPE ibrelay_{0} {2}\n{3}", metric.name,
                      metric.help, metric.name.ends_with("_total") ? "counter" : "gauge", samples);
@@ -167,13 +175,9 @@ std::string families(std::span<const Metric> metrics, const Subjects& subjects) 
     std::string samples;
     for (const auto& [labels, fields] : subjects) {
       if (!fields->contains(path)) continue;
-      if (metric.key_label == nullptr) {
-        samples += sample(metric, labels, fields->at(path));
-        continue;
-      }
-      for (const auto& [key, count] : fields->at(path).items()) {
-        samples += sample(metric, joined(labels, label(metric.key_label, key)), count);
-      }
+      samples += metric.key_label == nullptr
+                     ? sample(metric, labels, fields->at(path))
+                     : samples_by_key(metric, labels, metric.key_label, fields->at(path));
     }
     text += family(metric, samples);
   }
@@ -194,13 +198,22 @@ std::string histogram(const std::string& labels, const Json& buckets, double mic
 }
 
 /// Returns the pairs of client and route that have moved the most bytes, as many as
-/// `client_metrics` allows, each summed over engines and backends.
+/// `client_metrics` allows. Each has an entry for each engine, because a sum would fall when an old
+/// engine ends, and Prometheus would then count the remainder a second time.
 Json busiest_clients(const Json& status) {
   const std::size_t most = status.value("client_metrics", std::size_t{0});
   if (most == 0) return Json::array();
-  std::map<std::pair<std::string, std::string>, Json> sums;
+  struct Client {
+    std::uint64_t bytes = 0;
+    std::map<std::uint64_t, Json> by_engine;
+  };
+  std::map<std::pair<std::string, std::string>, Client> clients;
   for (const Json& entry : status.at("clients")) {
-    const auto [place, is_new] = sums.try_emplace({entry.at("address"), entry.at("route")}, entry);
+    Client& client = clients[{entry.at("address"), entry.at("route")}];
+    client.bytes +=
+        entry.at("bytes_in").get<std::uint64_t>() + entry.at("bytes_out").get<std::uint64_t>();
+    const auto [place, is_new] =
+        client.by_engine.try_emplace(entry.at("engine").get<std::uint64_t>(), entry);
     if (is_new) continue;
     for (const Metric& metric : client_metrics) {
       const Json::json_pointer path(metric.path);
@@ -208,16 +221,32 @@ Json busiest_clients(const Json& status) {
       sum = sum.get<std::uint64_t>() + entry.at(path).get<std::uint64_t>();
     }
   }
-  std::multimap<std::uint64_t, const Json*, std::greater<>> by_bytes;
-  for (const auto& [key, sum] : sums) {
-    by_bytes.emplace(
-        sum.at("bytes_in").get<std::uint64_t>() + sum.at("bytes_out").get<std::uint64_t>(), &sum);
-  }
+  std::multimap<std::uint64_t, const Client*, std::greater<>> by_bytes;
+  for (const auto& [key, client] : clients) by_bytes.emplace(client.bytes, &client);
   Json busiest = Json::array();
-  for (const auto& [bytes, sum] : by_bytes) {
-    if (busiest.size() < most) busiest.push_back(*sum);
+  for (std::size_t rank = 0; const auto& [bytes, client] : by_bytes) {
+    if (rank++ == most) break;
+    for (const auto& [engine, sum] : client->by_engine) busiest.push_back(sum);
   }
   return busiest;
+}
+
+/// Gives every reason for a rejection a series from the start. Prometheus sees no increase in a
+/// series' first sample, so it would otherwise miss the first rejections for each reason.
+std::string rejections(const Subjects& routes) {
+  const Metric metric{"connections_rejected_total", "", "Requests rejected, by reason"};
+  Json zeros;
+  for (auto code = static_cast<std::uint8_t>(control::Reason::denied);
+       code <= static_cast<std::uint8_t>(control::Reason::out_of_resources); ++code) {
+    zeros[std::string(name_of(control::Reason{code}))] = 0;
+  }
+  std::string samples;
+  for (const auto& [labels, route] : routes) {
+    Json counts = zeros;
+    counts.update(route->at("rejections"));
+    samples += samples_by_key(metric, labels, "reason", counts);
+  }
+  return family(metric, samples);
 }
 
 std::string command_times(const Subjects& routes) {
@@ -257,7 +286,8 @@ std::string to_metrics(const Json& status) {
   const Subjects ports = subjects_in(status.at("ports"), {{"device", "device"}, {"port", "port"}});
 
   const Json busiest = busiest_clients(status);
-  const Subjects clients = subjects_in(busiest, {{"route", "route"}, {"client", "address"}});
+  const Subjects clients =
+      subjects_in(busiest, {{"route", "route"}, {"client", "address"}, {"engine", "engine"}});
 
   const Metric build{"build_info", "", "The version of the current engine"};
   const Metric active{"port_active", "", "Whether the port's state is active"};
@@ -272,10 +302,10 @@ std::string to_metrics(const Json& status) {
   }
   return family(build, sample(build, label("version", status.at("version")), 1)) +
          families(relay_metrics, {{"", &status}}) + families(engine_metrics, engines) +
-         families(route_metrics, routes) + command_times(routes) + families(side_metrics, sides) +
-         families(backend_metrics, backends) + family(known, tested) +
-         families(client_metrics, clients) + families(worker_metrics, workers) +
-         family(active, states) + families(port_metrics, ports);
+         families(route_metrics, routes) + rejections(routes) + command_times(routes) +
+         families(side_metrics, sides) + families(backend_metrics, backends) +
+         family(known, tested) + families(client_metrics, clients) +
+         families(worker_metrics, workers) + family(active, states) + families(port_metrics, ports);
 }
 
 }  // namespace ibrelay::admin

@@ -91,12 +91,11 @@ void HealthChecks::begin(Watch& watch) {
   const Backend& backend = *watch.backend;
   if (backend.addresses.empty()) return;
   watch.number = cm_.new_number();
-  const auto start = uses_sockets(*watch.route) ? start_socket_probe : start_rdma_probe;
   try {
     watch.probe =
-        start({runtime_, cm_, devices_, watch.route, watch.number, backend.source(),
-               backend.addresses[watch.address % backend.addresses.size()], watch.interval,
-               [this, &watch](const Probe::Result& result) { finish(watch, result); }});
+        start_probe({runtime_, cm_, devices_, watch.route, watch.number, backend.source(),
+                     backend.addresses[watch.address % backend.addresses.size()], watch.interval,
+                     [this, &watch](const Probe::Result& result) { finish(watch, result); }});
     by_number_[watch.number] = watch.probe.get();
   } catch (const Error& error) {
     finish(watch, {error.what(), /*is_own_fault=*/true});

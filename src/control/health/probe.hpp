@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "config/config.hpp"
+#include "config/route_kind.hpp"
 #include "control/ports/cm_client.hpp"
 #include "control/status/runtime.hpp"
 
@@ -42,5 +42,11 @@ class Probe {
 std::unique_ptr<Probe> start_rdma_probe(Probe::Request request);
 /// Throws Error if it cannot make its socket.
 std::unique_ptr<Probe> start_socket_probe(Probe::Request request);
+
+/// Starts whichever of those two the route needs.
+inline std::unique_ptr<Probe> start_probe(Probe::Request request) {
+  const auto start = uses_sockets(*request.route) ? start_socket_probe : start_rdma_probe;
+  return start(std::move(request));
+}
 
 }  // namespace ibrelay::control

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -8,7 +9,8 @@
 #include "tools/doctor/machine.hpp"
 #include "tools/doctor/report.hpp"
 
-// The checks of `ibrelay doctor`. None changes the machine, and only the last connects to anything.
+// The checks of `ibrelay doctor`. None changes the machine, and only the last two connect to
+// anything.
 namespace ibrelay::doctor {
 
 /// Checks each device, its node in /dev, its PCIe link and its NUMA node.
@@ -22,9 +24,20 @@ void check_data_path(const Machine& machine, const config::Config& config, Repor
 /// Checks the memlock limit, huge pages and vm.max_map_count.
 void check_memory(const Machine& machine, Report& report);
 
-/// Binds each listen address for a moment, and asks rdma_cm for a path to each backend.
-void check_routes(const config::Config& config, Report& report);
+/// Checks that the machine has the addresses of the routes' source rules, and attaches the network
+/// units that add them.
+void check_sources(const Machine& machine, const config::Config& config, Report& report);
+/// Binds each listen address for a moment, finds a path to each backend, and checks its health.
+void check_routes(const Machine& machine, const config::Config& config, Report& report);
 /// Connects to each tunnel relay as a program under `ibrelay exec` would, and disconnects.
 void check_relays(const host::Settings& settings, Report& report);
+
+/// The network interfaces of all RDMA ports.
+std::set<std::string> rdma_interfaces(const Machine& machine);
+
+/// A child route is reported under the route that the user wrote.
+inline std::string subject_of(const config::Route& route) {
+  return "route " + (route.parent.empty() ? route.name : route.parent);
+}
 
 }  // namespace ibrelay::doctor

@@ -6,9 +6,9 @@ void check_data_path(const Machine& machine, const config::Config& config, Repor
   const bool is_wanted = config.data_path == queues::DataPath::mlx5;
   for (const auto& [device, failure] : machine.self_tests) {
     if (!failure.empty()) {
-      report.add({is_wanted ? Verdict::warning : Verdict::ok, device,
-                  "will use verbs, since the direct data path failed: " + failure,
-                  is_wanted ? "ibrelay bench selftest  # and please report what it prints" : ""});
+      report.add(is_wanted ? Verdict::warning : Verdict::ok, device,
+                 "will use verbs, since the direct data path failed: " + failure,
+                 is_wanted ? "ibrelay bench selftest  # and please report what it prints" : "");
     } else {
       report.ok(device,
                 std::string("passed the self-test of the direct data path") +

@@ -29,6 +29,9 @@ struct Machine {
   static Machine probe();
 };
 
+/// A link-local address is assigned automatically, so it does not show that a port is configured.
+inline bool is_link_local(const Address& address) { return address.host().starts_with("fe80:"); }
+
 /// Whether the file exists. A path that cannot be examined counts as missing.
 bool path_exists(const std::filesystem::path& path);
 

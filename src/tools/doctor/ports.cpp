@@ -79,7 +79,7 @@ void check_dead_link(const Port& port, Verdict verdict, Report& report) {
     cause = "no subnet manager has set it up";
     fix = start_subnet_manager;
   }
-  report.add({verdict, port.name, fmt::format("{} ({}); {}", port.state, physical, cause), fix});
+  report.add(verdict, port.name, fmt::format("{} ({}); {}", port.state, physical, cause), fix);
 }
 
 void check_live_link(const Machine& machine, const Port& port, Report& report) {
@@ -118,15 +118,13 @@ void check_addresses(const Machine& machine, const Port& port, Report& report) {
   std::vector<std::string> listed;
   for (const std::string& interface : port.interfaces) {
     for (const config::Subnet& subnet : addresses_of(machine, interface)) {
-      // A link-local address is assigned automatically, so it does not show that the port is
-      // configured.
-      if (subnet.address.host().starts_with("fe80:")) continue;
+      if (is_link_local(subnet.address)) continue;
       listed.push_back(config::format_subnet(subnet) + " on " + interface);
     }
   }
   if (port.infiniband) report.ok(port.name, "gid:" + os::read_line(port.folder / "gids/0"));
   if (!listed.empty()) {
-    report.ok(port.name, fmt::format("{}", fmt::join(listed, ", ")));
+    report.ok(port.name, list_briefly(listed));
   } else if (port.infiniband && port.interfaces.empty()) {
     report.warning(port.name, "has no IPoIB interface, so no IP address reaches it",
                    "sudo modprobe ib_ipoib");
@@ -173,9 +171,7 @@ void check_arp(const Machine& machine, const std::vector<Port>& ports, Report& r
                  "sudo sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2");
 }
 
-}  // namespace
-
-void check_ports(const Machine& machine, Report& report) {
+std::vector<Port> read_ports(const Machine& machine) {
   std::vector<Port> ports;
   const auto devices = machine.root / "sys/class/infiniband";
   for (const std::string& device : os::names_in(devices)) {
@@ -183,6 +179,19 @@ void check_ports(const Machine& machine, Report& report) {
       ports.push_back(read_port(machine, device, number));
     }
   }
+  return ports;
+}
+
+}  // namespace
+
+std::set<std::string> rdma_interfaces(const Machine& machine) {
+  std::set<std::string> interfaces;
+  for (Port& port : read_ports(machine)) interfaces.merge(port.interfaces);
+  return interfaces;
+}
+
+void check_ports(const Machine& machine, Report& report) {
+  const std::vector<Port> ports = read_ports(machine);
   // A port that is down is only a warning if another is active, because spare ports often have no
   // cable.
   const bool any_active = std::ranges::count(ports, "ACTIVE", &Port::state) > 0;

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
+#include <sstream>
 
 namespace ibrelay::doctor {
 namespace {
@@ -22,6 +24,23 @@ std::string counted(std::size_t count, std::string_view noun) {
 
 }  // namespace
 
+std::string list_briefly(const std::vector<std::string>& items) {
+  constexpr std::size_t most_named = 4;
+  const std::span named(items.data(), std::min(items.size(), most_named));
+  const std::string text = fmt::format("{}", fmt::join(named, ", "));
+  return items.size() > most_named ? fmt::format("{} and {} more", text, items.size() - most_named)
+                                   : text;
+}
+
+void Report::add(Verdict verdict, const std::string& subject, const std::string& text,
+                 const std::string& fix) {
+  const auto [place, is_new] =
+      places_.try_emplace({text, verdict == Verdict::ok ? subject : fix}, findings_.size());
+  if (is_new) findings_.push_back({verdict, {}, text, fix});
+  std::vector<std::string>& subjects = findings_[place->second].subjects;
+  if (std::ranges::count(subjects, subject) == 0) subjects.push_back(subject);
+}
+
 std::size_t Report::count(Verdict verdict) const {
   return static_cast<std::size_t>(std::ranges::count(findings_, verdict, &Finding::verdict));
 }
@@ -29,9 +48,14 @@ std::size_t Report::count(Verdict verdict) const {
 std::string Report::to_string() const {
   std::string text;
   for (const Finding& finding : findings_) {
-    text += fmt::format("{:8} {}: {}\n", label_of(finding.verdict), finding.subject, finding.text);
-    if (!finding.fix.empty()) text += fmt::format("{:8} fix: {}\n", "", finding.fix);
+    text += fmt::format("{:8} {}: {}\n", label_of(finding.verdict), list_briefly(finding.subjects),
+                        finding.text);
+    std::istringstream commands(finding.fix);
+    for (std::string command; std::getline(commands, command);) {
+      text += fmt::format("{:8} fix: {}\n", "", command);
+    }
   }
+  for (const std::string& attachment : attachments_) text += '\n' + attachment;
   return text + fmt::format("\n{}, {}\n", counted(count(Verdict::problem), "problem"),
                             counted(count(Verdict::warning), "warning"));
 }

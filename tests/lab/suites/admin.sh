@@ -117,6 +117,26 @@ case_drain_resume_and_close() {
   expect_equal "$(grep reason=drained relay.log | grep -oE 'client=[0-9.]+' | uniq | wc -l)" 2
 }
 
+case_a_drain_says_which_mounts_will_wait() {
+  local storage='allow: [192.0.2.0/24], source: 198.51.100.1, check: off' report
+  local one="name: one, address: $back" two="name: two, address: '$back:7482'"
+  configure routes: "$(route main 7471 "[{name: one, address: '$back:7481'}]")" \
+    "- {name: home, protocol: nfs, listen: $front, $storage, to: [{$one}]}" \
+    "- {name: pool, protocol: nfs, listen: '$front:7472', $storage, clustered: true," \
+    "   to: [{$one}, {$two}]}" \
+    "- {name: luns, protocol: iser, listen: $front, $storage," \
+    "   to: [{$one, clients: [192.0.2.0/25]}, {$two, clients: [192.0.2.128/25]}]}"
+  start_relay --config relay.yaml
+  report=$(ibrelay drain --backend one)
+  expect_match "$report" '^route home: [^:]*backend one cannot move[^:]*NFS mounts will wait until you resume it
+route luns: [^:]*iSER sessions will wait[^:]*
+draining backend one: 0 connections left$'
+  expect_output 0 '^route pool: [^:]*backend two[^:]*NFS mounts will wait[^:]*: 0 conn' \
+    ibrelay drain --route pool --backend two
+  expect_log relay 'operator command' 2
+  expect_no_log relay command=settings
+}
+
 case_failover_from_a_silent_backend() {
   start_server server $back:7481
   start_server picky $back:7482 --reject
@@ -276,7 +296,7 @@ case_a_folder_a_diff_and_one_clients_traffic() {
   start top ibrelay top
   await_log top "^$back:7481 of main +1 "
   stop top any
-  expect_match "$(fetch /metrics)" 'ibrelay_client_connections\{route="main",client="192.0.2.11"\} 1'
+  expect_match "$(fetch /metrics)" 'ibrelay_client_connections\{route="main",client="192.0.2.11",engine="[0-9]+"\} 1'
 
   expect_output 0 '1 connection left' ibrelay drain --client 192.0.2.11
   ibrelay upgrade

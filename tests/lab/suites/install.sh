@@ -37,24 +37,28 @@ case_doctor_sees_what_a_user_may_not_do() {
 }
 
 case_doctor_tries_each_route() {
-  start_server server 192.0.2.1:7473
+  start_server server 0.0.0.0:7473
   cat >relay.yaml <<-END
 	routes:
-	- {name: good, listen: "192.0.2.1:7471", to: "198.51.100.1:7472"}
+	- {name: good, listen: "192.0.2.1:7471", to: "198.51.100.1:7473"}
+	- {name: wrong, listen: "192.0.2.1:7472", to: "198.51.100.1:7472"}
 	- {name: absent, listen: "192.0.2.77:7471", to: "203.0.113.1:7472"}
 	- {name: taken, listen: "192.0.2.1:7473", to: "server.invalid:7472"}
 	END
   start doctor ibrelay doctor --config relay.yaml
   finish doctor 1
   expect_log doctor '^ok +route good: can listen on 192.0.2.1:7471, on rxe_a:1$'
-  expect_log doctor '^ok +route good: has a path to 198.51.100.1:7472, from 198.51.100.1 on rxe_b:1$'
-  expect_log doctor '^PROBLEM +route absent: cannot listen on 192.0.2.77:7471: no RDMA port has'
-  expect_log doctor '^PROBLEM +route absent: has no path to 203.0.113.1:7472'
+  expect_log doctor '^ok +route good: has a path to 198.51.100.1:7473, from 198.51.100.1 on rxe_b:1$'
+  expect_log doctor '^ok +route good: backend 198.51.100.1:7473 passes its health check$'
+  expect_log doctor '^PROBLEM +route wrong: backend 198.51.100.1:7472 fails .*nothing listens'
+  expect_log doctor '^PROBLEM +route absent: cannot listen on 192.0.2.77: this machine lacks'
+  expect_log doctor '^ +fix: sudo ip address add 192.0.2.77/24 dev port_a$'
+  expect_log doctor '^PROBLEM +route absent: has no path to 203.0.113.1: '
   expect_log doctor '^warning +route taken: cannot listen on 192.0.2.1:7473: it is taken'
   expect_log doctor '^PROBLEM +route taken: cannot resolve the name server.invalid$'
-  start flags ibrelay doctor --listen 192.0.2.1:7471 --to 198.51.100.1:7472
+  start flags ibrelay doctor --listen 192.0.2.1:7471 --to 198.51.100.1:7473
   finish flags
-  expect_log flags '^ok +route 192.0.2.1:7471: has a path to 198.51.100.1:7472'
+  expect_log flags '^ok +route 192.0.2.1:7471: has a path to 198.51.100.1:7473'
   expect_equal "$(count_log doctor ' fix: ')" "$(count_log doctor '^(warning|PROBLEM)')" fixes
 }
 

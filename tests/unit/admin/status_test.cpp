@@ -27,6 +27,7 @@ Json as_older_engine(const control::Status& status) {
   Json older = to_status_json(status, true);
   older["engines"][0].update({{"pid", 1}, {"state", "retiring"}});
   older["workers"][0]["engine"] = 1;
+  for (Json& client : older["clients"]) client["engine"] = 1;
   return older;
 }
 
@@ -103,13 +104,18 @@ CLIENT      CONNECTIONS  FROM CLIENT  TO CLIENT  MSG/S  ROUTES
              ContainsSubstring("one of disks            4     1.0 Mb/s   2.0 kb/s"));
 }
 
-TEST_CASE("only as many clients as asked for have metrics, summed over engines") {
+TEST_CASE("only as many clients as asked for have metrics, summed over backends but not engines") {
   control::Status status = status_after(1);
+  status.clients.push_back(status.clients.front());
+  status.clients.back().backend = "two";
   const std::string metrics =
       to_metrics(merge_status({to_status_json(status, false), as_older_engine(status)}));
-  CHECK_THAT(metrics, ContainsSubstring(
-                          R"(client_bytes_in_total{route="disks",client="192.0.2.2"} 250000)") &&
-                          !ContainsSubstring("192.0.2.20"));
+  for (const pid_t engine : {1, getpid()}) {
+    CHECK_THAT(metrics,
+               ContainsSubstring(R"(bytes_in_total{route="disks",client="192.0.2.2",engine=")" +
+                                 std::to_string(engine) + "\"} 250000\n"));
+  }
+  CHECK_THAT(metrics, !ContainsSubstring("192.0.2.20"));
   status.client_metrics = 0;
   CHECK_THAT(to_metrics(to_status_json(status, false)), !ContainsSubstring("192.0.2.2\""));
 }
@@ -380,6 +386,19 @@ TEST_CASE("a relay is healthy while it answers, and ready while it takes connect
   service.reply = {{"error", "no answer"}};
   CHECK(Endpoints(service).get("/healthz").status == 503);
   CHECK(Endpoints(service).get("/reload").status == 404);
+}
+
+TEST_CASE("every reason for a rejection has a series before it first applies") {
+  control::Status status = status_after(1);
+  status.routes[0].rejections = {{control::Reason::client_disconnected, 2}};
+  const std::string metrics = to_metrics(to_status_json(status, false));
+  const std::string series = R"(ibrelay_connections_rejected_total{route="disks",reason=")";
+  CHECK_THAT(metrics, ContainsSubstring(series + "client_disconnected\"} 2\n"));
+  for (auto code = static_cast<std::uint8_t>(control::Reason::denied);
+       name_of(control::Reason{code}) != "unknown"; ++code) {
+    CHECK_THAT(metrics,
+               ContainsSubstring(series + std::string(name_of(control::Reason{code})) + "\"} 0\n"));
+  }
 }
 
 TEST_CASE("the manual names every field, metric and reason") {
