@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 # The subcommands are a library, from which the manual page and the completions are also made.
-ibrelay_part(cli LINKS ibrelay_supervisor ibrelay_doctor ibrelay_hosts ibrelay_load)
+ibrelay_part(cli LINKS ibrelay_supervisor ibrelay_doctor ibrelay_hosts ibrelay_soak)
 get_target_property(sources ibrelay_cli SOURCES)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 set_target_properties(ibrelay_cli PROPERTIES SOURCES "${sources}")

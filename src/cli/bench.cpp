@@ -113,7 +113,7 @@ int run_bench_server(const Arguments& arguments) {
   for (const int number : {SIGINT, SIGTERM})
     std::signal(number, [](int) { bench_should_stop = 1; });
   log::Log log({.prefix = "bench"});
-  load::serve(address, resources, log, [] { return bench_should_stop != 0; });
+  load::serve(address, resources, log, {.should_stop = [] { return bench_should_stop != 0; }});
   log.info("stopped");
   return exit_success;
 }

@@ -1,12 +1,17 @@
-// A client, a relay and a server in one process, on this host's own ports.
+// A client, a relay and a server on this host's own ports. They share one process, except in a
+// soak.
 
 #include "cli/bench_selftest.hpp"
 
 #include <fmt/format.h>
 
+#include <unistd.h>
+
+#include <csignal>
 #include <future>
 #include <set>
 
+#include "base/os/random.hpp"
 #include "cm/manager.hpp"
 #include "config/addresses.hpp"
 #include "config/load.hpp"
@@ -14,6 +19,7 @@
 #include "tools/doctor/inventory.hpp"
 #include "tools/load/report.hpp"
 #include "tools/load/server.hpp"
+#include "tools/soak/soak.hpp"
 
 namespace ibrelay::cli {
 namespace {
@@ -23,6 +29,8 @@ using queues::DataPath;
 
 /// Spinning needs a CPU each for the client, the server and two workers, and some to spare.
 constexpr std::size_t cpus_for_spinning = 6;
+/// Shells add a signal's number to this, for the status of a program that the signal ended.
+constexpr int exit_by_signal = 128;
 
 struct Setup {
   Address relay;
@@ -34,14 +42,14 @@ struct Setup {
 class BackgroundServer {
  public:
   explicit BackgroundServer(const Setup& setup)
-      : log_({}, [this](std::string_view /*line*/) { has_logged_ = true; }),
+      : log_({}, [](std::string_view /*line*/) {}),
         outcome_(std::async(std::launch::async, [this, &setup] {
           load::serve(setup.server, setup.sweep.resources, log_,
-                      [this] { return stopping_.load(); });
+                      {.should_stop = [this] { return stopping_.load(); },
+                       .on_listening = [this] { is_listening_ = true; }});
         })) {
-    // The server's first log line means that it is listening. If it fails before that, get()
-    // rethrows the error.
-    while (!has_logged_) {
+    // If the server fails before it listens, get() rethrows the error.
+    while (!is_listening_) {
       if (outcome_.wait_for(10ms) == std::future_status::ready) outcome_.get();
     }
   }
@@ -49,7 +57,7 @@ class BackgroundServer {
   ~BackgroundServer() { stopping_ = true; }
 
  private:
-  std::atomic<bool> has_logged_ = false;
+  std::atomic<bool> is_listening_ = false;
   std::atomic<bool> stopping_ = false;
   log::Log log_;
   std::future<void> outcome_;
@@ -109,22 +117,84 @@ std::vector<Address> read_addresses(const Arguments& arguments, const doctor::Ma
   return addresses;
 }
 
-/// Prints each card's verdict. Returns whether the direct path can run on any of them.
-bool report_self_tests(const doctor::Machine& machine, const std::set<std::string>& devices,
-                       bool& all_passed) {
-  bool any_passed = false;
+/// Prints each card's verdict. Returns the cards on which the direct path can run.
+std::set<std::string> report_self_tests(const doctor::Machine& machine,
+                                        const std::set<std::string>& devices, bool& all_passed) {
+  std::set<std::string> passed;
   for (const auto& [device, failure] : machine.self_tests) {
     if (!devices.contains(device)) continue;
     fmt::print("{}: the self-test of the direct data path {}\n", device,
                failure.empty() ? "passed" : "FAILED: " + failure);
-    any_passed |= failure.empty();
+    if (failure.empty()) passed.insert(device);
     all_passed &= failure.empty();
   }
-  return any_passed;
+  return passed;
+}
+
+int run_measurements(const Setup& setup, bool can_be_direct, bool passed) {
+  const BackgroundServer server(setup);
+  passed &= measure_path(setup, DataPath::verbs);
+  if (can_be_direct) {
+    passed &= measure_path(setup, DataPath::mlx5);
+  } else {
+    fmt::print("\nWith data_path: mlx5: not run, since no card here can use it\n");
+  }
+  fmt::print("\n{}\n", passed ? "Passed: every byte was checked." : "FAILED");
+  return passed ? exit_success : exit_failure;
+}
+
+/// Returns the settings that come from flags, or nothing without --soak.
+std::optional<soak::Settings> read_soak_flags(const Arguments& arguments) {
+  const auto duration = arguments.duration("--soak", 1s, 30 * 24h);
+  if (!duration) {
+    for (const std::string flag : {"--seed", "--timeout"}) {
+      if (arguments.has(flag)) throw UsageError(flag + " needs --soak");
+    }
+    return std::nullopt;
+  }
+  if (arguments.has("--duration")) throw UsageError("give --soak or --duration, not both");
+  return soak::Settings{
+      .duration = *duration,
+      .timeout = arguments.duration("--timeout", 1s, 1h).value_or(30s),
+      .seed =
+          arguments.number("--seed", 0, UINT32_MAX).value_or(os::random_value<std::uint32_t>())};
+}
+
+void fit_to_host(soak::Settings& settings, const Setup& setup,
+                 const std::set<std::string>& devices) {
+  settings.relay = setup.relay;
+  settings.server = setup.server;
+  settings.sleep = setup.sweep.resources.sleep;
+  settings.atomics = std::ranges::all_of(devices, [](const std::string& device) {
+    return Context(device).query_device().atomic_cap != IBV_ATOMIC_NONE;
+  });
+  if (setup.relay.host() == setup.server.host()) {
+    settings.no_tunnel_reason = "it needs two ports that each have an IP address";
+  }
+}
+
+int run_soak(const soak::Settings& settings, bool cards_passed) {
+  fmt::print("{}", soak::to_text(settings));
+  std::fflush(stdout);
+  soak::Report report = soak::run(settings, isatty(STDERR_FILENO) != 0 ? stderr : nullptr);
+  if (!cards_passed && report.failure.empty()) {
+    report.step = "because of a check before the soak";
+    report.failure = "a card failed the self-test of the direct data path";
+  }
+  // Ctrl-C also ends a `tee` that reads the output, and the report must not be lost with it.
+  std::signal(SIGPIPE, SIG_IGN);
+  const std::string text = soak::to_text(report);
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
+    std::fputs(text.c_str(), stderr);
+  }
+  if (!report.failure.empty()) return exit_failure;
+  return report.signal != 0 ? exit_by_signal + report.signal : exit_success;
 }
 
 int run_selftest(const Arguments& arguments) {
-  const auto port = static_cast<std::uint16_t>(arguments.number("--port", 1, 65534).value_or(7490));
+  std::optional<soak::Settings> soaking = read_soak_flags(arguments);
+  const auto port = static_cast<std::uint16_t>(
+      arguments.number("--port", 1, soaking ? 65532 : 65534).value_or(7490));
   const config::Duration duration = arguments.duration("--duration", 1ms, 1h).value_or(1s);
   const auto machine = doctor::Machine::probe();
   const std::vector<Address> addresses = read_addresses(arguments, machine);
@@ -146,20 +216,15 @@ int run_selftest(const Arguments& arguments) {
   fmt::print("{}", doctor::describe_software(machine));
   for (const std::string& device : devices)
     fmt::print("{}", doctor::describe_device(machine, device));
-  fmt::print("client -> relay at {} -> server at {}; each {} when idle\n", setup.relay.to_string(),
-             setup.server.to_string(), setup.sweep.resources.sleep ? "sleeps" : "spins");
+  fmt::print("client -> relay at {} -> server at {}; {} {} when idle\n", setup.relay.to_string(),
+             setup.server.to_string(), soaking ? "the relay" : "each",
+             setup.sweep.resources.sleep ? "sleeps" : "spins");
   bool passed = true;
-  const bool can_be_direct = report_self_tests(machine, devices, passed);
-
-  const BackgroundServer server(setup);
-  passed &= measure_path(setup, DataPath::verbs);
-  if (can_be_direct) {
-    passed &= measure_path(setup, DataPath::mlx5);
-  } else {
-    fmt::print("\nWith data_path: mlx5: not run, since no card here can use it\n");
-  }
-  fmt::print("\n{}\n", passed ? "Passed: every byte was checked." : "FAILED");
-  return passed ? exit_success : exit_failure;
+  const std::set<std::string> direct_devices = report_self_tests(machine, devices, passed);
+  if (!soaking) return run_measurements(setup, !direct_devices.empty(), passed);
+  fit_to_host(*soaking, setup, devices);
+  soaking->direct_devices = direct_devices;
+  return run_soak(*soaking, passed);
 }
 
 }  // namespace
@@ -168,13 +233,18 @@ Command bench_selftest_command() {
   return {.name = "selftest",
           .summary = "Run a client, a relay and a server on this host's own ports, and report",
           .examples = {"ibrelay bench selftest > report.txt",
-                       "ibrelay bench selftest --address 192.0.2.1 --address 198.51.100.1"},
+                       "ibrelay bench selftest --address 192.0.2.1 --address 198.51.100.1",
+                       "ibrelay bench selftest --soak 1h > report.txt"},
           .options = {{.name = "--address",
                        .placeholder = "ADDRESS",
                        .help = "The relay's, and then the server's (those of the first two ports)",
                        .repeatable = true},
-                      {"--port", "N", "The relay's port; the server takes the next (7490)"},
-                      {"--duration", "TIME", "Length of each measurement (1s)"}},
+                      {"--port", "N", "The first of two ports, or of four in a soak (7490)"},
+                      {"--duration", "TIME", "Length of each measurement (1s)"},
+                      {"--soak", "TIME",
+                       "Instead, check messages and a tunnel through reloads, upgrades and kills"},
+                      {"--seed", "N", "Repeat the events and the data of an earlier soak (random)"},
+                      {"--timeout", "TIME", "Fail a soak that waits this long for anything (30s)"}},
           .run = run_selftest};
 }
 

@@ -20,13 +20,15 @@ Command limit_command();
 Command upgrade_command();
 Command bench_command();
 Command engine_command();
+Command bench_child_command();
 
 std::vector<Command> all_commands() {
   return {
-      run_command(),    exec_command(),   hosts_command(), keygen_command(), check_command(),
-      doctor_command(), status_command(), top_command(),   ready_command(),  reload_command(),
-      drain_command(),  resume_command(), close_command(), limit_command(),  upgrade_command(),
-      bench_command(),  engine_command(),
+      run_command(),    exec_command(),        hosts_command(),   keygen_command(),
+      check_command(),  doctor_command(),      status_command(),  top_command(),
+      ready_command(),  reload_command(),      drain_command(),   resume_command(),
+      close_command(),  limit_command(),       upgrade_command(), bench_command(),
+      engine_command(), bench_child_command(),
   };
 }
 

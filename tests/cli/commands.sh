@@ -48,6 +48,9 @@ expect 0 '^# 500 clients need: .*, 2000 connections$' \
   --clients 500 --connections-each 4
 expect 1 'needs a max_connections_per_client of 4' ibrelay check "${route[@]}" --window 1 \
   --clients 1 --connections-each 4 --max-connections-per-client 2 --strict
+expect 2 '--soak: "10" is not a duration' ibrelay bench selftest --soak 10
+expect 2 'give --soak or --duration' ibrelay bench selftest --soak 1m --duration 1s
+expect 2 '--seed needs --soak' ibrelay bench selftest --seed 1
 expect 2 'needs --clients' ibrelay check "${route[@]}" --connections-each 4
 expect 1 'lacks 198.51.100.10, 198.51.100.11, so' \
   ibrelay check "${route[@]}" --source '{clients: 192.0.2.6/31, address: 198.51.100.10/31}' --strict

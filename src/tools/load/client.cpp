@@ -4,15 +4,15 @@
 
 #include <algorithm>
 #include <list>
-#include <random>
+#include <optional>
 
+#include "base/os/random.hpp"
 #include "config/units.hpp"
+#include "tools/load/one_sided.hpp"
 #include "tools/load/scheduler.hpp"
 
 namespace ibrelay::load {
 namespace {
-
-constexpr std::chrono::milliseconds progress_interval(250);
 
 Rings client_rings(const Trial& trial) {
   return {trial.plan, trial.plan.to_server, trial.plan.to_client, trial.resources.window};
@@ -26,10 +26,20 @@ Connection prepare_connection(const Trial& trial) {
 
 class ClientSession final : public Session {
  public:
-  enum class Phase : std::uint8_t { handshake, ready, starting, running, stopping, finished };
+  enum class Phase : std::uint8_t {
+    handshake,
+    ready,
+    starting,
+    running,
+    stopping,
+    ending,
+    finished
+  };
 
   ClientSession(const Trial& trial, std::uint64_t seed, Histogram& round_trips)
-      : Session(prepare_connection(trial)), round_trips_(round_trips) {
+      : Session(prepare_connection(trial)),
+        window_(trial.resources.window),
+        round_trips_(round_trips) {
     Plan own = trial.plan;
     own.seed = seed;
     open(own, client_rings(trial));
@@ -43,8 +53,13 @@ class ClientSession final : public Session {
     phase_ = Phase::starting;
   }
 
+  /// Ends the traffic in order, as its deadline would.
+  void stop() { deadline_ = {}; }
+
   bool turn() override {
     const bool progressed = poll();
+    // The results of the last reads and atomics may be polled after the server's end.
+    if (phase_ == Phase::ending && connection().sends_outstanding() == 0) phase_ = Phase::finished;
     if (phase_ == Phase::finished) return progressed;
     if (has_ended()) throw Error("receive", ECONNRESET, "see the log of the server or relay");
     if (phase_ == Phase::starting && can_send()) {
@@ -65,16 +80,24 @@ class ClientSession final : public Session {
       if (plan().ping_pong) round_trips_.record(Clock::now() - ping_time_);
       take_data(message);
     } else if (phase_ == Phase::handshake && header.kind == Kind::ready) {
+      if (plan().one_sided) {
+        initiator_.emplace(plan(), connection(), window_,
+                           RemoteMemory::decode(message.subspan(header_size)));
+      }
       phase_ = Phase::ready;
     } else if (phase_ == Phase::stopping && header.kind == Kind::end) {
       take_end(header);
-      phase_ = Phase::finished;
+      phase_ = Phase::ending;
     } else if (header.kind == Kind::fault) {
       const FaultError found(static_cast<Fault>(header.value));
       throw std::runtime_error(fmt::format("at the server, {}", found.what()));
     } else {
       throw FaultError(Fault::not_understood);
     }
+  }
+
+  void on_result(std::uint64_t id) override {
+    if (initiator_) initiator_->check_completion(id, tally());
   }
 
   void send_what_is_due() {
@@ -87,13 +110,20 @@ class ClientSession final : public Session {
     if (is_complete || (now >= deadline_ && sent() + received() > 0)) {
       send_header({Kind::end, sent()});
       phase_ = Phase::stopping;
+    } else if (initiator_) {
+      while (sent() < wanted.count && connection().send_room() > OneSidedInitiator::round_size) {
+        initiator_->post_round(sent());
+        send_data_up_to(sent() + 1);
+      }
     } else if (wanted.to_server) {
       ping_time_ = now;
       send_data_up_to(wanted.ping_pong ? sent() + 1 : wanted.count);
     }
   }
 
+  std::uint32_t window_;
   Histogram& round_trips_;
+  std::optional<OneSidedInitiator> initiator_;
   Phase phase_ = Phase::handshake;
   Clock::time_point deadline_;
   Clock::time_point ping_time_;
@@ -101,14 +131,14 @@ class ClientSession final : public Session {
 
 class TrialRun {
  public:
-  TrialRun(const Trial& trial, const std::function<void(double)>& on_progress)
-      : trial_(trial), on_progress_(on_progress), scheduler_(trial.resources.sleep) {}
+  /// `should_stop` gets the share done, a few times a second.
+  TrialRun(const Trial& trial, std::function<bool(double)> should_stop)
+      : trial_(trial), should_stop_(std::move(should_stop)), scheduler_(trial.resources.sleep) {}
 
-  Measurement run() {
-    on_progress_(0);
-    std::mt19937_64 seeds(std::random_device{}());
+  /// The first connection's plan has `seed`, and each further one has the next.
+  Measurement run(std::uint64_t seed) {
     while (sessions_.size() < trial_.connections) {
-      scheduler_.add(sessions_.emplace_back(trial_, seeds(), measurement_.round_trips));
+      scheduler_.add(sessions_.emplace_back(trial_, seed++, measurement_.round_trips));
     }
     turn_until(ClientSession::Phase::ready);
 
@@ -126,6 +156,16 @@ class TrialRun {
     return std::move(measurement_);
   }
 
+  void drain() {
+    for (ClientSession& session : sessions_) session.drain();
+  }
+
+  [[nodiscard]] Counts counts() const {
+    Counts total;
+    for (const ClientSession& session : sessions_) total += session.counts();
+    return total;
+  }
+
  private:
   void turn_until(ClientSession::Phase phase) {
     const auto has_arrived = [phase](const auto& session) { return session.phase() == phase; };
@@ -136,16 +176,21 @@ class TrialRun {
       const Clock::time_point now = Clock::now();
       if (progressed) last_progress = now;
       if (now - last_progress > trial_.timeout) {
-        throw std::runtime_error(
-            fmt::format("nothing arrived for {}; check that ibrelay bench serve runs there, or "
-                        "raise --timeout",
-                        config::format_duration(trial_.timeout)));
+        throw std::runtime_error(fmt::format(
+            "nothing arrived for {}; {}raise --timeout", config::format_duration(trial_.timeout),
+            phase == ClientSession::Phase::ready ? "check that ibrelay bench serve runs there, or "
+                                                 : "see the log of the server or relay, or "));
       }
       if (now >= next_report && phase == ClientSession::Phase::finished) {
-        on_progress_(std::min(share_done(now), 1.0));
+        if (should_stop_(std::min(share_done(now), 1.0))) stop();
         next_report = now + progress_interval;
       }
     }
+  }
+
+  void stop() {
+    for (ClientSession& session : sessions_) session.stop();
+    scheduler_.wake_all();
   }
 
   [[nodiscard]] bool is_timed() const { return trial_.plan.count == no_count; }
@@ -160,7 +205,7 @@ class TrialRun {
   }
 
   const Trial& trial_;
-  const std::function<void(double)>& on_progress_;
+  std::function<bool(double)> should_stop_;
   Measurement measurement_;
   std::list<ClientSession> sessions_;
   Scheduler scheduler_;
@@ -172,7 +217,35 @@ class TrialRun {
 std::uint64_t Trial::memory() const { return client_rings(*this).bytes() * connections; }
 
 Measurement measure(const Trial& trial, const std::function<void(double)>& on_progress) {
-  return TrialRun(trial, on_progress).run();
+  on_progress(0);
+  TrialRun run(trial, [&](double share) {
+    on_progress(share);
+    return false;
+  });
+  return run.run(os::random_value<std::uint64_t>());
+}
+
+Outcome run_connection(const Trial& trial, const std::function<bool(const Outcome&)>& should_stop) {
+  Outcome outcome{.seed = trial.plan.seed};
+  TrialRun run(trial, [&](double /*share*/) {
+    outcome.counts = run.counts();
+    return should_stop(outcome);
+  });
+  try {
+    try {
+      run.run(trial.plan.seed);
+      outcome.state = Outcome::State::complete;
+    } catch (const Error& error) {
+      outcome.state = Outcome::State::broken;
+      outcome.error = error.what();
+      run.drain();
+    }
+  } catch (const std::runtime_error& error) {
+    outcome.state = Outcome::State::failed;
+    outcome.error = error.what();
+  }
+  outcome.counts = run.counts();
+  return outcome;
 }
 
 }  // namespace ibrelay::load

@@ -10,6 +10,9 @@
 
 namespace ibrelay::load {
 
+/// A Trial::duration that never runs out.
+constexpr std::chrono::years until_stopped(100);
+
 /// One measurement, of one size at one address.
 struct Trial {
   Address server;
@@ -38,5 +41,9 @@ struct Measurement {
 /// Runs the trial on new connections. It gives `on_progress` the share done, from 0 to 1, a few
 /// times a second.
 Measurement measure(const Trial& trial, const std::function<void(double)>& on_progress);
+
+/// Runs one connection of the trial, with the plan's own seed. It gives `should_stop` the outcome
+/// so far a few times a second, and ends the connection in order once that returns true.
+Outcome run_connection(const Trial& trial, const std::function<bool(const Outcome&)>& should_stop);
 
 }  // namespace ibrelay::load

@@ -1,5 +1,6 @@
 #include "tools/load/session.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace ibrelay::load {
@@ -55,7 +56,14 @@ bool Session::poll() {
   std::array<ibv_wc, 32> space;
 
   const std::span<ibv_wc> sends = connection_.poll_sends(space);
-  for (const ibv_wc& completion : sends) succeeded(completion, "send");
+  for (const ibv_wc& completion : sends) {
+    if (!succeeded(completion, "send")) continue;
+    if (completion.wr_id == data_id) {
+      ++counts_.confirmed;
+    } else if (completion.wr_id != 0) {
+      on_result(completion.wr_id);
+    }
+  }
 
   const std::span<ibv_wc> receives = connection_.poll_receives(space);
   for (const ibv_wc& completion : receives) {
@@ -66,11 +74,24 @@ bool Session::poll() {
     } else {
       on_message(
           receive_ring_.subspan(completion.wr_id * rings_.receive_stride, completion.byte_len));
-      post_slot(completion.wr_id);
+      if (!was_closed) post_slot(completion.wr_id);
     }
   }
   has_ended_ = was_closed && receives.empty();
   return !sends.empty() || !receives.empty();
+}
+
+void Session::drain() {
+  connection_.close();
+  // Only flushes follow a failed work request, so each of the two queues throws at most once. More
+  // errors mean that polling itself fails.
+  for (int errors = 0; !has_ended_ && errors <= 2;) {
+    try {
+      poll();
+    } catch (const Error&) {
+      ++errors;
+    }
+  }
 }
 
 void Session::send_hello() {
@@ -79,27 +100,29 @@ void Session::send_hello() {
   connection_.post_send(message);
 }
 
-void Session::send_header(Header header) {
-  const RegisteredSpan message = next_send_slot(header_size);
+void Session::send_header(Header header, std::span<const std::byte> body) {
+  const RegisteredSpan message = next_send_slot(header_size + body.size());
   write_header(message, header);
+  std::ranges::copy(body, message.begin() + header_size);
   connection_.post_send(message);
 }
 
 void Session::send_data_up_to(std::uint64_t total) {
   while (sent_ < total && can_send()) {
-    const RegisteredSpan message = next_send_slot(plan_.size);
+    const RegisteredSpan message = next_send_slot(size_of(plan_, sent_));
     write_data(message, plan_, sent_++);
-    connection_.post_send(message);
+    connection_.post_send(message, data_id);
   }
 }
 
 void Session::take_data(std::span<const std::byte> message) {
-  check_data(message, plan_, received_);
-  ++received_;
+  check_data(message, plan_, counts_.messages);
+  ++counts_.messages;
+  counts_.bytes += message.size();
 }
 
 void Session::take_end(Header header) const {
-  if (header.value != received_) throw FaultError(Fault::count);
+  if (header.value != received()) throw FaultError(Fault::count);
 }
 
 // Sends complete in order, so while the queue has room the oldest slot is free.

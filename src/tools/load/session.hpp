@@ -5,11 +5,15 @@
 #include <span>
 
 #include "ibrelay/connection.hpp"
+#include "tools/load/outcome.hpp"
 #include "tools/load/wire.hpp"
 
 namespace ibrelay::load {
 
 using Clock = std::chrono::steady_clock;
+
+/// How often either end tells its caller of progress.
+constexpr std::chrono::milliseconds progress_interval(250);
 
 /// How either end drives its connections.
 struct Resources {
@@ -45,22 +49,30 @@ class Session {
   /// Does a bounded amount of work. Returns whether anything had completed.
   virtual bool turn() = 0;
 
+  /// Closes the connection, and checks and counts whatever had completed before that.
+  void drain();
+
   [[nodiscard]] Connection& connection() { return connection_; }
   [[nodiscard]] std::uint64_t sent() const { return sent_; }
-  [[nodiscard]] std::uint64_t received() const { return received_; }
+  [[nodiscard]] std::uint64_t received() const { return counts_.messages; }
+  [[nodiscard]] const Counts& counts() const { return counts_; }
 
  protected:
   void open(const Plan& plan, Rings rings);
   /// Takes completions, and gives each message to on_message. Returns whether there were any.
   bool poll();
   virtual void on_message(std::span<const std::byte> message) = 0;
+  /// Called for a completed read or atomic operation.
+  virtual void on_result(std::uint64_t /*id*/) {}
   /// Whether the connection has closed and every message before that was taken.
   [[nodiscard]] bool has_ended() const { return has_ended_; }
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
+  [[nodiscard]] Counts& tally() { return counts_; }
   [[nodiscard]] bool can_send() const { return connection_.send_room() > 0; }
   void send_hello();
-  void send_header(Header header);
+  /// `body` must fit in a cache line with the header.
+  void send_header(Header header, std::span<const std::byte> body = {});
   /// Sends while there is room, until sent() reaches `total`.
   void send_data_up_to(std::uint64_t total);
 
@@ -82,7 +94,7 @@ class Session {
   RegisteredSpan first_receive_;
   std::uint32_t next_slot_ = 0;
   std::uint64_t sent_ = 0;
-  std::uint64_t received_ = 0;
+  Counts counts_;
   bool has_ended_ = false;
 };
 

@@ -1,9 +1,12 @@
 #include "tools/load/wire.hpp"
 
 #include <endian.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <vector>
 
 namespace ibrelay::load {
 namespace {
@@ -18,7 +21,10 @@ enum HelloFlag : std::uint64_t {
   to_client_flag = 2,
   ping_pong_flag = 4,
   verify_flag = 8,
-  all_flags = 15
+  varied_flag = 16,
+  one_sided_flag = 32,
+  atomics_flag = 64,
+  all_flags = 127
 };
 
 const char* describe_fault(Fault fault) {
@@ -30,6 +36,9 @@ const char* describe_fault(Fault fault) {
     case Fault::size: return "a message arrived with the wrong size";
     case Fault::content: return "a message arrived with the wrong content";
     case Fault::count: return "the last messages were lost";
+    case Fault::write: return "an RDMA write left the wrong content";
+    case Fault::read: return "an RDMA read returned the wrong content";
+    case Fault::atomic: return "an atomic operation returned the wrong value";
     case Fault::not_understood: break;
   }
   return "a message was not understood; run the same version of ibrelay bench at both ends";
@@ -63,9 +72,47 @@ bool has_content(std::span<const std::byte> message, const Plan& plan, std::uint
          std::memcmp(message.data() + words * word_size, &last, message.size() % word_size) == 0;
 }
 
+std::string locate_wrong_content(std::span<const std::byte> message, const Plan& plan,
+                                 std::uint64_t number) {
+  std::vector<std::byte> expected(message.size());
+  write_data(expected, plan, number);
+  return fmt::format("message {}: {}", number, describe_difference(message, expected));
+}
+
 }  // namespace
 
-FaultError::FaultError(Fault fault) : std::runtime_error(describe_fault(fault)), fault_(fault) {}
+FaultError::FaultError(Fault fault, const std::string& where)
+    : std::runtime_error(describe_fault(fault) + (where.empty() ? "" : " (" + where + ')')),
+      fault_(fault) {}
+
+std::string describe_difference(std::span<const std::byte> found,
+                                std::span<const std::byte> expected) {
+  const auto [wrong, right] = std::ranges::mismatch(found, expected);
+  if (wrong == found.end())
+    return fmt::format("its {} bytes changed as they were checked", found.size());
+  return fmt::format("byte {} of {} is {:#04x} in place of {:#04x}", wrong - found.begin(),
+                     found.size(), std::to_integer<unsigned>(*wrong),
+                     std::to_integer<unsigned>(*right));
+}
+
+// This is SplitMix64.
+std::uint64_t random_bits(std::uint64_t seed, std::uint64_t index) {
+  std::uint64_t bits = seed + (index + 1) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
+
+std::size_t random_size(std::uint64_t bits, std::size_t least, std::size_t most) {
+  const auto exponents = static_cast<std::uint64_t>(std::bit_width(most));
+  const std::uint64_t range = std::uint64_t{2} << (bits >> 32) % exponents;
+  return std::min(least + bits % range, most);
+}
+
+std::size_t size_of(const Plan& plan, std::uint64_t number) {
+  return plan.varied ? random_size(random_bits(plan.seed, number), header_size, plan.size)
+                     : plan.size;
+}
 
 void write_header(std::span<std::byte> message, Header header) {
   store_word(message, 0, header.value << 8 | static_cast<std::uint8_t>(header.kind));
@@ -79,7 +126,9 @@ void write_hello(std::span<std::byte> message, const Plan& plan) {
   store_word(message, seed_word, plan.seed);
   store_word(message, flags_word,
              flag(plan.to_server, to_server_flag) | flag(plan.to_client, to_client_flag) |
-                 flag(plan.ping_pong, ping_pong_flag) | flag(plan.verify, verify_flag));
+                 flag(plan.ping_pong, ping_pong_flag) | flag(plan.verify, verify_flag) |
+                 flag(plan.varied, varied_flag) | flag(plan.one_sided, one_sided_flag) |
+                 flag(plan.atomics, atomics_flag));
 }
 
 void write_data(std::span<std::byte> message, const Plan& plan, std::uint64_t number) {
@@ -114,13 +163,23 @@ Plan read_hello(std::span<const std::byte> message) {
           .to_server = (flags & to_server_flag) != 0,
           .to_client = (flags & to_client_flag) != 0,
           .ping_pong = (flags & ping_pong_flag) != 0,
-          .verify = (flags & verify_flag) != 0};
+          .verify = (flags & verify_flag) != 0,
+          .varied = (flags & varied_flag) != 0,
+          .one_sided = (flags & one_sided_flag) != 0,
+          .atomics = (flags & atomics_flag) != 0};
 }
 
 void check_data(std::span<const std::byte> message, const Plan& plan, std::uint64_t number) {
-  if (read_header(message).value != number) throw FaultError(Fault::order);
-  if (message.size() != plan.size) throw FaultError(Fault::size);
-  if (plan.verify && !has_content(message, plan, number)) throw FaultError(Fault::content);
+  if (const std::uint64_t found = read_header(message).value; found != number) {
+    throw FaultError(Fault::order, fmt::format("message {} came in place of {}", found, number));
+  }
+  if (const std::size_t size = size_of(plan, number); message.size() != size) {
+    throw FaultError(Fault::size, fmt::format("message {}: {} bytes in place of {}", number,
+                                              message.size(), size));
+  }
+  if (plan.verify && !has_content(message, plan, number)) {
+    throw FaultError(Fault::content, locate_wrong_content(message, plan, number));
+  }
 }
 
 }  // namespace ibrelay::load

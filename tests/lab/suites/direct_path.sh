@@ -9,6 +9,8 @@ source "$SOURCE_DIR/tests/lab/lib/nvme.sh"
 source "$SOURCE_DIR/tests/lab/lib/nvme_checks.sh"
 # shellcheck source=../lib/relay.sh
 source "$SOURCE_DIR/tests/lab/lib/relay.sh"
+# shellcheck source=../lib/soak.sh
+source "$SOURCE_DIR/tests/lab/lib/soak.sh"
 # shellcheck source=../lib/tunnel.sh
 source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
 
@@ -120,4 +122,15 @@ case_bench_selftest() {
 
   expect_status 1 "${with_faulty_card[@]}" ibrelay bench selftest --duration 10ms --address 192.0.2.1
   expect_output 1 'not an address of an active RDMA port' ibrelay bench selftest --address 192.0.2.2
+}
+
+# card: connectx
+case_an_interrupted_soak_reports() {
+  start_soak ibrelay bench selftest --soak 1h --seed 7 --timeout 2m
+  signal soak INT
+  finish soak 130
+  expect_log soak '^Soak with --soak 1h --seed 7 '
+  expect_log soak "^verbs +tunnel$every_operation"
+  expect_log soak '^Interrupted after .* Nothing had failed'
+  expect_nothing_left
 }

@@ -58,7 +58,8 @@ TEST_CASE("a hello carries the plan, and a strange one is refused") {
   std::vector<std::byte> message(hello_size);
   for (const Plan& plan :
        {Plan{.size = 99, .count = 3, .seed = 4, .to_server = true, .verify = true},
-        Plan{.to_client = true, .ping_pong = true}}) {
+        Plan{.to_client = true, .ping_pong = true}, Plan{.varied = true, .atomics = true},
+        Plan{.one_sided = true}}) {
     write_hello(message, plan);
     CHECK(read_hello(message) == plan);
   }
