@@ -81,6 +81,20 @@ struct Mapping {
   Address listen;
 };
 
+/// Mappings that can be looked up by backend. Those of one backend keep their order.
+class MappingTable {
+ public:
+  explicit MappingTable(std::vector<Mapping> mappings);
+
+  /// The mappings whose backend has this host and port, in any IPv6 zone.
+  [[nodiscard]] std::span<const Mapping> find(const Address& backend) const;
+  /// Each backend's address, once.
+  [[nodiscard]] std::vector<Address> backends() const;
+
+ private:
+  std::vector<Mapping> sorted_;
+};
+
 /// What the relay tells a new adapter about its route and its client. It is valid only during
 /// Protocol::open(), so the adapter must copy what it needs.
 struct AdapterContext {
@@ -89,7 +103,7 @@ struct AdapterContext {
   Address dialled;
   /// The backends of all routes with this protocol, which their connections share. They are for
   /// rewriting the addresses that a server lists in discovery.
-  std::shared_ptr<const std::vector<Mapping>> mappings;
+  std::shared_ptr<const MappingTable> mappings;
   Access access;
   /// All the subsystems that the route's backends list. It is empty unless the route chooses a
   /// backend by subsystem.

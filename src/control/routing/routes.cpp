@@ -176,7 +176,7 @@ Routes::SharedMappings Routes::mappings_for(std::string_view protocol) const {
     if (route->settings->protocol != protocol || route->removed) continue;
     std::ranges::copy(mappings_of(*route), std::back_inserter(all));
   }
-  return shared = std::make_shared<const Mappings>(std::move(all));
+  return shared = std::make_shared<const protocols::MappingTable>(std::move(all));
 }
 
 Mappings mappings_of(const Route& route) {

@@ -10,7 +10,7 @@ using Mappings = std::vector<protocols::Mapping>;
 /// The table of routes, in the order of the configuration.
 class Routes {
  public:
-  using SharedMappings = std::shared_ptr<const Mappings>;
+  using SharedMappings = std::shared_ptr<const protocols::MappingTable>;
 
   Routes(Resolver& resolver, os::Helper& file_helper, log::Log& log)
       : resolver_(resolver), file_helper_(file_helper), log_(log) {}

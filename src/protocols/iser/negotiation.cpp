@@ -70,10 +70,10 @@ std::uint32_t max_length_before_edit(std::uint32_t limit, const AdapterContext& 
   if (!context.mappings) return limit;
   constexpr std::size_t frame = sizeof("TargetAddress=,1");
   std::size_t room = limit;
-  for (const Mapping& mapping : *context.mappings) {
-    if (const std::optional<Address> relay = relay_address_for(mapping.backend, context)) {
-      room = std::min(room, limit * (frame + mapping.backend.host().size()) /
-                                (frame + portal_text(*relay).size()));
+  for (const Address& backend : context.mappings->backends()) {
+    if (const std::optional<Address> relay = relay_address_for(backend, context)) {
+      room = std::min(
+          room, limit * (frame + backend.host().size()) / (frame + portal_text(*relay).size()));
     }
   }
   return static_cast<std::uint32_t>(room);

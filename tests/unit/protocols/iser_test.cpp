@@ -16,7 +16,7 @@ Address numeric(std::string_view host, std::uint16_t port) {
 }
 
 Conversation connect(std::uint32_t depth = 4, const std::string& private_data = "80000000") {
-  const auto mappings = std::make_shared<std::vector<Mapping>>(
+  const auto mappings = std::make_shared<MappingTable>(
       std::vector<Mapping>{{numeric("198.51.100.2", 3260), numeric("0.0.0.0", 3260)},
                            {numeric("2001:db8:b::2", 3260), numeric("192.0.2.1", 3261)},
                            {numeric("198.51.100.3", 1), numeric("2001:db8:a:1:2:3:4:5", 13260)}});

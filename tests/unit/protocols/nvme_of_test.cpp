@@ -24,8 +24,7 @@ Settings limits() {
 
 Conversation connect(const std::string& private_data, std::vector<Mapping> mappings = {}) {
   return {nvme(),
-          {limits(), at("192.0.2.1", 4420),
-           std::make_shared<std::vector<Mapping>>(std::move(mappings))},
+          {limits(), at("192.0.2.1", 4420), std::make_shared<MappingTable>(std::move(mappings))},
           with(Message(56), 0, private_data)};
 }
 
@@ -96,8 +95,8 @@ Message log_of(std::initializer_list<Message> entries) {
 Conversation guarded_admin_queue(Access access, std::vector<std::string> subsystems = {}) {
   return {nvme(),
           {limits(), at("192.0.2.1", 4420),
-           std::make_shared<std::vector<Mapping>>(
-               1, Mapping{at("198.51.100.2", 4420), at("192.0.2.1", 4420)}),
+           std::make_shared<MappingTable>(
+               std::vector{Mapping{at("198.51.100.2", 4420), at("192.0.2.1", 4420)}}),
            std::move(access), std::move(subsystems)},
           with(Message(56), 0, "0000 0000 2000 1f00")};
 }
