@@ -84,6 +84,26 @@ TEST_CASE("one NFS server knows a client by one address, and an address as one c
              ContainsSubstring("would share their locks"));
 }
 
+TEST_CASE("among many NFS routes, only those that share a client and a server must agree") {
+  const auto with = [](const std::string& keys, const std::string& to = "198.51.100.2") {
+    std::string text = "routes:\n";
+    for (unsigned tenant = 1; tenant <= 50; ++tenant) {
+      text += nfs_route(fmt::format("192.0.2.{}", tenant),
+                        fmt::format("allow: 10.{0}.0.0/16, source: 198.51.100.1{0:02}", tenant));
+    }
+    return refusal(text + nfs_route("192.0.2.99", keys, to));
+  };
+  CHECK(with("allow: [10.51.0.0/16, '2001:db8::/64'], " + one_source) == "accepted");
+  CHECK(with("allow: 10.7.3.0/24, source: 198.51.100.107") == "accepted");
+  CHECK(with("allow: 10.0.0.0/8, " + one_source, "198.51.100.3") == "accepted");
+  CHECK(with("allow: 10.50.0.0/15, deny: 10.50.0.0/16, " + one_source) == "accepted");
+  CHECK_THAT(with("allow: 10.7.3.0/24, " + one_source),
+             ContainsSubstring("relay.yaml:52: ") && ContainsSubstring("client 10.7.3.0 "));
+  const std::string wider = with("allow: 10.0.0.0/8, " + one_source);
+  CHECK_THAT(wider, ContainsSubstring("relay.yaml:52: ") && ContainsSubstring("client 10.1.0.0 "));
+  CHECK_THAT(wider, !ContainsSubstring("10.2.0.0"));
+}
+
 TEST_CASE("storage routes with several backends say which clients each one serves") {
   const std::string protocol = GENERATE("nfs", "iser");
   const auto with = [&](const std::string& to, const std::string& keys = "") {
