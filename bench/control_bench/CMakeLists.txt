@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(control_bench ${sources})
-target_link_libraries(control_bench PRIVATE model_fabric model_world ibrelay_supervisor)
+target_link_libraries(control_bench PRIVATE model_fabric model_tunnel_world ibrelay_supervisor)
 
 find_program(IBRELAY_VALGRIND valgrind)
 if(IBRELAY_VALGRIND AND NOT IBRELAY_SANITIZE)

@@ -1,9 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "admin/server/relay_service.hpp"
-#include "admin/status/slow_side.hpp"
-#include "admin/views/metrics.hpp"
-#include "admin/views/status_text.hpp"
+#include "admin_requests.hpp"
 #include "benchmarks.hpp"
 #include "config/changes.hpp"
 #include "rig.hpp"
@@ -13,10 +11,6 @@ namespace ibrelay::bench {
 namespace {
 
 using admin::Json;
-
-void require(bool holds, const char* what) {
-  if (!holds) throw std::runtime_error(what);
-}
 
 class Operations {
  public:
@@ -28,16 +22,16 @@ class Operations {
 
   void measure() {
     check();
-    Rig::Engine& engine = rig_.start_engine(file("route"));
+    Rig::Engine& engine = rig_.start_engine([source = file("route")] { return config::load(source); });
     rig_.meter.report("start", routes_);
     connect(engine, "connect");
     admin::RelayService service(engine.relay, {});
-    watch(engine, service);
+    measure_views(rig_, engine, connections_, connections_);
     reload(engine, service);
     close(engine);
     connect(engine, "reconnect");
     upgrade(engine, service);
-    drain(engine, service);
+    measure_drain(rig_, engine, connections_);
     require(rig_.fabric.take_violations().empty(), "the relay broke a rule of verbs");
   }
 
@@ -98,34 +92,6 @@ class Operations {
     rig_.meter.report(name, connections_);
   }
 
-  /// Each view takes one sample, as it does each second or at each scrape.
-  void watch(Rig::Engine& engine, admin::RelayService& service) {
-    const auto view = [&](std::string_view name, bool listed, auto render) {
-      rig_.ask(engine, [&] {
-        Json status = service.handle({{"command", "status"}, {"connections", listed}});
-        require(status.at("clients").size() == connections_, "the status lacks clients");
-        admin::SlowSideDetector().annotate(status);
-        require(!render(status).empty(), "a view is empty");
-      });
-      rig_.meter.report(name, connections_);
-    };
-    rig_.ask(engine, [&] {
-      require(service.memory().at("memory").at("used_bytes") > 0, "no memory is in use");
-    });
-    rig_.meter.report("memory", 1);
-    view("metrics", false, admin::to_metrics);
-    view("top", false, [](const Json& sent) {
-      using enum admin::Ranking::Subject;
-      const Json status = Json::parse(admin::to_line(sent));
-      const std::array<admin::Ranking, 4> rankings{{{route}, {backend}, {client}, {job}}};
-      return admin::to_ranking_text(status, status, rankings);
-    });
-    view("status", true, [](const Json& sent) {
-      const Json status = Json::parse(admin::to_line(sent));
-      return admin::to_status_text(status, status, 20);
-    });
-  }
-
   void reload(Rig::Engine& engine, admin::RelayService& service) {
     for (const auto& [name, source] :
          {std::pair("reload", file("route")), {"rename", file("other")}}) {
@@ -151,17 +117,9 @@ class Operations {
       const std::string line = admin::to_line(supervisor::to_json(service.handover()));
       handover = supervisor::handover_from(Json::parse(line));
     });
-    rig_.start_engine(file("other"), handover);
+    rig_.start_engine([source = file("other")] { return config::load(source); }, handover);
     require(engine.relay.phase() == control::Relay::Phase::retiring, "the old engine serves on");
     rig_.meter.report("upgrade", routes_);
-  }
-
-  void drain(Rig::Engine& engine, admin::Service& service) {
-    rig_.ask(engine, [&] {
-      service.handle({{"command", "drain"}, {"deadline_seconds", 1 + connections_ / 2000}});
-    });
-    rig_.await("the drain", [&] { return engine.relay.phase() == control::Relay::Phase::stopped; });
-    rig_.meter.report("drain", connections_);
   }
 
   std::string protocol_;

@@ -17,6 +17,10 @@
 
 namespace ibrelay::bench {
 
+inline void require(bool holds, const char* what) {
+  if (!holds) throw std::runtime_error(what);
+}
+
 /// A supervisor's connection manager and its engines, on the model fabric. It meters their turns,
 /// but not those of the workers and helpers.
 class Rig : public model::Site {
@@ -45,12 +49,12 @@ class Rig : public model::Site {
   }
   ~Rig() { scheduler_.clear(); }
 
-  /// Starts an engine, and has it replace the one before.
-  Engine& start_engine(const config::Source& source, const control::Handover& inherited = {}) {
+  /// Starts an engine with what `load` returns, and has it replace the one before.
+  Engine& start_engine(const std::function<config::Config()>& load, const control::Handover& inherited = {}) {
     auto link = os::socket_pair(SOCK_SEQPACKET);
     multiplexer_.connect(++last_engine_, std::move(link.first));
     meter.run([&] {
-      engines_.emplace_back(*this, std::move(link.second), config::load(source), inherited);
+      engines_.emplace_back(*this, std::move(link.second), load(), inherited);
     });
     Engine& engine = engines_.back();
     scheduler_.add(engine.loop, "control");
@@ -80,8 +84,10 @@ class Rig : public model::Site {
   }
   /// Lets whatever is under way finish.
   void settle() {
-    scheduler_.run_until([] { return false; }, std::chrono::milliseconds(100));
+    scheduler_.run_for(std::chrono::milliseconds(100));
   }
+
+  model::Scheduler& scheduler() { return scheduler_; }
 
   Meter meter;
 

@@ -20,6 +20,8 @@ start_sleeping_relay() {
   await_ready "$1"
 }
 
+is_perftest_waiting() { [[ $(ss -Hltn sport 18515) ]]; }
+
 # sample_field NAME KEY JSON
 sample_field() {
   [[ $3 =~ \"$2\":\ *([0-9.e+]+) ]] || fail "no $2 in: $3"

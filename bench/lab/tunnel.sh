@@ -5,8 +5,6 @@
 # shellcheck source=common.sh
 source "$SOURCE_DIR/bench/lab/common.sh"
 
-is_waiting() { [[ $(ss -Hltn sport 18515) ]]; }
-
 # perftest direct|tunnel|messages PROGRAM OPTION...: leaves the figures of its result in `row`. The
 # two ends run only when nothing else would, since some of them spin.
 perftest() {
@@ -22,7 +20,7 @@ perftest() {
     await_listener 18516
   else
     start server "${server[@]}" "${program[@]}" -d rxe_b
-    await is_waiting
+    await is_perftest_waiting
   fi
   read -ra row < <("${client[@]}" "${program[@]}" -d $device "$target" | grep -E '^ [0-9]+ +[0-9]+ ')
   finish server

@@ -54,6 +54,9 @@ class Scheduler final : public os::Clock {
 
   /// Returns whether `done` came true within `limit`. Throws if the loops spin without end.
   bool run_until(const std::function<bool()>& done, Duration limit);
+  void run_for(Duration duration) {
+    run_until([] { return false; }, duration);
+  }
 
  private:
   struct Thread {

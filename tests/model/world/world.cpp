@@ -121,7 +121,7 @@ bool World::eventually(const std::function<bool()>& done, Duration limit) {
 }
 
 void World::run_for(Duration duration) {
-  scheduler.run_until([] { return false; }, duration);
+  scheduler.run_for(duration);
 }
 
 std::string World::finish() {

@@ -24,17 +24,23 @@ std::vector<os::InterfaceAddress> interface_addresses_of(const Host& host) {
 
 }  // namespace
 
+config::Route tunnel_route() {
+  config::Route route = config::route_of("tunnel", endpoint_of(front_address, wire::default_port));
+  route.name = "tunnel";
+  route.allow = {config::parse_subnet("198.18.0.0/16"), config::parse_subnet("198.19.0.0/16")};
+  auto& tunnel = route.kind_settings.as<kinds::tunnel::Settings>();
+  tunnel.second_listen = endpoint_of(back_address, wire::default_port);
+  tunnel.keys = {{"a", key_of('a')}};
+  return route;
+}
+
 TunnelWorld::TunnelWorld(std::uint64_t seed, LinkLayers layers) : World(seed, {.servers = 2}) {
   fabric.allow_early_reuse(host::internal_qp_context());
   if (layers.front_is_infiniband) make_subnet(1, {&front, &clients[0].port()});
   if (layers.back_is_infiniband) make_subnet(2, {&back, &servers[0].port(), &servers[1].port()});
-  route() = config::route_of("tunnel", endpoint_of(front_address, wire::default_port));
-  route().name = "tunnel";
-  tunnel().second_listen = endpoint_of(back_address, wire::default_port);
-  route().allow = {config::parse_subnet("198.18.0.0/16"), config::parse_subnet("198.19.0.0/16")};
+  route() = tunnel_route();
   route().window = 8;
   route().close_timeout = 5s;
-  tunnel().keys = {{"a", key_of('a')}};
   tunnel().staging_size = 16384;
 }
 
@@ -69,43 +75,42 @@ Program::Program(TunnelWorld& its_world, Machine& its_machine, wire::Key key)
     : Program(its_world, its_machine,
               with_key(its_world.settings_for(its_machine), std::move(key))) {}
 
-Program::Program(TunnelWorld& its_world, Machine& its_machine, host::Settings settings)
-    : world(its_world),
-      machine(its_machine),
+TunnelledProcess::TunnelledProcess(Scheduler& scheduler, Machine& its_machine, host::Settings settings)
+    : machine(its_machine),
       library(std::move(settings),
-              {world.scheduler, [this] { world.run_for(200us); },
+              {scheduler, [&scheduler] { scheduler.run_for(200us); },
                [this](const std::string& text) { warnings_ += text + '\n'; },
                [this] { return interface_addresses_of(machine.host()); }},
-              os::AddressWatch(std::move(netlink.second))) {
-  world.scheduler.add(*this, "library");
+              os::AddressWatch(std::move(netlink.second))), scheduler_(scheduler) {
+  scheduler.add(*this, "library");
   if (library.links.await_start())
     context = library.devices.adopt(ibv_open_device(machine.port().device));
 }
 
-Program::~Program() {
-  world.scheduler.remove(*this);
+TunnelledProcess::~TunnelledProcess() {
+  scheduler_.remove(*this);
   if (context == nullptr) return;
   library.devices.release(context);
   ibv_close_device(context);
 }
 
-void Program::announce_address_change() const {
+void TunnelledProcess::announce_address_change() const {
   const char any_message = 0;
   send(netlink.first.get(), &any_message, 1, MSG_DONTWAIT);
-  world.run_for(1s);
+  scheduler_.run_for(1s);
 }
 
-os::TimePoint Program::turn(const os::Clock& clock) {
+os::TimePoint TunnelledProcess::turn(const os::Clock& clock) {
   const OnHost on(machine.host());
   return library.turn(clock);
 }
 
-ibv_gid Program::gid(ibv_context* device, int index) {
+ibv_gid TunnelledProcess::gid(ibv_context* device, int index) {
   ibv_gid_entry entry{Verbs::gid(device, index), static_cast<std::uint32_t>(index), 1};
   return library.devices.rewrite_gid(device, entry) ? entry.gid : ibv_gid();
 }
 
-ibv_mr* Program::reg_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) {
+ibv_mr* TunnelledProcess::reg_mr(ibv_pd* pd, void* address, std::size_t length, unsigned access) {
   return library.devices.add(Verbs::reg_mr(pd, address, length, access),
                              {reinterpret_cast<std::uintptr_t>(address), access});
 }

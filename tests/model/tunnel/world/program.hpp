@@ -15,6 +15,9 @@ struct LinkLayers {
 
 inline wire::Key key_of(char job) { return wire::Key(std::string(32, job)); }
 
+/// A tunnel between a Site's two fabrics, with default settings and the key of job a.
+config::Route tunnel_route();
+
 /// A world whose one route is a tunnel, with little staging and the key of job a. It has one client
 /// and two servers. On InfiniBand both subnets number their ports from LID 1, and have the same GID
 /// prefix.
@@ -36,18 +39,16 @@ class TunnelWorld : public World {
 };
 
 /// A program with its device open. Its verbs are those of the tunnel's library, as under
-/// `ibrelay exec`, and the library's thread is one of the world's loops.
-class Program final : public random_verbs::Verbs, private os::Loop {
+/// `ibrelay exec`, and the library's thread is one of the scheduler's loops.
+class TunnelledProcess : public random_verbs::Verbs, private os::Loop {
  public:
-  Program(TunnelWorld& its_world, Machine& its_machine, wire::Key key = key_of('a'));
-  Program(TunnelWorld& its_world, Machine& its_machine, host::Settings settings);
-  ~Program() override;
+  TunnelledProcess(Scheduler& scheduler, Machine& its_machine, host::Settings settings);
+  ~TunnelledProcess() override;
 
   [[nodiscard]] random_verbs::Port port() { return {*this, context}; }
   /// The warnings that the library has printed, one on each line.
-  [[nodiscard]] const std::string& warnings() const {
-    return warnings_;
-  }  /// Does what the kernel does when the host gains or loses an address.
+  [[nodiscard]] const std::string& warnings() const { return warnings_; }
+  /// Does what the kernel does when the host gains or loses an address.
   void announce_address_change() const;
 
   ibv_gid gid(ibv_context* device, int index) override;
@@ -62,7 +63,6 @@ class Program final : public random_verbs::Verbs, private os::Loop {
   int destroy_qp(ibv_qp* qp) override { return library.qps.destroy(qp); }
   int destroy_cq(ibv_cq* cq) override { return library.qps.destroy(cq); }
 
-  TunnelWorld& world;
   Machine& machine;
   std::pair<os::Descriptor, os::Descriptor> netlink = os::socket_pair(SOCK_SEQPACKET);
   host::Process library;
@@ -73,7 +73,18 @@ class Program final : public random_verbs::Verbs, private os::Loop {
   os::TimePoint turn(const os::Clock& clock) override;
   [[nodiscard]] int wake_fd() const override { return library.wake_fd(); }
 
+  Scheduler& scheduler_;
   std::string warnings_;
+};
+
+/// A TunnelledProcess in a TunnelWorld.
+class Program final : public TunnelledProcess {
+ public:
+  Program(TunnelWorld& its_world, Machine& its_machine, wire::Key key = key_of('a'));
+  Program(TunnelWorld& its_world, Machine& its_machine, host::Settings settings)
+      : TunnelledProcess(its_world.scheduler, its_machine, std::move(settings)), world(its_world) {}
+
+  TunnelWorld& world;
 };
 
 }  // namespace ibrelay::model
