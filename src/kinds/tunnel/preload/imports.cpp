@@ -19,6 +19,9 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
                       int comp_vector) {
   return IBRELAY_REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
 }
+ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
+  return IBRELAY_REAL(ibv_create_srq)(pd, srq_init_attr);
+}
 int ibv_dealloc_pd(ibv_pd* pd) { return IBRELAY_REAL(ibv_dealloc_pd)(pd); }
 int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   return IBRELAY_REAL(ibv_destroy_comp_channel)(channel);
