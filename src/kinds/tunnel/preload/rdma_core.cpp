@@ -89,10 +89,16 @@ const RdmaCore& RdmaCore::of_program(const ibv_device* device) {
 void* RdmaCore::renamed_libibverbs() { return chosen_renamed_copy; }
 
 void RdmaCore::require() const {
-  if (libibverbs != nullptr && librdmacm != nullptr) return;
-  throw std::runtime_error(std::string("a tunnel needs ") +
-                           (libibverbs == nullptr ? "libibverbs" : "librdmacm") +
-                           ".so.1, which cannot be loaded; install it where this program runs");
+  if (libibverbs == nullptr || librdmacm == nullptr) {
+    throw std::runtime_error(std::string("a tunnel needs ") +
+                             (libibverbs == nullptr ? "libibverbs" : "librdmacm") +
+                             ".so.1, which cannot be loaded; install it where this program runs");
+  }
+  // This is the newest function that the library calls of its own accord.
+  if (symbol_in(libibverbs, "_ibv_query_gid_table") == nullptr) {
+    throw std::runtime_error("a tunnel needs rdma-core 33 or newer, and " + path_of(libibverbs) +
+                             " is older; update it where this program runs");
+  }
 }
 
 bool RdmaCore::is_foreign(const ibv_device* device) const {

@@ -21,7 +21,7 @@ struct RdmaCore {
   /// The libibverbs of that choice, if it has been made and is a renamed one. Otherwise null.
   static void* renamed_libibverbs();
 
-  /// Throws std::runtime_error if either library could not be loaded.
+  /// Throws std::runtime_error if either library could not be loaded, or is too old.
   void require() const;
   /// Whether a device was listed by another copy of libibverbs, so that this one cannot open it.
   [[nodiscard]] bool is_foreign(const ibv_device* device) const;
