@@ -28,6 +28,18 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/config/ DESTINATION ${CMAKE_INSTALL_DOCD
 configure_file(install_service.cmake.in install_service.cmake @ONLY)
 install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/install_service.cmake)
 
+# A release has these libraries linked in, so it carries their licences.
+if(IBRELAY_PORTABLE)
+  set(licences ${CMAKE_INSTALL_DOCDIR}/licences)
+  foreach(package IN ITEMS fmtlib libcli11-dev nettle-dev nlohmann-json3-dev yaml-cpp)
+    string(REGEX REPLACE "-dev$" "" name ${package})
+    install(FILES ${IBRELAY_LIBRARIES}/usr/share/doc/${package}/copyright RENAME ${name}
+            DESTINATION ${licences})
+  endforeach()
+  install(FILES /usr/share/common-licenses/GPL-3 /usr/share/common-licenses/LGPL-3
+          DESTINATION ${licences})
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
-  include(debian/Package.cmake)
+  include(cpack/Package.cmake)
 endif()

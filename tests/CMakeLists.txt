@@ -12,6 +12,6 @@ endfunction()
 add_library(random_verbs_rounds STATIC support/random_plan.cpp support/random_round.cpp)
 target_link_libraries(random_verbs_rounds PUBLIC ibrelay::ibrelay)
 
-foreach(suite IN ITEMS unit cli monitoring model fuzz library lab)
+foreach(suite IN ITEMS unit cli monitoring model fuzz library lab release)
   add_subdirectory(${suite})
 endforeach()

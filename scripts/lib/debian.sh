@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The supported Debian releases, and where this machine gets its packages.
 
-declare -A debian_codenames=([12]=bookworm [13]=trixie)
+# Only the libraries of Debian 11 are used, as the oldest that a release is tested with.
+declare -A debian_codenames=([11]=bullseye [12]=bookworm [13]=trixie)
 
 # Prints the supported release that this machine does not run.
 other_debian_release() {
@@ -42,4 +43,19 @@ debian_sources() {
   security=$(archive_of Debian-Security)
   echo "deb $signed $mirror $codename main"
   [[ -z $security ]] || echo "deb $signed $security $codename-security main"
+}
+
+# use_lists_of RELEASE [ARCHITECTURE|source]: points apt at that Debian release, with private lists
+# in ./apt.
+use_lists_of() {
+  mkdir -p apt/{lists/partial,sources.list.d}
+  debian_sources "$1" >apt/sources.list
+  local architecture=${2:-amd64}
+  [[ $architecture != source ]] || sed -i 's/^deb /deb-src /' apt/sources.list
+  printf '%s\n' "Dir::Etc::SourceList \"$PWD/apt/sources.list\";" \
+    "Dir::Etc::SourceParts \"$PWD/apt/sources.list.d\";" "Dir::State::Lists \"$PWD/apt/lists\";" \
+    'Dir::State::Status "/dev/null";' "Dir::Cache \"$PWD/apt\";" \
+    "APT::Architecture \"$architecture\";" "APT::Architectures \"$architecture\";" >apt/apt.conf
+  export APT_CONFIG=$PWD/apt/apt.conf
+  apt-get update -qq -o APT::Sandbox::User="$(id -un)" >&2
 }

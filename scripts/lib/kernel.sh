@@ -20,17 +20,6 @@ kernel_package() {
     awk -v prefix="linux-image-$1." 'index($2, prefix) == 1 && !found++ {print $2}'
 }
 
-# use_lists_of RELEASE: points apt at that Debian release, with private lists in ./apt.
-use_lists_of() {
-  mkdir -p apt/{lists/partial,sources.list.d}
-  debian_sources "$1" >apt/sources.list
-  printf '%s\n' "Dir::Etc::SourceList \"$PWD/apt/sources.list\";" \
-    "Dir::Etc::SourceParts \"$PWD/apt/sources.list.d\";" "Dir::State::Lists \"$PWD/apt/lists\";" \
-    'Dir::State::Status "/dev/null";' "Dir::Cache \"$PWD/apt\";" >apt/apt.conf
-  export APT_CONFIG=$PWD/apt/apt.conf
-  apt-get update -qq -o APT::Sandbox::User="$(id -un)" >&2
-}
-
 download_kernel() (
   local series=$1 package
   command -v apt-cache >/dev/null ||

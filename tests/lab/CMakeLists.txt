@@ -49,10 +49,11 @@ function(add_lab_test name suite)
   add_test(NAME ${name} ${only_long} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run
                                              --build ${PROJECT_BINARY_DIR} ${test_OPTIONS} ${suite})
   read_suite_header(fixtures ${suite} fixtures)
+  read_suite_header(label ${suite} label lab)
   # ctest starts the costliest tests first, so that no long suite is left to run alone at the end.
   file(SIZE ${suite} size)
   # tests/lab/run has its own limits, and explains itself when it reaches one.
-  set_tests_properties(${name} PROPERTIES LABELS lab TIMEOUT 7500 COST ${size}
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 7500 COST ${size}
                                           FIXTURES_REQUIRED "${fixtures}")
   foreach(fixture IN LISTS fixtures)
     if(fixture IN_LIST unavailable_fixtures)

@@ -6,6 +6,8 @@
 
 # shellcheck source=../lib/keepalived.sh
 source "$SOURCE_DIR/tests/lab/lib/keepalived.sh"
+# shellcheck source=../lib/systemd.sh
+source "$SOURCE_DIR/tests/lab/lib/systemd.sh"
 
 package=$BUILD_DIR/package/ibrelay.deb
 
@@ -103,27 +105,11 @@ case_only_removing_the_package_stops_the_service() {
   expect_match "$(</run/fake/calls)" 'disable --now ibrelay.service'
 }
 
-in_systemd() { nsenter --target "$(pgrep -xo systemd)" --mount --pid --cgroup "$@"; }
-
-boot_systemd() {
-  # It would empty /tmp, where the case's own files are.
-  ln -sf /dev/null /etc/systemd/system/systemd-tmpfiles-setup.service
-  start systemd env container=lab unshare --fork --kill-child --pid --mount-proc --cgroup sh -ec '
-    umount /sys/fs/cgroup
-    mount -t cgroup2 cgroup2 /sys/fs/cgroup
-    mount -t tmpfs run /run
-    exec /lib/systemd/systemd --unit=basic.target'
-  await pgrep -xo systemd
-  await_timeout=400 await in_systemd systemctl is-active --quiet basic.target
-}
-
 has_restarted() { (($(in_systemd systemctl show --property NRestarts --value ibrelay) >= $1)); }
 
 long_case_the_service_runs_hardened_and_outlives_an_upgrade() {
   local before
   cp "$package" /opt/ibrelay.deb
-  # Indexing every manual page would take an emulated machine many minutes.
-  rm -f /var/lib/man-db/auto-update
   boot_systemd
   defer in_systemd journalctl --no-pager --unit ibrelay
   in_systemd dpkg --install /opt/ibrelay.deb
