@@ -44,6 +44,11 @@ ibrelay_count_test(many_queues 1.000 2.000 --messages 20000 --connections 100 --
                    --idle 300 --max-cqe 1023)
 ibrelay_count_test(nvme_reads 0.0[0-9]+ 2.0[0-9]+ --messages 6400 --nvme read)
 ibrelay_count_test(nvme_writes 0.[0-9]+ 3.[0-9]+ --messages 6400 --nvme write --size 131072)
+foreach(protocol IN ITEMS nfs iser)
+  ibrelay_count_test(${protocol}_reads 0.[0-9]+ 2.[0-9]+ --messages 6400 --${protocol} read)
+  ibrelay_count_test(${protocol}_writes 0.[0-9]+ 3.[0-9]+ --messages 6400 --${protocol} write)
+endforeach()
+ibrelay_count_test(datagrams 0.031 1.031 --messages 6400 --datagrams)
 ibrelay_count_test(borrowed_windows 0.03[0-9] 1.03[0-9] --messages 64000 --borrow)
 ibrelay_count_test(borrowed_staging 0.0[0-9]+ 2.0[0-9]+ --messages 6400 --nvme read
                    --size 16384 --borrow)
@@ -69,6 +74,8 @@ foreach(path IN ITEMS verbs mlx5)
                      --interleave --inline 200 --size 150)
   ibrelay_count_test(${path}.two_workers 0.031 1.031 ${on} --seconds 0.2 --workers 2)
   ibrelay_count_test(${path}.tunnel_writes 0.0[0-9]+ 1.0[0-9]+ ${on} --messages 6400 --tunnel 1)
+  ibrelay_count_test(${path}.tunnel_reads [0-9.]+ [0-9.]+ ${on} --messages 640 --tunnel 1 --reads
+                     --size 1000000)
   ibrelay_count_test(${path}.nvme_writes 0.[0-9]+ 3.[0-9]+ ${on} --messages 6400 --nvme write)
   add_test(NAME bench.${path}.bare_loop COMMAND engine_bench ${on} --loop bare --messages 6400)
   add_test(NAME bench.${path}.bare_loop_of_many COMMAND engine_bench ${on} --loop bare

@@ -10,6 +10,7 @@ endfunction()
 
 # One seeded program, for the model and the lab alike.
 add_library(random_verbs_rounds STATIC support/random_plan.cpp support/random_round.cpp)
+target_include_directories(random_verbs_rounds PUBLIC .)
 target_link_libraries(random_verbs_rounds PUBLIC ibrelay::ibrelay)
 
 foreach(suite IN ITEMS unit cli monitoring model fuzz library lab release)

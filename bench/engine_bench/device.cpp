@@ -76,7 +76,8 @@ std::pair<Sends*, Receives*> queues_of(ibv_qp* qp) {
   if (const auto found = card.qps.find(qp); found != card.qps.end()) return found->second;
   const mlx5dv_qp rings = pretend_card::rings_of(qp);
   const pretend_card::QpIdentity identity = pretend_card::identity_of(qp);
-  card.all_sends.push_back({{{rings, identity, completions_of(qp->send_cq)}, qp->pd->handle}});
+  card.all_sends.push_back(
+      {{{rings, identity, completions_of(qp->send_cq), qp->qp_type}, qp->pd->handle}});
   card.all_receives.push_back({{{rings, identity, completions_of(qp->recv_cq)}, qp->pd->handle}});
   return card.qps[qp] = {&card.all_sends.back().value, &card.all_receives.back().value};
 }

@@ -34,7 +34,9 @@ void make_ready(const worker::Circuit& circuit);
 
 std::unique_ptr<Load> make_message_load(std::uint64_t id, const Ends& ends, const Options& options);
 std::unique_ptr<Load> make_tunnel_load(std::uint64_t id, const Ends& ends, const Options& options);
-std::unique_ptr<Load> make_nvme_load(std::uint64_t id, const Ends& ends, NvmeCommand command,
-                                     const Options& options);
+std::unique_ptr<Load> make_datagram_load(std::uint64_t id, const Ends& ends,
+                                         const Options& options);
+std::unique_ptr<Load> make_storage_load(std::uint64_t id, const Ends& ends, Storage storage,
+                                        const Options& options);
 
 }  // namespace ibrelay::bench

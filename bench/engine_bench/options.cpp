@@ -25,14 +25,18 @@ card's agree.
   --connections N    busy connections, which take turns to bring a batch (1)
   --interleave       make each batch of one message from each of several connections
   --idle N           further connections that stay silent (0)
-  --size BYTES       of each message (64), or of each NVMe transfer (4096)
+  --size BYTES       of each message (64), or of each storage transfer (4096)
   --slot-size BYTES  of each buffer, if that is more than --size
   --inline BYTES     send messages of up to this size inline (0)
   --max-cqe N        the card's limit on a completion queue (4194303)
   --workers 1|2      one for both ports, or one for each (1)
   --lanes WHERE      apart, on a worker each, or together on one (apart)
   --nvme read|write  NVMe commands, staged by the nvme-of adapter, instead of messages
+  --nfs read|write   the same for NFS
+  --iser read|write  the same for iSER
+  --datagrams        datagrams instead of messages
   --tunnel N         a tunnel's writes instead of messages, one in N of them signalled
+  --reads            with --tunnel, reads instead of writes
   --borrow           start with the default min_window or min_staging_size, and borrow the rest
   --footprint WHAT   run nothing, and print the MiB that default messages or nfs connections map
   --seconds S        how long to run (1)
@@ -66,6 +70,10 @@ Choice choice_for(std::string_view flag, std::initializer_list<std::string_view>
   return static_cast<Choice>(found - words.begin());
 }
 
+Storage storage_for(std::string_view flag, Storage::Protocol protocol) {
+  return {protocol, choice_for<Transfer>(flag, {"read", "write"})};
+}
+
 void apply_flag(std::string_view flag, Options& options) {
   constexpr std::uint32_t most_connections = 100'000;
   if (flag == "batch") options.batch = number_for<std::uint32_t>(flag, 1, queues::batch_size);
@@ -87,10 +95,11 @@ void apply_flag(std::string_view flag, Options& options) {
   if (flag == "data-path") options.path = choice_for<queues::DataPath>(flag, {"verbs", "mlx5"});
   if (flag == "loop") options.loop = choice_for<LoopKind>(flag, {"relay", "textbook", "bare"});
   if (flag == "lanes") options.lanes_together = choice_for<bool>(flag, {"apart", "together"});
-  if (flag == "nvme") {
-    options.nvme =
-        choice_for<bool>(flag, {"read", "write"}) ? NvmeCommand::write : NvmeCommand::read;
-  }
+  if (flag == "nvme") options.storage = storage_for(flag, Storage::Protocol::nvme);
+  if (flag == "nfs") options.storage = storage_for(flag, Storage::Protocol::nfs);
+  if (flag == "iser") options.storage = storage_for(flag, Storage::Protocol::iser);
+  if (flag == "datagrams") options.datagrams = true;
+  if (flag == "reads") options.tunnelled = Transfer::read;
   if (flag == "help") {
     fmt::print("{}", help);
     std::exit(0);
@@ -100,7 +109,7 @@ void apply_flag(std::string_view flag, Options& options) {
 }  // namespace
 
 Options parse_options(int count, char** arguments) {
-  constexpr std::array<option, 22> flags{{{"data-path", required_argument},
+  constexpr std::array<option, 26> flags{{{"data-path", required_argument},
                                           {"loop", required_argument},
                                           {"lanes", required_argument},
                                           {"slot-size", required_argument},
@@ -113,6 +122,10 @@ Options parse_options(int count, char** arguments) {
                                           {"max-cqe", required_argument},
                                           {"workers", required_argument},
                                           {"nvme", required_argument},
+                                          {"nfs", required_argument},
+                                          {"iser", required_argument},
+                                          {"datagrams", no_argument},
+                                          {"reads", no_argument},
                                           {"tunnel", required_argument},
                                           {"seconds", required_argument},
                                           {"messages", required_argument},
@@ -130,14 +143,15 @@ Options parse_options(int count, char** arguments) {
   }
   if (optind != count) refuse(fmt::format("unexpected argument '{}'", arguments[optind]));
   if (options.connections == 0 && !options.footprint) refuse("--connections 0 needs --footprint");
-  if (options.borrow && options.tunnel) refuse("--borrow is for messages and --nvme");
-  if (options.nvme && options.connections < options.workers) {
-    refuse("--nvme needs a connection for each worker");
+  if (options.borrow && (options.tunnel || options.datagrams))
+    refuse("--borrow is for messages and storage");
+  if (options.storage && options.connections < options.workers) {
+    refuse("storage needs a connection for each worker");
   }
   const bool is_direct = options.path == queues::DataPath::mlx5;
   if (options.loop == LoopKind::textbook && is_direct) refuse("--loop textbook uses verbs");
-  if (options.loop != LoopKind::relay &&
-      (options.nvme || options.tunnel || options.idle != 0 || options.workers != 1)) {
+  if (options.loop != LoopKind::relay && (options.storage || options.tunnel || options.datagrams ||
+                                          options.idle != 0 || options.workers != 1)) {
     refuse("a yardstick carries messages, on busy connections and one worker");
   }
   if (options.loop != LoopKind::relay && options.connections > 1 &&
@@ -147,9 +161,10 @@ Options parse_options(int count, char** arguments) {
   if (options.charges && (options.loop != LoopKind::relay || options.workers != 1)) {
     refuse("--charges is for the relay, on one worker");
   }
-  if (options.tunnel && options.size > 256) refuse("--tunnel takes a --size of up to 256");
+  if (options.datagrams && (is_direct || options.size > 4096))
+    refuse("--datagrams uses verbs, and takes a --size of up to 4096");
   if (options.tunnel && 128 % *options.tunnel != 0) refuse("--tunnel takes a power of two");
-  if (options.size == 0) options.size = options.nvme ? 4096 : 64;
+  if (options.size == 0) options.size = options.storage ? 4096 : 64;
   return options;
 }
 

@@ -7,7 +7,14 @@
 
 namespace ibrelay::bench {
 
-enum class NvmeCommand : std::uint8_t { write = 1, read = 2 };
+enum class Transfer : std::uint8_t { read, write };
+
+struct Storage {
+  enum class Protocol : std::uint8_t { nvme, nfs, iser };
+
+  Protocol protocol;
+  Transfer transfer;
+};
 
 enum class LoopKind : std::uint8_t { relay, textbook, bare };
 enum class Footprinted : std::uint8_t { messages, nfs };
@@ -25,9 +32,11 @@ struct Options {
   bool lanes_together = false;
   std::optional<int> max_cqe;
   bool interleave = false;
-  std::optional<NvmeCommand> nvme;
-  /// Tunnelled writes, of which one in this many is signalled.
+  std::optional<Storage> storage;
+  bool datagrams = false;
+  /// Tunnelled requests, of which one in this many is signalled.
   std::optional<std::uint32_t> tunnel;
+  Transfer tunnelled = Transfer::write;
   double seconds = 1;
   std::optional<std::uint64_t> messages;
   bool counts = false;

@@ -24,6 +24,13 @@ class WorkerOnDevice final : public os::Loop {
   worker::WorkerHandle& handle_;
 };
 
+std::unique_ptr<Load> make_load(std::uint64_t id, const Ends& ends, const Options& options) {
+  if (options.storage) return make_storage_load(id, ends, *options.storage, options);
+  if (options.tunnel) return make_tunnel_load(id, ends, options);
+  if (options.datagrams) return make_datagram_load(id, ends, options);
+  return make_message_load(id, ends, options);
+}
+
 }  // namespace
 
 void make_ready(const worker::Circuit& circuit) {
@@ -43,7 +50,7 @@ Rig::Rig(const Ends& devices, const Options& options) {
   for (const auto& load : busy_) load->start();
   if (!options.borrow) return;
   // Timed runs have no control thread, so the loans are made now.
-  const std::size_t tasks = busy_.size() * (options.nvme ? 1 : 2);
+  const std::size_t tasks = busy_.size() * (options.storage ? 1 : 2);
   constexpr int most_rounds = 1000;
   for (int round = 0; loans_ < tasks; ++round) {
     if (round == most_rounds)
@@ -66,12 +73,10 @@ std::unique_ptr<Load> Rig::connect(Ends ends, const Options& options) {
   const std::uint64_t id = idle_.size() + busy_.size();
   ends.client.handle = &handles_.front();
   ends.server.handle = &handles_.back();
-  if (options.lanes_together || options.nvme || options.tunnel) {
+  if (options.lanes_together || options.storage || options.tunnel) {
     ends.client.handle = ends.server.handle = id % 2 == 0 ? &handles_.front() : &handles_.back();
   }
-  std::unique_ptr<Load> load = options.nvme     ? make_nvme_load(id, ends, *options.nvme, options)
-                               : options.tunnel ? make_tunnel_load(id, ends, options)
-                                                : make_message_load(id, ends, options);
+  std::unique_ptr<Load> load = make_load(id, ends, options);
   worker::Circuit& circuit = load->circuit();
   circuit.allocate();
   circuit.assemble();

@@ -41,23 +41,32 @@ std::shared_ptr<Job> job_on(const Ends& ends) {
   return job;
 }
 
-/// One program's QP, which posts writes whose payload is inline. The card moves no payload.
-class Writer final : public device::Peer {
+/// One program's QP. The card moves no payload.
+class Requester final : public device::Peer {
  public:
   bool speak(std::byte* message) override {
     // Its send queue is as deep as the window.
     if (posted == allowed) allowed = static_cast<std::uint32_t>(traffic->granted.get());
     if (posted == allowed) return false;
     const bool is_signalled = (++posted & signal_mask) == 0;
-    new (message)
-        wire::Descriptor{.opcode = IBV_WR_RDMA_WRITE,
+    auto* const descriptor = new (message)
+        wire::Descriptor{.opcode = opcode,
                          .flags = is_signalled ? wire::Descriptor::signalled : std::uint8_t{0},
+                         .segment_count = segments,
                          .length = size,
                          .lane = lane,
                          .number = posted - 1};
+    if (segments != 0) new (descriptor + 1) wire::Segment{.length = size};
     return true;
   }
   void hear(const ibv_send_wr& /*request*/) override {}
+
+  /// A write of up to 256 bytes is inline, and one of up to 8 KiB follows its segment.
+  [[nodiscard]] std::uint32_t message_size() const {
+    const bool has_payload = opcode == IBV_WR_RDMA_WRITE && size <= 8192;
+    return static_cast<std::uint32_t>(sizeof(wire::Descriptor) + segments * sizeof(wire::Segment)) +
+           (has_payload ? size : 0);
+  }
 
   const worker::Traffic* traffic = nullptr;
   std::uint32_t allowed = 0;
@@ -65,6 +74,8 @@ class Writer final : public device::Peer {
   std::uint32_t lane = 0;
   std::uint32_t size = 0;
   std::uint32_t signal_mask = 0;
+  std::uint8_t opcode = 0;
+  std::uint8_t segments = 0;
 };
 
 class TunnelLoad final : public Load {
@@ -78,9 +89,12 @@ class TunnelLoad final : public Load {
       Job::Process& process = job_->processes[{ends[side].handle, side, rank[side]}];
       if (!process.companion) process.companion = make_companion(id, ends, side);
       companions_[side] = process.companion.get();
-      writers_[side].lane = process.lanes++;
-      writers_[side].size = options.size;
-      writers_[side].signal_mask = options.tunnel.value_or(1) - 1;
+      requesters_[side].lane = process.lanes++;
+      requesters_[side].size = options.size;
+      const bool reads = options.tunnelled == Transfer::read;
+      requesters_[side].opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+      requesters_[side].segments = reads || options.size > 256 ? 1 : 0;
+      requesters_[side].signal_mask = options.tunnel.value_or(1) - 1;
     }
   }
 
@@ -90,7 +104,7 @@ class TunnelLoad final : public Load {
     for (const Side side : worker::both_sides) {
       circuit_.open(
           side, companions_[side]->task(),
-          {writers_[side].lane, {.slot_count = window, .slot_size = wire::smallest_slot}});
+          {requesters_[side].lane, {.slot_count = window, .slot_size = wire::smallest_slot}});
     }
     // Each side has that command, and may have one that starts its companion.
     return 4;
@@ -99,10 +113,10 @@ class TunnelLoad final : public Load {
   void start() override {
     for (const Side side : worker::both_sides) {
       ibv_qp* const near_qp = companions_[side]->near_qp().get();
-      writers_[side].traffic = &circuit_.traffic(side);
+      requesters_[side].traffic = &circuit_.traffic(side);
       device::feed({.qp = far_qp(side),
-                    .size = std::uint32_t{sizeof(wire::Descriptor)} + writers_[side].size,
-                    .peer = &writers_[side],
+                    .size = requesters_[side].message_size(),
+                    .peer = &requesters_[side],
                     .causes = {far_qp(side), near_qp},
                     .poller = circuit_.end(side).handle,
                     .arrives_on = near_qp});
@@ -121,11 +135,12 @@ class TunnelLoad final : public Load {
   [[nodiscard]] bool adds_up() const override {
     return std::ranges::all_of(worker::both_sides, [this](Side from) {
       const std::uint64_t brought = device::received_on(far_qp(from)).requests;
-      const device::Tally written = device::sent_on(far_qp(from));
+      const device::Tally posted = device::sent_on(far_qp(from));
       const bool was_acknowledged =
           device::sent_on(companions_[from]->near_qp().get()).requests != 0;
-      return written.requests == brought && written.bytes == brought * writers_[from].size &&
-             (was_acknowledged || brought <= writers_[from].signal_mask) &&
+      // The relay splits a long transfer.
+      return posted.requests >= brought && posted.bytes == brought * requesters_[from].size &&
+             (was_acknowledged || brought <= requesters_[from].signal_mask) &&
              circuit_.traffic(from).confirmed.get() == brought;
     });
   }
@@ -147,7 +162,7 @@ class TunnelLoad final : public Load {
   std::shared_ptr<Job> job_;
   worker::TunnelCircuit circuit_;
   worker::PerSide<worker::CompanionCircuit*> companions_{};
-  worker::PerSide<Writer> writers_;
+  worker::PerSide<Requester> requesters_;
 };
 
 }  // namespace

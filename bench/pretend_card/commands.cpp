@@ -107,6 +107,12 @@ void query_device(const Command& command) {
   limits.atomic_cap = IBV_ATOMIC_HCA;
 }
 
+void query_port(const Command& command) {
+  auto& port = command.response<ib_uverbs_query_port_resp>();
+  port.link_layer = IBV_LINK_LAYER_INFINIBAND;
+  port.active_mtu = IBV_MTU_4096;
+}
+
 void create_cq(const Command& command) {
   auto& common = command.response<ib_uverbs_create_cq_resp>();
   common.cq_handle = ++last_handle;
@@ -146,9 +152,7 @@ bool answer_command(std::span<const std::byte> bytes) {
     case IB_USER_VERBS_CMD_CREATE_CQ: create_cq(command); return true;
     case IB_USER_VERBS_CMD_CREATE_QP: create_qp(command); return true;
     case IB_USER_VERBS_CMD_REG_MR: register_region(command); return true;
-    case IB_USER_VERBS_CMD_QUERY_PORT:
-      command.response<ib_uverbs_query_port_resp>().link_layer = IBV_LINK_LAYER_INFINIBAND;
-      return true;
+    case IB_USER_VERBS_CMD_QUERY_PORT: query_port(command); return true;
     case IB_USER_VERBS_CMD_ALLOC_PD:
       command.response<ib_uverbs_alloc_pd_resp>().pd_handle = ++last_handle;
       return true;

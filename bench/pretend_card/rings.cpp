@@ -114,14 +114,16 @@ ibv_send_wr SendEntry::as_request() {
   return request;
 }
 
-SendRing::SendRing(const mlx5dv_qp& qp, QpIdentity identity, CompletionRing& completions)
+SendRing::SendRing(const mlx5dv_qp& qp, QpIdentity identity, CompletionRing& completions,
+                   ibv_qp_type type)
     : start_(static_cast<const std::byte*>(qp.sq.buf)),
       count_(qp.sq.wqe_cnt),
       record_(&qp.dbrec[MLX5_SND_DBR]),
       identity_(identity),
       completions_(&completions),
       doorbell_(static_cast<std::uint64_t*>(qp.bf.reg)),
-      doorbell_half_size_(qp.bf.size) {}
+      doorbell_half_size_(qp.bf.size),
+      type_(type) {}
 
 /// libmlx5 uses the two halves of a register in turn.
 std::uint64_t SendRing::take_doorbell() {
@@ -146,8 +148,10 @@ SendEntry SendRing::read_entry(std::uint16_t end) {
   if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
     entry.atomic = reinterpret_cast<const mlx5_wqe_atomic_seg*>(control + used++);
   }
+  if (type_ == IBV_QPT_UD) used += sizeof(mlx5_wqe_datagram_seg) / 16;
   if (segments > used) {
-    const auto* data = reinterpret_cast<const mlx5_wqe_data_seg*>(control + used++);
+    const std::byte* const block = block_at(static_cast<std::uint16_t>(next_ + used / 4));
+    const auto* data = reinterpret_cast<const mlx5_wqe_data_seg*>(block) + used++ % 4;
     const std::uint32_t length = be32toh(data->byte_count) & ~std::uint32_t{MLX5_INLINE_SEG};
     require(length != 0, "a data segment of length zero, which means 2 GiB");
     entry.is_inline = length != be32toh(data->byte_count);

@@ -117,7 +117,8 @@ struct SendEntry {
 
 class SendRing {
  public:
-  SendRing(const mlx5dv_qp& qp, QpIdentity identity, CompletionRing& completions);
+  SendRing(const mlx5dv_qp& qp, QpIdentity identity, CompletionRing& completions,
+           ibv_qp_type type = IBV_QPT_RC);
 
   /// Visits the new entries before the doorbell record. QPs that share a register overwrite each
   /// other's doorbells in memory, so this is for them.
@@ -211,6 +212,7 @@ class SendRing {
   CompletionRing* completions_;
   std::uint64_t* doorbell_;
   std::uint32_t doorbell_half_size_;
+  ibv_qp_type type_;
   std::vector<std::byte> inline_payload_;
 };
 

@@ -146,14 +146,8 @@ std::optional<std::uint64_t> parse_number(std::string_view text) {
 }
 
 std::optional<std::uint64_t> parse_size(std::string_view text) {
-  if (const auto plain = parse_number(text)) return plain;
-  const Quantity quantity(text);
-  const std::optional<std::uint64_t> bytes = amount_of(quantity, size_units);
-  if (!bytes || !has_symbol_of_bits(quantity.unit)) return bytes;
-  const Readings readings(quantity);
-  throw BadValue(fmt::format("{} could be bytes or bits; write {} for bytes, or {} for {}",
-                             quote(text), readings.in_bytes, format_size(readings.bits / 8),
-                             readings.in_bits));
+  if (const auto bytes = parse_number(text)) return bytes;
+  return amount_of(Quantity(text), size_units);
 }
 
 std::optional<std::uint64_t> parse_bandwidth(std::string_view text) {

@@ -12,8 +12,7 @@ namespace ibrelay::config {
 
 /// Reads "4096", "4_096" or "0x1000".
 std::optional<std::uint64_t> parse_number(std::string_view text);
-/// Reads "65536", "64k", "64 KiB" or "1.5GB". Every multiple is a power of 1024. Throws BadValue
-/// for a unit such as "Mb", which could be bits.
+/// Reads "65536", "64k", "64 KiB" or "1.5GB". Every multiple is a power of 1024.
 std::optional<std::uint64_t> parse_size(std::string_view text);
 /// Reads "500MiB", "10Gbit" or "2.5 Gb/s", and gives bytes a second. Multiples of bits are powers
 /// of 1000. Throws BadValue for a unit such as "G" or "Mb", which could be bytes or bits.

@@ -40,11 +40,9 @@ TEST_CASE("what is no bandwidth is refused with an example") {
              ContainsSubstring("from 1KiB to 1TiB a second, such as 500MiB or 10Gbit"));
 }
 
-TEST_CASE("a size with the symbol of bits is refused with both spellings") {
-  CHECK(refusal("memory_limit: 100Mb\n" + route_with({})) ==
-        "relay.yaml:1: memory_limit: \"100Mb\" could be bytes or bits; write 100MiB for bytes, or "
-        "12500000B for 100Mbit");
-  CHECK_THROWS_WITH(parse_size("64Kib"), ContainsSubstring("64KiB for bytes, or 8000B for 64kbit"));
+TEST_CASE("a size is in bytes, whatever its letter case") {
+  CHECK(accepted("memory_limit: 100Mb\n" + route_with({})).memory_limit == 100 << 20);
+  CHECK(parse_size("64Kib") == 64 << 10);
   CHECK(parse_size("4gb") == 4ULL << 30);
 }
 

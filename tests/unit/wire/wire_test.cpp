@@ -99,4 +99,17 @@ TEST_CASE("a descriptor must account for every byte that it moves") {
   CHECK(validate_descriptor(whole.header, size) != nullptr);
 }
 
+TEST_CASE("a payload may follow two segments, but no more") {
+  struct {
+    Descriptor header{.opcode = IBV_WR_SEND};
+    std::array<Segment, 3> segments{{{0, 10}, {0, 10}, {0, 10}}};
+  } whole;
+  const std::uint8_t count = GENERATE(as<std::uint8_t>(), 1, 2, 3);
+  whole.header.segment_count = count;
+  whole.header.length = 10U * count;
+  const auto size = static_cast<std::uint32_t>(whole.header.size());
+  CHECK(validate_descriptor(whole.header, size) == nullptr);
+  CHECK((validate_descriptor(whole.header, size + whole.header.length) == nullptr) == (count <= 2));
+}
+
 }  // namespace ibrelay::wire
