@@ -9,7 +9,11 @@ namespace ibrelay::bench {
 /// clients.
 void measure_views(Rig& rig, Rig::Engine& engine, std::size_t clients, std::size_t connections);
 
-/// Drains the engine with a deadline, which stops it.
+/// Replaces the engine with one that has the configuration which `load` returns.
+void measure_upgrade(Rig& rig, Rig::Engine& engine, const std::function<config::Config()>& load,
+                     std::size_t count);
+
+/// Drains a replaced engine with a deadline, which stops it.
 void measure_drain(Rig& rig, Rig::Engine& engine, std::size_t connections);
 
 }  // namespace ibrelay::bench

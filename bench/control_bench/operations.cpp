@@ -5,7 +5,6 @@
 #include "benchmarks.hpp"
 #include "config/changes.hpp"
 #include "rig.hpp"
-#include "supervisor/handover_json.hpp"
 
 namespace ibrelay::bench {
 namespace {
@@ -22,7 +21,8 @@ class Operations {
 
   void measure() {
     check();
-    Rig::Engine& engine = rig_.start_engine([source = file("route")] { return config::load(source); });
+    Rig::Engine& engine =
+        rig_.start_engine([source = file("route")] { return config::load(source); });
     rig_.meter.report("start", routes_);
     connect(engine, "connect");
     admin::RelayService service(engine.relay, {});
@@ -30,7 +30,8 @@ class Operations {
     reload(engine, service);
     close(engine);
     connect(engine, "reconnect");
-    upgrade(engine, service);
+    measure_upgrade(
+        rig_, engine, [source = file("other")] { return config::load(source); }, routes_);
     measure_drain(rig_, engine, connections_);
     require(rig_.fabric.take_violations().empty(), "the relay broke a rule of verbs");
   }
@@ -109,17 +110,6 @@ class Operations {
     rig_.settle();
     require(engine.relay.status(true).connections.empty(), "connections stayed open");
     rig_.meter.report("close", connections_);
-  }
-
-  void upgrade(Rig::Engine& engine, admin::RelayService& service) {
-    control::Handover handover;
-    rig_.ask(engine, [&] {
-      const std::string line = admin::to_line(supervisor::to_json(service.handover()));
-      handover = supervisor::handover_from(Json::parse(line));
-    });
-    rig_.start_engine([source = file("other")] { return config::load(source); }, handover);
-    require(engine.relay.phase() == control::Relay::Phase::retiring, "the old engine serves on");
-    rig_.meter.report("upgrade", routes_);
   }
 
   std::string protocol_;

@@ -13,10 +13,11 @@ using worker::Side;
 class Rank {
  public:
   Rank(Rig& rig, Side side, std::size_t most_qps)
-      : process_(rig.scheduler(), side == Side::client ? rig.clients[0] : rig.servers[0],
-                 {{model::address_of(side == Side::client ? model::front_address : model::back_address,
-                                     wire::default_port)},
-                  model::key_of('a')}) {
+      : process_(
+            rig.scheduler(), side == Side::client ? rig.clients[0] : rig.servers[0],
+            {{model::address_of(side == Side::client ? model::front_address : model::back_address,
+                                wire::default_port)},
+             model::key_of('a')}) {
     require(process_.context != nullptr, "a process could not link to the relay");
     domain_ = ProtectionDomain(process_.context);
     cq_ = ibv_create_cq(process_.context, static_cast<int>(most_qps), nullptr, nullptr, 0);
@@ -98,6 +99,8 @@ class TunnelOperations {
     measure_views(rig_, engine, worker::both_sides.size(), pairs_);
     close(engine);
     connect(engine, "reconnect");
+    measure_upgrade(
+        rig_, engine, [this] { return rig_.config; }, 2 * processes_);
     measure_drain(rig_, engine, pairs_);
     require(rig_.fabric.take_violations().empty(), "the relay broke a rule of verbs");
   }

@@ -34,8 +34,7 @@ std::size_t StatusCollector::add_next() {
   }
   if (const Session* session = next_session_ ? sessions_.first_from(*next_session_) : nullptr) {
     next_session_ = session->id() + 1;
-    add_session(*session);
-    return 1;
+    return add_session(*session);
   }
   if (std::exchange(next_session_, std::nullopt)) status_.clients.reserve(clients_.size());
   if (clients_.empty()) return 0;
@@ -61,16 +60,19 @@ void StatusCollector::add_route(const Route& route) {
   }
 }
 
-void StatusCollector::add_session(const Session& session) {
+std::size_t StatusCollector::add_session(const Session& session) {
   const auto place = places_.find(&session.route());
   // A reload may have added the route since the routes were read.
-  if (place == places_.end()) return;
+  if (place == places_.end()) return 1;
   ConnectionStatus connection = session.status();
   ++count(place->second, session, connection.totals).connections;
   status_.routes[place->second].usage += connection.usage;
   storage_clients_.add(connection);
-  if (auto process = session.process_status()) status_.processes.push_back(std::move(*process));
   if (with_connections_) status_.connections.push_back(std::move(connection));
+  std::optional<ProcessStatus> process = session.process_status();
+  if (!process) return 1;
+  const ProcessTraffic& traffic = status_.processes.emplace_back(std::move(*process)).traffic;
+  return 1 + traffic.pairs + traffic.flows;
 }
 
 void StatusCollector::note_removal(const Session& session) {

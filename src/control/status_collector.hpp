@@ -30,7 +30,8 @@ class StatusCollector {
   /// Adds the next entry, and returns how many that came to, or zero if none was left.
   std::size_t add_next();
   void add_route(const Route& route);
-  void add_session(const Session& session);
+  /// Returns how many sessions it read. A tunnel's link adds up those of its process.
+  std::size_t add_session(const Session& session);
   void add_first_client();
   /// Adds to the totals of the session's route and client, and returns the client's.
   ClientTraffic& count(std::size_t place, const Session& session, const Totals& totals);

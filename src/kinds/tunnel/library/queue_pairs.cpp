@@ -36,6 +36,7 @@ void QueuePairs::add(Device& device, ibv_qp* qp, const ibv_qp_cap& capacity, boo
                      bool is_extended) {
   const Runtime::Guard guard = runtime_.lock();
   entries_.try_emplace(qp, Entry{{qp, device, capacity, signals_all, is_extended}});
+  cqs_in_use_.insert({qp->send_cq, qp->recv_cq});
 }
 
 int QueuePairs::modify(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
@@ -164,11 +165,14 @@ int QueuePairs::destroy(ibv_qp* qp) {
   const auto addresses =
       node.mapped().datagrams ? node.mapped().datagrams->take_addresses() : DatagramQp::Addresses();
   detach(node.mapped());
+  for (const ibv_cq* cq : {qp->send_cq, qp->recv_cq}) cqs_in_use_.erase(cqs_in_use_.find(cq));
   // ibv_destroy_qp blocks until the program has acknowledged the QP's events.
   guard.lock.unlock();
   const int code = ibv_destroy_qp(qp);
+  if (code == 0) return 0;
   guard.lock.lock();
-  if (code != 0) entries_.insert(std::move(node));
+  entries_.insert(std::move(node));
+  cqs_in_use_.insert({qp->send_cq, qp->recv_cq});
   return code;
 }
 
@@ -194,11 +198,8 @@ void QueuePairs::add(ibv_cq_ex* cq) {
 
 int QueuePairs::destroy(ibv_cq* cq) {
   Runtime::Guard guard = runtime_.lock();
-  const auto uses_it = [&](const auto& each) {
-    return each.first->send_cq == cq || each.first->recv_cq == cq;
-  };
   const bool is_known = cqs_.contains(cq) || extended_cqs_.contains(cq);
-  if (is_known && std::ranges::any_of(entries_, uses_it)) return errno = EBUSY;
+  if (is_known && cqs_in_use_.contains(cq)) return errno = EBUSY;
   cqs_.erase(cq);
   extended_cqs_.erase(cq);
   guard.lock.unlock();
@@ -249,6 +250,8 @@ void QueuePairs::forget(const Device& device) {
     if (is_on_it(each)) detach(each.second);
   }
   std::erase_if(entries_, is_on_it);
+  std::erase_if(cqs_in_use_,
+                [&](const ibv_cq* cq) { return cq != nullptr && cq->context == device.context; });
   std::erase_if(ports_with_plain_datagrams_,
                 [&](const auto& each) { return each.first == device.context; });
   std::erase_if(cqs_, is_on_it);

@@ -63,6 +63,8 @@ class QueuePairs final : private LinkObserver {
   std::map<const ibv_cq*, ExtendedCq> extended_cqs_;
   Companions companions_{runtime_};
   std::map<const ibv_qp*, Entry> entries_;
+  /// The send CQ and the receive CQ of each entry.
+  std::multiset<const ibv_cq*> cqs_in_use_;
   /// These two are keyed by the id that the QP has in messages to the relays.
   std::map<std::uint32_t, RcQp*> connections_;
   std::map<std::uint32_t, DatagramQp*> datagram_qps_;

@@ -3,6 +3,7 @@
 #include "control/session/qp_states.hpp"
 #include "kinds/tunnel/relay/pair.hpp"
 #include "kinds/tunnel/relay/tables.hpp"
+#include "kinds/tunnel/relay/users.hpp"
 
 namespace ibrelay::kinds::tunnel {
 namespace {
@@ -75,9 +76,7 @@ void Companion::connect() {
   timer_.after(settings().connect_timeout, [this] {
     if (users_.empty()) abort({disconnect_reason(host_.side)});
   });
-  for (Pair* user : std::set(users_)) {
-    if (users_.contains(user)) user->on_companion_ready(host_.side);
-  }
+  for_each_user(users_, [&](Pair& user) { user.on_companion_ready(host_.side); });
 }
 
 void Companion::on_shortage() {
@@ -104,9 +103,7 @@ void Companion::end(control::CloseReason reason) {
   if (state() != State::open || users_.empty()) return abort(std::move(reason));
   enter(State::draining);
   note(reason);
-  for (Pair* user : std::set(users_)) {
-    if (users_.contains(user)) user->end(reason);
-  }
+  for_each_user(users_, [&](Pair& user) { user.end(reason); });
 }
 
 void Companion::on_link_lost(const control::CloseReason& reason) {
@@ -121,9 +118,7 @@ void Companion::tear_down() {
     failed_by_relay_ = {true, true};
     near_->shut_down();
   }
-  for (Pair* user : std::set(users_)) {
-    if (users_.contains(user)) user->on_companion_closed(host_.side, close_reason());
-  }
+  for_each_user(users_, [&](Pair& user) { user.on_companion_closed(host_.side, close_reason()); });
 }
 
 void Companion::leave_link() {

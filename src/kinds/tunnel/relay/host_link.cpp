@@ -8,6 +8,7 @@
 #include "control/session/qp_states.hpp"
 #include "kinds/tunnel/relay/linked_session.hpp"
 #include "kinds/tunnel/relay/tables.hpp"
+#include "kinds/tunnel/relay/users.hpp"
 
 namespace ibrelay::kinds::tunnel {
 
@@ -284,9 +285,7 @@ void HostLink::retire(CloseReason reason, bool expects_new_link) {
 void HostLink::end(CloseReason reason) {
   if (state() <= State::connecting) return abort(std::move(reason));
   retire(reason, /*expects_new_link=*/false);
-  for (LinkedSession* user : std::set(users_)) {
-    if (users_.contains(user)) user->end(reason);
-  }
+  for_each_user(users_, [&](LinkedSession& user) { user.end(reason); });
 }
 
 void HostLink::remove_user(LinkedSession& user) {

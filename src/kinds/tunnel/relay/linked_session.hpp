@@ -13,9 +13,8 @@ class LinkedSession : public control::Session {
   ~LinkedSession() override { detach(); }
 
   void on_link_lost(const HostLink& link, const control::CloseReason& reason);
-  void forget(const HostLink& link) {
-    links_[link.host().side] = nullptr;
-  }  /// What the session has carried for the process on one side.
+  void forget(const HostLink& link) { links_[link.host().side] = nullptr; }
+  /// What the session has carried for the process on one side.
   [[nodiscard]] control::ProcessTraffic traffic_of(worker::Side side) const;
 
  protected:
