@@ -36,6 +36,22 @@ counted_cases=(
   'tunnel_256 --tunnel 1 --connections 256 --interleave'
   'nvme_256 --nvme read --connections 256 --interleave'
 )
+# Each other feature, at a small size and at a large one.
+feature_cases=(
+  'nvme_large --nvme read --size 524288'
+  'nfs_read --nfs read'
+  'nfs_write --nfs write'
+  'nfs_large --nfs read --size 1048576'
+  'iser_read --iser read'
+  'iser_write --iser write'
+  'iser_large --iser read --size 524288'
+  'tunnel_gathered --tunnel 1 --size 4096'
+  'tunnel_large_write --tunnel 1 --size 1048576'
+  'tunnel_read --tunnel 1 --reads'
+  'tunnel_large_read --tunnel 1 --reads --size 1048576'
+  'datagrams --datagrams'
+  'single_datagrams --datagrams --batch 1 --size 4096'
+)
 charged_cases=(
   'message --batch 1'
   'batch_32 --batch 32'
@@ -73,7 +89,7 @@ sample() {
 # each message, with and without the pretend card's own work. The command is given the number of
 # messages last, and may print the number that it really carried.
 sample_instructions() {
-  local messages=320000 carried
+  local messages=${counted_messages:-320000} carried
   valgrind --quiet --tool=callgrind --callgrind-out-file="$scratch/callgrind" \
     --compress-strings=no --toggle-collect="$2" "${@:3}" $messages >"$scratch/output"
   carried=$(sed -n 's/^messages=\([0-9]*\).*/\1/p' "$scratch/output")
@@ -177,6 +193,25 @@ measure_mlx5() {
     done
   done
   sample_mlx5_cases instructions
+}
+
+# sample_feature_cases rate|instructions
+sample_feature_cases() {
+  local each words path counted_messages=32000
+  for each in "${feature_cases[@]}"; do
+    read -ra words <<<"$each"
+    for path in verbs mlx5; do
+      # The direct path has no datagrams.
+      [[ $path == verbs || $each != *--datagrams* ]] || continue
+      "sample_engine_$1" "${words[0]}.$path" --data-path $path "${words[@]:1}"
+    done
+  done
+}
+
+measure_features() {
+  local run
+  for ((run = 0; run < runs; run++)); do sample_feature_cases rate; done
+  sample_feature_cases instructions
 }
 
 measure_engine() {

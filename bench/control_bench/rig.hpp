@@ -50,12 +50,11 @@ class Rig : public model::Site {
   ~Rig() { scheduler_.clear(); }
 
   /// Starts an engine with what `load` returns, and has it replace the one before.
-  Engine& start_engine(const std::function<config::Config()>& load, const control::Handover& inherited = {}) {
+  Engine& start_engine(const std::function<config::Config()>& load,
+                       const control::Handover& inherited = {}) {
     auto link = os::socket_pair(SOCK_SEQPACKET);
     multiplexer_.connect(++last_engine_, std::move(link.first));
-    meter.run([&] {
-      engines_.emplace_back(*this, std::move(link.second), load(), inherited);
-    });
+    meter.run([&] { engines_.emplace_back(*this, std::move(link.second), load(), inherited); });
     Engine& engine = engines_.back();
     scheduler_.add(engine.loop, "control");
     await("the start", [&] { return engine.relay.phase() == control::Relay::Phase::running; });
@@ -83,9 +82,7 @@ class Rig : public model::Site {
     throw std::runtime_error(fmt::format("{} did not finish", what));
   }
   /// Lets whatever is under way finish.
-  void settle() {
-    scheduler_.run_for(std::chrono::milliseconds(100));
-  }
+  void settle() { scheduler_.run_for(std::chrono::milliseconds(100)); }
 
   model::Scheduler& scheduler() { return scheduler_; }
 

@@ -25,7 +25,7 @@ void require_agreement(bool adds_up) {
 
 void print_rate(const Options& options, std::uint64_t finished, double seconds, bool adds_up) {
   require_agreement(adds_up);
-  fmt::print("{:.1f} {}\n", static_cast<double>(finished) / seconds / 1e6,
+  fmt::print("{:.2f} {}\n", static_cast<double>(finished) / seconds / 1e6,
              options.storage ? "Mcmd/s" : "Mmsg/s");
 }
 

@@ -103,13 +103,15 @@ def counts:
       # A few misses in 150,000 messages are the difference between two starts.
       at_most("`\($options)`, direct, misses"; median("misses.\($name).mlx5") * 100 | round / 100; $misses; ""));
 
+def paths: "verbs", "mlx5";
+
+def rate_and_count($name; $places):
+  if .samples["rate.\($name)"] == null then ""
+  else spread("rate.\($name)"; $places)
+    + if .samples["instructions.\($name)"] then "; \(spread(counted("\($name)"); 0))" else "" end
+  end;
+
 def mlx5:
-  def paths: "verbs", "mlx5";
-  def figure($name):
-    if .samples["rate.\($name)"] == null then ""
-    else spread("rate.\($name)"; 1)
-      + if .samples["instructions.\($name)"] then "; \(spread(counted("\($name)"); 0))" else "" end
-    end;
   def target($what; $name; $other; $limit):
     at_least($what; ratio("rate.\($name)"; "rate.\($other)"); $limit; " ×");
   def path_name: if . == "mlx5" then "direct" else . end;
@@ -130,7 +132,7 @@ def mlx5:
      ["two_workers", "two workers, a connection each", "--workers 2 --connections 2 --lanes together"],
      ["two_processes", "two processes, summed", ""]) as [$name, $heading, $options]
     | [$heading, if $options == "" then "" else "`\($options)`" end,
-       (paths as $path | figure("\($name).\($path)"))]),
+       (paths as $path | rate_and_count("\($name).\($path)"; 1))]),
   "![Rates on libmlx5, beside the bare loops](plots/engine.svg)",
   targets(
     ((["verbs", 0.9], ["mlx5", 3]) as [$path, $limit]
@@ -147,6 +149,24 @@ def mlx5:
     (paths as $path
      | target("\($path | path_name), two workers, against two processes";
          "two_workers.\($path)"; "two_processes.\($path)"; 0.95)));
+
+def features:
+  table(["millions a second; instructions each", "options", "verbs path", "direct path"];
+    (["nvme_large", "NVMe reads of 512 KiB", "--nvme read --size 524288"],
+     ["nfs_read", "NFS reads of 4 KiB", "--nfs read"],
+     ["nfs_write", "NFS writes of 4 KiB", "--nfs write"],
+     ["nfs_large", "NFS reads of 1 MiB", "--nfs read --size 1048576"],
+     ["iser_read", "iSER reads of 4 KiB", "--iser read"],
+     ["iser_write", "iSER writes of 4 KiB", "--iser write"],
+     ["iser_large", "iSER reads of 512 KiB", "--iser read --size 524288"],
+     ["tunnel_gathered", "a tunnel's writes of 4 KiB", "--tunnel 1 --size 4096"],
+     ["tunnel_large_write", "a tunnel's writes of 1 MiB", "--tunnel 1 --size 1048576"],
+     ["tunnel_read", "a tunnel's reads of 64 B", "--tunnel 1 --reads"],
+     ["tunnel_large_read", "a tunnel's reads of 1 MiB", "--tunnel 1 --reads --size 1048576"],
+     ["datagrams", "datagrams of 64 B", "--datagrams"],
+     ["single_datagrams", "single datagrams of 4 KiB", "--datagrams --batch 1 --size 4096"])
+      as [$name, $heading, $options]
+    | [$heading, "`\($options)`", (paths as $path | rate_and_count("\($name).\($path)"; 2))]);
 
 def engine:
   table(["case", "command", "millions a second", "instructions each"];
@@ -265,6 +285,15 @@ def tunnel:
      | at_least("\($kind)s of 1 MiB, against sends on a `messages` route";
          ratio("mib_per_second.\($kind).tunnel"; "mib_per_second.send.messages"); 0.9; " ×")));
 
+def pairs:
+  def columns: ((16, 128) as $depth | paths as $path | "\($depth).\($path)");
+  table(["KiB for each idle pair", ((16, 128) | "depth \(.): verbs", "direct")];
+    (["resident", "the relay's anonymous memory"], ["pinned", "of which pinned"],
+     ["counted", "counted against `memory_limit`"]) as [$name, $heading]
+    | [$heading, (columns as $column | spread("\($name)_kib.\($column)"; 1))]),
+  targets(columns as $column
+    | at_most("an idle pair, \($column)"; median("resident_kib.\($column)"); 32; " KiB"));
+
 def memory:
   def share($name): 100 * ratio("mib.\($name).borrowing"; "mib.\($name).whole");
   def kept($name): ratio(counted("\($name).whole"); counted("\($name).borrowing"));
@@ -284,7 +313,6 @@ def memory:
       at_least("\($heading) per second";
         ratio("rate.\($name).borrowing"; "rate.\($name).whole"); 0.95; " ×")));
 
-# Payload alone: framing and headers only make the link easier to fill.
 def control:
   def operations:
     ["check", "`check`", "route"], ["diff", "`check --diff`", "route"], ["start", "starting", "route"],
@@ -301,6 +329,12 @@ def control:
          | median("each.\($name).\($protocol).\($size)") | fixed(0)),
        (median("all.\($name).messages.1000") / 1000 | fixed(0)),
        (median("turn.\($name).messages.1000") / 1000 | if . == 0 then "" else fixed(1) end)]),
+  table(["a tunnel", "for each", "1,024 pairs, µs", "10,000 pairs, µs", "in all, ms", "longest turn, ms"];
+    (["link", "linking", "process"], ["upgrade", "`upgrade`", "process"],
+     (operations | select(.[2] == "connection") | .[2] = "pair")) as [$name, $heading, $unit]
+    | [$heading, $unit, ((32, 100) as $size | median("each.\($name).tunnel.\($size)") | fixed(0)),
+       (median("all.\($name).tunnel.100") / 1000 | fixed(0)),
+       (median("turn.\($name).tunnel.100") / 1000 | fixed(1))]),
   table(["µs of CPU time", (("tcp", "udp") | "`\(.)`: direct", "relayed (the relay's part)")];
     (["first_100", "each of the first 100 connections"], ["next_900", "each of the next 900"],
      ["small", "a round trip of 64 B"], ["large", "a round trip of 1 MiB, or 60 kB for `udp`"])
@@ -319,6 +353,7 @@ def control:
      | at_most("a later `\($protocol)` connection, against an early one";
          ratio("\($protocol).next_900.relayed.relay"; "\($protocol).first_100.relayed.relay"); 1.3; " ×")));
 
+# Payload alone: framing and headers only make the link easier to fill.
 def sizing:
   def power_of_two: pow(2; log2 | ceil);
   table(["message size", ((100, 200, 400) | "\(.) Gb/s")];
@@ -330,6 +365,8 @@ def parts($name):
   .sections[$name]
   | if $name == "counts" then counts
     elif $name == "mlx5" then mlx5
+    elif $name == "features" then features
+    elif $name == "pairs" then pairs
     elif $name == "engine" then engine
     elif $name == "messages" then messages
     elif $name == "connectx" then connectx

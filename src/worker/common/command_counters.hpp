@@ -31,56 +31,17 @@ inline std::string_view name_of(Delay delay) {
 /// Bucket N counts times below 2^N microseconds, and the last all longer ones.
 inline constexpr std::size_t time_buckets = 27;
 
-/// A worker counts in Counters, and other threads take copies in plain numbers.
-template <typename Number>
-struct CommandCounts {
-  struct OfOperation {
-    Number commands{};
-    Number bytes{};
-    Number errors{};
-  };
-  struct Histogram {
-    Number microseconds{};
-    std::array<Number, time_buckets> buckets{};
-  };
-
-  std::array<OfOperation, operation_names.size()> operations{};
-  std::array<Histogram, delay_names.size()> delays{};
-};
-
-struct CommandTotals : CommandCounts<std::uint64_t> {
-  template <typename Number>
-  CommandTotals& operator+=(const CommandCounts<Number>& other) {
-    for (std::size_t index = 0; index < operations.size(); ++index) {
-      operations[index].commands += value_of(other.operations[index].commands);
-      operations[index].bytes += value_of(other.operations[index].bytes);
-      operations[index].errors += value_of(other.operations[index].errors);
-    }
-    for (std::size_t index = 0; index < delays.size(); ++index) {
-      delays[index].microseconds += value_of(other.delays[index].microseconds);
-      for (std::size_t bucket = 0; bucket < time_buckets; ++bucket) {
-        delays[index].buckets[bucket] += value_of(other.delays[index].buckets[bucket]);
-      }
-    }
-    return *this;
-  }
-
-  /// The sum over all operations.
-  [[nodiscard]] OfOperation all() const {
-    OfOperation sum;
-    for (const OfOperation& each : operations) {
-      sum = {sum.commands + each.commands, sum.bytes + each.bytes, sum.errors + each.errors};
-    }
-    return sum;
-  }
-
- private:
-  static std::uint64_t value_of(std::uint64_t number) { return number; }
-  static std::uint64_t value_of(const Counter& counter) { return counter.get(); }
-};
-
-class CommandCounters : public CommandCounts<Counter> {
+/// A worker's counts of commands. Other threads take copies, as CommandTotals. What a command adds
+/// to lies close together, since a busy relay finds none of it in the cache.
+class CommandCounters {
  public:
+  struct OfOperation {
+    Counter commands;
+    Counter bytes;
+    Counter errors;
+  };
+  using ByDelay = std::array<Counter, delay_names.size()>;
+
   void count(const protocols::IoStats& io_stats) {
     OfOperation& own = operations[static_cast<std::size_t>(io_stats.operation)];
     own.commands.add(1);
@@ -91,15 +52,72 @@ class CommandCounters : public CommandCounts<Counter> {
     }
   }
 
-  void time(Delay delay, std::uint64_t microseconds) {
-    Histogram& own = delays[static_cast<std::size_t>(delay)];
-    own.microseconds.add(microseconds);
+  void time(Delay delay, std::uint64_t taken) {
+    const auto part = static_cast<std::size_t>(delay);
+    // Most commands do not wait at all.
+    if (delay == Delay::waiting && taken == 0) return buckets[0][part].add(1);
+    microseconds[part].add(taken);
     // This is std::bit_width, without its test for zero.
-    const auto width = static_cast<std::size_t>(__builtin_clzll(2 * microseconds + 1) ^ 63);
+    const auto width = static_cast<std::size_t>(__builtin_clzll(2 * taken + 1) ^ 63);
     if (width >= time_buckets) [[unlikely]]
-      return own.buckets.back().add(1);
-    own.buckets[width].add(1);
+      return buckets.back()[part].add(1);
+    buckets[width][part].add(1);
   }
+
+  ByDelay microseconds;
+  std::array<OfOperation, operation_names.size()> operations;
+  std::array<ByDelay, time_buckets> buckets;
+};
+
+struct CommandTotals {
+  struct OfOperation {
+    std::uint64_t commands = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t errors = 0;
+
+    OfOperation& operator+=(const OfOperation& other) {
+      return *this = {commands + other.commands, bytes + other.bytes, errors + other.errors};
+    }
+  };
+  struct Histogram {
+    std::uint64_t microseconds = 0;
+    std::array<std::uint64_t, time_buckets> buckets{};
+  };
+
+  CommandTotals& operator+=(const CommandTotals& other) {
+    for (std::size_t index = 0; index < operations.size(); ++index)
+      operations[index] += other.operations[index];
+    for (std::size_t delay = 0; delay < delays.size(); ++delay) {
+      delays[delay].microseconds += other.delays[delay].microseconds;
+      for (std::size_t bucket = 0; bucket < time_buckets; ++bucket) {
+        delays[delay].buckets[bucket] += other.delays[delay].buckets[bucket];
+      }
+    }
+    return *this;
+  }
+
+  CommandTotals& operator+=(const CommandCounters& counters) {
+    for (std::size_t index = 0; const auto& [commands, bytes, errors] : counters.operations) {
+      operations[index++] += {commands.get(), bytes.get(), errors.get()};
+    }
+    for (std::size_t delay = 0; delay < delays.size(); ++delay) {
+      delays[delay].microseconds += counters.microseconds[delay].get();
+      for (std::size_t bucket = 0; bucket < time_buckets; ++bucket) {
+        delays[delay].buckets[bucket] += counters.buckets[bucket][delay].get();
+      }
+    }
+    return *this;
+  }
+
+  /// The sum over all operations.
+  [[nodiscard]] OfOperation all() const {
+    OfOperation sum;
+    for (const OfOperation& each : operations) sum += each;
+    return sum;
+  }
+
+  std::array<OfOperation, operation_names.size()> operations{};
+  std::array<Histogram, delay_names.size()> delays{};
 };
 
 /// The commands that are outstanding at one moment.

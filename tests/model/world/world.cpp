@@ -120,9 +120,7 @@ bool World::eventually(const std::function<bool()>& done, Duration limit) {
   return true;
 }
 
-void World::run_for(Duration duration) {
-  scheduler.run_for(duration);
-}
+void World::run_for(Duration duration) { scheduler.run_for(duration); }
 
 std::string World::finish() {
   host.intercept = nullptr;

@@ -257,10 +257,10 @@ inline bool StagedConnection::replace(Side from, std::byte* slot, std::uint32_t&
   if (needed == 0) {
     first.with_partner([this](Transaction& each) { end_wait(each); });
     forward(first);
-  } else if (needed > shape_.staging_size) {
-    stop_with(protocol_fault(Side::client, "a request larger than staging_size"));
   } else if (staging_.reserve_or_queue(first)) {
     on_staged(first);
+  } else if (needed > shape_.staging_size) {
+    stop_with(protocol_fault(Side::client, "a request larger than staging_size"));
   } else {
     is_settled_ = false;
   }

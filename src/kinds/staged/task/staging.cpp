@@ -16,6 +16,8 @@ Staging::Staging(const Task& task, const RegisteredMemory& own, const protocols:
 
 /// The first request in the queue needs `length` bytes, and has found no room.
 [[gnu::noinline]] void Staging::request_lease(std::uint64_t length) {
+  // Such a request closes its connection.
+  if (length > most_bytes_) return;
   if (area_ == &leased_ && length > leased_.memory.bytes.size()) {
     // This lease is too small. A larger one is requested once it has been returned.
     lease_.begin_return();

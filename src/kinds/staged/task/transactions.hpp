@@ -95,12 +95,14 @@ struct alignas(os::cache_line) Transaction {
     request_context = request.request_context;
     partner = nullptr;
     region_count = request.region_count;
-    bool are_valid = true;
+    const char* fault = nullptr;
     staging_length = for_each_region(
         [&](std::size_t /*index*/, const protocols::Region& region, std::uint64_t /*offset*/) {
-          are_valid &= region.address + region.length > region.address;
+          if (region.address + region.length <= region.address) [[unlikely]] {
+            fault = "a region that is empty or wraps around the address space";
+          }
         });
-    return are_valid ? nullptr : "a region that is empty or wraps around the address space";
+    return fault;
   }
 
   /// Calls `visit` with each region's index, the region, and its offset in the transaction's block

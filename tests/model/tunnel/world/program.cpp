@@ -75,13 +75,15 @@ Program::Program(TunnelWorld& its_world, Machine& its_machine, wire::Key key)
     : Program(its_world, its_machine,
               with_key(its_world.settings_for(its_machine), std::move(key))) {}
 
-TunnelledProcess::TunnelledProcess(Scheduler& scheduler, Machine& its_machine, host::Settings settings)
+TunnelledProcess::TunnelledProcess(Scheduler& scheduler, Machine& its_machine,
+                                   host::Settings settings)
     : machine(its_machine),
       library(std::move(settings),
               {scheduler, [&scheduler] { scheduler.run_for(200us); },
                [this](const std::string& text) { warnings_ += text + '\n'; },
                [this] { return interface_addresses_of(machine.host()); }},
-              os::AddressWatch(std::move(netlink.second))), scheduler_(scheduler) {
+              os::AddressWatch(std::move(netlink.second))),
+      scheduler_(scheduler) {
   scheduler.add(*this, "library");
   if (library.links.await_start())
     context = library.devices.adopt(ibv_open_device(machine.port().device));
