@@ -91,7 +91,7 @@ sample() {
 sample_instructions() {
   local messages=${counted_messages:-320000} carried
   valgrind --quiet --tool=callgrind --callgrind-out-file="$scratch/callgrind" \
-    --compress-strings=no --toggle-collect="$2" "${@:3}" $messages >"$scratch/output"
+    --compress-strings=no --toggle-collect="$2" "${@:3}" "$messages" >"$scratch/output"
   carried=$(sed -n 's/^messages=\([0-9]*\).*/\1/p' "$scratch/output")
   # A call's cost is on the second line after the one that names its target.
   awk -v name="$1" -v messages="${carried:-$messages}" '

@@ -5,6 +5,7 @@
 # Without this, a command substitution would go on after a failure, and keep half an entry.
 shopt -s inherit_errexit
 
+# shellcheck disable=SC2034 # scripts/release uses it
 release_cpus=(x86_64 aarch64)
 declare -A debian_architectures=([x86_64]=amd64 [aarch64]=arm64)
 

@@ -1,2 +1,1 @@
-find_library(MLX5_LIBRARY mlx5 REQUIRED)
-target_link_libraries(card_rules PRIVATE ${MLX5_LIBRARY})
+target_link_libraries(card_rules PRIVATE PkgConfig::IBRELAY_MLX5)

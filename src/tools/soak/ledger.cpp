@@ -33,24 +33,26 @@ void Ledger::add(Id id, Route route, DataPath path) {
 
 void Ledger::record(Route route, End end, const load::Outcome& outcome) {
   const auto found = open_.find(outcome.seed);
-  const auto fail = [&](std::string_view what) {
-    throw std::runtime_error(fmt::format("{}: the {} {}: {}", name_connection(route, outcome.seed),
-                                         name_of(end), what, outcome.error));
+  const auto accuse = [&](std::string_view what) {
+    return fmt::format("{}: the {} {}: {}", name_connection(route, outcome.seed), name_of(end),
+                       what, outcome.error);
   };
   if (found != open_.end()) {
     EndState& state = end == End::client ? found->second.client : found->second.server;
     state.outcome = outcome;
     if (!state.messages_at_mark) state.messages_at_mark = outcome.counts.messages;
   }
-  if (outcome.state == State::failed) fail("found a fault");
+  if (outcome.state == State::failed) throw std::runtime_error(accuse("found a fault"));
   // The server also reports connections that broke before they had a plan. Their clients have been
   // judged for them.
   if (found == open_.end()) return;
-  if (outcome.state == State::broken && !found->second.may_break) {
-    fail("lost it, though no engine was killed");
+  Entry& entry = found->second;
+  if (outcome.state == State::broken && !entry.may_break && entry.unexcused_break.empty()) {
+    entry.unexcused_break = accuse("lost it, though no engine was killed");
   }
-  if (!found->second.has_closed()) return;
-  close(found->first, found->second);
+  if (!entry.has_closed()) return;
+  if (!entry.unexcused_break.empty()) throw std::runtime_error(entry.unexcused_break);
+  close(found->first, entry);
   open_.erase(found);
 }
 

@@ -34,7 +34,8 @@ class Ledger {
   using Id = std::uint64_t;
 
   void add(Id id, Route route, DataPath path);
-  /// Throws std::runtime_error if the outcome breaks a rule.
+  /// Throws std::runtime_error if the outcome breaks a rule. A broken connection is judged once
+  /// both ends have reported, since the other end may have left because it found a fault.
   void record(Route route, End end, const load::Outcome& outcome);
 
   void on_engine_killed();
@@ -61,6 +62,8 @@ class Ledger {
     Route route{};
     DataPath path{};
     bool may_break = false;
+    /// What the first end to lose the connection without a kill has said.
+    std::string unexcused_break;
     EndState client;
     EndState server;
 

@@ -18,6 +18,8 @@ serve_storage() {
   nvme_export $nqn "$(ram_disk 16M)"
   nvme_listen 1 $back:4420 $nqn
   nfs_serve /srv/export 198.51.100.0/24
+  # rpcbind is the server for a udp route.
+  nfs3_start_daemons
 }
 
 suite_setup() { on peers serve_storage; }
@@ -50,11 +52,9 @@ routes_on_ports() {
 long_case_a_backend_on_the_wrong_port_is_a_problem() {
   local name
   start_server server on peers $back:7481
-  start datagrams on peers udaddy -b $back -p 7482 -c 2
-  on peers await_listener 7482
-  start udp on peers busybox nc -u -l -p 7483
-  await on peers grep -q ':1D3B ' /proc/net/udp /proc/net/udp6
-  routes_on_ports 4420 20049 2049 7481 7482 7483
+  start datagrams on peers datagram_peer echo $back 7482
+  await_log datagrams '^listening'
+  routes_on_ports 4420 20049 2049 7481 7482 111
   examine 0
   expect_log doctor '^ok .* passes its health check$' 6
   expect_log doctor '^ok +route unchecked: .* is not checked'
@@ -142,6 +142,8 @@ long_case_the_commands_add_the_source_addresses() {
 
 # With /sys read-only, systemd-networkd does not wait for udev.
 start_networkd() {
+  defer rm -rf /run/systemd/netif
+  install -d -o systemd-network -g systemd-network /run/systemd/netif{,/links,/leases,/lldp}
   start networkd unshare --mount sh -ec \
     'mount -o bind,remount,ro /sys; SYSTEMD_LOG_TARGET=console exec /lib/systemd/systemd-networkd'
 }
@@ -152,7 +154,7 @@ save_network_unit() {
   path=$(sed -n 's|^# \(/etc/systemd/network/\)|\1|p' doctor.log)
   mkdir -p "${path%/*}"
   sed -n '\|^# /etc/systemd/network/|,/^$/p' doctor.log >"$path"
-  defer rm -r "$path" /run/systemd/netif
+  defer rm "$path"
 }
 
 has_last_addresses() { [[ $(ip address) == *198.51.100.127/32*2001:db8:b::11f/128* ]]; }
@@ -168,9 +170,10 @@ long_case_the_network_unit_adds_the_source_addresses() {
 }
 
 long_case_an_interface_that_has_a_network_unit_gets_a_drop_in() {
-  defer rm -r /etc/systemd/network/10-servers.network*
-  printf '%s\n' '[Match]' Name=port_b '[Network]' IPv6AcceptRA=no Address=198.51.100.1/24 \
-    Address=2001:db8:b::1/64 >/etc/systemd/network/10-servers.network
+  defer rm -r /etc/systemd/network/10-servers.network{,.d}
+  # The lab has already set that address, with no broadcast address, and networkd cannot add one.
+  printf '%s\n' '[Match]' Name=port_b '[Network]' IPv6AcceptRA=no Address=2001:db8:b::1/64 \
+    '[Address]' Address=198.51.100.1/24 Broadcast=no >/etc/systemd/network/10-servers.network
   start_networkd
   await is_configured
   configure_source_rules

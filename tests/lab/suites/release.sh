@@ -13,7 +13,7 @@ source "$SOURCE_DIR/tests/lab/lib/systemd.sh"
 dist=$SOURCE_DIR/build/dist
 made=$BUILD_DIR/release-lab
 route=(--listen 192.0.2.1:7471 --to 198.51.100.2:7471)
-data_path=(--data-path "$( ((LAB_DIRECT)) && echo mlx5 || echo auto)")
+data_path=(--data-path "$( ((LAB_DIRECT)) && echo mlx5 || echo verbs)")
 
 suite_setup() {
   route_tcp

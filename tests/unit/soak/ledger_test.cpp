@@ -43,7 +43,15 @@ TEST_CASE_METHOD(OneConnection, "only a killed engine excuses a broken connectio
     ledger.on_engine_replaced();
     ledger.add(++id, route, DataPath::mlx5);
   }
-  CHECK_THROWS_WITH(report(one, State::broken), ContainsSubstring("no engine was killed: why"));
+  report(one, State::broken, 1);
+  // A kill that comes later is no excuse.
+  ledger.on_engine_killed();
+  CHECK_THROWS_WITH(report(other, State::broken), ContainsSubstring("no engine was killed: why"));
+}
+
+TEST_CASE_METHOD(OneConnection, "a fault is reported in place of the break that it caused") {
+  report(one, State::broken, 1);
+  CHECK_THROWS_WITH(report(other, State::failed), ContainsSubstring("found a fault: why"));
 }
 
 TEST_CASE_METHOD(OneConnection, "a connect during the replacement may fail, unseen by the server") {
