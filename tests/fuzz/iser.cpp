@@ -12,7 +12,7 @@ protocols::AdapterContext two_portals() {
   using protocols::Mapping;
   return {.settings = {.staging_size = std::uint64_t{512} * 1024, .max_queue_depth = 4},
           .dialled = numeric("192.0.2.1", 3260),
-          .mappings = std::make_shared<MappingTable>(std::vector<Mapping>{
+          .mappings = std::make_shared<protocols::MappingTable>(std::vector<Mapping>{
               {numeric("198.51.100.2", 3260), numeric("0.0.0.0", 3260)},
               {numeric("198.51.100.4", 3260), numeric("2001:db8:a:1:2:3:4:5", 3261)}})};
 }

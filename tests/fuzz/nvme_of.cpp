@@ -15,7 +15,7 @@ protocols::AdapterContext two_routes() {
                        .max_queue_depth = 32,
                        .max_io_size = 8192},
           .dialled = numeric("192.0.2.1", 4420),
-          .mappings = std::make_shared<MappingTable>(std::vector<Mapping>{
+          .mappings = std::make_shared<protocols::MappingTable>(std::vector<Mapping>{
               {numeric("198.51.100.2", 4420), numeric("0.0.0.0", 4420)},
               {numeric("2001:db8:b::2", 4420), numeric("2001:db8:a::1", 4421)}})};
 }

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "config/load.hpp"
 #include "fake_machine.hpp"
 #include "tools/doctor/interfaces.hpp"
@@ -11,9 +13,9 @@ Address ip(const char* host) { return Address::from_numeric(host, 0).value(); }
 config::Config routes_with(std::initializer_list<std::string> keys) {
   std::string yaml = "routes:\n";
   for (int number = 1; const std::string& each : keys) {
-    const std::string text = std::to_string(number++);
-    yaml += "- {name: r" + text + ", listen: '192.0.2.1:700" + text +
-            "', to: '198.51.100.2:7471', " + each + "}\n";
+    yaml +=
+        fmt::format("- {{name: r{0}, listen: '192.0.2.1:700{0}', to: '198.51.100.2:7471', {1}}}\n",
+                    number++, each);
   }
   return config::parse(yaml, "relay.yaml");
 }
