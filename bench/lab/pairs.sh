@@ -11,11 +11,11 @@ few=16 many=1016
 # kib_of PID FIELD: a line of the process's status.
 kib_of() { awk -v field="$2:" '$1 == field { print $2 }' "/proc/$1/status"; }
 
-# hold_pairs COUNT DATA_PATH DEPTH: on a new relay, connects that many pairs, which each carry a
+# hold_pairs COUNT DATA_PATH: on a new relay, connects that many pairs, which each carry a
 # full send queue of writes both ways and then idle. It leaves the relay's KiB in `resident` and
 # `pinned`, and what the relay has counted against its memory_limit in `counted`.
 hold_pairs() {
-  local job=(ib_write_bw -b -F -s 8 -q "$1" -t "$3" -n "$3" --wait_destroy 3600) name status
+  local job=(ib_write_bw -b -F -s 8 -q "$1" -n 128 --wait_destroy 3600) name status
   start_sleeping_relay relay --protocol tunnel --between "$near,$far" --data-path "$2" \
     --allow 192.0.2.0/24,198.51.100.0/24 --key-file tunnel.key
   start server ibrelay exec --relay "$far" --key-file tunnel.key -- "${job[@]}" -d rxe_b
@@ -32,16 +32,14 @@ hold_pairs() {
 }
 
 case_measure() {
-  local path depth resident pinned counted before
+  local path resident pinned counted before
   ibrelay keygen tunnel.key
   for path in verbs mlx5; do
-    for depth in 16 128; do
-      hold_pairs $few $path $depth
-      before=("$resident" "$pinned" "$counted")
-      hold_pairs $many $path $depth
-      sample resident_kib.$depth.$path $((resident - before[0])) $((many - few))
-      sample pinned_kib.$depth.$path $((pinned - before[1])) $((many - few))
-      sample counted_kib.$depth.$path $((counted - before[2])) $((many - few))
-    done
+    hold_pairs $few $path
+    before=("$resident" "$pinned" "$counted")
+    hold_pairs $many $path
+    sample kib.resident.$path $((resident - before[0])) $((many - few))
+    sample kib.pinned.$path $((pinned - before[1])) $((many - few))
+    sample kib.counted.$path $((counted - before[2])) $((many - few))
   done
 }

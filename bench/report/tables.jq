@@ -286,13 +286,11 @@ def tunnel:
          ratio("mib_per_second.\($kind).tunnel"; "mib_per_second.send.messages"); 0.9; " ×")));
 
 def pairs:
-  def columns: ((16, 128) as $depth | paths as $path | "\($depth).\($path)");
-  table(["KiB for each idle pair", ((16, 128) | "depth \(.): verbs", "direct")];
-    (["resident", "the relay's anonymous memory"], ["pinned", "of which pinned"],
-     ["counted", "counted against `memory_limit`"]) as [$name, $heading]
-    | [$heading, (columns as $column | spread("\($name)_kib.\($column)"; 1))]),
-  targets(columns as $column
-    | at_most("an idle pair, \($column)"; median("resident_kib.\($column)"); 32; " KiB"));
+  grid("KiB for each further pair"; "kib";
+    [["resident", "the relay's anonymous memory"], ["pinned", "pinned memory"],
+     ["counted", "counted against `memory_limit`"]];
+    [["verbs", "verbs path"], ["mlx5", "direct path"]]; 1),
+  targets(paths as $path | at_most("an idle pair, \($path)"; median("kib.resident.\($path)"); 32; " KiB"));
 
 def memory:
   def share($name): 100 * ratio("mib.\($name).borrowing"; "mib.\($name).whole");

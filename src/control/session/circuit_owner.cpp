@@ -60,9 +60,9 @@ void CircuitOwner::settle(const std::optional<CloseReason>& reason) {
   const bool repeated = circuit_->client_repeats_requests() && reason && is_orderly(reason->code) &&
                         reason->code != Reason::server_disconnected;
   const bool abandoned = repeated || circuit_->confirms_end_to_end();
-  settled_ = totals();
+  settled_ = std::make_unique<Totals>(totals());
   for (const Side side : worker::both_sides) {
-    Counts& counts = settled_.from[side];
+    Counts& counts = settled_->from[side];
     const std::uint64_t sent = circuit_->traffic(side).sent.get();
     counts.unconfirmed = sent - counts.confirmed;
     const worker::Drops* drops = circuit_->drops(side);
@@ -94,7 +94,7 @@ void CircuitOwner::enter(Stage next) {
 void CircuitOwner::proceed() { std::exchange(then_, nullptr)(); }
 
 Totals CircuitOwner::totals() const {
-  if (running() == nullptr) return settled_;
+  if (running() == nullptr) return settled_ ? *settled_ : Totals();
   Totals totals;
   totals.throttle_waits = circuit_->throttled(&worker::ThrottleCounters::waits);
   totals.throttle_overdue = circuit_->throttled(&worker::ThrottleCounters::overdue);

@@ -59,7 +59,8 @@ class CircuitOwner {
   std::size_t awaited_answers_ = 0;
   Then then_;
   QpKeeper qp_keeper_;
-  Totals settled_;
+  /// The final counts. They take 1 KiB, which an open connection has no use for.
+  std::unique_ptr<Totals> settled_;
 };
 
 }  // namespace ibrelay::control

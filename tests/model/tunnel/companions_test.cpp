@@ -63,6 +63,25 @@ TEST_CASE("a further pair on the same CQs takes two QPs at the relay, and no buf
   CHECK(world.status().used.memory - memory <= 10UL * 32768);
 }
 
+TEST_CASE("a process's later pairs have short queues at the relay, and still carry a full one") {
+  TunnelWorld world(some_seeds());
+  world.route().window = 128;
+  world.start();
+  Siblings siblings(world, 21, 128);
+  const auto has_short_window = [](const control::ConnectionStatus& each) {
+    return each.usage.credits.client.window == 16;
+  };
+  CHECK(std::ranges::count_if(world.status().connections, has_short_window) == 21 - 16);
+
+  Siblings::Pair& last = siblings.pairs.back();
+  fill(world, last.client);
+  for (std::uint32_t count = 1; count <= 128; ++count) {
+    REQUIRE(last.client.post(IBV_WR_RDMA_WRITE, 8 * count, last.server) == 0);
+  }
+  for (int count = 0; count < 128; ++count) CHECK(siblings.owner.next().status == IBV_WC_SUCCESS);
+  CHECK(std::equal(&last.client.memory[0], &last.client.memory[1024], &last.server.memory[0]));
+}
+
 TEST_CASE("a payload of 8 KiB goes with its descriptor, and a longer one is pulled") {
   TunnelWorld world(some_seeds());
   world.start();

@@ -288,8 +288,15 @@ void HostLink::end(CloseReason reason) {
   for_each_user(users_, [&](LinkedSession& user) { user.end(reason); });
 }
 
+void HostLink::add_user(LinkedSession& user) {
+  if (users_.insert(&user).second && user.is_pair()) ++pair_count_;
+}
+
 void HostLink::remove_user(LinkedSession& user) {
-  if (users_.erase(&user) != 0) closed_traffic_ += user.traffic_of(host_.side);
+  if (users_.erase(&user) != 0) {
+    closed_traffic_ += user.traffic_of(host_.side);
+    if (user.is_pair()) --pair_count_;
+  }
   // The link closes in a later turn, since the caller may be iterating over the route's tables.
   if (users_.empty() && state() == State::draining) {
     timer_.at(now(), [this] { users_.empty() ? close(close_reason()) : watch(); });

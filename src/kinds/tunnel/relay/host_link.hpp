@@ -61,8 +61,9 @@ class HostLink final : public control::Session {
   [[nodiscard]] const config::Route& current_settings() const { return *route().settings; }
 
   /// A link that is retiring stays for as long as it has users.
-  void add_user(LinkedSession& user) { users_.insert(&user); }
+  void add_user(LinkedSession& user);
   void remove_user(LinkedSession& user);
+  [[nodiscard]] std::size_t pair_count() const { return pair_count_; }
 
  private:
   void start() override;
@@ -97,6 +98,7 @@ class HostLink final : public control::Session {
   std::shared_ptr<worker::Device> device_;
   std::optional<wire::Channel> channel_;
   std::set<LinkedSession*> users_;
+  std::size_t pair_count_ = 0;
   os::TimePoint next_ping_;
 };
 

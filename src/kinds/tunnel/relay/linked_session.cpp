@@ -21,7 +21,7 @@ control::ProcessTraffic LinkedSession::traffic_of(Side side) const {
     const std::uint64_t own_reads = fetched_by(from);
     return circuit->traffic(from).bytes.get() - own_reads + fetched_by(opposite(from));
   };
-  return {.pairs = kind_ == Kind::pair,
+  return {.pairs = is_pair(),
           .flows = kind_ == Kind::flow,
           .messages_in = circuit->traffic(side).received.get(),
           .messages_out = circuit->traffic(opposite(side)).received.get(),
@@ -58,7 +58,7 @@ void LinkedSession::send(Side side, const wire::Message& message) const {
 worker::PerSide<worker::End> LinkedSession::open_ends(const worker::PerSide<QpTransition>& inits) {
   // The two lanes of a pair keep replies behind acknowledgements, so they share a worker.
   return Session::open_ends({hosts_.client.port, hosts_.server.port}, inits,
-                            kind_ == Kind::pair ? Spread::one_worker : Spread::two_workers);
+                            is_pair() ? Spread::one_worker : Spread::two_workers);
 }
 
 }  // namespace ibrelay::kinds::tunnel

@@ -12,6 +12,7 @@ class LinkedSession : public control::Session {
   LinkedSession(Origin origin, control::Ticket ticket, Kind kind);
   ~LinkedSession() override { detach(); }
 
+  [[nodiscard]] bool is_pair() const { return kind_ == Kind::pair; }
   void on_link_lost(const HostLink& link, const control::CloseReason& reason);
   void forget(const HostLink& link) { links_[link.host().side] = nullptr; }
   /// What the session has carried for the process on one side.

@@ -9,6 +9,10 @@ namespace ibrelay::kinds::tunnel {
 namespace {
 
 constexpr auto offer_lifetime = std::chrono::seconds(10);
+/// A pair's queues are most of its memory, and a process with many peers spreads its requests over
+/// them. So only this many of its pairs get the whole window, and the rest get the short one.
+constexpr std::size_t pairs_with_whole_window = 16;
+constexpr std::uint32_t short_window = 16;
 
 bool is_valid_offer(const wire::Offer& offer) {
   constexpr std::uint8_t highest_service_level = 15;
@@ -66,6 +70,10 @@ void PairTable::join(HostLink& link, const wire::Offer& offer, Waiting::iterator
   offers[other_link->host().side] = entries_.find(*other_link, other_id)->offer;
   const worker::Side earlier = other_link->host().side;
   drop(*other_link, other_id);
+  for (const worker::Side side : worker::both_sides) {
+    if (links[side]->pair_count() < pairs_with_whole_window) continue;
+    offers[side].depth = std::min(offers[side].depth, short_window);
+  }
 
   const auto make = [&](const control::SessionOrigin& origin, control::Ticket ticket) {
     auto pair = std::make_unique<Pair>(origin, std::move(ticket), links, offers, earlier);
