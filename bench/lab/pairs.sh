@@ -11,6 +11,11 @@ few=16 many=1016
 # kib_of PID FIELD: a line of the process's status.
 kib_of() { awk -v field="$2:" '$1 == field { print $2 }' "/proc/$1/status"; }
 
+# A pair that had to wait for staging has borrowed some, and returns it once it is idle.
+has_no_loans() {
+  ibrelay status --json --admin-socket relay.sock | jq -e '.routes[0].memory.borrowed_bytes == 0'
+}
+
 # hold_pairs COUNT DATA_PATH: on a new relay, connects that many pairs, which each carry a
 # full send queue of writes both ways and then idle. It leaves the relay's KiB in `resident` and
 # `pinned`, and what the relay has counted against its memory_limit in `counted`.
@@ -23,6 +28,7 @@ hold_pairs() {
   start client ibrelay exec --relay "$near" --key-file tunnel.key -- \
     stdbuf -oL "${job[@]}" -d rxe_a "$far"
   await_timeout=900 await_log client '^ 8 +[0-9]+ '
+  await has_no_loans
   status=$(ibrelay status --json --admin-socket relay.sock)
   expect_equal "$(jq -c '[.processes[].pairs]' <<<"$status")" "[$1,$1]" 'the open pairs'
   expect_equal "$(jq -r '[.workers[].data_path] | unique[]' <<<"$status")" "$2" 'the data path'

@@ -82,6 +82,18 @@ TEST_CASE("a process's later pairs have short queues at the relay, and still car
   CHECK(std::equal(&last.client.memory[0], &last.client.memory[1024], &last.server.memory[0]));
 }
 
+TEST_CASE("a CQ cannot be destroyed until its last QP has been") {
+  TunnelWorld world;
+  world.start();
+  Couple couple(world);
+  ibv_cq* const cq = ibv_create_cq(couple.near.context, 64, nullptr, nullptr, 0);
+  std::list<Siblings::Pair> pairs;
+  while (pairs.size() != 2) pairs.emplace_back(couple, cq, TestQp::depth);
+  world.run_for(100ms);
+  for (; !pairs.empty(); pairs.pop_back()) CHECK(couple.near.destroy_cq(cq) == EBUSY);
+  CHECK(couple.near.destroy_cq(cq) == 0);
+}
+
 TEST_CASE("a payload of 8 KiB goes with its descriptor, and a longer one is pulled") {
   TunnelWorld world(some_seeds());
   world.start();
