@@ -50,7 +50,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 
 [[gnu::always_inline]] inline os::TimePoint Worker::finish_turn(const os::Clock& clock,
                                                                 bool worked) {
-  if (active_ != cqs_.size() && (!worked || ++turns_ % busy_turns_per_quiet_poll == 0)) {
+  if (quiet_ != 0 && (!worked || ++turns_ % busy_turns_per_quiet_poll == 0)) {
     worked |= poll_quiet(worked && verbs_cqs_ != 0 ? 1 : quiet_round);
   }
   if (!worked) return spin_or_sleep(clock);
@@ -71,7 +71,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 
 [[gnu::always_inline]] inline bool Worker::poll_active() {
   bool worked = false;
-  for (Polled *polled = cqs_.data(), *end = polled + active_; polled != end;) {
+  for (Polled *polled = cqs_.data(), *end = std::to_address(cqs_.end()) - quiet_; polled != end;) {
     if (poll(*polled) != 0) [[likely]] {
       polled++->empty_polls = 0;
       worked = true;
@@ -80,7 +80,7 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
     } else {
       // Its place then holds one that has not been polled yet.
       swap_places(*polled, *--end);
-      --active_;
+      ++quiet_;
     }
   }
   return worked;
@@ -90,14 +90,15 @@ os::TimePoint Worker::turn(const os::Clock& clock) {
 
 [[gnu::noinline]] bool Worker::poll_quiet(std::size_t count) {
   // A full round starts at the first CQ, so that promotions cannot make it miss one.
-  if (count >= cqs_.size()) next_quiet_ = active_;
+  if (count >= cqs_.size()) next_quiet_ = first_quiet();
   bool worked = false;
-  for (count = std::min(count, cqs_.size() - active_); count != 0; --count, ++next_quiet_) {
-    if (next_quiet_ < active_ || next_quiet_ >= cqs_.size()) next_quiet_ = active_;
+  for (count = std::min(count, quiet_); count != 0; --count, ++next_quiet_) {
+    if (next_quiet_ < first_quiet() || next_quiet_ >= cqs_.size()) next_quiet_ = first_quiet();
     Polled& polled = cqs_[next_quiet_];
     if (poll(polled) == 0) continue;
     polled.empty_polls = 0;
-    swap_places(polled, cqs_[active_++]);
+    swap_places(polled, cqs_[first_quiet()]);
+    --quiet_;
     worked = true;
   }
   return worked;
@@ -269,6 +270,7 @@ void Worker::flush_after_command(Task& task) {
 
 void Worker::execute(const AddCq& command) {
   cqs_.emplace_back(*command.cq);
+  ++quiet_;
   verbs_cqs_ += command.cq->path == DataPath::verbs;
 }
 
@@ -280,7 +282,7 @@ void Worker::execute(const SweepCq& command) {
 void Worker::execute(const DropCq& command) {
   const auto position = std::ranges::find(cqs_, command.cq, &Polled::cq);
   IBRELAY_ASSERT(position != cqs_.end());
-  if (static_cast<std::size_t>(position - cqs_.begin()) < active_) --active_;
+  if (static_cast<std::size_t>(position - cqs_.begin()) >= first_quiet()) --quiet_;
   cqs_.erase(position);
   verbs_cqs_ -= command.cq->path == DataPath::verbs;
   sleep_set_.remove(command.cq->channel->fd);

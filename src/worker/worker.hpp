@@ -69,12 +69,13 @@ class Worker final : public os::Loop {
   void execute(const DropCq& command);
   void execute(const StopSpinning& command);
   void flush_after_command(Task& task);
+  [[nodiscard]] std::size_t first_quiet() const { return cqs_.size() - quiet_; }
   void add_task(Task& task);
   void remove_task(Task& task);
 
-  /// The first `active_` are polled on every turn, the rest in rotation.
+  /// The last `quiet_` are polled in rotation, and the rest, which are active, on every turn.
   std::vector<Polled> cqs_;
-  std::size_t active_ = 0;
+  std::size_t quiet_ = 0;
   std::size_t next_quiet_ = 0;
   /// How many CQs are polled through verbs. An empty poll of one costs a call and a lock, where the
   /// direct path's costs one load.
