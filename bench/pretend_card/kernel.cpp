@@ -91,7 +91,9 @@ mlx5dv_cq ring_of(ibv_cq* cq) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library chose the others
 extern "C" {
 
-int stat(const char* path, struct stat* result) noexcept {
+/// This is stat(), which an old glibc defines inline.
+int stat_of_stand_in(const char* path, struct stat* result) noexcept asm("stat");
+int stat_of_stand_in(const char* path, struct stat* result) noexcept {
   return fstatat(AT_FDCWD, real_path_of(path), result, 0);
 }
 

@@ -144,7 +144,11 @@ void Relay::on(const cm::Event& event) {
   } else if (const auto* offer = std::get_if<cm::SocketOffered>(&event)) {
     listeners_.on(*offer);
   } else {
-    if (const auto* up = std::get_if<cm::Listening>(&event)) listeners_.on(*up);
+    if (const auto* up = std::get_if<cm::Listening>(&event)) {
+      listeners_.on(*up);
+      const bool serves = has_started_ && phase_ < Phase::retiring;
+      if (serves && !is_socket(up->point.transport)) start_workers_of(up->port);
+    }
     if (const auto* down = std::get_if<cm::NotListening>(&event)) listeners_.on(*down);
     advance_reload();
   }
@@ -192,8 +196,8 @@ void Relay::lose_device(const std::string& device) {
 }
 
 bool Relay::all_routes_up() const {
-  return listeners_.all_up() && std::ranges::all_of(routes_.all(), [](const auto& route) {
-           return route->removed || route->standing.is_open || has_listener(*route->settings);
+  return listeners_.all_up() && std::ranges::all_of(routes_.standing(), [this](const auto& route) {
+           return route->standing.is_open || memory_.admission.is_standing_route_drained(*route);
          });
 }
 
@@ -220,21 +224,27 @@ void Relay::advance_start() {
     std::string error = check_config(config_, environment_.inherited);
     if (!error.empty()) return fail(std::move(error));
     has_started_ = true;
+    start_listeners_workers();
   }
   if (!all_routes_up() || ports_.data_paths.is_starting()) return;
-
-  std::optional<std::vector<PortName>> every_port;
-  for (const auto& [point, listener] : listeners_.all()) {
-    if (is_socket(point.transport)) continue;
-    if (listener.port.number != 0) {
-      ports_.workers.start(name_of(listener.port));
-    } else if (!every_port) {
-      every_port = usable_ports(ports_.devices);
-      for (const PortName& port : *every_port) ports_.workers.start(port);
-    }
-  }
   phase_ = Phase::running;
   announce();
+}
+
+/// Status lists a port only once it has a worker, so that must not wait for the port's first
+/// client.
+void Relay::start_workers_of(const cm::Port& listened_on) {
+  if (listened_on.number != 0) return ports_.workers.start(name_of(listened_on));
+  for (const PortName& port : usable_ports(ports_.devices)) ports_.workers.start(port);
+}
+
+void Relay::start_listeners_workers() {
+  bool has_wildcard = false;
+  for (const auto& [point, listener] : listeners_.all()) {
+    if (is_socket(point.transport) || !listener.up) continue;
+    if (listener.port.number == 0 && std::exchange(has_wildcard, true)) continue;
+    start_workers_of(listener.port);
+  }
 }
 
 void Relay::announce() {

@@ -115,6 +115,8 @@ class Relay final : public os::Loop {
   void lose_device(const std::string& device);
   void run_posted();
 
+  void start_workers_of(const cm::Port& listened_on);
+  void start_listeners_workers();
   [[nodiscard]] bool all_routes_up() const;
   [[nodiscard]] std::string check_config(const config::Config& next, const Handover& before);
   void configure_routes();

@@ -149,6 +149,10 @@ bool Admission::is_drained(const Route& route, const Address& client) const {
          std::ranges::any_of(route.drained_clients, has_client);
 }
 
+bool Admission::is_standing_route_drained(const Route& route) const {
+  return draining || route.draining || route.backends.front()->draining;
+}
+
 std::optional<CloseReason> Admission::check_all(Route& route, const Address& client,
                                                 const Claim& claim, os::TimePoint now) const {
   if (claim.during_drain == DuringDrain::refused && is_drained(route, client)) {

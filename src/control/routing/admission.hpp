@@ -109,6 +109,7 @@ class Admission {
                                                   os::TimePoint now);
   /// Whether a drain turns this client away from the route.
   [[nodiscard]] bool is_drained(const Route& route, const Address& client) const;
+  [[nodiscard]] bool is_standing_route_drained(const Route& route) const;
 
   /// Reserves up to `most` spare places for a client, as far as Budget::spare() allows, so that
   /// they keep no other client out.

@@ -102,7 +102,7 @@ void Sessions::end_outdated_standing_sessions() {
 void Sessions::keep_standing_sessions() {
   os::TimePoint next_attempt = os::never;
   for (const std::shared_ptr<Route>& route : routes_.standing()) {
-    if (admission_.draining || route->draining || route->backends.front()->draining) continue;
+    if (admission_.is_standing_route_drained(*route)) continue;
     if (route->connections == 0 && services_.runtime.timers.now() >= route->standing.next_attempt) {
       start_standing_session(route);
     }

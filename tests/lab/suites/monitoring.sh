@@ -223,8 +223,9 @@ fault_IbrelayNoBackend() {
 }
 
 # flood NAME PORT: sends to a server that takes nothing, until the relay has no credit left.
+# One packet waits at a time, since Soft-RoCE counts those behind an RNR NAK as out of sequence.
 flood() {
-  start_client "$1-sender" on peers "$front:$2" --messages 1000 --replies 0
+  start_client "$1-sender" on peers "$front:$2" --messages 1000 --replies 0 --depth 1 --size 64
   await status_is ".routes[] | select(.name == \"$1\").from_client.blocked == 1"
 }
 
@@ -314,7 +315,9 @@ long_case_every_panel_has_data_and_every_alert_fires_for_its_fault() {
   stop holder-7407
   began=$EPOCHSECONDS
   start_prometheus "$rule_file" "${targets[@]}"
+  defer series_of 'last_over_time(ALERTS[1h])'
   upgrade_under_traffic
+  defer on peers nvme disconnect-all
   start disk on peers use_disk
   await_log disk '^attached'
   await_scrapes 4

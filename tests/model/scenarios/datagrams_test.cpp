@@ -53,12 +53,15 @@ struct DatagramWorld : World {
     REQUIRE(member.is_ready);
     return member;
   }
-  void start_bridge(bool both_ways) {
+  void configure_bridge(bool both_ways) {
     route() = config::route_of("datagrams", endpoint_of(group));
     route().name = "bridge";
     route().window = 8;
     route().kind_settings.as<kinds::bridge::Settings>() = {endpoint_of(front_address), both_ways};
     route().backends = {{"far", endpoint_of(group), endpoint_of(back_address)}};
+  }
+  void start_bridge(bool both_ways) {
+    configure_bridge(both_ways);
     start();
   }
   void say(DatagramSocket& socket, const std::string& text) {
@@ -276,6 +279,17 @@ TEST_CASE("a bridge carries a group one way or both, and never repeats its own t
   CHECK(heard_by(near) == (both_ways ? Texts{"out", "back"} : Texts{"out"}));
   CHECK(world.drops("looped") == (both_ways ? 2 : 0));
   CHECK(world.finish() == "");
+}
+
+TEST_CASE("a relay that starts with a bridge drained is ready for its other routes") {
+  DatagramWorld world;
+  world.configure_bridge(/*both_ways=*/true);
+  world.add_route("messages");
+  world.launch();
+  world.relay().drains().drain({.route = "bridge"}, std::nullopt);
+  world.settle(10s);
+  CHECK_FALSE(world.status().routes.at(0).listening);
+  CHECK(world.status().ready);
 }
 
 TEST_CASE("a bridge comes back with its address or its device") {

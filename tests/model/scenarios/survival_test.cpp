@@ -117,6 +117,19 @@ TEST_CASE("losing the last device stops the relay with a reason") {
   CHECK(world.finish() == "");
 }
 
+TEST_CASE("a listener's port has a worker before its first client, while another listener waits") {
+  World world(each_seed());
+  world.add_route("messages").listen = endpoint_of("198.18.0.99", first_route_port);
+  const bool comes_later = GENERATE(false, true);
+  if (comes_later) world.fabric.remove_address(world.front, front_address);
+  world.launch();
+  world.run_for(10s);
+  if (comes_later) world.fabric.add_address(world.front, front_address);
+  world.run_for(2s);
+  CHECK_FALSE(world.status().ready);
+  CHECK(world.status().workers.size() == 2);
+}
+
 TEST_CASE("a listener waits for its address") {
   World world(each_seed());
   world.fabric.remove_address(world.front, front_address);

@@ -1,7 +1,10 @@
 #include "kinds/tunnel/library/regions.hpp"
 
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#include <cerrno>
 
 namespace ibrelay::host {
 namespace {
@@ -12,7 +15,13 @@ bool is_readable(void* address) {
   char byte = 0;
   const iovec to{&byte, 1};
   const iovec from{address, 1};
-  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
+  if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1) return true;
+  if (errno == EFAULT) return false;
+  // A container or an emulator may refuse that call. This one reads its signal set, and only then
+  // fails for its invalid first argument.
+  constexpr std::uintptr_t set_size = 8;
+  const std::uintptr_t set = reinterpret_cast<std::uintptr_t>(address) / set_size * set_size;
+  return syscall(SYS_rt_sigprocmask, -1, set, nullptr, set_size) != 0 && errno == EINVAL;
 }
 
 }  // namespace
