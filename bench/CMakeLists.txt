@@ -12,7 +12,8 @@ add_library(pretend_kernel OBJECT pretend_card/kernel.cpp pretend_card/commands.
 target_link_libraries(pretend_kernel PUBLIC pretend_card PkgConfig::IBRELAY_MLX5)
 # It defines functions that a fortified C library would define too, and libraries must find them.
 target_compile_options(pretend_kernel PRIVATE -U_FORTIFY_SOURCE)
-target_link_options(pretend_kernel INTERFACE LINKER:--export-dynamic-symbol=socket)
+target_link_options(pretend_kernel INTERFACE LINKER:--export-dynamic-symbol=socket
+                                             LINKER:--export-dynamic-symbol=stat)
 
 # NAME_bench.cpp becomes a program that runs on the pretend card.
 file(GLOB programs CONFIGURE_DEPENDS *_bench.cpp)

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <linux/netlink.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -22,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The device files stand on this one, which refuses every ioctl. libibverbs then writes commands.
+/// The device files stand on this one.
 constexpr const char* stand_in = "/dev/zero";
 constexpr dev_t stand_in_number = 0x105;
 
@@ -128,6 +129,18 @@ void* mmap(void* address, std::size_t length, int protection, int flags, int des
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel returns the address as an integer
   return reinterpret_cast<void*>(
       syscall(SYS_mmap, address, length, protection, flags, descriptor, offset));
+}
+
+/// libibverbs writes its commands if an ioctl fails with ENOTTY. qemu-user would give ENOSYS.
+int ioctl(int descriptor, unsigned long request, ...) noexcept {
+  std::va_list more;
+  va_start(more, request);
+  void* const argument = va_arg(more, void*);
+  va_end(more);
+  if (!is_device_file(descriptor))
+    return static_cast<int>(syscall(SYS_ioctl, descriptor, request, argument));
+  errno = ENOTTY;
+  return -1;
 }
 
 ssize_t write(int descriptor, const void* bytes, std::size_t length) {

@@ -123,11 +123,12 @@ use_disk() {
   local disk
   nvme_attach $front:4420 $nqn
   disk=$(nvme_namespace $nqn)
-  check_failing_command "$disk"
   echo attached
   exec fio --name=load --filename="$disk" --direct=1 --ioengine=libaio --iodepth=4 --rw=randrw \
     --thread --time_based --runtime=1h
 }
+
+fail_a_command() { check_failing_command "$(nvme_namespace $nqn)"; }
 
 expect_no_counter_fell() {
   local fallen
@@ -320,7 +321,9 @@ long_case_every_panel_has_data_and_every_alert_fires_for_its_fault() {
   defer on peers nvme disconnect-all
   start disk on peers use_disk
   await_log disk '^attached'
-  await_scrapes 4
+  await_scrapes 2
+  on peers fail_a_command
+  await_scrapes 2
 
   expect_no_counter_fell
   expect_variables_to_offer_choices

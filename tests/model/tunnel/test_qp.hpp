@@ -195,6 +195,8 @@ struct Couple {
     connect();
     REQUIRE(client.post(IBV_WR_RDMA_WRITE, 8, server) == 0);
     REQUIRE(client.outcome() == Outcome(1, IBV_WC_SUCCESS));
+    // That write does not wait for the server's companion, which may still be being built.
+    near.world.run_for(20ms);
   }
 
   Program near;
