@@ -22,7 +22,9 @@ perftest() {
     start server "${server[@]}" "${program[@]}" -d rxe_b
     await is_perftest_waiting
   fi
-  read -ra row < <("${client[@]}" "${program[@]}" -d $device "$target" | grep -E '^ [0-9]+ +[0-9]+ ')
+  # With -e, perftest has been seen to wait for ever, even with no relay.
+  read -ra row < <(timeout 120 "${client[@]}" "${program[@]}" -d $device "$target" |
+    grep -E '^ [0-9]+ +[0-9]+ ')
   finish server
 }
 
