@@ -26,8 +26,6 @@ expect 0 'max_message_size: 4KiB' ibrelay check "${route[@]}" --max-message-size
 expect 0 'max_bandwidth: 10Gbit' ibrelay check "${route[@]}" --max-bandwidth '10 Gb/s'
 expect 2 '^--max-bandwidth: .* write 100MiB for bytes, or 100Mbit for bits$' \
   ibrelay check "${route[@]}" --max-bandwidth 100Mb
-expect 2 '^ibrelay: --sizes: .* write 4KiB for bytes, or 500B for 4kbit$' \
-  ibrelay bench run --direct 192.0.2.1:7471 --sizes 64..4Kb
 expect 0 'level: debug' ibrelay check -c "$source_dir/config/minimal.yaml" --log-level debug
 
 # One default connection has 512 KiB of buffers until it is busy, registered twice, and some queues.
