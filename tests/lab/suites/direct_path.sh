@@ -125,7 +125,7 @@ case_bench_selftest() {
 }
 
 # card: connectx
-case_an_interrupted_soak_reports() {
+long_case_an_interrupted_soak_reports() {
   start_soak ibrelay bench selftest --soak 1h --seed 7 --timeout 2m
   signal soak INT
   finish soak 130
