@@ -122,11 +122,39 @@ void Cq::wake_program(ibv_qp* failed) {
   if (!waking_.insert(failed->qp_num).second) return;
   ibv_send_wr request{.wr_id = new_tag(), .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
   ibv_send_wr* bad_wr = nullptr;
-  if (device.provider.post_send(failed, &request, &bad_wr) != 0) return;
+  if (device.provider.post_send(failed, &request, &bad_wr) != 0) {
+    waking_.erase(failed->qp_num);
+    return flush_own_receive();
+  }
   // Some drivers flush a request only when the QP is moved to ERR again.
   const InternalCall internal;
   ibv_qp_attr error{.qp_state = IBV_QPS_ERR};
   ibv_modify_qp(failed, &error, IBV_QP_STATE);
+}
+
+/// libmlx5 takes no send on a QP that never reached RTS, so a QP of the library's own stands in.
+void Cq::flush_own_receive() {
+  const InternalCall internal;
+  try {
+    if (!waker_) {
+      waker_ = QueuePair(device.regions.domain(), {.qp_context = internal_qp_context(),
+                                                   .send_cq = handle_,
+                                                   .recv_cq = handle_,
+                                                   .cap = {1, 1, 1, 1},
+                                                   .qp_type = IBV_QPT_RC});
+      waker_.modify({.qp_state = IBV_QPS_INIT, .port_num = 1},
+                    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    }
+    if (!waking_.insert(waker_->qp_num).second) return;
+    ibv_recv_wr request{.wr_id = new_tag()};
+    ibv_recv_wr* bad_wr = nullptr;
+    if (const int code = device.provider.post_recv(waker_.get(), &request, &bad_wr))
+      throw Error("ibv_post_recv", code);
+    waker_.modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+  } catch (const Error& error) {
+    device.runtime.warn(std::string("a QP has failed, but its program could not be woken: ") +
+                        error.what());
+  }
 }
 
 /// It polls again where completions were dropped, since a short count would tell the program that

@@ -55,6 +55,8 @@ class Cq {
   SpinLock lock;
 
  private:
+  void flush_own_receive();
+
   static constexpr int batch_size = 64;
 
   /// Returns what the provider has returned.
@@ -81,6 +83,8 @@ class Cq {
   std::unordered_map<std::uint32_t, std::atomic<std::uint32_t>*> receivers_;
   /// The QPs on which wake_program() has posted a request that has not been polled.
   std::set<std::uint32_t> waking_;
+  /// It is made only if a failed QP cannot wake the program itself.
+  QueuePair waker_;
 };
 
 }  // namespace ibrelay::host
