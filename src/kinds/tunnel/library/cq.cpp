@@ -57,7 +57,6 @@ void Cq::set_datagram_qp(std::uint32_t number, DatagramQp* qp) {
 
 void Cq::purge(std::uint32_t number) {
   const std::scoped_lock guard(lock);
-  waking_.erase(number);
   std::erase_if(waiting_, [&](const ibv_wc& completion) { return completion.qp_num == number; });
 }
 
@@ -82,7 +81,10 @@ void Cq::count_message(std::uint32_t qp_number) {
   }
   if (recent_ == nullptr || recent_->qp_number() != completion.qp_num) [[unlikely]] {
     const auto found = companions_.find(completion.qp_num);
-    if (found == companions_.end()) return void(waking_.erase(completion.qp_num));
+    if (found == companions_.end()) {
+      if (waker_ && waker_->qp_num == completion.qp_num) is_waking_ = false;
+      return;
+    }
     recent_ = found->second;
   }
   // An earlier companion with this number may have left completions behind.
@@ -112,49 +114,43 @@ void Cq::absorb() {
   }
 }
 
-/// An event needs an entry in the real CQ, and the flush of a request is one.
-void Cq::wake_program(ibv_qp* failed) {
+/// An event needs an entry in the real CQ, and the flush of a request is one. The failed QP cannot
+/// give it, since libmlx5 takes no send on a QP that never reached RTS.
+void Cq::wake_program() {
   if (handle_->channel == nullptr) return;
   // On Soft-RoCE a flush does not wake a program that waits only for solicited completions, so the
   // CQ is armed for any.
   ibv_req_notify_cq(handle_, 0);
   absorb();
-  if (!waking_.insert(failed->qp_num).second) return;
-  ibv_send_wr request{.wr_id = new_tag(), .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
-  ibv_send_wr* bad_wr = nullptr;
-  if (device.provider.post_send(failed, &request, &bad_wr) != 0) {
-    waking_.erase(failed->qp_num);
-    return flush_own_receive();
-  }
-  // Some drivers flush a request only when the QP is moved to ERR again.
-  const InternalCall internal;
-  ibv_qp_attr error{.qp_state = IBV_QPS_ERR};
-  ibv_modify_qp(failed, &error, IBV_QP_STATE);
-}
-
-/// libmlx5 takes no send on a QP that never reached RTS, so a QP of the library's own stands in.
-void Cq::flush_own_receive() {
-  const InternalCall internal;
+  if (is_waking_) return;
   try {
-    if (!waker_) {
-      waker_ = QueuePair(device.regions.domain(), {.qp_context = internal_qp_context(),
-                                                   .send_cq = handle_,
-                                                   .recv_cq = handle_,
-                                                   .cap = {1, 1, 1, 1},
-                                                   .qp_type = IBV_QPT_RC});
-      waker_.modify({.qp_state = IBV_QPS_INIT, .port_num = 1},
-                    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    }
-    if (!waking_.insert(waker_->qp_num).second) return;
-    ibv_recv_wr request{.wr_id = new_tag()};
-    ibv_recv_wr* bad_wr = nullptr;
-    if (const int code = device.provider.post_recv(waker_.get(), &request, &bad_wr))
-      throw Error("ibv_post_recv", code);
-    waker_.modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    flush_own_receive();
+    is_waking_ = true;
   } catch (const Error& error) {
     device.runtime.warn(std::string("a QP has failed, but its program could not be woken: ") +
                         error.what());
   }
+}
+
+void Cq::flush_own_receive() {
+  const InternalCall internal;
+  if (!waker_) {
+    waker_ = QueuePair(device.regions.domain(), {.qp_context = internal_qp_context(),
+                                                 .send_cq = handle_,
+                                                 .recv_cq = handle_,
+                                                 .cap = {1, 1, 1, 1},
+                                                 .qp_type = IBV_QPT_RC});
+  }
+  // Every driver flushes what was posted before ERR, but not all flush what is posted after it.
+  waker_.modify({.qp_state = IBV_QPS_RESET}, IBV_QP_STATE);
+  waker_.modify({.qp_state = IBV_QPS_INIT, .port_num = 1},
+                IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  ibv_recv_wr request{.wr_id = new_tag()};
+  ibv_recv_wr* bad_wr = nullptr;
+  if (const int code = device.provider.post_recv(waker_.get(), &request, &bad_wr)) {
+    throw Error("ibv_post_recv", code);
+  }
+  waker_.modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
 }
 
 /// It polls again where completions were dropped, since a short count would tell the program that

@@ -42,8 +42,7 @@ class Cq {
   /// Polls all that the real CQ holds, and keeps the results for the program's next polls.
   void absorb();
   /// Raises an event on the CQ's channel, if it has one, for completions that append() has added.
-  /// `failed` is a QP in ERR whose sends complete here.
-  void wake_program(ibv_qp* failed);
+  void wake_program();
   /// The place for the next completion that the program is to see.
   ibv_wc& append() { return next_ != end_ ? *next_++ : append_waiting(); }
 
@@ -81,10 +80,10 @@ class Cq {
   std::unordered_map<std::uint32_t, Companion*> companions_;
   std::unordered_map<std::uint32_t, DatagramQp*> datagram_qps_;
   std::unordered_map<std::uint32_t, std::atomic<std::uint32_t>*> receivers_;
-  /// The QPs on which wake_program() has posted a request that has not been polled.
-  std::set<std::uint32_t> waking_;
-  /// It is made only if a failed QP cannot wake the program itself.
+  /// The QP whose flush wakes the program. It is made at the first failure.
   QueuePair waker_;
+  /// Whether such a flush has yet to be polled.
+  bool is_waking_ = false;
 };
 
 }  // namespace ibrelay::host

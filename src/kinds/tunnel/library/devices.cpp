@@ -12,14 +12,6 @@ std::nullptr_t fail_unsupported(const ibv_context* context, const std::string& w
   return nullptr;
 }
 
-/// An RC QP needs room for one request even if its program never sends: if its peer turns out to be
-/// on the other fabric, SendQueue may post on it, to wake a program that waits for a failure.
-void make_room_for_wakeup(ibv_qp_type type, ibv_qp_cap& capacity) {
-  if (type != IBV_QPT_RC) return;
-  capacity.max_send_wr = std::max(capacity.max_send_wr, 1U);
-  capacity.max_send_sge = std::max(capacity.max_send_sge, 1U);
-}
-
 /// A request can complete before its companion has had the ACK for its payload. If that ACK is
 /// lost, the device reads the payload again, so the region must still be there.
 void drain_payloads(Device& device) {
@@ -167,7 +159,6 @@ int Devices::deregister(ibv_mr* region) {
 
 ibv_qp* Devices::create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
   const InternalCall internal;
-  make_room_for_wakeup(attributes->qp_type, attributes->cap);
   ibv_qp* const qp = ibv_create_qp(pd, attributes);
   if (Entry* entry = qp != nullptr ? contexts.entries.find(pd->context) : nullptr) {
     entry->has_queues = true;
@@ -188,7 +179,6 @@ ibv_qp* Devices::create_qp_with(ibv_context* context, ibv_qp_init_attr_ex& attri
     return fail_unsupported(context, "a QP for memory windows, TSO, flushes or atomic writes");
   }
   const InternalCall internal;
-  make_room_for_wakeup(attributes.qp_type, attributes.cap);
   ibv_qp* const qp = create();
   if (qp == nullptr) return nullptr;
   Entry& entry = entry_of(context);

@@ -359,7 +359,7 @@ void SendQueue::fail(std::uint32_t completed, ibv_wc_status status) {
 [[gnu::cold]] void SendQueue::flush_requests(ibv_wc_status first_status) {
   while (retired_ != posted_)
     complete(entries_[retired_++ & mask_], std::exchange(first_status, IBV_WC_WR_FLUSH_ERR));
-  cq_.wake_program(qp_);
+  cq_.wake_program();
 }
 
 SendQueue::Progress SendQueue::progress() {
