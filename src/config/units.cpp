@@ -98,21 +98,6 @@ std::optional<std::uint64_t> amount_of(const Quantity& quantity, std::span<const
   return unit != nullptr ? parse_scaled(quantity.number, unit->scale) : std::nullopt;
 }
 
-/// The two ways to read a quantity that is written in one of size_units.
-struct Readings {
-  explicit Readings(const Quantity& quantity) {
-    const Unit& of_bytes = *find_unit(quantity.unit, size_units);
-    const Unit& of_bits = bit_units.at(static_cast<std::size_t>(&of_bytes - size_units.data()));
-    in_bytes = fmt::format("{}{}", quantity.number, of_bytes.names.front());
-    in_bits = fmt::format("{}{}", quantity.number, of_bits.names.front());
-    bits = parse_scaled(quantity.number, of_bits.scale).value_or(0);
-  }
-
-  std::string in_bytes;
-  std::string in_bits;
-  std::uint64_t bits = 0;
-};
-
 /// Whether a unit such as "Mb" has a small b by choice. In "mb", the letter case says nothing.
 bool has_symbol_of_bits(std::string_view unit) {
   return unit.ends_with('b') && unit != lower_case(unit);
@@ -162,12 +147,16 @@ std::optional<std::uint64_t> parse_bandwidth(std::string_view text) {
   const bool names_bytes = unit.ends_with('B') || lower_case(unit).starts_with("byte");
   const bool is_binary = lower_case(unit).find('i') != std::string::npos;
   if (names_bytes || (is_binary && !has_symbol_of_bits(unit))) return bytes;
-  const Readings readings(quantity);
+  const Unit& of_bytes = *find_unit(unit, size_units);
+  const Unit& of_bits = bit_units.at(static_cast<std::size_t>(&of_bytes - size_units.data()));
   // "Gb/s" always means bits, and is how status and ibstat show a rate.
   constexpr std::array<std::string_view, 6> bit_symbols{"b", "kb", "Kb", "Mb", "Gb", "Tb"};
-  if (is_per_second && std::ranges::count(bit_symbols, unit) != 0) return readings.bits / 8;
-  throw BadValue(fmt::format("{} could be bytes or bits; write {} for bytes, or {} for bits",
-                             quote(text), readings.in_bytes, readings.in_bits));
+  if (is_per_second && std::ranges::count(bit_symbols, unit) != 0) {
+    return parse_scaled(quantity.number, of_bits.scale).value_or(0) / 8;
+  }
+  throw BadValue(
+      fmt::format("{0} could be bytes or bits; write {1}{2} for bytes, or {1}{3} for bits",
+                  quote(text), quantity.number, of_bytes.names.front(), of_bits.names.front()));
 }
 
 std::optional<Duration> parse_duration(std::string_view text) {
