@@ -32,20 +32,20 @@ Json reasons_json(const std::map<control::Reason, std::uint64_t>& counts) {
 }
 
 /// Empty buckets are left out.
-Json histogram_json(const CommandTotals::Histogram& histogram) {
+Json histogram_json(const CommandTotals& totals, std::size_t delay) {
   Json buckets = Json::object();
   for (std::size_t bucket = 0; bucket < worker::time_buckets; ++bucket) {
-    if (histogram.buckets[bucket] == 0) continue;
-    buckets[bucket_name(bucket)] = histogram.buckets[bucket];
+    const std::uint64_t count = totals.buckets[bucket][delay];
+    if (count != 0) buckets[bucket_name(bucket)] = count;
   }
   return buckets;
 }
 
-/// Makes an object of one member of each item, under the name at the same index.
-Json members_json(const auto& names, const auto& items, auto member) {
+/// Makes an object of each item's projection, under the name at the same index.
+Json members_json(const auto& names, const auto& items, auto projection) {
   Json object;
   for (std::size_t index = 0; index < names.size(); ++index) {
-    object[std::string(names[index])] = items[index].*member;
+    object[std::string(names[index])] = std::invoke(projection, items[index]);
   }
   return object;
 }
@@ -58,9 +58,8 @@ void write_commands(FieldWriter out, const CommandTotals& totals, const worker::
   by_operation("count", &CommandTotals::OfOperation::commands);
   by_operation("bytes", &CommandTotals::OfOperation::bytes);
   by_operation("errors", &CommandTotals::OfOperation::errors);
-  out.field(
-      "microseconds", FieldType::counter_map,
-      members_json(worker::delay_names, totals.delays, &CommandTotals::Histogram::microseconds));
+  out.field("microseconds", FieldType::counter_map,
+            members_json(worker::delay_names, totals.microseconds, std::identity()));
   out.gauge("outstanding", backlog.commands);
   out.field("oldest", FieldType::oldest,
             {{"seconds", seconds_json(backlog.oldest)},
@@ -68,9 +67,9 @@ void write_commands(FieldWriter out, const CommandTotals& totals, const worker::
 }
 
 void write_histograms(FieldWriter out, const CommandTotals& totals) {
-  for (std::size_t index = 0; index < totals.delays.size(); ++index) {
+  for (std::size_t index = 0; index < worker::delay_names.size(); ++index) {
     out.field(std::string(worker::delay_names[index]), FieldType::counter_map,
-              histogram_json(totals.delays[index]));
+              histogram_json(totals, index));
   }
 }
 

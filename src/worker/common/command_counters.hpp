@@ -31,17 +31,23 @@ inline std::string_view name_of(Delay delay) {
 /// Bucket N counts times below 2^N microseconds, and the last all longer ones.
 inline constexpr std::size_t time_buckets = 27;
 
-/// A worker's counts of commands. Other threads take copies, as CommandTotals. What a command adds
-/// to lies close together, since a busy relay finds none of it in the cache.
-class CommandCounters {
- public:
+/// What a command adds to lies close together, since a busy relay finds none of it in the cache.
+template <class Count>
+struct CommandCounts {
   struct OfOperation {
-    Counter commands;
-    Counter bytes;
-    Counter errors;
+    Count commands{};
+    Count bytes{};
+    Count errors{};
   };
-  using ByDelay = std::array<Counter, delay_names.size()>;
+  using ByDelay = std::array<Count, delay_names.size()>;
 
+  ByDelay microseconds{};
+  std::array<OfOperation, operation_names.size()> operations{};
+  std::array<ByDelay, time_buckets> buckets{};
+};
+
+/// A worker's counts of commands. Other threads take copies, as CommandTotals.
+struct CommandCounters : CommandCounts<Counter> {
   void count(const protocols::IoStats& io_stats) {
     OfOperation& own = operations[static_cast<std::size_t>(io_stats.operation)];
     own.commands.add(1);
@@ -63,47 +69,18 @@ class CommandCounters {
       return buckets.back()[part].add(1);
     buckets[width][part].add(1);
   }
-
-  ByDelay microseconds;
-  std::array<OfOperation, operation_names.size()> operations;
-  std::array<ByDelay, time_buckets> buckets;
 };
 
-struct CommandTotals {
-  struct OfOperation {
-    std::uint64_t commands = 0;
-    std::uint64_t bytes = 0;
-    std::uint64_t errors = 0;
-
-    OfOperation& operator+=(const OfOperation& other) {
-      return *this = {commands + other.commands, bytes + other.bytes, errors + other.errors};
+struct CommandTotals : CommandCounts<std::uint64_t> {
+  template <class Count>
+  CommandTotals& operator+=(const CommandCounts<Count>& other) {
+    for (std::size_t index = 0; index < operations.size(); ++index) {
+      add(operations[index], other.operations[index]);
     }
-  };
-  struct Histogram {
-    std::uint64_t microseconds = 0;
-    std::array<std::uint64_t, time_buckets> buckets{};
-  };
-
-  CommandTotals& operator+=(const CommandTotals& other) {
-    for (std::size_t index = 0; index < operations.size(); ++index)
-      operations[index] += other.operations[index];
-    for (std::size_t delay = 0; delay < delays.size(); ++delay) {
-      delays[delay].microseconds += other.delays[delay].microseconds;
+    for (std::size_t delay = 0; delay < microseconds.size(); ++delay) {
+      microseconds[delay] += value_of(other.microseconds[delay]);
       for (std::size_t bucket = 0; bucket < time_buckets; ++bucket) {
-        delays[delay].buckets[bucket] += other.delays[delay].buckets[bucket];
-      }
-    }
-    return *this;
-  }
-
-  CommandTotals& operator+=(const CommandCounters& counters) {
-    for (std::size_t index = 0; const auto& [commands, bytes, errors] : counters.operations) {
-      operations[index++] += {commands.get(), bytes.get(), errors.get()};
-    }
-    for (std::size_t delay = 0; delay < delays.size(); ++delay) {
-      delays[delay].microseconds += counters.microseconds[delay].get();
-      for (std::size_t bucket = 0; bucket < time_buckets; ++bucket) {
-        delays[delay].buckets[bucket] += counters.buckets[bucket][delay].get();
+        buckets[bucket][delay] += value_of(other.buckets[bucket][delay]);
       }
     }
     return *this;
@@ -112,12 +89,19 @@ struct CommandTotals {
   /// The sum over all operations.
   [[nodiscard]] OfOperation all() const {
     OfOperation sum;
-    for (const OfOperation& each : operations) sum += each;
+    for (const OfOperation& each : operations) add(sum, each);
     return sum;
   }
 
-  std::array<OfOperation, operation_names.size()> operations{};
-  std::array<Histogram, delay_names.size()> delays{};
+ private:
+  static std::uint64_t value_of(std::uint64_t count) { return count; }
+  static std::uint64_t value_of(const Counter& count) { return count.get(); }
+
+  static void add(OfOperation& sum, const auto& more) {
+    sum.commands += value_of(more.commands);
+    sum.bytes += value_of(more.bytes);
+    sum.errors += value_of(more.errors);
+  }
 };
 
 /// The commands that are outstanding at one moment.

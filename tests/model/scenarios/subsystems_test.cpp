@@ -197,7 +197,7 @@ TEST_CASE("a command that hangs at the server is shown, logged once, and timed")
   const control::StorageClientStatus client = world.status().storage_clients.at(0);
   CHECK(client.backlog.commands == 0);
   CHECK(client.commands.all().commands == 2);
-  CHECK((client.commands.delays[0].microseconds + 500'000) / 1'000'000 == 20);
+  CHECK((client.commands.microseconds[0] + 500'000) / 1'000'000 == 20);
   CHECK(world.finish() == "");
 }
 

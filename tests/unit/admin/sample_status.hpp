@@ -53,8 +53,8 @@ inline control::Status with_storage(control::Status status) {
   const auto seconds = static_cast<std::uint64_t>(status.uptime / std::chrono::seconds(1));
   worker::CommandTotals commands;
   commands.operations[1] = {100 * seconds, 409'600 * seconds, 2};
-  commands.delays[0].microseconds = 300'000 * seconds;
-  commands.delays[0].buckets[12] = 100 * seconds;
+  commands.microseconds[0] = 300'000 * seconds;
+  commands.buckets[12][0] = 100 * seconds;
   const worker::Backlog backlog{1, status.uptime, worker::Delay::server};
   const protocols::Identity identity{odd_name, "nqn.2014-08.org.example:disk"};
   status.routes[0].totals.commands = status.connections[0].totals.commands = commands;

@@ -323,13 +323,12 @@ TEST_CASE("a command's time is split into waiting, moving and the server's") {
   CHECK(rig.connection().backlog(rig.clock.time).commands == 0);
   CHECK(totals.all().commands == 2);
   CHECK(totals.operations[2].bytes == 4000);
-  const auto& [server, moving, waiting] = totals.delays;
-  CHECK(server.microseconds == 100 + 3000);
-  CHECK(moving.microseconds == 20 + 5);
-  CHECK(waiting.microseconds == 100);
-  CHECK(server.buckets[7] == 1);
-  CHECK(server.buckets[12] == 1);
-  CHECK(waiting.buckets[0] == 1);
+  using ServerMovingWaiting = CommandTotals::ByDelay;
+  CHECK(totals.microseconds == ServerMovingWaiting{100 + 3000, 20 + 5, 100});
+  CHECK(totals.buckets[0] == ServerMovingWaiting{0, 1, 1});
+  CHECK(totals.buckets[5] == ServerMovingWaiting{0, 1, 0});
+  CHECK(totals.buckets[7] == ServerMovingWaiting{1, 0, 1});
+  CHECK(totals.buckets[12] == ServerMovingWaiting{1, 0, 0});
 }
 
 TEST_CASE("a request cannot escape inspection by joining another") {
