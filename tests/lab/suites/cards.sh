@@ -260,8 +260,10 @@ survive_loss() {
   start_server server on server "$server":7472 --connections 4
   impair "$port" loss 2% duplicate 1%
   on server impair "$port" loss 2% duplicate 1%
-  start_client client "$server":7472 --connections 4 --messages 100 --max-size 65536
-  finish client
+  start_client client "$server":7472 --connections 4 --messages 100 --max-size 65536 --hold
+  # A disconnect would not wait for a lost acknowledgement to be asked for again.
+  await has_reached server sent 400
+  stop client
   finish server
   expect_log client '^done established=4 rejected=0 whole=4 .* sent=400 .* received=400 '
   (($(hw_counter packet_seq_err) > retries)) || fail "nothing was sent again"
