@@ -6,9 +6,6 @@ namespace {
 using wire::Descriptor;
 using Work = CompanionTask::Work;
 
-/// Staging holds this many chunks of a long transfer, so that both fabrics work at once.
-constexpr std::uint32_t chunks_in_staging = 4;
-
 bool has_reached(std::uint32_t position, std::uint32_t goal) {
   return static_cast<std::int32_t>(position - goal) >= 0;
 }

@@ -106,6 +106,9 @@ class TunnelLane : public Task {
   [[nodiscard]] const Counter& lease_uses() const { return lease_uses_; }
 
  private:
+  /// Staging holds this many chunks of a long transfer, so that both fabrics work at once.
+  static constexpr std::uint32_t chunks_in_staging = 4;
+
   /// A block of the companion's staging, or of the lane's lease.
   struct Block : StagingPool::Block {
     bool is_leased = false;

@@ -2,6 +2,8 @@
 
 #include "kinds/tunnel/task/tunnel_lane.hpp"
 
+#include "base/os/pages.hpp"
+
 namespace ibrelay::worker {
 
 std::optional<TunnelLane::Block> TunnelLane::take(TunnelStaging::Use use, std::uint32_t length) {
