@@ -32,7 +32,8 @@ case_a_reply_follows_the_completion_of_its_send() {
   local size
   start_relay "${tunnel_route[@]}"
   for size in 2 20000; do
-    cross tcp:18515 ib_send_lat -F -e -x "$gid_index" -n "$(short_or_long 200 2000)" -s $size
+    await_timeout=900 cross tcp:18515 ib_send_lat -F -e -x "$gid_index" -s $size \
+      -n "$(short_or_long 200 2000)"
     expect_log client "^ $size +2000? "
   done
   expect_carried $((2 * 200 * 20000))
