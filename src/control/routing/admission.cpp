@@ -1,5 +1,7 @@
 #include "control/routing/admission.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/os/assert.hpp"

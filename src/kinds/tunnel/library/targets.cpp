@@ -44,8 +44,8 @@ bool add_for_each_port(Target target, const std::vector<wire::Subnet>& allowed,
     for (const auto& [port, subnet] : ports.entries()) {
       const int fit = 2 * int{any_contains(allowed, subnet.address)} +
                       int{subnet.contains(wire::ip_of(target.relay))};
-      const auto has_port = [&port = port](const Target& each) {
-        return each.port && each.port->is_same_port(port);
+      const auto has_port = [&candidate = port](const Target& each) {
+        return each.port && each.port->is_same_port(candidate);
       };
       if (fit != wanted || port.ip_address.family() != target.relay.family() ||
           std::ranges::any_of(std::span(targets).subspan(before), has_port)) {
