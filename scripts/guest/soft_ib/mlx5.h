@@ -33,8 +33,6 @@ struct pinned {
 
 struct doorbell {
   struct doorbell_page* page;
-  // A program has faulted on this register, but its write has not been seen yet.
-  bool write_pending;
   // The qp_rings or, for the register that arms CQs, the cq_rings that use it.
   struct list_head users;
   u32 user_count;
@@ -44,6 +42,7 @@ struct doorbell {
 struct doorbell_page {
   struct kref references;
   struct ib_device* device;
+  struct pid* process;
   void* memory;
   struct inode* inode;
   unsigned long page_offset;
@@ -144,7 +143,6 @@ void doorbell_page_put(struct doorbell_page* page);
 // mlx5_doorbell.c. These need the engine's lock. doorbells_read returns whether any had been rung.
 bool doorbells_read(struct doorbell_page* page);
 void doorbells_audit(struct doorbell_page* page);
-struct doorbell* doorbell_at(struct doorbell_page* page, u32 offset);
 // Returns the register's number as libmlx5 counts them, or an error.
 int doorbell_attach(struct mlx5_context* context, struct qp_rings* rings,
                     const struct mlx5_ib_create_qp* command);

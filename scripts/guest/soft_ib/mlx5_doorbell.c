@@ -6,28 +6,22 @@
 // A register keeps only its last write, so a doorbell counts for every queue that shares it. The
 // check is therefore exact only for a queue that is alone on its register.
 #include <linux/mlx5/doorbell.h>
+#include <linux/sched/signal.h>
 
 #include "mlx5.h"
 #include "violation.h"
 
 enum {
-  // Audits are a second apart, which leaves a program time to be preempted between its two writes.
+  // Audits are a second apart.
   AUDITS_BEFORE_VIOLATION = 4,
   // libmlx5 counts four registers to a page, of which it uses the first two.
   NUMBERED_REGISTERS_PER_PAGE = 4,
 };
 
-struct doorbell* doorbell_at(struct doorbell_page* page, u32 offset) {
-  if (offset == MLX5_CQ_DOORBELL) return &page->arm;
-  u32 index = (offset - MLX5_BF_OFFSET) / BLUE_FLAME_REGISTER_SIZE;
-  return index < REGISTERS_PER_PAGE ? &page->send[index] : NULL;
-}
-
 // Returns what has been written since the last call, or 0.
 static u64 take_write(struct doorbell* doorbell, u32 offset) {
   __be64* place = doorbell->page->memory + offset;
   if (READ_ONCE(*place) == 0) return 0;
-  WRITE_ONCE(doorbell->write_pending, false);
   return be64_to_cpu(xchg(place, 0));
 }
 
@@ -87,10 +81,29 @@ bool doorbells_read(struct doorbell_page* page) {
   return rung;
 }
 
-// A program that is stopped in the fault of its doorbell has done nothing wrong.
-static bool becomes_violation(const struct doorbell* doorbell, bool unannounced, u32* overdue) {
-  *overdue = unannounced && !READ_ONCE(doorbell->write_pending) ? *overdue + 1 : 0;
-  return *overdue == AUDITS_BEFORE_VIOLATION;
+// Whether the thread has been kept from running for a second: it is stopped, blocked in the kernel
+// or waiting for a CPU.
+static bool is_held_up(const struct task_struct* thread) {
+  if (READ_ONCE(thread->__state) & TASK_INTERRUPTIBLE) return false;
+  return (s64)(current->se.exec_start - thread->se.exec_start) > NSEC_PER_SEC;
+}
+
+// A thread that is held up or killed between its two writes has done nothing wrong.
+static bool could_have_rung(const struct doorbell_page* page) {
+  struct task_struct* thread;
+  rcu_read_lock();
+  struct task_struct* process = pid_task(page->process, PIDTYPE_TGID);
+  bool could = process && !(process->signal->flags & SIGNAL_GROUP_EXIT);
+  if (could) {
+    for_each_thread (process, thread) could &= !is_held_up(thread);
+  }
+  rcu_read_unlock();
+  return could;
+}
+
+static bool becomes_violation(const struct doorbell_page* page, bool unannounced, u32* overdue) {
+  if (!unannounced) *overdue = 0;
+  return unannounced && could_have_rung(page) && ++*overdue == AUDITS_BEFORE_VIOLATION;
 }
 
 void doorbells_audit(struct doorbell_page* page) {
@@ -99,13 +112,13 @@ void doorbells_audit(struct doorbell_page* page) {
   for (struct doorbell* send = page->send; send < page->send + REGISTERS_PER_PAGE; send++) {
     list_for_each_entry (rings, &send->users, doorbell_node) {
       bool unannounced = rings->qp->attr.qp_state != IB_QPS_ERR && has_unannounced_sends(rings);
-      if (!becomes_violation(send, unannounced, &rings->audits_overdue)) continue;
+      if (!becomes_violation(page, unannounced, &rings->audits_overdue)) continue;
       report_violation(page->device, "QP %u has a doorbell record without its doorbell",
                        rings->qp->ib.qp_num);
     }
   }
   list_for_each_entry (ring, &page->arm.users, doorbell_node) {
-    if (!becomes_violation(&page->arm, cq_ring_has_arm_request(ring), &ring->audits_overdue)) {
+    if (!becomes_violation(page, cq_ring_has_arm_request(ring), &ring->audits_overdue)) {
       continue;
     }
     report_violation(page->device, "a CQ has an arming record without its doorbell");

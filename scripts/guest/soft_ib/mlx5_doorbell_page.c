@@ -17,6 +17,7 @@ static struct engine_work poll_work;
 
 static void free_doorbell_page(struct kref* references) {
   struct doorbell_page* page = container_of(references, struct doorbell_page, references);
+  put_pid(page->process);
   iput(page->inode);
   free_page((unsigned long)page->memory);
   kfree(page);
@@ -65,9 +66,7 @@ void doorbells_init(void) {
 
 static vm_fault_t handle_doorbell_fault(struct vm_fault* fault) {
   struct doorbell_page* page = fault->vma->vm_private_data;
-  struct doorbell* doorbell = doorbell_at(page, offset_in_page(fault->real_address));
   mutex_lock(&polled_mutex);
-  if (doorbell) WRITE_ONCE(doorbell->write_pending, true);
   vm_fault_t result = vmf_insert_pfn(fault->vma, fault->address, PHYS_PFN(__pa(page->memory)));
   page->idle_polls = 0;
   if (list_empty(&page->polled_node)) {
@@ -100,6 +99,7 @@ static struct doorbell_page* make_doorbell_page(struct ib_device* device,
   struct doorbell_page* page = kzalloc(sizeof(*page), GFP_KERNEL | __GFP_NOFAIL);
   kref_init(&page->references);
   page->device = device;
+  page->process = get_task_pid(current, PIDTYPE_TGID);
   page->memory = (void*)get_zeroed_page(GFP_KERNEL | __GFP_NOFAIL);
   page->inode = vma->vm_file->f_mapping->host;
   ihold(page->inode);

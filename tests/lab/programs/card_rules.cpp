@@ -11,6 +11,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <cstring>
 #include <functional>
 #include <map>
@@ -161,9 +162,19 @@ void overrun_receives(const Loopback& loop) {
   wait_to_be_stopped();
 }
 
-void omit_doorbells(const Loopback& loop) {
+void write_records(const Loopback& loop) {
   post_raw(loop, {.rings_doorbell = false});
   loop.cq_ring().dbrec[1] = htobe32(MLX5_CQ_DB_REQ_NOT);
+}
+
+void omit_doorbells(const Loopback& loop) {
+  write_records(loop);
+  wait_to_be_stopped();
+}
+
+void stop_before_doorbells(const Loopback& loop) {
+  write_records(loop);
+  std::raise(SIGSTOP);
   wait_to_be_stopped();
 }
 
@@ -224,6 +235,7 @@ int main(int argc, char** argv) try {
       {"overrun-sends", overrun_sends},
       {"overrun-receives", overrun_receives},
       {"omit-doorbells", omit_doorbells},
+      {"stop-before-doorbells", stop_before_doorbells},
       {"query-rights", query_rights},
       {"small-receive", receive_small_and_large},
       {"resize-cq", resize_cq},

@@ -102,6 +102,16 @@ case_a_record_without_its_doorbell_is_a_violation() {
   expect_match "$violations" 'a CQ has an arming record without its doorbell'
 }
 
+long_case_a_program_that_is_held_up_before_its_doorbell_is_not_blamed() {
+  start program card_rules rxe_a stop-before-doorbells
+  await pgrep --runstates T card_rules
+  pause 8
+  check_cards
+  signal program CONT
+  await has_violations 2
+  take_violations
+}
+
 case_a_violation_fails_its_case() {
   on server card_rules rxe_a wrong-index
   expect_failure on server check_cards
