@@ -193,6 +193,42 @@ TEST_CASE("processes that were linked before a drain can still call each other")
   CHECK(client.qp.outcome() == Outcome(1, IBV_WC_SUCCESS));
 }
 
+TEST_CASE("a call waits for its caller's new link, which a busy relay is slow to make") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  Program near(world, world.clients[0]);
+  Program far(world, world.servers[0]);
+  world.scheduler.set_paused("library", true);
+  world.tunnel().staging_size *= 2;
+  REQUIRE(world.reload().error == "");
+  world.run_for(2s);
+  world.scheduler.set_paused("control", true);
+  world.scheduler.set_paused("library", false);
+  world.run_for(100ms);
+  REQUIRE(near.library.links.is_relinking(nullptr));
+  world.fabric.after(5s, [&] { world.scheduler.set_paused("control", false); });
+  CmProgram client(near);
+  CmProgram server(far);
+  establish(client, server);
+  CHECK(near.warnings() == "");
+}
+
+TEST_CASE("a call waits for its callee's new link, which a busy host is slow to make") {
+  TunnelWorld world(some_seeds());
+  world.start();
+  Program far(world, world.servers[0]);
+  world.scheduler.set_paused("library", true);
+  world.tunnel().staging_size *= 2;
+  REQUIRE(world.reload().error == "");
+  world.run_for(2s);
+  Program near(world, world.clients[0]);
+  world.fabric.after(5s, [&] { world.scheduler.set_paused("library", false); });
+  CmProgram client(near);
+  CmProgram server(far);
+  establish(client, server);
+  CHECK(near.warnings() == "");
+}
+
 TEST_CASE("the RNR count that a server accepts with governs its client's sends") {
   TunnelWorld world(some_seeds());
   world.start();

@@ -12,6 +12,8 @@ constexpr auto slow_relay_timeout = 1s;
 /// A program's start waits no longer than this for a port's first link, if it can do without.
 constexpr auto start_timeout = 5s;
 constexpr auto relink_timeout = 2s;
+/// The wait for a link that the relay has asked for. It is making one for every process at once.
+constexpr auto replacement_timeout = 15s;
 constexpr auto totals_timeout = 2s;
 
 }  // namespace
@@ -166,15 +168,18 @@ void Links::await_all() {
 }
 
 void Links::await_usable(const PortView* view, Runtime::Guard& guard) const {
-  const os::TimePoint deadline = runtime_.now() + relink_timeout;
-  runtime_.wait_until(guard, [&] { return !usable(view).empty() || runtime_.now() >= deadline; });
+  const os::TimePoint since = runtime_.now();
+  runtime_.wait_until(guard, [&] {
+    return !usable(view).empty() ||
+           runtime_.now() >= since + (is_relinking(view) ? replacement_timeout : relink_timeout);
+  });
 }
 
 bool Links::is_relinking(const PortView* view) const {
   return std::ranges::any_of(relays_, [&](const Relay& relay) {
     const std::optional<LocalPort>& port = relay.target.port;
     return relay.expects_new_link && relay.backoff < relink_timeout &&
-           (!port || port->is_same_port(*view));
+           (view == nullptr || !port || port->is_same_port(*view));
   });
 }
 

@@ -36,11 +36,12 @@ class Links {
   bool await_start();
   /// Waits until every relay has answered or failed.
   void await_all();
-  /// Waits briefly for a usable link, since a relay has none for a moment while it is upgraded or
-  /// reloaded.
+  /// Waits for a usable link: briefly, unless the relay is replacing its links for an upgrade or a
+  /// reload.
   void await_usable(const PortView* view, Runtime::Guard& guard) const;
 
-  /// Whether a relay of the port has asked for a new link, which is not up yet.
+  /// Whether a relay of the port, or of any if `view` is null, has asked for a new link that is not
+  /// up yet.
   [[nodiscard]] bool is_relinking(const PortView* view) const;
 
   /// The links that are up or retiring.

@@ -14,7 +14,7 @@ namespace {
 
 /// The reason in an InfiniBand REJ packet when nothing listens.
 constexpr int no_listener = 8;
-/// After an upgrade or a reload, the callee needs a moment to make its new link.
+/// A callee that has just started, or has lost its link, needs a moment to make one.
 constexpr auto link_timeout = std::chrono::seconds(2);
 /// This is longer than a pair waits for the acknowledgements of a program that has left.
 constexpr auto pair_close_timeout = std::chrono::seconds(3);
@@ -53,7 +53,7 @@ void Call::dial(HostLink& link, const wire::ConnectTarget& message) {
   attach(link);
   legs_[caller_].peer = request_.peer;
   legs_[callee_].peer = target;
-  resolve_when_linked(now() + link_timeout);
+  resolve_when_linked(std::max(now() + link_timeout, tables_.hosts.replaced_by()));
 }
 
 /// Only hosts of the caller's job are dialled, so that a tunnel is no way to other servers.

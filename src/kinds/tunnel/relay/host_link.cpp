@@ -22,6 +22,10 @@ namespace {
 constexpr auto watch_interval = std::chrono::seconds(1);
 constexpr auto last_message_timeout = std::chrono::seconds(2);
 
+wire::Hello hello_in(const cm::Requested& request) {
+  return wire::parse_private_data<wire::Hello>(request.data.bytes()).value_or(wire::Hello());
+}
+
 }  // namespace
 
 Reason disconnect_reason(Side side) {
@@ -131,11 +135,9 @@ void HostLink::accept() {
                      {control::rnr_timer_code(settings().rnr_delay),
                       std::max(wire::link_ack_timeout, host_.path.ack_timeout), cm::ReadDepths()});
   const wire::Hello own{.nonce = os::random_value<wire::Nonce>()};
-  transcript_ = {
-      {wire::parse_private_data<wire::Hello>(request_.data.bytes()).value_or(wire::Hello()).nonce,
-       std::to_array(request_.peer_gid.raw),
-       request_.transitions.ready_to_receive.attributes.dest_qp_num},
-      {own.nonce, std::to_array(request_.local_gid.raw), channel.qp()->qp_num}};
+  transcript_ = {{hello_in(request_).nonce, std::to_array(request_.peer_gid.raw),
+                  request_.transitions.ready_to_receive.attributes.dest_qp_num},
+                 {own.nonce, std::to_array(request_.local_gid.raw), channel.qp()->qp_num}};
   const cm::PrivateData hello(wire::bytes_of(own));
   services_.cm.send(cm::Accept{request_.leg, {channel.qp()->qp_num, {}, hello}});
 }
@@ -206,6 +208,7 @@ void HostLink::on_authenticated(const wire::Key& key) {
   enter(State::open);
   trace("link open");
   tables_.hosts.add(*this);
+  if (hello_in(request_).replaces_link != 0) tables_.hosts.expect_replacements(now());
   next_ping_ = now() + settings().keepalive.value_or(os::Duration());
   watch();
 }
@@ -278,6 +281,7 @@ void HostLink::retire(CloseReason reason, bool expects_new_link) {
   enter(State::draining);
   note(std::move(reason));
   send(wire::Retiring{expects_new_link});
+  if (expects_new_link) tables_.hosts.expect_replacements(now());
   tables_.retire(*this);
   if (users_.empty()) close(close_reason());
 }

@@ -20,6 +20,10 @@ class HostTable {
   void on(HostLink& link, const wire::Standby& standby);
   void retire(const HostLink& link) { set_dependent(link, false); }
   void forget(const HostLink& link);
+  /// Notes that links are being replaced, as all are after a reload or an upgrade.
+  void expect_replacements(os::TimePoint now) { replaced_by_ = now + replacement_timeout; }
+  /// Until then, a process that has no link may only be slow to make its new one.
+  [[nodiscard]] os::TimePoint replaced_by() const { return replaced_by_; }
 
   /// The name of the port on this side that has `address`. Absent if no process of the job has a
   /// link from there.
@@ -39,6 +43,8 @@ class HostTable {
   }
 
  private:
+  static constexpr std::chrono::seconds replacement_timeout{15};
+
   using Key = std::tuple<wire::Digest, worker::Side, wire::Ip>;
   /// How many links of each port give an address.
   using Ports = std::map<Key, std::map<wire::PortName, std::uint32_t>>;
@@ -47,6 +53,7 @@ class HostTable {
   void count_seen(const HostLink& link, bool is_present);
   void set_dependent(const HostLink& link, bool is_dependent);
 
+  os::TimePoint replaced_by_ = os::at_once;
   Ports seen_;
   Ports claimed_;
   std::map<const HostLink*, std::set<wire::Ip>> claims_;
