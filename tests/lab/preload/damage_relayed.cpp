@@ -9,6 +9,8 @@
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
+#include <map>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -17,7 +19,16 @@ namespace {
 /// The relay's own messages and descriptors are shorter than this.
 constexpr std::uint32_t least_payload = 20'000;
 
-decltype(ibv_context_ops::post_send) real_post_send;
+/// Each provider has its own.
+std::mutex providers_mutex;
+std::map<const ibv_context*, decltype(ibv_context_ops::post_send)> providers;
+
+int real_post_send(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** refused) {
+  std::unique_lock lock(providers_mutex);
+  const auto post_send = providers.at(qp->context);
+  lock.unlock();
+  return post_send(qp, first, refused);
+}
 
 bool is_engine() {
   std::string name;
@@ -69,7 +80,8 @@ int post_damaged(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** refused) {
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
   if (is_engine() && context->ops.post_send != post_damaged) {
-    real_post_send = context->ops.post_send;
+    const std::scoped_lock lock(providers_mutex);
+    providers[context] = context->ops.post_send;
     context->ops.post_send = post_damaged;
   }
   return reinterpret_cast<decltype(&ibv_alloc_pd)>(dlsym(RTLD_NEXT, "ibv_alloc_pd"))(context);
