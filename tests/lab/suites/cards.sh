@@ -218,10 +218,19 @@ rdma_cm_programs() {
 
 long_case_rdma_cm_programs() { on_both_cards rdma_cm_programs; }
 
+# The subnet manager answers a join before it has told the switch, which until then drops what the
+# group is sent.
+multicast_arrives() {
+  mckey -m 239.1.1.1 -b "${server%2}1" -s || fail "mckey could not send"
+  pause 1
+  has_ended server
+}
+
 multicast() {
   start server on server stdbuf -oL mckey -m 239.1.1.1 -b "$server"
   await_log server '^receiving data transfers'
-  run_client mckey -m 239.1.1.1 -b "${server%2}1" -s
+  await multicast_arrives
+  finish server
   expect_log server '^test complete'
 }
 
