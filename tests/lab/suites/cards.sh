@@ -176,7 +176,8 @@ perftests() {
   perftest ib_atomic_lat
   perftest ib_send_bw -e -b -s 200 -I 200
   perftest ib_send_bw -e -c UD -s 4096
-  perftest ib_send_bw -e --use-srq -q 20 -s 4096
+  # After an event, perftest polls for 16 completions and then waits again. Each QP gives one.
+  perftest ib_send_bw -e --use-srq -q 16 -s 4096
   perftest ib_write_bw -c UC -s 20000
   start_stock_server rdma:18515 dial_after_listen ib_write_bw -R -d "$device" -F -n 50
   run_client dial_after_listen ib_write_bw -R -d "$device" -F -n 50 "$server"

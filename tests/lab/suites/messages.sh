@@ -21,7 +21,8 @@ through_relay() {
 }
 
 case_ib_send_bw() {
-  through_relay ib_send_bw -e -s 65536 -n 200
+  # After an event, perftest polls for 16 completions and then waits again, so more could hang it.
+  through_relay ib_send_bw -e -s 65536 -n 200 -t 16
   expect_log client '^ 65536 +200 '
   expect_log server '^ 65536 +200 '
 }

@@ -6,18 +6,19 @@ source "$SOURCE_DIR/tests/lab/lib/tunnel.sh"
 
 suite_setup() { route_tcp; }
 
-# perftest tcp|rdma PROGRAM...: runs each for 20 iterations, of 8 bytes for atomics and else 20,000.
+# perftest tcp|rdma PROGRAM...: runs each for 16 iterations, of 8 bytes for atomics and else 20,000.
+# With more, it could hang: after an event it polls for 16 completions, and then waits again.
 perftest() {
   local program options launcher=() bytes=0
   [[ $1 == tcp ]] || launcher=(dial_after_listen)
   start_relay "${tunnel_route[@]}"
   for program in "${@:2}"; do
-    options=(-F -n 20 -x "$gid_index")
+    options=(-F -n 16 -x "$gid_index")
     [[ $1 == tcp ]] || options+=(-R)
-    [[ $program == *atomic* ]] || { options+=(-s 20000) && bytes=$((bytes + 20 * 20000)); }
+    [[ $program == *atomic* ]] || { options+=(-s 20000) && bytes=$((bytes + 16 * 20000)); }
     [[ $program == ib_write_* ]] || options+=(-e)
     cross "$1:18515" "${launcher[@]}" "$program" "${options[@]}"
-    expect_log client '^ (8|20000) +20 '
+    expect_log client '^ (8|20000) +16 '
   done
   expect_carried $bytes
 }
