@@ -147,7 +147,7 @@ void Relay::on(const cm::Event& event) {
     if (const auto* up = std::get_if<cm::Listening>(&event)) {
       listeners_.on(*up);
       // A start or a reload brings up many listeners, and starts their workers when it ends.
-      const bool is_late = has_started_ && !reload_ && phase_ < Phase::retiring;
+      const bool is_late = takes_clients() && !reload_;
       if (is_late && !is_socket(up->point.transport)) start_workers_of(up->port);
     }
     if (const auto* down = std::get_if<cm::NotListening>(&event)) listeners_.on(*down);
@@ -317,7 +317,7 @@ void Relay::advance_reload() {
     }
   }
   listeners_.keep(all_listen_points(config_));
-  if (has_started_ && phase_ < Phase::retiring) start_listeners_workers();
+  if (takes_clients()) start_listeners_workers();
   reload.done(std::move(result));
 }
 

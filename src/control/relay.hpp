@@ -117,6 +117,7 @@ class Relay final : public os::Loop {
 
   void start_workers_of(const cm::Port& listened_on);
   void start_listeners_workers();
+  [[nodiscard]] bool takes_clients() const { return has_started_ && phase_ < Phase::retiring; }
   [[nodiscard]] bool all_routes_up() const;
   [[nodiscard]] std::string check_config(const config::Config& next, const Handover& before);
   void configure_routes();
