@@ -176,6 +176,7 @@ void inherit(const Handover& before, const config::Config& config, const Routes&
     if (settings == nullptr) continue;
     // The table is in the order of the configuration.
     Route& route = *routes.all().at(static_cast<std::size_t>(settings - config.routes.data()));
+    route.inherited_at = now;
     route.turn = old.turn;
     for (const auto& backend : route.backends) {
       const auto state =

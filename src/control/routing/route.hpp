@@ -40,6 +40,8 @@ struct Route {
   /// The limits that `ibrelay limit` has set on this route alone.
   std::vector<config::ClientLimit> runtime_limits;
   bool removed = false;
+  /// When this engine took the route over from another, if it did.
+  std::optional<os::TimePoint> inherited_at;
 
   /// What the sessions of a route share, of a type that only their kind knows.
   std::any kind_state;

@@ -111,6 +111,14 @@ void establish(CmProgram& client, CmProgram& server, std::uint8_t servers_rnr_re
   REQUIRE(server.next().event == RDMA_CM_EVENT_ESTABLISHED);
 }
 
+/// The libraries stay paused until the caller lets them go on.
+void retire_links_while_hosts_pause(TunnelWorld& world) {
+  world.scheduler.set_paused("library", true);
+  world.tunnel().staging_size *= 2;
+  REQUIRE(world.reload().error == "");
+  world.run_for(2s);
+}
+
 }  // namespace
 
 TEST_CASE("both ends of a call know each other's address, and its end follows its completions") {
@@ -198,10 +206,7 @@ TEST_CASE("a call waits for its caller's new link, which a busy relay is slow to
   world.start();
   Program near(world, world.clients[0]);
   Program far(world, world.servers[0]);
-  world.scheduler.set_paused("library", true);
-  world.tunnel().staging_size *= 2;
-  REQUIRE(world.reload().error == "");
-  world.run_for(2s);
+  retire_links_while_hosts_pause(world);
   world.scheduler.set_paused("control", true);
   world.scheduler.set_paused("library", false);
   world.run_for(100ms);
@@ -217,16 +222,27 @@ TEST_CASE("a call waits for its callee's new link, which a busy host is slow to 
   TunnelWorld world(some_seeds());
   world.start();
   Program far(world, world.servers[0]);
-  world.scheduler.set_paused("library", true);
-  world.tunnel().staging_size *= 2;
-  REQUIRE(world.reload().error == "");
-  world.run_for(2s);
+  retire_links_while_hosts_pause(world);
   Program near(world, world.clients[0]);
   world.fabric.after(5s, [&] { world.scheduler.set_paused("library", false); });
   CmProgram client(near);
   CmProgram server(far);
   establish(client, server);
   CHECK(near.warnings() == "");
+}
+
+TEST_CASE("a call waits for its callee's first link to an engine that has taken over") {
+  TunnelWorld world(some_seeds());
+  world.inherited.routes = {{.name = world.route().name}};
+  world.start();
+  Program near(world, world.clients[0]);
+  CmProgram client(near);
+  client.dial(address_of(server_address(0), service));
+  world.run_for(5s);
+  Program far(world, world.servers[0]);
+  CmProgram server(far);
+  server.listen();
+  CHECK(server.next().event == RDMA_CM_EVENT_CONNECT_REQUEST);
 }
 
 TEST_CASE("the RNR count that a server accepts with governs its client's sends") {

@@ -12,8 +12,6 @@ constexpr auto slow_relay_timeout = 1s;
 /// A program's start waits no longer than this for a port's first link, if it can do without.
 constexpr auto start_timeout = 5s;
 constexpr auto relink_timeout = 2s;
-/// The wait for a link that the relay has asked for. It is making one for every process at once.
-constexpr auto replacement_timeout = 15s;
 constexpr auto totals_timeout = 2s;
 
 }  // namespace
@@ -171,7 +169,8 @@ void Links::await_usable(const PortView* view, Runtime::Guard& guard) const {
   const os::TimePoint since = runtime_.now();
   runtime_.wait_until(guard, [&] {
     return !usable(view).empty() ||
-           runtime_.now() >= since + (is_relinking(view) ? replacement_timeout : relink_timeout);
+           runtime_.now() >=
+               since + (is_relinking(view) ? wire::replacement_timeout : relink_timeout);
   });
 }
 

@@ -208,7 +208,6 @@ void HostLink::on_authenticated(const wire::Key& key) {
   enter(State::open);
   trace("link open");
   tables_.hosts.add(*this);
-  if (hello_in(request_).replaces_link != 0) tables_.hosts.expect_replacements(now());
   next_ping_ = now() + settings().keepalive.value_or(os::Duration());
   watch();
 }

@@ -20,8 +20,10 @@ class HostTable {
   void on(HostLink& link, const wire::Standby& standby);
   void retire(const HostLink& link) { set_dependent(link, false); }
   void forget(const HostLink& link);
-  /// Notes that links are being replaced, as all are after a reload or an upgrade.
-  void expect_replacements(os::TimePoint now) { replaced_by_ = now + replacement_timeout; }
+  /// Notes when hosts were asked to replace their links, as all are by a reload or an upgrade.
+  void expect_replacements(os::TimePoint since) {
+    replaced_by_ = since + wire::replacement_timeout;
+  }
   /// Until then, a process that has no link may only be slow to make its new one.
   [[nodiscard]] os::TimePoint replaced_by() const { return replaced_by_; }
 
@@ -43,8 +45,6 @@ class HostTable {
   }
 
  private:
-  static constexpr std::chrono::seconds replacement_timeout{15};
-
   using Key = std::tuple<wire::Digest, worker::Side, wire::Ip>;
   /// How many links of each port give an address.
   using Ports = std::map<Key, std::map<wire::PortName, std::uint32_t>>;

@@ -4,7 +4,11 @@ namespace ibrelay::kinds::tunnel {
 
 Tables& Tables::of(control::Route& route) {
   using Pointer = std::shared_ptr<Tables>;
-  if (route.kind_state.type() != typeid(Pointer)) route.kind_state = std::make_shared<Tables>();
+  if (route.kind_state.type() != typeid(Pointer)) {
+    const Pointer tables = std::make_shared<Tables>();
+    if (route.inherited_at) tables->hosts.expect_replacements(*route.inherited_at);
+    route.kind_state = tables;
+  }
   return *std::any_cast<Pointer&>(route.kind_state);
 }
 

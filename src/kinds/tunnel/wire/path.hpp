@@ -54,6 +54,9 @@ struct Path : detail::QpPath {
 /// With this ACK timeout a link's QP retries for 60 s, so that the link survives any outage that
 /// the QPs which depend on it survive.
 inline constexpr std::uint8_t link_ack_timeout = 21;
+/// How long host and relay wait for a link that the relay has asked for. It asks every process at
+/// once.
+inline constexpr std::chrono::seconds replacement_timeout{15};
 
 /// A companion retries for as long as its program's QP would, and no less than its path needs.
 inline Retries companion_retries(const Retries& of_program, std::uint8_t of_path) {
