@@ -74,14 +74,16 @@ foreach(suite IN LISTS suites)
   # A suite of long cases alone exists only for `ctest -C Long`.
   file(STRINGS ${suite} short_cases REGEX "^case_")
   if(short_cases)
+    set(length "")
     add_lab_test(lab.${name} ${suite})
   else()
-    add_lab_test(lab.${name} ${suite} LONG)
+    set(length --long)
+    add_lab_test(lab.${name} ${suite} LONG OPTIONS ${length})
   endif()
 
   read_suite_header(variants ${suite} also connectx direct)
   foreach(variant IN LISTS variants)
     add_lab_test(lab.${name}.${variant} ${suite} LONG
-                 OPTIONS ${options_for_${variant}} --log-as ${name}.${variant})
+                 OPTIONS ${length} ${options_for_${variant}} --log-as ${name}.${variant})
   endforeach()
 endforeach()
