@@ -332,8 +332,10 @@ case_a_limit_holds_back_a_sender_until_a_reload_lifts_it() {
 long_case_many_senders_under_a_limit_lose_no_connection() {
   start_server server $back:7481
   start_relay --listen $front:7471 --to $back:7481 --max-bandwidth 4MiB
-  start_client client $front:7471 --connections 30 --concurrency 30 --messages 64 --replies 0 \
-    --size 65536
+  # All connect before any sends, since the senders' resends can take the whole of a guest's CPU.
+  start_client client $front:7471 --connections 30 --messages 64 --replies 0 --size 65536 --wait
+  await_log client '^all-established'
+  signal client USR2
   finish client
   await_log relay 'connection closed .*reason=client_disconnected' 30
   expect_no_log relay abnormally
