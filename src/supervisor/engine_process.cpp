@@ -17,9 +17,6 @@ namespace {
 using Delivery = RequestQueue::Delivery;
 
 constexpr std::chrono::seconds start_timeout{30};
-/// How long a busy engine may take to reply. It exceeds the 30 s that an engine waits for its own
-/// control thread.
-constexpr std::chrono::seconds reply_timeout{35};
 constexpr std::chrono::milliseconds check_interval{20};
 
 bool has_reply(const EngineProcess::Request& request) {
@@ -106,10 +103,10 @@ EngineProcess::Request EngineProcess::send(Json request) {
   return quick_->send(std::move(request), asks ? Delivery::if_awaited : Delivery::always);
 }
 
-Json EngineProcess::await(const Request& request) {
-  const os::TimePoint deadline = os::SteadyClock().now() + reply_timeout;
+Json EngineProcess::await(const Request& request, os::Duration grace) {
+  const os::TimePoint since = os::SteadyClock().now();
   while (!has_reply(request)) {
-    if (is_responding() && os::SteadyClock().now() < deadline) continue;
+    if (os::SteadyClock().now() < since + (is_responding() ? reply_timeout : grace)) continue;
     return {{"error", fmt::format("engine {} is not responding", pid())}, {"unresponsive", true}};
   }
   Json reply = request->reply.get();

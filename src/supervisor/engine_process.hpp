@@ -28,6 +28,10 @@ class EngineProcess {
  public:
   using Request = RequestQueue::Handle;
 
+  /// How long a busy engine may take to reply. It exceeds the 30 s that an engine waits for its own
+  /// control thread.
+  static constexpr std::chrono::seconds reply_timeout{35};
+
   struct Dependencies {
     cm::Multiplexer& multiplexer;
     log::Log& log;
@@ -48,10 +52,12 @@ class EngineProcess {
   /// Queues a request. A drain, resume, close, share or stop is always delivered, however late. Any
   /// other request is delivered only if the caller still holds the returned handle.
   Request send(Json request);
-  /// Waits for the reply. If the engine is frozen or has ended, this returns an error reply with
-  /// `unresponsive` or `ended` set.
-  Json await(const Request& request);
-  Json call(Json request) { return await(send(std::move(request))); }
+  /// Waits for the reply. If the engine has ended, or is frozen once `grace` has passed, this
+  /// returns an error reply with `ended` or `unresponsive` set.
+  Json await(const Request& request, os::Duration grace = {});
+  Json call(Json request, os::Duration grace = {}) {
+    return await(send(std::move(request)), grace);
+  }
   /// Whether the engine keeps up with its quick requests. Sends one if none is under way.
   bool is_responding();
 

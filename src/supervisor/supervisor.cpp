@@ -17,6 +17,10 @@ constexpr auto replacement_interval = 1s;
 /// The time beyond stop_timeout that an engine gets to free what it holds.
 constexpr auto exit_grace_period = 10s;
 
+/// A reload or an upgrade waits this long for an engine that does not respond, since a busy host
+/// can stall one for a moment.
+constexpr auto stall_timeout = 5s;
+
 /// Reads a field of `memory` as the engine last gave it, without waiting for a newer one.
 std::int64_t memory_figure(const EngineSet::Engine& engine, const char* name) {
   const std::shared_ptr<const Json> memory = engine->last_memory();
@@ -92,12 +96,20 @@ Json Supervisor::settings() {
 Json Supervisor::reload() {
   config::Source source = admin::read_again(source_);
   const EngineSet::Engine engine = engines_.current();
-  // A reload that arrived late would leave the engine with other settings than source_.
-  if (!engine->is_responding()) {
+  // An engine applies a reload however late it gets it, and source_ must then follow. A frozen
+  // engine is therefore sent none, and one that stalls later is given all the time of a busy one.
+  if (engine->call({{"command", "started"}}, stall_timeout).contains("unresponsive")) {
     throw std::runtime_error(
         fmt::format("engine {} is not responding; ibrelay upgrade starts another", engine->pid()));
   }
-  Json reply = engine->call({{"command", "reload"}, {"source", to_json(source)}});
+  Json reply = engine->call({{"command", "reload"}, {"source", to_json(source)}},
+                            EngineProcess::reply_timeout);
+  if (reply.contains("unresponsive")) {
+    throw std::runtime_error(
+        fmt::format("engine {} is not responding, and may yet apply this reload; ibrelay upgrade "
+                    "starts another",
+                    engine->pid()));
+  }
   if (reply.contains("error")) return reply;
   {
     const std::scoped_lock lock(mutex_);
@@ -158,7 +170,8 @@ Json Supervisor::upgrade(const Json& request) {
 EngineSet::Engine Supervisor::start_successor(const config::Source& source,
                                               std::optional<os::Duration> deadline) {
   const EngineSet::Engine predecessor = engines_.members().current;
-  const Json handover = predecessor ? predecessor->call({{"command", "handover"}}) : Json();
+  const Json handover =
+      predecessor ? predecessor->call({{"command", "handover"}}, stall_timeout) : Json();
   std::unique_lock lock(mutex_);
   const std::string path = program_->path;
   EngineStartup startup = next_startup(source);

@@ -1,6 +1,7 @@
-// Disturbs rdma_cm's lookups while a file of the right name is in the working directory.
+// Disturbs lookups while a file of the right name is in the working directory.
 
 #include <dlfcn.h>
+#include <netdb.h>
 #include <rdma/rdma_cma.h>
 #include <unistd.h>
 
@@ -21,4 +22,12 @@ int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
   const auto real =
       reinterpret_cast<decltype(&rdma_resolve_route)>(dlsym(RTLD_NEXT, "rdma_resolve_route"));
   return real(id, timeout_ms);
+}
+
+/// With "stop-at-name-lookup", the process stops once before it looks up a host's name.
+int getaddrinfo(const char* name, const char* service, const addrinfo* req, addrinfo** pai) {
+  const bool is_numeric = req != nullptr && (req->ai_flags & AI_NUMERICHOST) != 0;
+  if (!is_numeric && unlink("stop-at-name-lookup") == 0) std::raise(SIGSTOP);
+  const auto real = reinterpret_cast<decltype(&getaddrinfo)>(dlsym(RTLD_NEXT, "getaddrinfo"));
+  return real(name, service, req, pai);
 }

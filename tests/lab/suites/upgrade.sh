@@ -201,6 +201,27 @@ case_a_frozen_engine_holds_up_nothing() {
   stop relay
 }
 
+case_a_reload_counts_though_its_engine_stalls() {
+  local engine
+  LD_PRELOAD=$BUILD_DIR/tests/lab/bin/disturb_lookups.so supervise
+  engine=$(current_engine)
+  configure "http: localhost:${http#*:}" routes: "$(route added 7472 "'$back:7481'")"
+  touch stop-at-name-lookup
+  start reloading ibrelay reload
+  await test ! -e stop-at-name-lookup
+  await_log relay 'engine not responding'
+  pause 1
+  is_running reloading
+  kill -CONT "$engine"
+  finish reloading
+
+  # The next engine starts with the settings that the supervisor has recorded.
+  kill -KILL "$engine"
+  await_log relay 'engine started' 2
+  await visit 7472
+  stop relay
+}
+
 has_children() { (($(pgrep --count --parent "$(pid_of relay)") == $1)); }
 
 case_a_hung_upgrade_holds_up_nothing() {
